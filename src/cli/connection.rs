@@ -58,7 +58,6 @@ enum Key {
 /// One URL of the gateway, with the headers to send there.
 pub struct Destination {
     target: Target,
-    pinned: Option<(Arc<ClientConfig>, Url)>,
 }
 
 impl ConnectionArgs {
@@ -114,11 +113,12 @@ impl ConnectionArgs {
 
 impl Destination {
     pub fn request(&self, method: Method) -> awc::ClientRequest {
-        let usual = self.target.request(method.clone());
-        let Some((pin, url)) = &self.pinned else { return usual };
-        let mut request = pinned::client(pin.clone()).request(method, url.as_str());
-        request.headers_mut().clone_from(usual.headers());
-        request
+        self.target.request(method)
+    }
+
+    #[allow(dead_code, reason = "`attach` is its caller")]
+    pub fn websocket(&self) -> awc::ws::WebsocketsRequest {
+        self.target.websocket()
     }
 }
 
@@ -129,8 +129,11 @@ impl Connection {
         let bearer = self.key().ok().map(|key| format!("Bearer {key}"));
         let authorization = bearer.as_deref().map(|bearer| ("authorization", bearer));
         let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let target = Target::new(&url, headers.chain(authorization), None)?;
-        Ok(Destination { target, pinned: self.pin.clone().map(|pin| (pin, url)) })
+        let mut target = Target::new(&url, headers.chain(authorization), None)?;
+        if let Some(pin) = &self.pin {
+            target = target.trusting(pin.clone());
+        }
+        Ok(Destination { target })
     }
 
     /// For messages. It holds no secret.

@@ -23,11 +23,6 @@ pub fn trusting(identity: &CertifiedKey) -> Result<Arc<ClientConfig>, Error> {
     Ok(Arc::new(builder.with_no_client_auth()))
 }
 
-pub fn client(trust: Arc<ClientConfig>) -> awc::Client {
-    let connector = awc::Connector::new().rustls_0_23(trust);
-    awc::Client::builder().connector(connector).disable_redirects().disable_timeout().finish()
-}
-
 #[derive(Debug)]
 struct Pin {
     certificate: CertificateDer<'static>,

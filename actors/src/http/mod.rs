@@ -61,6 +61,11 @@ impl Target {
         Ok(Self { url: url.clone(), uri, tls, headers: all })
     }
 
+    /// Checks an `https` server by `trust`, in place of the roots.
+    pub fn trusting(self, trust: Arc<ClientConfig>) -> Self {
+        Self { tls: self.tls.and(Some(trust)), ..self }
+    }
+
     /// Another path on the same origin. Our headers hold secrets, so they go to no other.
     pub fn join(&self, location: &str) -> Option<Self> {
         let url = self.url.join(location).ok().filter(|url| url.origin() == self.url.origin())?;
@@ -84,6 +89,14 @@ impl Target {
             request.headers_mut().insert(name.clone(), value.clone());
         }
         request
+    }
+
+    /// A request to upgrade to a WebSocket, over TLS if the URL is `https`.
+    pub fn websocket(&self) -> awc::ws::WebsocketsRequest {
+        let request = client(&self.tls).ws(self.uri.clone());
+        let headers = self.headers.iter();
+        headers
+            .fold(request, |request, (name, value)| request.set_header(name.clone(), value.clone()))
     }
 
     /// Where a reply says to send the same request instead.

@@ -29,10 +29,19 @@ const MOST_HEADERS: usize = 96;
 
 pub struct Socket {
     stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
-    /// A request has gone out, and the head of its final response has not come in.
-    awaits_head: bool,
+    phase: Phase,
     /// Read from the stream and not yet passed on.
     held: BytesMut,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    /// A request has gone out, and the head of its final response has not come in.
+    AwaitingHead,
+    /// In a body, or between requests.
+    Passing,
+    /// After a 101 the bytes are no longer HTTP.
+    Upgraded,
 }
 
 pub async fn connect(
@@ -48,14 +57,14 @@ pub async fn connect(
         Ok(Either::Right(Box::new(TlsConnector::from(config).connect(name, tcp).await?)))
     };
     let stream = open.await.map_err(ConnectError::Io)?;
-    let socket = Socket { stream, awaits_head: false, held: BytesMut::new() };
+    let socket = Socket { stream, phase: Phase::Passing, held: BytesMut::new() };
     Ok(Connection::new(to.request().clone(), socket))
 }
 
 enum Head {
     Partial,
     Interim { length: usize },
-    Final,
+    Final { then: Phase },
 }
 
 fn inspect(bytes: &mut [u8]) -> Head {
@@ -69,17 +78,18 @@ fn inspect(bytes: &mut [u8]) -> Head {
     match (parsed, head.code) {
         (Ok(httparse::Status::Partial), _) if bytes.len() < LONGEST_HEAD => Head::Partial,
         (Ok(httparse::Status::Complete(length)), Some(100 | 102..=199)) => Head::Interim { length },
-        (Ok(httparse::Status::Complete(_)), code) => {
+        (Ok(httparse::Status::Complete(_)), Some(101)) => Head::Final { then: Phase::Upgraded },
+        (Ok(httparse::Status::Complete(_)), _) => {
             let has =
                 |name: &str| head.headers.iter().any(|each| each.name.eq_ignore_ascii_case(name));
-            let framed = code == Some(101) || has("content-length") || has("transfer-encoding");
+            let framed = has("content-length") || has("transfer-encoding");
             if !framed && bytes.starts_with(b"HTTP/1.1") {
                 bytes[7] = b'0';
             }
-            Head::Final
+            Head::Final { then: Phase::Passing }
         }
         // awc reports what is wrong with it.
-        _ => Head::Final,
+        _ => Head::Final { then: Phase::Passing },
     }
 }
 
@@ -108,21 +118,27 @@ impl AsyncRead for Socket {
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         let start = buf.filled().len();
-        while this.awaits_head {
+        while this.phase == Phase::AwaitingHead {
             ready!(this.poll_stream(cx, buf))?;
             let fresh = &mut buf.filled_mut()[start..];
+            if fresh.is_empty() {
+                this.phase = Phase::Passing;
+                return Poll::Ready(Ok(()));
+            }
             // Nearly always the whole head comes in one read, and passes without a copy.
-            if fresh.is_empty() || (this.held.is_empty() && matches!(inspect(fresh), Head::Final)) {
-                this.awaits_head = false;
+            if this.held.is_empty()
+                && let Head::Final { then } = inspect(fresh)
+            {
+                this.phase = then;
                 return Poll::Ready(Ok(()));
             }
             this.held.extend_from_slice(fresh);
             buf.set_filled(start);
-            this.awaits_head = loop {
+            this.phase = loop {
                 match inspect(&mut this.held) {
                     Head::Interim { length } => this.held.advance(length),
-                    Head::Partial => break true,
-                    Head::Final => break false,
+                    Head::Partial => break Phase::AwaitingHead,
+                    Head::Final { then } => break then,
                 }
             };
         }
@@ -140,7 +156,9 @@ impl AsyncWrite for Socket {
         cx: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.awaits_head = true;
+        if self.phase == Phase::Passing {
+            self.phase = Phase::AwaitingHead;
+        }
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 
