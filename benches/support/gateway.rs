@@ -45,7 +45,7 @@ impl Gateway {
     /// Returns once it listens.
     pub fn launch(folder: &Path) -> Result<Self> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_greenroom"));
-        command.args(["serve", "--config"]).arg(folder.join("config.json"));
+        command.args(["serve", "--config"]).arg(folder.join("config.json")).env("no_proxy", "*");
         let log = folder.join("gateway.log");
         let mut process =
             Process::spawn(command.stdout(Stdio::piped()).stderr(fs::File::create(&log)?))?;

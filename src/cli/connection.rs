@@ -37,8 +37,15 @@ pub struct Connection {
     /// Ends in a slash.
     base: Url,
     key: Key,
-    /// For the config's own listener, when that has `tls`.
-    pin: Option<Arc<ClientConfig>>,
+    place: Place,
+}
+
+enum Place {
+    /// The config's own listener, with a pin if it has `tls`. No proxy may see the admin key.
+    Here {
+        pin: Option<Arc<ClientConfig>>,
+    },
+    Elsewhere,
 }
 
 /// The routes that a command needs. With `adminListen` they are on different listeners.
@@ -71,14 +78,14 @@ impl ConnectionArgs {
         let url = filled(&self.url).map(base_url).transpose()?;
         let key = filled(&self.key).map(|key| Key::Given(key.into()));
         Ok(match (url, key) {
-            (Some(base), Some(key)) => Connection { base, key, pin: None },
+            (Some(base), Some(key)) => Connection { base, key, place: Place::Elsewhere },
             (None, Some(key)) => Connection { key, ..self.local(routes)? },
             (None, None) => self.local(routes)?,
             (Some(base), None) => match self.local(routes) {
                 Ok(local) if local.base == base => local,
                 Err(error) if self.config.is_some() => return Err(error),
                 // A config that happens to lie here says nothing about a gateway elsewhere.
-                Ok(_) | Err(_) => Connection { base, key: Key::None, pin: None },
+                Ok(_) | Err(_) => Connection { base, key: Key::None, place: Place::Elsewhere },
             },
         })
     }
@@ -106,7 +113,7 @@ impl ConnectionArgs {
         Ok(Connection {
             base: base_url(&local_url(site.scheme(), listener))?,
             key: Key::Admin(admin_key_path(self.data_dir.as_ref().unwrap_or(&site.data_dir))),
-            pin: site.tls.as_deref().map(pinned::trusting).transpose()?,
+            place: Place::Here { pin: site.tls.as_deref().map(pinned::trusting).transpose()? },
         })
     }
 }
@@ -129,10 +136,12 @@ impl Connection {
         let bearer = self.key().ok().map(|key| format!("Bearer {key}"));
         let authorization = bearer.as_deref().map(|bearer| ("authorization", bearer));
         let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let mut target = Target::new(&url, headers.chain(authorization), None)?;
-        if let Some(pin) = &self.pin {
-            target = target.trusting(pin.clone());
-        }
+        let target = Target::new(&url, headers.chain(authorization), None)?;
+        let target = match &self.place {
+            Place::Here { pin: Some(pin) } => target.direct().trusting(pin.clone()),
+            Place::Here { pin: None } => target.direct(),
+            Place::Elsewhere => target,
+        };
         Ok(Destination { target })
     }
 

@@ -24,6 +24,7 @@ mod matrix;
 mod naming;
 mod operate;
 mod passthrough;
+mod proxies;
 mod quirks;
 mod refusals;
 mod rules;

@@ -1,6 +1,7 @@
-//! Outgoing HTTP, on one pooled `awc` client per thread and set of trusted roots.
+//! Outgoing HTTP, on one pooled `awc` client per thread, set of trusted roots and proxy.
 
 mod incoming;
+mod proxy;
 mod socket;
 mod tls;
 
@@ -16,6 +17,7 @@ use tokio_rustls::rustls::ClientConfig;
 use url::{Position, Url};
 
 pub use self::incoming::{Incoming, Piece, Response};
+use self::proxy::{PROXIES, Proxy};
 pub use self::tls::provider as crypto_provider;
 use crate::CallError;
 
@@ -25,7 +27,20 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const POOL_IDLE: Duration = Duration::from_secs(4);
 const POOL_LIFETIME: Duration = Duration::from_secs(3600);
 
-type Tls = Option<Arc<ClientConfig>>;
+/// How a connection is made. Only requests that agree on it share a pool.
+#[derive(Clone)]
+struct Way {
+    tls: Option<Arc<ClientConfig>>,
+    proxy: Option<&'static Proxy>,
+}
+
+impl PartialEq for Way {
+    fn eq(&self, other: &Self) -> bool {
+        let identity =
+            |way: &Self| (way.tls.as_ref().map(Arc::as_ptr), way.proxy.map(std::ptr::from_ref));
+        identity(self) == identity(other)
+    }
+}
 
 /// A URL, with the headers that every request to it carries.
 #[derive(Clone)]
@@ -33,7 +48,8 @@ pub struct Target {
     url: Url,
     /// Always `http://host:port/...`: TLS is set up below awc, in [`socket`].
     uri: Uri,
-    tls: Tls,
+    way: Way,
+    websocket_proxy: Option<&'static Proxy>,
     headers: HeaderMap,
 }
 
@@ -58,12 +74,19 @@ impl Target {
         headers.into_iter().try_for_each(insert)?;
         let tls = (url.scheme() == "https").then(|| tls::config(extra_roots)).transpose()?;
         let uri = plain_uri(url).ok_or("the URL is not a legal HTTP URL")?;
-        Ok(Self { url: url.clone(), uri, tls, headers: all })
+        let way = Way { tls, proxy: PROXIES.for_requests(url) };
+        let websocket_proxy = PROXIES.for_websockets(url);
+        Ok(Self { url: url.clone(), uri, way, websocket_proxy, headers: all })
     }
 
     /// Checks an `https` server by `trust`, in place of the roots.
     pub fn trusting(self, trust: Arc<ClientConfig>) -> Self {
-        Self { tls: self.tls.and(Some(trust)), ..self }
+        Self { way: Way { tls: self.way.tls.and(Some(trust)), ..self.way }, ..self }
+    }
+
+    /// Uses no proxy, whatever the environment says.
+    pub fn direct(self) -> Self {
+        Self { way: Way { proxy: None, ..self.way }, websocket_proxy: None, ..self }
     }
 
     /// Another path on the same origin. Our headers hold secrets, so they go to no other.
@@ -84,7 +107,7 @@ impl Target {
     }
 
     fn request_to(&self, method: Method, uri: Uri) -> awc::ClientRequest {
-        let mut request = client(&self.tls).request(method, uri);
+        let mut request = client(&self.way).request(method, uri);
         for (name, value) in &self.headers {
             request.headers_mut().insert(name.clone(), value.clone());
         }
@@ -93,7 +116,8 @@ impl Target {
 
     /// A request to upgrade to a WebSocket, over TLS if the URL is `https`.
     pub fn websocket(&self) -> awc::ws::WebsocketsRequest {
-        let request = client(&self.tls).ws(self.uri.clone());
+        let way = Way { proxy: self.websocket_proxy, ..self.way.clone() };
+        let request = client(&way).ws(self.uri.clone());
         let headers = self.headers.iter();
         headers
             .fold(request, |request, (name, value)| request.set_header(name.clone(), value.clone()))
@@ -111,21 +135,19 @@ fn plain_uri(url: &Url) -> Option<Uri> {
     format!("http://{}:{}{path}", url.host_str()?, url.port_or_known_default()?).parse().ok()
 }
 
-fn client(tls: &Tls) -> awc::Client {
+fn client(way: &Way) -> awc::Client {
     thread_local! {
         // A pool closes its connections on the runtime, which is gone when its thread ends.
-        static CLIENTS: ManuallyDrop<RefCell<Vec<(Tls, awc::Client)>>> = ManuallyDrop::default();
+        static CLIENTS: ManuallyDrop<RefCell<Vec<(Way, awc::Client)>>> = ManuallyDrop::default();
     }
-    let identity = |tls: &Tls| tls.as_ref().map(Arc::as_ptr);
     CLIENTS.with(|clients| {
         let mut clients = clients.borrow_mut();
-        if let Some((_, client)) = clients.iter().find(|(each, _)| identity(each) == identity(tls))
-        {
+        if let Some((_, client)) = clients.iter().find(|(each, _)| each == way) {
             return client.clone();
         }
-        let trust = tls.clone();
+        let own = way.clone();
         let connector = awc::Connector::new()
-            .connector(actix_service::fn_service(move |to| socket::connect(to, trust.clone())))
+            .connector(actix_service::fn_service(move |to| socket::connect(to, own.clone())))
             .timeout(CONNECT_TIMEOUT)
             // Each server bounds its own calls. A bound here would let one server starve the rest.
             .limit(0)
@@ -133,7 +155,7 @@ fn client(tls: &Tls) -> awc::Client {
             .conn_lifetime(POOL_LIFETIME);
         let builder = awc::Client::builder().connector(connector).no_default_headers();
         let client = builder.disable_redirects().disable_timeout().finish();
-        clients.push((tls.clone(), client.clone()));
+        clients.push((way.clone(), client.clone()));
         client
     })
 }

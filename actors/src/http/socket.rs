@@ -22,10 +22,10 @@ use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::either::Either;
 
-use super::Tls;
+use super::Way;
 
-const LONGEST_HEAD: usize = 64 << 10;
-const MOST_HEADERS: usize = 96;
+pub const LONGEST_HEAD: usize = 64 << 10;
+pub const MOST_HEADERS: usize = 96;
 
 pub struct Socket {
     stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
@@ -46,11 +46,17 @@ enum Phase {
 
 pub async fn connect(
     to: ConnectInfo<Uri>,
-    tls: Tls,
+    Way { tls, proxy }: Way,
 ) -> Result<Connection<Uri, Socket>, ConnectError> {
     let host = to.hostname().trim_matches(['[', ']']);
     let open = async {
-        let tcp = TcpStream::connect((host, to.port())).await?;
+        let tcp = match proxy {
+            None => TcpStream::connect((host, to.port())).await?,
+            Some(proxy) => {
+                let target = format!("{}:{}", to.hostname(), to.port());
+                proxy.tunnel(&target).await.map_err(io::Error::other)?
+            }
+        };
         tcp.set_nodelay(true)?;
         let Some(config) = tls else { return Ok(Either::Left(tcp)) };
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;

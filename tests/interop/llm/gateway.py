@@ -53,7 +53,11 @@ def running(config: Json, folder: Path) -> Iterator[Gateway]:
     file.write_text(json.dumps(config))
     arguments: list[str | Path] = ["serve", "--config", file, "--listen", "127.0.0.1:0", "--data-dir", data]
     command = [TARGET / "debug/greenroom", *arguments]
-    with log.open("w") as errors, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as process:
+    env = {**os.environ, "no_proxy": "*"}
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=errors) as process,
+    ):
         try:
             assert process.stdout
             banner = process.stdout.readline().decode()

@@ -32,7 +32,7 @@ export class Listener {
   }
 
   static async start({ command, args, env, cwd }: Command): Promise<Listener> {
-    const child = spawn(command, args, { cwd, env: { ...process.env, ...env } });
+    const child = spawn(command, args, { cwd, env: { ...process.env, no_proxy: "*", ...env } });
     const listener = new Listener(child);
     listener.url = await new Promise((resolve, reject) => {
       createInterface(child.stdout).on("line", (line) => {

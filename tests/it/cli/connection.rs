@@ -104,3 +104,22 @@ fn commands_follow_the_admin_listener_and_trust_only_the_configured_certificate(
         .write("other.yaml", &config("other").with(json!({"dataDir": "data"})).to_string());
     machine.run(&["status", "--config", "other.yaml"]).exits(3).complains("tls.cert");
 }
+
+#[test]
+fn a_gateway_elsewhere_is_reached_through_the_proxy() {
+    let (gateway, proxy, down) = (Gateway::start(json!({})), Proxy::open(), Port::reserve());
+    let status = |proxy: &str| run(gateway.aimed(&["status"]).env("HTTP_PROXY", proxy));
+    status(&proxy.url()).exits(0);
+    assert!(proxy.was_asked_for(&gateway.url()));
+    status(&down.address().to_string()).exits(3).complains("(HTTP_PROXY) cannot be reached");
+}
+
+#[test]
+fn the_admin_key_goes_through_no_proxy() {
+    let (mut machine, proxy) = (Machine::new(json!({})), Proxy::open());
+    machine.serve(&[]);
+    machine.gateway.set_env("ALL_PROXY", &proxy.url());
+    machine.run(&["status"]).exits(0);
+    machine.run(&["status", "--url", &format!("http://{}", machine.port.address())]).exits(0);
+    assert_eq!(proxy.targets(), [""; 0]);
+}

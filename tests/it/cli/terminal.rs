@@ -84,7 +84,7 @@ fn a_long_wait_shows_a_progress_line_on_a_terminal() {
     let mut script = Command::new("script");
     script.args(["-qec", &line.unwrap(), "/dev/null"]).stdin(Stdio::piped()).env("TERM", "xterm");
     script.env("GREENROOM_URL", gateway.url()).env("GREENROOM_KEY", gateway.admin_key());
-    let call = Running::new(&mut script);
+    let call = Running::new(script.env("no_proxy", "*"));
     call.wait_for("Calling fx_progress: 2/2 digging (");
     fixture.open_gate("go");
     assert!(call.finish().exits(0).out.ends_with("\r\x1b[Kdigging\r\n"));

@@ -18,6 +18,7 @@ mod gateway;
 mod http;
 #[path = "../../fixture/journal.rs"]
 mod journal;
+mod proxy;
 mod reply;
 #[allow(dead_code, reason = "some of it is for the fixture alone")]
 #[path = "../../fixture/script.rs"]
@@ -34,6 +35,7 @@ pub use fixture::{Fixture, Port, REMOTE_KINDS, SERVER_KINDS, tool};
 pub use gateway::Gateway;
 pub use http::{Exchange, Request, SseEvent};
 pub use journal::{Event, Received};
+pub use proxy::Proxy;
 pub use reply::Reply;
 pub use script::{
     DeadSession, Era, Fault, LEGACY_VERSIONS, MODERN_VERSION, Quirk, RefusalId, Script, Transport,
