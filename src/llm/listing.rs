@@ -7,11 +7,12 @@ use greenroom_protocol::Json;
 use greenroom_protocol::llm::{Dialect, Unreadable, models};
 use serde_json::{Value, json};
 
+use super::Visit;
 use super::attempt::{self, Answer, Received};
 use super::bill::Bill;
 use super::error::LlmError;
+use super::pager::Pager;
 use super::plan::Plan;
-use super::{Visit, provider};
 use crate::telemetry::excerpt;
 
 pub async fn serve(visit: &Visit, id: Option<&str>, bill: &mut Bill) -> Result<Answer, LlmError> {
@@ -37,21 +38,15 @@ pub async fn serve(visit: &Visit, id: Option<&str>, bill: &mut Bill) -> Result<A
     }
     let dialect = provider.spec.dialect;
     let garbled = |why: Unreadable| provider.blame(CallError::Garbled(why.0));
-    let (mut pages, mut query) = (Vec::new(), plan().query);
-    while pages.len() < provider::MOST_PAGES {
-        let asked = Plan { query: query.clone(), ..plan() };
+    let (mut pages, mut pager) = (Vec::new(), Pager::new(dialect, plan().query));
+    while let Some(query) = pager.query() {
+        let asked = Plan { query: query.into(), ..plan() };
         let Answer::Relayed(Received::Whole(body), _) =
             attempt::with_retries(visit, asked, None, bill).await?
         else {
             return Err(garbled(Unreadable("it is not JSON")));
         };
-        let page = provider::json(body).map_err(|cause| provider.blame(cause))?;
-        let (_, next) = models::page(dialect, &page).map_err(garbled)?;
-        pages.push(page);
-        match next.map(provider::page_query).filter(|next| *next != query) {
-            Some(next) => query = next,
-            None => break,
-        }
+        pages.push(pager.read(body).map_err(|cause| provider.blame(cause))?.body);
     }
     models::retain(dialect, &pages, usable).map(Answer::Made).map_err(garbled)
 }

@@ -10,6 +10,7 @@ mod endpoint;
 mod error;
 mod inference;
 mod listing;
+mod pager;
 mod plan;
 mod provider;
 mod relay;

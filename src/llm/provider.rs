@@ -8,7 +8,7 @@ use actix_web::http::Method;
 use greenroom_actors::CallError;
 use greenroom_actors::http::{Incoming, Target};
 use greenroom_protocol::Json;
-use greenroom_protocol::llm::{Dialect, models};
+use greenroom_protocol::llm::Dialect;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::watch;
@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use utoipa::ToSchema;
 
 use super::error::LlmError;
+use super::pager::Pager;
 use crate::config::ProviderSpec;
 
 const FAILURES_TO_SKIP: u32 = 3;
@@ -25,7 +26,6 @@ const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(20);
 const DISCOVERY_PATIENCE: Duration = Duration::from_secs(5);
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(300);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-pub(super) const MOST_PAGES: usize = 50;
 const LARGEST_PAGE: usize = 16 << 20;
 const ANTHROPIC_VERSION: (&str, &str) = ("anthropic-version", "2023-06-01");
 
@@ -199,23 +199,17 @@ impl Provider {
     }
 
     async fn discover(&self) -> Result<BTreeSet<String>, CallError> {
-        let (mut found, mut query) = (BTreeSet::new(), String::new());
-        for _ in 0..MOST_PAGES {
+        let (mut found, mut pager) =
+            (BTreeSet::new(), Pager::new(self.spec.dialect, String::new()));
+        while let Some(query) = pager.query() {
             let response = self
-                .request(Method::GET, Some(super::version(self.spec.dialect)), "models", &query)?
+                .request(Method::GET, Some(super::version(self.spec.dialect)), "models", query)?
                 .send()
                 .await?;
             if !response.status().is_success() {
                 return Err(CallError::Status(response.status().as_u16()));
             }
-            let page = json(Incoming::new(response, LARGEST_PAGE).whole().await?)?;
-            let (ids, next) =
-                models::page(self.spec.dialect, &page).map_err(|why| CallError::Garbled(why.0))?;
-            found.extend(ids);
-            match next.map(page_query).filter(|next| *next != query) {
-                Some(next) => query = next,
-                None => break,
-            }
+            found.extend(pager.read(Incoming::new(response, LARGEST_PAGE).whole().await?)?.ids);
         }
         Ok(found)
     }
@@ -265,8 +259,4 @@ pub(super) fn json(body: bytes::Bytes) -> Result<Json, CallError> {
         .ok()
         .and_then(|text| Json::parse(&text).ok())
         .ok_or(CallError::Garbled("it is not JSON"))
-}
-
-pub(super) fn page_query(next: models::NextPage) -> String {
-    url::form_urlencoded::Serializer::new(String::new()).extend_pairs([next]).finish()
 }
