@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::figures::{Doubts, against, dollars};
 use crate::cli::output::{self, Cell, Table};
 
-type Accounts = BTreeMap<String, Spent>;
+type Accounts = BTreeMap<String, Account>;
 
 #[derive(Deserialize)]
 pub struct Today {
@@ -20,7 +20,7 @@ pub struct Today {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spent {
+struct Account {
     group: Option<String>,
     requests_today: u64,
     tokens_in_today: u64,
@@ -55,45 +55,51 @@ struct Limits {
 impl Today {
     pub fn print(&self) -> io::Result<()> {
         output::say("Requests today (UTC)")?;
-        print(&["user", "group", "today", "this minute"], &self.users, |spent| {
-            [Cell::maybe(spent.group.as_deref())].into_iter().chain(spent.requests()).collect()
+        print(&["user", "group", "today", "this minute"], &self.users, |account| {
+            [Cell::maybe(account.group.as_deref())].into_iter().chain(account.requests()).collect()
         })?;
-        print(&["group", "today", "this minute"], &self.groups, |spent| spent.requests().into())?;
-        print(&["server", "today"], &self.servers, |spent| {
-            vec![Cell::number(Some(spent.requests_today))]
+        print(&["group", "today", "this minute"], &self.groups, |account| {
+            account.requests().into()
+        })?;
+        print(&["server", "today"], &self.servers, |account| {
+            vec![Cell::number(Some(account.requests_today))]
         })?;
 
         let mut accounts = self.users.values().chain(self.groups.values());
-        if self.models.is_empty() && !accounts.any(Spent::concerns_models) {
+        if self.models.is_empty() && !accounts.any(Account::concerns_models) {
             return Ok(());
         }
         output::say("\nTokens and cost")?;
         for (title, accounts) in [("user", &self.users), ("group", &self.groups)] {
             let titles =
                 [title, "tokens today", "cost today", "tokens this month", "cost this month"];
-            print(&titles, accounts, Spent::budgets)?;
+            print(&titles, accounts, Account::budgets)?;
         }
         print(
             &["model", "calls today", "tokens in", "tokens out", "cost"],
             &self.models,
-            Spent::calls,
+            Account::calls,
         )?;
-        self.models.values().map(Spent::doubts).sum::<Doubts>().explain()
+        self.models.values().map(Account::doubts).sum::<Doubts>().explain()
     }
 }
 
-fn print(titles: &[&str], rows: &Accounts, cells: impl Fn(&Spent) -> Vec<Cell>) -> io::Result<()> {
+fn print(
+    titles: &[&str],
+    rows: &Accounts,
+    cells: impl Fn(&Account) -> Vec<Cell>,
+) -> io::Result<()> {
     if rows.is_empty() {
         return Ok(());
     }
     let rows = rows
         .iter()
-        .map(|(name, spent)| [Cell::text(name)].into_iter().chain(cells(spent)).collect());
+        .map(|(name, account)| [Cell::text(name)].into_iter().chain(cells(account)).collect());
     output::say("")?;
     Table::new(titles, rows).print()
 }
 
-impl Spent {
+impl Account {
     fn doubts(&self) -> Doubts {
         Doubts { unpriced: self.unpriced_today, estimated: self.estimated_today }
     }
