@@ -136,10 +136,8 @@ impl Asked {
             return translate(kind, members, target, include_usage);
         }
         if let Kind::Verb { verb, .. } = kind {
-            return Ok(Plan {
-                path: verb_path(model, verb),
-                ..verbatim(text.clone().into_bytes())
-            });
+            let body = with_gemini_model(text, members, model)?.into_bytes();
+            return Ok(Plan { path: verb_path(model, verb), ..verbatim(body) });
         }
         let mut body = set(text, "model", &Json::of(model))?;
         let hide_usage = matches!(kind, Kind::Chat | Kind::Completions)
@@ -158,6 +156,35 @@ impl Asked {
 
 fn verb_path(model: &str, verb: &str) -> String {
     format!("models/{}:{verb}", uri::segment(model))
+}
+
+/// Gemini has the model in the path and may have it again in the body, where the two must agree.
+fn with_gemini_model(
+    text: &ByteString,
+    members: &Object,
+    model: &str,
+) -> Result<ByteString, LlmError> {
+    let name = Json::of(&format!("models/{model}"));
+    let renamed = |request: &Json| match request.object() {
+        Some(request) => request.with("model", name.clone()).to_json(),
+        None => request.clone(),
+    };
+    let mut body = text.clone();
+    if members.get("model").is_some() {
+        body = set(&body, "model", &name)?;
+    }
+    // Of `batchEmbedContents`.
+    if let Some(requests) = members.get("requests").and_then(Json::items) {
+        let requests: Vec<Json> = requests.iter().map(renamed).collect();
+        body = set(&body, "requests", &Json::array(&requests))?;
+    }
+    // Of `countTokens`.
+    for key in ["generateContentRequest", "generate_content_request"] {
+        if let Some(request) = members.get(key) {
+            body = set(&body, key, &renamed(request))?;
+        }
+    }
+    Ok(body)
 }
 
 fn translate(

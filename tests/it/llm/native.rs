@@ -39,6 +39,27 @@ fn a_gemini_key_in_the_query_is_taken_and_not_sent_on() {
 }
 
 #[test]
+fn a_gemini_alias_is_replaced_wherever_the_body_names_the_model() {
+    let stub = answering();
+    let aliases = json!({"modelAliases": {"quick": "g/m"}});
+    let gateway = gateway(json!({"g": provider("gemini", &stub, &["m"])}), aliases);
+    let bodies = |model: &str| {
+        let request = json!({"model": model, "content": {"parts": [{"text": "models/quick"}]}});
+        [
+            ("batchEmbedContents", json!({"requests": [request, request]})),
+            ("countTokens", json!({"generateContentRequest": request})),
+            ("embedContent", request),
+            ("generateContent", json!({"contents": []})),
+        ]
+    };
+    for ((verb, asked), (_, sent)) in bodies("models/quick").into_iter().zip(bodies("models/m")) {
+        post(&gateway, &format!("/g/v1beta/models/quick:{verb}"), asked).send().ok();
+        let hit = stub.hits().pop().unwrap();
+        assert_eq!((hit.json(), hit.path), (sent, format!("/v1beta/models/m:{verb}")));
+    }
+}
+
+#[test]
 fn a_native_route_is_no_way_round_the_rules_or_out_of_the_base_url() {
     let stub = Stub::new(|_, reply| {
         reply.json(200, &json!({"data": [{"id": "m"}, {"id": "costly"}, {"id": "unlisted"}]}))
