@@ -45,7 +45,9 @@ enum Place {
     Here {
         pin: Option<Arc<ClientConfig>>,
     },
-    Elsewhere,
+    Elsewhere {
+        extra_roots: Option<String>,
+    },
 }
 
 /// The routes that a command needs. With `adminListen` they are on different listeners.
@@ -78,14 +80,14 @@ impl ConnectionArgs {
         let url = filled(&self.url).map(base_url).transpose()?;
         let key = filled(&self.key).map(|key| Key::Given(key.into()));
         Ok(match (url, key) {
-            (Some(base), Some(key)) => Connection { base, key, place: Place::Elsewhere },
+            (Some(base), Some(key)) => self.elsewhere(base, key),
             (None, Some(key)) => Connection { key, ..self.local(routes)? },
             (None, None) => self.local(routes)?,
             (Some(base), None) => match self.local(routes) {
                 Ok(local) if local.base == base => local,
                 Err(error) if self.config.is_some() => return Err(error),
                 // A config that happens to lie here says nothing about a gateway elsewhere.
-                Ok(_) | Err(_) => Connection { base, key: Key::None, place: Place::Elsewhere },
+                Ok(_) | Err(_) => self.elsewhere(base, Key::None),
             },
         })
     }
@@ -99,6 +101,19 @@ impl ConnectionArgs {
 
     fn config_file(&self) -> Option<PathBuf> {
         config::find(self.config.as_deref())
+    }
+
+    /// Only a config that was named adds to what is trusted. A fault in it stops nothing, since a
+    /// URL and a key are the way round a broken config.
+    fn elsewhere(&self, base: Url, key: Key) -> Connection {
+        let file = self.config.as_deref().filter(|_| base.scheme() == "https");
+        let extra_roots = file.and_then(|file| {
+            let roots = config::extra_roots(file);
+            roots
+                .inspect_err(|error| eprintln!("warning: going on without `caFile`: {error}"))
+                .ok()?
+        });
+        Connection { base, key, place: Place::Elsewhere { extra_roots } }
     }
 
     /// The gateway that `serve` would run here.
@@ -136,11 +151,11 @@ impl Connection {
         let bearer = self.key().ok().map(|key| format!("Bearer {key}"));
         let authorization = bearer.as_deref().map(|bearer| ("authorization", bearer));
         let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let target = Target::new(&url, headers.chain(authorization), None)?;
+        let with_roots = |roots| Target::new(&url, headers.chain(authorization), roots);
         let target = match &self.place {
-            Place::Here { pin: Some(pin) } => target.direct().trusting(pin.clone()),
-            Place::Here { pin: None } => target.direct(),
-            Place::Elsewhere => target,
+            Place::Here { pin: Some(pin) } => with_roots(None)?.direct().trusting(pin.clone()),
+            Place::Here { pin: None } => with_roots(None)?.direct(),
+            Place::Elsewhere { extra_roots } => with_roots(extra_roots.as_deref())?,
         };
         Ok(Destination { target })
     }

@@ -69,6 +69,11 @@ pub fn locate(path: Option<&Path>) -> Result<Site, ConfigError> {
     root::open(&absolute(path), &Rc::default(), |table| root::site(Some(table)))
 }
 
+/// Reads only `caFile`, and gives its text.
+pub fn extra_roots(path: &Path) -> Result<Option<String>, ConfigError> {
+    root::open(&absolute(path), &Rc::default(), |table| table.get("caFile", root::roots))
+}
+
 fn read(path: Option<&Path>, journal: &Rc<Journal>) -> Result<Config, ConfigError> {
     let Some(path) = path.map(absolute) else { return root::built_in() };
     let config = root::open(&path, journal, |table| root::read(table, journal));

@@ -175,7 +175,7 @@ fn origin(field: Field) -> Result<String> {
     Ok(url[..Position::BeforePath].into())
 }
 
-fn roots(field: Field) -> Result<String> {
+pub fn roots(field: Field) -> Result<String> {
     let (path, pem) = field.file()?;
     let certificates = CertificateDer::pem_slice_iter(pem.as_bytes());
     let usable = certificates.collect::<std::result::Result<Vec<_>, _>>().is_ok_and(|found| {

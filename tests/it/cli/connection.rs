@@ -123,3 +123,24 @@ fn the_admin_key_goes_through_no_proxy() {
     machine.run(&["status", "--url", &format!("http://{}", machine.port.address())]).exits(0);
     assert_eq!(proxy.targets(), [""; 0]);
 }
+
+#[test]
+fn a_private_authority_is_trusted_by_ssl_cert_file_or_a_named_configs_ca_file() {
+    let (remote, machine) =
+        (Fixture::http(Script::default().quirk(Quirk::Tls)), Machine::new(json!({})));
+    machine.configure(json!({"caFile": remote.authority()}));
+    machine.gateway.write("broken.yaml", "caFile: absent.pem");
+    let params = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "c", "version": "1"}});
+    let hello = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params});
+    machine.gateway.write("input", &format!("{hello}\n"));
+    let stdio = |more: &[&str]| {
+        let mut command = machine.gateway.command(&["stdio", "--url", &remote.url, "--key", "k"]);
+        command.args(more).stdin(File::open(machine.gateway.path("input")).unwrap());
+        command
+    };
+    run(&mut stdio(&[])).prints("certificate");
+    run(&mut stdio(&["--config", "greenroom.yaml"])).prints("serverInfo");
+    run(stdio(&["--config", "broken.yaml"]).env("SSL_CERT_FILE", remote.authority()))
+        .prints("serverInfo")
+        .complains("absent.pem");
+}
