@@ -9,6 +9,7 @@ mod gateway;
 mod llm;
 mod mcp;
 mod telemetry;
+mod tunnel;
 mod web;
 
 #[global_allocator]

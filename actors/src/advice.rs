@@ -12,6 +12,9 @@ pub fn for_start(error: &StartError, spec: &ServerSpec) -> &'static str {
         (_, Transport::Invalid(_)) => {
             return "Put its entry right, or set the variable in `envFile`. It starts when that file is saved.";
         }
+        (_, Transport::Tunnel(_)) => {
+            return "The output of `greenroom attach` says why. A slow start needs a higher `timeouts.start`.";
+        }
         (StartError::Unrunnable(_), _) => {
             return "Install the command or give its full path, check `cwd`, then restart the server. \
                     The gateway's PATH may be shorter than your shell's.";

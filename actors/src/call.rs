@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use awc::http::header::{HeaderName, HeaderValue};
 use bytestring::ByteString;
-use greenroom_protocol::log_level::LogLevel;
 use greenroom_protocol::{Json, Object, capability};
 use tokio::sync::oneshot;
 
-use crate::ServerSpec;
+use crate::{Logs, ServerSpec};
 
 pub type Headers = Vec<(HeaderName, HeaderValue)>;
 
@@ -23,14 +22,6 @@ pub struct Caller {
     pub logs: Logs,
     /// The request's headers that some server may be sent. The gateway's key is not among them.
     pub headers: Headers,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Logs {
-    None,
-    /// The client named no level, and takes what the server sends.
-    Default,
-    From(LogLevel),
 }
 
 impl Caller {
@@ -80,23 +71,6 @@ impl Scope {
             Self::Session { id, .. } => Some(*id),
             Self::Shared | Self::User { .. } => None,
         }
-    }
-}
-
-#[derive(Clone)]
-pub struct Request {
-    pub method: ByteString,
-    /// Without `_meta`.
-    pub params: Object,
-    /// `_meta`, without the keys of either era and without the client's progress token.
-    pub meta: Object,
-    pub wants_progress: bool,
-}
-
-impl Request {
-    pub fn new(method: &'static str, params: Object) -> Self {
-        let method = ByteString::from_static(method);
-        Self { method, params, meta: Object::default(), wants_progress: false }
     }
 }
 

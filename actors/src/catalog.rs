@@ -1,40 +1,15 @@
 //! What a server says it is and offers, and the copy that is kept across restarts.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytestring::ByteString;
-use greenroom_protocol::era::Era;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, mirror};
 use greenroom_storage::{Shelf, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
-use crate::{ServerSpec, mint};
-
-/// What the handshake found out.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hello {
-    pub era: Era,
-    pub version: String,
-    /// The server speaks the HTTP+SSE transport of 2024-11-05.
-    pub sse: bool,
-    pub info: Option<Json>,
-    pub capabilities: Json,
-    pub instructions: Option<String>,
-}
-
-impl Hello {
-    pub fn declares(&self, path: &[&str]) -> bool {
-        self.capabilities.at(path).is_some_and(|value| !matches!(value.text(), "null" | "false"))
-    }
-
-    /// Some servers declare nothing at all and still have tools.
-    pub fn offers(&self, kind: Kind) -> bool {
-        let silent = || self.capabilities.object().is_none_or(|declared| declared.is_empty());
-        self.declares(&[kind.capability()]) || (kind == Kind::Tools && silent())
-    }
-}
+use crate::{Hello, ServerSpec, mint};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -97,6 +72,12 @@ impl Catalog {
         Arc::new(Self { serial: mint(), epoch, hello, lists })
     }
 
+    pub(crate) fn vacant() -> Arc<Self> {
+        static VACANT: LazyLock<Arc<Catalog>> =
+            LazyLock::new(|| Catalog::new(mint(), None, Lists::default()));
+        VACANT.clone()
+    }
+
     pub fn list(&self, kind: Kind) -> Option<&Arc<Listing>> {
         self.lists[kind as usize].as_ref()
     }
@@ -137,7 +118,8 @@ impl CatalogCache {
     }
 
     pub fn save(&self, spec: &ServerSpec, catalog: &Catalog) {
-        let Some(hello) = catalog.hello.clone() else { return };
+        // The next server to fill a slot may be another.
+        let Some(hello) = catalog.hello.clone().filter(|_| spec.slot().is_none()) else { return };
         let lists = Kind::ALL.map(|kind| Some(catalog.list(kind)?.entries.clone()));
         logged(self.0.put(&spec.name, &Record { fingerprint: spec.fingerprint(), hello, lists }));
     }

@@ -34,8 +34,17 @@ pub struct Sender<T> {
 impl<T> Sender<T> {
     /// False if the item was dropped. Any one item fits while the budget is not yet spent.
     pub fn send(&self, item: T, size: usize) -> bool {
+        self.push(item, size, self.budget)
+    }
+
+    /// For the few items that must not be dropped.
+    pub fn insist(&self, item: T) {
+        self.push(item, 0, usize::MAX);
+    }
+
+    fn push(&self, item: T, size: usize, budget: usize) -> bool {
         let mut state = self.state.lock();
-        let fits = !state.closed && state.queued < self.budget;
+        let fits = !state.closed && state.queued < budget;
         if fits {
             state.queued += size + OVERHEAD;
             state.items.push_back((item, size + OVERHEAD));

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 use crate::catalog::CatalogCache;
 use crate::journal::{Journal, Source, unix_millis};
 use crate::process::Host;
-use crate::{Event, Hello, Scope, ServerSpec};
+use crate::relay::Holders;
+use crate::{Attachment, Event, Hello, Scope, ServerSpec};
 
 /// News from a server that belongs to no call.
 pub enum Notice {
@@ -25,6 +26,12 @@ pub enum Notice {
     Owned { method: ByteString, params: Object },
     /// From an instance that serves one session.
     Event(Event),
+}
+
+impl Notice {
+    pub(crate) fn may_be_owned(method: &str) -> bool {
+        matches!(method, "notifications/tasks/status" | "notifications/elicitation/complete")
+    }
 }
 
 /// Takes each notice with the server's name and the scope of the instance. It must not block.
@@ -59,6 +66,10 @@ pub(crate) struct Server {
     pub spec: ArcSwap<ServerSpec>,
     pub journal: Journal,
     pub services: Arc<Services>,
+    /// The way to the process that has this server, if that is another.
+    pub attachment: Mutex<Option<Attachment>>,
+    /// The other processes that use this one's instances.
+    pub holders: Holders,
 }
 
 impl Server {
@@ -71,7 +82,17 @@ impl Server {
             journal,
             services,
             history: Mutex::default(),
+            attachment: Mutex::default(),
+            holders: Holders::default(),
         })
+    }
+
+    pub fn attachment(&self) -> Option<Attachment> {
+        self.attachment.lock().clone()
+    }
+
+    pub fn is_detached(&self) -> bool {
+        self.spec.load().slot().is_some() && self.attachment.lock().is_none()
     }
 
     pub fn note_version(&self, hello: &Hello) {
@@ -89,7 +110,9 @@ impl Server {
     }
 
     pub fn notify(&self, scope: &Scope, notice: Notice) {
-        (self.services.notices)(&self.name, scope, notice);
+        if let Some(notice) = self.holders.tell(scope, notice) {
+            (self.services.notices)(&self.name, scope, notice);
+        }
     }
 
     pub fn info(&self, text: &str) {

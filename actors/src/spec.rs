@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use greenroom_protocol::Json;
+pub use greenroom_protocol::settings::{EraChoice, Isolation, Sizes, Timeouts};
 use ring::digest::{SHA256, digest};
 use serde::Serialize;
 use url::Url;
@@ -43,6 +44,7 @@ pub struct ServerSpec {
 pub enum Transport {
     Stdio(Command),
     Http(Endpoint),
+    Tunnel(Slot),
     /// The entry cannot be used, for this reason. Only this server fails.
     Invalid(String),
 }
@@ -70,60 +72,23 @@ pub struct Endpoint {
     pub extra_roots: Option<String>,
 }
 
+/// A place for a server that `greenroom attach` brings.
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Slot {
+    /// The name of the one user who may fill it.
+    pub user: String,
+    /// As in an [`Endpoint`], for an HTTP server on the far side.
+    pub headers: BTreeMap<String, String>,
+    pub forward_headers: Vec<String>,
+    /// Otherwise the far side chooses.
+    pub sets_isolation: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum HttpFlavor {
     Streamable,
     /// The HTTP+SSE transport of 2024-11-05.
     Sse,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub enum EraChoice {
-    Auto,
-    Modern,
-    Legacy,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub enum Isolation {
-    Shared,
-    User,
-    Session,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Timeouts {
-    pub start: Duration,
-    pub list: Duration,
-    pub call: Duration,
-    /// Progress restarts a call's timeout, but never past this total.
-    pub max_call: Duration,
-    pub drain: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sizes {
-    pub request: usize,
-    pub list: usize,
-    pub result: usize,
-}
-
-impl Default for Timeouts {
-    fn default() -> Self {
-        Self {
-            start: Duration::from_secs(60),
-            list: Duration::from_secs(20),
-            call: Duration::from_secs(120),
-            max_call: Duration::from_secs(3600),
-            drain: Duration::from_secs(30),
-        }
-    }
-}
-
-impl Default for Sizes {
-    fn default() -> Self {
-        Self { request: 10 << 20, list: 4 << 20, result: 10 << 20 }
-    }
 }
 
 impl ServerSpec {
@@ -152,9 +117,7 @@ impl ServerSpec {
             secrets: Vec::new(),
         }
     }
-}
 
-impl ServerSpec {
     /// Stands for everything that a running instance and its catalog depend on, and gives away no
     /// secret. The rest of a spec can change under a running server.
     pub fn fingerprint(&self) -> String {
@@ -162,13 +125,19 @@ impl ServerSpec {
         hex::encode(digest(&SHA256, Json::of(&identity).text().as_bytes()))
     }
 
+    /// Whether it runs without a process of ours.
     pub fn is_remote(&self) -> bool {
-        matches!(self.transport, Transport::Http(_))
+        matches!(self.transport, Transport::Http(_) | Transport::Tunnel(_))
+    }
+
+    pub fn slot(&self) -> Option<&Slot> {
+        if let Transport::Tunnel(slot) = &self.transport { Some(slot) } else { None }
     }
 
     pub fn forward_headers(&self) -> &[String] {
         match &self.transport {
             Transport::Http(endpoint) => &endpoint.forward_headers,
+            Transport::Tunnel(slot) => &slot.forward_headers,
             Transport::Stdio(_) | Transport::Invalid(_) => &[],
         }
     }

@@ -235,6 +235,18 @@ impl Object {
     }
 }
 
+impl Serialize for Object {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for Object {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(&Json::deserialize(deserializer)?.0).map_err(serde::de::Error::custom)
+    }
+}
+
 impl FromIterator<(ByteString, Json)> for Object {
     fn from_iter<I: IntoIterator<Item = (ByteString, Json)>>(members: I) -> Self {
         Self(members.into_iter().collect())

@@ -1,7 +1,9 @@
 //! What MCP looks like on the wire, in both eras. Nothing here does I/O or reads a clock.
 
+pub mod call;
 pub mod capability;
 pub mod era;
+pub mod hello;
 pub mod json;
 pub mod jsonrpc;
 pub mod listing;
@@ -11,7 +13,9 @@ pub mod mirror;
 pub mod naming;
 pub mod outline;
 pub mod schema;
+pub mod settings;
 pub mod sse;
+pub mod tunnel;
 pub mod uri;
 
 pub use json::{Json, Object};

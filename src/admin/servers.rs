@@ -18,9 +18,9 @@ use crate::mcp;
 #[serde(rename_all = "camelCase")]
 pub struct ServerReport {
     name: String,
-    /// `stdio`, `http` or `sse`.
+    /// `stdio`, `http`, `sse` or `tunnel`.
     transport: &'static str,
-    /// `idle`, `starting`, `ready`, `backoff`, `failed` or `stopped`.
+    /// `idle`, `starting`, `ready`, `backoff`, `failed`, `stopped` or `detached`.
     state: &'static str,
     protocol_version: Option<String>,
     pid: Option<u32>,

@@ -39,6 +39,7 @@ fn describe(server: &ServerSpec) -> String {
         Transport::Stdio(_) => "stdio",
         Transport::Http(endpoint) if endpoint.flavor == Some(HttpFlavor::Sse) => "sse",
         Transport::Http(_) => "http",
+        Transport::Tunnel(_) => "tunnel",
         Transport::Invalid(_) => "cannot start",
     };
     format!("{} ({kind})", server.name)

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use awc::http::Method;
@@ -99,6 +99,10 @@ impl ConnectionArgs {
         Ok((config, lacking))
     }
 
+    pub fn named_config(&self) -> Option<&Path> {
+        self.config.as_deref()
+    }
+
     fn config_file(&self) -> Option<PathBuf> {
         config::find(self.config.as_deref())
     }
@@ -138,7 +142,6 @@ impl Destination {
         self.target.request(method)
     }
 
-    #[allow(dead_code, reason = "`attach` is its caller")]
     pub fn websocket(&self) -> awc::ws::WebsocketsRequest {
         self.target.websocket()
     }

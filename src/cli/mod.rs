@@ -1,10 +1,12 @@
 //! The command line.
 
 mod api;
+mod attach;
 mod call;
 mod check;
 mod connect;
 mod connection;
+mod dial;
 mod doctor;
 mod failure;
 mod init;
@@ -18,6 +20,7 @@ mod sample;
 mod serve;
 mod status;
 mod stdio;
+mod supervised;
 mod tools;
 mod usage;
 
@@ -80,6 +83,8 @@ enum Command {
     Connect(connect::ConnectArgs),
     /// Offer a running gateway to a client that only speaks stdio
     Stdio(stdio::StdioArgs),
+    /// Offer a server on this machine to a gateway, with no open port
+    Attach(attach::AttachArgs),
     /// Print completions for a shell
     Completions { shell: Shell },
     /// Run the bundled MCP server on stdin and stdout
@@ -136,6 +141,7 @@ pub fn run() -> ExitCode {
         Command::Call(args) => block_on(call::run(args)),
         Command::Connect(args) => connect::run(&args),
         Command::Stdio(args) => stdio::run(&args),
+        Command::Attach(args) => block_on(attach::run(args)),
         Command::Completions { shell } => completions(shell),
         Command::SampleServer => sample::run(),
     };

@@ -77,6 +77,11 @@ fn server(spec: &ServerSpec) -> Value {
             "headers": names_only(&endpoint.headers),
             "forwardHeaders": endpoint.forward_headers,
         }),
+        Transport::Tunnel(slot) => json!({
+            "tunnel": {"user": slot.user},
+            "headers": names_only(&slot.headers),
+            "forwardHeaders": slot.forward_headers,
+        }),
         Transport::Invalid(reason) => json!({"error": mask(reason)}),
     };
     let settings = json!({

@@ -80,7 +80,7 @@ impl ConfigError {
         &self.place
     }
 
-    pub(super) fn cause(&self) -> &str {
+    pub fn cause(&self) -> &str {
         &self.cause
     }
 

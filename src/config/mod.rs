@@ -35,6 +35,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 pub use error::ConfigError;
+use greenroom_actors::ServerSpec;
 use journal::Journal;
 pub use keys::{digest, digest_text, generate_key};
 pub use llm::{Price, ProviderSpec};
@@ -79,6 +80,15 @@ fn read(path: Option<&Path>, journal: &Rc<Journal>) -> Result<Config, ConfigErro
     let config = root::open(&path, journal, |table| root::read(table, journal));
     let config = config.map_err(|error| error.with_files(journal.files()))?;
     Ok(Config { path: Some(path), warnings: journal.warnings(), files: journal.files(), ..config })
+}
+
+/// One server that was given on a command line, as the `entry` that a config would have for it.
+pub fn server(name: &str, entry: serde_json::Value) -> Result<ServerSpec, ConfigError> {
+    // A shell has expanded whatever was meant to be.
+    let text = serde_json::json!({"mcpServers": {name: entry}}).to_string().replace("${", "$${");
+    let (path, journal) = (absolute(Path::new("command line")), Rc::default());
+    let mut config = root::parse(&text, &path, &journal, |table| root::read(table, &journal))?;
+    Ok(config.servers.remove(0))
 }
 
 /// Reads `IP:PORT` or `localhost:PORT`.

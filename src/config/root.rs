@@ -90,7 +90,16 @@ pub fn open<T>(
     journal: &Rc<Journal>,
     read: impl FnOnce(&Table) -> Result<T>,
 ) -> Result<T> {
-    let tree = Node::parse(&journal.read(path, &Place::file(path))?, path)?;
+    parse(&journal.read(path, &Place::file(path))?, path, journal, read)
+}
+
+pub fn parse<T>(
+    text: &str,
+    path: &Path,
+    journal: &Rc<Journal>,
+    read: impl FnOnce(&Table) -> Result<T>,
+) -> Result<T> {
+    let tree = Node::parse(text, path)?;
     let scope = Scope::new(path, journal);
     let table = clients::root_table(Field::root(&tree, &scope), KEYS)?;
     let scope = scope.with(&table.get("envFile", Field::env_file)?.unwrap_or_default());
@@ -126,10 +135,12 @@ pub fn read(table: &Table, journal: &Journal) -> Result<Config> {
     for field in table.field("include").into_iter().flat_map(Field::one_or_more) {
         include(field, &mut servers)?;
     }
-    config.servers = servers.finish();
+    config.servers = servers.take_sorted();
 
     config.llm = journal.excuse(super::llm::read(table, extra_roots.as_ref()))?.unwrap_or_default();
-    journal.excuse(access::read(table, &mut config))?;
+    if journal.excuse(access::read(table, &mut config))?.is_some() {
+        servers.check_slots(&config, journal);
+    }
     config.telemetry =
         table.get_or_excuse("telemetry", super::telemetry::read)?.unwrap_or_default();
     config.telemetry.extra_roots = extra_roots;

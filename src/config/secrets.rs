@@ -40,6 +40,7 @@ pub fn gather(transport: &Transport, scope: &Scope, from_file: &Variables) -> Ve
             found.in_url(&endpoint.url);
             endpoint.headers.values().for_each(|value| found.secret(value));
         }
+        Transport::Tunnel(slot) => slot.headers.values().for_each(|value| found.secret(value)),
         Transport::Invalid(_) => {}
     }
     let folders = [dirs::home_dir(), Some(scope.folder.clone())];

@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use greenroom_actors::{EraChoice, HttpFlavor, Isolation, ServerSpec, Sizes, Timeouts, Transport};
 use serde_json::{Map, Value, json};
 
-use super::error::{ConfigError, Place, Result};
+use super::error::{ConfigError, Place, Result, suggest};
 use super::field::Field;
+use super::journal::Journal;
+use super::model::Config;
 use super::table::{Keys, Table};
 use super::{clients, secrets, transport};
 
@@ -25,6 +27,7 @@ const KEYS: Keys = &[
     "cwd",
     "url",
     "serverUrl",
+    "tunnel",
     "headers",
     "forwardHeaders",
     "protocol",
@@ -112,9 +115,22 @@ impl Servers {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Vec<ServerSpec> {
+    pub fn take_sorted(&mut self) -> Vec<ServerSpec> {
         self.specs.sort_by(|a, b| a.name.cmp(&b.name));
-        self.specs
+        std::mem::take(&mut self.specs)
+    }
+
+    /// A slot whose user is not defined can never be filled. That is no error, since a reload that
+    /// takes a user's access away must not be held up.
+    pub fn check_slots(&self, config: &Config, journal: &Journal) {
+        let users: Vec<_> = config.users.iter().map(|user| user.name.as_str()).collect();
+        for spec in &config.servers {
+            if let Some(slot) = spec.slot().filter(|slot| !users.contains(&slot.user.as_str())) {
+                let (user, hint) = (&slot.user, suggest(&slot.user, &users));
+                let complaint = format!("the tunnel's user `{user}` is not in `users`; {hint}");
+                journal.warn(&self.defined_at[&spec.name], complaint);
+            }
+        }
     }
 
     fn claim_name(&mut self, entry: Field) -> Result<()> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use actix_web::http::header::{HeaderName, HeaderValue};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use greenroom_actors::{Command, Endpoint, HttpFlavor, Transport};
+use greenroom_actors::{Command, Endpoint, HttpFlavor, Slot, Transport};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -38,6 +38,9 @@ const HOP_BY_HOP: &[&str] = &[
 ];
 
 pub fn read(server: Field, table: &Table, from_file: &Variables) -> Result<Transport> {
+    if let Some(tunnel) = table.written("tunnel") {
+        return slot(tunnel, table).map(Transport::Tunnel);
+    }
     let url = table.either("url", "serverUrl")?.map(reachable).transpose()?;
     let stated = table.either("type", "transport")?.map(|field| field.choice(TYPES)).transpose()?;
     match (stated, table.field("command"), url) {
@@ -54,6 +57,23 @@ pub fn read(server: Field, table: &Table, from_file: &Variables) -> Result<Trans
         (Some(Some(_)), _, None) => Err(server.error("has an HTTP type, so it needs a `url`")),
         (None, None, None) => Err(server.error("needs a `command` or a `url`")),
     }
+}
+
+fn slot(field: Field, server: &Table) -> Result<Slot> {
+    if let Some(other) = ["command", "url", "serverUrl"].iter().find_map(|key| server.field(key)) {
+        return Err(other.error("cannot stand beside `tunnel`; give it to `greenroom attach`"));
+    }
+    warn_unused(server, &["type", "transport", "args", "env", "inheritEnv", "cwd"], "a tunnel");
+    let needs_user = || field.error("needs the `user` whose key may fill it, as in {user: alice}");
+    if field.node.entries().is_empty() {
+        return Err(needs_user());
+    }
+    Ok(Slot {
+        user: Table::new(field, &["user"])?.get("user", Field::word)?.ok_or_else(needs_user)?,
+        headers: server.get("headers", headers)?.unwrap_or_default(),
+        forward_headers: forward_headers(server)?,
+        sets_isolation: server.field("isolation").is_some(),
+    })
 }
 
 /// Refuses the transports that some clients have and the gateway lacks.
@@ -124,9 +144,17 @@ fn endpoint(field: Field, flavor: Option<HttpFlavor>, table: &Table) -> Result<E
     if let Some(credentials) = take_credentials(&mut url) {
         headers.entry("authorization".into()).or_insert(credentials);
     }
-    let forward_headers =
-        table.get("forwardHeaders", |names| names.list(forwarded))?.unwrap_or_default();
-    Ok(Endpoint { url, flavor, headers, forward_headers, extra_roots: None })
+    Ok(Endpoint {
+        url,
+        flavor,
+        headers,
+        forward_headers: forward_headers(table)?,
+        extra_roots: None,
+    })
+}
+
+fn forward_headers(server: &Table) -> Result<Vec<String>> {
+    Ok(server.get("forwardHeaders", |names| names.list(forwarded))?.unwrap_or_default())
 }
 
 /// Moves `user:password@` out of the URL, into the value of an `Authorization` header.

@@ -29,6 +29,7 @@ use crate::config::{self, Config, KeyDigest};
 use crate::llm::{self, Provider};
 use crate::mcp::{Clients, Server};
 use crate::telemetry::Telemetry;
+use crate::tunnel::Sockets;
 use crate::{clock, mcp};
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
@@ -42,6 +43,7 @@ pub struct Gateway {
     pub claims: Claims,
     pub sealer: Sealer,
     pub clients: Clients,
+    pub tunnels: Sockets,
     pub drain: Drain,
     pub telemetry: Telemetry,
     supervisor: Addr<Supervisor>,
@@ -157,6 +159,7 @@ impl Gateway {
             claims,
             sealer,
             clients: Clients::default(),
+            tunnels: Sockets::default(),
             drain: Drain::default(),
             telemetry: Telemetry::default(),
             supervisor,

@@ -18,7 +18,7 @@ use super::{Gateway, listener, systemd, watch};
 use crate::cli::ServeArgs;
 use crate::config::Config;
 use crate::telemetry::RequestId;
-use crate::{admin, llm, mcp};
+use crate::{admin, llm, mcp, tunnel};
 
 /// How long the last replies get to reach their clients.
 const LAST_REPLIES: Duration = Duration::from_secs(3);
@@ -82,7 +82,7 @@ pub async fn run(
 type Routes = fn(&mut ServiceConfig);
 
 fn client_routes(config: &mut ServiceConfig) {
-    config.configure(mcp::routes).configure(llm::routes);
+    config.configure(mcp::routes).configure(tunnel::routes).configure(llm::routes);
 }
 
 fn all_routes(config: &mut ServiceConfig) {

@@ -30,6 +30,7 @@ use actix_web::web;
 pub use self::clients::{Clients, sweep_sessions};
 pub use self::inspect::{SessionReport, sessions, try_tool};
 pub use self::notices::{announce_reload, deliver};
+pub use self::places::Places;
 pub use self::route::{Routes, Server};
 
 pub fn routes(config: &mut web::ServiceConfig) {

@@ -189,6 +189,13 @@ impl Telemetry {
         });
     }
 
+    /// A user has filled a tunnel's slot, left it, or been kept from it.
+    pub fn slot_changed(&self, settings: &config::Telemetry, user: &str, slot: &str, event: &str) {
+        self.audit(settings, "tunnel", || {
+            Json::of(&json!({"user": user, "server": slot, "event": event}))
+        });
+    }
+
     pub fn reloaded(&self, settings: &config::Telemetry, error: Option<String>) {
         let reload = Reload { at: unix_millis(), error };
         self.audit(settings, "reload", || Json::of(&json!({"error": reload.error})));

@@ -70,8 +70,8 @@ impl Supervised for BackendActor {
 pub(super) fn first_slot(server: &Server) -> Slot {
     let spec = server.spec.load();
     let mut own = Slot { catalog: server.services.catalogs.load(&spec), ..Slot::default() };
-    if starts_unasked(&spec) {
-        own.lifecycle.step(Input::Wanted, policy(&spec, &Scope::Shared), Instant::now(), 0.0);
+    if starts_unasked(&spec) || server.is_detached() {
+        own.lifecycle.step(Input::Wanted, policy(server, &Scope::Shared), Instant::now(), 0.0);
         own.first_start = Some(Instant::now());
     }
     if let Some(hello) = own.catalog.as_ref().and_then(|catalog| catalog.hello.as_ref()) {
@@ -85,13 +85,15 @@ pub(super) fn starts_unasked(spec: &ServerSpec) -> bool {
     !spec.lazy || matches!(spec.transport, Transport::Invalid(_))
 }
 
-fn policy(spec: &ServerSpec, scope: &Scope) -> Policy {
+fn policy(server: &Server, scope: &Scope) -> Policy {
+    let spec = server.spec.load();
     let named_container =
         matches!(&spec.transport, Transport::Stdio(command) if process::has_fixed_name(command));
     Policy {
         on_demand: spec.lazy || *scope != Scope::Shared,
         stop_first: spec.stop_first || named_container,
         may_conflict: !spec.is_remote(),
+        detached: server.is_detached(),
     }
 }
 
@@ -131,7 +133,7 @@ impl BackendActor {
     }
 
     pub(super) fn step(&mut self, scope: &Scope, input: Input) {
-        let policy = policy(&self.spec(), scope);
+        let policy = policy(self.server(), scope);
         if let Some(slot) = self.slot(scope) {
             slot.lifecycle.step(input, policy, Instant::now(), fastrand::f64());
         }

@@ -105,12 +105,13 @@ impl BackendActor {
         changed
     }
 
-    /// What a lazy server shows while it is not running and has no tools to show.
+    /// What a lazy server shows while it is not running and has no tools to show. A slot with no
+    /// catalog shows an empty one, so that no list waits for it or fails for it.
     pub(super) fn placeholder(&mut self) -> Option<Arc<Catalog>> {
-        let real = self.own.catalog.as_ref();
+        let (spec, real) = (self.spec(), self.own.catalog.as_ref());
         let toolless = real.is_none_or(|catalog| catalog.entries(Kind::Tools).is_empty());
-        if !(self.spec().lazy && toolless && self.own.current.is_none()) {
-            return None;
+        if !(spec.lazy && toolless && self.own.current.is_none()) || self.server().is_detached() {
+            return (spec.slot().is_some() && real.is_none()).then(Catalog::vacant);
         }
         let serial = real.map(|catalog| catalog.serial);
         if self.placeholder.as_ref().is_none_or(|(made_for, _)| *made_for != serial) {

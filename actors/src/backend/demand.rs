@@ -23,7 +23,7 @@ impl Handler<Acquire> for BackendActor {
         {
             self.ended(&scope, &ended);
         }
-        if scope != Scope::Shared {
+        if let Some(caller) = caller.filter(|_| scope != Scope::Shared) {
             if let Err(refusal) = self.make_room(&scope) {
                 return drop(reply.send(Err(refusal)));
             }
@@ -55,8 +55,9 @@ impl Handler<Release> for BackendActor {
 impl BackendActor {
     /// Keeps callers' instances within `maxInstances`, by stopping the one that has been idle longest.
     fn make_room(&mut self, scope: &Scope) -> Result<(), CallError> {
-        if self.own.lifecycle.phase == Phase::Stopped {
-            return Err(CallError::Down(self.own.seat().excuse()));
+        let own = self.own.seat();
+        if own.state.bars_all() {
+            return Err(CallError::Down(own.excuse()));
         }
         if self.scoped.contains_key(scope) || self.scoped.len() < self.spec().max_instances {
             return Ok(());

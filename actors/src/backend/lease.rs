@@ -12,13 +12,13 @@ use super::Backend;
 use super::instance::Instance;
 use super::messages::Acquire;
 use super::snapshot::Way;
-use crate::{CallError, Caller, Request, Sink};
+use crate::{CallError, Caller, Request, Scope, Sink};
 
 /// How often a call that provably did not run is offered to another instance.
 const MOST_RESENDS: usize = 2;
 
 pub struct Lease {
-    pub(super) instance: Arc<Instance>,
+    pub(crate) instance: Arc<Instance>,
     _token: TaskTrackerToken,
 }
 
@@ -58,10 +58,17 @@ impl Drop for Place<'_> {
 impl Backend {
     /// The caller's instance, started if need be.
     pub async fn lease(&self, caller: &Caller) -> Result<Lease, CallError> {
+        self.lease_for(Some(caller)).await
+    }
+
+    /// With no caller, the gateway's own instance.
+    pub(crate) async fn lease_for(&self, caller: Option<&Caller>) -> Result<Lease, CallError> {
         // An instance that the actor has just handed over, held so that it cannot be put away.
         let mut _handed = None;
         loop {
-            let scope = match self.0.snapshot.load().way(caller) {
+            let snapshot = self.0.snapshot.load();
+            let own = || snapshot.own.way(Scope::Shared);
+            let scope = match caller.map_or_else(own, |caller| snapshot.way(caller)) {
                 Way::To(instance) => match Lease::take(instance) {
                     lease if lease.holds() => return Ok(lease),
                     _ => instance.peer.connection.board.scope.clone(),
@@ -69,8 +76,9 @@ impl Backend {
                 Way::Through(scope) => scope,
                 Way::Down(seat) => return Err(CallError::Down(seat.excuse())),
             };
+            drop(snapshot);
             let (reply, granted) = oneshot::channel();
-            self.0.actor.do_send(Acquire { scope, caller: caller.clone(), reply });
+            self.0.actor.do_send(Acquire { scope, caller: caller.cloned(), reply });
             match granted.await.map_err(|_| CallError::Down("it is not running".into()))? {
                 Err(CallError::NotRun) => {}
                 granted => _handed = Some(granted?),

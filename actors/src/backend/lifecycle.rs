@@ -22,6 +22,8 @@ pub enum Phase {
     },
     Failed,
     Stopped,
+    /// Nothing is attached to its tunnel.
+    Detached,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,6 +36,8 @@ pub enum Input {
     Restart,
     /// What it runs has changed.
     Reconfigured,
+    /// Something else is attached to its tunnel now, or nothing.
+    Rewired,
     Stop,
     /// The gateway is shutting down, so a start under way is given up.
     CallOff,
@@ -66,6 +70,8 @@ pub struct Policy {
     pub stop_first: bool,
     /// It is a process, so the old one may hold a lock or a port that the new one needs.
     pub may_conflict: bool,
+    /// It cannot run until something is attached.
+    pub detached: bool,
 }
 
 /// A start that should be under way.
@@ -126,7 +132,12 @@ impl Lifecycle {
 
         if matches!(
             input,
-            Start | Restart | Reconfigured | Died { proven: true } | Expired { proven: true }
+            Start
+                | Restart
+                | Reconfigured
+                | Rewired
+                | Died { proven: true }
+                | Expired { proven: true }
         ) {
             self.failures = 0;
         }
@@ -144,12 +155,15 @@ impl Lifecycle {
         };
         self.phase = match (self.phase, input) {
             (_, Stop) | (Starting, CallOff) => Stopped,
+            (Stopped, _) if !matches!(input, Start | Restart) => Stopped,
+            _ if policy.detached => Detached,
+            (_, Rewired) | (Detached, Reconfigured) => Idle,
             (Replacing { .. }, CallOff) => Ready,
             (Idle, Wanted) | (Idle | Backoff { .. } | Failed | Stopped, Start) => {
                 self.begin(Starting, policy.stop_first)
             }
             (Idle | Stopped, Restart) => self.begin(Starting, policy.stop_first),
-            (Idle | Stopped, Reconfigured) => self.phase,
+            (Idle, Reconfigured) => Idle,
             (Backoff { .. } | Failed, Reconfigured) if policy.on_demand => Idle,
             (Ready | Replacing { .. }, Restart | Reconfigured) if !policy.stop_first => {
                 let may_stay = input == Restart && self.phase != Replacing { may_stay: false };
@@ -200,7 +214,8 @@ mod tests {
     use super::Input::*;
     use super::*;
 
-    const PROCESS: Policy = Policy { on_demand: false, stop_first: false, may_conflict: true };
+    const PROCESS: Policy =
+        Policy { on_demand: false, stop_first: false, may_conflict: true, detached: false };
     const REMOTE: Policy = Policy { may_conflict: false, ..PROCESS };
     const LAZY: Policy = Policy { on_demand: true, ..PROCESS };
 
@@ -283,6 +298,23 @@ mod tests {
         let mut lifecycle = after(LAZY, &[Wanted, StartFailed(Fault::Other)]);
         lifecycle.step(Tick, PROCESS, lifecycle.deadline().unwrap(), 1.0);
         assert_eq!(lifecycle.phase, Phase::Starting);
+    }
+
+    #[test]
+    fn a_slot_runs_only_while_attached_and_a_stop_outlasts_the_attachment() {
+        let vacant = Policy { detached: true, ..REMOTE };
+        let mut slot = after(vacant, &[Wanted, Start, Restart, Tick]);
+        assert_eq!(slot.phase, Phase::Detached);
+        for (input, policy, phase) in [
+            (Rewired, REMOTE, Phase::Idle),
+            (Wanted, REMOTE, Phase::Starting),
+            (Stop, REMOTE, Phase::Stopped),
+            (Rewired, vacant, Phase::Stopped),
+            (Start, vacant, Phase::Detached),
+        ] {
+            slot.step(input, policy, Instant::now(), 1.0);
+            assert_eq!(slot.phase, phase);
+        }
     }
 
     #[test]

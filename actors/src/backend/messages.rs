@@ -26,6 +26,7 @@ message! {
     Operate => (),
     Reconfigure => (),
     Release => (),
+    Rewire => (),
     Refresh => Result<(), CallError>,
     Quiesce => (),
     Retire => (),
@@ -34,7 +35,8 @@ message! {
 /// A caller found no instance in the snapshot that would take its call.
 pub struct Acquire {
     pub scope: Scope,
-    pub caller: Caller,
+    /// None for the gateway itself.
+    pub caller: Option<Caller>,
     pub reply: oneshot::Sender<Result<Lease, CallError>>,
 }
 
@@ -69,6 +71,9 @@ pub struct Reconfigure(pub Arc<ServerSpec>, pub Done);
 
 /// Stops the instances of sessions that have ended, or of users who may no longer use the server.
 pub struct Release(pub Box<dyn Fn(&Scope) -> bool + Send>);
+
+/// The server's attachment has changed.
+pub struct Rewire;
 
 /// Lists again, on whichever instances are running: for one caller's catalog, or for all.
 #[derive(Clone)]

@@ -2,6 +2,7 @@
 //! message its actor only when something must change.
 
 mod actor;
+mod attachment;
 mod catalogs;
 mod control;
 mod demand;
@@ -25,9 +26,11 @@ use actix::Addr;
 use arc_swap::ArcSwap;
 use greenroom_protocol::Object;
 use greenroom_protocol::listing::Kind;
+use greenroom_protocol::tunnel::Ask;
 use tokio::sync::{Notify, oneshot};
 
 pub(crate) use self::actor::BackendActor;
+pub use self::attachment::{Attached, Attachment};
 pub use self::lease::Lease;
 pub use self::listing::prepare_lists;
 pub(crate) use self::listing::refresh;
@@ -37,7 +40,7 @@ pub(crate) use self::messages::{Quiesce, Reconfigure, Refresh, Retire};
 pub use self::snapshot::State;
 use self::snapshot::{Snapshot, Way};
 use crate::server::Server;
-use crate::{Caller, Catalog, Hello, Line, Scope, ServerSpec, Transport};
+use crate::{Caller, Catalog, Hello, Isolation, Line, Scope, ServerSpec, Transport};
 
 #[derive(Clone)]
 pub struct Backend(Arc<Shared>);
@@ -96,6 +99,10 @@ impl Backend {
         &self.0.server.name
     }
 
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub fn spec(&self) -> Arc<ServerSpec> {
         self.0.server.spec.load_full()
     }
@@ -137,6 +144,7 @@ impl Backend {
                     if hello.as_ref().map_or(chosen, |hello| hello.sse) { "sse" } else { "http" }
                 }
                 Transport::Stdio(_) => "stdio",
+                Transport::Tunnel(_) => "tunnel",
                 Transport::Invalid(_) => "unknown",
             },
             state: own.state,
@@ -176,9 +184,33 @@ impl Backend {
 
     /// Returns, once the change has taken effect, whether it succeeded.
     pub async fn operate(&self, operation: Operation) -> bool {
+        let restarted = operation != Operation::Restart || self.order(Ask::Restart).await;
         let (done, outcome) = oneshot::channel();
         self.0.actor.do_send(Operate(operation, done));
-        outcome.await.unwrap_or(false)
+        let obeyed = outcome.await.unwrap_or(false);
+        if operation == Operation::Stop {
+            self.order(Ask::Stop).await;
+        }
+        restarted && obeyed
+    }
+
+    /// Gives the server another spec, and returns once that has taken effect or failed to.
+    pub async fn reconfigure(&self, spec: ServerSpec) {
+        let (done, settled) = oneshot::channel();
+        self.0.actor.do_send(Reconfigure(spec.into(), done));
+        let _ = settled.await;
+    }
+
+    pub(crate) fn server(&self) -> &Arc<Server> {
+        &self.0.server
+    }
+
+    pub(crate) fn isolation(&self) -> Isolation {
+        self.0.snapshot.load().isolation()
+    }
+
+    pub(crate) fn scope_of(&self, caller: &Caller) -> Scope {
+        self.0.snapshot.load().scope_of(caller)
     }
 
     /// Stops the instances of the users and sessions for which `ended` is true.

@@ -147,7 +147,7 @@ impl BackendActor {
                 }
             }
             Some(Ending::Expired) | None => {
-                self.server().info("the server forgot its session, so another is opened");
+                self.server().info("its session has ended, so another is opened");
                 // The first list of the gateway's own instance shows that its session did work.
                 self.step(scope, Input::Expired { proven: proven || *scope == Scope::Shared });
             }

@@ -69,6 +69,7 @@ impl Slot {
                 Phase::Backoff { .. } => State::Backoff,
                 Phase::Failed => State::Failed,
                 Phase::Stopped => State::Stopped,
+                Phase::Detached => State::Detached,
             },
             instance: self.instance().cloned(),
             catalog: self.catalog.clone(),

@@ -8,7 +8,7 @@ use greenroom_protocol::listing::Kind;
 use serde::Serialize;
 
 use super::instance::Instance;
-use crate::{Caller, Catalog, Isolation, Scope, ServerSpec};
+use crate::{Caller, Catalog, Isolation, Scope, ServerSpec, Transport};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -19,11 +19,19 @@ pub enum State {
     Backoff,
     Failed,
     Stopped,
+    Detached,
 }
 
 impl State {
-    pub const ALL: [Self; 6] =
-        [Self::Idle, Self::Starting, Self::Ready, Self::Backoff, Self::Failed, Self::Stopped];
+    pub const ALL: [Self; 7] = [
+        Self::Idle,
+        Self::Starting,
+        Self::Ready,
+        Self::Backoff,
+        Self::Failed,
+        Self::Stopped,
+        Self::Detached,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -33,7 +41,13 @@ impl State {
             Self::Backoff => "backoff",
             Self::Failed => "failed",
             Self::Stopped => "stopped",
+            Self::Detached => "detached",
         }
+    }
+
+    /// Whether no caller can have an instance.
+    pub(super) fn bars_all(self) -> bool {
+        matches!(self, Self::Stopped | Self::Detached)
     }
 }
 
@@ -78,19 +92,20 @@ pub enum Way<'a> {
 
 impl Seat {
     fn is_down(&self) -> bool {
-        matches!(self.state, State::Backoff | State::Failed | State::Stopped)
+        matches!(self.state, State::Backoff | State::Failed) || self.state.bars_all()
     }
 
     /// What a caller is told when the server cannot take a call.
     pub fn excuse(&self) -> String {
         match (self.state, &self.trouble) {
             (State::Stopped, _) => "it has been stopped".into(),
+            (State::Detached, _) => "it is detached: nothing is attached to its tunnel".into(),
             (_, Some(trouble)) => trouble.cause.clone(),
             (_, None) => "it is not running".into(),
         }
     }
 
-    fn way(&self, scope: Scope) -> Way<'_> {
+    pub fn way(&self, scope: Scope) -> Way<'_> {
         match &self.instance {
             Some(instance) => Way::To(instance),
             None if self.is_down() => Way::Down(self),
@@ -109,15 +124,26 @@ impl Snapshot {
         !caller.headers.is_empty() && !caller.credentials(&self.spec).is_empty()
     }
 
+    /// The one in effect. A server that keeps no sessions has nothing to keep apart.
+    pub fn isolation(&self) -> Isolation {
+        let own = self.own.instance.as_ref().map(|own| &own.peer.connection);
+        match own.map(|connection| (connection.relay(), connection.is_sessionless())) {
+            Some((Some(relay), _)) => relay.isolation,
+            Some((None, true)) => Isolation::Shared,
+            Some((None, false)) | None => self.spec.isolation,
+        }
+    }
+
     pub fn scope_of(&self, caller: &Caller) -> Scope {
-        let sessionless =
-            || self.own.instance.as_ref().is_some_and(|own| own.peer.connection.is_sessionless());
-        if (self.spec.isolation == Isolation::Shared || sessionless()) && !self.is_personal(caller)
-        {
+        let isolation = self.isolation();
+        if isolation == Isolation::Shared && !self.is_personal(caller) {
             return Scope::Shared;
         }
         let principal = caller.principal.clone();
-        match caller.session.filter(|_| self.spec.isolation == Isolation::Session) {
+        match caller
+            .session
+            .filter(|_| [isolation, self.spec.isolation].contains(&Isolation::Session))
+        {
             Some(id) => Scope::Session { principal, id },
             None => {
                 const SECRET: [&str; 5] = ["auth", "key", "token", "secret", "cookie"];
@@ -131,14 +157,15 @@ impl Snapshot {
 
     pub fn way(&self, caller: &Caller) -> Way<'_> {
         let scope = self.scope_of(caller);
-        if scope == Scope::Shared || self.own.state == State::Stopped {
+        if scope == Scope::Shared || self.own.state.bars_all() {
             return self.own.way(Scope::Shared);
         }
         // The gateway's own session may be refused for want of the caller's credentials. Otherwise it
         // speaks for a remote server as a whole.
         let personal = self.is_personal(caller);
+        let by_url = matches!(self.spec.transport, Transport::Http(_));
         match self.scoped.get(&scope) {
-            _ if !personal && self.spec.is_remote() && self.own.is_down() => Way::Down(&self.own),
+            _ if !personal && by_url && self.own.is_down() => Way::Down(&self.own),
             Some(seat) if seat.state != State::Idle => seat.way(scope),
             // Until that has started, neither the era is known nor whether there are sessions at all.
             _ if !personal && self.own.instance.is_none() => self.own.way(Scope::Shared),

@@ -24,7 +24,7 @@ type Verdict = Result<Outcome, CallError>;
 impl Backend {
     /// Whether the caller's instance serves other users too.
     pub fn is_shared(&self, caller: &Caller) -> bool {
-        self.0.snapshot.load().scope_of(caller) == Scope::Shared
+        self.scope_of(caller) == Scope::Shared
     }
 
     /// Returns the server's answer. If that is yes, updates go to `sink` until `end` is cancelled.

@@ -10,7 +10,9 @@ use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::{self, Outcome};
 use greenroom_protocol::{Json, Object, mirror};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
+use super::relay::Relay;
 use super::remote::{Remote, VERSION};
 use super::switchboard::{Party, Pending, Reply};
 use super::{Switchboard, stdio, streamable};
@@ -21,6 +23,8 @@ pub enum Wire {
     Pipe(stdio::Child),
     Sse(Arc<Remote>),
     Streamable(Arc<Remote>),
+    /// Carries whole calls, where the others carry messages.
+    Relay(Box<Relay>),
 }
 
 pub struct Connection {
@@ -89,15 +93,19 @@ impl Connection {
     pub(super) fn child(&self) -> Option<&stdio::Child> {
         match &self.wire {
             Wire::Pipe(child) => Some(child),
-            Wire::Sse(_) | Wire::Streamable(_) => None,
+            Wire::Sse(_) | Wire::Streamable(_) | Wire::Relay(_) => None,
         }
     }
 
     pub(super) fn streamable(&self) -> Option<&Remote> {
         match &self.wire {
             Wire::Streamable(remote) => Some(remote),
-            Wire::Pipe(_) | Wire::Sse(_) => None,
+            Wire::Pipe(_) | Wire::Sse(_) | Wire::Relay(_) => None,
         }
+    }
+
+    pub fn relay(&self) -> Option<&Relay> {
+        if let Wire::Relay(relay) = &self.wire { Some(relay) } else { None }
     }
 
     pub fn pid(&self) -> Option<u32> {
@@ -163,6 +171,8 @@ impl Connection {
                 replied.await
             }
             Wire::Pipe(_) => Err(CallError::Overloaded("the server is not reading its input")),
+            // Probing the server is for the process that has it.
+            Wire::Relay(_) => Ok(Ok(Json::EMPTY)),
             Wire::Sse(remote) => {
                 let mut replied = std::pin::pin!(replied);
                 tokio::select! {
@@ -185,15 +195,14 @@ impl Connection {
 
     /// Returns once the notification cannot be overtaken by a later request.
     pub(super) async fn notify(&self, method: &str, params: &Object) {
+        const PATIENCE: Duration = Duration::from_secs(5);
         let message = jsonrpc::notification(method, params);
         match &self.wire {
             Wire::Pipe(_) => drop(self.board.send(message)),
+            Wire::Relay(relay) => drop(timeout(PATIENCE, relay.notify(method, params)).await),
             // Some servers answer any notification with an error, and work all the same.
             Wire::Sse(remote) | Wire::Streamable(remote) => {
-                drop(
-                    tokio::time::timeout(Duration::from_secs(5), remote.notify(message, None))
-                        .await,
-                );
+                drop(timeout(PATIENCE, remote.notify(message, None)).await);
             }
         }
     }

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::connection::Outgoing;
 use super::peer::own_params;
-use super::{Connection, Ending, Link, Peer, Plan, sse, stdio, streamable};
+use super::{Connection, Ending, Link, Peer, Plan, relay, sse, stdio, streamable};
 use crate::{CallError, EraChoice, Hello, HttpFlavor, Isolation, Transport};
 
 /// How long after reading the probe a server is nudged with a ping.
@@ -98,6 +98,9 @@ struct Handshake<'a> {
 
 impl Handshake<'_> {
     async fn run(&self) -> Result<(Link, Hello), StartError> {
+        if let Some(attachment) = self.plan.server.attachment() {
+            return relay::open(self.plan, attachment).await;
+        }
         let Transport::Http(endpoint) = &self.plan.spec.transport else {
             return self.over(false).await;
         };
@@ -116,6 +119,7 @@ impl Handshake<'_> {
     async fn open(&self, sse: bool) -> Result<Link, StartError> {
         match &self.plan.spec.transport {
             Transport::Invalid(reason) => Err(StartError::Unrunnable(reason.clone())),
+            Transport::Tunnel(_) => Err(CallError::Down("nothing is attached".into()).into()),
             Transport::Http(endpoint) if sse => Ok(sse::open(self.plan, endpoint).await?),
             Transport::Http(endpoint) => Ok(streamable::open(self.plan, endpoint)?),
             Transport::Stdio(command) => stdio::open(self.plan, command).map_err(|error| {

@@ -43,12 +43,16 @@ impl Peer {
         listed
     }
 
-    async fn pages(&self, kind: Kind) -> Result<Vec<Entry>, CallError> {
+    pub async fn pages(&self, kind: Kind) -> Result<Vec<Entry>, CallError> {
         let mut entries = Vec::new();
         if !self.hello.offers(kind) {
             return Ok(entries);
         }
         let limit = self.spec().sizes.list;
+        if let Some(relay) = self.connection.relay() {
+            let items = relay.list(kind, limit).await?;
+            return Ok(items.iter().filter_map(|item| self.entry(kind, item)).collect());
+        }
         let (mut cursors, mut cursor, mut size) = (HashSet::new(), None, 0);
         while cursors.len() < MOST_PAGES {
             let page = match self

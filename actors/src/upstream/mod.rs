@@ -9,6 +9,7 @@ pub mod health;
 pub mod lists;
 mod pace;
 mod peer;
+mod relay;
 mod remote;
 mod sse;
 mod stdio;
@@ -27,9 +28,8 @@ pub use self::handshake::{StartError, connect};
 pub use self::peer::Peer;
 pub use self::switchboard::{Ending, Switchboard};
 use crate::call::Headers;
-use crate::catalog::Hello;
 use crate::server::Server;
-use crate::{Scope, ServerSpec};
+use crate::{Hello, Scope, ServerSpec};
 
 /// Everything needed to start one instance.
 pub struct Plan {

@@ -86,6 +86,9 @@ impl Peer {
         sink: &Sink,
     ) -> Result<Outcome, CallError> {
         let spec = self.spec();
+        if let Some(relay) = self.connection.relay() {
+            return Box::pin(relay.call(&spec, caller, request, sink)).await;
+        }
         let cutoff = Instant::now() + spec.timeouts.max_call.max(spec.timeouts.call);
         let headers = self.headers(&spec, caller, request, catalog);
         let mut params = Cow::Borrowed(&request.params);

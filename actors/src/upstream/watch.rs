@@ -28,6 +28,7 @@ impl Peer {
         let announces = |kind: &Kind| self.hello.declares(&[kind.capability(), "listChanged"]);
         let kinds: Vec<Kind> = Kind::ANNOUNCED.into_iter().filter(announces).collect();
         match (self.hello.era, self.connection.streamable()) {
+            _ if self.connection.relay().is_some() => {}
             (Era::Legacy, Some(remote)) => streamable::listen(remote, board, &opened).await,
             (Era::Modern, _) if !kinds.is_empty() => {
                 let filter = kinds
@@ -73,7 +74,14 @@ impl Peer {
         accepted: impl FnOnce(),
         done: impl Future<Output = ()>,
     ) -> Result<Outcome, CallError> {
-        let patience = self.spec().timeouts.call;
+        let spec = self.spec();
+        if let Some(relay) = self.connection.relay() {
+            return tokio::select! {
+                ended = relay.subscribe(&spec, caller, uri, sink, accepted) => ended,
+                () = done => Ok(Ok(Json::EMPTY)),
+            };
+        }
+        let patience = spec.timeouts.call;
         if self.hello.era == Era::Modern {
             let filter = Object::default().with("resourceSubscriptions", Json::of(&[uri]));
             let opened = Arc::new(Notify::new());

@@ -33,7 +33,11 @@ impl Service {
 
     /// Why a second copy of this server must not be started.
     pub fn objection(&self, spec: &ServerSpec) -> Option<&'static str> {
-        let Transport::Stdio(command) = &spec.transport else { return None };
+        let command = match &spec.transport {
+            Transport::Stdio(command) => command,
+            Transport::Tunnel(_) => return Some("`greenroom attach` brings it"),
+            Transport::Http(_) | Transport::Invalid(_) => return None,
+        };
         let program = Path::new(&command.program);
         let is_name = |arg: &String| arg == "--name" || arg.starts_with("--name=");
         // Ending a trial removes the container by its name, so even an unseen gateway's is at stake.
@@ -51,7 +55,7 @@ impl Service {
         let objection = self.objection(spec)?;
         let mut finding = Finding {
             name: spec.name.clone(),
-            transport: Some("stdio".into()),
+            transport: Some(if spec.slot().is_some() { "tunnel" } else { "stdio" }.into()),
             warnings: vec![format!("not started, because {objection}")],
             ..Finding::default()
         };

@@ -159,7 +159,7 @@ impl Switchboard {
                 }
             }
             ("notifications/resources/updated", None) => self.update_watchers(method, params),
-            ("notifications/tasks/status" | "notifications/elicitation/complete", None) => {
+            (owned, None) if Notice::may_be_owned(owned) => {
                 self.server.notify(&self.scope, Notice::Owned { method, params });
             }
             ("notifications/message", None) => match self.recipient(self.cause(origin), false) {

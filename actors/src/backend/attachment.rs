@@ -1,0 +1,95 @@
+//! Fills a tunnel's slot with the server of another process, and empties it again.
+
+use actix::{Context, Handler};
+use greenroom_protocol::tunnel::{Ask, Offer, Opening, Report};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::Backend;
+use super::actor::{BackendActor, starts_unasked};
+use super::lifecycle::Input;
+use super::messages::Rewire;
+use crate::Scope;
+use crate::tunnel::Mux;
+
+#[derive(Clone)]
+pub struct Attachment {
+    pub mux: Mux,
+    pub offer: Offer,
+    /// Cancelled once the slot is empty, or another's.
+    pub over: CancellationToken,
+}
+
+/// Dropping it empties the slot, unless that has been filled anew.
+pub struct Attached {
+    backend: Backend,
+    over: CancellationToken,
+}
+
+impl Attached {
+    pub async fn replaced(&self) {
+        self.over.cancelled().await;
+    }
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        let mut current = self.backend.server().attachment.lock();
+        if !self.over.is_cancelled() {
+            self.over.cancel();
+            *current = None;
+            self.backend.actor().do_send(Rewire);
+        }
+    }
+}
+
+impl Backend {
+    /// None if the offer is from a process that has been replaced while it was away.
+    pub fn attach(&self, mux: Mux, offer: Offer) -> Option<Attached> {
+        let mut current = self.server().attachment.lock();
+        if offer.returning && current.as_ref().is_some_and(|it| it.offer.process != offer.process) {
+            return None;
+        }
+        let over = CancellationToken::new();
+        current
+            .replace(Attachment { mux, offer, over: over.clone() })
+            .inspect(|it| it.over.cancel());
+        self.actor().do_send(Rewire);
+        Some(Attached { backend: self.clone(), over })
+    }
+
+    pub fn attachment(&self) -> Option<Attachment> {
+        self.server().attachment()
+    }
+
+    /// Passes on the operator's order, if another process has the server. False if it fails there.
+    pub(super) async fn order(&self, ask: Ask) -> bool {
+        let Some(Attachment { mux, offer, .. }) = self.attachment() else { return true };
+        let obeyed = async {
+            let opening = Opening::Relay { server: offer.slot, ask: ask.into() };
+            mux.open(&opening).await?.rx.recv(4096).await
+        };
+        let timeouts = self.spec().timeouts;
+        let obeyed = timeout(timeouts.start + timeouts.drain, obeyed).await;
+        matches!(obeyed, Ok(Ok(Report::Outcome(_))))
+    }
+}
+
+impl Handler<Rewire> for BackendActor {
+    type Result = ();
+
+    fn handle(&mut self, _: Rewire, ctx: &mut Context<Self>) {
+        self.server().info(if self.server().is_detached() { "detached" } else { "attached" });
+        for scope in self.scopes() {
+            self.step(&scope, Input::Rewired);
+            // Callers' instances may have outlived the socket, and are released only if they are held.
+            if scope != Scope::Shared || starts_unasked(&self.spec()) {
+                self.step(&scope, Input::Wanted);
+            }
+            if let Some(slot) = self.slot(&scope) {
+                (slot.catalog, slot.trouble) = (None, None);
+            }
+        }
+        self.settle(ctx);
+    }
+}

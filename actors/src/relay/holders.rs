@@ -1,0 +1,55 @@
+//! The other processes that hold instances of a server, and so must hear its news.
+
+use std::collections::HashMap;
+
+use greenroom_protocol::tunnel::Report;
+use parking_lot::Mutex;
+
+use super::reporter::Reporter;
+use crate::{Notice, Scope, mint};
+
+#[derive(Default)]
+pub struct Holders(Mutex<HashMap<u64, (Scope, Reporter)>>);
+
+/// Dropping it ends the news.
+pub struct Holder<'a>(&'a Holders, u64);
+
+impl Holders {
+    pub(super) fn add(&self, scope: Scope, reporter: Reporter) -> Holder<'_> {
+        let id = mint();
+        self.0.lock().insert(id, (scope, reporter));
+        Holder(self, id)
+    }
+
+    pub(super) fn has(&self, scope: &Scope) -> bool {
+        self.0.lock().values().any(|(held, _)| held == scope)
+    }
+
+    /// Gives the notice back, unless it can go to only one client and that is a holder's.
+    pub fn tell(&self, scope: &Scope, notice: Notice) -> Option<Notice> {
+        let all = self.0.lock();
+        let mut holders = all.values().filter(|(held, _)| held == scope).map(|(_, to)| to);
+        match notice {
+            Notice::ListChanged { kind, .. } => {
+                holders.for_each(|holder| holder.offer(Report::Changed(kind), 0));
+            }
+            Notice::Owned { ref method, ref params } => holders.for_each(|holder| {
+                let (size, method, params) = (params.size(), method.clone(), params.clone());
+                holder.offer(Report::Owned { method, params }, size);
+            }),
+            Notice::Event(event) => {
+                let Some(holder) = holders.next() else { return Some(Notice::Event(event)) };
+                holder.event(event);
+                return None;
+            }
+            Notice::Unpinned(_) => {}
+        }
+        Some(notice)
+    }
+}
+
+impl Drop for Holder<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().remove(&self.1);
+    }
+}

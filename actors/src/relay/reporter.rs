@@ -1,0 +1,129 @@
+//! Writes a server's events to a stream, and brings back the answers to its questions.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use greenroom_protocol::tunnel::{Report, Word};
+use tokio::sync::oneshot;
+
+use crate::tunnel::{Sender, Stream, StreamError};
+use crate::{Answers, Event, Question, Sink, mint, queue};
+
+/// How far a server's events may run ahead of the tunnel.
+const EVENT_BYTES: usize = 8 << 20;
+
+enum Item {
+    Event(Event),
+    Report(Report),
+}
+
+#[derive(Clone)]
+pub struct Reporter(Arc<queue::Sender<Item>>);
+
+impl Reporter {
+    pub fn event(&self, event: Event) {
+        let size = event.size();
+        self.0.send(Item::Event(event), size);
+    }
+
+    pub fn sink(&self) -> Sink {
+        let reporter = self.clone();
+        Arc::new(move |event| reporter.event(event))
+    }
+
+    /// Dropped, like an event, if the tunnel is far behind.
+    pub fn offer(&self, report: Report, size: usize) {
+        self.0.send(Item::Report(report), size);
+    }
+
+    pub fn report(&self, report: Report) {
+        self.0.insist(Item::Report(report));
+    }
+}
+
+/// The far side closed the stream.
+pub struct Hangup {
+    pub released: bool,
+}
+
+type Asked = RefCell<HashMap<u64, oneshot::Sender<Answers>>>;
+
+/// Runs `work` until it has ended and every reporter is gone, or until the far side hangs up.
+pub async fn converse<F: Future<Output = ()>>(
+    Stream { tx, mut rx }: Stream,
+    answer_limit: usize,
+    work: impl FnOnce(Reporter) -> F,
+) -> Option<Hangup> {
+    let (sender, items) = queue::bounded(EVENT_BYTES);
+    let asked = Asked::default();
+    let listen = async {
+        loop {
+            match rx.recv(answer_limit).await {
+                Ok(Word::Answer { id, answers }) => {
+                    asked.borrow_mut().remove(&id).zip(answers).map(|(to, it)| to.send(it));
+                }
+                other => return Hangup { released: matches!(other, Ok(Word::Release)) },
+            }
+        }
+    };
+    let speak = async { tokio::join!(work(Reporter(sender.into())), write(tx, items, &asked)) };
+    tokio::select! {
+        biased;
+        hangup = listen => Some(hangup),
+        _ = speak => None,
+    }
+}
+
+async fn write(
+    mut tx: Sender,
+    mut items: queue::Receiver<Item>,
+    asked: &Asked,
+) -> Result<(), StreamError> {
+    let mut questions = FuturesUnordered::new();
+    loop {
+        let item = tokio::select! {
+            biased;
+            Some(withdrawn) = questions.next() => {
+                let Some(id) = withdrawn else { continue };
+                asked.borrow_mut().remove(&id);
+                Item::Report(Report::Withdrawn(id))
+            }
+            item = items.recv() => match item {
+                Some(item) => item,
+                None => return Ok(()),
+            },
+        };
+        let report = match item {
+            Item::Report(report) => report,
+            Item::Event(Event::Progress(params)) => Report::Progress(params),
+            Item::Event(Event::Log(params)) => Report::Log(params),
+            Item::Event(Event::Notification { method, params }) => {
+                Report::Notification { method, params }
+            }
+            Item::Event(Event::Question(Question { asks, checkpoint, reply })) => {
+                let (id, (answer, answered)) = (mint(), oneshot::channel());
+                asked.borrow_mut().insert(id, answer);
+                questions.push(pass_answer(id, answered, reply));
+                Report::Question { id, asks, checkpoint }
+            }
+        };
+        tx.send(&report).await?;
+    }
+}
+
+/// Gives the id if the server stops waiting first.
+async fn pass_answer(
+    id: u64,
+    answered: oneshot::Receiver<Answers>,
+    mut reply: oneshot::Sender<Answers>,
+) -> Option<u64> {
+    let answers = tokio::select! {
+        answers = answered => answers.ok()?,
+        () = reply.closed() => return Some(id),
+    };
+    let _ = reply.send(answers);
+    None
+}

@@ -1,0 +1,148 @@
+//! Does what one stream asks of a server.
+
+use std::future::pending;
+
+use greenroom_protocol::era::{self, Era};
+use greenroom_protocol::jsonrpc::{self, Outcome};
+use greenroom_protocol::listing::Kind;
+use greenroom_protocol::tunnel::{Ask, Fault, Report};
+use greenroom_protocol::{Json, Object};
+use tokio_util::sync::CancellationToken;
+
+use super::reporter::{Reporter, converse};
+use crate::tunnel::Stream;
+use crate::upstream::Ending;
+use crate::{Backend, CallError, Caller, Hello, Isolation, Operation, Request, Scope, State};
+
+/// For what a message holds beside its payload.
+const ENVELOPE: usize = 64 << 10;
+const DONE: Report = Report::Outcome(Ok(Json::EMPTY));
+
+pub async fn serve(backend: &Backend, ask: Ask, stream: Stream) {
+    let mut held = None;
+    let work = async |reporter: Reporter| {
+        let last = perform(backend, ask, &reporter, &mut held).await;
+        reporter.report(last.unwrap_or_else(Report::Failed));
+    };
+    let hangup = converse(stream, backend.spec().sizes.request + ENVELOPE, work).await;
+    if let Some(scope) = held.filter(|_| hangup.is_some_and(|hangup| hangup.released))
+        && !backend.server().holders.has(&scope)
+    {
+        backend.release(move |each| *each == scope);
+    }
+}
+
+async fn perform(
+    backend: &Backend,
+    ask: Ask,
+    reporter: &Reporter,
+    held: &mut Option<Scope>,
+) -> Result<Report, Fault> {
+    let operate = async |operation| match backend.operate(operation).await {
+        true => Ok(DONE),
+        false => Err(Fault::Other("it failed".into())),
+    };
+    match ask {
+        Ask::Hold { client, .. } => {
+            let caller = client.map(Caller::from);
+            let scope = caller.as_ref().map_or(Scope::Shared, |caller| backend.scope_of(caller));
+            hold(backend, caller.as_ref(), held.insert(scope).clone(), reporter).await
+        }
+        Ask::List { client, kind } => {
+            let lease = backend.lease_for(client.map(Caller::from).as_ref()).await?;
+            let entries = lease.instance.peer.pages(kind).await?.into_iter();
+            let shown = entries.filter(|it| kind != Kind::Tools || !is_disabled(backend, &it.key));
+            Ok(Report::Listed(shown.map(|entry| entry.definition).collect()))
+        }
+        Ask::Notify { client, method, params } => {
+            let lease = backend.lease_for(client.map(Caller::from).as_ref()).await?;
+            lease.instance.peer.notify(&method, &params).await;
+            Ok(DONE)
+        }
+        Ask::Call { client, request } => {
+            Ok(Report::Outcome(call(backend, &client.into(), &request, reporter).await?))
+        }
+        Ask::Subscribe { client, uri } => {
+            let end = CancellationToken::new();
+            let _subscribed = end.clone().drop_guard();
+            let verdict = backend.subscribe(client.into(), uri, reporter.sink(), end).await?;
+            reporter.report(Report::Outcome(verdict));
+            pending().await
+        }
+        Ask::Restart => operate(Operation::Restart).await,
+        Ask::Stop => operate(Operation::Stop).await,
+    }
+}
+
+async fn hold(
+    backend: &Backend,
+    caller: Option<&Caller>,
+    scope: Scope,
+    reporter: &Reporter,
+) -> Result<Report, Fault> {
+    // Before the start, in which a server may already ask for its client's roots.
+    let _holder = backend.server().holders.add(scope, reporter.clone());
+    let lease = backend.lease_for(caller).await.map_err(|error| match backend.status().state {
+        State::Failed => Fault::Unrunnable(error.to_string()),
+        _ => error.into(),
+    })?;
+    let instance = &lease.instance;
+    let (hello, isolation) = (instance.peer.hello.clone(), backend.isolation());
+    reporter.report(Report::Held { hello, isolation });
+    instance.retired.cancelled().await;
+    match instance.ending() {
+        Some(Ending::Died(cause)) => Err(Fault::Other(cause.clone())),
+        Some(Ending::Expired) | None => Ok(Report::Succeeded),
+    }
+}
+
+fn is_disabled(backend: &Backend, tool: &str) -> bool {
+    backend.spec().disabled_tools.iter().any(|disabled| disabled == tool)
+}
+
+/// `disabledTools` is the say of whoever has the server, so it holds whatever the gateway allows.
+async fn call(
+    backend: &Backend,
+    caller: &Caller,
+    request: &Request,
+    reporter: &Reporter,
+) -> Result<Outcome, CallError> {
+    if request.method == "tools/call" && !backend.spec().disabled_tools.is_empty() {
+        let (name, catalog) = (request.params.string("name"), backend.catalog(caller));
+        let name = name.unwrap_or_default();
+        let listed =
+            catalog.is_some_and(|it| it.entries(Kind::Tools).iter().any(|it| it.key == name));
+        if !listed || is_disabled(backend, &name) {
+            let unknown = format!("Unknown tool: {name}");
+            return Ok(Err(jsonrpc::error(jsonrpc::INVALID_PARAMS, &unknown, None)));
+        }
+    }
+    backend.call(caller, request, &reporter.sink(), || {}).await
+}
+
+/// Stands in for the server of a slot that is filled only for the sake of its files.
+pub async fn serve_nothing(ask: Ask, mut stream: Stream) {
+    let report = match ask {
+        Ask::Hold { .. } => {
+            let hello = Hello {
+                era: Era::Modern,
+                version: era::MODERN.into(),
+                sse: false,
+                info: Some(era::own_info()),
+                capabilities: Object::default().with("tools", Json::EMPTY).to_json(),
+                instructions: None,
+            };
+            Report::Held { hello: hello.into(), isolation: Isolation::Shared }
+        }
+        Ask::List { .. } => Report::Listed(Vec::new()),
+        Ask::Call { .. } | Ask::Subscribe { .. } => Report::Outcome(Err(jsonrpc::error(
+            jsonrpc::INVALID_PARAMS,
+            "no server is attached to this slot, only a folder",
+            None,
+        ))),
+        Ask::Notify { .. } | Ask::Restart | Ask::Stop => DONE,
+    };
+    if stream.tx.send(&report).await.is_ok() {
+        stream.tx.closed().await;
+    }
+}

@@ -1,0 +1,110 @@
+//! Callers, settings and errors as they cross a tunnel.
+
+use awc::http::header::{HeaderName, HeaderValue};
+use greenroom_protocol::mirror;
+use greenroom_protocol::tunnel::{Client, Fault, Terms};
+
+use crate::tunnel::StreamError;
+use crate::{CallError, Caller, EraChoice, ServerSpec, Transport};
+
+/// A caller also has the headers that are meant for other servers, and those stay here.
+pub fn client(caller: &Caller, spec: &ServerSpec) -> Client {
+    let mirrored =
+        caller.headers.iter().filter(|(name, _)| name.as_str().starts_with(mirror::PARAM_PREFIX));
+    let text = |(name, value): &(HeaderName, HeaderValue)| {
+        Some((name.to_string(), String::from_utf8(value.as_bytes().into()).ok()?))
+    };
+    Client {
+        principal: caller.principal.clone(),
+        session: caller.session,
+        capabilities: caller.capabilities.clone(),
+        info: caller.info.clone(),
+        logs: caller.logs,
+        headers: caller.forwarded(spec).chain(mirrored).filter_map(text).collect(),
+    }
+}
+
+impl From<Client> for Caller {
+    fn from(Client { principal, session, capabilities, info, logs, headers }: Client) -> Self {
+        let legal =
+            |(name, value): (String, String)| Some((name.parse().ok()?, value.parse().ok()?));
+        let headers = headers.into_iter().filter_map(legal).collect();
+        Self { principal, session, capabilities, info, logs, headers }
+    }
+}
+
+pub fn terms(spec: &ServerSpec) -> Terms {
+    let slot = spec.slot();
+    Terms {
+        protocol: spec.protocol,
+        isolation: slot.filter(|slot| slot.sets_isolation).map(|_| spec.isolation),
+        client_capabilities: spec.client_capabilities.clone(),
+        headers: slot.map(|slot| slot.headers.clone()).unwrap_or_default(),
+        forward_headers: spec.forward_headers().into(),
+        lazy: spec.lazy,
+        stop_first: spec.stop_first,
+        idle_timeout: spec.idle_timeout,
+        max_instances: spec.max_instances,
+        max_in_flight: spec.max_in_flight,
+        timeouts: spec.timeouts,
+        sizes: spec.sizes,
+    }
+}
+
+/// A server's own spec, with what its slot says in place of it.
+pub fn under_terms(own: &ServerSpec, terms: &Terms) -> ServerSpec {
+    let mut transport = own.transport.clone();
+    if let Transport::Http(endpoint) = &mut transport {
+        endpoint.headers =
+            terms.headers.clone().into_iter().chain(endpoint.headers.clone()).collect();
+        endpoint.forward_headers.clone_from(&terms.forward_headers);
+    }
+    ServerSpec {
+        transport,
+        protocol: if terms.protocol == EraChoice::Auto { own.protocol } else { terms.protocol },
+        isolation: terms.isolation.unwrap_or(own.isolation),
+        client_capabilities: terms.client_capabilities.clone().or(own.client_capabilities.clone()),
+        lazy: terms.lazy,
+        stop_first: terms.stop_first || own.stop_first,
+        idle_timeout: terms.idle_timeout,
+        // The gateway keeps to its bound. Those that it has just let go of may still be held here.
+        max_instances: terms.max_instances.saturating_mul(2),
+        max_in_flight: terms.max_in_flight,
+        timeouts: terms.timeouts,
+        sizes: terms.sizes,
+        secrets: own.secrets.iter().chain(terms.headers.values()).cloned().collect(),
+        ..own.clone()
+    }
+}
+
+impl From<CallError> for Fault {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Overloaded(_) => Self::Overloaded,
+            CallError::TimedOut => Self::TimedOut,
+            other => Self::Other(other.to_string()),
+        }
+    }
+}
+
+/// Never [`CallError::NotRun`]: the far side has done whatever resending was safe.
+impl From<Fault> for CallError {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Overloaded => Self::Overloaded("it is at one of its limits"),
+            Fault::TimedOut => Self::TimedOut,
+            Fault::Unrunnable(cause) | Fault::Other(cause) => Self::Lost(cause),
+        }
+    }
+}
+
+impl From<StreamError> for CallError {
+    fn from(error: StreamError) -> Self {
+        match error {
+            StreamError::Closed | StreamError::Severed => Self::Lost(error.to_string()),
+            StreamError::Crowded => Self::Overloaded("its tunnel has too many streams open"),
+            StreamError::TooLarge(limit) => Self::TooLarge(limit),
+            StreamError::Garbled => Self::Garbled("the far side of its tunnel is not understood"),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! A WebSocket as the link under a [`Mux`], with the heartbeats that find it dead.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use actix_http::ws::{Frame, Message};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use tokio::sync::mpsc;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use super::{Mux, Side, Stream};
+
+const HEARTBEAT: Duration = Duration::from_secs(5);
+const SILENCE: Duration = Duration::from_secs(20);
+
+/// Dropping it severs the link.
+pub struct Socket {
+    pub mux: Mux,
+    pings: mpsc::Sender<Bytes>,
+}
+
+impl Socket {
+    /// Also gives the messages to write, which end with a goodbye once the link is severed.
+    pub fn new(side: Side) -> (Self, impl futures_util::Stream<Item = Message>) {
+        let (mux, outflow) = Mux::new(side);
+        let (pings, pinged) = mpsc::channel(1);
+        let mut beats = interval(HEARTBEAT);
+        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let messages = stream::unfold((outflow, pinged, beats), async |mut state| {
+            let (outflow, pinged, beats) = &mut state;
+            let message = tokio::select! {
+                frame = outflow.next() => Message::Binary(frame?),
+                Some(ping) = pinged.recv() => Message::Pong(ping),
+                _ = beats.tick() => Message::Ping(Bytes::new()),
+            };
+            Some((message, state))
+        });
+        (Self { mux, pings }, messages.chain(stream::iter([Message::Close(None)])))
+    }
+
+    /// Gives `accept` each stream that the far side opens. Returns why the link has ended.
+    pub async fn read<E: Display>(
+        self,
+        frames: impl futures_util::Stream<Item = Result<Frame, E>>,
+        mut accept: impl FnMut(Stream),
+    ) -> String {
+        let mut frames = std::pin::pin!(frames.take_until(self.mux.severed()));
+        loop {
+            match timeout(SILENCE, frames.next()).await {
+                Ok(Some(Ok(Frame::Binary(frame)))) => match self.mux.feed(frame) {
+                    Ok(opened) => opened.into_iter().for_each(&mut accept),
+                    Err(violation) => return violation.to_string(),
+                },
+                Ok(Some(Ok(Frame::Ping(ping)))) => drop(self.pings.try_send(ping)),
+                Ok(Some(Ok(Frame::Pong(_)))) => {}
+                Ok(Some(Ok(Frame::Text(_) | Frame::Continuation(_)))) => {
+                    return "the far side sent something other than whole binary messages".into();
+                }
+                Ok(Some(Ok(Frame::Close(_))) | None) => return "the socket closed".into(),
+                Ok(Some(Err(error))) => return format!("the socket broke: {error}"),
+                Err(_) => return format!("nothing came for {SILENCE:?}"),
+            }
+        }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.mux.sever();
+    }
+}

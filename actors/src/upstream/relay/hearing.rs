@@ -1,0 +1,96 @@
+//! Reads the reports on one stream: gives its events to a sink, and sends back the answers.
+
+use std::collections::HashMap;
+use std::future::pending;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::{AbortHandle, Abortable, BoxFuture, FutureExt};
+use futures_util::stream::FuturesUnordered;
+use greenroom_protocol::tunnel::{Report, Word};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep_until};
+
+use crate::tunnel::{Stream, StreamError};
+use crate::{Answers, CallError, Event, Question, Sink};
+
+/// For what a report holds beside its payload.
+const ENVELOPE: usize = 256;
+const MOST_QUESTIONS: usize = 1024;
+
+/// With the id of its question.
+type Answer = BoxFuture<'static, (u64, Option<Answers>)>;
+
+pub struct Hearing {
+    pub stream: Stream,
+    sink: Sink,
+    limit: usize,
+    asked: HashMap<u64, AbortHandle>,
+    answers: FuturesUnordered<Abortable<Answer>>,
+}
+
+impl Hearing {
+    /// `limit` is on each report's payload.
+    pub fn new(stream: Stream, sink: Sink, limit: usize) -> Self {
+        Self { stream, sink, limit, asked: HashMap::new(), answers: FuturesUnordered::new() }
+    }
+
+    /// The next report that is no event. Progress, questions and answers start `patience` afresh.
+    pub async fn next(&mut self, patience: Option<Duration>) -> Result<Report, CallError> {
+        let mut active = Instant::now();
+        loop {
+            let late = async {
+                match patience {
+                    Some(patience) => sleep_until(active + patience).await,
+                    None => pending().await,
+                }
+            };
+            let report = tokio::select! {
+                report = self.stream.rx.recv(self.limit + ENVELOPE) => report,
+                Some(answered) = self.answers.next() => {
+                    if let Ok((id, answers)) = answered {
+                        self.asked.remove(&id);
+                        // If the stream has closed, what is left to read on it says why.
+                        let _ = self.stream.tx.send(&Word::Answer { id, answers }).await;
+                        active = Instant::now();
+                    }
+                    continue;
+                }
+                () = late => return Err(CallError::TimedOut),
+            };
+            let event = match report {
+                Ok(Report::Progress(params)) => Event::Progress(params),
+                Ok(Report::Log(params)) => Event::Log(params),
+                Ok(Report::Notification { method, params }) => {
+                    Event::Notification { method, params }
+                }
+                Ok(Report::Question { id, asks, checkpoint }) => {
+                    Event::Question(Question { asks, checkpoint, reply: self.await_answer(id)? })
+                }
+                Ok(Report::Withdrawn(id)) => {
+                    self.asked.remove(&id).inspect(|waiting| waiting.abort());
+                    continue;
+                }
+                Ok(other) => return Ok(other),
+                Err(StreamError::TooLarge(_)) => return Err(CallError::TooLarge(self.limit)),
+                Err(error) => return Err(error.into()),
+            };
+            if matches!(event, Event::Progress(_) | Event::Question(_)) {
+                active = Instant::now();
+            }
+            (self.sink)(event);
+        }
+    }
+
+    fn await_answer(&mut self, id: u64) -> Result<oneshot::Sender<Answers>, CallError> {
+        if self.answers.len() >= MOST_QUESTIONS {
+            return Err(CallError::Garbled("it asks too many questions at once"));
+        }
+        let ((reply, answers), (abort, registration)) =
+            (oneshot::channel(), AbortHandle::new_pair());
+        self.asked.insert(id, abort);
+        let answered = answers.map(move |answers| (id, answers.ok())).boxed();
+        self.answers.push(Abortable::new(answered, registration));
+        Ok(reply)
+    }
+}

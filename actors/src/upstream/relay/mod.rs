@@ -1,0 +1,212 @@
+//! A server that another process supervises, reached through a tunnel.
+//!
+//! That process knows the server's era and whose each message is. An instance here holds the
+//! matching instance there on one stream, and each call has a stream of its own.
+
+mod hearing;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytestring::ByteString;
+use greenroom_protocol::jsonrpc::Outcome;
+use greenroom_protocol::listing::Kind;
+use greenroom_protocol::tunnel::{Ask, Client, Fault, Opening, Report, Word};
+use greenroom_protocol::{Json, Object};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use self::hearing::Hearing;
+use super::connection::Wire;
+use super::{Connection, Ending, Link, Plan, StartError, Switchboard};
+use crate::relay::{client, terms};
+use crate::server::Notice;
+use crate::tunnel::StreamError;
+use crate::{Attachment, CallError, Caller, Hello, Isolation, Logs, Request, ServerSpec, Sink};
+
+const GOODBYE: Duration = Duration::from_secs(1);
+const UNEXPECTED: CallError = CallError::Garbled("its tunnel answers another kind of request");
+
+pub struct Relay {
+    pub isolation: Isolation,
+    attachment: Attachment,
+    /// None for the gateway's own instance.
+    client: Option<Client>,
+    board: Arc<Switchboard>,
+    stopped: CancellationToken,
+}
+
+pub async fn open(plan: &Plan, attachment: Attachment) -> Result<(Link, Hello), StartError> {
+    let (board, _) = Switchboard::new(plan);
+    let mut relay = Relay {
+        isolation: plan.spec.isolation,
+        attachment,
+        client: caller_of(plan).map(|caller| client(&caller, &plan.spec)),
+        board: board.clone(),
+        stopped: CancellationToken::new(),
+    };
+    let (server, scope) = (plan.server.clone(), plan.scope.clone());
+    let sink: Sink = Arc::new(move |event| server.notify(&scope, Notice::Event(event)));
+    let hold = Ask::Hold { client: relay.client.clone(), terms: terms(&plan.spec) };
+    let mut hearing = relay.ask(hold, sink, plan.spec.sizes.result).await?;
+    let hello = match next_news(&mut hearing, &board).await? {
+        Report::Held { hello, isolation } => {
+            relay.isolation = isolation;
+            Arc::unwrap_or_clone(hello)
+        }
+        Report::Failed(Fault::Unrunnable(cause)) => {
+            return Err(StartError::Unrunnable(reason(cause)));
+        }
+        Report::Failed(Fault::Other(cause)) => return Err(CallError::Down(reason(cause)).into()),
+        other => return Err(relay.failure(other).into()),
+    };
+    let stopped = relay.stopped.clone().drop_guard();
+    let connection = Connection::new(board.clone(), Wire::Relay(relay.into()));
+    let link = Link::new(plan, connection, |stop| async move {
+        let _stopped = stopped;
+        let Some(last) = stop.run_until_cancelled(next_news(&mut hearing, &board)).await else {
+            return drop(timeout(GOODBYE, hearing.stream.tx.send(&Word::Release)).await);
+        };
+        board.condemn(match last {
+            Ok(Report::Failed(fault)) => {
+                Ending::Died(board.server.journal.clean(&CallError::from(fault).to_string()))
+            }
+            Ok(_) => Ending::Expired,
+            Err(error) => Ending::Died(error.to_string()),
+        });
+        // The calls under way have streams of their own, and may yet be answered.
+        stop.cancelled().await;
+    });
+    Ok((link, hello))
+}
+
+/// The far side has said that the start failed, and this side will say so again.
+fn reason(cause: String) -> String {
+    cause.strip_prefix("failed to start: ").map_or(cause.clone(), Into::into)
+}
+
+fn caller_of(plan: &Plan) -> Option<Caller> {
+    Some(Caller {
+        principal: plan.scope.principal()?.clone(),
+        session: plan.scope.session(),
+        capabilities: plan.client_capabilities.clone().unwrap_or(Json::EMPTY),
+        info: None,
+        logs: Logs::None,
+        headers: plan.credentials.clone(),
+    })
+}
+
+/// Passes on the news of an instance, up to the next report on the instance itself.
+async fn next_news(hearing: &mut Hearing, board: &Switchboard) -> Result<Report, CallError> {
+    loop {
+        match hearing.next(None).await? {
+            Report::Changed(kind) => board.announce(kind),
+            Report::Owned { method, params } if Notice::may_be_owned(&method) => {
+                board.server.notify(&board.scope, Notice::Owned { method, params });
+            }
+            other => return Ok(other),
+        }
+    }
+}
+
+impl Relay {
+    async fn ask(&self, ask: Ask, sink: Sink, limit: usize) -> Result<Hearing, CallError> {
+        let Attachment { mux, offer, .. } = &self.attachment;
+        match mux.open(&Opening::Relay { server: offer.slot.clone(), ask: ask.into() }).await {
+            Ok(stream) => Ok(Hearing::new(stream, sink, limit)),
+            Err(gone @ StreamError::Severed) => {
+                self.board.close(&gone.to_string());
+                Err(gone.into())
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The far side's words reach clients and logs, so they are cleaned like a server's own.
+    fn failure(&self, report: Report) -> CallError {
+        let Report::Failed(fault) = report else { return UNEXPECTED };
+        match fault.into() {
+            CallError::Lost(cause) => CallError::Lost(self.board.server.journal.clean(&cause)),
+            other => other,
+        }
+    }
+
+    /// Sends a client's request, and waits for its outcome.
+    async fn request(
+        &self,
+        spec: &ServerSpec,
+        ask: Ask,
+        sink: &Sink,
+    ) -> Result<(Outcome, Hearing), CallError> {
+        let patience = spec.timeouts.call;
+        let exchange = async {
+            let asked = timeout(patience, self.ask(ask, sink.clone(), spec.sizes.result)).await;
+            let mut hearing = asked.map_err(|_| CallError::TimedOut)??;
+            match hearing.next(Some(patience)).await? {
+                Report::Outcome(outcome) => Ok((outcome, hearing)),
+                other => Err(self.failure(other)),
+            }
+        };
+        let lost = |cause: &str| Err(CallError::Lost(cause.into()));
+        tokio::select! {
+            biased;
+            result = timeout(spec.timeouts.max_call.max(patience), exchange) => {
+                result.unwrap_or(Err(CallError::TimedOut))
+            }
+            () = self.attachment.over.cancelled() => lost("it was detached from its tunnel"),
+            () = self.stopped.cancelled() => lost("the server was stopped"),
+        }
+    }
+
+    pub async fn call(
+        &self,
+        spec: &ServerSpec,
+        caller: &Caller,
+        request: &Request,
+        sink: &Sink,
+    ) -> Result<Outcome, CallError> {
+        let ask = Ask::Call { client: client(caller, spec), request: request.clone() };
+        let (outcome, mut hearing) = self.request(spec, ask, sink).await?;
+        // A task's progress goes on after its call, for as long as the far side follows it.
+        if request.wants_progress && request.params.get("task").is_some() {
+            let stopped = self.stopped.clone();
+            actix_rt::spawn(async move { stopped.run_until_cancelled(hearing.next(None)).await });
+        }
+        Ok(outcome)
+    }
+
+    /// Returns only with a refusal, or when the subscription has been lost.
+    pub async fn subscribe(
+        &self,
+        spec: &ServerSpec,
+        caller: &Caller,
+        uri: &ByteString,
+        sink: &Sink,
+        accepted: impl FnOnce(),
+    ) -> Result<Outcome, CallError> {
+        let ask = Ask::Subscribe { client: client(caller, spec), uri: uri.clone() };
+        let (verdict, mut hearing) = self.request(spec, ask, sink).await?;
+        if verdict.is_err() {
+            return Ok(verdict);
+        }
+        accepted();
+        Err(self.failure(hearing.next(None).await?))
+    }
+
+    /// The caller sets the deadline, here and for a notification.
+    pub async fn list(&self, kind: Kind, limit: usize) -> Result<Vec<Json>, CallError> {
+        let ask = Ask::List { client: self.client.clone(), kind };
+        match self.ask(ask, Arc::new(drop), limit).await?.next(None).await? {
+            Report::Listed(items) => Ok(items),
+            other => Err(self.failure(other)),
+        }
+    }
+
+    pub async fn notify(&self, method: &str, params: &Object) -> Result<Report, CallError> {
+        let (client, method, params) = (self.client.clone(), method.into(), params.clone());
+        self.ask(Ask::Notify { client, method, params }, Arc::new(drop), 4096)
+            .await?
+            .next(None)
+            .await
+    }
+}

@@ -1,0 +1,35 @@
+//! A request as it is between the two edges, with nothing of either era in it.
+
+use bytestring::ByteString;
+use serde::{Deserialize, Serialize};
+
+use crate::Object;
+use crate::log_level::LogLevel;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request {
+    pub method: ByteString,
+    /// Without `_meta`.
+    pub params: Object,
+    /// `_meta`, without the keys of either era and without the client's progress token.
+    pub meta: Object,
+    pub wants_progress: bool,
+}
+
+impl Request {
+    pub fn new(method: &'static str, params: Object) -> Self {
+        let method = ByteString::from_static(method);
+        Self { method, params, meta: Object::default(), wants_progress: false }
+    }
+}
+
+/// Which log messages a client wants.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Logs {
+    None,
+    /// The client named no level, and takes what the server sends.
+    Default,
+    From(LogLevel),
+}

@@ -1,0 +1,45 @@
+//! What travels between a gateway and `greenroom attach`.
+//!
+//! One socket carries [`Frame`]s, which make up many streams. A stream's first message is an
+//! [`Opening`], which says what the rest of it is for.
+
+mod frame;
+mod relay;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::frame::{Frame, LARGEST_PIECE, WINDOW, cost};
+pub use self::relay::{Ask, Client, Fault, Report, Terms, Word};
+
+/// The WebSocket subprotocol. A change that an older peer would misread takes a new number.
+pub const VERSION: &str = "greenroom.tunnel.v1";
+pub const PATH: &str = "v1/tunnel";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Opening {
+    /// From `attach`. The slot is filled for as long as the stream lasts, and [`Standing`]s come back.
+    Fill(Offer),
+    /// From the gateway, about the server in a slot. [`Report`]s come back.
+    Relay { server: String, ask: Box<Ask> },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Offer {
+    pub slot: String,
+    /// The same for all of one process's sockets.
+    pub process: String,
+    /// The process has had the slot before. It may take it back, but not from a newer one.
+    pub returning: bool,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Standing {
+    Filled,
+    /// Another process has the slot.
+    Replaced,
+    /// There is no such slot, or it is another user's.
+    Refused,
+}

@@ -1,0 +1,50 @@
+//! `greenroom attach`: supervises servers on this machine, and offers them to a gateway over a
+//! socket that it opens itself.
+
+mod line;
+mod servers;
+
+use std::rc::Rc;
+
+use clap::Args;
+
+use self::line::Attacher;
+use super::Outcome;
+use super::connection::ConnectionArgs;
+use super::supervised::Supervised;
+use crate::telemetry::{self, LogFormat};
+
+#[derive(Args)]
+#[command(mut_arg("config", |arg| arg.help("Attach this file's servers, each to the slot of its name")))]
+pub struct AttachArgs {
+    /// The slot to fill, as the gateway's config names it
+    #[arg(long)]
+    name: Option<String>,
+    /// A local HTTP server to attach, in place of a command
+    #[arg(long, value_name = "URL", requires = "name", conflicts_with = "command")]
+    upstream: Option<String>,
+    /// A header to send to that server
+    #[arg(long, value_name = "NAME: VALUE", requires = "upstream")]
+    header: Vec<String>,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+    /// How to write the log
+    #[arg(long, env = "GREENROOM_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// The stdio server to run
+    #[arg(last = true, requires = "name")]
+    command: Vec<String>,
+}
+
+pub async fn run(args: AttachArgs) -> Outcome {
+    telemetry::start_logging(args.log_format);
+    let specs = servers::specs(&args)?;
+    let connection = args.connection.resolve()?;
+    // A server starts when the gateway has taken it, and has said on what terms.
+    let mut supervised = Supervised::start(specs.clone()).await?;
+    let attacher =
+        Rc::new(Attacher::new(connection, specs.into_iter().zip(supervised.backends.clone())));
+    let failure = supervised.unless_signalled(attacher.stay_attached()).await;
+    supervised.shut_down().await?;
+    failure.map_or(Ok(()), |failure| Err(failure.into()))
+}

@@ -1,0 +1,58 @@
+//! Which servers the command line asks to attach.
+
+use std::error::Error;
+
+use greenroom_actors::{ServerSpec, Transport};
+use serde_json::{Map, json};
+
+use super::AttachArgs;
+use crate::cli::failure::{Exit, Failure};
+use crate::config;
+
+pub fn specs(args: &AttachArgs) -> Result<Vec<ServerSpec>, Box<dyn Error>> {
+    let mut specs = match (entry(args)?, &args.name, args.connection.named_config()) {
+        (Some(entry), Some(name), _) => {
+            vec![config::server(name, entry).map_err(|error| Exit::Usage.because(error.cause()))?]
+        }
+        (_, name, Some(file)) => {
+            let config = config::load(Some(file))?;
+            config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            let wanted = |spec: &ServerSpec| name.as_ref().is_none_or(|name| spec.name == *name);
+            let runnable = config.servers.into_iter().filter(|spec| spec.slot().is_none());
+            runnable.filter(wanted).collect()
+        }
+        (.., None) => Vec::new(),
+    };
+    if specs.is_empty() {
+        let complaint = "there is no server to attach; give `--name NAME -- COMMAND`, \
+                         `--name NAME --upstream URL`, or a `--config FILE` that has one";
+        return Err(Exit::Usage.because(complaint).into());
+    }
+    for spec in &mut specs {
+        if let Transport::Stdio(command) = &mut spec.transport {
+            // The user's key is not the server's to see, even if it inherits the rest.
+            command.env.entry("GREENROOM_KEY".into()).or_default();
+        }
+    }
+    Ok(specs)
+}
+
+/// What a config would say for the server on the command line.
+fn entry(args: &AttachArgs) -> Result<Option<serde_json::Value>, Failure> {
+    let header = |header: &String| {
+        let (name, value) = header
+            .split_once(':')
+            .ok_or_else(|| Exit::Usage.because("--header takes \"Name: value\""))?;
+        Ok((name.trim().into(), value.into()))
+    };
+    Ok(match (&args.upstream, &args.command[..]) {
+        (Some(url), _) => {
+            let headers: Result<Map<_, _>, Failure> = args.header.iter().map(header).collect();
+            Some(json!({"url": url, "headers": headers?}))
+        }
+        (None, [program, rest @ ..]) => {
+            Some(json!({"command": program, "args": rest, "inheritEnv": true}))
+        }
+        (None, []) => None,
+    })
+}
