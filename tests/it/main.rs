@@ -33,4 +33,5 @@ mod sizes;
 mod supervision;
 mod support;
 mod tls;
+mod tunnel;
 mod upstream_sessions;

@@ -25,7 +25,7 @@ pub struct Gateway {
     dir: TempDir,
     env: Vec<(String, String)>,
     process: Option<Child>,
-    address: Arc<Mutex<SocketAddr>>,
+    pub(super) address: Arc<Mutex<SocketAddr>>,
 }
 
 /// Starting and stopping.

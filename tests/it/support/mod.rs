@@ -11,6 +11,8 @@
 //! Everything blocks, and every wait ends in a panic after [`PATIENCE`]. To overlap requests,
 //! `start` them and `finish` them later. The fixture's tools are in `tests/fixture/standard/tools.rs`.
 
+mod attach;
+mod cable;
 mod client;
 mod config;
 mod fixture;
@@ -29,6 +31,8 @@ mod wait;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 
+pub use attach::{Attach, slot};
+pub use cable::Cable;
 pub use client::{Caller, Client, Kind};
 pub use config::{With, key_of, user};
 pub use fixture::{Fixture, Port, REMOTE_KINDS, SERVER_KINDS, tool};

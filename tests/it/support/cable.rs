@@ -1,0 +1,100 @@
+//! A TCP relay before a gateway, which a test can cut or freeze. Its address stays the same when the
+//! gateway restarts on a new port.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::thread;
+
+use parking_lot::Mutex;
+
+use super::Gateway;
+
+pub struct Cable {
+    address: SocketAddr,
+    state: Arc<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// None while it is unplugged.
+    links: Mutex<Option<Vec<Arc<Link>>>>,
+    carried: AtomicUsize,
+}
+
+struct Link {
+    ends: [TcpStream; 2],
+    frozen: AtomicBool,
+}
+
+impl Cable {
+    pub fn to(gateway: &Gateway) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let cable = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        cable.plug_in();
+        let (state, target) = (cable.state.clone(), gateway.address.clone());
+        thread::spawn(move || {
+            for near in listener.incoming().flatten() {
+                let mut links = state.links.lock();
+                let Some(links) = &mut *links else { continue };
+                let Ok(far) = TcpStream::connect(*target.lock()) else { continue };
+                let link = Arc::new(Link { ends: [near, far], frozen: false.into() });
+                links.push(link.clone());
+                for from in 0..2 {
+                    let (link, state) = (link.clone(), state.clone());
+                    thread::spawn(move || link.pour(from, &state.carried));
+                }
+            }
+        });
+        cable
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// The bytes so far, in both directions.
+    pub fn carried(&self) -> usize {
+        self.state.carried.load(SeqCst)
+    }
+
+    /// Breaks the connections that are open, and hangs up on new ones until `plug_in`.
+    pub fn cut(&self) {
+        for link in self.state.links.lock().take().into_iter().flatten() {
+            link.ends.iter().for_each(|end| drop(end.shutdown(Shutdown::Both)));
+        }
+    }
+
+    pub fn plug_in(&self) {
+        self.state.links.lock().get_or_insert_default();
+    }
+
+    /// The connections that are open lose all that is sent on them, a close included. New ones work.
+    pub fn freeze(&self) {
+        self.state.links.lock().iter().flatten().for_each(|link| link.frozen.store(true, SeqCst));
+    }
+}
+
+impl Drop for Cable {
+    fn drop(&mut self) {
+        self.cut();
+    }
+}
+
+impl Link {
+    fn pour(&self, from: usize, carried: &AtomicUsize) {
+        let (mut from, mut to) = (&self.ends[from], &self.ends[1 - from]);
+        to.set_nodelay(true).ok();
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(count @ 1..) = from.read(&mut buffer) {
+            if !self.frozen.load(SeqCst) && to.write_all(&buffer[..count]).is_ok() {
+                carried.fetch_add(count, SeqCst);
+            }
+        }
+        if !self.frozen.load(SeqCst) {
+            to.shutdown(Shutdown::Both).ok();
+        }
+    }
+}

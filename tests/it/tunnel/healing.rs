@@ -1,0 +1,134 @@
+//! A socket that drops, freezes or is replaced, and a gateway that restarts.
+
+use std::time::{Duration, Instant};
+
+use super::config;
+use crate::support::*;
+
+/// A stdio server in alice's slot, attached by way of a cable.
+struct Wired {
+    attach: Attach,
+    cable: Cable,
+    gateway: Gateway,
+    fixture: Fixture,
+}
+
+impl Wired {
+    fn new() -> Self {
+        let gateway = Gateway::start(config(json!({})));
+        let (cable, fixture) = (Cable::to(&gateway), Fixture::stdio(Script::default()));
+        let mut command = gateway.attach_command("alice", &["--url", &cable.url()]);
+        let attach = Attach::spawn(command.args(fixture.attach_args("fx")));
+        gateway.wait_for_state("fx", "ready");
+        Self { attach, cable, gateway, fixture }
+    }
+
+    /// A call that the server holds until the gate `go` opens.
+    fn begin_call(&self) -> Exchange {
+        let arguments = json!({"count": 1, "text": "held", "endGate": "go"});
+        let call = self.gateway.client(Kind::Modern).call_request("fx_barrier", arguments).start();
+        self.fixture.wait_for(1, "tools/call");
+        call
+    }
+
+    #[track_caller]
+    fn assert_heals(&self) {
+        self.gateway.wait_for_state("fx", "ready");
+        self.gateway.client(Kind::Bare).assert_echoes("fx_echo");
+        assert_eq!(self.fixture.starts().len(), 1, "the server was started again");
+    }
+}
+
+#[test]
+fn a_call_fails_when_the_socket_is_cut_and_is_not_sent_again() {
+    let wired = Wired::new();
+    let mut call = wired.begin_call();
+    wired.cable.cut();
+    call.finish().assert_error(200, -32603).assert_says("tunnel");
+    wired.gateway.wait_for_state("fx", "detached");
+    wired.fixture.wait_for(1, "notifications/cancelled");
+
+    wired.cable.plug_in();
+    wired.assert_heals();
+    let names = wired.fixture.received("tools/call").into_iter();
+    let names: Vec<_> = names.map(|call| call.json()["params"]["name"].take()).collect();
+    assert_eq!(names, ["barrier", "echo"]);
+}
+
+#[test]
+fn both_ends_find_a_frozen_link_within_30_seconds_and_keep_a_quiet_one() {
+    let (wired, quiet) = (Wired::new(), Wired::new());
+    let (mut call, before) = (wired.begin_call(), quiet.cable.carried());
+    let frozen = Instant::now();
+    wired.cable.freeze();
+    wired.attach.wait_for_log("the tunnel is down: nothing came");
+    eventually("the gateway gives up", || wired.gateway.log().contains("closed: nothing came"));
+    call.finish().assert_error(200, -32603);
+    assert!(frozen.elapsed() < Duration::from_secs(30), "it took {:?}", frozen.elapsed());
+    wired.assert_heals();
+
+    assert!(quiet.cable.carried() > before, "no heartbeat");
+    assert!(!quiet.attach.log().contains("down"));
+}
+
+#[test]
+fn it_outlasts_restarts_of_the_gateway_with_the_same_server_process() {
+    let mut wired = Wired::new();
+    for signal in [Signal::TERM, Signal::KILL] {
+        wired.gateway.relaunch(signal);
+        wired.assert_heals();
+    }
+}
+
+#[test]
+fn a_gateway_that_shuts_down_lets_a_call_finish() {
+    let mut wired = Wired::new();
+    let mut call = wired.begin_call();
+    wired.gateway.signal(Signal::TERM);
+    eventually("the gateway drains", || wired.gateway.log().contains("shutting down"));
+    wired.fixture.open_gate("go");
+    assert_eq!(call.finish().text(), "held");
+    assert!(wired.gateway.wait_for_exit().success());
+    assert!(wired.attach.is_running());
+}
+
+#[test]
+fn a_second_attach_replaces_the_first_which_exits_and_ends_its_server() {
+    let mut wired = Wired::new();
+    let newer = Fixture::stdio(Script::default().listing(&["echo"]));
+    let _second = wired.gateway.fill("alice", "fx", &newer);
+    wired.attach.assert_exits(1, "replaced");
+    assert_eq!(wired.fixture.running(), [0; 0]);
+    let client = wired.gateway.client(Kind::Bare);
+    client.assert_echoes("fx_echo");
+    assert_eq!(client.tool_names(), ["fx_echo"]);
+    assert_eq!(newer.received("tools/call").len(), 1);
+}
+
+#[test]
+fn one_that_was_replaced_while_away_does_not_take_the_slot_back() {
+    let mut wired = Wired::new();
+    wired.cable.cut();
+    wired.gateway.wait_for_state("fx", "detached");
+    let newer = Fixture::stdio(Script::default());
+    let mut second = wired.gateway.fill("alice", "fx", &newer);
+    wired.cable.plug_in();
+    wired.attach.assert_exits(1, "replaced");
+    wired.gateway.client(Kind::Bare).assert_echoes("fx_echo");
+    assert_eq!(newer.received("tools/call").len(), 1);
+    assert!(second.is_running());
+}
+
+#[test]
+fn an_attach_that_is_stopped_says_goodbye_and_leaves_no_trouble_behind() {
+    let mut wired = Wired::new();
+    assert!(wired.attach.stop(Signal::INT).success());
+    assert_eq!(wired.fixture.running(), [0; 0]);
+    let server = wired.gateway.wait_for_state("fx", "detached");
+    assert_eq!(server["restarts"], 0);
+    assert!(server["lastError"].is_null() && server["lastExit"].is_null(), "{server}");
+    eventually("the gateway hears the goodbye", || {
+        wired.gateway.log().contains("a tunnel has closed: the socket closed")
+    });
+    assert!(!wired.gateway.log().contains("WARN"));
+}

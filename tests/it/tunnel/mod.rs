@@ -1,0 +1,15 @@
+//! The reverse tunnel: `greenroom attach`, and the slots that it fills.
+
+mod healing;
+mod usage;
+
+use crate::support::*;
+
+/// A config for alice and bob of the group `all`, in which `fx` is alice's slot with these settings.
+pub fn config(settings: Value) -> Value {
+    json!({
+        "mcpServers": {"fx": slot("alice").with(settings)},
+        "groups": {"all": {}},
+        "users": [user("alice", "all"), user("bob", "all")],
+    })
+}
