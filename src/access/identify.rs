@@ -23,6 +23,8 @@ pub enum Denial {
     Origin,
     #[error("without a key, the Host must be loopback or that of publicUrl")]
     Host,
+    #[error("the Host must be loopback")]
+    NotLoopback,
     #[error("this needs an admin's key")]
     NotAdmin,
 }
@@ -31,14 +33,14 @@ impl Denial {
     pub fn status(self) -> StatusCode {
         match self {
             Self::NoKey | Self::UnknownKey => StatusCode::UNAUTHORIZED,
-            Self::Origin | Self::Host | Self::NotAdmin => StatusCode::FORBIDDEN,
+            Self::Origin | Self::Host | Self::NotLoopback | Self::NotAdmin => StatusCode::FORBIDDEN,
         }
     }
 
     pub fn reason(self) -> &'static str {
         match self {
             Self::NoKey | Self::UnknownKey => "key",
-            Self::Origin | Self::Host => "origin",
+            Self::Origin | Self::Host | Self::NotLoopback => "origin",
             Self::NotAdmin => "not_admin",
         }
     }
@@ -47,7 +49,7 @@ impl Denial {
         let challenge = match self {
             Self::NoKey => r#"Bearer realm="greenroom""#,
             Self::UnknownKey => r#"Bearer realm="greenroom", error="invalid_token""#,
-            Self::Origin | Self::Host | Self::NotAdmin => return None,
+            Self::Origin | Self::Host | Self::NotLoopback | Self::NotAdmin => return None,
         };
         Some((header::WWW_AUTHENTICATE, HeaderValue::from_static(challenge)))
     }
@@ -68,6 +70,10 @@ impl Pass {
     /// The same caller under another config, if the key is still theirs.
     pub fn renewed<'a>(&self, access: &'a Access) -> Option<&'a Arc<Principal>> {
         access.holder(self.key.as_ref()).filter(|holder| holder.id() == self.principal.id())
+    }
+
+    pub fn under(&self, access: &Access) -> Option<Self> {
+        Some(Self { principal: self.renewed(access)?.clone(), key: self.key })
     }
 }
 
@@ -152,8 +158,23 @@ pub fn allowed_origin<'a>(
             config.public_url.as_ref().is_some_and(|public| public.origin() == url.origin());
         is_loopback(&url) || by_address || public
     });
-    let listed = config.allowed_origins.iter().any(|allowed| allowed.eq_ignore_ascii_case(text));
-    if ours || listed { Ok(Some(origin)) } else { Err(Denial::Origin) }
+    if ours || is_listed(text, config) { Ok(Some(origin)) } else { Err(Denial::Origin) }
+}
+
+/// The same for the listener of an `attach`, where no key is asked for and `publicUrl` is not ours.
+pub fn local_origin<'a>(
+    headers: &'a HeaderMap,
+    config: &Config,
+) -> Result<Option<&'a HeaderValue>, Denial> {
+    host_url(headers).filter(is_loopback).ok_or(Denial::NotLoopback)?;
+    let Some(origin) = headers.get(header::ORIGIN) else { return Ok(None) };
+    let text = origin.to_str().map_err(|_| Denial::Origin)?;
+    let local = Url::parse(text).is_ok_and(|url| is_loopback(&url));
+    if local || is_listed(text, config) { Ok(Some(origin)) } else { Err(Denial::Origin) }
+}
+
+fn is_listed(origin: &str, config: &Config) -> bool {
+    config.allowed_origins.iter().any(|allowed| allowed.eq_ignore_ascii_case(origin))
 }
 
 fn host_url(headers: &HeaderMap) -> Option<Url> {

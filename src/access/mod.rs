@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use greenroom_storage::{Account, Limit, Owner, Unit, Window};
 
-pub use self::identify::{Denial, Pass, allowed_origin, offered_keys};
+pub use self::identify::{Denial, Pass, allowed_origin, local_origin, offered_keys};
 pub use self::seal::Sealer;
 use crate::config::{Config, KeyDigest, Limits, Rules};
 use crate::mcp::{Routes, Server};

@@ -27,9 +27,9 @@ use tokio_util::either::Either;
 use super::Gateway;
 
 /// Longer than clients and balancers keep an idle connection, so that they are the ones to close it.
-const KEEP_ALIVE: Duration = Duration::from_secs(120);
+pub const KEEP_ALIVE: Duration = Duration::from_secs(120);
 const HANDSHAKE: Duration = Duration::from_secs(10);
-const GOODBYE: Duration = Duration::from_secs(1);
+pub const GOODBYE: Duration = Duration::from_secs(1);
 const BACKLOG: i32 = 4096;
 
 pub fn bind(address: SocketAddr) -> Result<TcpListener, String> {

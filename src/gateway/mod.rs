@@ -2,6 +2,7 @@
 
 mod drain;
 mod listener;
+mod piped;
 mod reload;
 mod server;
 mod systemd;
@@ -14,13 +15,14 @@ use std::time::Duration;
 
 use actix::{Actor, Addr};
 use actix_web::HttpRequest;
-use actix_web::http::header::HeaderName;
+use actix_web::http::header::{HOST, HeaderName};
 use arc_swap::ArcSwap;
 use greenroom_actors::{Applied, Apply, Notices, Supervisor};
 use greenroom_storage::{Claims, Counters, Day, EndedSessions, Store, StoreError};
 use tokio_util::sync::CancellationToken;
 
 pub use self::drain::{Drain, Ticket};
+pub use self::piped::serve_stream;
 pub use self::reload::Reloaded;
 pub use self::server::run;
 use crate::access::{Access, Sealer};
@@ -29,7 +31,7 @@ use crate::config::{self, Config, KeyDigest};
 use crate::llm::{self, Provider};
 use crate::mcp::{Clients, Server};
 use crate::telemetry::Telemetry;
-use crate::tunnel::Sockets;
+use crate::tunnel::{Guest, Sockets};
 use crate::{clock, mcp};
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
@@ -103,6 +105,10 @@ impl Live {
 
     /// Where the client of this request finds the gateway, with no slash at the end.
     pub fn base_url(&self, request: &HttpRequest) -> String {
+        if Guest::of(request).is_some() {
+            let host = request.headers().get(HOST).and_then(|host| host.to_str().ok());
+            return format!("http://{}", host.unwrap_or_default());
+        }
         let reached = || {
             let seen = request.connection_info();
             // Without TLS of our own, a proxy in front may have ended it and says so in a header.

@@ -5,7 +5,9 @@ use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
 use actix_web::App;
-use actix_web::dev::{Server, ServerHandle, Service};
+use actix_web::dev::{
+    Server, ServerHandle, Service, ServiceFactory, ServiceRequest, ServiceResponse,
+};
 use actix_web::http::ConnectionType;
 use actix_web::web::ServiceConfig;
 use futures_util::TryFutureExt;
@@ -79,7 +81,7 @@ pub async fn run(
     shut_down(gateway, &handle, &mut signals).await
 }
 
-type Routes = fn(&mut ServiceConfig);
+pub type Routes = fn(&mut ServiceConfig);
 
 fn client_routes(config: &mut ServiceConfig) {
     config.configure(mcp::routes).configure(tunnel::routes).configure(llm::routes);
@@ -97,20 +99,34 @@ fn serve<const N: usize>(
     let mut server = Server::build().disable_signals().shutdown_timeout(u32::MAX.into());
     for (socket, routes) in sockets {
         server = listener::serve(server, socket, gateway, move || {
-            let app = App::new().app_data(gateway).configure(admin::probes).configure(routes);
-            app.wrap_fn(move |request, service| {
-                let id = RequestId::assign(&request);
-                service.call(request).map_ok(move |mut reply| {
-                    id.stamp(reply.headers_mut());
-                    if gateway.drain.is_draining() {
-                        reply.response_mut().head_mut().set_connection_type(ConnectionType::Close);
-                    }
-                    reply
-                })
-            })
+            app(gateway).configure(admin::probes).configure(routes)
         })?;
     }
     Ok(server.run())
+}
+
+/// What every request goes through, whatever its route.
+pub fn app(
+    gateway: &'static Gateway,
+) -> App<
+    impl ServiceFactory<
+        ServiceRequest,
+        Config = (),
+        Response = ServiceResponse,
+        Error = actix_web::Error,
+        InitError = (),
+    >,
+> {
+    App::new().app_data(gateway).wrap_fn(move |request, service| {
+        let id = RequestId::assign(&request);
+        service.call(request).map_ok(move |mut reply| {
+            id.stamp(reply.headers_mut());
+            if gateway.drain.is_draining() {
+                reply.response_mut().head_mut().set_connection_type(ConnectionType::Close);
+            }
+            reply
+        })
+    })
 }
 
 async fn shut_down(

@@ -23,14 +23,16 @@ impl Drop for Release {
     }
 }
 
-pub fn open(visit: &Visit, path: &str) -> Result<HttpResponse, McpError> {
+pub fn open(visit: &Visit, request: &HttpRequest) -> Result<HttpResponse, McpError> {
     let gateway = visit.gateway;
     let ticket = Ticket::new(&Object::default());
     let id = ticket.seal(gateway, visit.principal().id());
     let session = gateway.clients.sessions.enter(visit, ticket)?;
     // Behind a proxy, the gateway may not be at the root.
     let live = gateway.live.load();
-    let root = live.config.public_url.as_ref().map_or("", |url| url.path().trim_end_matches('/'));
+    let public = live.config.public_url.as_ref().filter(|_| visit.guest.is_none());
+    let (root, path) =
+        (public.map_or("", |url| url.path().trim_end_matches('/')), request.uri().path());
     let endpoint = sse::endpoint(&format!("{root}{path}?{QUERY}{id}"));
     let events = Events::new(session.standing.attach(None));
     Ok(events

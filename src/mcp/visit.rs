@@ -13,12 +13,14 @@ use super::route::Route;
 use crate::access::{Pass, Principal};
 use crate::gateway::{Gateway, Live};
 use crate::telemetry::RequestId;
+use crate::tunnel::Guest;
 
 #[derive(Clone)]
 pub struct Visit {
     pub gateway: &'static Gateway,
     pub id: RequestId,
     pub pass: Pass,
+    pub guest: Option<Guest>,
     pub route: Arc<Route>,
     /// Those that may go on to a server.
     pub headers: Headers,
@@ -39,6 +41,7 @@ impl Visit {
             gateway,
             id: RequestId::of(request),
             pass,
+            guest: Guest::of(request).cloned(),
             route,
             headers,
             trace_context: traced.collect(),

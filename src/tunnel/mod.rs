@@ -1,6 +1,7 @@
 //! The gateway's end of the tunnel: takes the WebSocket of `greenroom attach`, and serves the
 //! streams that it opens as the user whose key it showed.
 
+mod guest;
 mod slot;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use tokio::time::timeout;
 use tokio_util::codec::{Encoder, FramedRead};
 use tokio_util::io::StreamReader;
 
+pub use self::guest::Guest;
 use crate::access::{self, Denial, Pass};
 use crate::gateway::Gateway;
 use crate::mcp::Places;
@@ -148,6 +150,7 @@ impl Dialer {
     async fn take(&self, mut stream: Stream) {
         match timeout(OPENING_PATIENCE, stream.rx.recv(LARGEST_OPENING)).await {
             Ok(Ok(Opening::Fill(offer))) => self.fill(offer, stream).await,
+            Ok(Ok(Opening::Http)) => self.host(stream).await,
             Ok(Ok(Opening::Relay { .. }) | Err(_)) | Err(_) => {}
         }
     }

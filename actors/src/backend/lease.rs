@@ -61,6 +61,11 @@ impl Backend {
         self.lease_for(Some(caller)).await
     }
 
+    /// Whether a lease would wait for a start that is already under way.
+    pub fn is_starting_for(&self, caller: &Caller) -> bool {
+        self.0.snapshot.load().is_starting_for(caller)
+    }
+
     /// With no caller, the gateway's own instance.
     pub(crate) async fn lease_for(&self, caller: Option<&Caller>) -> Result<Lease, CallError> {
         // An instance that the actor has just handed over, held so that it cannot be put away.

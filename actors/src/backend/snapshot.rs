@@ -173,6 +173,12 @@ impl Snapshot {
         }
     }
 
+    pub fn is_starting_for(&self, caller: &Caller) -> bool {
+        let Way::Through(scope) = self.way(caller) else { return false };
+        let seat = if scope == Scope::Shared { Some(&self.own) } else { self.scoped.get(&scope) };
+        seat.is_some_and(|seat| seat.state == State::Starting)
+    }
+
     pub fn catalog_in(&self, scope: &Scope) -> Option<&Arc<Catalog>> {
         self.scoped.get(scope).and_then(|seat| seat.catalog.as_ref()).or(self.own.catalog.as_ref())
     }

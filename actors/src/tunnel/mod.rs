@@ -4,6 +4,7 @@
 //! numbers it, and a frame for a stream that is not open on this link is dropped.
 
 mod mux;
+mod pipe;
 pub mod socket;
 mod stream;
 #[cfg(test)]

@@ -20,6 +20,8 @@ pub const PATH: &str = "v1/tunnel";
 pub enum Opening {
     /// From `attach`. The slot is filled for as long as the stream lasts, and [`Standing`]s come back.
     Fill(Offer),
+    /// From `attach`. The bytes of one HTTP/1.1 connection follow, a piece to a message, both ways.
+    Http,
     /// From the gateway, about the server in a slot. [`Report`]s come back.
     Relay { server: String, ask: Box<Ask> },
 }

@@ -9,6 +9,7 @@ use futures_util::future::try_join_all;
 use greenroom_actors::tunnel::{Mux, Stream, StreamError};
 use greenroom_actors::{Backend, Operation, ServerSpec, Source, State, relay};
 use greenroom_protocol::tunnel::{Ask, Offer, Opening, Standing, Terms};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::cli::connection::Connection;
@@ -25,6 +26,8 @@ const LOG_POLL: Duration = Duration::from_millis(200);
 pub struct Attacher {
     connection: Connection,
     process: String,
+    /// The newest socket.
+    pub line: watch::Sender<Option<Mux>>,
     /// Those that have not been lost for good.
     slots: RefCell<BTreeMap<String, Rc<Slot>>>,
 }
@@ -51,7 +54,12 @@ impl Attacher {
             (spec.name.clone(), Rc::new(Slot { spec, backend, was_filled: Cell::new(false) }))
         });
         let process = hex::encode(clock::random::<16>());
-        Self { connection, process, slots: RefCell::new(slots.collect()) }
+        Self {
+            connection,
+            process,
+            line: watch::Sender::new(None),
+            slots: RefCell::new(slots.collect()),
+        }
     }
 
     /// Returns only when trying again cannot help.
@@ -65,6 +73,7 @@ impl Attacher {
                 Ok((mux, carrying)) => {
                     has_connected = true;
                     last_cause.clear();
+                    self.line.send_replace(Some(mux.clone()));
                     let end = tokio::select! {
                         // A dismissal may be the last thing to come before the socket closes.
                         biased;

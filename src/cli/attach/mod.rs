@@ -2,8 +2,10 @@
 //! socket that it opens itself.
 
 mod line;
+mod listen;
 mod servers;
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 
 use clap::Args;
@@ -26,6 +28,9 @@ pub struct AttachArgs {
     /// A header to send to that server
     #[arg(long, value_name = "NAME: VALUE", requires = "upstream")]
     header: Vec<String>,
+    /// Serve the gateway's MCP routes on this loopback address, as the key's user and with no key
+    #[arg(long, value_name = "ADDR", value_parser = listen::loopback)]
+    listen: Option<SocketAddr>,
     #[command(flatten)]
     connection: ConnectionArgs,
     /// How to write the log
@@ -38,12 +43,19 @@ pub struct AttachArgs {
 
 pub async fn run(args: AttachArgs) -> Outcome {
     telemetry::start_logging(args.log_format);
-    let specs = servers::specs(&args)?;
+    let mut specs = servers::specs(&args)?;
     let connection = args.connection.resolve()?;
+    let listener = match args.listen {
+        Some(address) => Some(listen::bind(address, &mut specs).await?),
+        None => None,
+    };
     // A server starts when the gateway has taken it, and has said on what terms.
     let mut supervised = Supervised::start(specs.clone()).await?;
     let attacher =
         Rc::new(Attacher::new(connection, specs.into_iter().zip(supervised.backends.clone())));
+    if let Some(listener) = listener {
+        actix::spawn(listen::serve(listener, attacher.line.subscribe()));
+    }
     let failure = supervised.unless_signalled(attacher.stay_attached()).await;
     supervised.shut_down().await?;
     failure.map_or(Ok(()), |failure| Err(failure.into()))

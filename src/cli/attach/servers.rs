@@ -23,7 +23,8 @@ pub fn specs(args: &AttachArgs) -> Result<Vec<ServerSpec>, Box<dyn Error>> {
         }
         (.., None) => Vec::new(),
     };
-    if specs.is_empty() {
+    let only_listens = args.listen.is_some() && args.name.is_none();
+    if specs.is_empty() && !only_listens {
         let complaint = "there is no server to attach; give `--name NAME -- COMMAND`, \
                          `--name NAME --upstream URL`, or a `--config FILE` that has one";
         return Err(Exit::Usage.because(complaint).into());

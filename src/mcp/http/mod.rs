@@ -11,9 +11,10 @@ use percent_encoding::percent_decode_str;
 use super::error::{Manner, McpError, Reply};
 use super::visit::Visit;
 use super::{directory, respond, sse_entrance};
-use crate::access;
-use crate::gateway::Gateway;
+use crate::access::{self, Denial, Pass};
+use crate::gateway::{Gateway, Live};
 use crate::telemetry::{Denied, RequestId};
+use crate::tunnel::Guest;
 use crate::web::{BodyError, cors};
 
 #[derive(PartialEq)]
@@ -40,7 +41,9 @@ fn parse_path(path: &str) -> Option<(Entrance, Option<String>)> {
 
 pub async fn handle(request: HttpRequest, payload: web::Payload) -> HttpResponse {
     let gateway = Gateway::of(&request);
-    let origin = access::allowed_origin(request.headers(), &gateway.live.load().config);
+    let check =
+        if Guest::of(&request).is_some() { access::local_origin } else { access::allowed_origin };
+    let origin = check(request.headers(), &gateway.live.load().config);
     let response = match origin {
         Ok(Some(_)) if request.method() == Method::OPTIONS => {
             Ok(cors::preflight(request.headers()))
@@ -82,7 +85,7 @@ async fn enter(
     }
     let visit = {
         let live = gateway.live.load();
-        let pass = live.access.identify(headers, &live.config)?;
+        let pass = identify(request, &live)?;
         let route = pass.principal.routes.get(server.as_deref()).ok_or(McpError::NoServer)?.clone();
         let streams = entrance == Entrance::Sse || accepts_events(headers);
         Visit::new(request, pass, route, streams)
@@ -91,9 +94,16 @@ async fn enter(
         (Entrance::Streamable, Method::POST) => streamable::post(visit, headers, payload).await,
         (Entrance::Streamable, Method::GET) => streamable::get(&visit, headers),
         (Entrance::Streamable, _) => streamable::delete(&visit, headers).await,
-        (Entrance::Sse, Method::GET) => sse_entrance::open(&visit, request.uri().path()),
+        (Entrance::Sse, Method::GET) => sse_entrance::open(&visit, request),
         (Entrance::Sse, _) => Box::pin(sse_entrance::post(visit, request, payload)).await,
         (Entrance::Directory, _) => Ok(directory::list(&visit, request)),
+    }
+}
+
+fn identify(request: &HttpRequest, live: &Live) -> Result<Pass, Denial> {
+    match Guest::of(request) {
+        Some(guest) => guest.pass(live),
+        None => live.access.identify(request.headers(), &live.config),
     }
 }
 
@@ -123,11 +133,7 @@ fn refuse(request: &HttpRequest, error: McpError) -> HttpResponse {
     let gateway = Gateway::of(request);
     if let Some(reason) = error.refusal() {
         let live = gateway.live.load();
-        let principal = live
-            .access
-            .identify(request.headers(), &live.config)
-            .ok()
-            .map(|pass| pass.principal.id().clone());
+        let principal = identify(request, &live).ok().map(|pass| pass.principal.id().clone());
         let denied = Denied {
             id: RequestId::of(request),
             principal,

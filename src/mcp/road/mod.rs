@@ -200,6 +200,7 @@ impl Trip {
             return Err(McpError::InvalidParams("requestState is from another server".into()));
         }
         self.journey.borrow_mut().server = Some(server);
+        self.avoid_deadlock(backend).await?;
         let sink = inbox.sink(server);
         let outcome = backend.call(&self.caller, request, &sink, || self.note_sent(backend)).await;
         self.journey.borrow_mut().server = Some(server);
@@ -207,6 +208,11 @@ impl Trip {
             Ok(result) => Ok(self.claim_task(server, &request.method, self.relink(server, result))),
             Err(error) => Err(self.claim_elicitations(server, error)),
         })
+    }
+
+    async fn avoid_deadlock(&self, backend: &Backend) -> Result<(), McpError> {
+        let Some(guest) = &self.visit.guest else { return Ok(()) };
+        Box::pin(guest.avoid_deadlock(backend, &self.caller)).await.map_err(blame(backend))
     }
 
     /// Ends once a reload has taken the server at this position from the caller.

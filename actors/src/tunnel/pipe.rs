@@ -1,0 +1,45 @@
+//! A stream as a connection: bytes in both directions, until either end hangs up.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use greenroom_protocol::tunnel::LARGEST_PIECE;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
+
+use super::Stream;
+
+/// Closing a socket that has unread bytes resets it, which may cost its peer the last reply.
+const LINGER: Duration = Duration::from_secs(1);
+
+impl Stream {
+    /// Joins the stream to a connection. What one end wrote before it hung up still reaches the
+    /// other, even if that is in the middle of writing.
+    pub async fn splice(self, connection: impl AsyncRead + AsyncWrite) {
+        let Self { mut tx, mut rx } = self;
+        let (mut reader, mut writer) = tokio::io::split(connection);
+        let outward = async {
+            let mut buffer = vec![0; LARGEST_PIECE];
+            while let Ok(length @ 1..) = reader.read(&mut buffer).await {
+                let _ = tx.send_bytes(Bytes::copy_from_slice(&buffer[..length])).await;
+            }
+        };
+        let inward = async {
+            while let Ok(bytes) = rx.recv_bytes(LARGEST_PIECE).await {
+                let _ = writer.write_all(&bytes).await;
+            }
+            let _ = writer.shutdown().await;
+            tokio::time::sleep(LINGER).await;
+        };
+        tokio::select! {
+            () = outward => {}
+            () = inward => {}
+        }
+    }
+
+    /// For a client or a server that wants a connection of its own. Dropping that closes the stream.
+    pub fn into_pipe(self) -> DuplexStream {
+        let (ours, theirs) = tokio::io::duplex(2 * LARGEST_PIECE);
+        actix::spawn(self.splice(ours));
+        theirs
+    }
+}

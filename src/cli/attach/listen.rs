@@ -1,0 +1,101 @@
+//! `--listen`: hands each local connection to the gateway, which speaks the HTTP on it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use greenroom_actors::tunnel::{Mux, Stream};
+use greenroom_actors::{ServerSpec, Transport};
+use greenroom_protocol::tunnel::Opening;
+use greenroom_protocol::{Json, jsonrpc};
+use tokio::io::{self, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{sleep, timeout};
+
+/// Half of the streams that a gateway takes on one socket.
+const MOST_CONNECTIONS: usize = 512;
+/// Beyond these too, a connection waits to be accepted.
+const MOST_REFUSALS: usize = 64;
+/// How long a connection waits for the tunnel to come up.
+const PATIENCE: Duration = Duration::from_secs(3);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// The newest socket to the gateway, which may have closed since.
+type Line = watch::Receiver<Option<Mux>>;
+
+pub fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = text.trim().replacen("localhost:", "127.0.0.1:", 1).parse::<SocketAddr>();
+    match address.map_err(|_| "it must be an address and a port, like 127.0.0.1:7331")? {
+        address if address.ip().is_loopback() => Ok(address),
+        _ => Err("it must be a loopback address, since whoever reaches it needs no key"),
+    }
+}
+
+/// Also tells the servers where it is.
+pub async fn bind(address: SocketAddr, specs: &mut [ServerSpec]) -> Result<TcpListener, String> {
+    let failed = |error| format!("cannot listen on {address}: {error}");
+    let listener = TcpListener::bind(address).await.map_err(failed)?;
+    let url = format!("http://{}", listener.local_addr().map_err(failed)?);
+    tracing::info!("listening on {url}/mcp");
+    for spec in specs {
+        if let Transport::Stdio(command) = &mut spec.transport {
+            command.env.entry("GREENROOM_URL".into()).or_insert_with(|| url.clone());
+        }
+    }
+    Ok(listener)
+}
+
+pub async fn serve(listener: TcpListener, line: Line) {
+    let [accepted, carried] =
+        [MOST_CONNECTIONS + MOST_REFUSALS, MOST_CONNECTIONS].map(|n| Arc::new(Semaphore::new(n)));
+    while let Ok(accepted) = accepted.clone().acquire_owned().await {
+        let connection = match listener.accept().await {
+            Ok((connection, _)) => connection,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        let (place, line) = (carried.clone().try_acquire_owned(), line.clone());
+        actix::spawn(async move {
+            let _ = connection.set_nodelay(true);
+            if place.is_err() {
+                let cause =
+                    format!("`greenroom attach` carries at most {MOST_CONNECTIONS} connections");
+                refuse(connection, &cause).await;
+            } else if let Ok(Some(stream)) = timeout(PATIENCE, open(line)).await {
+                stream.splice(connection).await;
+            } else {
+                refuse(connection, "the tunnel to the gateway is down").await;
+            }
+            drop((place, accepted));
+        });
+    }
+}
+
+async fn open(mut line: Line) -> Option<Stream> {
+    let is_up = |mux: &Option<Mux>| mux.as_ref().is_some_and(|mux| !mux.is_severed());
+    let mux = line.wait_for(is_up).await.ok()?.clone()?;
+    mux.open(&Opening::Http).await.ok()
+}
+
+async fn refuse(mut connection: TcpStream, cause: &str) {
+    let error = jsonrpc::error(jsonrpc::INTERNAL_ERROR, cause, None);
+    let body = jsonrpc::response(&Json::NULL, &Err(error));
+    let reply = format!(
+        "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\n\
+         content-type: application/json\r\ncontent-length: {}\r\n\r\n{}",
+        body.text().len(),
+        body.text()
+    );
+    // Clients take neither a reply that comes before their request, nor a reset while they send it.
+    let exchange = async {
+        connection.peek(&mut [0]).await?;
+        connection.write_all(reply.as_bytes()).await?;
+        connection.shutdown().await?;
+        io::copy(&mut connection, &mut io::sink()).await
+    };
+    let _ = timeout(PATIENCE, exchange).await;
+}
