@@ -13,7 +13,7 @@ mod progress;
 mod questions;
 mod resources;
 mod resumption;
-mod scene;
+pub mod scene;
 mod schemas;
 mod sealed_state;
 mod stdio;

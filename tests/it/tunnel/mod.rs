@@ -1,6 +1,7 @@
 //! The reverse tunnel: `greenroom attach`, and the slots that it fills.
 
 mod healing;
+mod listen;
 mod usage;
 
 use crate::support::*;
