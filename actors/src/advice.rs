@@ -1,11 +1,20 @@
 //! The operator's next step for each usual way in which a server fails.
 
+use crate::spec::Slot;
 use crate::upstream::StartError;
 use crate::{CallError, ServerSpec, Transport};
 
 pub const DIED: &str =
     "It is started again by itself. If this keeps happening, its log may say why.";
 pub const LIST_FAILED: &str = "The list is tried again by itself. A slow or large one needs a higher `timeouts.list` or `sizes.list`.";
+
+pub fn for_empty_slot(name: &str, slot: &Slot) -> String {
+    let (name, user) = (name.replace('\'', r"'\''"), &slot.user);
+    format!(
+        "Where the server is, run `greenroom attach --name '{name}' -- COMMAND`, \
+         with this gateway's URL in GREENROOM_URL and the key of {user} in GREENROOM_KEY."
+    )
+}
 
 pub fn for_start(error: &StartError, spec: &ServerSpec) -> &'static str {
     let cause = match (error, &spec.transport) {

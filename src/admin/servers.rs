@@ -31,7 +31,7 @@ pub struct ServerReport {
     /// How many serve single users or sessions.
     instances: usize,
     last_error: Option<String>,
-    /// The next step for `lastError`.
+    /// The next step for `lastError`, or for a slot that is `detached`.
     advice: Option<String>,
     /// The server's own.
     version: Option<String>,

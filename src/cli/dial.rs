@@ -31,18 +31,25 @@ pub async fn dial<A: FnMut(Stream)>(
     let (sink, frames) = framed.split();
     let (socket, messages) = Socket::new(Side::Dialer);
     let mux = socket.mux.clone();
+    let writing = Writing(Box::pin(messages.map(Ok).forward(sink).fuse()));
     let carrying = async move {
-        let mut writing = std::pin::pin!(messages.map(Ok).forward(sink).fuse());
-        let cause = tokio::select! {
+        let mut writing = writing;
+        tokio::select! {
             biased;
             cause = socket.read(frames, accept) => cause,
-            Err(error) = &mut writing => return format!("the socket broke: {error}"),
-        };
-        // The goodbye goes out if there is room for it.
-        writing.now_or_never();
-        cause
+            Err(error) = &mut writing.0 => format!("the socket broke: {error}"),
+        }
     };
     Ok((mux, carrying))
+}
+
+/// Dropped after its socket, it sends the goodbye if there is room for it.
+struct Writing<F: Future + Unpin>(F);
+
+impl<F: Future + Unpin> Drop for Writing<F> {
+    fn drop(&mut self) {
+        (&mut self.0).now_or_never();
+    }
 }
 
 /// With no error, it took too long.

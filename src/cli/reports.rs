@@ -83,9 +83,9 @@ pub fn ago(millis: u64) -> String {
 }
 
 impl ServerReport {
-    /// Whether it is out of service, and not by the operator's choice.
+    /// Whether it is out of service, and not by the choice of the operator or of a slot's user.
     pub fn is_down(&self) -> bool {
-        !matches!(self.state.as_str(), "ready" | "idle" | "starting" | "stopped")
+        !matches!(self.state.as_str(), "ready" | "idle" | "starting" | "stopped" | "detached")
     }
 
     pub fn state_cell(&self) -> Cell {

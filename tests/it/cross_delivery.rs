@@ -1,5 +1,6 @@
 //! Giving one client another's reply is the worst fault that a gateway can have.
 
+use super::ROAD;
 use crate::support::*;
 
 const USERS: usize = 20;
@@ -8,7 +9,7 @@ const USERS: usize = 20;
 fn assert_each_gets_its_own(transport: Transport, era: Era, calls: usize) {
     let fixture = Fixture::new(transport, era);
     let names: Vec<_> = (0..USERS).map(|number| format!("user{number}")).collect();
-    let gateway = Gateway::ready(json!({
+    let gateway = ROAD.ready(json!({
         "mcpServers": {"fx": fixture.entry().with(json!({"isolation": "shared"}))},
         "groups": {"all": {}},
         "users": names.iter().map(|name| user(name, "all")).collect::<Vec<_>>(),
@@ -47,7 +48,7 @@ fn no_transport_or_era_mixes_replies_up() {
 #[test]
 fn a_reply_that_comes_after_its_client_has_left_reaches_nobody() {
     let fixture = Fixture::stdio(Script::default().quirk(Quirk::IgnoresCancellation));
-    let gateway = Gateway::serving(&fixture);
+    let gateway = ROAD.serving(&fixture);
     let client = gateway.client(Kind::Modern);
     let abandoned = client.call_request("fx_barrier", json!({"count": 2, "text": "stale"})).start();
     fixture.wait_for(1, "tools/call");
@@ -65,7 +66,7 @@ fn a_reply_that_comes_after_its_client_has_left_reaches_nobody() {
 fn nothing_that_a_client_chose_is_an_id_upstream() {
     each(SERVER_KINDS, |(transport, era)| {
         let fixture = Fixture::new(transport, era);
-        let gateway = Gateway::serving(&fixture);
+        let gateway = ROAD.serving(&fixture);
         for kind in Kind::ALL {
             let params = json!({"name": "fx_echo", "_meta": {"progressToken": "chosen-token"}});
             let request = gateway.client(kind).request("tools/call", params);

@@ -35,3 +35,6 @@ mod support;
 mod tls;
 mod tunnel;
 mod upstream_sessions;
+
+/// `tunnel::same` compiles some of these modules again, with the other road.
+const ROAD: support::Road = support::Road::Direct;

@@ -68,7 +68,7 @@ pub struct Status {
     pub instances: usize,
     /// With the last lines that the process wrote to stderr.
     pub last_error: Option<String>,
-    /// What to do about `last_error`.
+    /// What to do about `last_error`, or an empty slot.
     pub advice: Option<String>,
     pub next_retry: Option<std::time::Instant>,
     pub history: crate::History,
@@ -151,7 +151,10 @@ impl Backend {
             hello,
             pid: running.and_then(|peer| peer.connection.pid()),
             restarts: own.restarts,
-            advice: own.trouble.as_ref().map(|trouble| trouble.advice.into()),
+            advice: match snapshot.spec.slot().filter(|_| own.state == State::Detached) {
+                Some(slot) => Some(crate::advice::for_empty_slot(self.name(), slot)),
+                None => own.trouble.as_ref().map(|trouble| trouble.advice.into()),
+            },
             next_retry: own.retry,
             history: self.0.server.history.lock().clone(),
             tools: tools.filter(|tools| !tools.placeholder).map_or(0, |tools| tools.entries.len()),

@@ -56,7 +56,14 @@ pub async fn run(args: AttachArgs) -> Outcome {
     if let Some(listener) = listener {
         actix::spawn(listen::serve(listener, attacher.line.subscribe()));
     }
-    let failure = supervised.unless_signalled(attacher.stay_attached()).await;
+    let unrunnable = servers::none_can_run(supervised.backends.clone());
+    let attached = async {
+        tokio::select! {
+            failure = attacher.stay_attached() => failure,
+            failure = unrunnable => failure,
+        }
+    };
+    let failure = supervised.unless_signalled(attached).await;
     supervised.shut_down().await?;
     failure.map_or(Ok(()), |failure| Err(failure.into()))
 }

@@ -1,8 +1,9 @@
-//! Which servers the command line asks to attach.
+//! Which servers the command line asks to attach, and whether any of them can run.
 
 use std::error::Error;
+use std::time::Duration;
 
-use greenroom_actors::{ServerSpec, Transport};
+use greenroom_actors::{Backend, ServerSpec, State, Transport};
 use serde_json::{Map, json};
 
 use super::AttachArgs;
@@ -56,4 +57,20 @@ fn entry(args: &AttachArgs) -> Result<Option<serde_json::Value>, Failure> {
         }
         (None, []) => None,
     })
+}
+
+/// Returns once every server has failed in a way that trying again cannot help, as after a typo.
+pub async fn none_can_run(backends: Vec<Backend>) -> Failure {
+    let cause = |backend: &Backend| {
+        let status = backend.status();
+        let error = status.last_error.filter(|_| status.state == State::Failed)?;
+        Some(format!("{}: {error}", backend.name()))
+    };
+    loop {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        let causes: Option<Vec<_>> = backends.iter().map(cause).collect();
+        if let Some(causes) = causes.filter(|causes| !causes.is_empty()) {
+            return Exit::Failed.because(causes.join("; "));
+        }
+    }
 }

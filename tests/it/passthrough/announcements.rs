@@ -1,5 +1,6 @@
 //! Changes to lists and resources, on the legacy GET stream and on `subscriptions/listen`.
 
+use super::ROAD;
 use super::scene::*;
 use crate::support::*;
 
@@ -47,7 +48,7 @@ fn a_changed_list_is_announced_once_it_can_be_fetched() {
 fn a_change_on_a_server_that_the_stream_does_not_cover_is_not_announced() {
     each(STREAMING, |kind| {
         let [open, closed] = [(); 2].map(|()| Fixture::stdio(Script::default()));
-        let gateway = Gateway::ready(json!({
+        let gateway = ROAD.ready(json!({
             "mcpServers": {"open": open.entry(), "closed": closed.entry()},
             "groups": {"narrow": {"mcpServers": ["open"]}},
             "users": [user("bob", "narrow")],
@@ -107,7 +108,7 @@ fn a_subscription_outlives_a_restart_of_its_server() {
         let scene = Scene::on_a_pipe(era);
         let mut stream = scene.client("alice", kind).listen(&[README]);
         scene.gateway.admin().post("/admin/api/servers/fx/restart").ok();
-        let pid = scene.gateway.server_pid("fx");
+        let pid = scene.fixture.running().pop().unwrap();
         eventually("the new process is subscribed to", || {
             scene.fixture.journal().iter().any(|entry| {
                 entry.pid == pid

@@ -19,3 +19,5 @@ mod sealed_state;
 mod stdio;
 mod subscriptions;
 mod tasks;
+
+use super::ROAD;

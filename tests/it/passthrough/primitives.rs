@@ -1,5 +1,6 @@
 //! Prompts, completion, extensions, and the fields that the gateway has no reason to know.
 
+use super::ROAD;
 use super::scene::*;
 use crate::support::*;
 
@@ -79,8 +80,7 @@ fn completion_goes_to_the_server_that_has_the_prompt_or_template() {
             let script = Script { templates: Some(vec![own, common]), ..Script::default() };
             Fixture::scripted(Transport::Stdio, era, script.labelled(label))
         });
-        let gateway =
-            Gateway::ready(json!({"mcpServers": {"one": one.entry(), "two": two.entry()}}));
+        let gateway = ROAD.ready(json!({"mcpServers": {"one": one.entry(), "two": two.entry()}}));
         for kind in Kind::ALL {
             for (key, kind_of_ref, offered, own) in [
                 ("name", "ref/prompt", "two_greet", "greet"),

@@ -1,5 +1,6 @@
 //! What these tests share: the tables of cases, and what a client does in either era.
 
+use super::ROAD;
 use crate::support::*;
 
 pub const ERAS: [Era; 2] = [Era::Legacy, Era::Modern];
@@ -25,7 +26,7 @@ pub struct Scene {
 impl Scene {
     /// `settings` are added to the server's entry.
     pub fn new(fixture: Fixture, settings: Value) -> Self {
-        Self { gateway: Gateway::for_two_users(fixture.entry().with(settings)), fixture }
+        Self { gateway: ROAD.for_two_users(fixture.entry().with(settings)), fixture }
     }
 
     pub fn on_a_pipe(era: Era) -> Self {

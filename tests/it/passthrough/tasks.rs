@@ -1,5 +1,6 @@
 //! Tasks pass within an era, and belong to the user who began them.
 
+use super::ROAD;
 use super::scene::*;
 use crate::support::*;
 
@@ -80,8 +81,7 @@ fn across_eras_the_call_is_answered_in_full() {
 fn on_the_merged_route_a_task_is_found_on_its_own_server() {
     each(SAME_ERA, |(kind, era)| {
         let [one, two] = [(); 2].map(|()| Fixture::new(Transport::Stdio, era));
-        let gateway =
-            Gateway::ready(json!({"mcpServers": {"one": one.entry(), "two": two.entry()}}));
+        let gateway = ROAD.ready(json!({"mcpServers": {"one": one.entry(), "two": two.entry()}}));
         let client = taking_tasks(gateway.admin(), kind);
         for (fixture, name) in [(&two, "two"), (&one, "one")] {
             let task = begin(&client, &format!("{name}_job"), name);

@@ -10,11 +10,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::wait::within;
-use super::{Caller, Client, Fixture, Kind, PATIENCE, Signal, eventually, key_of, signal, user};
+use super::{
+    Attach, Cable, Caller, Client, Fixture, Kind, PATIENCE, Road, Signal, eventually, key_of,
+    signal,
+};
 
 const CONFIG_FILE: &str = "greenroom.yaml";
 const DATA_DIR: &str = "data";
@@ -26,6 +29,8 @@ pub struct Gateway {
     env: Vec<(String, String)>,
     process: Option<Child>,
     pub(super) address: Arc<Mutex<SocketAddr>>,
+    /// What brings its servers, on `Road::Tunnel`.
+    pub(super) far_side: Option<(Attach, Cable)>,
 }
 
 /// Starting and stopping.
@@ -37,7 +42,13 @@ impl Gateway {
         let current = Some(maximum.unwrap_or(u64::MAX).min(10_240));
         setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
         let address = Arc::new(Mutex::new(([127, 0, 0, 1], 0).into()));
-        Self { dir: TempDir::new().unwrap(), env: Vec::new(), process: None, address }
+        Self {
+            dir: TempDir::new().unwrap(),
+            env: Vec::new(),
+            process: None,
+            address,
+            far_side: None,
+        }
     }
 
     /// Returns once the gateway listens, whatever its servers do.
@@ -60,17 +71,13 @@ impl Gateway {
     /// A ready gateway with one server, named `fx`.
     #[track_caller]
     pub fn serving(fixture: &Fixture) -> Self {
-        Self::ready(json!({"mcpServers": {"fx": fixture.entry()}}))
+        Road::Direct.serving(fixture)
     }
 
     /// A ready gateway with this entry as `fx`, which alice and bob of the group `all` may use.
     #[track_caller]
     pub fn for_two_users(entry: Value) -> Self {
-        Self::ready(json!({
-            "mcpServers": {"fx": entry},
-            "groups": {"all": {}},
-            "users": [user("alice", "all"), user("bob", "all")],
-        }))
+        Road::Direct.for_two_users(entry)
     }
 
     /// For the processes started from now on, which inherit little else.
@@ -144,6 +151,9 @@ impl Gateway {
     pub fn relaunch(&mut self, which: Signal) {
         self.stop(which);
         self.launch();
+        if self.far_side.is_some() {
+            self.wait_until_ready();
+        }
     }
 
     fn exit_status(&mut self) -> Option<ExitStatus> {

@@ -22,6 +22,7 @@ mod http;
 mod journal;
 mod proxy;
 mod reply;
+mod road;
 #[allow(dead_code, reason = "some of it is for the fixture alone")]
 #[path = "../../fixture/script.rs"]
 mod script;
@@ -41,6 +42,7 @@ pub use http::{Exchange, Request, SseEvent};
 pub use journal::{Event, Received};
 pub use proxy::Proxy;
 pub use reply::Reply;
+pub use road::Road;
 pub use script::{
     DeadSession, Era, Fault, LEGACY_VERSIONS, MODERN_VERSION, Quirk, RefusalId, Script, Transport,
 };

@@ -2,6 +2,10 @@
 
 mod healing;
 mod listen;
+mod reach;
+mod same;
+mod settings;
+mod slots;
 mod usage;
 
 use crate::support::*;

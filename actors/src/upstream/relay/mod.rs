@@ -21,7 +21,6 @@ use super::connection::Wire;
 use super::{Connection, Ending, Link, Plan, StartError, Switchboard};
 use crate::relay::{client, terms};
 use crate::server::Notice;
-use crate::tunnel::StreamError;
 use crate::{Attachment, CallError, Caller, Hello, Isolation, Logs, Request, ServerSpec, Sink};
 
 const GOODBYE: Duration = Duration::from_secs(1);
@@ -60,20 +59,23 @@ pub async fn open(plan: &Plan, attachment: Attachment) -> Result<(Link, Hello), 
         Report::Failed(Fault::Other(cause)) => return Err(CallError::Down(reason(cause)).into()),
         other => return Err(relay.failure(other).into()),
     };
-    let stopped = relay.stopped.clone().drop_guard();
+    let (stopped, mux) = (relay.stopped.clone().drop_guard(), relay.attachment.mux.clone());
     let connection = Connection::new(board.clone(), Wire::Relay(relay.into()));
     let link = Link::new(plan, connection, |stop| async move {
         let _stopped = stopped;
         let Some(last) = stop.run_until_cancelled(next_news(&mut hearing, &board)).await else {
             return drop(timeout(GOODBYE, hearing.stream.tx.send(&Word::Release)).await);
         };
-        board.condemn(match last {
+        match last {
             Ok(Report::Failed(fault)) => {
-                Ending::Died(board.server.journal.clean(&CallError::from(fault).to_string()))
+                let cause = CallError::from(fault).to_string();
+                board.condemn(Ending::Died(board.server.journal.clean(&cause)));
             }
-            Ok(_) => Ending::Expired,
-            Err(error) => Ending::Died(error.to_string()),
-        });
+            Ok(_) => board.condemn(Ending::Expired),
+            // The server has not died. Its slot is being emptied, which retires this instance.
+            Err(_) if mux.is_severed() => {}
+            Err(error) => board.condemn(Ending::Died(error.to_string())),
+        }
         // The calls under way have streams of their own, and may yet be answered.
         stop.cancelled().await;
     });
@@ -112,14 +114,8 @@ async fn next_news(hearing: &mut Hearing, board: &Switchboard) -> Result<Report,
 impl Relay {
     async fn ask(&self, ask: Ask, sink: Sink, limit: usize) -> Result<Hearing, CallError> {
         let Attachment { mux, offer, .. } = &self.attachment;
-        match mux.open(&Opening::Relay { server: offer.slot.clone(), ask: ask.into() }).await {
-            Ok(stream) => Ok(Hearing::new(stream, sink, limit)),
-            Err(gone @ StreamError::Severed) => {
-                self.board.close(&gone.to_string());
-                Err(gone.into())
-            }
-            Err(error) => Err(error.into()),
-        }
+        let opening = Opening::Relay { server: offer.slot.clone(), ask: ask.into() };
+        Ok(Hearing::new(mux.open(&opening).await?, sink, limit))
     }
 
     /// The far side's words reach clients and logs, so they are cleaned like a server's own.

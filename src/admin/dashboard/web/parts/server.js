@@ -76,15 +76,17 @@ function history({ lastExit, nextRetry, restarts }) {
 export function troubleCard(server, ...heading) {
   const { name, state, lastError, advice } = server;
   const past = history(server);
+  const tone = ["ready", "detached"].includes(state) ? "warn" : "bad";
+  const why = state === "detached" ? "Nothing is attached to its tunnel." : (lastError ?? state);
   return h(
     "article",
-    { class: `card trouble ${state === "ready" ? "warn" : "bad"}`, "data-key": name, "aria-label": name },
+    { class: `card trouble ${tone}`, "data-key": name, "aria-label": name },
     ...heading,
     h(
       "dl",
       {},
       h("dt", {}, "Why"),
-      h("dd", {}, h("pre", {}, lastError ?? state)),
+      h("dd", {}, h("pre", {}, why)),
       h("dt", {}, "Fix"),
       h("dd", {}, ...withCode(capitalized(advice ?? "Look for the cause in its log, then restart it."))),
       past && h("dd", { class: "muted" }, past),

@@ -22,7 +22,7 @@ function summary(server) {
       operationButton(server, state === "stopped" || state === "idle" ? "start" : "stop", "last"),
       operationButton(server, "restart", troubled ? "primary" : undefined),
     ),
-    troubled && troubleCard(server),
+    (troubled || state === "detached") && troubleCard(server),
     facts([
       ["Transport", server.transport],
       ["Protocol", server.protocolVersion],
