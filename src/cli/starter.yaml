@@ -21,6 +21,10 @@ mcpServers:
   #   url: https://search.example.com/mcp
   #   headers: {Authorization: "Bearer ${SEARCH_TOKEN}"}
 
+  # A server on a user's own machine, who brings it with `greenroom attach --name laptop -- COMMAND`.
+  # laptop:
+  #   tunnel: {user: alice}
+
 # A group says which servers and tools its members may use, and how often.
 groups:
   team:

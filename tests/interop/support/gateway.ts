@@ -30,7 +30,7 @@ export class Gateway {
     this.#key = key;
   }
 
-  /** Resolves once every server is ready. */
+  /** Resolves once every server is ready, but for those that `attach` has yet to bring. */
   static async start(config: Config): Promise<Gateway> {
     const file = join(scratchFolder(), "claude_desktop_config.json");
     const data = scratchFolder();
@@ -39,7 +39,9 @@ export class Gateway {
     const process = await Listener.start({ command: GREENROOM, args });
     const gateway = new Gateway(process, readFileSync(join(data, "admin.key"), "utf8").trim());
     try {
-      for (const name of Object.keys(config.mcpServers)) await gateway.ready(name);
+      for (const [name, entry] of Object.entries(config.mcpServers)) {
+        if (!("tunnel" in entry)) await gateway.ready(name);
+      }
     } catch (cause) {
       await process.stop();
       throw new Error(`a server never became ready. The gateway's log:\n${process.stderr}`, { cause });

@@ -1,0 +1,67 @@
+import assert from "node:assert/strict";
+import { type ChildProcess, spawn } from "node:child_process";
+import { once } from "node:events";
+import { after, before, describe, it } from "node:test";
+import { call, type Progress } from "./clients/client.ts";
+import { SDKS } from "./clients/index.ts";
+import { everything, modern } from "./servers/index.ts";
+import { nginxBefore } from "./support/nginx.ts";
+import { GREENROOM } from "./support/paths.ts";
+import { stage } from "./support/stage.ts";
+
+const KEY = "key-of-alice-0123456789abcdef0123456789abcdef";
+
+describe("real servers through attach and nginx", () => {
+  const attached: ChildProcess[] = [];
+  let stopNginx = () => {};
+  after(async () => {
+    await Promise.all(attached.filter((attach) => attach.kill()).map((attach) => once(attach, "exit")));
+    stopNginx();
+  });
+
+  const slot = { tunnel: { user: "alice" } };
+  const gateway = stage(() => ({
+    mcpServers: { everything: slot, modern: slot },
+    groups: { all: {} },
+    users: [{ name: "alice", group: "all", apiKey: KEY }],
+  }));
+
+  before(async () => {
+    const nginx = await nginxBefore(gateway().http("").url);
+    stopNginx = nginx.stop;
+    const env = { ...process.env, no_proxy: "*", GREENROOM_URL: nginx.url, GREENROOM_KEY: KEY };
+    for (const [name, { command, args }] of Object.entries({ everything: everything(), modern: modern() })) {
+      const line = ["attach", "--name", name, "--", command, ...args];
+      attached.push(spawn(GREENROOM, line, { env, stdio: ["ignore", "ignore", "inherit"] }));
+      await gateway().ready(name);
+    }
+  });
+
+  for (const sdk of SDKS) {
+    it(sdk.name, async (t) => {
+      const client = await sdk.connect(t, gateway().http(), { name: sdk.name });
+
+      await t.test("lists and calls", async () => {
+        assert.ok((await client.listTools()).some((tool) => tool.name === "everything_echo"));
+        assert.equal(await call(client, "everything_echo", { message: "far" }), "Echo: far");
+      });
+
+      await t.test("hears progress", async () => {
+        const heard: Progress[] = [];
+        const options = { onprogress: (progress: Progress) => heard.push(progress) };
+        await client.callTool(
+          "everything_trigger-long-running-operation",
+          { duration: 0.3, steps: 3 },
+          options,
+        );
+        assert.deepEqual([heard[0]?.progress, heard[0]?.total], [1, 3]);
+      });
+
+      await t.test("fills in the form of a server of either era", async () => {
+        const text = await call(client, "everything_trigger-elicitation-request");
+        assert.ok(text.includes(`- Name: ${sdk.name}`), text);
+        assert.equal(JSON.parse(await call(client, "modern_elicit")).content.name, sdk.name);
+      });
+    });
+  }
+});
