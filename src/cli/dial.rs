@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use awc::error::WsClientError;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, SinkExt, StreamExt};
 use greenroom_actors::CallError;
 use greenroom_actors::tunnel::socket::Socket;
 use greenroom_actors::tunnel::{Mux, Side, Stream};
@@ -28,10 +28,12 @@ pub async fn dial<A: FnMut(Stream)>(
         Ok(connected) => connected.map_err(|error| explain(connection, Some(error))),
         Err(_) => Err(explain(connection, None)),
     }?;
-    let (sink, frames) = framed.split();
+    let (mut sink, frames) = framed.split();
     let (socket, messages) = Socket::new(Side::Dialer);
     let mux = socket.mux.clone();
-    let writing = Writing(Box::pin(messages.map(Ok).forward(sink).fuse()));
+    // Not `forward`, which ends by closing the sink: that drops what has not been flushed.
+    let write = async move { sink.send_all(&mut std::pin::pin!(messages.map(Ok))).await };
+    let writing = Writing(Box::pin(write.fuse()));
     let carrying = async move {
         let mut writing = writing;
         tokio::select! {

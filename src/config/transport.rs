@@ -177,7 +177,7 @@ pub(super) fn headers(field: Field) -> Result<BTreeMap<String, String>> {
                 entry.error("must be printable ASCII, with no line break or no-break space")
             );
         }
-        if describes_the_message(&name) {
+        if describes_the_message(&name) || name == "mcp-session-id" {
             entry.warn(format!("ignoring the header `{}`, which the gateway sets", entry.key));
         } else if headers.insert(name, value).is_some() {
             return Err(entry.error("is a duplicate; the case of a header's name does not count"));

@@ -37,16 +37,12 @@ pub fn deliver(gateway: &Gateway, server: &Arc<str>, scope: &Scope, notice: Noti
     match notice {
         Notice::ListChanged { kind, announced, at } => {
             if announced {
-                clients
-                    .sessions
-                    .all()
-                    .into_iter()
-                    .filter(|it| it.opened <= at && is_concerned(it))
-                    .for_each(|session| tell(&session, kind));
+                let sessions = clients.sessions.opened_by(at).into_iter();
+                sessions.filter(is_concerned).for_each(|session| tell(&session, kind));
             }
-            let listeners = clients.listeners.all().into_iter();
+            let listeners = clients.listeners.opened_by(at).into_iter();
             listeners
-                .filter(|it| it.opened <= at && concerns(&it.principal, None, it.route.as_deref()))
+                .filter(|it| concerns(&it.principal, None, it.route.as_deref()))
                 .for_each(|it| it.list_changed(kind));
         }
         Notice::Unpinned(catalog) => {

@@ -76,10 +76,7 @@ impl Peer {
     ) -> Result<Outcome, CallError> {
         let spec = self.spec();
         if let Some(relay) = self.connection.relay() {
-            return tokio::select! {
-                ended = relay.subscribe(&spec, caller, uri, sink, accepted) => ended,
-                () = done => Ok(Ok(Json::EMPTY)),
-            };
+            return relay.subscribe(&spec, caller, uri, sink, accepted, done).await;
         }
         let patience = spec.timeouts.call;
         if self.hello.era == Era::Modern {
@@ -88,12 +85,13 @@ impl Peer {
             let held = async {
                 timeout(patience, opened.notified()).await.map_err(|_| CallError::TimedOut)?;
                 accepted();
-                std::future::pending().await
+                // Not before, or a subscription that was never accepted would pass as one that was.
+                done.await;
+                Ok(Ok(Json::EMPTY))
             };
             return tokio::select! {
                 ended = self.subscription(&filter, sink, &opened) => ended,
-                late = held => late,
-                () = done => Ok(Ok(Json::EMPTY)),
+                over = held => over,
             };
         }
         let (board, id) = (&self.connection.board, mint());

@@ -41,6 +41,11 @@ impl Listeners {
     pub fn all(&self) -> Vec<Arc<Listener>> {
         self.0.lock().values().cloned().collect()
     }
+
+    /// Those that a change at this moment is news to.
+    pub fn opened_by(&self, moment: Instant) -> Vec<Arc<Listener>> {
+        self.0.lock().values().filter(|it| it.opened <= moment).cloned().collect()
+    }
 }
 
 impl Listener {
@@ -135,4 +140,30 @@ pub(super) async fn listen(trip: Trip, request: Request, leg: Leg) {
     let mut farewell = listener.tagged(Object::default());
     era::modernize(&mut farewell, false);
     listener.outbox.finish(Some(Reply::new(&listener.id, Ok(Ok(farewell.to_json())), manner)));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_change_is_news_only_to_a_stream_that_was_open_by_then() {
+        let (listeners, opened) = (Listeners::default(), Instant::now());
+        let listener = Listener {
+            principal: "alice".into(),
+            route: None,
+            info: None,
+            subscriptions: 0,
+            opened,
+            kinds: vec![Kind::Tools],
+            id: Json::EMPTY,
+            outbox: Outbox::standing(),
+            acknowledged: true.into(),
+        };
+        listeners.0.lock().insert(0, listener.into());
+        assert_eq!(listeners.opened_by(opened).len(), 1);
+        assert_eq!(listeners.opened_by(opened - Duration::from_micros(1)).len(), 0);
+    }
 }

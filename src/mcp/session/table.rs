@@ -32,6 +32,11 @@ impl Sessions {
         self.0.read().values().cloned().collect()
     }
 
+    /// Those that a change at this moment is news to.
+    pub fn opened_by(&self, moment: Instant) -> Vec<Arc<Session>> {
+        self.0.read().values().filter(|it| it.opened <= moment).cloned().collect()
+    }
+
     /// The extras of the session that a ticket proves.
     pub fn enter(&self, visit: &Visit, ticket: Ticket) -> Result<Arc<Session>, McpError> {
         if let Some(session) = self.get(ticket.nonce) {
@@ -86,5 +91,21 @@ impl Sessions {
             }
             extras.last_seen.elapsed() < IDLE
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use greenroom_protocol::Object;
+
+    use super::*;
+
+    #[test]
+    fn a_change_is_news_only_to_a_session_that_was_open_by_then() {
+        let session = Session::new("alice".into(), Ticket::new(&Object::default()), None);
+        let (sessions, opened) = (Sessions::default(), session.opened);
+        sessions.0.write().insert(session.nonce, session.into());
+        assert_eq!(sessions.opened_by(opened).len(), 1);
+        assert_eq!(sessions.opened_by(opened - Duration::from_micros(1)).len(), 0);
     }
 }

@@ -90,8 +90,7 @@ fn a_log_that_may_be_anothers_is_kept_for_admins() {
             let reply = logged(&scene.client("alice", hers), "debug", "fx_log", secret).send();
             scene.fixture.open_gate("go");
             assert_eq!((reply.messages.len(), bobs.finish().messages.len()), (1, 1));
-            let kept = scene.gateway.admin().get("/admin/api/servers/fx/logs");
-            assert!(kept.body.contains("for alice"), "{kept:?}");
+            eventually("it is kept", || scene.gateway.server_log("fx").contains("for alice"));
         },
     );
 }
@@ -166,7 +165,7 @@ fn a_log_about_a_subscription_does_not_reach_anothers_call() {
         alice.send("resources/subscribe", json!({"uri": README})).result();
         alice.send("resources/unsubscribe", json!({"uri": README})).result();
         eventually("the log is kept for admins", || {
-            scene.gateway.admin().get("/admin/api/servers/fx/logs").body.contains(README)
+            scene.gateway.server_log("fx").contains(README)
         });
         scene.fixture.open_gate("go");
         assert_eq!(bobs.finish().messages.len(), 1);

@@ -242,6 +242,14 @@ impl Gateway {
         serde_json::from_value(self.server(name)["pid"].take()).expect("a running server")
     }
 
+    /// What is kept of a server's output. Behind a tunnel, `attach` has it.
+    pub fn server_log(&self, name: &str) -> String {
+        match &self.far_side {
+            Some((attach, _)) => attach.log(),
+            None => self.admin().get(&format!("/admin/api/servers/{name}/logs")).body,
+        }
+    }
+
     #[track_caller]
     pub fn usage(&self) -> Value {
         self.admin().get("/admin/api/usage").ok()

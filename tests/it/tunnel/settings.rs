@@ -32,12 +32,11 @@ fn a_forwarded_header_overrides_the_far_sides_which_overrides_the_slots() {
 
 #[test]
 fn nothing_shadows_the_session_id() {
-    let (gateway, fixture) = (Gateway::start(config(json!({}))), Fixture::http(Script::default()));
+    let gateway = Gateway::start(config(json!({"headers": {"MCP-Session-ID": "mine"}})));
+    let fixture = Fixture::http(Script::default());
     let mut command = gateway.attach_command("alice", &["--header", "Mcp-Session-Id: mine"]);
-    let mut attach = Attach::spawn(command.args(fixture.attach_args("fx")));
-    eventually("it is served or refused", || {
-        !attach.is_running() || gateway.server("fx")["state"] == "ready"
-    });
+    let _attach = Attach::spawn(command.args(fixture.attach_args("fx")));
+    gateway.wait_for_state("fx", "ready");
     gateway.client(Kind::Legacy).assert_echoes("fx_echo");
     assert_ne!(fixture.received("tools/call")[0].header("mcp-session-id"), Some("mine"));
 }

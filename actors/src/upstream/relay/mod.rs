@@ -171,7 +171,7 @@ impl Relay {
         Ok(outcome)
     }
 
-    /// Returns only with a refusal, or when the subscription has been lost.
+    /// Returns with a refusal, or after an acceptance, once it is `done` or has been lost.
     pub async fn subscribe(
         &self,
         spec: &ServerSpec,
@@ -179,6 +179,7 @@ impl Relay {
         uri: &ByteString,
         sink: &Sink,
         accepted: impl FnOnce(),
+        done: impl Future<Output = ()>,
     ) -> Result<Outcome, CallError> {
         let ask = Ask::Subscribe { client: client(caller, spec), uri: uri.clone() };
         let (verdict, mut hearing) = self.request(spec, ask, sink).await?;
@@ -186,7 +187,10 @@ impl Relay {
             return Ok(verdict);
         }
         accepted();
-        Err(self.failure(hearing.next(None).await?))
+        tokio::select! {
+            lost = hearing.next(None) => Err(self.failure(lost?)),
+            () = done => Ok(verdict),
+        }
     }
 
     /// The caller sets the deadline, here and for a notification.
