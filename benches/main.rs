@@ -29,6 +29,9 @@ struct Options {
     /// How many requests are under way at once
     #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..=512))]
     connections: u32,
+    /// The size of the file that is transferred
+    #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..=65_536))]
+    mebibytes: u32,
     /// Passed by `cargo bench`, and not by `cargo test`
     #[arg(long, hide = true)]
     bench: bool,
@@ -49,6 +52,8 @@ enum Scenario {
     Chat,
     /// Memory with 2,000 chat streams open
     OpenStreams,
+    /// Memory, and the delay of small calls, while a large file goes through the tunnel
+    Transfer,
 }
 
 impl Scenario {
@@ -59,6 +64,7 @@ impl Scenario {
             Self::FlatMemory => scenarios::flat_memory::run(options).await,
             Self::Chat => scenarios::chat::run(options).await,
             Self::OpenStreams => scenarios::open_streams::run(options).await,
+            Self::Transfer => scenarios::transfer::run(options).await,
         }
     }
 }

@@ -9,6 +9,7 @@ mod gateway;
 mod llm;
 mod mcp;
 mod telemetry;
+mod transfer;
 mod tunnel;
 mod web;
 

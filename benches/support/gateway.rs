@@ -30,7 +30,7 @@ fn write_config(folder: &Path, mut config: Value, mut limits: Value) -> Result<(
     limits["requestsPerMinute"] = json!(1_000_000_000);
     config["listen"] = json!("127.0.0.1:0");
     config["dataDir"] = json!("data");
-    config["groups"] = json!({"team": {"limits": limits}});
+    config["groups"] = json!({"team": {"limits": limits, "fileTransfer": true}});
     config["users"] =
         json!([{"name": "alice", "group": "team", "apiKey": KEY, "admin": true, "limits": limits}]);
     Ok(fs::write(folder.join("config.json"), config.to_string())?)

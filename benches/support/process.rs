@@ -1,7 +1,7 @@
 //! A process under measurement, with its children. The figures come from Linux's `/proc`.
 
 use std::fs;
-use std::process::{Child, ChildStdout, Command};
+use std::process::{Child, ChildStdout, Command, ExitStatus};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -36,7 +36,16 @@ impl Process {
     }
 
     pub fn resident_megabytes(&self) -> Result<f64> {
-        Ok(self.sum(resident_kibibytes)? as f64 * 1024.0 / 1e6)
+        Ok(self.sum(|pid| kibibytes(pid, "VmRSS:"))? as f64 * 1024.0 / 1e6)
+    }
+
+    /// The most that it has had resident, without its children. None once it has ended.
+    pub fn peak_megabytes(&self) -> Option<f64> {
+        Some(kibibytes(self.0.id().into(), "VmHWM:")? as f64 * 1024.0 / 1e6)
+    }
+
+    pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
+        Ok(self.0.try_wait()?)
     }
 
     fn sum(&self, figure: impl Fn(u64) -> Option<u64>) -> Result<u64> {
@@ -51,7 +60,10 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if kill_process(Pid::from_child(&self.0), Signal::TERM).is_ok() {
+        // The id of one that has been awaited may be another's by now.
+        if matches!(self.0.try_wait(), Ok(None))
+            && kill_process(Pid::from_child(&self.0), Signal::TERM).is_ok()
+        {
             let _ = self.0.wait();
         }
     }
@@ -64,8 +76,8 @@ fn stat(pid: u64, field: usize) -> Option<u64> {
     from_third.split(' ').nth(field - 3)?.parse().ok()
 }
 
-fn resident_kibibytes(pid: u64) -> Option<u64> {
+fn kibibytes(pid: u64, field: &str) -> Option<u64> {
     let text = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let (_, figure) = text.split_once("VmRSS:")?;
+    let (_, figure) = text.split_once(field)?;
     figure.split_whitespace().next()?.parse().ok()
 }

@@ -36,6 +36,15 @@ fn legible(text: &str) -> String {
 /// Plain names are given out first, the longer server name winning a clash. Then come names that
 /// only need punctuation replaced, and the rest end in a digest.
 pub fn assign(candidates: &[Candidate], limit: usize) -> Vec<String> {
+    assign_beside(HashSet::new(), candidates, limit)
+}
+
+/// The same, where some names are already taken.
+pub fn assign_beside(
+    mut taken: HashSet<String>,
+    candidates: &[Candidate],
+    limit: usize,
+) -> Vec<String> {
     let mut order: Vec<_> = candidates.iter().map(Candidate::plain).enumerate().collect();
     order.sort_by_cached_key(|(index, plain)| {
         let candidate = candidates[*index];
@@ -43,7 +52,6 @@ pub fn assign(candidates: &[Candidate], limit: usize) -> Vec<String> {
     });
 
     let mut names = vec![String::new(); candidates.len()];
-    let mut taken = HashSet::new();
     for (index, plain) in &order {
         if plain.is_ascii() && (1..=limit).contains(&plain.len()) && taken.insert(legible(plain)) {
             names[*index] = legible(plain);

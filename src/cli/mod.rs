@@ -6,6 +6,7 @@ mod call;
 mod check;
 mod connect;
 mod connection;
+mod cp;
 mod dial;
 mod doctor;
 mod failure;
@@ -85,6 +86,8 @@ enum Command {
     Stdio(stdio::StdioArgs),
     /// Offer a server on this machine to a gateway, with no open port
     Attach(attach::AttachArgs),
+    /// Copy a file to, from or between the folders that `attach` shares
+    Cp(cp::CpArgs),
     /// Print completions for a shell
     Completions { shell: Shell },
     /// Run the bundled MCP server on stdin and stdout
@@ -142,6 +145,7 @@ pub fn run() -> ExitCode {
         Command::Connect(args) => connect::run(&args),
         Command::Stdio(args) => stdio::run(&args),
         Command::Attach(args) => block_on(attach::run(args)),
+        Command::Cp(args) => block_on(cp::run(args)),
         Command::Completions { shell } => completions(shell),
         Command::SampleServer => sample::run(),
     };

@@ -23,7 +23,10 @@ pub fn read(root: &Table, config: &mut Config) -> Result<()> {
 }
 
 fn group(entry: Field, servers: &[&str]) -> Result<Group> {
-    let table = Table::new(entry, &["mcpServers", "tools", "denyTools", "models", "limits"])?;
+    let table = Table::new(
+        entry,
+        &["mcpServers", "tools", "denyTools", "models", "fileTransfer", "limits"],
+    )?;
     Ok(Group {
         name: entry.key.into(),
         rules: Rules::read(&table, servers)?,

@@ -19,6 +19,8 @@ impl Config {
         let groups = self.groups.iter().map(|group| {
             let rules =
                 group.rules.written.iter().map(|(key, list)| (key.to_string(), json!(list)));
+            let rules = rules
+                .chain(group.rules.file_transfer.then(|| ("fileTransfer".into(), json!(true))));
             (
                 group.name.clone(),
                 Value::Object(rules.chain([("limits".into(), json!(group.limits))]).collect()),

@@ -14,6 +14,7 @@ pub struct Rules {
     denied_tools: Vec<ToolRule>,
     /// None allows every model.
     models: Option<Vec<Pattern>>,
+    pub file_transfer: bool,
     /// The lists as the operator wrote them, by key.
     pub written: Vec<(&'static str, Vec<String>)>,
 }
@@ -25,6 +26,7 @@ impl Rules {
             tools: None,
             denied_tools: Vec::new(),
             models: None,
+            file_transfer: true,
             written: Vec::new(),
         }
     }
@@ -70,6 +72,7 @@ impl Rules {
             tools: allow_list(group, "tools")?.map(tool_rules).transpose()?,
             models: allow_list(group, "models")?.map(model_rules).transpose()?,
             denied_tools: group.get("denyTools", tool_rules)?.unwrap_or_default(),
+            file_transfer: group.get("fileTransfer", Field::flag)?.unwrap_or(false),
         })
     }
 }

@@ -23,15 +23,21 @@ pub enum Step {
 }
 
 /// Gathers a call's events, each with the position of its server: a call may go to several.
-pub struct Inbox(Arc<queue::Sender<(usize, Event)>>);
+pub struct Inbox(Arc<queue::Sender<(Option<usize>, Event)>>);
 
 impl Inbox {
     pub fn sink(&self, server: usize) -> Sink {
         let sender = self.0.clone();
         Arc::new(move |event: Event| {
             let size = event.size();
-            sender.send((server, event), size);
+            sender.send((Some(server), event), size);
         })
+    }
+
+    /// For an event of the gateway's own.
+    pub fn tell(&self, event: Event) {
+        let size = event.size();
+        self.0.send((None, event), size);
     }
 }
 
@@ -39,7 +45,7 @@ impl Inbox {
 pub struct Call {
     pub trip: Rc<Trip>,
     result: MaybeDone<LocalBoxFuture<'static, Result<Outcome, McpError>>>,
-    events: queue::Receiver<(usize, Event)>,
+    events: queue::Receiver<(Option<usize>, Event)>,
 }
 
 impl Call {
@@ -59,7 +65,8 @@ impl Call {
                 Some(event) = self.events.recv() => Some(event),
             };
             match event {
-                Some((server, event)) if self.trip.accepts(server, &event) => {
+                Some((None, event)) => return Step::Event(event),
+                Some((Some(server), event)) if self.trip.accepts(server, &event) => {
                     self.trip.journey.borrow_mut().server = Some(server);
                     return Step::Event(event);
                 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use greenroom_actors::{Backend, Caller, Catalog, ServerSpec};
+use greenroom_protocol::listing::Kind;
 
+use super::builtin::Builtin;
 use super::view::View;
 use crate::config::Rules;
 
@@ -29,6 +31,7 @@ pub struct Route {
     pub name: Option<Arc<str>>,
     pub servers: Vec<Server>,
     pub name_limit: usize,
+    builtins: Vec<Builtin>,
     rules: Arc<Rules>,
     /// The newest first.
     views: ArcSwap<Vec<Arc<View>>>,
@@ -38,10 +41,11 @@ impl Routes {
     pub fn new(rules: &Rules, servers: &[Server], name_limit: usize) -> Self {
         let allowed = || servers.iter().filter(|server| rules.allows_server(&server.spec.name));
         let rules = Arc::new(rules.clone());
-        let route = |name, servers| {
+        let route = |name, servers, builtins| {
             Arc::new(Route {
                 name,
                 servers,
+                builtins,
                 name_limit,
                 rules: rules.clone(),
                 views: ArcSwap::default(),
@@ -49,11 +53,15 @@ impl Routes {
         };
         let single = allowed().map(|server| {
             let name = server.backend.name();
-            (name.clone(), route(Some(name.clone()), vec![server.clone()]))
+            (name.clone(), route(Some(name.clone()), vec![server.clone()], Vec::new()))
         });
         Self {
             single: single.collect(),
-            merged: route(None, allowed().filter(|server| server.spec.federate).cloned().collect()),
+            merged: route(
+                None,
+                allowed().filter(|server| server.spec.federate).cloned().collect(),
+                Builtin::offered(&rules, allowed()),
+            ),
         }
     }
 
@@ -65,6 +73,10 @@ impl Routes {
 impl Route {
     pub fn is_merged(&self) -> bool {
         self.name.is_none()
+    }
+
+    pub fn builtins(&self, kind: Kind) -> &[Builtin] {
+        if kind == Kind::Tools { &self.builtins } else { &[] }
     }
 
     pub fn position(&self, server: &str) -> Option<usize> {

@@ -1,6 +1,7 @@
 //! The catalogs of a route's servers as one set of lists, with the tables that lead back from a
 //! listed name to its server. Each part is built when it is first needed, and then shared.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use bytestring::ByteString;
@@ -84,7 +85,8 @@ impl View {
                         name: &listed.entry.key,
                         prefixed: spec(listed).prefix && !listed.placeholder,
                     });
-                    naming::assign(&candidates.collect::<Vec<_>>(), route.name_limit)
+                    let taken = route.builtins(kind).iter().map(|it| it.name().into()).collect();
+                    naming::assign_beside(taken, &candidates.collect::<Vec<_>>(), route.name_limit)
                         .into_iter()
                         .map(Into::into)
                         .collect()
@@ -138,12 +140,12 @@ impl View {
     /// The whole result of a list.
     pub fn result(&self, route: &Route, kind: Kind, era: Era) -> &Json {
         self.results[kind as usize][era as usize].get_or_init(|| {
-            let mut sorted: Vec<_> = self.table(route, kind).iter().collect();
-            sorted.sort_by_key(|(name, _)| *name);
-            let definitions: Vec<Json> = sorted
-                .into_iter()
-                .map(|(name, listed)| self.definition(route, kind, era, name, listed))
-                .collect();
+            let theirs = self.table(route, kind).iter().map(|(name, listed)| {
+                (name.clone(), self.definition(route, kind, era, name, listed))
+            });
+            let ours = route.builtins(kind).iter().map(|it| (it.name(), it.definition()));
+            let sorted: BTreeMap<_, _> = theirs.chain(ours).collect();
+            let definitions: Vec<Json> = sorted.into_values().collect();
             let mut result = Object::default().with(kind.field(), Json::array(&definitions));
             if era == Era::Modern {
                 era::modernize(&mut result, true);

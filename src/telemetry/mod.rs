@@ -196,6 +196,10 @@ impl Telemetry {
         });
     }
 
+    pub fn transfer_ended(&self, settings: &config::Telemetry, entry: &serde_json::Value) {
+        self.audit(settings, "transfer", || Json::of(entry));
+    }
+
     pub fn reloaded(&self, settings: &config::Telemetry, error: Option<String>) {
         let reload = Reload { at: unix_millis(), error };
         self.audit(settings, "reload", || Json::of(&json!({"error": reload.error})));

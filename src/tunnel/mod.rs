@@ -27,6 +27,7 @@ use crate::access::{self, Denial, Pass};
 use crate::gateway::Gateway;
 use crate::mcp::Places;
 use crate::telemetry::{Denied, RequestId};
+use crate::transfer::broker;
 
 const MOST_SOCKETS_PER_USER: usize = 64;
 /// Of those that the far side opens.
@@ -150,6 +151,9 @@ impl Dialer {
     async fn take(&self, mut stream: Stream) {
         match timeout(OPENING_PATIENCE, stream.rx.recv(LARGEST_OPENING)).await {
             Ok(Ok(Opening::Fill(offer))) => self.fill(offer, stream).await,
+            Ok(Ok(Opening::File(transfer))) => {
+                broker::serve(self.gateway, &self.pass, transfer, stream).await;
+            }
             Ok(Ok(Opening::Http)) => self.host(stream).await,
             Ok(Ok(Opening::Relay { .. }) | Err(_)) | Err(_) => {}
         }

@@ -3,6 +3,7 @@
 //! One socket carries [`Frame`]s, which make up many streams. A stream's first message is an
 //! [`Opening`], which says what the rest of it is for.
 
+pub mod files;
 mod frame;
 mod relay;
 
@@ -20,6 +21,8 @@ pub const PATH: &str = "v1/tunnel";
 pub enum Opening {
     /// From `attach`. The slot is filled for as long as the stream lasts, and [`Standing`]s come back.
     Fill(Offer),
+    /// From `cp` to the gateway, and from the gateway to the process that shares the folder.
+    File(files::Transfer),
     /// From `attach`. The bytes of one HTTP/1.1 connection follow, a piece to a message, both ways.
     Http,
     /// From the gateway, about the server in a slot. [`Report`]s come back.

@@ -16,6 +16,7 @@ use crate::cli::connection::Connection;
 use crate::cli::dial::dial;
 use crate::cli::failure::{Exit, Failure};
 use crate::clock;
+use crate::transfer::Share;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
@@ -26,6 +27,7 @@ const LOG_POLL: Duration = Duration::from_millis(200);
 pub struct Attacher {
     connection: Connection,
     process: String,
+    share: Share,
     /// The newest socket.
     pub line: watch::Sender<Option<Mux>>,
     /// Those that have not been lost for good.
@@ -33,10 +35,16 @@ pub struct Attacher {
 }
 
 struct Slot {
+    name: String,
+    /// None if it is filled only for the shared folder.
+    server: Option<Server>,
+    was_filled: Cell<bool>,
+}
+
+struct Server {
     /// Before the gateway's terms.
     spec: ServerSpec,
     backend: Backend,
-    was_filled: Cell<bool>,
 }
 
 enum End {
@@ -45,18 +53,29 @@ enum End {
 }
 
 impl Attacher {
+    /// The slot `named` is filled even if it has no server.
     pub fn new(
         connection: Connection,
         servers: impl Iterator<Item = (ServerSpec, Backend)>,
+        named: Option<String>,
+        share: Share,
     ) -> Self {
-        let slots = servers.map(|(spec, backend)| {
+        let servers = servers.map(|(spec, backend)| {
             actix::spawn(show_output(backend.clone()));
-            (spec.name.clone(), Rc::new(Slot { spec, backend, was_filled: Cell::new(false) }))
+            (spec.name.clone(), Some(Server { spec, backend }))
+        });
+        let mut servers: BTreeMap<_, _> = servers.collect();
+        if let Some(name) = named {
+            servers.entry(name).or_default();
+        }
+        let slots = servers.into_iter().map(|(name, server)| {
+            (name.clone(), Rc::new(Slot { name, server, was_filled: Cell::new(false) }))
         });
         let process = hex::encode(clock::random::<16>());
         Self {
             connection,
             process,
+            share,
             line: watch::Sender::new(None),
             slots: RefCell::new(slots.collect()),
         }
@@ -114,7 +133,7 @@ impl Attacher {
 
     /// Returns Ok if the slot is lost and others are left.
     async fn fill(&self, mux: &Mux, slot: &Slot) -> Result<(), End> {
-        let (name, origin) = (&slot.spec.name, self.connection.origin());
+        let (name, origin) = (&slot.name, self.connection.origin());
         let offer = Offer {
             slot: name.clone(),
             process: self.process.clone(),
@@ -146,23 +165,31 @@ impl Attacher {
             return Err(End::Final(failure));
         }
         tracing::error!("{failure}");
-        slot.backend.operate(Operation::Stop).await;
+        if let Some(server) = &slot.server {
+            server.backend.operate(Operation::Stop).await;
+        }
         Ok(())
     }
 
     async fn take(self: Rc<Self>, mut stream: Stream) {
-        let Ok(Opening::Relay { server, ask }) = stream.rx.recv(LARGEST_OPENING).await else {
-            return;
+        let (server, ask) = match stream.rx.recv(LARGEST_OPENING).await {
+            Ok(Opening::Relay { server, ask }) => (server, ask),
+            Ok(Opening::File(transfer)) => {
+                let is_ours = |slot: &str| self.slots.borrow().contains_key(slot);
+                return self.share.serve(transfer, stream, is_ours).await;
+            }
+            _ => return,
         };
         let Some(slot) = self.slots.borrow().get(&server).cloned() else { return };
+        let Some(server) = &slot.server else { return relay::serve_nothing(*ask, stream).await };
         if let Ask::Hold { client: None, terms } = &*ask {
-            slot.adopt(terms).await;
+            server.adopt(terms).await;
         }
-        relay::serve(&slot.backend, *ask, stream).await;
+        relay::serve(&server.backend, *ask, stream).await;
     }
 }
 
-impl Slot {
+impl Server {
     /// The gateway asks for a server only when its operator wants it to run.
     async fn adopt(&self, terms: &Terms) {
         let halted = matches!(self.backend.status().state, State::Stopped | State::Failed);

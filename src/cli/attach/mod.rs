@@ -6,6 +6,7 @@ mod listen;
 mod servers;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use clap::Args;
@@ -13,8 +14,10 @@ use clap::Args;
 use self::line::Attacher;
 use super::Outcome;
 use super::connection::ConnectionArgs;
+use super::failure::Exit;
 use super::supervised::Supervised;
 use crate::telemetry::{self, LogFormat};
+use crate::transfer::Share;
 
 #[derive(Args)]
 #[command(mut_arg("config", |arg| arg.help("Attach this file's servers, each to the slot of its name")))]
@@ -31,6 +34,9 @@ pub struct AttachArgs {
     /// Serve the gateway's MCP routes on this loopback address, as the key's user and with no key
     #[arg(long, value_name = "ADDR", value_parser = listen::loopback)]
     listen: Option<SocketAddr>,
+    /// A folder to offer for file transfers, through every slot that this fills
+    #[arg(long, value_name = "DIR")]
+    share: Option<PathBuf>,
     #[command(flatten)]
     connection: ConnectionArgs,
     /// How to write the log
@@ -44,6 +50,10 @@ pub struct AttachArgs {
 pub async fn run(args: AttachArgs) -> Outcome {
     telemetry::start_logging(args.log_format);
     let mut specs = servers::specs(&args)?;
+    let share = Share::open(args.share.as_deref()).map_err(|error| {
+        let folder = args.share.clone().unwrap_or_default();
+        Exit::Usage.because(format!("--share {}: {error}", folder.display()))
+    })?;
     let connection = args.connection.resolve()?;
     let listener = match args.listen {
         Some(address) => Some(listen::bind(address, &mut specs).await?),
@@ -51,8 +61,12 @@ pub async fn run(args: AttachArgs) -> Outcome {
     };
     // A server starts when the gateway has taken it, and has said on what terms.
     let mut supervised = Supervised::start(specs.clone()).await?;
-    let attacher =
-        Rc::new(Attacher::new(connection, specs.into_iter().zip(supervised.backends.clone())));
+    let attacher = Rc::new(Attacher::new(
+        connection,
+        specs.into_iter().zip(supervised.backends.clone()),
+        args.name,
+        share,
+    ));
     if let Some(listener) = listener {
         actix::spawn(listen::serve(listener, attacher.line.subscribe()));
     }

@@ -24,10 +24,12 @@ pub fn specs(args: &AttachArgs) -> Result<Vec<ServerSpec>, Box<dyn Error>> {
         }
         (.., None) => Vec::new(),
     };
-    let only_listens = args.listen.is_some() && args.name.is_none();
-    if specs.is_empty() && !only_listens {
+    let only_listens = args.listen.is_some() && args.name.is_none() && args.share.is_none();
+    let only_shares = args.share.is_some() && args.name.is_some();
+    if specs.is_empty() && !only_listens && !only_shares {
         let complaint = "there is no server to attach; give `--name NAME -- COMMAND`, \
-                         `--name NAME --upstream URL`, or a `--config FILE` that has one";
+                         `--name NAME --upstream URL`, `--name NAME --share DIR`, \
+                         or a `--config FILE` that has one";
         return Err(Exit::Usage.because(complaint).into());
     }
     for spec in &mut specs {

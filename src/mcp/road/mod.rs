@@ -180,7 +180,10 @@ impl Trip {
         // A lazy server that has never run has only its placeholder, and has not failed.
         let has_list =
             |catalog: &Arc<Catalog>| catalog.list(kind).is_some() || catalog.hello.is_none();
-        if !catalogs.is_empty() && !catalogs.iter().flatten().any(has_list) {
+        if !catalogs.is_empty()
+            && route.builtins(kind).is_empty()
+            && !catalogs.iter().flatten().any(has_list)
+        {
             let excuses = route
                 .servers
                 .iter()

@@ -7,6 +7,7 @@ use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object, naming, schema};
 
 use super::{Answer, Trip, blame, required};
+use crate::mcp::builtin::Builtin;
 use crate::mcp::call::Inbox;
 use crate::mcp::error::McpError;
 use crate::mcp::view::View;
@@ -19,6 +20,7 @@ enum Target {
     },
     /// The placeholder of this lazy server.
     Connect(usize),
+    Builtin(Builtin),
 }
 
 impl Trip {
@@ -34,6 +36,7 @@ impl Trip {
                 (server, own)
             }
             Target::Connect(server) => return Box::pin(self.connect(server)).await,
+            Target::Builtin(tool) => return Box::pin(tool.call(self, request, inbox)).await,
         };
         if kind == Kind::Tools && self.era == Era::Modern {
             self.check_mirrors(server, &own, &request.params)?;
@@ -105,6 +108,9 @@ impl Trip {
 
     async fn resolve_unlisted(&self, kind: Kind, name: &ByteString) -> Result<Target, McpError> {
         let route = self.route();
+        if let Some(tool) = route.builtins(kind).iter().find(|tool| tool.name() == *name) {
+            return Ok(Target::Builtin(tool.clone()));
+        }
         if let Some(newer) = self.look_up(&self.view(), kind, name) {
             return Ok(newer);
         }

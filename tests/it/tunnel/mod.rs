@@ -1,5 +1,6 @@
 //! The reverse tunnel: `greenroom attach`, and the slots that it fills.
 
+mod files;
 mod healing;
 mod listen;
 mod reach;
