@@ -22,7 +22,7 @@ fn tools_are_listed_and_called_on_both_routes() {
         let prefixed: Vec<_> =
             single.tool_names().iter().map(|name| format!("fx_{name}")).collect();
         assert!(prefixed.contains(&"fx_echo".into()));
-        assert_eq!(merged.tool_names(), prefixed);
+        assert_eq!(merged.servers_tool_names(), prefixed);
         merged.assert_echoes("fx_echo");
         single.assert_echoes("echo");
     });

@@ -100,7 +100,7 @@ fn the_list_cap_covers_all_of_a_servers_pages_and_costs_only_its_own_tools() {
         let small = Fixture::stdio(Script::default().listing(&["one"]));
         let servers = json!({"big": big.entry(), "small": small.entry()});
         let gateway = ROAD.ready(json!({"sizes": {"list": "8KiB"}, "mcpServers": servers}));
-        assert_eq!(gateway.client(Kind::Bare).tool_names(), ["small_one"]);
+        assert_eq!(gateway.client(Kind::Bare).servers_tool_names(), ["small_one"]);
         let error = gateway.server("big")["lastError"].to_string();
         assert!(error.contains("too large"), "{error}");
     });
