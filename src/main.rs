@@ -4,6 +4,8 @@ mod access;
 mod admin;
 mod cli;
 mod clock;
+#[allow(dead_code, unused_imports, reason = "errands and news have few senders yet")]
+mod cluster;
 mod config;
 mod gateway;
 mod llm;

@@ -28,11 +28,11 @@ pub fn for_start(error: &StartError, spec: &ServerSpec) -> &'static str {
             return "Install the command or give its full path, check `cwd`, then restart the server. \
                     The gateway's PATH may be shorter than your shell's.";
         }
-        (StartError::TimedOut, Transport::Stdio(_)) => {
+        (StartError::TimedOut | StartError::Moved, Transport::Stdio(_)) => {
             return "Run its command by hand, and see whether it waits for something. \
                     If it is only slow, as a first download is, raise `timeouts.start`.";
         }
-        (StartError::TimedOut, Transport::Http(_)) => {
+        (StartError::TimedOut | StartError::Moved, Transport::Http(_)) => {
             return "Check that `url` is its MCP endpoint and that `type` is its transport, or raise `timeouts.start`.";
         }
         (StartError::Failed { .. }, Transport::Stdio(_)) => {

@@ -42,6 +42,7 @@ pub(crate) struct Services {
     pub host: Host,
     pub catalogs: CatalogCache,
     pub notices: Notices,
+    pub placement: Option<crate::Placement>,
 }
 
 /// What the operator asks after a server that has changed or died.

@@ -20,6 +20,8 @@ pub struct ServerSpec {
     /// Replaces the capabilities that the gateway would declare to this server.
     pub client_capabilities: Option<serde_json::Map<String, serde_json::Value>>,
     pub lazy: bool,
+    /// In a cluster, one node runs it for all.
+    pub singleton: bool,
     pub idle_timeout: Duration,
     /// Callers' instances. The gateway's own does not count.
     pub max_instances: usize,
@@ -102,6 +104,7 @@ impl ServerSpec {
             isolation: if remote { Isolation::User } else { Isolation::Shared },
             client_capabilities: None,
             lazy: false,
+            singleton: false,
             idle_timeout: Duration::from_secs(600),
             max_instances: if remote { 1024 } else { 32 },
             max_in_flight: 2048,
@@ -122,7 +125,8 @@ impl ServerSpec {
     /// secret. The rest of a spec can change under a running server.
     pub fn fingerprint(&self) -> String {
         let identity = (&self.transport, self.protocol, self.isolation, &self.client_capabilities);
-        hex::encode(digest(&SHA256, Json::of(&identity).text().as_bytes()))
+        let placement = if self.singleton { "singleton" } else { "" };
+        hex::encode(digest(&SHA256, [Json::of(&identity).text(), placement].concat().as_bytes()))
     }
 
     /// Whether it runs without a process of ours.

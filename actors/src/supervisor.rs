@@ -19,7 +19,7 @@ use crate::backend::{self, BackendActor, Reconfigure, Refresh, Retire};
 use crate::catalog::CatalogCache;
 use crate::process::Host;
 use crate::server::{Server, Services};
-use crate::{Backend, Notices, ServerSpec};
+use crate::{Backend, Notices, Placement, ServerSpec};
 
 const REFRESH_CHECK: Duration = Duration::from_millis(250);
 /// Keeps an actor that panics whenever it starts from taking its thread.
@@ -76,9 +76,17 @@ impl Message for Shutdown {
 }
 
 impl Supervisor {
-    pub fn new(store: &Store, notices: Notices) -> Result<Self, StoreError> {
-        let services =
-            Services { host: Host::open(store)?, catalogs: CatalogCache::open(store)?, notices };
+    pub fn new(
+        store: &Store,
+        notices: Notices,
+        placement: Option<Placement>,
+    ) -> Result<Self, StoreError> {
+        let services = Services {
+            host: Host::open(store)?,
+            catalogs: CatalogCache::open(store)?,
+            notices,
+            placement,
+        };
         let (backends, threads, actors) = Default::default();
         Ok(Self { services: Arc::new(services), backends, threads, started: 0, actors })
     }

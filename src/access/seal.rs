@@ -3,8 +3,12 @@
 //! A seal is the key's id, a nonce and the encrypted JSON, in base64url. It opens only with the same
 //! binding, which names its purpose and its user.
 
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use bytes::Bytes;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::hkdf::{HKDF_SHA256, Salt};
 use serde::Serialize;
@@ -14,9 +18,12 @@ use crate::{clock, config};
 
 const KEY_ID_LEN: usize = 4;
 
-pub struct Sealer {
-    key_id: [u8; KEY_ID_LEN],
-    key: LessSafeKey,
+/// The first key seals, and all open.
+pub struct Sealer(ArcSwap<Vec<Arc<Key>>>);
+
+struct Key {
+    id: [u8; KEY_ID_LEN],
+    cipher: LessSafeKey,
 }
 
 fn associated(binding: &[&str]) -> Aad<Vec<u8>> {
@@ -28,39 +35,58 @@ fn associated(binding: &[&str]) -> Aad<Vec<u8>> {
     Aad::from(bytes)
 }
 
-impl Sealer {
-    pub fn new(secret: &str) -> Self {
+impl Key {
+    fn new(secret: &str) -> Arc<Self> {
         let material = Salt::new(HKDF_SHA256, b"greenroom seal").extract(secret.as_bytes());
         let key =
             material.expand(&[], &CHACHA20_POLY1305).expect("one key is within HKDF's output");
         let [a, b, c, d, ..] = config::digest(&format!("greenroom key id {secret}"));
-        Self { key_id: [a, b, c, d], key: LessSafeKey::new(UnboundKey::from(key)) }
+        Arc::new(Self { id: [a, b, c, d], cipher: LessSafeKey::new(UnboundKey::from(key)) })
+    }
+}
+
+impl Sealer {
+    /// There must be a secret, here and in [`Self::rekey`].
+    pub fn new(secrets: &[String]) -> Self {
+        let sealer = Self(ArcSwap::default());
+        sealer.rekey(secrets);
+        sealer
+    }
+
+    pub fn rekey(&self, secrets: &[String]) {
+        self.0.store(Arc::new(secrets.iter().map(|secret| Key::new(secret)).collect()));
     }
 
     pub fn seal(&self, binding: &[&str], contents: &impl Serialize) -> String {
-        let nonce = clock::random::<NONCE_LEN>();
-        let mut sealed = greenroom_protocol::Json::of(contents).text().as_bytes().to_vec();
-        self.key
-            .seal_in_place_append_tag(
-                Nonce::assume_unique_for_key(nonce),
-                associated(binding),
-                &mut sealed,
-            )
-            .expect("a message is far below the cipher's limit");
-        URL_SAFE_NO_PAD.encode([&self.key_id[..], &nonce, &sealed].concat())
+        let contents = greenroom_protocol::Json::of(contents).text().into();
+        URL_SAFE_NO_PAD.encode(self.seal_bytes(binding, contents))
     }
 
     pub fn open<T: DeserializeOwned>(&self, binding: &[&str], seal: &[u8]) -> Option<T> {
-        let mut bytes = URL_SAFE_NO_PAD.decode(seal).ok()?;
-        let (key_id, rest) = bytes.split_first_chunk_mut::<KEY_ID_LEN>()?;
-        let (nonce, sealed) =
-            rest.split_first_chunk_mut::<NONCE_LEN>().filter(|_| *key_id == self.key_id)?;
-        let contents = self.key.open_in_place(
-            Nonce::assume_unique_for_key(*nonce),
-            associated(binding),
-            sealed,
-        );
-        serde_json::from_slice(contents.ok()?).ok()
+        serde_json::from_slice(&self.open_bytes(binding, URL_SAFE_NO_PAD.decode(seal).ok()?)?).ok()
+    }
+
+    pub fn seal_bytes(&self, binding: &[&str], mut contents: Vec<u8>) -> Vec<u8> {
+        let (Key { id, cipher }, nonce) =
+            (&*self.0.load()[0].clone(), clock::random::<NONCE_LEN>());
+        cipher
+            .seal_in_place_append_tag(
+                Nonce::assume_unique_for_key(nonce),
+                associated(binding),
+                &mut contents,
+            )
+            .expect("a message is far below the cipher's limit");
+        [&id[..], &nonce, &contents].concat()
+    }
+
+    pub fn open_bytes(&self, binding: &[&str], mut seal: Vec<u8>) -> Option<Bytes> {
+        let (id, rest) = seal.split_first_chunk_mut::<KEY_ID_LEN>()?;
+        let (nonce, sealed) = rest.split_first_chunk_mut::<NONCE_LEN>()?;
+        let keys = self.0.load();
+        let key = keys.iter().find(|key| key.id == *id)?;
+        let nonce = Nonce::assume_unique_for_key(*nonce);
+        let length = key.cipher.open_in_place(nonce, associated(binding), sealed).ok()?.len();
+        Some(Bytes::from(seal).slice(KEY_ID_LEN + NONCE_LEN..).split_to(length))
     }
 }
 
@@ -70,11 +96,14 @@ mod tests {
 
     #[test]
     fn a_seal_opens_only_whole_and_with_its_own_key_and_binding() {
-        let sealer = Sealer::new("one");
+        let sealer = Sealer::new(&["one".into()]);
         let seal = sealer.seal(&["ab", "c"], &7);
         assert_eq!(sealer.open(&["ab", "c"], seal.as_bytes()), Some(7));
         assert_eq!(sealer.open::<u8>(&["a", "bc"], seal.as_bytes()), None);
-        assert_eq!(Sealer::new("two").open::<u8>(&["ab", "c"], seal.as_bytes()), None);
+        let open_with =
+            |secrets: &[String]| Sealer::new(secrets).open(&["ab", "c"], seal.as_bytes());
+        assert_eq!(open_with(&["two".into()]), None);
+        assert_eq!(open_with(&["two".into(), "one".into()]), Some(7));
         for place in 0..seal.len() {
             let mut damaged = seal.clone().into_bytes();
             damaged[place] = if damaged[place] == b'A' { b'B' } else { b'A' };

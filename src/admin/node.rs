@@ -8,6 +8,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Admin, AdminError, Failure};
+use crate::cluster::node_name;
 use crate::gateway::{Gateway, Reloaded};
 use crate::telemetry::Health;
 use crate::{access, config};
@@ -100,11 +101,9 @@ struct Node {
 pub(super) async fn cluster(Admin { gateway, .. }: Admin) -> Json<Cluster> {
     let live = gateway.live.load();
     let node = Node {
-        id: format!(
-            "{}:{}",
-            rustix::system::uname().nodename().to_string_lossy(),
-            gateway.address.port()
-        ),
+        id: gateway
+            .cluster
+            .map_or_else(|| node_name(gateway.address.port()), |it| it.id.to_string()),
         version: VERSION,
         config_hash: hex::encode(&config::digest(&live.config.effective().to_string())[..8]),
         servers: live

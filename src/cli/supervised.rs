@@ -31,7 +31,7 @@ impl Supervised {
         ];
         let folder = tempfile::Builder::new().prefix("greenroom-").tempdir()?;
         let store = Store::open(folder.path())?;
-        let supervisor = Supervisor::new(&store, Arc::new(|_, _, _| {}))?.start();
+        let supervisor = Supervisor::new(&store, Arc::new(|_, _, _| {}), None)?.start();
         let on_request = specs.into_iter().map(|spec| ServerSpec { lazy: true, ..spec });
         let applied = supervisor.send(Apply(on_request.collect())).await?;
         let backends = applied.backends.into_iter().map(|(_, backend)| backend).collect();

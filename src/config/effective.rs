@@ -48,6 +48,13 @@ impl Config {
             "groups": groups.collect::<Map<_, _>>(),
             "users": users.collect::<Vec<_>>(),
             "anonymous": self.anonymous.as_ref().map(|it| json!({"group": it.group, "allowRemote": it.allow_remote})),
+            "secretKey": self.secret_keys.iter().map(|_| MASK).collect::<Vec<_>>(),
+            "redis": self.redis.as_ref().map(|redis| json!({
+                "url": MASK,
+                "sentinel": redis.settings.sentinels.as_ref().map(|it| json!({"master": it.master})),
+                "prefix": redis.settings.prefix,
+                "onOutage": format!("{:?}", redis.on_outage).to_lowercase(),
+            })),
             "telemetry": {
                 "otlpEndpoint": telemetry.traces_url.as_ref().map(|url| url.origin().ascii_serialization()),
                 "otlpHeaders": names_only(&telemetry.otlp_headers),
@@ -91,6 +98,7 @@ fn server(spec: &ServerSpec) -> Value {
         "isolation": word(&spec.isolation),
         "clientCapabilities": spec.client_capabilities,
         "start": if spec.lazy { "lazy" } else { "background" },
+        "singleton": spec.singleton,
         "idleTimeout": duration(spec.idle_timeout),
         "maxInstances": spec.max_instances,
         "maxInFlight": spec.max_in_flight,

@@ -5,6 +5,7 @@
 
 mod access;
 mod clients;
+mod cluster;
 mod effective;
 mod env_file;
 mod error;
@@ -34,6 +35,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+pub use cluster::{OnOutage, Redis};
 pub use error::ConfigError;
 use greenroom_actors::ServerSpec;
 use journal::Journal;

@@ -39,6 +39,9 @@ pub struct Config {
     pub users: Vec<User>,
     pub anonymous: Option<Anonymous>,
     pub telemetry: Telemetry,
+    /// The first seals, and all open. With none, the data directory has one.
+    pub secret_keys: Vec<String>,
+    pub redis: Option<super::Redis>,
     pub warnings: Vec<String>,
     /// Every file that was read, or looked for, to make this config.
     pub files: Vec<PathBuf>,

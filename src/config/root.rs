@@ -19,7 +19,7 @@ use super::scope::Scope;
 use super::servers::{self, Origin, Servers};
 use super::table::{Keys, Table};
 use super::tree::Node;
-use super::{access, clients, parse_listen, tls};
+use super::{access, clients, cluster, parse_listen, tls};
 
 const KEYS: Keys = &[
     "listen",
@@ -44,6 +44,8 @@ const KEYS: Keys = &[
     "users",
     "anonymous",
     "telemetry",
+    "secretKey",
+    "redis",
 ];
 
 fn defaults() -> Config {
@@ -64,6 +66,8 @@ fn defaults() -> Config {
         users: Vec::new(),
         anonymous: None,
         telemetry: Default::default(),
+        secret_keys: Vec::new(),
+        redis: None,
         warnings: Vec::new(),
         files: Vec::new(),
     }
@@ -143,6 +147,11 @@ pub fn read(table: &Table, journal: &Journal) -> Result<Config> {
     }
     config.telemetry =
         table.get_or_excuse("telemetry", super::telemetry::read)?.unwrap_or_default();
+    config.secret_keys =
+        table.get_or_excuse("secretKey", cluster::secret_keys)?.unwrap_or_default();
+    let has_secret = !config.secret_keys.is_empty() || journal.is_lenient();
+    config.redis = table
+        .get_or_excuse("redis", |field| cluster::redis(field, has_secret, extra_roots.as_ref()))?;
     config.telemetry.extra_roots = extra_roots;
     config.override_listen(config.listen)?;
     Ok(config)

@@ -34,6 +34,7 @@ const KEYS: Keys = &[
     "isolation",
     "clientCapabilities",
     "start",
+    "singleton",
     "idleTimeout",
     "maxInstances",
     "maxInFlight",
@@ -181,6 +182,7 @@ fn read_settings(table: &Table, spec: &mut ServerSpec) -> Result<()> {
     table.set("protocol", &mut spec.protocol, |field| field.choice(PROTOCOLS))?;
     table.set("isolation", &mut spec.isolation, |field| field.choice(ISOLATIONS))?;
     table.set("start", &mut spec.lazy, |field| field.choice(STARTS_LAZILY))?;
+    table.set("singleton", &mut spec.singleton, Field::flag)?;
     table.set("restartMode", &mut spec.stop_first, |field| field.choice(STOPS_FIRST))?;
     table.set("idleTimeout", &mut spec.idle_timeout, Field::timeout)?;
     table.set("maxInstances", &mut spec.max_instances, |field| field.at_least(1))?;

@@ -146,6 +146,7 @@ fn each_setting_reaches_its_server() {
     let sizes = Sizes { list: 1024, request: 2000, ..Sizes::default() };
     assert!(*a == ServerSpec { timeouts, sizes, ..ServerSpec::new("a", a.transport.clone()) });
     let expected = ServerSpec {
+        singleton: false,
         name: "b".into(),
         transport: Transport::Stdio(Command { inherit_env: true, ..command(a).clone() }),
         protocol: EraChoice::Legacy,

@@ -27,6 +27,7 @@ pub use self::reload::Reloaded;
 pub use self::server::run;
 use crate::access::{Access, Sealer};
 use crate::cli::ServeArgs;
+use crate::cluster::Cluster;
 use crate::config::{self, Config, KeyDigest};
 use crate::llm::{self, Provider};
 use crate::mcp::{Clients, Server};
@@ -39,6 +40,8 @@ const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 pub struct Gateway {
     pub live: ArcSwap<Live>,
     pub address: SocketAddr,
+    /// None for a single node.
+    pub cluster: Option<&'static Cluster>,
     pub store: Store,
     pub counters: Counters,
     pub ended_sessions: EndedSessions,
@@ -50,6 +53,7 @@ pub struct Gateway {
     pub telemetry: Telemetry,
     supervisor: Addr<Supervisor>,
     admin_key: KeyDigest,
+    stored_secret: String,
     args: ServeArgs,
     /// Held through a reload, so that one cannot overtake another.
     reloading: tokio::sync::Mutex<()>,
@@ -130,6 +134,11 @@ impl Live {
     }
 }
 
+/// The data directory's own secret comes last, so that a `secretKey` that is added ends no session.
+fn secrets(config: &Config, stored: &str) -> Vec<String> {
+    config.secret_keys.iter().cloned().chain([stored.into()]).collect()
+}
+
 impl Gateway {
     /// Starts the servers, and waits for none of them. The gateway lives as long as the process.
     async fn start(
@@ -139,7 +148,12 @@ impl Gateway {
         address: SocketAddr,
     ) -> Result<&'static Self, StoreError> {
         let admin_key = config::digest(&store.admin_key(config::generate_key)?);
-        let sealer = Sealer::new(&store.secret("seal", || hex::encode(clock::random::<32>()))?);
+        let stored_secret = store.secret("seal", || hex::encode(clock::random::<32>()))?;
+        let sealer = Sealer::new(&secrets(&config, &stored_secret));
+        let cluster = config
+            .redis
+            .as_ref()
+            .map(|redis| Cluster::new(redis, &config.secret_keys, address.port()));
         let claims = Claims::open(&store)?;
         let counters = Counters::open(&store, clock::now())?;
         let ended_sessions = EndedSessions::open(&store, clock::now())?;
@@ -152,13 +166,15 @@ impl Gateway {
                 mcp::deliver(gateway, server, scope, notice);
             }
         });
-        let supervisor = Supervisor::new(&store, notices)?.start();
+        let supervisor = Supervisor::new(&store, notices, cluster.map(Cluster::placement))?.start();
         let applied =
             supervisor.send(Apply(config.servers.clone())).await.map_err(std::io::Error::other)?;
         args.config.clone_from(&config.path);
         let gateway = Box::leak(Box::new(Self {
             live: ArcSwap::from_pointee(Live::new(config, &applied, admin_key, &[])),
             address,
+            cluster,
+            stored_secret,
             store,
             counters,
             ended_sessions,
@@ -175,6 +191,9 @@ impl Gateway {
         }));
         let gateway = *started.get_or_init(|| gateway);
         Telemetry::start(gateway)?;
+        if let Some(cluster) = cluster {
+            cluster.join(gateway).await;
+        }
         Ok(gateway)
     }
 

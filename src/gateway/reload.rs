@@ -81,6 +81,7 @@ impl Gateway {
             ("adminListen", config.admin_listen != old.config.admin_listen),
             ("tls", config.tls.is_some() != old.config.tls.is_some()),
             ("dataDir", config.data_dir != old.config.data_dir),
+            ("redis", config.redis != old.config.redis),
         ];
         let needs_restart =
             fixed.into_iter().filter_map(|(key, changed)| changed.then_some(key)).collect();
@@ -90,6 +91,10 @@ impl Gateway {
         // A listener can change its certificate, but not whether it speaks TLS.
         config.tls = old.config.tls.clone().map(|old| config.tls.take().unwrap_or(old));
         config.data_dir.clone_from(&old.config.data_dir);
+        config.redis.clone_from(&old.config.redis);
+        if config.redis.is_some() && config.secret_keys.is_empty() {
+            config.secret_keys.clone_from(&old.config.secret_keys);
+        }
         if self.drain.is_draining() {
             return Err(ReloadError::ShuttingDown);
         }
@@ -97,6 +102,8 @@ impl Gateway {
         let applied = self.supervisor.send(Apply(config.servers.clone())).await;
         let applied = applied.map_err(|_| ReloadError::ShuttingDown)?;
         let warnings = config.warnings.clone();
+        self.sealer.rekey(&super::secrets(&config, &self.stored_secret));
+        self.cluster.inspect(|cluster| cluster.rekey(&config.secret_keys));
         let new = Arc::new(Live::new(config, &applied, self.admin_key, &old.providers));
         self.live.store(new.clone());
         old.superseded.cancel();

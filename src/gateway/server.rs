@@ -139,13 +139,17 @@ async fn shut_down(
     let deadline = Instant::now() + drain;
     gateway.drain.begin();
     systemd::stopping(drain);
-    gateway.supervisor.send(Quiesce).await?;
+    // A balancer goes on sending a node its share, and those calls may need an instance started.
+    if gateway.cluster.is_none() {
+        gateway.supervisor.send(Quiesce).await?;
+    }
 
     let mut stopped = None;
     let drained = async {
         // New requests are still served, so a balancer has time to see readiness fail.
         gateway.drain.early_requests().await;
         stopped = Some(actix::spawn(server.stop(true)));
+        gateway.cluster.inspect(|cluster| cluster.leaving.cancel());
         gateway.drain.late_requests().await;
     };
     tokio::select! {
@@ -153,11 +157,15 @@ async fn shut_down(
         () = signals.stop() => {}
     }
     let stopped = stopped.unwrap_or_else(|| actix::spawn(server.stop(true)));
+    gateway.cluster.inspect(|cluster| cluster.leaving.cancel());
     gateway.drain.closing.cancel();
     // If the process is killed while it waits for its children, the counts are safe already.
     let _ = gateway.save();
     gateway.supervisor.send(Shutdown).await?;
     let _ = timeout(LAST_REPLIES, stopped).await;
+    if let Some(cluster) = gateway.cluster {
+        let _ = timeout(LAST_REPLIES, cluster.finish_links()).await;
+    }
     gateway.telemetry.flush(&gateway.live.load_full().config.telemetry).await;
     gateway.save().map_err(|error| format!("the last counts were not saved: {error}").into())
 }

@@ -26,6 +26,12 @@ pub struct Clients {
     pub(super) notifying: Places<Arc<str>>,
 }
 
+impl Clients {
+    pub fn release_session(&self, gateway: &Gateway, nonce: u128) {
+        self.sessions.release(gateway, nonce);
+    }
+}
+
 pub async fn sweep_sessions(gateway: &Gateway) {
     loop {
         tokio::time::sleep(SWEEP_INTERVAL).await;

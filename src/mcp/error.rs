@@ -32,6 +32,8 @@ pub enum McpError {
     Limit(Exceeded),
     #[error("overloaded: {0}")]
     Overloaded(&'static str),
+    #[error("this request needs Redis, which is unavailable")]
+    Outage,
     #[error(transparent)]
     Malformed(#[from] Malformed),
     #[error("{0}")]
@@ -130,7 +132,9 @@ impl McpError {
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, INVALID_REQUEST),
             Self::Stalled => (StatusCode::REQUEST_TIMEOUT, INVALID_REQUEST),
             Self::Limit(_) => (StatusCode::TOO_MANY_REQUESTS, SERVER_ERROR),
-            Self::Overloaded(_) | Self::Upstream { cause: CallError::Overloaded(_), .. } => {
+            Self::Outage
+            | Self::Overloaded(_)
+            | Self::Upstream { cause: CallError::Overloaded(_), .. } => {
                 (StatusCode::SERVICE_UNAVAILABLE, INTERNAL_ERROR)
             }
             Self::Malformed(Malformed::Syntax(_)) => (modern(BAD), PARSE_ERROR),
@@ -169,6 +173,7 @@ impl McpError {
             Self::Overloaded(_) | Self::Upstream { cause: CallError::Overloaded(_), .. } => {
                 "overloaded"
             }
+            Self::Outage => "outage",
             Self::TooLarge(_) => "too_large",
             Self::NoSession | Self::NoStream => "session",
             Self::NoServer | Self::NoName { .. } | Self::NoResource(_) | Self::NoMethod(_) => {
@@ -213,7 +218,9 @@ impl McpError {
             Self::HttpMethod(allowed) => Some((header::ALLOW, HeaderValue::from_static(allowed))),
             Self::Denied(denial) => denial.challenge(),
             Self::Limit(exceeded) => Some((header::RETRY_AFTER, exceeded.retry_after.into())),
-            Self::Overloaded(_) | Self::Upstream { cause: CallError::Overloaded(_), .. } => {
+            Self::Outage
+            | Self::Overloaded(_)
+            | Self::Upstream { cause: CallError::Overloaded(_), .. } => {
                 Some((header::RETRY_AFTER, 1.into()))
             }
             _ => None,

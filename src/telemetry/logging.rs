@@ -33,7 +33,7 @@ pub fn start_logging(format: LogFormat) {
 
 /// Whether one more failed request may be logged. Any client can cause those, at any rate, and
 /// writing to stderr holds up a worker. The audit log and the metrics have them all.
-pub(super) fn may_log_failure() -> bool {
+pub fn may_log_failure() -> bool {
     static SPENT: AtomicU64 = AtomicU64::new(0);
 
     let allowance = clock::now() * FAILURES_PER_SECOND;

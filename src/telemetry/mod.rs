@@ -23,7 +23,7 @@ use utoipa::ToSchema;
 use self::audit::Audit;
 use self::history::History;
 pub use self::history::{Point, STEP_SECONDS};
-pub use self::logging::{LogFormat, start_logging};
+pub use self::logging::{LogFormat, may_log_failure, start_logging};
 use self::metrics::Metrics;
 use self::otlp::Exporter;
 pub use self::record::{CallRecord, Ending, excerpt};

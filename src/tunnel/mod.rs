@@ -155,7 +155,7 @@ impl Dialer {
                 broker::serve(self.gateway, &self.pass, transfer, stream).await;
             }
             Ok(Ok(Opening::Http)) => self.host(stream).await,
-            Ok(Ok(Opening::Relay { .. }) | Err(_)) | Err(_) => {}
+            Ok(Ok(Opening::Relay { .. } | Opening::Errand(_)) | Err(_)) | Err(_) => {}
         }
     }
 }

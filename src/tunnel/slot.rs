@@ -61,5 +61,6 @@ impl Dialer {
         let (settings, user) =
             (&self.gateway.live.load().config.telemetry, access::subject(self.pass.principal.id()));
         self.gateway.telemetry.slot_changed(settings, user, &excerpt(slot), event);
+        self.gateway.cluster.inspect(|cluster| cluster.slots_changed());
     }
 }

@@ -5,9 +5,11 @@ mod claims;
 mod counters;
 mod data_dir;
 mod ended;
+mod redis;
 mod store;
 mod tally;
 
+pub use self::redis::{Outage, Redis, RedisSettings, Sentinels, check_url};
 pub use calendar::{Day, Window};
 pub use claims::{Claimant, Claims};
 pub use counters::{Account, Counters, DAYS_KEPT, Part, Usage};

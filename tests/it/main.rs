@@ -6,6 +6,7 @@ mod admin;
 mod catalogs;
 mod children;
 mod cli;
+mod cluster;
 mod config;
 mod counters;
 mod cross_delivery;

@@ -167,7 +167,7 @@ impl BackendActor {
         let keep = slot.lifecycle.keeps_current();
         if let Some((life, instance)) = slot.current.take_if(|_| !keep) {
             // A call may slip in just as an idle instance is put away, and must not be cut short.
-            if instance.idle_for().is_some() {
+            if instance.idle_for().is_some() || life.is_relay {
                 life.retire();
             } else {
                 life.end_within(drain);
@@ -193,7 +193,7 @@ impl BackendActor {
             let in_the_way = same || (crowded && is_callers(&life.scope));
             (same && launch.alone) || (in_the_way && !life.handed_over && !spec.is_remote())
         };
-        let preceding = self.retiring.iter().filter(precedes);
+        let preceding = self.retiring.iter().filter(|life| !life.is_relay).filter(precedes);
         preceding.map(|life| life.end_within(spec.timeouts.drain)).collect()
     }
 

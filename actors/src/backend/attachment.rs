@@ -1,5 +1,7 @@
 //! Fills a tunnel's slot with the server of another process, and empties it again.
 
+use std::sync::Arc;
+
 use actix::{Context, Handler};
 use greenroom_protocol::tunnel::{Ask, Offer, Opening, Report};
 use tokio::time::timeout;
@@ -9,8 +11,8 @@ use super::Backend;
 use super::actor::{BackendActor, starts_unasked};
 use super::lifecycle::Input;
 use super::messages::Rewire;
-use crate::Scope;
 use crate::tunnel::Mux;
+use crate::{Scope, unix_millis};
 
 #[derive(Clone)]
 pub struct Attachment {
@@ -18,6 +20,16 @@ pub struct Attachment {
     pub offer: Offer,
     /// Cancelled once the slot is empty, or another's.
     pub over: CancellationToken,
+    /// The node of the cluster that `mux` leads to. None: it leads straight to `attach`.
+    pub node: Option<Arc<str>>,
+    /// A slot's later attachments have higher ranks.
+    pub rank: u64,
+}
+
+impl Attachment {
+    pub fn of_node(node: Arc<str>, mux: Mux, offer: Offer) -> Self {
+        Self { mux, offer, over: CancellationToken::new(), node: Some(node), rank: 0 }
+    }
 }
 
 /// Dropping it empties the slot, unless that has been filled anew.
@@ -46,25 +58,37 @@ impl Drop for Attached {
 impl Backend {
     /// None if the offer is from a process that has been replaced while it was away.
     pub fn attach(&self, mux: Mux, offer: Offer) -> Option<Attached> {
-        let mut current = self.server().attachment.lock();
+        let current = self.attachment();
         if offer.returning && current.as_ref().is_some_and(|it| it.offer.process != offer.process) {
             return None;
         }
-        let over = CancellationToken::new();
-        current
-            .replace(Attachment { mux, offer, over: over.clone() })
-            .inspect(|it| it.over.cancel());
+        let rank = current.map_or(0, |it| it.rank + 1).max(unix_millis());
+        Some(self.attach_by(Attachment {
+            mux,
+            offer,
+            over: CancellationToken::new(),
+            node: None,
+            rank,
+        }))
+    }
+
+    pub fn attach_by(&self, attachment: Attachment) -> Attached {
+        let over = attachment.over.clone();
+        let mut current = self.server().attachment.lock();
+        current.replace(attachment).inspect(|replaced| replaced.over.cancel());
         self.actor().do_send(Rewire);
-        Some(Attached { backend: self.clone(), over })
+        Attached { backend: self.clone(), over }
     }
 
     pub fn attachment(&self) -> Option<Attachment> {
         self.server().attachment()
     }
 
-    /// Passes on the operator's order, if another process has the server. False if it fails there.
+    /// Passes on the operator's order, if `attach` has the server. False if it fails there.
     pub(super) async fn order(&self, ask: Ask) -> bool {
-        let Some(Attachment { mux, offer, .. }) = self.attachment() else { return true };
+        let Some(Attachment { mux, offer, node: None, .. }) = self.attachment() else {
+            return true;
+        };
         let obeyed = async {
             let opening = Opening::Relay { server: offer.slot, ask: ask.into() };
             mux.open(&opening).await?.rx.recv(4096).await

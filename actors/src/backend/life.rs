@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use greenroom_protocol::listing::Kind;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -19,7 +19,7 @@ use super::instance::Instance;
 use super::messages::{News, Report};
 use crate::upstream::lists::Listed;
 use crate::upstream::{self, Ending, Link, Peer, Plan, StartError};
-use crate::{Scope, Transport, mint};
+use crate::{Loss, Place, Scope, Transport, mint};
 
 /// How long the first list waits for the stream of announcements, so that none falls in between.
 const LISTEN_PATIENCE: Duration = Duration::from_millis(250);
@@ -27,6 +27,8 @@ const LISTEN_PATIENCE: Duration = Duration::from_millis(250);
 const ROOTS_PATIENCE: Duration = Duration::from_secs(2);
 /// The least time between two lists that announcements cause.
 const COALESCE: Duration = Duration::from_millis(100);
+/// How often a server is looked for while it moves to another node.
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
@@ -37,6 +39,8 @@ pub struct Life {
     pub tasks: TaskTracker,
     /// Its successor has started beside it, and it only finishes its calls.
     pub handed_over: bool,
+    /// It only leads to another process's instance, and so is in no successor's way.
+    pub is_relay: bool,
     retire: CancellationToken,
     kill: CancellationToken,
 }
@@ -55,6 +59,7 @@ impl Life {
             scope: plan.scope.clone(),
             tasks: plan.tasks.clone(),
             handed_over: false,
+            is_relay: false,
             retire: kill.child_token(),
             kill,
         };
@@ -124,21 +129,37 @@ impl Task {
     async fn run(&self, predecessors: Vec<TaskTracker>) {
         let start = async {
             join_all(predecessors.iter().map(TaskTracker::wait)).await;
-            if let Transport::Stdio(command) = &self.plan.spec.transport {
-                self.plan.server.services.host.cleared_for(command).await;
+            let deadline = Instant::now() + self.plan.spec.timeouts.start;
+            loop {
+                match self.connect().await {
+                    Err(StartError::Moved) if Instant::now() < deadline => sleep(LOOK_AGAIN).await,
+                    Err(StartError::Moved) => return Err(StartError::TimedOut),
+                    connected => return connected,
+                }
             }
-            let connected =
-                timeout(self.plan.spec.timeouts.start, upstream::connect(&self.plan)).await;
-            connected.unwrap_or(Err(StartError::TimedOut))
         };
         match self.retire.run_until_cancelled(start).await {
-            Some(Ok((link, peer))) => self.serve(link, peer).await,
+            Some(Ok((link, peer, lost))) => self.serve(link, peer, lost).await,
             Some(Err(error)) => self.report(News::StartFailed(error)),
             None => {}
         }
     }
 
-    async fn serve(&self, link: Link, peer: Peer) {
+    async fn connect(&self) -> Result<(Link, Peer, Loss), StartError> {
+        let Plan { server, spec, scope, .. } = &self.plan;
+        let place = timeout(spec.timeouts.start, server.locate(spec, scope)).await;
+        let (via, lost) = match place.map_err(|_| StartError::TimedOut)? {
+            Place::Here { lost } => (None, lost),
+            Place::There(attachment) => (Some(attachment), std::future::pending().boxed_local()),
+        };
+        if let (Transport::Stdio(command), None) = (&spec.transport, &via) {
+            server.services.host.cleared_for(command).await;
+        }
+        let connected = timeout(spec.timeouts.start, upstream::connect(&self.plan, via)).await;
+        connected.unwrap_or(Err(StartError::TimedOut)).map(|(link, peer)| (link, peer, lost))
+    }
+
+    async fn serve(&self, link: Link, peer: Peer, lost: Loss) {
         let instance = Arc::new(Instance::new(self.id, peer));
         let board = &link.connection.board;
         let opened = Arc::new(Notify::new());
@@ -161,6 +182,11 @@ impl Task {
                     }
                 }
                 () = board.ended() => self.report(News::Ended(instance.clone())),
+                () = lost => {
+                    self.plan.server.warn("another node has taken it over");
+                    board.condemn(Ending::Moved);
+                    self.report(News::Ended(instance.clone()));
+                }
                 cause = upkeep => {
                     // A connection of its own may yet bring the reply to an HTTP call.
                     if instance.peer.connection.pid().is_some() {

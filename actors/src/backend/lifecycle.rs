@@ -36,7 +36,7 @@ pub enum Input {
     Restart,
     /// What it runs has changed.
     Reconfigured,
-    /// Something else is attached to its tunnel now, or nothing.
+    /// The way to it has changed: by another tunnel or node, or by none.
     Rewired,
     Stop,
     /// The gateway is shutting down, so a start under way is given up.

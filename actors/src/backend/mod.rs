@@ -61,6 +61,8 @@ pub struct Status {
     pub state: State,
     pub hello: Option<Arc<Hello>>,
     pub pid: Option<u32>,
+    /// The other node of the cluster that runs it.
+    pub node: Option<Arc<str>>,
     pub restarts: u64,
     pub tools: usize,
     pub in_flight: usize,
@@ -150,6 +152,7 @@ impl Backend {
             state: own.state,
             hello,
             pid: running.and_then(|peer| peer.connection.pid()),
+            node: running.and_then(|peer| peer.connection.relay()?.node().cloned()),
             restarts: own.restarts,
             advice: match snapshot.spec.slot().filter(|_| own.state == State::Detached) {
                 Some(slot) => Some(crate::advice::for_empty_slot(self.name(), slot)),
@@ -212,7 +215,13 @@ impl Backend {
         self.0.snapshot.load().isolation()
     }
 
-    pub(crate) fn scope_of(&self, caller: &Caller) -> Scope {
+    /// Whether the caller's instance is running, and needs no other node.
+    pub fn runs_here(&self, caller: &Caller) -> bool {
+        matches!(self.0.snapshot.load().way(caller), Way::To(instance)
+            if instance.peer.connection.relay().is_none_or(|relay| relay.node().is_none()))
+    }
+
+    pub fn scope_of(&self, caller: &Caller) -> Scope {
         self.0.snapshot.load().scope_of(caller)
     }
 

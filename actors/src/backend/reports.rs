@@ -7,7 +7,7 @@ use std::time::Instant;
 use actix::{Context, Handler};
 use greenroom_protocol::listing::Kind;
 
-use super::actor::BackendActor;
+use super::actor::{BackendActor, starts_unasked};
 use super::catalogs::Reach;
 use super::instance::Instance;
 use super::lifecycle::{Fault, Input};
@@ -77,7 +77,8 @@ impl BackendActor {
         self.server().note_version(&instance.peer.hello);
         self.step(scope, Input::Started);
         let Some(slot) = self.slot(scope) else { return };
-        let Some((life, _)) = slot.starting.take() else { return };
+        let Some((mut life, _)) = slot.starting.take() else { return };
+        life.is_relay = instance.peer.connection.relay().is_some();
         (slot.trouble, slot.first_start) = (None, None);
         let reconfigured = slot.catalog_is_stale;
         slot.drop_stale_catalog();
@@ -122,6 +123,7 @@ impl BackendActor {
             StartError::Failed { cause, stderr } => {
                 (Fault::Other, format!("failed to start: {cause}"), stderr)
             }
+            StartError::Moved => return self.look_elsewhere(scope),
             StartError::TimedOut => (
                 Fault::TimedOut,
                 format!("startup timed out after {:?}", self.spec().timeouts.start),
@@ -146,11 +148,21 @@ impl BackendActor {
                     own.peer.connection.board.suspect.notify_one();
                 }
             }
+            Some(Ending::Moved) => self.look_elsewhere(scope),
             Some(Ending::Expired) | None => {
-                self.server().info("its session has ended, so another is opened");
+                self.server().info("the server forgot its session, so another is opened");
                 // The first list of the gateway's own instance shows that its session did work.
                 self.step(scope, Input::Expired { proven: proven || *scope == Scope::Shared });
             }
+        }
+    }
+
+    /// An instance that nobody waits for may have gone for being idle, and is left until its next call.
+    fn look_elsewhere(&mut self, scope: &Scope) {
+        let awaited = self.slot(scope).is_some_and(|slot| slot.lifecycle.launch().is_some());
+        self.step(scope, Input::Rewired);
+        if awaited || (*scope == Scope::Shared && starts_unasked(&self.spec())) {
+            self.step(scope, Input::Wanted);
         }
     }
 

@@ -8,6 +8,6 @@ mod serve;
 mod wire;
 
 pub(crate) use self::holders::Holders;
-pub use self::serve::{serve, serve_nothing};
+pub use self::serve::{serve, serve_holding, serve_nothing};
 pub use self::wire::under_terms;
 pub(crate) use self::wire::{client, terms};

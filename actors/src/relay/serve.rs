@@ -19,10 +19,16 @@ const ENVELOPE: usize = 64 << 10;
 const DONE: Report = Report::Outcome(Ok(Json::EMPTY));
 
 pub async fn serve(backend: &Backend, ask: Ask, stream: Stream) {
+    serve_holding(backend, ask, stream, ()).await;
+}
+
+/// Keeps `guard` until the outcome is known, though the stream may go on.
+pub async fn serve_holding(backend: &Backend, ask: Ask, stream: Stream, guard: impl Sized) {
     let mut held = None;
     let work = async |reporter: Reporter| {
         let last = perform(backend, ask, &reporter, &mut held).await;
         reporter.report(last.unwrap_or_else(Report::Failed));
+        drop(guard);
     };
     let hangup = converse(stream, backend.spec().sizes.request + ENVELOPE, work).await;
     if let Some(scope) = held.filter(|_| hangup.is_some_and(|hangup| hangup.released))
@@ -86,13 +92,15 @@ async fn hold(
         State::Failed => Fault::Unrunnable(error.to_string()),
         _ => error.into(),
     })?;
-    let instance = &lease.instance;
+    // With no lease on it, it can still fall idle, or make room for another.
+    let instance = lease.instance.clone();
+    drop(lease);
     let (hello, isolation) = (instance.peer.hello.clone(), backend.isolation());
     reporter.report(Report::Held { hello, isolation });
     instance.retired.cancelled().await;
     match instance.ending() {
         Some(Ending::Died(cause)) => Err(Fault::Other(cause.clone())),
-        Some(Ending::Expired) | None => Ok(Report::Succeeded),
+        Some(Ending::Expired | Ending::Moved) | None => Ok(Report::Retired),
     }
 }
 

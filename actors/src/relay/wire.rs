@@ -67,8 +67,7 @@ pub fn under_terms(own: &ServerSpec, terms: &Terms) -> ServerSpec {
         lazy: terms.lazy,
         stop_first: terms.stop_first || own.stop_first,
         idle_timeout: terms.idle_timeout,
-        // The gateway keeps to its bound. Those that it has just let go of may still be held here.
-        max_instances: terms.max_instances.saturating_mul(2),
+        max_instances: terms.max_instances,
         max_in_flight: terms.max_in_flight,
         timeouts: terms.timeouts,
         sizes: terms.sizes,
@@ -93,6 +92,7 @@ impl From<Fault> for CallError {
         match fault {
             Fault::Overloaded => Self::Overloaded("it is at one of its limits"),
             Fault::TimedOut => Self::TimedOut,
+            Fault::Leaving => Self::Lost("its node is shutting down".into()),
             Fault::Unrunnable(cause) | Fault::Other(cause) => Self::Lost(cause),
         }
     }

@@ -161,6 +161,10 @@ impl Mux {
         self.0.table.lock().lanes.clear();
     }
 
+    pub fn has_streams(&self) -> bool {
+        !self.0.table.lock().lanes.is_empty()
+    }
+
     pub fn is_severed(&self) -> bool {
         self.0.severed.is_cancelled()
     }

@@ -36,6 +36,19 @@ impl Stream {
         }
     }
 
+    /// Passes each message to the other stream, both ways, until one ends and all that it sent has gone on.
+    pub async fn join(self, other: Self, limit: usize) {
+        let pass = async |mut from: super::Receiver, mut to: super::Sender| {
+            while let Ok(message) = from.recv_bytes(limit).await {
+                let _ = to.send_bytes(message).await;
+            }
+        };
+        tokio::select! {
+            () = pass(self.rx, other.tx) => {}
+            () = pass(other.rx, self.tx) => {}
+        }
+    }
+
     /// For a client or a server that wants a connection of its own. Dropping that closes the stream.
     pub fn into_pipe(self) -> DuplexStream {
         let (ours, theirs) = tokio::io::duplex(2 * LARGEST_PIECE);

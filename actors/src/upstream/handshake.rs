@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use super::connection::Outgoing;
 use super::peer::own_params;
 use super::{Connection, Ending, Link, Peer, Plan, relay, sse, stdio, streamable};
-use crate::{CallError, EraChoice, Hello, HttpFlavor, Isolation, Transport};
+use crate::{Attachment, CallError, EraChoice, Hello, HttpFlavor, Isolation, Transport};
 
 /// How long after reading the probe a server is nudged with a ping.
 const NUDGE: Duration = Duration::from_millis(1500);
@@ -29,6 +29,8 @@ pub enum StartError {
     /// Trying again cannot help.
     Unrunnable(String),
     TimedOut,
+    /// It is no longer where it was looked for.
+    Moved,
     Failed {
         cause: CallError,
         stderr: Vec<String>,
@@ -48,9 +50,13 @@ enum Probe {
     Fatal,
 }
 
-pub async fn connect(plan: &Plan) -> Result<(Link, Peer), StartError> {
+/// With an attachment, to the process that has the server.
+pub async fn connect(plan: &Plan, via: Option<Attachment>) -> Result<(Link, Peer), StartError> {
     let handshake = Handshake { plan, capabilities: declared_capabilities(plan) };
-    let (link, hello) = handshake.run().await?;
+    let (link, hello) = match via {
+        Some(attachment) => relay::open(plan, attachment).await?,
+        None => handshake.run().await?,
+    };
     link.connection.established.store(true, Ordering::Relaxed);
     let peer = Peer::new(link.connection.clone(), hello, handshake.capabilities);
     Ok((link, peer))
@@ -61,6 +67,7 @@ impl Peer {
     pub fn cut_short(&self) -> StartError {
         let cause = match self.connection.board.ending() {
             Some(Ending::Died(cause)) => cause.clone(),
+            Some(Ending::Moved) => return StartError::Moved,
             Some(Ending::Expired) | None => "the server forgot its session at once".into(),
         };
         StartError::Failed { cause: CallError::Lost(cause), stderr: self.connection.stderr_tail() }
@@ -98,9 +105,6 @@ struct Handshake<'a> {
 
 impl Handshake<'_> {
     async fn run(&self) -> Result<(Link, Hello), StartError> {
-        if let Some(attachment) = self.plan.server.attachment() {
-            return relay::open(self.plan, attachment).await;
-        }
         let Transport::Http(endpoint) = &self.plan.spec.transport else {
             return self.over(false).await;
         };

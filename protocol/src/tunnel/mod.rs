@@ -27,9 +27,11 @@ pub enum Opening {
     Http,
     /// From the gateway, about the server in a slot. [`Report`]s come back.
     Relay { server: String, ask: Box<Ask> },
+    /// Only from one node of a cluster to another.
+    Errand(crate::Json),
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Offer {
     pub slot: String,

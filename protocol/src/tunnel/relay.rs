@@ -19,7 +19,7 @@ use crate::{Json, Object};
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Ask {
-    /// Starts the client's instance, and keeps it for as long as the stream lasts.
+    /// Starts the client's instance, whose news then comes on this stream until it ends.
     Hold {
         client: Option<Client>,
         terms: Terms,
@@ -107,8 +107,8 @@ pub enum Report {
         method: ByteString,
         params: Object,
     },
-    /// Another instance has taken the place of the one that was held.
-    Succeeded,
+    /// The instance has been replaced, or stopped for being idle.
+    Retired,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -116,6 +116,8 @@ pub enum Report {
 pub enum Fault {
     Overloaded,
     TimedOut,
+    /// From a node that is shutting down, and has done nothing of what was asked.
+    Leaving,
     /// Trying again cannot help.
     Unrunnable(String),
     Other(String),

@@ -203,7 +203,7 @@ impl Trip {
             return Err(McpError::InvalidParams("requestState is from another server".into()));
         }
         self.journey.borrow_mut().server = Some(server);
-        self.avoid_deadlock(backend).await?;
+        self.check_way(backend).await?;
         let sink = inbox.sink(server);
         let outcome = backend.call(&self.caller, request, &sink, || self.note_sent(backend)).await;
         self.journey.borrow_mut().server = Some(server);
@@ -213,7 +213,11 @@ impl Trip {
         })
     }
 
-    async fn avoid_deadlock(&self, backend: &Backend) -> Result<(), McpError> {
+    /// Refuses a request that would wait in vain: for Redis, or for the start of its own sender.
+    async fn check_way(&self, backend: &Backend) -> Result<(), McpError> {
+        if let Some(cluster) = self.visit.gateway.cluster {
+            cluster.check_way(backend, &self.caller).map_err(|_| McpError::Outage)?;
+        }
         let Some(guest) = &self.visit.guest else { return Ok(()) };
         Box::pin(guest.avoid_deadlock(backend, &self.caller)).await.map_err(blame(backend))
     }

@@ -163,7 +163,7 @@ impl Trip {
     async fn wake(&self, server: usize) -> Result<greenroom_actors::Lease, McpError> {
         let backend = &self.route().servers[server].backend;
         self.journey.borrow_mut().server = Some(server);
-        self.avoid_deadlock(backend).await?;
+        self.check_way(backend).await?;
         backend.lease(&self.caller).await.map_err(blame(backend))
     }
 

@@ -150,7 +150,7 @@ impl Trip {
         let (servers, own) = self.locate(asked).await?;
         let [server] = servers[..] else { return Err(McpError::NoResource(asked.to_string())) };
         let backend = &self.route().servers[server].backend;
-        self.avoid_deadlock(backend).await?;
+        self.check_way(backend).await?;
         let (name, qualified) = (backend.name().clone(), *asked != own);
         let subscribed = &self.visit.gateway.clients.subscribed;
         let place =

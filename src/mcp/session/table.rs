@@ -8,6 +8,7 @@ use parking_lot::RwLock;
 
 use super::{Session, Ticket};
 use crate::clock;
+use crate::cluster::News;
 use crate::gateway::Gateway;
 use crate::mcp::error::McpError;
 use crate::mcp::visit::Visit;
@@ -78,6 +79,9 @@ impl Sessions {
             tracing::warn!("the end of a session was not saved: {error}");
         }
         self.release(gateway, ticket.nonce);
+        if let Some(cluster) = gateway.cluster {
+            cluster.announce(&News::SessionEnded { nonce: ticket.nonce }).await;
+        }
         let _ = tokio::task::spawn_blocking(|| gateway.store.flush()).await;
     }
 

@@ -3,6 +3,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
@@ -25,7 +26,9 @@ impl Kind {
 /// Who calls, where, and able to do what. It follows the gateway to a new port after a restart.
 #[derive(Clone)]
 pub struct Caller {
-    address: Arc<Mutex<SocketAddr>>,
+    /// Each request goes to the next of them.
+    addresses: Vec<Arc<Mutex<SocketAddr>>>,
+    turn: Arc<AtomicUsize>,
     path: String,
     headers: Vec<(String, String)>,
     capabilities: Value,
@@ -34,8 +37,19 @@ pub struct Caller {
 
 impl Caller {
     pub(super) fn new(address: Arc<Mutex<SocketAddr>>) -> Self {
+        Self::among(vec![address])
+    }
+
+    pub(super) fn among(addresses: Vec<Arc<Mutex<SocketAddr>>>) -> Self {
         let (path, legacy_version) = ("/mcp".into(), LEGACY_VERSIONS[0]);
-        Self { address, path, headers: Vec::new(), capabilities: json!({}), legacy_version }
+        Self {
+            addresses,
+            turn: Arc::default(),
+            path,
+            headers: Vec::new(),
+            capabilities: json!({}),
+            legacy_version,
+        }
     }
 
     pub fn at(self, path: &str) -> Self {
@@ -62,7 +76,12 @@ impl Caller {
 
     /// Any request, with this caller's headers.
     pub fn http(&self, verb: &str, path: &str) -> Request {
-        let request = Request::new(*self.address.lock(), verb, path);
+        let request = Request::new(
+            *self.addresses[self.turn.fetch_add(1, Ordering::Relaxed) % self.addresses.len()]
+                .lock(),
+            verb,
+            path,
+        );
         self.headers.iter().fold(request, |request, (name, value)| request.header(name, value))
     }
 
@@ -106,6 +125,12 @@ pub struct Client {
 }
 
 impl Client {
+    /// The same client and session, with every request going to this node.
+    pub fn on(&self, node: &super::Gateway) -> Self {
+        let caller = Caller { addresses: vec![node.address.clone()], ..self.caller.clone() };
+        Self { caller, ..self.clone() }
+    }
+
     /// An empty request to this client's endpoint, with the headers of its kind.
     pub fn http(&self, verb: &str) -> Request {
         let request = self.caller.http(verb, &self.caller.path);

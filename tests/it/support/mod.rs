@@ -20,7 +20,9 @@ mod gateway;
 mod http;
 #[path = "../../fixture/journal.rs"]
 mod journal;
+mod nodes;
 mod proxy;
+mod redis;
 mod reply;
 mod road;
 #[allow(dead_code, reason = "some of it is for the fixture alone")]
@@ -40,14 +42,16 @@ pub use fixture::{Fixture, Port, REMOTE_KINDS, SERVER_KINDS, tool};
 pub use gateway::Gateway;
 pub use http::{Exchange, Request, SseEvent};
 pub use journal::{Event, Received};
+pub use nodes::Nodes;
 pub use proxy::Proxy;
+pub use redis::Redis;
 pub use reply::Reply;
 pub use road::Road;
 pub use script::{
     DeadSession, Era, Fault, LEGACY_VERSIONS, MODERN_VERSION, Quirk, RefusalId, Script, Transport,
 };
 pub use stub::{Responder, Stub};
-pub use wait::{DAY, MINUTE, PATIENCE, avoid_end_of, each, eventually};
+pub use wait::{DAY, MINUTE, PATIENCE, avoid_end_of, each, eventually, within};
 
 /// Only for a process that the test has caused and knows to be alive.
 pub fn signal(pid: u32, signal: Signal) {

@@ -21,6 +21,7 @@ use super::connection::Wire;
 use super::{Connection, Ending, Link, Plan, StartError, Switchboard};
 use crate::relay::{client, terms};
 use crate::server::Notice;
+use crate::tunnel::StreamError;
 use crate::{Attachment, CallError, Caller, Hello, Isolation, Logs, Request, ServerSpec, Sink};
 
 const GOODBYE: Duration = Duration::from_secs(1);
@@ -47,8 +48,16 @@ pub async fn open(plan: &Plan, attachment: Attachment) -> Result<(Link, Hello), 
     let (server, scope) = (plan.server.clone(), plan.scope.clone());
     let sink: Sink = Arc::new(move |event| server.notify(&scope, Notice::Event(event)));
     let hold = Ask::Hold { client: relay.client.clone(), terms: terms(&plan.spec) };
-    let mut hearing = relay.ask(hold, sink, plan.spec.sizes.result).await?;
-    let hello = match next_news(&mut hearing, &board).await? {
+    let held = async {
+        let mut hearing = relay.ask(hold, sink, plan.spec.sizes.result).await?;
+        Ok::<_, CallError>((next_news(&mut hearing, &relay.board, relay.node()).await?, hearing))
+    };
+    let (first, mut hearing) = match held.await {
+        Err(CallError::Lost(_) | CallError::NotRun) => return Err(StartError::Moved),
+        held => held?,
+    };
+    let hello = match first {
+        Report::Failed(Fault::Leaving) => return Err(StartError::Moved),
         Report::Held { hello, isolation } => {
             relay.isolation = isolation;
             Arc::unwrap_or_clone(hello)
@@ -59,22 +68,23 @@ pub async fn open(plan: &Plan, attachment: Attachment) -> Result<(Link, Hello), 
         Report::Failed(Fault::Other(cause)) => return Err(CallError::Down(reason(cause)).into()),
         other => return Err(relay.failure(other).into()),
     };
-    let (stopped, mux) = (relay.stopped.clone().drop_guard(), relay.attachment.mux.clone());
+    let (stopped, node) = (relay.stopped.clone().drop_guard(), relay.node().cloned());
+    let mux = relay.attachment.mux.clone();
     let connection = Connection::new(board.clone(), Wire::Relay(relay.into()));
     let link = Link::new(plan, connection, |stop| async move {
         let _stopped = stopped;
-        let Some(last) = stop.run_until_cancelled(next_news(&mut hearing, &board)).await else {
-            return drop(timeout(GOODBYE, hearing.stream.tx.send(&Word::Release)).await);
-        };
-        match last {
-            Ok(Report::Failed(fault)) => {
+        match stop.run_until_cancelled(next_news(&mut hearing, &board, node.as_ref())).await {
+            // A node's instance may have callers of its own, and is left to fall idle.
+            None if node.is_some() => return,
+            None => return drop(timeout(GOODBYE, hearing.stream.tx.send(&Word::Release)).await),
+            Some(Ok(Report::Failed(fault))) => {
                 let cause = CallError::from(fault).to_string();
                 board.condemn(Ending::Died(board.server.journal.clean(&cause)));
             }
-            Ok(_) => board.condemn(Ending::Expired),
             // The server has not died. Its slot is being emptied, which retires this instance.
-            Err(_) if mux.is_severed() => {}
-            Err(error) => board.condemn(Ending::Died(error.to_string())),
+            Some(Err(_)) if mux.is_severed() && node.is_none() => {}
+            Some(Ok(_) | Err(CallError::Lost(_))) => board.condemn(Ending::Moved),
+            Some(Err(error)) => board.condemn(Ending::Died(error.to_string())),
         }
         // The calls under way have streams of their own, and may yet be answered.
         stop.cancelled().await;
@@ -99,10 +109,16 @@ fn caller_of(plan: &Plan) -> Option<Caller> {
 }
 
 /// Passes on the news of an instance, up to the next report on the instance itself.
-async fn next_news(hearing: &mut Hearing, board: &Switchboard) -> Result<Report, CallError> {
+async fn next_news(
+    hearing: &mut Hearing,
+    board: &Switchboard,
+    node: Option<&Arc<str>>,
+) -> Result<Report, CallError> {
     loop {
         match hearing.next(None).await? {
             Report::Changed(kind) => board.announce(kind),
+            // A node has passed it on to its client already.
+            Report::Owned { .. } if node.is_some() => {}
             Report::Owned { method, params } if Notice::may_be_owned(&method) => {
                 board.server.notify(&board.scope, Notice::Owned { method, params });
             }
@@ -115,12 +131,28 @@ impl Relay {
     async fn ask(&self, ask: Ask, sink: Sink, limit: usize) -> Result<Hearing, CallError> {
         let Attachment { mux, offer, .. } = &self.attachment;
         let opening = Opening::Relay { server: offer.slot.clone(), ask: ask.into() };
-        Ok(Hearing::new(mux.open(&opening).await?, sink, limit))
+        match mux.open(&opening).await {
+            Err(StreamError::Severed) if self.node().is_some() => Err(self.moved()),
+            opened => Ok(Hearing::new(opened?, sink, limit)),
+        }
+    }
+
+    pub fn node(&self) -> Option<&Arc<str>> {
+        self.attachment.node.as_ref()
+    }
+
+    /// For a request that a node has provably not run.
+    fn moved(&self) -> CallError {
+        self.board.condemn(Ending::Moved);
+        CallError::NotRun
     }
 
     /// The far side's words reach clients and logs, so they are cleaned like a server's own.
     fn failure(&self, report: Report) -> CallError {
         let Report::Failed(fault) = report else { return UNEXPECTED };
+        if matches!(fault, Fault::Leaving) && self.node().is_some() {
+            return self.moved();
+        }
         match fault.into() {
             CallError::Lost(cause) => CallError::Lost(self.board.server.journal.clean(&cause)),
             other => other,
@@ -138,9 +170,14 @@ impl Relay {
         let exchange = async {
             let asked = timeout(patience, self.ask(ask, sink.clone(), spec.sizes.result)).await;
             let mut hearing = asked.map_err(|_| CallError::TimedOut)??;
-            match hearing.next(Some(patience)).await? {
-                Report::Outcome(outcome) => Ok((outcome, hearing)),
-                other => Err(self.failure(other)),
+            match hearing.next(Some(patience)).await {
+                Ok(Report::Outcome(outcome)) => Ok((outcome, hearing)),
+                Ok(other) => Err(self.failure(other)),
+                Err(CallError::Lost(_)) if self.node().is_some() => {
+                    self.board.condemn(Ending::Moved);
+                    Err(CallError::Lost("the node that runs it is gone, or cut off".into()))
+                }
+                Err(error) => Err(error),
             }
         };
         let lost = |cause: &str| Err(CallError::Lost(cause.into()));
@@ -149,7 +186,9 @@ impl Relay {
             result = timeout(spec.timeouts.max_call.max(patience), exchange) => {
                 result.unwrap_or(Err(CallError::TimedOut))
             }
-            () = self.attachment.over.cancelled() => lost("it was detached from its tunnel"),
+            () = self.attachment.over.cancelled(), if self.node().is_none() => {
+                lost("it was detached from its tunnel")
+            }
             () = self.stopped.cancelled() => lost("the server was stopped"),
         }
     }

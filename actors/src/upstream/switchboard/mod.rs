@@ -34,6 +34,8 @@ const OUTBOX_BYTES: usize = 64 << 20;
 pub enum Ending {
     /// The server is well, but no longer knows our session.
     Expired,
+    /// It was only the way to an instance that has now gone, or its place is now another node's.
+    Moved,
     Died(String),
 }
 

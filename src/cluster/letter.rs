@@ -1,0 +1,100 @@
+//! One message between nodes. It is sealed, so Redis can neither read nor forge a call.
+//!
+//! Inside are a JSON head and any frames of a link, each after its length in four bytes.
+
+use bytes::{Buf, BufMut, Bytes};
+use greenroom_protocol::Json;
+use greenroom_storage::Outage;
+use serde::{Deserialize, Serialize};
+
+use super::{Cluster, NodeId};
+use crate::gateway::Gateway;
+use crate::telemetry;
+
+/// The channel that every node hears. No node has this name.
+pub const EVERYONE: &str = "all";
+const BINDING: &[&str] = &["letter 1"];
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    from: NodeId,
+    generation: u64,
+    post: Post,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Post {
+    /// The sender's presence has changed.
+    Changed,
+    /// It is kept as text, so that news of a kind from a later release is still acknowledged.
+    News {
+        news: Json,
+        receipt: Option<u64>,
+    },
+    Receipt(u64),
+    /// A link's letters are numbered from 0, so that a lost one is noticed.
+    Frames {
+        link: u64,
+        number: u64,
+        from_dialer: bool,
+    },
+    Reset {
+        link: u64,
+    },
+}
+
+fn parts(mut rest: Bytes) -> impl Iterator<Item = Bytes> {
+    std::iter::from_fn(move || {
+        let length = rest.try_get_u32().ok()? as usize;
+        (length <= rest.len()).then(|| rest.split_to(length))
+    })
+}
+
+impl Cluster {
+    /// Returns how many nodes got it.
+    pub(super) async fn post(
+        &self,
+        to: &str,
+        post: Post,
+        frames: &[Bytes],
+    ) -> Result<usize, Outage> {
+        let generation = self.standing.borrow().generation;
+        let head = Json::of(&Head { from: self.id.clone(), generation, post }).into_bytes();
+        let mut letter = Vec::new();
+        for part in std::iter::once(&head).chain(frames) {
+            letter.put_u32(part.len() as u32);
+            letter.put_slice(part);
+        }
+        self.redis.publish(to, &self.sealer.seal_bytes(BINDING, letter)).await
+    }
+
+    /// Runs on the keeper's thread, in the order in which each node sent.
+    pub(super) fn receive(&'static self, gateway: &'static Gateway, sealed: Vec<u8>) {
+        let Some(letter) = self.sealer.open_bytes(BINDING, sealed) else {
+            if telemetry::may_log_failure() {
+                tracing::error!(
+                    "a node on this Redis has another `secretKey`, and cannot be heard"
+                );
+            }
+            return;
+        };
+        let mut parts = parts(letter);
+        let head = parts.next().and_then(|head| serde_json::from_slice::<Head>(&head).ok());
+        let Some(Head { from, generation, post }) = head.filter(|head| head.from != self.id) else {
+            return;
+        };
+        match post {
+            Post::Changed => self.nudge.notify_one(),
+            Post::News { news, receipt } => self.hear_news(gateway, from, &news, receipt),
+            Post::Receipt(receipt) => self.newsroom.note_receipt(receipt),
+            Post::Frames { link, number, from_dialer } => {
+                if number == 0 && from_dialer {
+                    self.accept_link(from.clone(), generation, link);
+                }
+                self.feed_link(gateway, from, link, number, parts);
+            }
+            Post::Reset { link } => self.links.sever(link),
+        }
+    }
+}

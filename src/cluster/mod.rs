@@ -1,0 +1,121 @@
+//! What makes several nodes one gateway. They share only Redis, and never dial each other.
+//!
+//! The [`keeper`] holds the connection and the list of live nodes. [`news`] goes to every node, and
+//! [`links`] carry streams to one, both as sealed [`letter`]s. [`placement`] and [`slots`] say which
+//! node has a server that only one can have.
+
+mod errand;
+mod keeper;
+mod letter;
+mod links;
+mod news;
+mod placement;
+mod slots;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use greenroom_storage::{Outage, Redis};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+pub use self::errand::Errand;
+use self::links::Links;
+pub use self::news::News;
+use self::news::Newsroom;
+use self::slots::{Filled, Slots};
+use crate::access::Sealer;
+use crate::clock;
+use crate::config::{self, OnOutage};
+use crate::gateway::Gateway;
+
+/// New for each run of a node.
+pub type NodeId = Arc<str>;
+
+pub struct Cluster {
+    pub id: NodeId,
+    pub redis: Redis,
+    pub on_outage: OnOutage,
+    /// Stops the calls of other nodes, once those from before the shutdown have ended.
+    pub leaving: CancellationToken,
+    /// From `secretKey` alone, which every node has.
+    sealer: Sealer,
+    /// The other live nodes. Empty during an outage.
+    peers: ArcSwap<BTreeMap<NodeId, Presence>>,
+    standing: watch::Sender<Standing>,
+    /// Has the keeper report in now.
+    nudge: Notify,
+    /// The keeper's thread.
+    thread: actix::ArbiterHandle,
+    links: Links,
+    newsroom: Newsroom,
+    slots: Slots,
+}
+
+/// How this node stands with Redis.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Standing {
+    /// Rises whenever this node may have missed messages, or been taken for dead.
+    pub generation: u64,
+    /// Since when.
+    pub connected: Option<tokio::time::Instant>,
+}
+
+/// What a node tells the others of itself, several times a second.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Presence {
+    generation: u64,
+    slots: BTreeMap<String, Filled>,
+}
+
+/// How an operator knows a node. A gateway without Redis has one too.
+pub fn node_name(port: u16) -> String {
+    format!("{}:{port}", rustix::system::uname().nodename().to_string_lossy())
+}
+
+impl Cluster {
+    /// Contacts nothing until it [`Self::join`]s.
+    pub fn new(config: &config::Redis, secret_keys: &[String], port: u16) -> &'static Self {
+        Box::leak(Box::new(Self {
+            id: format!("{}/{}", node_name(port), hex::encode(clock::random::<3>())).into(),
+            redis: Redis::new(config.settings.clone()),
+            on_outage: config.on_outage,
+            leaving: CancellationToken::new(),
+            sealer: Sealer::new(secret_keys),
+            peers: ArcSwap::default(),
+            standing: watch::Sender::default(),
+            nudge: Notify::new(),
+            thread: actix::Arbiter::new().handle(),
+            links: Links::default(),
+            newsroom: Newsroom::default(),
+            slots: Slots::default(),
+        }))
+    }
+
+    /// Returns once the first attempt to reach Redis has ended, either way.
+    pub async fn join(&'static self, gateway: &'static Gateway) {
+        let mut standing = self.standing();
+        self.thread.spawn_fn(move || drop(actix::spawn(self.keep(gateway))));
+        let _ = standing.changed().await;
+    }
+
+    pub fn rekey(&self, secret_keys: &[String]) {
+        self.sealer.rekey(secret_keys);
+    }
+
+    /// Changes with each connection to Redis and each outage.
+    pub fn standing(&self) -> watch::Receiver<Standing> {
+        self.standing.subscribe()
+    }
+
+    pub fn outage(&self) -> Option<Outage> {
+        self.redis.outage()
+    }
+
+    /// The other live nodes, in order.
+    pub fn peers(&self) -> Vec<NodeId> {
+        self.peers.load().keys().cloned().collect()
+    }
+}

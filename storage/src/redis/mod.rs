@@ -1,0 +1,87 @@
+//! The connection to Redis or Valkey, which the nodes of a cluster share.
+//!
+//! Every key has the same hash tag, so a script may touch any of them, under Redis Cluster too.
+
+mod connect;
+mod roster;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use redis::aio::MultiplexedConnection;
+use redis::{Cmd, FromRedisValue, RedisResult, ScriptInvocation};
+
+pub use self::connect::{RedisSettings, Sentinels, check_url};
+
+/// A caller is to hear of an outage within a second.
+const PATIENCE: Duration = Duration::from_millis(750);
+
+/// Redis is down, frozen or refusing. The text holds no password.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct Outage(pub String);
+
+impl From<redis::RedisError> for Outage {
+    fn from(error: redis::RedisError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// It starts out down. Its owner calls [`Redis::connect`], and [`Redis::disconnect`] on an outage.
+#[derive(Clone)]
+pub struct Redis(Arc<Inner>);
+
+struct Inner {
+    settings: RedisSettings,
+    connection: RwLock<Result<MultiplexedConnection, Outage>>,
+}
+
+async fn promptly<T>(reply: impl Future<Output = RedisResult<T>>) -> Result<T, Outage> {
+    let reply = tokio::time::timeout(PATIENCE, reply).await;
+    Ok(reply.map_err(|_| Outage(format!("no answer within {PATIENCE:?}")))??)
+}
+
+impl Redis {
+    pub fn new(settings: RedisSettings) -> Self {
+        let connection = RwLock::new(Err(Outage("not connected yet".into())));
+        Self(Arc::new(Inner { settings, connection }))
+    }
+
+    /// Until the next connection, every command fails at once with this cause.
+    pub fn disconnect(&self, cause: Outage) {
+        *self.0.connection.write() = Err(cause);
+    }
+
+    pub fn outage(&self) -> Option<Outage> {
+        self.0.connection.read().as_ref().err().cloned()
+    }
+
+    pub(crate) fn key(&self, name: &str) -> String {
+        format!("{{{}}}:{name}", self.0.settings.prefix)
+    }
+
+    /// Channels belong to no database, so its number keeps two gateways on one server apart.
+    fn channel(&self, name: &str) -> String {
+        self.key(&format!("{}:to:{name}", self.0.settings.database()))
+    }
+
+    /// After an error, the command may or may not have run.
+    pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Outage> {
+        let mut connection = self.0.connection.read().clone()?;
+        promptly(command.query_async(&mut connection)).await
+    }
+
+    pub(crate) async fn invoke<T: FromRedisValue>(
+        &self,
+        script: &ScriptInvocation<'_>,
+    ) -> Result<T, Outage> {
+        let mut connection = self.0.connection.read().clone()?;
+        promptly(script.invoke_async(&mut connection)).await
+    }
+
+    /// Returns how many nodes got it.
+    pub async fn publish(&self, channel: &str, message: &[u8]) -> Result<usize, Outage> {
+        self.query(redis::cmd("PUBLISH").arg(self.channel(channel)).arg(message)).await
+    }
+}

@@ -1,0 +1,72 @@
+//! Which nodes are alive, and which of them owns each thing that only one may have.
+//!
+//! A node is alive while it reports in and its subscription is open. So a killed one is missed at
+//! once, and a frozen or cut-off one after [`ABSENCE`].
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use redis::Script;
+
+use super::{Outage, Redis};
+
+const ABSENCE: Duration = Duration::from_secs(5);
+
+/// KEYS[1] is a hash of "deadline presence" by node, and ARGV[1] the start of a node's channel.
+const PRELUDE: &str = "
+    local time = redis.call('TIME')
+    local now = time[1] * 1000 + math.floor(time[2] / 1000)
+    local function presence(node, entry)
+        local deadline, text = string.match(entry or '0 ', '^(%d+) (.*)$')
+        if tonumber(deadline) > now and redis.call('PUBSUB', 'NUMSUB', ARGV[1] .. node)[2] > 0 then
+            return text
+        end
+    end";
+
+static REPORT: LazyLock<Script> = LazyLock::new(|| {
+    let report = "
+        local known = presence(ARGV[2], redis.call('HGET', KEYS[1], ARGV[2])) and 1 or 0
+        redis.call('HSET', KEYS[1], ARGV[2], string.format('%.0f ', now + ARGV[4]) .. ARGV[3])
+        redis.call('PEXPIRE', KEYS[1], ARGV[4])
+        local all, alive = redis.call('HGETALL', KEYS[1]), {}
+        for i = 1, #all, 2 do
+            local text = presence(all[i], all[i + 1])
+            if text then alive[#alive + 1] = {all[i], text} else redis.call('HDEL', KEYS[1], all[i]) end
+        end
+        return {known, alive}";
+    Script::new(&[PRELUDE, report].concat())
+});
+
+static CLAIM: LazyLock<Script> = LazyLock::new(|| {
+    let claim = "
+        local owner = redis.call('GET', KEYS[2])
+        if not (owner and presence(owner, redis.call('HGET', KEYS[1], owner))) then owner = ARGV[2] end
+        redis.call('SET', KEYS[2], owner, 'PX', ARGV[3])
+        return owner";
+    Script::new(&[PRELUDE, claim].concat())
+});
+
+pub struct Roll {
+    /// If not, the others may have taken this node for dead.
+    pub was_known: bool,
+    /// Each live node, with what it last reported.
+    pub nodes: Vec<(String, String)>,
+}
+
+impl Redis {
+    /// The node must be subscribed to the channel of its own name.
+    pub async fn report(&self, node: &str, presence: &str) -> Result<Roll, Outage> {
+        let mut script = REPORT.key(self.key("nodes"));
+        script.arg(self.channel("")).arg(node).arg(presence).arg(ABSENCE.as_millis() as u64);
+        let (was_known, nodes) = self.invoke(&script).await?;
+        Ok(Roll { was_known, nodes })
+    }
+
+    /// Gives `thing` to `node`, unless a live node has it. Returns the owner, whose hold lasts
+    /// until nobody has claimed it for `term`.
+    pub async fn claim(&self, thing: &str, node: &str, term: Duration) -> Result<String, Outage> {
+        let mut script = CLAIM.key(self.key("nodes"));
+        script.key(self.key(&format!("owner:{thing}")));
+        self.invoke(script.arg(self.channel("")).arg(node).arg(term.as_millis() as u64)).await
+    }
+}

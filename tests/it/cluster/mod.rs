@@ -1,0 +1,3 @@
+//! Several nodes on a real Redis, as one gateway.
+
+mod placement;

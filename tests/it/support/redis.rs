@@ -1,0 +1,59 @@
+//! A real Redis, on a port of its own. It is killed when dropped.
+
+use std::net::TcpStream;
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+
+use super::{Port, Signal, eventually, signal};
+
+pub struct Redis {
+    port: Port,
+    dir: TempDir,
+    process: Option<Child>,
+}
+
+impl Redis {
+    /// Not running yet.
+    pub fn prepare() -> Self {
+        Self { port: Port::reserve(), dir: TempDir::new().unwrap(), process: None }
+    }
+
+    pub fn start() -> Self {
+        let mut redis = Self::prepare();
+        redis.launch(&[]);
+        redis
+    }
+
+    /// On the same port each time. Unless `args` say otherwise, it saves nothing.
+    pub fn launch(&mut self, args: &[&str]) {
+        let port = self.port.address().port().to_string();
+        let mut command = Command::new("redis-server");
+        command.args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]).args(args);
+        command.current_dir(self.dir.path()).stdin(Stdio::null()).stdout(Stdio::null());
+        self.process = Some(command.spawn().expect("redis-server runs"));
+        eventually("Redis listens", || TcpStream::connect(self.port.address()).is_ok());
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.port.address())
+    }
+
+    pub fn signal(&self, which: Signal) {
+        signal(self.process.as_ref().expect("a running Redis").id(), which);
+    }
+
+    /// Sends the signal and waits for the exit.
+    pub fn stop(&mut self, which: Signal) {
+        self.signal(which);
+        self.process.take().unwrap().wait().unwrap();
+    }
+}
+
+impl Drop for Redis {
+    fn drop(&mut self) {
+        if self.process.is_some() {
+            self.stop(Signal::KILL);
+        }
+    }
+}
