@@ -165,7 +165,7 @@ fn a_file_crosses_between_slots_on_two_nodes_by_way_of_a_third() {
     fs::create_dir(nodes[1].path("in")).unwrap();
     let _source = nodes[0].attach("alice", &["--name", "fx", "--share", "out"]);
     let _target = nodes[1].attach("alice", &["--name", "other", "--share", "in"]);
-    ["fx", "other"].map(|slot| nodes[2].wait_for_state(slot, "ready"));
+    nodes[2].wait_until_ready();
 
     let client = nodes[2].user("bob").connect(Kind::Bare);
     let arguments = json!({"from": "fx:report.txt", "to": "other:copy.txt"});

@@ -10,7 +10,6 @@ pub struct Nodes {
     // In this order, so that the gateways are stopped first.
     nodes: Vec<Gateway>,
     pub redis: Redis,
-    pub config: Value,
 }
 
 impl Nodes {
@@ -29,7 +28,7 @@ impl Nodes {
             "users": [user("alice", "all"), user("bob", "all")],
         })
         .with(config);
-        Self { nodes: (0..count).map(|_| Gateway::start(config.clone())).collect(), redis, config }
+        Self { nodes: (0..count).map(|_| Gateway::start(config.clone())).collect(), redis }
     }
 
     /// Three, each with every server ready, or idle if it is lazy.
