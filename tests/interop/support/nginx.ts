@@ -1,4 +1,4 @@
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
@@ -27,10 +27,8 @@ export async function nginxBefore(gateway: string): Promise<{ url: string; stop:
     file,
     `daemon off; master_process off; pid nginx.pid; events {} http { access_log off; ${paths.join(" ")} ${server} }`,
   );
-  const nginx = spawn("nginx", ["-e", "stderr", "-p", folder, "-c", file], {
-    env: { PATH: `${process.env.PATH}:/usr/sbin` },
-    stdio: ["ignore", "ignore", "inherit"],
-  });
+  const program = execFileSync(here("../program"), ["nginx"], { encoding: "utf8" }).trim();
+  const nginx = spawn(program, ["-e", "stderr", "-p", folder, "-c", file], { stdio: ["ignore", "ignore", "inherit"] });
   await once(nginx, "spawn");
   const url = `http://${address}`;
   await eventually(() => fetch(`${url}/v1/tunnel`));
