@@ -58,3 +58,11 @@ pub fn signal(pid: u32, signal: Signal) {
     let pid = rustix::process::Pid::from_raw(pid.try_into().unwrap()).unwrap();
     rustix::process::kill_process(pid, signal).ok();
 }
+
+/// The path of `redis-server` or `nginx`, which is fetched if the machine lacks it.
+pub fn program(name: &str) -> String {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/program");
+    let found = std::process::Command::new(script).arg(name).output().unwrap();
+    assert!(found.status.success(), "{}", String::from_utf8_lossy(&found.stderr));
+    String::from_utf8(found.stdout).unwrap().trim_end().into()
+}

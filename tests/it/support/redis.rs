@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
-use super::{Port, Signal, eventually, signal};
+use super::{Port, Signal, eventually, program, signal};
 
 pub struct Redis {
     port: Port,
@@ -28,7 +28,7 @@ impl Redis {
     /// On the same port each time. Unless `args` say otherwise, it saves nothing.
     pub fn launch(&mut self, args: &[&str]) {
         let port = self.port.address().port().to_string();
-        let mut command = Command::new("redis-server");
+        let mut command = Command::new(program("redis-server"));
         command.args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]).args(args);
         command.current_dir(self.dir.path()).stdin(Stdio::null()).stdout(Stdio::null());
         self.process = Some(command.spawn().expect("redis-server runs"));
