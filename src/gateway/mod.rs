@@ -18,7 +18,7 @@ use actix_web::HttpRequest;
 use actix_web::http::header::{HOST, HeaderName};
 use arc_swap::ArcSwap;
 use greenroom_actors::{Applied, Apply, Notices, Supervisor};
-use greenroom_storage::{Claims, Counters, Day, EndedSessions, Store, StoreError};
+use greenroom_storage::{Claims, Counters, Day, EndedSessions, Records, Store, StoreError};
 use tokio_util::sync::CancellationToken;
 
 pub use self::drain::{Drain, Ticket};
@@ -46,6 +46,7 @@ pub struct Gateway {
     pub counters: Counters,
     pub ended_sessions: EndedSessions,
     pub claims: Claims,
+    pub records: Records,
     pub sealer: Sealer,
     pub clients: Clients,
     pub tunnels: Sockets,
@@ -155,6 +156,7 @@ impl Gateway {
             .as_ref()
             .map(|redis| Cluster::new(redis, &config.secret_keys, address.port()));
         let claims = Claims::open(&store)?;
+        let records = Records::open(&store, cluster.map(|it| &it.redis))?;
         let counters = Counters::open(&store, clock::now())?;
         let ended_sessions = EndedSessions::open(&store, clock::now())?;
 
@@ -179,6 +181,7 @@ impl Gateway {
             counters,
             ended_sessions,
             claims,
+            records,
             sealer,
             clients: Clients::default(),
             tunnels: Sockets::default(),
@@ -227,7 +230,8 @@ impl Gateway {
             let prune = if std::mem::replace(&mut pruned, today) == today {
                 Ok(())
             } else {
-                self.counters.prune(clock::now()).and(self.claims.prune(clock::now()))
+                let now = clock::now();
+                self.counters.prune(now).and(self.claims.prune(now)).and(self.records.prune())
             };
             self.telemetry.stored(self.save().and(prune).err().map(|error| error.to_string()));
         }

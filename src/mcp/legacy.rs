@@ -76,12 +76,12 @@ impl Legacy {
     }
 
     /// Answers `initialize`, and gives the ticket of the new session.
-    pub fn initialize(&self, id: &Json, params: &Object) -> Option<Ticket> {
+    pub async fn initialize(&self, id: &Json, params: &Object) -> Option<Ticket> {
         let ticket = Ticket::new(params);
         let trip = Trip::new(self.visit.clone(), Era::Legacy, ticket.profile(Logs::None), None);
         let mut receipt =
             Receipt::open(&trip, id, &mut Request::new("initialize", Object::default()));
-        let answer = receipt.charge(&trip).map(|()| {
+        let answer = receipt.charge(&trip).await.map(|()| {
             let greeting = trip.greeting();
             let result = greeting.members.with("protocolVersion", Json::of(&ticket.version));
             Ok(result.with("serverInfo", greeting.info).to_json())
@@ -114,15 +114,16 @@ impl Legacy {
         let meta = params.object(era::META).unwrap_or_default();
         let (mut request, ears) = Ears::split(method, params, meta, trip.caller.logs);
         let mut receipt = Receipt::open(&trip, &id, &mut request);
-        if let Err(refusal) = receipt.charge(&trip) {
-            return self.reply(&trip, receipt, &id, Err(refusal));
-        }
+        // Before the charge, which may wait for Redis, so that a cancellation finds the call.
         let cancelled =
             OptionFuture::from(self.session.as_ref().map(|session| session.begin_call(&id)));
         actix::spawn(async move {
             let answer = tokio::select! {
                 biased;
-                answer = self.serve(trip.clone(), request, ears) => answer,
+                answer = async {
+                    receipt.charge(&trip).await?;
+                    self.serve(trip.clone(), request, ears).await
+                } => answer,
                 Some(_) = cancelled => Err(McpError::Cancelled),
             };
             self.reply(&trip, receipt, &id, answer);

@@ -65,7 +65,7 @@ impl Receipt {
     }
 
     /// Lets the request in, and counts it against every limit that applies.
-    pub fn charge(&mut self, trip: &Trip) -> Result<(), McpError> {
+    pub async fn charge(&mut self, trip: &Trip) -> Result<(), McpError> {
         let gateway = trip.visit.gateway;
         self.ticket = Some(
             gateway.drain.admit().ok_or(McpError::Overloaded("too many requests are under way"))?,

@@ -65,7 +65,7 @@ pub async fn post(
     for message in messages {
         match message {
             Ok(Message::Request { id, method, params }) if method == "initialize" => {
-                if let Some(introduced) = edge.initialize(&id, &params) {
+                if let Some(introduced) = edge.initialize(&id, &params).await {
                     session.extras().ticket = Ticket { nonce: session.nonce, ..introduced };
                 }
             }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::data_dir;
+use crate::{Outage, data_dir};
 
 /// sled's default is a gibibyte, and everything hot is in our own memory anyway.
 const CACHE_BYTES: u64 = 1 << 20;
@@ -22,6 +22,8 @@ pub enum StoreError {
     InUse,
     #[error("a record is damaged: {0}")]
     Record(#[from] serde_json::Error),
+    #[error("Redis is unavailable: {0}")]
+    Outage(#[from] Outage),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -122,6 +124,24 @@ impl Shelf {
     /// Blocks until everything written so far is on disk.
     pub fn flush(&self) -> Result<(), StoreError> {
         Ok(self.0.flush().map(drop)?)
+    }
+
+    /// Writes the record, or removes with None, if what is there at that moment passes the test.
+    pub(crate) fn put_if<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &[u8],
+        record: Option<&T>,
+        test: impl Fn(Option<T>) -> bool,
+    ) -> Result<bool, StoreError> {
+        let new = record.map(serde_json::to_vec).transpose()?;
+        loop {
+            let found = self.0.get(key)?;
+            if !test(found.as_deref().map(serde_json::from_slice).transpose()?) {
+                return Ok(false);
+            } else if self.0.compare_and_swap(key, found, new.clone())?.is_ok() {
+                return Ok(true);
+            }
+        }
     }
 
     /// Writes all of the records or none.

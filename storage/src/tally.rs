@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Window;
+use crate::{Outage, Window};
 
 /// Millionths of a millionth of a dollar, in which any real price of one token is whole.
 pub type Picodollars = u128;
@@ -104,6 +104,15 @@ pub struct Exceeded {
     pub limit: Limit,
     /// Seconds until the window ends.
     pub retry_after: u64,
+}
+
+/// Why a request was not let in.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Limit(Exceeded),
+    #[error("this request needs Redis, which is unavailable")]
+    Outage(#[from] Outage),
 }
 
 /// Names the limit by its key in the config.

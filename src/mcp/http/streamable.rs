@@ -71,11 +71,12 @@ pub async fn post(
     let reader = outbox.attach(None);
     let mut opened = None;
     if !modern {
-        opened = Legacy { visit: visit.clone(), session: None, outbox }.initialize(&id, &params);
+        opened =
+            Legacy { visit: visit.clone(), session: None, outbox }.initialize(&id, &params).await;
     } else if let Err(error) = ticket(&visit, headers) {
         outbox.finish(Some(Reply::new(&id, Err(error), visit.manner(Era::Modern))));
     } else {
-        modern::request(visit.clone(), &mirrors, id, method, params, meta, outbox);
+        modern::request(visit.clone(), &mirrors, id, method, params, meta, outbox).await;
     }
     let mut response = respond::replies(&visit, None, reader, false).await;
     if let Some(id) =

@@ -42,9 +42,9 @@ impl Leg {
 }
 
 /// The reply goes into the outbox. Closing that cancels the call.
-pub fn request(
+pub async fn request(
     visit: Visit,
-    mirrors: &Mirrors,
+    mirrors: &Mirrors<'_>,
     id: Json,
     method: ByteString,
     params: Object,
@@ -60,7 +60,7 @@ pub fn request(
     let trip = Trip::new(visit, Era::Modern, profile, None);
     let mut leg =
         Leg { receipt: Receipt::open(&trip, &id, &mut request), id, outbox, ears, streams, manner };
-    if let Err(refusal) = leg.receipt.charge(&trip).and(valid) {
+    if let Err(refusal) = leg.receipt.charge(&trip).await.and(valid) {
         return leg.finish(&trip, Err(refusal));
     }
     match request.method.as_ref() {

@@ -3,9 +3,11 @@
 //! Every key has the same hash tag, so a script may touch any of them, under Redis Cluster too.
 
 mod connect;
+mod records;
 mod roster;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::RwLock;
@@ -35,6 +37,8 @@ pub struct Redis(Arc<Inner>);
 struct Inner {
     settings: RedisSettings,
     connection: RwLock<Result<MultiplexedConnection, Outage>>,
+    /// Milliseconds since 1970, or 0.
+    lost_at: AtomicU64,
 }
 
 async fn promptly<T>(reply: impl Future<Output = RedisResult<T>>) -> Result<T, Outage> {
@@ -45,7 +49,7 @@ async fn promptly<T>(reply: impl Future<Output = RedisResult<T>>) -> Result<T, O
 impl Redis {
     pub fn new(settings: RedisSettings) -> Self {
         let connection = RwLock::new(Err(Outage("not connected yet".into())));
-        Self(Arc::new(Inner { settings, connection }))
+        Self(Arc::new(Inner { settings, connection, lost_at: AtomicU64::new(0) }))
     }
 
     /// Until the next connection, every command fails at once with this cause.
@@ -55,6 +59,11 @@ impl Redis {
 
     pub fn outage(&self) -> Option<Outage> {
         self.0.connection.read().as_ref().err().cloned()
+    }
+
+    /// When it was last found to have lost its state, in milliseconds since 1970.
+    pub fn lost_at(&self) -> Option<u64> {
+        Some(self.0.lost_at.load(Ordering::Relaxed)).filter(|at| *at > 0)
     }
 
     pub(crate) fn key(&self, name: &str) -> String {

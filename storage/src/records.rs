@@ -1,0 +1,178 @@
+//! Small records that every node must see: in the data directory on one node, and in Redis on several.
+//!
+//! `Ok(None)` says that a record is not there, and an error that nobody can tell.
+
+use std::time::{Duration, SystemTime};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Redis, Shelf, Store, StoreError};
+
+/// Redis holds a record as it is given, so a secret must be sealed first. The name of a shelf has no `:`.
+#[derive(Clone)]
+pub struct Records(Side);
+
+#[derive(Clone)]
+enum Side {
+    Disk(Shelf),
+    Redis(Redis),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    text: String,
+    /// Milliseconds since 1970.
+    expires: Option<u64>,
+}
+
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+impl Stored {
+    fn is_live(&self) -> bool {
+        self.expires.is_none_or(|expires| expires > now())
+    }
+}
+
+/// What must be there for a write to happen.
+#[derive(Clone, Copy)]
+pub(crate) enum Expect<'a> {
+    Anything,
+    Exactly(Option<&'a str>),
+}
+
+fn path(shelf: &str, key: &str) -> String {
+    format!("{shelf}:{key}")
+}
+
+impl Records {
+    /// With Redis, the data directory's records are left alone.
+    pub fn open(store: &Store, redis: Option<&Redis>) -> Result<Self, StoreError> {
+        Ok(Self(match redis {
+            Some(redis) => Side::Redis(redis.clone()),
+            None => Side::Disk(store.shelf("records")?),
+        }))
+    }
+
+    /// When Redis was last found to have lost its state, in milliseconds since 1970. A record from
+    /// before then may be missing although nobody removed it.
+    pub fn lost_at(&self) -> Option<u64> {
+        match &self.0 {
+            Side::Disk(_) => None,
+            Side::Redis(redis) => redis.lost_at(),
+        }
+    }
+
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        shelf: &str,
+        key: &str,
+    ) -> Result<Option<T>, StoreError> {
+        Ok(self.read(shelf, key).await?.map(|text| serde_json::from_str(&text)).transpose()?)
+    }
+
+    /// With no `life`, it stays until it is removed. The disk has it at the store's next flush.
+    pub async fn put(
+        &self,
+        shelf: &str,
+        key: &str,
+        record: &impl Serialize,
+        life: Option<Duration>,
+    ) -> Result<(), StoreError> {
+        let text = serde_json::to_string(record)?;
+        self.write(shelf, key, Expect::Anything, Some(text), life).await.map(drop)
+    }
+
+    pub async fn remove(&self, shelf: &str, key: &str) -> Result<(), StoreError> {
+        self.write(shelf, key, Expect::Anything, None, None).await.map(drop)
+    }
+
+    /// Replaces `old` with `new` in one step, where None is no record. False if `old` is not what is there.
+    pub async fn swap<T: Serialize + DeserializeOwned + PartialEq>(
+        &self,
+        shelf: &str,
+        key: &str,
+        old: Option<&T>,
+        new: Option<&T>,
+        life: Option<Duration>,
+    ) -> Result<bool, StoreError> {
+        // Equal records may differ in their text, as when a later release wrote one.
+        let found = if old.is_some() { self.read(shelf, key).await? } else { None };
+        if found.as_deref().map(serde_json::from_str::<T>).transpose()?.as_ref() != old {
+            return Ok(false);
+        }
+        let new = new.map(serde_json::to_string).transpose()?;
+        self.write(shelf, key, Expect::Exactly(found.as_deref()), new, life).await
+    }
+
+    /// A whole shelf, in the order of its keys.
+    pub async fn scan<T: DeserializeOwned>(
+        &self,
+        shelf: &str,
+    ) -> Result<Vec<(String, T)>, StoreError> {
+        let mut texts = match &self.0 {
+            Side::Redis(redis) => redis.scan_records(shelf).await?,
+            Side::Disk(disk) => {
+                let (start, mut texts) = (path(shelf, ""), Vec::new());
+                for entry in disk.scan::<Stored>(start.as_bytes()) {
+                    let (path, stored) = entry?;
+                    let Some(key) = path.strip_prefix(start.as_bytes()) else { break };
+                    if stored.is_live() {
+                        texts.push((String::from_utf8_lossy(key).into_owned(), stored.text));
+                    }
+                }
+                texts
+            }
+        };
+        texts.sort();
+        texts.dedup_by(|a, b| a.0 == b.0);
+        texts.into_iter().map(|(key, text)| Ok((key, serde_json::from_str(&text)?))).collect()
+    }
+
+    /// Frees the disk of what has expired. Redis does that by itself.
+    pub fn prune(&self) -> Result<(), StoreError> {
+        let Side::Disk(disk) = &self.0 else { return Ok(()) };
+        for entry in disk.scan::<Stored>(&[]) {
+            let (path, stored) = entry?;
+            if !stored.is_live() {
+                disk.put_if(&path, None::<&Stored>, |it| it.is_some_and(|it| !it.is_live()))?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn read(&self, shelf: &str, key: &str) -> Result<Option<String>, StoreError> {
+        Ok(match &self.0 {
+            Side::Redis(redis) => redis.read_record(shelf, key).await?,
+            Side::Disk(disk) => {
+                disk.get(path(shelf, key))?.filter(Stored::is_live).map(|it| it.text)
+            }
+        })
+    }
+
+    async fn write(
+        &self,
+        shelf: &str,
+        key: &str,
+        expect: Expect<'_>,
+        text: Option<String>,
+        life: Option<Duration>,
+    ) -> Result<bool, StoreError> {
+        // A century is within what Redis and Lua can add to the time.
+        let life = life.map(|life| life.as_millis().clamp(1, 3_200_000_000_000) as u64);
+        match &self.0 {
+            Side::Redis(redis) => Ok(redis.write_record(shelf, key, expect, text, life).await?),
+            Side::Disk(disk) => {
+                let new = text.map(|text| Stored { text, expires: life.map(|life| now() + life) });
+                disk.put_if(path(shelf, key).as_bytes(), new.as_ref(), |found| match expect {
+                    Expect::Anything => true,
+                    Expect::Exactly(text) => {
+                        found.filter(Stored::is_live).map(|it| it.text).as_deref() == text
+                    }
+                })
+            }
+        }
+    }
+}
