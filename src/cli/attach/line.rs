@@ -182,8 +182,9 @@ impl Attacher {
         };
         let Some(slot) = self.slots.borrow().get(&server).cloned() else { return };
         let Some(server) = &slot.server else { return relay::serve_nothing(*ask, stream).await };
-        if let Ask::Hold { client: None, terms } = &*ask {
-            server.adopt(terms).await;
+        // Any hold may be the first: a caller's instance need not wait for the gateway's own.
+        if let Ask::Hold { client, terms } = &*ask {
+            server.adopt(terms, client.is_none()).await;
         }
         relay::serve(&server.backend, *ask, stream).await;
     }
@@ -191,8 +192,9 @@ impl Attacher {
 
 impl Server {
     /// The gateway asks for a server only when its operator wants it to run.
-    async fn adopt(&self, terms: &Terms) {
-        let halted = matches!(self.backend.status().state, State::Stopped | State::Failed);
+    async fn adopt(&self, terms: &Terms, for_itself: bool) {
+        let state = self.backend.status().state;
+        let halted = state == State::Stopped || (for_itself && state == State::Failed);
         self.backend.reconfigure(relay::under_terms(&self.spec, terms)).await;
         if halted {
             self.backend.operate(Operation::Start).await;

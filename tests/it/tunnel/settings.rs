@@ -181,3 +181,23 @@ fn a_reload_of_the_slots_settings_reaches_the_far_side() {
     gateway.client(Kind::Bare).assert_echoes("fx_echo");
     assert_eq!(fixture.received("tools/call")[0].header("x-slot"), Some("new"));
 }
+
+#[test]
+fn sessions_that_outlast_an_attach_are_kept_apart_by_the_next() {
+    each(["lazy", "background"], |start| {
+        let gateway = Gateway::start(config(json!({"isolation": "session", "start": start})));
+        let clients = [(); 2].map(|()| gateway.user("bob").connect(Kind::Legacy));
+        let mut attached = Vec::new();
+        for _ in 0..2 {
+            let fixture = Fixture::stdio(Script::default());
+            let attach = gateway.fill("alice", "fx", &fixture);
+            if let Some((mut replaced, _)) = attached.pop() {
+                Attach::wait_for_exit(&mut replaced);
+            }
+            let pid =
+                |client: &Client| client.call("fx_whoami", json!({})).structured()["pid"].take();
+            assert_ne!(pid(&clients[0]), pid(&clients[1]));
+            attached.push((attach, fixture));
+        }
+    });
+}
