@@ -1,6 +1,7 @@
 //! Which servers the command line asks to attach, and whether any of them can run.
 
 use std::error::Error;
+use std::path::Path;
 use std::time::Duration;
 
 use greenroom_actors::{Backend, ServerSpec, State, Transport};
@@ -8,20 +9,15 @@ use serde_json::{Map, json};
 
 use super::AttachArgs;
 use crate::cli::failure::{Exit, Failure};
-use crate::config;
+use crate::config::{self, ConfigError};
 
 pub fn specs(args: &AttachArgs) -> Result<Vec<ServerSpec>, Box<dyn Error>> {
     let mut specs = match (entry(args)?, &args.name, args.connection.named_config()) {
         (Some(entry), Some(name), _) => {
             vec![config::server(name, entry).map_err(|error| Exit::Usage.because(error.cause()))?]
         }
-        (_, name, Some(file)) => {
-            let config = config::load(Some(file))?;
-            config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-            let wanted = |spec: &ServerSpec| name.as_ref().is_none_or(|name| spec.name == *name);
-            let runnable = config.servers.into_iter().filter(|spec| spec.slot().is_none());
-            runnable.filter(wanted).collect()
-        }
+        (_, None, Some(file)) => servers_in(file)?,
+        (_, Some(name), Some(file)) => pick(servers_in(file)?, name, args.share.is_some())?,
         (.., None) => Vec::new(),
     };
     let only_listens = args.listen.is_some() && args.name.is_none() && args.share.is_none();
@@ -37,6 +33,26 @@ pub fn specs(args: &AttachArgs) -> Result<Vec<ServerSpec>, Box<dyn Error>> {
             // The user's key is not the server's to see, even if it inherits the rest.
             command.env.entry("GREENROOM_KEY".into()).or_default();
         }
+    }
+    Ok(specs)
+}
+
+/// An MCP client may have variables that this shell lacks. That costs only the servers that need them.
+fn servers_in(file: &Path) -> Result<Vec<ServerSpec>, ConfigError> {
+    let (config, lacking) = config::load_leniently(Some(file))?;
+    config.warnings.iter().chain(&lacking).for_each(|warning| tracing::warn!("{warning}"));
+    Ok(config.servers.into_iter().filter(|spec| spec.slot().is_none()).collect())
+}
+
+fn pick(mut specs: Vec<ServerSpec>, name: &str, shares: bool) -> Result<Vec<ServerSpec>, Failure> {
+    let names: Vec<_> = specs.iter().map(|spec| spec.name.clone()).collect();
+    specs.retain(|spec| spec.name == name);
+    if specs.is_empty() && !names.is_empty() {
+        let complaint = format!("the config has no enabled server {name:?}, only {names:?}");
+        if !shares {
+            return Err(Exit::Usage.because(complaint));
+        }
+        tracing::warn!("{complaint}; the slot gets the folder alone");
     }
     Ok(specs)
 }

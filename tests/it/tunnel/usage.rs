@@ -80,3 +80,29 @@ fn a_tool_that_the_far_config_disables_is_not_listed_or_called_even_for_an_admin
     client.assert_echoes("echo");
     assert_eq!(fixture.received("tools/call").len(), 1);
 }
+
+#[test]
+fn a_variable_that_the_shell_lacks_costs_only_the_server_that_needs_it() {
+    let gateway =
+        Gateway::start(config(json!({})).with(json!({"mcpServers": {"gh": slot("alice")}})));
+    let fixture = Fixture::stdio(Script::default());
+    let needy = fixture.entry().with(json!({"env": {"TOKEN": "${input:gh-token}"}}));
+    gateway
+        .write("far.json", &json!({"servers": {"fx": fixture.entry(), "gh": needy}}).to_string());
+    gateway.attach("alice", &["--config", "far.json", "--name", "gh"]).assert_exits(1, "GH_TOKEN");
+    let attach = gateway.attach("alice", &["--config", "far.json"]);
+    attach.wait_for_log("GH_TOKEN");
+    gateway.wait_for_state("gh", "failed");
+    gateway.wait_for_state("fx", "ready");
+    gateway.client(Kind::Bare).assert_echoes("fx_echo");
+}
+
+#[test]
+fn a_name_that_the_config_lacks_is_met_with_those_that_it_has() {
+    let gateway = Gateway::start(config(json!({})));
+    gateway.write("far.json", r#"{"mcpServers": {"files": {"command": "true"}}}"#);
+    let (args, words) =
+        (["--config", "far.json", "--name", "fx"], r#"server "fx", only ["files"]"#);
+    gateway.attach("alice", &args).assert_exits(2, words);
+    gateway.attach("alice", &[&args[..], &["--share", "."]].concat()).wait_for_log(words);
+}
