@@ -69,8 +69,12 @@ pub async fn run(args: CpArgs) -> Outcome {
 
 impl Way {
     fn of(from: PathBuf, to: PathBuf) -> Result<Self, Failure> {
-        let location =
-            |path: &PathBuf| path.to_str().map_or(Ok(None), Location::parse).map_err(explain);
+        let location = |path: &PathBuf| match Location::parse(&path.to_string_lossy()) {
+            Ok(Some(location)) if path.to_str().is_none() => {
+                Err(Exit::Usage.because(format!("{location}: a path in a slot must be UTF-8")))
+            }
+            parsed => parsed.map_err(explain),
+        };
         match (location(&from)?, location(&to)?) {
             (Some(from), Some(to)) => Ok(Self::Across(from, to)),
             (Some(from), None) => Ok(Self::Down(from, Place::local(to))),

@@ -40,6 +40,10 @@ impl Share {
         let [from, to] =
             transfer.ends().map(|end| end.map_or("the gateway".into(), Location::to_string));
         let place = |location: Location| match &self.folder {
+            // A home folder is meant, and a folder named `~` would be made.
+            Some(_) if Path::new(&location.path).starts_with("~") => {
+                Err(FileFault::Outside(location.to_string()))
+            }
             Some(folder) if is_ours(&location.slot) => Ok(Place::shared(folder.clone(), location)),
             _ => Err(FileFault::NoShare(location.slot)),
         };

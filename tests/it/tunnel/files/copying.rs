@@ -1,5 +1,7 @@
 //! Where `cp` puts a file, and what it leaves alone.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use super::*;
@@ -77,7 +79,7 @@ fn no_path_or_symlink_leads_out_of_the_share() {
         shares.cp(&[&path, "b:"]).assert_exits(1, "leads outside the shared folder");
         shares.cp(&["-f", "a/file", &path]).assert_exits(1, "leads outside the shared folder");
     }
-    for path in ["a:..", "a:up", "a:up/new/", "a:../local/new/file"] {
+    for path in ["a:..", "a:up", "a:up/new/", "a:../local/new/file", "a:~", "a:~/file"] {
         shares.cp(&["a:file", path]).assert_exits(1, "leads outside the shared folder");
     }
     shares.cp(&["a:file", "a:new/../../local/file"]).assert_exits(1, "no such file");
@@ -119,4 +121,12 @@ fn between_two_slots_of_one_attach_the_bytes_stay_on_its_machine() {
     assert!(cable.carried() < noise().len() / 4, "{}", cable.carried());
     shares.cp(&["c:file", "b:"]).assert_exits(0, "b:file");
     assert!(cable.carried() > noise().len());
+}
+
+#[test]
+fn a_slots_path_that_is_not_text_is_not_taken_for_a_local_one() {
+    let shares = Shares::new();
+    shares.write("a/file", "abc");
+    let to: &OsStr = OsStrExt::from_bytes(b"b:caf\xe9");
+    Attach::spawn(shares.command("alice", &["a:file"]).arg(to)).assert_exits(2, "must be UTF-8");
 }
