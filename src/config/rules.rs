@@ -26,7 +26,7 @@ impl Rules {
             tools: None,
             denied_tools: Vec::new(),
             models: None,
-            file_transfer: true,
+            file_transfer: false,
             written: Vec::new(),
         }
     }

@@ -118,7 +118,10 @@ impl<'a> Broker<'a> {
     }
 
     fn slot(&self, live: &Live, name: &str) -> Result<Backend> {
-        let caller = self.pass.renewed(&live.access).filter(|it| it.rules.file_transfer);
+        // An admin with no group has no tool for it, but may use `cp`.
+        let caller = self.pass.renewed(&live.access);
+        let caller =
+            caller.filter(|it| it.rules.file_transfer || (it.admin && it.account.group.is_none()));
         let rules = &caller.ok_or(FileFault::Forbidden)?.rules;
         let usable =
             live.server(name).filter(|it| it.spec.slot().is_some() && rules.allows_server(name));

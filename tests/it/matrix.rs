@@ -1,12 +1,11 @@
 //! Every kind of client with every kind of server.
 
-use super::ROAD;
 use crate::support::*;
 
 fn for_every_pair(test: impl Fn(&Gateway, &Fixture, Kind) + Sync) {
     each(SERVER_KINDS, |(transport, era)| {
         let fixture = Fixture::new(transport, era);
-        let gateway = ROAD.serving(&fixture);
+        let gateway = Gateway::serving(&fixture);
         // One kind at a time, so that a test can count what the server receives.
         for kind in Kind::ALL {
             each([(transport, era, kind)], |_| test(&gateway, &fixture, kind));
@@ -22,7 +21,7 @@ fn tools_are_listed_and_called_on_both_routes() {
         let prefixed: Vec<_> =
             single.tool_names().iter().map(|name| format!("fx_{name}")).collect();
         assert!(prefixed.contains(&"fx_echo".into()));
-        assert_eq!(merged.servers_tool_names(), prefixed);
+        assert_eq!(merged.tool_names(), prefixed);
         merged.assert_echoes("fx_echo");
         single.assert_echoes("echo");
     });
@@ -48,7 +47,7 @@ fn a_reply_is_plain_json_under_the_clients_own_id() {
 fn modern_clients_get_the_fields_that_their_era_requires() {
     each(SERVER_KINDS, |(transport, era)| {
         let fixture = Fixture::new(transport, era);
-        let gateway = ROAD.serving(&fixture);
+        let gateway = Gateway::serving(&fixture);
         for (path, echo) in [("/mcp", "fx_echo"), ("/mcp/fx", "echo")] {
             let client = gateway.admin().at(path).connect(Kind::Modern);
             let list = client.list_tools().result();
@@ -65,7 +64,7 @@ fn a_steady_call_is_exactly_one_upstream_request() {
     each(SERVER_KINDS, |(transport, era)| {
         let fixture = Fixture::new(transport, era);
         let quiet = fixture.entry().with(json!({"healthCheck": "0s", "refresh": "1h"}));
-        let gateway = ROAD.ready(json!({"mcpServers": {"fx": quiet}}));
+        let gateway = Gateway::ready(json!({"mcpServers": {"fx": quiet}}));
         let clients = Kind::ALL.map(|kind| gateway.client(kind));
         clients.iter().for_each(|client| client.assert_echoes("fx_echo"));
         // The stream for announcements is opened in the background, at a time of its own.
@@ -128,7 +127,7 @@ fn a_tools_own_failure_is_a_result() {
 #[test]
 fn a_trailing_slash_makes_no_difference() {
     let fixture = Fixture::stdio(Script::default());
-    let gateway = ROAD.serving(&fixture);
+    let gateway = Gateway::serving(&fixture);
     for kind in Kind::ALL {
         gateway.admin().at("/mcp/").connect(kind).assert_echoes("fx_echo");
         gateway.admin().at("/mcp/fx/").connect(kind).assert_echoes("echo");

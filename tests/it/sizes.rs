@@ -1,13 +1,12 @@
 //! The caps on what a server may send. They measure the whole decoded JSON-RPC message.
 
-use super::ROAD;
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
 const TOO_LARGE: &str = "response too large";
 
 fn capped(fixture: &Fixture, sizes: Value) -> Gateway {
-    ROAD.ready(json!({"sizes": sizes, "mcpServers": {"fx": fixture.entry()}}))
+    Gateway::ready(json!({"sizes": sizes, "mcpServers": {"fx": fixture.entry()}}))
 }
 
 fn assert_cap_is_exact(gateway: &Gateway, cap: usize) {
@@ -22,7 +21,7 @@ fn assert_cap_is_exact(gateway: &Gateway, cap: usize) {
 fn six_mebibytes_pass_and_the_default_cap_is_exactly_ten() {
     each([Transport::Stdio, Transport::Http], |transport| {
         let fixture = Fixture::new(transport, Era::Legacy);
-        let gateway = ROAD.serving(&fixture);
+        let gateway = Gateway::serving(&fixture);
         let text = gateway.client(Kind::Modern).call("fx_sized", json!({"bytes": 6 * MIB})).text();
         assert!(text.len() > 6 * MIB - 200 && text == "x".repeat(text.len()));
         assert_cap_is_exact(&gateway, 10 * MIB);
@@ -99,8 +98,8 @@ fn the_list_cap_covers_all_of_a_servers_pages_and_costs_only_its_own_tools() {
         let big = Fixture::stdio(Script { tools, page_size, ..Script::default() });
         let small = Fixture::stdio(Script::default().listing(&["one"]));
         let servers = json!({"big": big.entry(), "small": small.entry()});
-        let gateway = ROAD.ready(json!({"sizes": {"list": "8KiB"}, "mcpServers": servers}));
-        assert_eq!(gateway.client(Kind::Bare).servers_tool_names(), ["small_one"]);
+        let gateway = Gateway::ready(json!({"sizes": {"list": "8KiB"}, "mcpServers": servers}));
+        assert_eq!(gateway.client(Kind::Bare).tool_names(), ["small_one"]);
         let error = gateway.server("big")["lastError"].to_string();
         assert!(error.contains("too large"), "{error}");
     });

@@ -199,12 +199,6 @@ impl Client {
         self.list_tools().names("tools")
     }
 
-    /// Without the gateway's own tool, which an admin has wherever there is a slot.
-    #[track_caller]
-    pub fn servers_tool_names(&self) -> Vec<String> {
-        self.tool_names().into_iter().filter(|name| name != "greenroom_transfer").collect()
-    }
-
     #[track_caller]
     pub fn notify(&self, method: &str, params: Value) -> Reply {
         let request = self.post(json!({"jsonrpc": "2.0", "method": method, "params": params}));

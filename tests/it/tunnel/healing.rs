@@ -101,7 +101,7 @@ fn a_second_attach_replaces_the_first_which_exits_and_ends_its_server() {
     assert_eq!(wired.fixture.running(), [0; 0]);
     let client = wired.gateway.client(Kind::Bare);
     client.assert_echoes("fx_echo");
-    assert_eq!(client.tool_names(), ["fx_echo", "greenroom_transfer"]);
+    assert_eq!(client.tool_names(), ["fx_echo"]);
     assert_eq!(newer.received("tools/call").len(), 1);
 }
 

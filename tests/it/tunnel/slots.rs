@@ -108,6 +108,6 @@ fn a_reload_that_takes_the_key_or_the_slot_away_ends_the_attach() {
         gateway.admin().post("/admin/api/reload").ok();
         attach.assert_exits(4, words);
         assert_eq!(fixture.running(), [0; 0]);
-        assert_eq!(gateway.client(Kind::Bare).servers_tool_names(), [""; 0]);
+        assert_eq!(gateway.client(Kind::Bare).tool_names(), [""; 0]);
     });
 }

@@ -92,9 +92,9 @@ fn it_takes_only_slots_that_the_caller_may_use() {
     assert_eq!(shares.entries("a"), ["file"]);
     assert!(shares.entries("b").is_empty() && shares.entries("local").is_empty());
 
-    let (carol, at_slot) =
-        (shares.gateway.user("carol"), shares.gateway.user("alice").at("/mcp/a"));
-    for client in [carol.connect(Kind::Bare), at_slot.connect(Kind::Bare)] {
+    let gateway = &shares.gateway;
+    for caller in [gateway.user("carol"), gateway.admin(), gateway.user("alice").at("/mcp/a")] {
+        let client = caller.connect(Kind::Bare);
         assert!(client.tool_names().is_empty());
         client.call(TOOL, json!({"from": "a:file", "to": "b:"})).assert_error(200, -32602);
     }
