@@ -1,12 +1,14 @@
 import assert from "node:assert/strict";
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { after, before, describe, it } from "node:test";
 import { call, type Progress } from "./clients/client.ts";
 import { SDKS } from "./clients/index.ts";
 import { everything, modern } from "./servers/index.ts";
 import { nginxBefore } from "./support/nginx.ts";
-import { GREENROOM } from "./support/paths.ts";
+import { GREENROOM, scratchFolder } from "./support/paths.ts";
 import { stage } from "./support/stage.ts";
 
 const KEY = "key-of-alice-0123456789abcdef0123456789abcdef";
@@ -19,10 +21,11 @@ describe("real servers through attach and nginx", () => {
     stopNginx();
   });
 
+  const shares = scratchFolder();
   const slot = { tunnel: { user: "alice" } };
   const gateway = stage(() => ({
     mcpServers: { everything: slot, modern: slot },
-    groups: { all: {} },
+    groups: { all: { fileTransfer: true } },
     users: [{ name: "alice", group: "all", apiKey: KEY }],
   }));
 
@@ -31,7 +34,9 @@ describe("real servers through attach and nginx", () => {
     stopNginx = nginx.stop;
     const env = { ...process.env, no_proxy: "*", GREENROOM_URL: nginx.url, GREENROOM_KEY: KEY };
     for (const [name, { command, args }] of Object.entries({ everything: everything(), modern: modern() })) {
-      const line = ["attach", "--name", name, "--", command, ...args];
+      const share = join(shares, name);
+      mkdirSync(share);
+      const line = ["attach", "--name", name, "--share", share, "--", command, ...args];
       attached.push(spawn(GREENROOM, line, { env, stdio: ["ignore", "ignore", "inherit"] }));
       await gateway().ready(name);
     }
@@ -39,7 +44,8 @@ describe("real servers through attach and nginx", () => {
 
   for (const sdk of SDKS) {
     it(sdk.name, async (t) => {
-      const client = await sdk.connect(t, gateway().http(), { name: sdk.name });
+      const endpoint = { ...gateway().http(), headers: { Authorization: `Bearer ${KEY}` } };
+      const client = await sdk.connect(t, endpoint, { name: sdk.name });
 
       await t.test("lists and calls", async () => {
         assert.ok((await client.listTools()).some((tool) => tool.name === "everything_echo"));
@@ -61,6 +67,17 @@ describe("real servers through attach and nginx", () => {
         const text = await call(client, "everything_trigger-elicitation-request");
         assert.ok(text.includes(`- Name: ${sdk.name}`), text);
         assert.equal(JSON.parse(await call(client, "modern_elicit")).content.name, sdk.name);
+      });
+
+      await t.test("copies a file between the shared folders", async () => {
+        assert.ok((await client.listTools()).some((tool) => tool.name === "greenroom_transfer"));
+        const [text, to] = [sdk.name.repeat(50_000), `in/${SDKS.indexOf(sdk)}.txt`];
+        writeFileSync(join(shares, "everything/out.txt"), text);
+        const ends = { from: "everything:out.txt", to: `modern:${to}` };
+        const said = await call(client, "greenroom_transfer", ends, { onprogress: () => {} });
+        assert.ok(said.startsWith(`Copied ${Buffer.byteLength(text)} bytes`), said);
+        assert.ok(readFileSync(join(shares, "modern", to), "utf8") === text);
+        await assert.rejects(call(client, "greenroom_transfer", ends), /already exists/);
       });
     });
   }

@@ -42,7 +42,7 @@ fn a_thousand_calls_with_one_id_on_one_pipe_each_get_their_own_reply() {
 /// More than the 100 connections that an HTTP client allows by default.
 #[test]
 fn no_transport_or_era_mixes_replies_up() {
-    each(SERVER_KINDS, |(transport, era)| assert_each_gets_its_own(transport, era, 150));
+    each(ROAD.server_kinds(), |(transport, era)| assert_each_gets_its_own(transport, era, 150));
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn a_reply_that_comes_after_its_client_has_left_reaches_nobody() {
 
 #[test]
 fn nothing_that_a_client_chose_is_an_id_upstream() {
-    each(SERVER_KINDS, |(transport, era)| {
+    each(ROAD.server_kinds(), |(transport, era)| {
         let fixture = Fixture::new(transport, era);
         let gateway = ROAD.serving(&fixture);
         for kind in Kind::ALL {

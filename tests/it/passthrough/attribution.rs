@@ -1,6 +1,7 @@
 //! On a shared pipe, a legacy server's question or log does not say whose it is. It goes to a client
 //! only if it can be nobody else's. Everyone here uses the same request id and progress token.
 
+use super::ROAD;
 use super::scene::*;
 use crate::support::*;
 
@@ -30,7 +31,7 @@ fn held(client: &Client) -> Request {
 
 #[test]
 fn two_users_never_see_each_others_progress() {
-    each(SERVER_KINDS, |(transport, era)| {
+    each(ROAD.server_kinds(), |(transport, era)| {
         let scene = Scene::new(Fixture::new(transport, era), json!({"isolation": "shared"}));
         let callers =
             ["alice", "bob"].into_iter().flat_map(|user| STREAMING.map(|kind| (user, kind)));
@@ -66,7 +67,7 @@ fn two_users_never_cancel_each_others_calls() {
 
 #[test]
 fn a_question_is_refused_while_another_client_has_a_call_open() {
-    each(MIXES, |(hers, his)| {
+    each(ROAD.client_cases(MIXES), |(hers, his)| {
         let scene = Scene::on_a_pipe(Era::Legacy);
         let alice = scene.client("alice", hers);
         let mut bobs = scene.begin(&held(&scene.client("bob", his)));
@@ -80,7 +81,7 @@ fn a_question_is_refused_while_another_client_has_a_call_open() {
 #[test]
 fn a_log_that_may_be_anothers_is_kept_for_admins() {
     each(
-        [Era::Legacy, Era::Modern].map(|era| MIXES.map(|mix| (era, mix))).concat(),
+        ROAD.client_cases(MIXES).into_iter().flat_map(|mix| ERAS.map(|era| (era, mix))),
         |(era, (hers, his))| {
             let scene = Scene::on_a_pipe(era);
             let waiting = json!({"gate": "go"});
@@ -108,7 +109,7 @@ fn one_user_with_two_sessions_is_two_clients_but_one_session_with_two_calls_is_o
 
 #[test]
 fn a_cancelled_call_counts_until_the_server_answers_it() {
-    each(MIXES, |(hers, his)| {
+    each(ROAD.client_cases(MIXES), |(hers, his)| {
         let stubborn = Fixture::stdio(Script::default().quirk(Quirk::IgnoresCancellation));
         let scene = Scene::new(stubborn, json!({}));
         let (alice, bob) = (scene.client("alice", hers), scene.client("bob", his));

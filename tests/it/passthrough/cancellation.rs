@@ -1,5 +1,6 @@
 //! What does and does not cancel a call at its server.
 
+use super::ROAD;
 use super::scene::*;
 use crate::support::*;
 
@@ -40,7 +41,7 @@ fn a_legacy_cancellation_ends_that_request_and_no_other_of_the_session() {
 
 #[test]
 fn a_legacy_clients_disconnect_cancels_nothing() {
-    each(SERVER_KINDS, |(transport, era)| {
+    each(ROAD.server_kinds(), |(transport, era)| {
         let scene = Scene::new(Fixture::new(transport, era), json!({}));
         let [legacy, modern] = STREAMING.map(|kind| scene.client("alice", kind));
         drop(scene.begin(&legacy.call_request("fx_echo", json!({"gate": "go"}))));

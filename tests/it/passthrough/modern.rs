@@ -1,6 +1,5 @@
 //! What the modern era checks and shows.
 
-use super::ROAD;
 use super::scene::*;
 use crate::support::*;
 
@@ -75,7 +74,7 @@ fn discovery_shows_only_what_the_caller_may_use() {
         Fixture::scripted(Transport::Stdio, Era::Modern, script)
     };
     let (open, hidden) = (server("open"), server("hidden"));
-    let gateway = ROAD.ready(json!({
+    let gateway = Gateway::ready(json!({
         "mcpServers": {"open": open.entry(), "hidden": hidden.entry()},
         "groups": {"narrow": {"mcpServers": ["open"]}},
         "users": [user("bob", "narrow")],

@@ -1,6 +1,5 @@
 //! A client's notifications go to the server, within bounds.
 
-use super::ROAD;
 use super::scene::*;
 use crate::support::*;
 
@@ -22,7 +21,7 @@ fn a_burst_of_notifications_is_cut_short_and_later_ones_pass() {
 fn the_notifications_of_a_user_whose_limit_is_spent_are_dropped() {
     avoid_end_of(DAY);
     let fixture = Fixture::stdio(Script::default());
-    let gateway = ROAD.ready(json!({
+    let gateway = Gateway::ready(json!({
         "mcpServers": {"fx": fixture.entry()},
         "groups": {"all": {}},
         "users": [user("alice", "all").with(json!({"limits": {"requestsPerDay": 1}}))],

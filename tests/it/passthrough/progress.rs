@@ -1,5 +1,6 @@
 //! Progress arrives as it is sent and keeps its call alive, and a slow reader holds up nobody.
 
+use super::ROAD;
 use super::scene::*;
 use crate::support::*;
 
@@ -70,7 +71,7 @@ fn another_calls_progress_extends_nothing() {
 /// Far more than the sockets between the gateway and the reader can hold.
 #[test]
 fn a_client_that_does_not_read_stalls_no_other_and_still_gets_its_result() {
-    each(STREAMING, |kind| {
+    each(ROAD.client_cases(STREAMING), |kind| {
         let scene = Scene::on_a_pipe(Era::Legacy);
         let flood = json!({"steps": 400, "text": "x".repeat(50_000)});
         let mut unread = scene.begin(&tracked(&scene.client("bob", kind), "fx_progress", flood));

@@ -1,6 +1,5 @@
 //! Resources keep links that work.
 
-use super::ROAD;
 use super::scene::*;
 use crate::support::*;
 
@@ -16,7 +15,7 @@ fn two_servers(era: Era) -> ([Fixture; 2], Gateway) {
         };
         Fixture::scripted(Transport::Stdio, era, script.labelled(label))
     });
-    let gateway = ROAD.ready(json!({
+    let gateway = Gateway::ready(json!({
         "mcpServers": {"one": servers[0].entry(), "two": servers[1].entry()},
         "groups": {"all": {}, "narrow": {"mcpServers": ["one"]}},
         "users": [user("alice", "all"), user("bob", "narrow")],
@@ -131,7 +130,8 @@ fn an_app_that_only_a_tools_entry_names_can_be_read_before_any_call() {
             let script = Script { tools: Some(vec![tool("show").with(meta)]), ..Script::default() };
             Fixture::scripted(Transport::Stdio, era, script.labelled(label))
         });
-        let gateway = ROAD.ready(json!({"mcpServers": {"one": one.entry(), "two": two.entry()}}));
+        let gateway =
+            Gateway::ready(json!({"mcpServers": {"one": one.entry(), "two": two.entry()}}));
         for kind in Kind::ALL {
             assert_reads(&gateway.client(kind), "unlisted://two/app", "two");
         }

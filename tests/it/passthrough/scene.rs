@@ -69,7 +69,7 @@ pub fn all_capabilities() -> Value {
 
 /// Every kind of server, each with these kinds of client in turn.
 pub fn across(kinds: &[Kind], script: Script, test: impl Fn(&Scene, Kind) + Sync) {
-    each(SERVER_KINDS, |(transport, era)| {
+    each(ROAD.server_kinds(), |(transport, era)| {
         let scene = Scene::new(Fixture::scripted(transport, era, script.clone()), json!({}));
         for &kind in kinds {
             each([(transport, era, kind)], |_| test(&scene, kind));
@@ -80,9 +80,12 @@ pub fn across(kinds: &[Kind], script: Script, test: impl Fn(&Scene, Kind) + Sync
 /// Both eras of client with every kind of server, in a fresh scene each.
 pub fn each_pair(settings: Value, test: impl Fn(&Scene, Kind) + Sync) {
     for kind in STREAMING {
-        each(SERVER_KINDS.map(|server| (kind, server)), |(kind, (transport, era))| {
-            test(&Scene::new(Fixture::new(transport, era), settings.clone()), kind);
-        });
+        each(
+            ROAD.server_kinds().into_iter().map(|server| (kind, server)),
+            |(kind, (transport, era))| {
+                test(&Scene::new(Fixture::new(transport, era), settings.clone()), kind);
+            },
+        );
     }
 }
 

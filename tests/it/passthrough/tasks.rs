@@ -45,7 +45,7 @@ fn text_of(client: &Client, task: &Value) -> Value {
 
 #[test]
 fn a_task_is_declared_begun_polled_cancelled_and_collected() {
-    each(SERVER_KINDS, |(transport, era)| {
+    each(ROAD.server_kinds(), |(transport, era)| {
         let scene = Scene::new(Fixture::new(transport, era), json!({}));
         let kind = if era == Era::Modern { Kind::Modern } else { Kind::Legacy };
         let begun = ROUTES.map(|(path, prefix)| {

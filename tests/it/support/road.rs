@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Cable, Fixture, Gateway, With, slot, user};
+use super::{Cable, Era, Fixture, Gateway, SERVER_KINDS, Transport, With, slot, user};
 
 #[derive(Clone, Copy)]
 pub enum Road {
@@ -12,6 +12,22 @@ pub enum Road {
 }
 
 impl Road {
+    /// For cases that differ only at the client's edge, and so look the same to a tunnel.
+    pub fn client_cases<C>(self, all: impl IntoIterator<Item = C>) -> Vec<C> {
+        match self {
+            Self::Direct => all.into_iter().collect(),
+            Self::Tunnel => all.into_iter().take(1).collect(),
+        }
+    }
+
+    /// Nothing in a tunnel depends on the server's transport, so there one of each era is enough.
+    pub fn server_kinds(self) -> Vec<(Transport, Era)> {
+        match self {
+            Self::Direct => SERVER_KINDS.into(),
+            Self::Tunnel => vec![(Transport::Stdio, Era::Legacy), (Transport::Http, Era::Modern)],
+        }
+    }
+
     /// Returns once every server is ready, or idle if it is lazy.
     #[track_caller]
     pub fn ready(self, config: Value) -> Gateway {

@@ -3,10 +3,12 @@
 mod files;
 mod healing;
 mod listen;
+mod payloads;
 mod reach;
 mod same;
 mod settings;
 mod slots;
+mod strays;
 mod usage;
 
 use crate::support::*;

@@ -1,4 +1,5 @@
-//! The tests of what passes through the gateway, again with every server behind a tunnel.
+//! The tests of what the tunnel itself must carry, again with every server behind one. Those of the
+//! client's or the server's edge alone are not repeated; `payloads` has what they would add.
 
 #![allow(clippy::duplicate_mod, reason = "each is compiled once for each road")]
 
@@ -16,26 +17,14 @@ mod headers;
 mod isolation;
 #[path = "../passthrough/logs.rs"]
 mod logs;
-#[path = "../matrix.rs"]
-mod matrix;
-#[path = "../passthrough/modern.rs"]
-mod modern;
-#[path = "../passthrough/notifications.rs"]
-mod notifications;
 #[path = "../passthrough/primitives.rs"]
 mod primitives;
 #[path = "../passthrough/progress.rs"]
 mod progress;
 #[path = "../passthrough/questions.rs"]
 mod questions;
-#[path = "../passthrough/resources.rs"]
-mod resources;
 #[path = "../passthrough/scene.rs"]
 mod scene;
-#[path = "../sizes.rs"]
-mod sizes;
-#[path = "../passthrough/subscriptions.rs"]
-mod subscriptions;
 #[path = "../passthrough/tasks.rs"]
 mod tasks;
 

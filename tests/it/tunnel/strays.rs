@@ -1,0 +1,130 @@
+//! Replies that nothing waits for, from a far side that is played by hand.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use actix_http::ws::{self, Codec};
+use bytes::BytesMut;
+use greenroom_protocol::tunnel::{Frame, PATH, VERSION};
+use tokio_util::codec::{Decoder, Encoder};
+
+use super::config;
+use crate::support::*;
+
+struct FarSide {
+    socket: TcpStream,
+    codec: Codec,
+    unread: BytesMut,
+}
+
+impl FarSide {
+    fn dial(gateway: &Gateway, user: &str) -> Self {
+        let mut socket = TcpStream::connect(gateway.url().trim_start_matches("http://")).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let upgrade = format!(
+            "GET /{PATH} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\n\
+             Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
+             Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Protocol: {VERSION}\r\n\r\n",
+            key_of(user)
+        );
+        socket.write_all(upgrade.as_bytes()).unwrap();
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            let mut byte = [0];
+            socket.read_exact(&mut byte).unwrap();
+            head.extend(byte);
+        }
+        assert!(head.starts_with(b"HTTP/1.1 101"));
+        Self { socket, codec: Codec::new().client_mode(), unread: BytesMut::new() }
+    }
+
+    fn write(&mut self, message: ws::Message) {
+        let mut bytes = BytesMut::new();
+        self.codec.encode(message, &mut bytes).unwrap();
+        self.socket.write_all(&bytes).unwrap();
+    }
+
+    fn say(&mut self, stream: u64, message: Value) {
+        let piece = Frame::Piece { bytes: message.to_string().into(), last: true };
+        self.write(ws::Message::Binary(piece.encode(stream)));
+    }
+
+    fn reply(&mut self, stream: u64, text: &str) {
+        self.say(stream, json!({"outcome": {"Ok": {"content": [{"type": "text", "text": text}]}}}));
+    }
+
+    fn offer(&mut self, slot: &str) {
+        self.write(ws::Message::Binary(Frame::Open.encode(1)));
+        self.say(1, json!({"fill": {"slot": slot, "process": "by hand", "returning": false}}));
+    }
+
+    /// The next message, and its stream.
+    fn hear(&mut self) -> (u64, Value) {
+        loop {
+            match self.codec.decode(&mut self.unread).unwrap() {
+                Some(ws::Frame::Binary(frame)) => {
+                    if let (stream, Frame::Piece { bytes, .. }) = Frame::decode(frame).unwrap() {
+                        return (stream, serde_json::from_slice(&bytes).unwrap());
+                    }
+                }
+                Some(_) => {}
+                None => {
+                    let mut buffer = [0; 4096];
+                    let length = self.socket.read(&mut buffer).unwrap();
+                    assert_ne!(length, 0, "the gateway hung up");
+                    self.unread.extend(&buffer[..length]);
+                }
+            }
+        }
+    }
+
+    /// The stream of the next ask of this kind.
+    fn asked(&mut self, kind: &str) -> u64 {
+        loop {
+            let (stream, message) = self.hear();
+            if message["relay"]["ask"][kind].is_object() {
+                return stream;
+            }
+        }
+    }
+}
+
+#[test]
+fn a_reply_on_an_unknown_or_ended_stream_or_from_another_socket_is_dropped() {
+    let gateway = Gateway::start(config(json!({"healthCheck": "0s"})));
+    let mut far = FarSide::dial(&gateway, "alice");
+    far.offer("fx");
+    let hello = json!({
+        "era": greenroom_protocol::era::Era::Legacy,
+        "version": "2025-11-25",
+        "sse": false,
+        "capabilities": {"tools": {}},
+    });
+    let isolation = greenroom_protocol::settings::Isolation::Shared;
+    let hold = far.asked("hold");
+    far.say(hold, json!({"held": {"hello": hello, "isolation": isolation}}));
+    let list = far.asked("list");
+    far.say(list, json!({"listed": [tool("echo")]}));
+    gateway.wait_for_state("fx", "ready");
+
+    let request = gateway.user("bob").connect(Kind::Bare).call_request("fx_echo", json!({}));
+    let mut first = request.start();
+    let ended = far.asked("call");
+    far.reply(ended, "first");
+    assert_eq!(first.finish().text(), "first");
+
+    let mut second = request.start();
+    let waiting = far.asked("call");
+    for user in ["alice", "bob"] {
+        let mut other = FarSide::dial(&gateway, user);
+        other.reply(waiting, "from another socket");
+        // Frames are taken in order, so this answer shows that the reply has been.
+        other.offer("absent");
+        assert_eq!(other.hear(), (1, json!("refused")));
+    }
+    for stream in [ended, waiting + 1, waiting + 2] {
+        far.reply(stream, "on another stream");
+    }
+    far.reply(waiting, "second");
+    assert_eq!(second.finish().text(), "second");
+}
