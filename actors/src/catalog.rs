@@ -1,7 +1,7 @@
 //! What a server says it is and offers, and the copy that is kept across restarts.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use bytestring::ByteString;
 use greenroom_protocol::listing::Kind;
@@ -101,15 +101,31 @@ struct Record {
 
 /// A catalog is only a cache, so a failure here is logged and the server is asked instead.
 #[derive(Clone)]
-pub(crate) struct CatalogCache(Shelf);
+pub(crate) struct CatalogCache(Shelf, pub Arc<OnceLock<CatalogSaved>>);
+
+/// Holds a record for each server, under its name.
+pub const CATALOG_SHELF: &str = "catalogs";
+
+/// Is given the name of a server whose record has changed.
+pub type CatalogSaved = Box<dyn Fn(&str) + Send + Sync>;
 
 impl CatalogCache {
     pub fn open(store: &Store) -> Result<Self, StoreError> {
-        store.shelf("catalogs").map(Self)
+        Ok(Self(store.shelf(CATALOG_SHELF)?, Arc::default()))
     }
 
     pub fn load(&self, spec: &ServerSpec) -> Option<Arc<Catalog>> {
-        let record: Record = logged(self.0.get(&spec.name))??;
+        Self::revive(spec, logged(self.0.get(&spec.name))??)
+    }
+
+    /// Keeps another node's record, if that runs the same server.
+    pub fn adopt(&self, spec: &ServerSpec, record: &Json) -> Option<Arc<Catalog>> {
+        let catalog = Self::revive(spec, record.decode()?)?;
+        logged(self.0.put(&spec.name, record));
+        Some(catalog)
+    }
+
+    fn revive(spec: &ServerSpec, record: Record) -> Option<Arc<Catalog>> {
         let current = record.fingerprint == spec.fingerprint();
         current.then(|| {
             let lists = record.lists.map(|entries| Some(Arc::new(Listing::new(entries?))));
@@ -122,6 +138,7 @@ impl CatalogCache {
         let Some(hello) = catalog.hello.clone().filter(|_| spec.slot().is_none()) else { return };
         let lists = Kind::ALL.map(|kind| Some(catalog.list(kind)?.entries.clone()));
         logged(self.0.put(&spec.name, &Record { fingerprint: spec.fingerprint(), hello, lists }));
+        self.1.get().inspect(|saved| saved(&spec.name));
     }
 
     pub fn forget(&self, server: &str) {

@@ -23,7 +23,7 @@ mod upstream;
 
 pub use backend::{Attached, Attachment, Backend, Lease, Operation, State, Status, prepare_lists};
 pub use call::{Answers, Caller, Event, Headers, Question, Scope, Sink};
-pub use catalog::{Catalog, Entry, Listing};
+pub use catalog::{CATALOG_SHELF, Catalog, CatalogSaved, Entry, Listing};
 pub use error::CallError;
 pub use greenroom_protocol::call::{Logs, Request};
 pub use greenroom_protocol::hello::Hello;

@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
 use crate::backend::{self, BackendActor, Reconfigure, Refresh, Retire};
-use crate::catalog::CatalogCache;
+use crate::catalog::{CatalogCache, CatalogSaved};
 use crate::process::Host;
 use crate::server::{Server, Services};
 use crate::{Backend, Notices, Placement, ServerSpec};
@@ -89,6 +89,11 @@ impl Supervisor {
         };
         let (backends, threads, actors) = Default::default();
         Ok(Self { services: Arc::new(services), backends, threads, started: 0, actors })
+    }
+
+    pub fn on_catalog_saved(self, saved: CatalogSaved) -> Self {
+        let _ = self.services.catalogs.1.set(saved);
+        self
     }
 
     fn start_backend(&mut self, spec: Arc<ServerSpec>) -> Backend {

@@ -94,6 +94,10 @@ impl Access {
         Self { by_key, by_id, anonymous }
     }
 
+    pub fn principals(&self) -> impl Iterator<Item = &Arc<Principal>> {
+        self.by_id.values()
+    }
+
     pub fn principal(&self, id: &str) -> Option<&Arc<Principal>> {
         self.by_id.get(id)
     }

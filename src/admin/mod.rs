@@ -10,8 +10,9 @@ mod usage;
 
 use std::future::{Ready, ready};
 
-use actix_web::http::StatusCode;
+use actix_web::http::{StatusCode, header};
 use actix_web::{FromRequest, HttpRequest, HttpResponse, ResponseError, dev, web};
+use greenroom_storage::{Outage, StoreError};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -64,6 +65,17 @@ enum AdminError {
     Invalid(String),
     #[error("{0}")]
     Internal(String),
+    #[error("Redis is unavailable: {0}")]
+    Outage(#[from] Outage),
+}
+
+impl From<StoreError> for AdminError {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Outage(outage) => outage.into(),
+            other => Self::internal(other),
+        }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -83,6 +95,9 @@ impl ResponseError for AdminError {
             Self::Denied(denial) => (denial.status(), denial.challenge()),
             Self::NoRoute | Self::NoServer(_) => (StatusCode::NOT_FOUND, None),
             Self::Invalid(_) => (StatusCode::BAD_REQUEST, None),
+            Self::Outage(_) => {
+                (StatusCode::SERVICE_UNAVAILABLE, Some((header::RETRY_AFTER, 1.into())))
+            }
             Self::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, None),
         };
         let mut reply = HttpResponse::build(status);

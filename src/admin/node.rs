@@ -8,6 +8,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Admin, AdminError, Failure};
+use crate::cluster::RedisHealth;
 use crate::cluster::node_name;
 use crate::gateway::{Gateway, Reloaded};
 use crate::telemetry::Health;
@@ -22,10 +23,14 @@ pub(super) async fn liveness() -> &'static str {
 }
 
 /// Whether to send it requests. A server that is down is no reason not to.
-#[utoipa::path(get, path = "/readyz", security(()), responses((status = OK), (status = SERVICE_UNAVAILABLE, description = "Shutting down")))]
+#[utoipa::path(get, path = "/readyz", security(()), responses((status = OK), (status = SERVICE_UNAVAILABLE, description = "Shutting down, or refusing for want of Redis")))]
 pub(super) async fn readiness(request: HttpRequest) -> HttpResponse {
-    match Gateway::of(&request).drain.is_draining() {
+    let gateway = Gateway::of(&request);
+    match gateway.drain.is_draining() {
         true => HttpResponse::ServiceUnavailable().body("shutting down\n"),
+        false if gateway.cluster.is_some_and(|it| it.is_refusing()) => {
+            HttpResponse::ServiceUnavailable().body("Redis is unavailable\n")
+        }
         false => HttpResponse::Ok().body("ready\n"),
     }
 }
@@ -46,6 +51,8 @@ pub struct NodeStatus {
     /// `PATH` and `HOME`, as stdio servers get them.
     env: BTreeMap<&'static str, Option<String>>,
     draining: bool,
+    /// Null for a single node.
+    redis: Option<RedisHealth>,
     #[serde(flatten)]
     health: Health,
 }
@@ -76,6 +83,7 @@ pub(super) async fn status(Admin { gateway, .. }: Admin, request: HttpRequest) -
         uid: rustix::process::geteuid().as_raw(),
         env: ["PATH", "HOME"].map(|name| (name, std::env::var(name).ok())).into(),
         draining: gateway.drain.is_draining(),
+        redis: gateway.cluster.map(|it| it.redis_health()),
         health: gateway.telemetry.health(),
     })
 }

@@ -13,6 +13,7 @@ mod failure;
 mod init;
 mod key;
 mod logs;
+mod migrate;
 mod operate;
 mod output;
 mod pinned;
@@ -88,6 +89,8 @@ enum Command {
     Attach(attach::AttachArgs),
     /// Copy a file to, from or between the folders that `attach` shares
     Cp(cp::CpArgs),
+    /// Copy what a single node has stored into Redis, to make it a cluster
+    Migrate(migrate::MigrateArgs),
     /// Print completions for a shell
     Completions { shell: Shell },
     /// Run the bundled MCP server on stdin and stdout
@@ -146,6 +149,7 @@ pub fn run() -> ExitCode {
         Command::Stdio(args) => stdio::run(&args),
         Command::Attach(args) => block_on(attach::run(args)),
         Command::Cp(args) => block_on(cp::run(args)),
+        Command::Migrate(args) => block_on(migrate::run(args)),
         Command::Completions { shell } => completions(shell),
         Command::SampleServer => sample::run(),
     };

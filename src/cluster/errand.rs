@@ -16,10 +16,14 @@ const LARGEST_OPENING: usize = 1 << 30;
 /// What one node asks of another, beside calls to its servers.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Errand {}
+pub enum Errand {
+    SendCounts,
+}
 
-async fn run(_gateway: &'static Gateway, errand: Errand, _stream: Stream) {
-    match errand {}
+async fn run(gateway: &'static Gateway, errand: Errand, stream: Stream) {
+    match errand {
+        Errand::SendCounts => super::upkeep::send_counts(gateway, stream).await,
+    }
 }
 
 impl Cluster {

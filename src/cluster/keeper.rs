@@ -21,6 +21,7 @@ const RETRY: Duration = Duration::from_millis(250);
 impl Cluster {
     pub(super) async fn keep(&'static self, gateway: &'static Gateway) {
         actix::spawn(self.send_news());
+        actix::spawn(self.keep_up(gateway));
         let mut reported = None;
         loop {
             let Err(outage) = self.stay_connected(gateway, &mut reported).await;
@@ -41,9 +42,11 @@ impl Cluster {
         gateway: &'static Gateway,
         reported: &mut Option<Outage>,
     ) -> Result<Infallible, Outage> {
+        let knew = self.redis.began();
         let (mut check, letters) = self.redis.connect(&[&self.id, EVERYONE]).await?.split();
         let reading = letters.for_each(async |letter| self.receive(gateway, letter));
         let watching = async {
+            self.catch_up(gateway, knew).await?;
             let generation = self.standing.borrow().generation + 1;
             let mut told = self.presence(gateway, generation);
             self.call_roll(gateway, &told).await?;

@@ -4,6 +4,7 @@
 //! [`links`] carry streams to one, both as sealed [`letter`]s. [`placement`] and [`slots`] say which
 //! node has a server that only one can have.
 
+mod copies;
 mod errand;
 mod keeper;
 mod letter;
@@ -11,6 +12,7 @@ mod links;
 mod news;
 mod placement;
 mod slots;
+mod upkeep;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,11 +23,14 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
+pub use self::copies::{exchange_ended, source_of};
 pub use self::errand::Errand;
 use self::links::Links;
 pub use self::news::News;
 use self::news::Newsroom;
 use self::slots::{Filled, Slots};
+pub use self::upkeep::RedisHealth;
+use self::upkeep::Upkeep;
 use crate::access::Sealer;
 use crate::clock;
 use crate::config::{self, OnOutage};
@@ -52,6 +57,7 @@ pub struct Cluster {
     links: Links,
     newsroom: Newsroom,
     slots: Slots,
+    upkeep: Upkeep,
 }
 
 /// How this node stands with Redis.
@@ -78,6 +84,8 @@ pub fn node_name(port: u16) -> String {
 impl Cluster {
     /// Contacts nothing until it [`Self::join`]s.
     pub fn new(config: &config::Redis, secret_keys: &[String], port: u16) -> &'static Self {
+        // The Redis client takes the process's default, and has none of its own.
+        let _ = Arc::unwrap_or_clone(greenroom_actors::http::crypto_provider()).install_default();
         Box::leak(Box::new(Self {
             id: format!("{}/{}", node_name(port), hex::encode(clock::random::<3>())).into(),
             redis: Redis::new(config.settings.clone()),
@@ -91,6 +99,7 @@ impl Cluster {
             links: Links::default(),
             newsroom: Newsroom::default(),
             slots: Slots::default(),
+            upkeep: Upkeep::default(),
         }))
     }
 

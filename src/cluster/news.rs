@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use greenroom_actors::queue;
 use greenroom_protocol::Json;
+use greenroom_storage::Ended;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::letter::{EVERYONE, Post};
-use super::{Cluster, NodeId};
+use super::{Cluster, NodeId, copies};
 use crate::gateway::Gateway;
 
 const QUEUED_BYTES: usize = 16 << 20;
@@ -23,13 +24,21 @@ const RECEIPT_PATIENCE: Duration = Duration::from_millis(500);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum News {
-    SessionEnded { nonce: u128 },
+    SessionEnded(Ended),
+    Catalog {
+        server: String,
+        sealed: String,
+    },
+    /// Redis has been given something that each node keeps a copy of.
+    Stored,
 }
 
 /// Runs on the keeper's thread, so it must not block.
 fn act(gateway: &'static Gateway, _from: &NodeId, news: News) {
     match news {
-        News::SessionEnded { nonce } => gateway.clients.release_session(gateway, nonce),
+        News::SessionEnded(ended) => copies::hear_ended(gateway, ended),
+        News::Catalog { server, sealed } => copies::hear_catalog(gateway, &server, &sealed),
+        News::Stored => gateway.cluster.iter().for_each(|it| it.upkeep.exchange_soon()),
     }
 }
 

@@ -1,5 +1,6 @@
 //! `redis`, which makes several nodes one gateway, and the `secretKey` that they share.
 
+pub use greenroom_storage::OnOutage;
 use greenroom_storage::{RedisSettings, Sentinels, check_url};
 
 use super::error::Result;
@@ -12,12 +13,6 @@ const SHORTEST_SECRET: usize = 32;
 pub struct Redis {
     pub settings: RedisSettings,
     pub on_outage: OnOutage,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum OnOutage {
-    Refuse,
-    Local,
 }
 
 /// The first seals, and all open.

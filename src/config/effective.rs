@@ -50,7 +50,7 @@ impl Config {
             "anonymous": self.anonymous.as_ref().map(|it| json!({"group": it.group, "allowRemote": it.allow_remote})),
             "secretKey": self.secret_keys.iter().map(|_| MASK).collect::<Vec<_>>(),
             "redis": self.redis.as_ref().map(|redis| json!({
-                "url": MASK,
+                "url": redis.settings.address(),
                 "sentinel": redis.settings.sentinels.as_ref().map(|it| json!({"master": it.master})),
                 "prefix": redis.settings.prefix,
                 "onOutage": format!("{:?}", redis.on_outage).to_lowercase(),

@@ -54,7 +54,8 @@ pub struct Gateway {
     pub telemetry: Telemetry,
     supervisor: Addr<Supervisor>,
     admin_key: KeyDigest,
-    stored_secret: String,
+    /// The data directory's own, and those of the ones that were migrated into the cluster.
+    stored_secrets: parking_lot::Mutex<Vec<String>>,
     args: ServeArgs,
     /// Held through a reload, so that one cannot overtake another.
     reloading: tokio::sync::Mutex<()>,
@@ -136,8 +137,12 @@ impl Live {
 }
 
 /// The data directory's own secret comes last, so that a `secretKey` that is added ends no session.
-fn secrets(config: &Config, stored: &str) -> Vec<String> {
-    config.secret_keys.iter().cloned().chain([stored.into()]).collect()
+fn secrets(config: &Config, stored: &[String]) -> Vec<String> {
+    [&config.secret_keys[..], stored].concat()
+}
+
+pub fn stored_secret(store: &Store) -> Result<String, StoreError> {
+    store.secret("seal", || hex::encode(clock::random::<32>()))
 }
 
 impl Gateway {
@@ -149,15 +154,21 @@ impl Gateway {
         address: SocketAddr,
     ) -> Result<&'static Self, StoreError> {
         let admin_key = config::digest(&store.admin_key(config::generate_key)?);
-        let stored_secret = store.secret("seal", || hex::encode(clock::random::<32>()))?;
-        let sealer = Sealer::new(&secrets(&config, &stored_secret));
+        let stored_secrets = vec![stored_secret(&store)?];
+        let sealer = Sealer::new(&secrets(&config, &stored_secrets));
         let cluster = config
             .redis
             .as_ref()
             .map(|redis| Cluster::new(redis, &config.secret_keys, address.port()));
         let claims = Claims::open(&store)?;
         let records = Records::open(&store, cluster.map(|it| &it.redis))?;
-        let counters = Counters::open(&store, clock::now())?;
+        let counters = match cluster {
+            Some(cluster) => {
+                cluster.recall_state(&store)?;
+                Counters::shared(cluster.redis.clone(), &cluster.id, cluster.on_outage)
+            }
+            None => Counters::open(&store, clock::now())?,
+        };
         let ended_sessions = EndedSessions::open(&store, clock::now())?;
 
         // Until the gateway exists there is no client to tell anything.
@@ -168,7 +179,15 @@ impl Gateway {
                 mcp::deliver(gateway, server, scope, notice);
             }
         });
-        let supervisor = Supervisor::new(&store, notices, cluster.map(Cluster::placement))?.start();
+        let sharer = started.clone();
+        let share = Box::new(move |server: &str| {
+            if let Some((cluster, gateway)) = cluster.zip(sharer.get()) {
+                cluster.share_catalog(gateway, server.into());
+            }
+        });
+        let supervisor = Supervisor::new(&store, notices, cluster.map(Cluster::placement))?
+            .on_catalog_saved(share)
+            .start();
         let applied =
             supervisor.send(Apply(config.servers.clone())).await.map_err(std::io::Error::other)?;
         args.config.clone_from(&config.path);
@@ -176,7 +195,7 @@ impl Gateway {
             live: ArcSwap::from_pointee(Live::new(config, &applied, admin_key, &[])),
             address,
             cluster,
-            stored_secret,
+            stored_secrets: stored_secrets.into(),
             store,
             counters,
             ended_sessions,
@@ -215,6 +234,17 @@ impl Gateway {
             drop(live);
             superseded.cancelled().await;
         }
+    }
+
+    /// Opens from now on what these secrets of other data directories have sealed. Returns those
+    /// that it had learned before and are not among them.
+    pub fn learn_secrets(&self, mut learned: Vec<String>) -> Vec<String> {
+        let mut stored = self.stored_secrets.lock();
+        let missing = stored[1..].iter().filter(|it| !learned.contains(it)).cloned().collect();
+        learned.retain(|secret| !stored[1..].contains(secret));
+        stored.extend(learned);
+        self.sealer.rekey(&secrets(&self.live.load().config, &stored));
+        missing
     }
 
     fn save(&self) -> Result<(), StoreError> {

@@ -102,10 +102,10 @@ impl Gateway {
         let applied = self.supervisor.send(Apply(config.servers.clone())).await;
         let applied = applied.map_err(|_| ReloadError::ShuttingDown)?;
         let warnings = config.warnings.clone();
-        self.sealer.rekey(&super::secrets(&config, &self.stored_secret));
         self.cluster.inspect(|cluster| cluster.rekey(&config.secret_keys));
         let new = Arc::new(Live::new(config, &applied, self.admin_key, &old.providers));
         self.live.store(new.clone());
+        self.learn_secrets(Vec::new());
         old.superseded.cancel();
         for server in &new.servers {
             let (live, name) = (new.clone(), server.backend.name().clone());

@@ -161,11 +161,15 @@ async fn shut_down(
     gateway.drain.closing.cancel();
     // If the process is killed while it waits for its children, the counts are safe already.
     let _ = gateway.save();
+    let _ = gateway.counters.send().await;
     gateway.supervisor.send(Shutdown).await?;
     let _ = timeout(LAST_REPLIES, stopped).await;
     if let Some(cluster) = gateway.cluster {
         let _ = timeout(LAST_REPLIES, cluster.finish_links()).await;
     }
     gateway.telemetry.flush(&gateway.live.load_full().config.telemetry).await;
+    if let Err(outage) = gateway.counters.send().await {
+        tracing::error!("the last counts were not saved, since Redis is unavailable: {outage}");
+    }
     gateway.save().map_err(|error| format!("the last counts were not saved: {error}").into())
 }

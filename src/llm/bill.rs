@@ -45,22 +45,22 @@ impl Bill {
     pub fn check(&mut self) -> Result<(), LlmError> {
         self.ticket = Some(self.gateway.drain.admit().ok_or(LlmError::Overloaded)?);
         let Principal { account, limits, .. } = &*self.principal;
-        self.gateway.counters.check(account, limits, clock::now()).map_err(LlmError::Limit)
+        self.gateway.counters.glance(account, limits, clock::now()).map_err(LlmError::Limit)
     }
 
     /// Counts the request. Token budgets apply only if it is `metered`.
-    pub fn charge(&mut self, metered: bool) -> Result<(), LlmError> {
+    pub async fn charge(&mut self, metered: bool) -> Result<(), LlmError> {
         let Principal { account, limits, budgets, .. } = &*self.principal;
         let tokens = budgets.iter().filter(|limit| metered && limit.unit == Unit::Tokens);
         let all: Vec<Limit> = limits.iter().chain(tokens).copied().collect();
-        self.gateway.counters.charge(account, &all, clock::now()).map_err(LlmError::Limit)
+        Ok(self.gateway.counters.charge(account, &all, clock::now()).await?)
     }
 
     /// Charges a request that has been found wanting, and gives the error to answer it with.
-    pub fn refuse(&mut self, error: LlmError) -> LlmError {
+    pub async fn refuse(&mut self, error: LlmError) -> LlmError {
         match error {
-            LlmError::Limit(_) | LlmError::Unpriced(_) => error,
-            _ => self.charge(false).err().unwrap_or(error),
+            LlmError::Limit(_) | LlmError::Outage | LlmError::Unpriced(_) => error,
+            _ => self.charge(false).await.err().unwrap_or(error),
         }
     }
 
@@ -124,11 +124,14 @@ fn tally(target: &Target, meter: &Meter) -> Tally {
 
 impl Drop for Bill {
     fn drop(&mut self) {
-        let Gateway { counters, telemetry, live, .. } = self.gateway;
+        let Gateway { counters, telemetry, live, cluster, .. } = self.gateway;
         let Some(mut call) = self.call.take() else { return };
         if let Some((target, meter)) = &self.running {
             let used = tally(target, meter);
             counters.spend(&self.principal.account, target.name.clone(), used, clock::now());
+            if let Some(cluster) = cluster.filter(|_| !self.principal.budgets.is_empty()) {
+                cluster.send_counts_soon();
+            }
             telemetry.metrics.count_usage(&target.name, &used);
         }
         call.duration_ms = self.began.elapsed().as_micros() as f64 / 1000.0;

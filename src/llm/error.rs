@@ -8,7 +8,7 @@ use actix_web::http::header::{self, HeaderValue};
 use greenroom_actors::CallError;
 use greenroom_protocol::Json;
 use greenroom_protocol::llm::{Dialect, Rejected, errors};
-use greenroom_storage::Exceeded;
+use greenroom_storage::{Exceeded, Refusal};
 
 use crate::access::Denial;
 use crate::web::BodyError;
@@ -38,6 +38,8 @@ pub enum LlmError {
     Unpriced(Arc<str>),
     #[error("overloaded: too many requests are under way")]
     Overloaded,
+    #[error("this request needs Redis, which is unavailable")]
+    Outage,
     #[error("the gateway is shutting down")]
     ShuttingDown,
     #[error("provider {provider}: {cause}")]
@@ -66,6 +68,15 @@ impl From<BodyError> for LlmError {
         match error {
             BodyError::TooLarge(limit) => Self::TooLarge(limit),
             BodyError::Stalled => Self::Stalled,
+        }
+    }
+}
+
+impl From<Refusal> for LlmError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Limit(exceeded) => Self::Limit(exceeded),
+            Refusal::Outage(_) => Self::Outage,
         }
     }
 }
@@ -104,6 +115,7 @@ impl LlmError {
             Self::Overloaded | Self::ShuttingDown => {
                 (StatusCode::SERVICE_UNAVAILABLE, None, Some("overloaded"))
             }
+            Self::Outage => (StatusCode::SERVICE_UNAVAILABLE, None, Some("outage")),
             Self::Upstream { cause: CallError::TimedOut, .. } => {
                 (StatusCode::GATEWAY_TIMEOUT, None, None)
             }
@@ -144,7 +156,9 @@ impl LlmError {
             Self::Denied(denial) => denial.challenge(),
             Self::Method(allowed) => Some((header::ALLOW, HeaderValue::from_static(allowed))),
             Self::Limit(exceeded) => Some((header::RETRY_AFTER, exceeded.retry_after.into())),
-            Self::Overloaded | Self::ShuttingDown => Some((header::RETRY_AFTER, 1.into())),
+            Self::Overloaded | Self::Outage | Self::ShuttingDown => {
+                Some((header::RETRY_AFTER, 1.into()))
+            }
             Self::Answered(answered) => {
                 answered.retry_after.clone().map(|wait| (header::RETRY_AFTER, wait))
             }

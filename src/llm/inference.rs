@@ -23,10 +23,16 @@ pub async fn serve(
 ) -> Result<Answer, LlmError> {
     let limit = if *kind == Kind::Form { LARGEST_FORM } else { LARGEST_JSON };
     let body = read_body(visit.request.headers(), payload, limit).await?;
-    let asked = Asked::read(visit, kind, body).map_err(|error| bill.refuse(error))?;
+    let asked = match Asked::read(visit, kind, body) {
+        Ok(asked) => asked,
+        Err(error) => return Err(bill.refuse(error).await),
+    };
     bill.name(None, Some(&asked.model), false);
-    let mut targets = choose(visit, kind, &asked).await.map_err(|error| bill.refuse(error))?;
-    bill.charge(kind.is_metered())?;
+    let mut targets = match choose(visit, kind, &asked).await {
+        Ok(targets) => targets,
+        Err(error) => return Err(bill.refuse(error).await),
+    };
+    bill.charge(kind.is_metered()).await?;
 
     targets.sort_by_cached_key(|target| target.provider.is_skipped());
     let mut failure = None;
@@ -59,7 +65,7 @@ async fn choose(visit: &Visit, kind: &Kind, asked: &Asked) -> Result<Vec<Target>
         );
         return Err(rejected("model", message));
     }
-    if kind.is_metered() { visit.affordable(targets) } else { Ok(targets) }
+    if kind.is_metered() { visit.affordable(targets).await } else { Ok(targets) }
 }
 
 /// A path that the operator has opened. It is not metered, and may not be safe to repeat.
@@ -76,7 +82,7 @@ pub async fn pass_through(
         .ok_or(LlmError::Closed)?;
     let body = read_body(visit.request.headers(), payload, LARGEST_JSON).await?;
     bill.name(Some(&provider.spec.name), None, false);
-    bill.charge(false)?;
+    bill.charge(false).await?;
     let plan =
         Plan { version: visit.endpoint.version.clone(), ..Plan::verbatim(visit, provider, body) };
     attempt::once(visit, &plan)

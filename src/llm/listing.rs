@@ -16,7 +16,7 @@ use super::plan::Plan;
 use crate::telemetry::excerpt;
 
 pub async fn serve(visit: &Visit, id: Option<&str>, bill: &mut Bill) -> Result<Answer, LlmError> {
-    bill.charge(false)?;
+    bill.charge(false).await?;
     let providers =
         visit.endpoint.provider.as_ref().map_or(&visit.live.providers[..], std::slice::from_ref);
     join_all(providers.iter().map(|provider| provider.discovered())).await;

@@ -93,7 +93,10 @@ impl Visit {
     }
 
     /// Drops the targets that would add to a cost budget that is spent, or by an unknown amount.
-    pub(super) fn affordable(&self, mut targets: Vec<Target>) -> Result<Vec<Target>, LlmError> {
+    pub(super) async fn affordable(
+        &self,
+        mut targets: Vec<Target>,
+    ) -> Result<Vec<Target>, LlmError> {
         let principal = &self.pass.principal;
         let budgets: Vec<Limit> =
             principal.budgets.iter().filter(|limit| limit.unit == Unit::Cost).copied().collect();
@@ -105,11 +108,15 @@ impl Visit {
         if targets.is_empty() {
             return Err(unpriced);
         }
-        if let Err(spent) = self.gateway.counters.check(&principal.account, &budgets, clock::now())
+        if targets.iter().all(|target| target.price == Some(Price::default())) {
+            return Ok(targets);
+        }
+        if let Err(spent) =
+            self.gateway.counters.check(&principal.account, &budgets, clock::now()).await
         {
             targets.retain(|target| target.price == Some(Price::default()));
             if targets.is_empty() {
-                return Err(LlmError::Limit(spent));
+                return Err(spent.into());
             }
         }
         Ok(targets)

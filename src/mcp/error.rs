@@ -8,7 +8,7 @@ use greenroom_actors::CallError;
 use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::{self, Malformed, Outcome};
 use greenroom_protocol::{Json, Object};
-use greenroom_storage::Exceeded;
+use greenroom_storage::{Exceeded, Refusal};
 
 use crate::access::Denial;
 
@@ -112,6 +112,15 @@ impl Reply {
             _ => Json::NULL,
         };
         Self::new(&id, Err(error), manner)
+    }
+}
+
+impl From<Refusal> for McpError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Limit(exceeded) => Self::Limit(exceeded),
+            Refusal::Outage(_) => Self::Outage,
+        }
     }
 }
 

@@ -152,7 +152,7 @@ impl Legacy {
     fn pass_on(&self, method: &ByteString, params: &Object, exclusive: bool) {
         let gateway = self.visit.gateway;
         let Principal { account, limits, .. } = &**self.visit.principal();
-        if gateway.counters.check(account, limits, clock::now()).is_err() {
+        if gateway.counters.glance(account, limits, clock::now()).is_err() {
             return;
         }
         let caller = Rc::new(self.trip().caller);

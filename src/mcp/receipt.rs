@@ -71,7 +71,7 @@ impl Receipt {
             gateway.drain.admit().ok_or(McpError::Overloaded("too many requests are under way"))?,
         );
         let Principal { account, limits, .. } = &**trip.visit.principal();
-        gateway.counters.charge(account, limits, clock::now()).map_err(McpError::Limit)
+        Ok(gateway.counters.charge(account, limits, clock::now()).await?)
     }
 
     pub fn close(self, trip: &Trip, answer: &Answer) {

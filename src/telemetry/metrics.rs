@@ -202,6 +202,13 @@ impl Metrics {
             "0 while the data directory cannot be written",
             health.store_error.is_none(),
         );
+        if let Some(redis) = gateway.cluster.map(|it| it.redis_health()) {
+            flag("redis_up", "0 while Redis is unavailable", redis.error.is_none());
+            let help = "When Redis was found to have lost its state, or 0";
+            gauge(&now, "redis_state_lost_timestamp_seconds", help, &[])
+                .with_label_values::<&str>(&[])
+                .set((redis.state_lost_at.unwrap_or(0) / 1000) as i64);
+        }
         TextEncoder::new().encode_to_string(&[self.registry.gather(), now.gather()].concat())
     }
 }

@@ -52,7 +52,7 @@ impl<'a> Broker<'a> {
 
     async fn pipe(&self, transfer: Transfer, stream: &mut Stream) -> Result<Copied> {
         let _ticket = self.gateway.drain.admit().ok_or(FileFault::Busy)?;
-        self.charge()?;
+        self.charge().await?;
         let meter = Meter::default();
         let work = async {
             match transfer {
@@ -99,11 +99,11 @@ impl<'a> Broker<'a> {
         while_filled(&source, while_filled(&target, work)).await
     }
 
-    fn charge(&self) -> Result<()> {
-        let live = self.gateway.live.load();
+    async fn charge(&self) -> Result<()> {
+        let live = self.gateway.live.load_full();
         let caller = self.pass.renewed(&live.access).ok_or(FileFault::Forbidden)?;
         let charged = self.gateway.counters.charge(&caller.account, &caller.limits, clock::now());
-        charged.map_err(|exceeded| FileFault::Limit(exceeded.to_string()))
+        charged.await.map_err(|refusal| FileFault::Limit(refusal.to_string()))
     }
 
     async fn while_allowed(&self, work: impl Future<Output = Result<Copied>>) -> Result<Copied> {

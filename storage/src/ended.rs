@@ -14,11 +14,11 @@ const MOST_PER_USER: usize = 10_000;
 
 pub type Nonce = u128;
 
-#[derive(Serialize, Deserialize)]
-struct Record {
-    principal: String,
-    nonce: Nonce,
-    expires: u64,
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Ended {
+    pub principal: String,
+    pub nonce: Nonce,
+    pub expires: u64,
 }
 
 #[derive(Default)]
@@ -45,20 +45,27 @@ impl EndedSessions {
         self.index.read().all.contains(&nonce)
     }
 
-    /// Takes effect in memory even when the write fails.
-    pub fn add(
-        &self,
-        principal: &str,
-        nonce: Nonce,
-        expires: u64,
-        now: u64,
-    ) -> Result<(), StoreError> {
-        let record = Record { principal: principal.to_owned(), nonce, expires };
-        let written = self.shelf.put(nonce.to_be_bytes(), &record);
-        self.remember(record, now).and(written)
+    /// Those that have not expired.
+    pub fn all(&self, now: u64) -> Vec<Ended> {
+        let index = self.index.read();
+        let all = index.by_expiry.iter().flat_map(|(principal, own)| {
+            own.range((now, 0)..).map(|&(expires, nonce)| Ended {
+                principal: principal.clone(),
+                nonce,
+                expires,
+            })
+        });
+        all.collect()
     }
 
-    fn remember(&self, record: Record, now: u64) -> Result<(), StoreError> {
+    /// Takes effect in memory even when the write fails. Returns those that are forgotten for it.
+    pub fn add(&self, record: Ended, now: u64) -> Result<Vec<Nonce>, StoreError> {
+        let written = self.shelf.put(record.nonce.to_be_bytes(), &record);
+        let forgotten = self.remember(record, now);
+        written.and(forgotten)
+    }
+
+    fn remember(&self, record: Ended, now: u64) -> Result<Vec<Nonce>, StoreError> {
         let mut forgotten = Vec::new();
         {
             let Index { all, by_expiry } = &mut *self.index.write();
@@ -73,7 +80,8 @@ impl EndedSessions {
                 forgotten.push(nonce);
             }
         }
-        forgotten.iter().try_for_each(|nonce| self.shelf.remove(nonce.to_be_bytes()))
+        forgotten.iter().try_for_each(|nonce| self.shelf.remove(nonce.to_be_bytes()))?;
+        Ok(forgotten)
     }
 }
 
@@ -86,9 +94,12 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
         let ended = EndedSessions::open(&store, 0).unwrap();
-        ended.add("alice", 0, 50, 0).unwrap();
+        let add = |user: &str, nonce, expires| {
+            ended.add(Ended { principal: user.into(), nonce, expires }, 0).unwrap()
+        };
+        add("alice", 0, 50);
         for nonce in 1..=MOST_PER_USER as u128 + 1 {
-            ended.add("bob", nonce, 100, 0).unwrap();
+            add("bob", nonce, 100);
         }
         assert_eq!([0, 1, 2].map(|nonce| ended.contains(nonce)), [true, false, true]);
 

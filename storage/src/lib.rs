@@ -1,10 +1,11 @@
-//! What outlives the process: counters, catalogs, keys and ended sessions, in the data directory.
+//! What outlives the process: counters, catalogs, keys and ended sessions, in the data directory or in Redis.
 
 mod calendar;
 mod claims;
 mod counters;
 mod data_dir;
 mod ended;
+mod migration;
 mod records;
 mod redis;
 mod store;
@@ -13,9 +14,10 @@ mod tally;
 pub use self::redis::{Outage, Redis, RedisSettings, Sentinels, check_url};
 pub use calendar::{Day, Window};
 pub use claims::{Claimant, Claims};
-pub use counters::{Account, Counters, DAYS_KEPT, Part, Usage};
+pub use counters::{Account, Counters, DAYS_KEPT, Meter, OnOutage, Part, Usage};
 pub use data_dir::admin_key_path;
-pub use ended::{EndedSessions, Nonce};
+pub use ended::{Ended, EndedSessions, Nonce};
+pub use migration::{Migrated, migrate};
 pub use records::Records;
 pub use store::{Shelf, Store, StoreError};
 pub use tally::{DOLLAR, Exceeded, Limit, Owner, Picodollars, Refusal, Tally, Unit, dollars};

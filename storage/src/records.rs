@@ -47,6 +47,22 @@ fn path(shelf: &str, key: &str) -> String {
     format!("{shelf}:{key}")
 }
 
+/// A record of any shelf, as it is.
+pub(crate) struct Raw {
+    pub shelf: String,
+    pub key: String,
+    stored: Stored,
+}
+
+impl Raw {
+    /// False if Redis has one of its own, which is kept.
+    pub async fn offer_to(self, redis: &Redis) -> Result<bool, StoreError> {
+        let Self { shelf, key, stored: Stored { text, expires } } = self;
+        let life = expires.map(|expires| expires.saturating_sub(now()).max(1));
+        Ok(redis.write_record(&shelf, &key, Expect::Exactly(None), Some(text), life).await?)
+    }
+}
+
 impl Records {
     /// With Redis, the data directory's records are left alone.
     pub fn open(store: &Store, redis: Option<&Redis>) -> Result<Self, StoreError> {
@@ -129,6 +145,21 @@ impl Records {
         texts.sort();
         texts.dedup_by(|a, b| a.0 == b.0);
         texts.into_iter().map(|(key, text)| Ok((key, serde_json::from_str(&text)?))).collect()
+    }
+
+    /// Of the data directory.
+    pub(crate) fn everything(&self) -> Result<Vec<Raw>, StoreError> {
+        let Side::Disk(disk) = &self.0 else { return Ok(Vec::new()) };
+        let mut all = Vec::new();
+        for entry in disk.scan::<Stored>(&[]) {
+            let (path, stored) = entry?;
+            if let Some((shelf, key)) = String::from_utf8_lossy(&path).split_once(':')
+                && stored.is_live()
+            {
+                all.push(Raw { shelf: shelf.into(), key: key.into(), stored });
+            }
+        }
+        Ok(all)
     }
 
     /// Frees the disk of what has expired. Redis does that by itself.

@@ -41,6 +41,20 @@ impl Tally {
         self.tokens_in().saturating_add(self.output)
     }
 
+    /// How much more it has of each figure than `other`.
+    pub(crate) fn beyond(&self, other: &Self) -> Self {
+        Self {
+            requests: self.requests.saturating_sub(other.requests),
+            input: self.input.saturating_sub(other.input),
+            output: self.output.saturating_sub(other.output),
+            cache_read: self.cache_read.saturating_sub(other.cache_read),
+            cache_write: self.cache_write.saturating_sub(other.cache_write),
+            cost: self.cost.saturating_sub(other.cost),
+            unpriced: self.unpriced.saturating_sub(other.unpriced),
+            estimated: self.estimated.saturating_sub(other.estimated),
+        }
+    }
+
     /// None if all that is known is that it was not free of charge.
     pub fn dollars(&self) -> Option<f64> {
         (self.cost > 0 || self.unpriced == 0).then(|| dollars(self.cost))
@@ -88,14 +102,13 @@ pub struct Limit {
     pub most: u128,
 }
 
-impl Limit {
-    pub(crate) fn is_spent(&self, used: &Tally) -> bool {
-        self.most
-            <= match self.unit {
-                Unit::Requests => used.requests.into(),
-                Unit::Tokens => used.tokens().into(),
-                Unit::Cost => used.cost,
-            }
+impl Unit {
+    pub(crate) fn of(self, used: &Tally) -> u128 {
+        match self {
+            Self::Requests => used.requests.into(),
+            Self::Tokens => used.tokens().into(),
+            Self::Cost => used.cost,
+        }
     }
 }
 

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use actix::{Context, Handler, ResponseFuture};
+use actix::{Context, Handler, Message, ResponseFuture};
 use futures_util::future::join_all;
+use greenroom_protocol::Json;
 use greenroom_protocol::listing::Kind;
 
+use super::Backend;
 use super::actor::BackendActor;
 use super::instance::Instance;
 use super::messages::Refresh;
@@ -54,6 +56,35 @@ impl Handler<Refresh> for BackendActor {
                 .as_ref()
                 .map_or(Ok(()), |trouble| Err(CallError::Down(trouble.cause.clone())))
         })
+    }
+}
+
+struct Adopt(Json);
+
+impl Message for Adopt {
+    type Result = ();
+}
+
+impl Backend {
+    /// Takes another node's record of the catalog, unless the server runs here and speaks for itself.
+    pub fn adopt_catalog(&self, record: Json) {
+        self.0.actor.do_send(Adopt(record));
+    }
+}
+
+impl Handler<Adopt> for BackendActor {
+    type Result = ();
+
+    fn handle(&mut self, Adopt(record): Adopt, ctx: &mut Context<Self>) {
+        if self.own.instance().is_none()
+            && let Some(theirs) = self.server().services.catalogs.adopt(&self.spec(), &record)
+            && let Some(hello) = &theirs.hello
+            && let Some(revised) =
+                revise(self.own.catalog.as_ref(), hello, theirs.lists.clone(), Reach::NewSessions)
+        {
+            self.own.catalog = Some(revised);
+            self.settle(ctx);
+        }
     }
 }
 

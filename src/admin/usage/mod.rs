@@ -33,13 +33,17 @@ enum Usage {
 #[utoipa::path(get, path = "/admin/api/usage", params(Asked), responses(
     (status = OK, content((Usage = "application/json"), (String = "text/csv"))),
     (status = BAD_REQUEST, body = Failure),
+    (status = SERVICE_UNAVAILABLE, body = Failure, description = "Redis is unavailable"),
 ))]
 pub(super) async fn usage(
     Admin { gateway, .. }: Admin,
     asked: web::Query<Asked>,
 ) -> Result<HttpResponse, AdminError> {
+    if let Some(cluster) = gateway.cluster {
+        cluster.gather_counts(gateway).await?;
+    }
     if asked.0 == Asked::default() {
-        return Ok(HttpResponse::Ok().json(Usage::Today(today::report(gateway))));
+        return Ok(HttpResponse::Ok().json(Usage::Today(today::report(gateway).await?)));
     }
     let report = range::report(gateway, &asked).await?;
     match asked.format.as_deref() {

@@ -95,8 +95,7 @@ pub async fn report(gateway: &'static Gateway, asked: &Asked) -> Result<Report, 
         ));
     }
 
-    let read = tokio::task::spawn_blocking(move || gateway.counters.usage(from..=to, now)).await;
-    let usage = read.map_err(AdminError::internal)?.map_err(AdminError::internal)?;
+    let usage = gateway.counters.usage(from..=to, now).await?;
     // A request has a row of its own, and one more for each server or model that it reached.
     let wanted = |row: &&Usage| {
         parts == (matches!(row.part, Part::Server(_)), matches!(row.part, Part::Model(_)))

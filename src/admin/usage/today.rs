@@ -1,12 +1,13 @@
 //! Today's usage, beside the limits that apply to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use greenroom_storage::{Owner, Part, Tally, Window};
+use greenroom_storage::{Day, Meter, Owner, Part, Tally, Window};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::admin::AdminError;
 use crate::config::Limits;
 use crate::gateway::Gateway;
 use crate::{access, clock};
@@ -87,11 +88,19 @@ impl Section {
     }
 }
 
-pub fn report(gateway: &Gateway) -> Today {
-    let (live, now) = (gateway.live.load(), clock::now());
+pub async fn report(gateway: &Gateway) -> Result<Today, AdminError> {
+    let (live, now) = (gateway.live.load_full(), clock::now());
+    let users = live.config.users.iter().map(|user| (Owner::User, access::user_id(&user.name)));
+    let groups = live.config.groups.iter().map(|group| (Owner::Group, group.name.as_str().into()));
+    let meters = users.chain(groups).flat_map(|(owner, id)| {
+        [Window::Minute, Window::Month].map(|window| (owner, id.clone(), window))
+    });
+    let meters: Vec<Meter> = meters.collect();
+    let used = gateway.counters.used(&meters, now).await?;
+    let used: HashMap<Meter, Tally> = meters.into_iter().zip(used).collect();
     let standing = |owner, id: Arc<str>, group, limits| {
-        let [minute, month] = [Window::Minute, Window::Month]
-            .map(|window| gateway.counters.used(owner, &id, window, now));
+        let [minute, month] =
+            [Window::Minute, Window::Month].map(|window| used[&(owner, id.clone(), window)]);
         let standing = Standing {
             group,
             requests_this_minute: minute.requests,
@@ -117,7 +126,7 @@ pub fn report(gateway: &Gateway) -> Today {
         );
     }
     live.config.servers.iter().for_each(|server| servers.add(&server.name, &Tally::default()));
-    for row in gateway.counters.usage_today(now) {
+    for row in gateway.counters.usage(Day::of(now)..=Day::of(now), now).await? {
         match &row.part {
             Part::Server(server) => servers.add(server, &row.tally),
             Part::Model(model) => models.add(model, &row.tally),
@@ -127,10 +136,10 @@ pub fn report(gateway: &Gateway) -> Today {
             }
         }
     }
-    Today {
+    Ok(Today {
         users: users.totals(true),
         groups: groups.totals(true),
         servers: servers.totals(false),
         models: models.totals(true),
-    }
+    })
 }

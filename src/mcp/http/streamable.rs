@@ -142,6 +142,6 @@ pub fn get(visit: &Visit, headers: &HeaderMap) -> Result<HttpResponse, McpError>
 
 pub async fn delete(visit: &Visit, headers: &HeaderMap) -> Result<HttpResponse, McpError> {
     let ticket = ticket(visit, headers)?.ok_or(McpError::NoSession)?;
-    visit.gateway.clients.sessions.end(visit.gateway, visit.principal().id(), &ticket).await;
+    visit.gateway.clients.sessions.end(visit.gateway, visit.principal().id(), &ticket).await?;
     Ok(HttpResponse::Ok().finish())
 }

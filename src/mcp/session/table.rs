@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use greenroom_storage::{Ended, OnOutage};
 use parking_lot::RwLock;
 
 use super::{Session, Ticket};
 use crate::clock;
-use crate::cluster::News;
+use crate::cluster::{Cluster, News};
 use crate::gateway::Gateway;
 use crate::mcp::error::McpError;
 use crate::mcp::visit::Visit;
@@ -72,17 +73,31 @@ impl Sessions {
     }
 
     /// Makes a session's id worthless, and returns once that would outlast a crash.
-    pub async fn end(&self, gateway: &'static Gateway, principal: &str, ticket: &Ticket) {
-        if let Err(error) =
-            gateway.ended_sessions.add(principal, ticket.nonce, ticket.expires, clock::now())
-        {
-            tracing::warn!("the end of a session was not saved: {error}");
+    /// If Redis misses it, the other nodes hear of it after the outage.
+    pub async fn end(
+        &self,
+        gateway: &'static Gateway,
+        principal: &str,
+        ticket: &Ticket,
+    ) -> Result<(), McpError> {
+        if gateway.cluster.is_some_and(Cluster::is_refusing) {
+            return Err(McpError::Outage);
         }
+        let ended =
+            Ended { principal: principal.into(), nonce: ticket.nonce, expires: ticket.expires };
+        let added = gateway.ended_sessions.add(ended.clone(), clock::now());
+        let forgotten = added
+            .inspect_err(|error| tracing::warn!("the end of a session was not saved: {error}"));
         self.release(gateway, ticket.nonce);
         if let Some(cluster) = gateway.cluster {
-            cluster.announce(&News::SessionEnded { nonce: ticket.nonce }).await;
+            match cluster.store_ended(gateway, &ended, &forgotten.unwrap_or_default()).await {
+                Ok(()) => cluster.announce(&News::SessionEnded(ended)).await,
+                Err(_) if cluster.on_outage == OnOutage::Refuse => return Err(McpError::Outage),
+                Err(_) => {}
+            }
         }
         let _ = tokio::task::spawn_blocking(|| gateway.store.flush()).await;
+        Ok(())
     }
 
     pub fn sweep(&self) {

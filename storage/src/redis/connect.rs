@@ -1,13 +1,17 @@
 //! Finds the server that takes our writes, directly, by its sentinels or by a redirect.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use futures_util::StreamExt;
 use redis::aio::{MultiplexedConnection, PubSubSink, PubSubStream};
 use redis::{
     AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisResult,
     TlsCertificates,
 };
+use tokio_rustls::rustls::RootCertStore;
 
 use super::{Outage, Redis, promptly};
 
@@ -21,7 +25,7 @@ pub struct RedisSettings {
     pub sentinels: Option<Sentinels>,
     /// Keeps apart the gateways that share a server.
     pub prefix: String,
-    /// PEM certificates to trust in place of the system's.
+    /// PEM certificates to trust beside the system's.
     pub roots: Option<String>,
 }
 
@@ -37,6 +41,17 @@ pub fn check_url(url: &str) -> Result<(), Outage> {
 }
 
 impl RedisSettings {
+    /// The URL with no user or password.
+    pub fn address(&self) -> Option<String> {
+        let info = self.url.as_str().into_connection_info().ok()?;
+        let scheme = match info.addr() {
+            ConnectionAddr::Tcp(..) => "redis",
+            ConnectionAddr::TcpTls { .. } => "rediss",
+            _ => return Some(info.addr().to_string()),
+        };
+        Some(format!("{scheme}://{}/{}", info.addr(), self.database()))
+    }
+
     pub(super) fn database(&self) -> i64 {
         let info = self.url.as_str().into_connection_info();
         info.map_or(0, |info| info.redis_settings().db())
@@ -58,7 +73,7 @@ impl RedisSettings {
         match self.roots.as_ref().filter(|_| is_tls) {
             Some(roots) => Client::build_with_tls(
                 info,
-                TlsCertificates { client_tls: None, root_cert: Some(roots.clone().into()) },
+                TlsCertificates { client_tls: None, root_cert: Some(beside_system(roots)) },
             ),
             None => Client::open(info),
         }
@@ -81,6 +96,22 @@ impl RedisSettings {
         }
         Err(cause)
     }
+}
+
+/// The client takes PEM alone, and trusts nothing else once it is given any. Reading these is slow.
+fn beside_system(roots: &str) -> Vec<u8> {
+    static SYSTEM: LazyLock<String> = LazyLock::new(|| {
+        let found = rustls_native_certs::load_native_certs().certs;
+        let usable = found.iter().filter(|it| RootCertStore::empty().add((*it).clone()).is_ok());
+        let pem = |der| {
+            format!(
+                "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+                STANDARD.encode(der)
+            )
+        };
+        usable.map(pem).collect()
+    });
+    [SYSTEM.as_str(), roots].concat().into()
 }
 
 async fn open(client: &Client) -> RedisResult<MultiplexedConnection> {
@@ -129,8 +160,9 @@ impl Redis {
             Ok((connection, Subscription { sink, messages }))
         };
         let connected = tokio::time::timeout(CONNECT_PATIENCE, connect).await;
-        let (connection, subscription) =
+        let (mut connection, subscription) =
             connected.map_err(|_| Outage(format!("no answer within {CONNECT_PATIENCE:?}")))??;
+        self.greet(&mut connection).await?;
         *self.0.connection.write() = Ok(connection);
         Ok(subscription)
     }

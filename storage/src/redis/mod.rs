@@ -5,6 +5,7 @@
 mod connect;
 mod records;
 mod roster;
+mod state;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,6 +16,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{Cmd, FromRedisValue, RedisResult, ScriptInvocation};
 
 pub use self::connect::{RedisSettings, Sentinels, check_url};
+use self::state::Clock;
 
 /// A caller is to hear of an outage within a second.
 const PATIENCE: Duration = Duration::from_millis(750);
@@ -39,6 +41,8 @@ struct Inner {
     connection: RwLock<Result<MultiplexedConnection, Outage>>,
     /// Milliseconds since 1970, or 0.
     lost_at: AtomicU64,
+    began: AtomicU64,
+    clock: Clock,
 }
 
 async fn promptly<T>(reply: impl Future<Output = RedisResult<T>>) -> Result<T, Outage> {
@@ -49,7 +53,8 @@ async fn promptly<T>(reply: impl Future<Output = RedisResult<T>>) -> Result<T, O
 impl Redis {
     pub fn new(settings: RedisSettings) -> Self {
         let connection = RwLock::new(Err(Outage("not connected yet".into())));
-        Self(Arc::new(Inner { settings, connection, lost_at: AtomicU64::new(0) }))
+        let (lost_at, began, clock) = Default::default();
+        Self(Arc::new(Inner { settings, connection, lost_at, began, clock }))
     }
 
     /// Until the next connection, every command fails at once with this cause.
@@ -64,6 +69,10 @@ impl Redis {
     /// When it was last found to have lost its state, in milliseconds since 1970.
     pub fn lost_at(&self) -> Option<u64> {
         Some(self.0.lost_at.load(Ordering::Relaxed)).filter(|at| *at > 0)
+    }
+
+    pub fn prefix(&self) -> &str {
+        &self.0.settings.prefix
     }
 
     pub(crate) fn key(&self, name: &str) -> String {

@@ -1,3 +1,6 @@
 //! Several nodes on a real Redis, as one gateway.
 
+mod connecting;
 mod placement;
+mod state;
+mod stores;

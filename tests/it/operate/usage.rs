@@ -1,5 +1,6 @@
 //! Usage over a range of days.
 
+use futures_util::FutureExt;
 use greenroom_storage::{Account, Counters, Store};
 
 use super::gateway_with;
@@ -19,7 +20,7 @@ fn a_range_keeps_removed_users_and_drops_what_is_older_than_400_days() {
         let counters = Counters::open(&store, 0).unwrap();
         let gone = Account { principal: "config:gone".into(), group: Some("old".into()) };
         for age in [400, 399, 399, 30] {
-            counters.charge(&gone, &[], days_ago(age).0).unwrap();
+            counters.charge(&gone, &[], days_ago(age).0).now_or_never().unwrap().unwrap();
         }
         counters.save().and(store.flush()).unwrap();
     }

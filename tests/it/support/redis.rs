@@ -1,5 +1,6 @@
 //! A real Redis, on a port of its own. It is killed when dropped.
 
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 
@@ -27,12 +28,40 @@ impl Redis {
 
     /// On the same port each time. Unless `args` say otherwise, it saves nothing.
     pub fn launch(&mut self, args: &[&str]) {
+        self.launch_from(&[], args);
+    }
+
+    /// A sentinel, which knows `primary` as `main`.
+    pub fn watching(primary: &Self) -> Self {
+        let (mut sentinel, port) = (Self::prepare(), primary.port());
+        let config = format!(
+            "sentinel monitor main 127.0.0.1 {port} 1\nsentinel down-after-milliseconds main 1000\n"
+        );
+        std::fs::write(sentinel.dir.path().join("sentinel.conf"), config).unwrap();
+        sentinel.launch_from(&["sentinel.conf", "--sentinel"], &[]);
+        sentinel
+    }
+
+    fn launch_from(&mut self, first: &[&str], args: &[&str]) {
         let port = self.port.address().port().to_string();
         let mut command = Command::new(program("redis-server"));
-        command.args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]).args(args);
+        command.args(first).args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]).args(args);
         command.current_dir(self.dir.path()).stdin(Stdio::null()).stdout(Stdio::null());
         self.process = Some(command.spawn().expect("redis-server runs"));
         eventually("Redis listens", || TcpStream::connect(self.port.address()).is_ok());
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port.address().port()
+    }
+
+    /// The reply, as it is on the wire.
+    pub fn command(&self, line: &str) -> String {
+        let (mut socket, mut reply) =
+            (TcpStream::connect(self.port.address()).unwrap(), vec![0; 1 << 16]);
+        socket.write_all(format!("{line}\r\n").as_bytes()).unwrap();
+        let length = socket.read(&mut reply).unwrap();
+        String::from_utf8_lossy(&reply[..length]).into()
     }
 
     pub fn url(&self) -> String {

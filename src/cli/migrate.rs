@@ -1,0 +1,67 @@
+//! `greenroom migrate`: copies what a single node has stored into the Redis of its config.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+use greenroom_storage::{EndedSessions, Migrated, Records, Store, StoreError, admin_key_path};
+
+use super::failure::Exit;
+use super::{Outcome, ServeArgs};
+use crate::clock;
+use crate::cluster::{self, Cluster, News};
+use crate::config::Config;
+use crate::gateway::stored_secret;
+
+#[derive(Args)]
+pub struct MigrateArgs {
+    /// The config, with `redis` and `secretKey` [default: as for `serve`]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The single node's data directory, in place of the config's `dataDir`
+    #[arg(long, value_name = "DIR", value_parser = |path: &str| std::path::absolute(path))]
+    data_dir: Option<PathBuf>,
+}
+
+pub async fn run(MigrateArgs { config, data_dir }: MigrateArgs) -> Outcome {
+    let config = ServeArgs { config, data_dir, ..ServeArgs::default() }.load()?;
+    let Some(redis) = &config.redis else {
+        return Err("the config has no `redis` to copy into; add it, with a `secretKey`".into());
+    };
+    let dir = config.data_dir.display();
+    if !admin_key_path(&config.data_dir).try_exists()? {
+        return Err(
+            format!("no gateway has used {dir}; name its data directory with --data-dir").into()
+        );
+    }
+    let store = Store::open(&config.data_dir).map_err(|error| match error {
+        StoreError::InUse => format!("a gateway is still running on {dir}; stop it first"),
+        error => format!("cannot use the data directory {dir}: {error}"),
+    })?;
+    let summary = copy(&config, &store, Cluster::new(redis, &config.secret_keys, 0)).await;
+    let summary = summary.map_err(|error| {
+        let exit =
+            if matches!(error, StoreError::Outage(_)) { Exit::TryLater } else { Exit::Failed };
+        exit.because(format!("{error}; it is safe to run this again"))
+    })?;
+    Ok(writeln!(io::stdout(), "Copied from {dir} into Redis: {summary}")?)
+}
+
+async fn copy(config: &Config, store: &Store, cluster: &Cluster) -> Result<String, StoreError> {
+    let _subscription = cluster.redis.connect(&[]).await?;
+    let (shared, secret) = (Records::open(store, Some(&cluster.redis))?, stored_secret(store)?);
+    // The ends come first, so that no node ever takes an ended session for an open one.
+    let (_, ended) =
+        cluster::exchange_ended(&shared, &EndedSessions::open(store, clock::now())?).await?;
+    cluster.offer_seal(&shared, &secret).await?;
+    let Migrated { counters, records } =
+        greenroom_storage::migrate(store, &cluster::source_of(&secret), &cluster.redis).await?;
+    let mut catalogs = 0;
+    for server in &config.servers {
+        catalogs += usize::from(cluster.offer_catalog(store, &shared, &server.name).await?);
+    }
+    cluster.announce(&News::Stored).await;
+    Ok(format!(
+        "counters {counters}, ended sessions {ended}, catalogs {catalogs}, other records {records}"
+    ))
+}

@@ -1,0 +1,43 @@
+//! Adds a data directory's counts to those in Redis. Redis remembers how much of each it has taken
+//! from that directory, so only the rest is ever added.
+
+use super::ledger::{Counter, Record};
+use super::script::{self, COPY};
+use super::shared::MOST_PER_SCRIPT;
+use super::{DAYS_KEPT, disk};
+use crate::calendar::SECONDS_PER_DAY;
+use crate::{Redis, Store, StoreError};
+
+/// Returns how many counters had something to add.
+pub(crate) async fn migrate(
+    store: &Store,
+    source: &str,
+    redis: &Redis,
+) -> Result<usize, StoreError> {
+    let marks = redis.key(&format!("migrated:{source}:counters"));
+    let records = store.shelf(disk::SHELF)?.scan::<Record>(&[]).map(|entry| Ok(entry?.1));
+    let records: Vec<Record> = records.collect::<Result<_, StoreError>>()?;
+    let field = |Record { counter, period, .. }: &Record| {
+        serde_json::to_string::<(&u64, &Counter)>(&(period, counter))
+    };
+    let mut copied = 0;
+    for some in records.chunks(MOST_PER_SCRIPT) {
+        let fields: Vec<String> = some.iter().map(field).collect::<Result<_, _>>()?;
+        let taken: Vec<Option<String>> =
+            redis.query(redis::cmd("HMGET").arg(&marks).arg(&fields)).await?;
+        let mut script = COPY.key(&marks);
+        script.arg(DAYS_KEPT * SECONDS_PER_DAY);
+        for ((record, field), taken) in some.iter().zip(fields).zip(taken) {
+            let taken = taken.unwrap_or_default();
+            let mut total = script::decode(&taken);
+            let tally = record.tally.beyond(&total);
+            if tally != Default::default() {
+                total += &tally;
+                script::push_count(&mut script, redis, &Record { tally, ..record.clone() });
+                script.arg(field).arg(taken).arg(script::encode(&total));
+            }
+        }
+        copied += redis.invoke::<usize>(&script).await?;
+    }
+    Ok(copied)
+}

@@ -1,0 +1,216 @@
+//! Requests, tokens and cost, for limits and for usage reports: on one node's [`disk`], or [`shared`]
+//! through Redis.
+
+mod disk;
+mod ledger;
+mod migration;
+mod script;
+mod shared;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use self::disk::Disk;
+use self::ledger::Counter;
+pub(crate) use self::migration::migrate;
+use self::shared::Shared;
+use crate::{
+    Day, Exceeded, Limit, Outage, Owner, Redis, Refusal, Store, StoreError, Tally, Window,
+};
+
+/// How many days of usage are kept, today included.
+pub const DAYS_KEPT: u64 = 400;
+
+/// Who is charged.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Account {
+    pub principal: Arc<str>,
+    pub group: Option<Arc<str>>,
+}
+
+/// What a limit is held against.
+pub type Meter = (Owner, Arc<str>, Window);
+
+impl Account {
+    pub fn meter(&self, owner: Owner, window: Window) -> Option<Meter> {
+        let name = if owner == Owner::User { Some(&self.principal) } else { self.group.as_ref() };
+        Some((owner, name?.clone(), window))
+    }
+
+    /// Meters run without a limit too, so that one added at noon knows about the morning.
+    fn meters(&self, windows: [Window; 2]) -> impl Iterator<Item = Counter> {
+        let both = |window| [Owner::User, Owner::Group].map(|owner| self.meter(owner, window));
+        windows.into_iter().flat_map(both).flatten().map(Counter::from)
+    }
+}
+
+/// Which part of an account's use a row is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    All,
+    Server(Arc<str>),
+    Model(Arc<str>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Usage {
+    pub day: Day,
+    pub account: Account,
+    pub part: Part,
+    pub tally: Tally,
+}
+
+/// What becomes of a request with a limit while Redis is unavailable.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OnOutage {
+    Refuse,
+    Local,
+}
+
+const REQUEST_WINDOWS: [Window; 2] = [Window::Minute, Window::Day];
+
+fn one_request() -> Tally {
+    Tally { requests: 1, ..Tally::default() }
+}
+
+/// Each `now` is this node's time. With Redis, windows follow that server's clock instead.
+pub struct Counters(Side);
+
+enum Side {
+    Disk(Arc<Disk>),
+    Shared(Box<Shared>),
+}
+
+impl Counters {
+    /// The owner calls [`Self::save`] often.
+    pub fn open(store: &Store, now: u64) -> Result<Self, StoreError> {
+        Ok(Self(Side::Disk(Arc::new(Disk::open(store, now)?))))
+    }
+
+    /// The owner calls [`Self::send`] often. No other run of any node may have the name `node`.
+    pub fn shared(redis: Redis, node: &str, on_outage: OnOutage) -> Self {
+        Self(Side::Shared(Box::new(Shared::new(redis, node, on_outage))))
+    }
+
+    /// Counts one request, unless one of the limits is spent. With no limits it never waits.
+    pub async fn charge(
+        &self,
+        account: &Account,
+        limits: &[Limit],
+        now: u64,
+    ) -> Result<(), Refusal> {
+        match &self.0 {
+            Side::Disk(disk) => disk.charge(account, limits, now).map_err(Refusal::Limit),
+            Side::Shared(shared) if limits.is_empty() => {
+                shared.count_request(account, now);
+                Ok(())
+            }
+            Side::Shared(shared) => Box::pin(shared.judge(account, limits, true, now)).await,
+        }
+    }
+
+    /// Counts nothing.
+    pub async fn check(
+        &self,
+        account: &Account,
+        limits: &[Limit],
+        now: u64,
+    ) -> Result<(), Refusal> {
+        match &self.0 {
+            Side::Shared(shared) if !limits.is_empty() => {
+                Box::pin(shared.judge(account, limits, false, now)).await
+            }
+            _ => self.glance(account, limits, now).map_err(Refusal::Limit),
+        }
+    }
+
+    /// Checks by what this node knows, so it may pass what a charge would refuse.
+    pub fn glance(&self, account: &Account, limits: &[Limit], now: u64) -> Result<(), Exceeded> {
+        match &self.0 {
+            Side::Disk(disk) => disk.ledger.lock().check(account, limits, now),
+            Side::Shared(shared) => shared.glance(account, limits, now),
+        }
+    }
+
+    fn add(&self, counts: impl IntoIterator<Item = (Counter, Tally)>, now: u64) {
+        match &self.0 {
+            Side::Disk(disk) => disk.ledger.lock().add_all(counts, now),
+            Side::Shared(shared) => shared.add(counts, now),
+        }
+    }
+
+    /// Counts a request that was sent on to a server.
+    pub fn note_sent(&self, account: &Account, server: Arc<str>, now: u64) {
+        self.add([(Counter::Usage(account.clone(), Part::Server(server)), one_request())], now);
+    }
+
+    /// Counts what a model call used. Its request has been charged already.
+    pub fn spend(&self, account: &Account, model: Arc<str>, used: Tally, now: u64) {
+        let totals =
+            ledger::totals(account, [Window::Day, Window::Month], Tally { requests: 0, ..used });
+        let row = Counter::Usage(account.clone(), Part::Model(model));
+        self.add(totals.chain([(row, Tally { requests: 1, ..used })]), now);
+    }
+
+    /// What each meter shows in the window that `now` is in. Months count no requests, and minutes
+    /// nothing else. With Redis, this is also what an outage would start from.
+    pub async fn used(&self, meters: &[Meter], now: u64) -> Result<Vec<Tally>, Outage> {
+        let meters: Vec<Counter> = meters.iter().cloned().map(Counter::from).collect();
+        match &self.0 {
+            Side::Disk(disk) => {
+                let ledger = disk.ledger.lock();
+                Ok(meters.iter().map(|meter| ledger.used(meter, now)).collect())
+            }
+            Side::Shared(shared) => shared.used(&meters).await,
+        }
+    }
+
+    /// Lacks what nodes have yet to send. One node has today's in memory, so that works when its disk does not.
+    pub async fn usage(
+        &self,
+        days: RangeInclusive<Day>,
+        now: u64,
+    ) -> Result<Vec<Usage>, StoreError> {
+        match &self.0 {
+            Side::Disk(disk) if *days.start() == Day::of(now) => Ok(disk.usage_today(now)),
+            Side::Disk(disk) => {
+                let disk = disk.clone();
+                let read = tokio::task::spawn_blocking(move || disk.usage(days, now)).await;
+                read.map_err(std::io::Error::other)?
+            }
+            Side::Shared(shared) => shared.usage(days, now).await,
+        }
+    }
+
+    /// Forgets the usage from before [`DAYS_KEPT`], and the counters of periods that are over.
+    pub fn prune(&self, now: u64) -> Result<(), StoreError> {
+        match &self.0 {
+            Side::Disk(disk) => disk.prune(now),
+            Side::Shared(shared) => {
+                shared.prune(now);
+                Ok(())
+            }
+        }
+    }
+
+    /// Writes what has changed to the disk. After a failure, the next call writes it again.
+    pub fn save(&self) -> Result<(), StoreError> {
+        if let Side::Disk(disk) = &self.0 { disk.save() } else { Ok(()) }
+    }
+
+    /// Adds what this node has counted to Redis. After a failure, the next call sends it again, and
+    /// nothing counts twice.
+    pub async fn send(&self) -> Result<(), Outage> {
+        if let Side::Shared(shared) = &self.0 { shared.send().await } else { Ok(()) }
+    }
+
+    /// For when Redis has lost its state, so that every node judges by the same counts.
+    pub fn forget_known(&self) {
+        if let Side::Shared(shared) = &self.0 {
+            shared.forget_known();
+        }
+    }
+}

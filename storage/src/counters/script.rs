@@ -1,0 +1,176 @@
+//! Counters in Redis, and the scripts that change them.
+//!
+//! A tally is its figures in decimal, with spaces between. Lua's doubles and Redis's 63 bits are both
+//! too small for a cost, so the scripts add digits. A meter is a key with its period before its
+//! tally, and a day's usage is a hash of tallies.
+
+use std::sync::LazyLock;
+
+use redis::{Script, ScriptInvocation};
+
+use super::DAYS_KEPT;
+use super::ledger::{Counter, Record};
+use crate::calendar::SECONDS_PER_DAY;
+use crate::{Day, Redis, Tally};
+
+const PRELUDE: &str = "
+    local time = redis.call('TIME')
+    local now, millis = tonumber(time[1]), time[1] * 1000 + math.floor(time[2] / 1000)
+    local ZERO = '0 0 0 0 0 0 0 0'
+
+    local function add(a, b)
+        if b == '0' then return a end
+        if #a < 16 and #b < 16 then return string.format('%.0f', a + b) end
+        local function high(n) return #n > 15 and n:sub(1, -16) or '0' end
+        local low = a:sub(-15) + b:sub(-15)
+        local carry = low >= 1e15 and 1 or 0
+        return add(add(high(a), high(b)), tostring(carry)) .. string.format('%015.0f', low - carry * 1e15)
+    end
+
+    local function figures(tally)
+        local all = {}
+        for figure in tally:gmatch('%d+') do all[#all + 1] = figure end
+        return all
+    end
+
+    local function sum(tally, more)
+        local all = figures(tally)
+        for i, figure in ipairs(figures(more)) do all[i] = add(all[i] or '0', figure) end
+        return table.concat(all, ' ')
+    end
+
+    -- The number of the current period, and a time by which it has ended.
+    local function period(window)
+        local minute, day = math.floor(now / 60), math.floor(now / 86400)
+        if window == 'Minute' then return minute, (minute + 1) * 60 end
+        if window == 'Day' then return day, (day + 1) * 86400 end
+        -- Years start in March, and repeat after 146097 days.
+        local era = (day + 719468) % 146097
+        local year = math.floor((era - math.floor(era / 1460) + math.floor(era / 36524) - math.floor(era / 146096)) / 365)
+        local march = era - (365 * year + math.floor(year / 4) - math.floor(year / 100))
+        local first = day - march + math.floor((153 * math.floor((5 * march + 2) / 153) + 2) / 5)
+        return first, (first + 31) * 86400
+    end
+
+    local function read(key, window)
+        local number, tally = string.match(redis.call('GET', key) or '', '^(%d+) (.*)$')
+        return number and tonumber(number) >= period(window) and tally or ZERO
+    end
+
+    local function write(key, window, tally)
+        local number, ends = period(window)
+        redis.call('SET', key, number .. ' ' .. tally, 'EX', ends - now + 60)
+        return tally
+    end
+
+    -- A meter has a window and a period, and a row of usage a field and when its day is forgotten.
+    local function count(key, name, when, more)
+        if name:sub(1, 1) == '{' then
+            redis.call('HSET', key, name, sum(redis.call('HGET', key, name) or ZERO, more))
+            redis.call('EXPIREAT', key, when)
+        elseif tonumber(when) >= period(name) then
+            return write(key, name, sum(read(key, name), more))
+        end
+        return ''
+    end
+";
+
+fn script(body: &str) -> Script {
+    Script::new(&[PRELUDE, body].concat())
+}
+
+/// KEYS are meters. ARGV has a deadline, how many of the meters count the request, the window of each,
+/// and then each limit's meter, unit and most. The deadline keeps a request that sat in the socket of a
+/// frozen Redis from being counted after its caller was answered.
+pub static JUDGE: LazyLock<Script> = LazyLock::new(|| {
+    script(
+        "local tallies, spent = {}, {}
+        if millis > tonumber(ARGV[1]) then return {millis, tallies, spent} end
+        for i, key in ipairs(KEYS) do tallies[i] = read(key, ARGV[i + 2]) end
+        for i = #KEYS + 3, #ARGV, 3 do
+            local all, unit, most = figures(tallies[tonumber(ARGV[i])]), ARGV[i + 1], ARGV[i + 2]
+            local used = unit == 'Requests' and all[1] or unit == 'Cost' and all[6]
+                or add(add(all[2], all[3]), add(all[4], all[5]))
+            if #used > #most or (#used == #most and used >= most) then
+                spent[#spent + 1] = (i - #KEYS - 3) / 3
+            end
+        end
+        for i = 1, #spent == 0 and tonumber(ARGV[2]) or 0 do
+            tallies[i] = write(KEYS[i], ARGV[i + 2], sum(tallies[i], '1'))
+        end
+        return {millis, tallies, spent}",
+    )
+});
+
+/// KEYS[1] holds the number of the node's last batch, and ARGV[1] is this one's. Then come counts.
+pub static BATCH: LazyLock<Script> = LazyLock::new(|| {
+    script(
+        "local tallies = {}
+        local is_new = tonumber(ARGV[1]) > tonumber(redis.call('GET', KEYS[1]) or 0)
+        if is_new then redis.call('SET', KEYS[1], ARGV[1], 'EX', 32 * 86400) end
+        for i = 2, #KEYS do
+            tallies[i - 1] = count(KEYS[i], ARGV[3 * i - 4], ARGV[3 * i - 3], is_new and ARGV[3 * i - 2] or ZERO)
+        end
+        return {millis, tallies}",
+    )
+});
+
+/// KEYS[1] is a hash of what has been copied from one data directory, and lives for ARGV[1] seconds.
+/// After each count come its field there, what that must hold, and what it then holds.
+pub static COPY: LazyLock<Script> = LazyLock::new(|| {
+    script(
+        "local copied = 0
+        for i = 2, #KEYS do
+            local name, when, more, field, old, new = unpack(ARGV, 6 * i - 10, 6 * i - 5)
+            if (redis.call('HGET', KEYS[1], field) or '') == old then
+                redis.call('HSET', KEYS[1], field, new)
+                count(KEYS[i], name, when, more)
+                copied = copied + 1
+            end
+        end
+        redis.call('EXPIRE', KEYS[1], ARGV[1])
+        return copied",
+    )
+});
+
+pub fn encode(tally: &Tally) -> String {
+    let Tally { requests, input, output, cache_read, cache_write, cost, unpriced, estimated } =
+        tally;
+    format!("{requests} {input} {output} {cache_read} {cache_write} {cost} {unpriced} {estimated}")
+}
+
+/// Sums in Redis have no end, so here they saturate.
+pub fn decode(text: &str) -> Tally {
+    let mut figures = text.split_whitespace().map(|figure| figure.parse().unwrap_or(u128::MAX));
+    let all = [(); 8].map(|()| figures.next().unwrap_or(0));
+    let [requests, input, output, cache_read, cache_write, _, unpriced, estimated] =
+        all.map(|figure| figure.try_into().unwrap_or(u64::MAX));
+    Tally { requests, input, output, cache_read, cache_write, cost: all[5], unpriced, estimated }
+}
+
+pub fn usage_key(redis: &Redis, day: Day) -> String {
+    redis.key(&format!("usage:{}", day.date()))
+}
+
+/// A counter's key in that period, and its window or field.
+pub fn locate(redis: &Redis, counter: &Counter, period: u64) -> (String, String) {
+    match counter {
+        Counter::Meter(owner, name, window) => {
+            let kind = format!("{window:?}:{owner:?}").to_lowercase();
+            (redis.key(&format!("meter:{kind}:{name}")), format!("{window:?}"))
+        }
+        Counter::Usage(..) => {
+            (usage_key(redis, Day(period)), serde_json::to_string(counter).unwrap_or_default())
+        }
+    }
+}
+
+/// Appends the key and three arguments that `count` takes.
+pub fn push_count(script: &mut ScriptInvocation, redis: &Redis, record: &Record) {
+    let (key, name) = locate(redis, &record.counter, record.period);
+    let when = match record.counter {
+        Counter::Meter(..) => record.period,
+        Counter::Usage(..) => (record.period + DAYS_KEPT) * SECONDS_PER_DAY,
+    };
+    script.key(key).arg(name).arg(when).arg(encode(&record.tally));
+}

@@ -1,0 +1,218 @@
+//! The counters of a cluster. A request with a limit is judged and counted by one script. All else is
+//! counted in memory, and added to Redis in numbered batches.
+
+use std::ops::RangeInclusive;
+
+use parking_lot::Mutex;
+
+use super::ledger::{self, Counter, Ledger, Record};
+use super::script::{self, BATCH, JUDGE};
+use super::{Account, DAYS_KEPT, OnOutage, Part, REQUEST_WINDOWS, Usage, one_request};
+use crate::{Day, Exceeded, Limit, Outage, Redis, Refusal, StoreError, Tally};
+
+/// Redis does nothing else while a script runs.
+pub const MOST_PER_SCRIPT: usize = 250;
+
+pub struct Shared {
+    redis: Redis,
+    node: String,
+    on_outage: OnOutage,
+    books: Mutex<Books>,
+    /// The number of the last batch that Redis has confirmed. It is held while sending.
+    confirmed: tokio::sync::Mutex<u64>,
+}
+
+#[derive(Default)]
+struct Books {
+    /// The meters as Redis last showed them.
+    known: Ledger,
+    unsent: Ledger,
+    /// Redis may have the first batch of these already, so they stay as they are.
+    sending: Vec<Record>,
+}
+
+impl Books {
+    fn used(&self, meter: &Counter, now: u64) -> Tally {
+        let mut used = self.known.used(meter, now);
+        used += &self.unsent.used(meter, now);
+        used
+    }
+
+    fn learn(&mut self, meter: &Counter, tally: &str, now: u64) {
+        self.known.set(meter, script::decode(tally), now);
+    }
+}
+
+/// What Redis made of a request.
+struct Verdict {
+    now: u64,
+    tallies: Vec<Tally>,
+    /// Places in the list of limits.
+    spent: Vec<usize>,
+}
+
+impl Shared {
+    pub fn new(redis: Redis, node: &str, on_outage: OnOutage) -> Self {
+        let (books, confirmed) = Default::default();
+        Self { redis, node: node.into(), on_outage, books, confirmed }
+    }
+
+    pub fn add(&self, counts: impl IntoIterator<Item = (Counter, Tally)>, now: u64) {
+        self.books.lock().unsent.add_all(counts, self.redis.clock().correct(now));
+    }
+
+    pub fn count_request(&self, account: &Account, now: u64) {
+        self.add(ledger::totals(account, REQUEST_WINDOWS, one_request()), now);
+    }
+
+    pub fn glance(&self, account: &Account, limits: &[Limit], now: u64) -> Result<(), Exceeded> {
+        let now = self.redis.clock().correct(now);
+        ledger::check(account, limits, now, |meter| self.books.lock().used(meter, now))
+    }
+
+    pub async fn judge(
+        &self,
+        account: &Account,
+        limits: &[Limit],
+        counts: bool,
+        now: u64,
+    ) -> Result<(), Refusal> {
+        let mut meters: Vec<Counter> = account.meters(REQUEST_WINDOWS).filter(|_| counts).collect();
+        let counted = meters.len();
+        let (mut applying, mut terms) = (Vec::new(), Vec::new());
+        for limit in limits {
+            let Some(meter) = account.meter(limit.owner, limit.window).map(Counter::from) else {
+                continue;
+            };
+            let unsent = self.books.lock().unsent.used(&meter, self.redis.clock().correct(now));
+            let place = meters.iter().position(|it| *it == meter).unwrap_or_else(|| {
+                meters.push(meter);
+                meters.len() - 1
+            });
+            let most = limit.most.saturating_sub(limit.unit.of(&unsent));
+            terms.push((place + 1, format!("{:?}", limit.unit), most.to_string()));
+            applying.push(*limit);
+        }
+        match self.ask(&meters, counted, &terms).await {
+            Ok(Verdict { now: then, spent, .. }) => {
+                let spent = spent.iter().filter_map(|place| applying.get(*place));
+                ledger::longest(spent, then).map_err(Refusal::Limit)?;
+                let row = (Counter::Usage(account.clone(), Part::All), one_request());
+                self.add(counts.then_some(row), now);
+                Ok(())
+            }
+            Err(_) if self.on_outage == OnOutage::Local => {
+                self.judge_here(account, limits, counts, now).map_err(Refusal::Limit)
+            }
+            Err(outage) => Err(outage.into()),
+        }
+    }
+
+    fn judge_here(
+        &self,
+        account: &Account,
+        limits: &[Limit],
+        counts: bool,
+        now: u64,
+    ) -> Result<(), Exceeded> {
+        let (now, mut books) = (self.redis.clock().correct(now), self.books.lock());
+        ledger::check(account, limits, now, |meter| {
+            let mut used = books.used(meter, now);
+            let is_current = |it: &&Record| it.counter == *meter && it.period >= meter.period(now);
+            books.sending.iter().filter(is_current).for_each(|record| used += &record.tally);
+            used
+        })?;
+        if counts {
+            books.unsent.add_all(ledger::totals(account, REQUEST_WINDOWS, one_request()), now);
+        }
+        Ok(())
+    }
+
+    async fn ask(
+        &self,
+        meters: &[Counter],
+        counted: usize,
+        terms: &[(usize, String, String)],
+    ) -> Result<Verdict, Outage> {
+        let mut script = JUDGE.prepare_invoke();
+        script.arg(if counted > 0 { self.redis.clock().deadline() } else { u64::MAX }).arg(counted);
+        for meter in meters {
+            let (key, window) = script::locate(&self.redis, meter, 0);
+            script.key(key).arg(window);
+        }
+        let (millis, tallies, spent): (u64, Vec<String>, _) =
+            self.redis.invoke(script.arg(terms)).await?;
+        if tallies.len() != meters.len() {
+            return Err(Outage("the request reached it too late".into()));
+        }
+        let (now, mut books) = (millis / 1000, self.books.lock());
+        meters.iter().zip(&tallies).for_each(|(meter, tally)| books.learn(meter, tally, now));
+        Ok(Verdict { now, tallies: tallies.iter().map(|it| script::decode(it)).collect(), spent })
+    }
+
+    pub async fn used(&self, meters: &[Counter]) -> Result<Vec<Tally>, Outage> {
+        let mut tallies = Vec::new();
+        for some in meters.chunks(MOST_PER_SCRIPT) {
+            tallies.extend(self.ask(some, 0, &[]).await?.tallies);
+        }
+        Ok(tallies)
+    }
+
+    pub async fn usage(
+        &self,
+        days: RangeInclusive<Day>,
+        now: u64,
+    ) -> Result<Vec<Usage>, StoreError> {
+        let today = Day::of(self.redis.clock().correct(now)).0;
+        let (first, last) = (days.start().0.max(today + 1 - DAYS_KEPT), days.end().0.min(today));
+        let mut rows = Vec::new();
+        for period in first..=last {
+            let key = script::usage_key(&self.redis, Day(period));
+            let day: Vec<(String, String)> =
+                self.redis.query(redis::cmd("HGETALL").arg(key)).await?;
+            for (counter, tally) in day {
+                let (counter, tally) = (serde_json::from_str(&counter)?, script::decode(&tally));
+                rows.extend(Record { counter, period, tally }.usage());
+            }
+        }
+        Ok(rows)
+    }
+
+    pub async fn send(&self) -> Result<(), Outage> {
+        let mut confirmed = self.confirmed.lock().await;
+        self.send_batches(&mut confirmed).await?;
+        {
+            let books = &mut *self.books.lock();
+            books.sending = books.unsent.drain();
+        }
+        self.send_batches(&mut confirmed).await
+    }
+
+    async fn send_batches(&self, confirmed: &mut u64) -> Result<(), Outage> {
+        loop {
+            let batch: Vec<Record> =
+                self.books.lock().sending.iter().take(MOST_PER_SCRIPT).cloned().collect();
+            if batch.is_empty() {
+                return Ok(());
+            }
+            let mut script = BATCH.key(self.redis.key(&format!("batch:{}", self.node)));
+            script.arg(*confirmed + 1);
+            batch.iter().for_each(|record| script::push_count(&mut script, &self.redis, record));
+            let (millis, tallies): (u64, Vec<String>) = self.redis.invoke(&script).await?;
+            *confirmed += 1;
+            let mut books = self.books.lock();
+            books.sending.drain(..batch.len());
+            for (record, tally) in batch.iter().zip(tallies).filter(|(_, it)| !it.is_empty()) {
+                books.learn(&record.counter, &tally, millis / 1000);
+            }
+        }
+    }
+
+    pub fn prune(&self, now: u64) {
+        self.books.lock().known.cells.retain(|meter, cell| cell.period >= meter.period(now));
+    }
+
+    pub fn forget_known(&self) {
+        self.books.lock().known = Ledger::default();
+    }
+}
