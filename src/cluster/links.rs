@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use greenroom_actors::tunnel::{Mux, Outflow, Side};
+use greenroom_protocol::tunnel::Frame;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -100,6 +101,7 @@ impl Cluster {
     }
 
     async fn write_link(&self, link: u64, peer: NodeId, from_dialer: bool, mut outflow: Outflow) {
+        let mut last_delivered = 0;
         for number in 0.. {
             let Some(first) = outflow.next().await else { break };
             let (mut size, mut frames) = (first.len(), vec![first]);
@@ -110,11 +112,18 @@ impl Cluster {
                 frames.push(frame);
             }
             let post = Post::Frames { link, number, from_dialer };
-            if !matches!(self.post(&peer, post, &frames).await, Ok(1..)) {
+            let hearers = self.post(&peer, post, &frames).await;
+            // A call in a letter that nobody heard has not run, and can go to the next owner.
+            if hearers != Ok(0) {
+                let streams = frames.into_iter().filter_map(|frame| Some(Frame::decode(frame)?.0));
+                last_delivered = streams.fold(last_delivered, u64::max);
+            }
+            if !matches!(hearers, Ok(1..)) {
                 self.nudge.notify_one();
                 break;
             }
         }
+        outflow.end_after(last_delivered);
         self.links.sever(link);
         self.newsroom.send(Some(peer), Post::Reset { link });
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use greenroom_protocol::tunnel::{Frame, Opening, WINDOW, cost};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::{Stream, StreamError};
@@ -38,6 +38,8 @@ struct Inner {
     out: queue::Sender<(Bytes, Option<OwnedSemaphorePermit>)>,
     room: Arc<Semaphore>,
     severed: CancellationToken,
+    /// Set once nothing more is written: the last stream that the far side may have heard of.
+    last_delivered: SetOnce<u64>,
 }
 
 struct Table {
@@ -69,10 +71,16 @@ impl Outflow {
         let next = self.mux.0.severed.run_until_cancelled(self.frames.recv()).await;
         next.flatten().map(|(frame, _room)| frame)
     }
+
+    /// Ends a link that knows that no frame of a later stream than this has reached the far side.
+    pub fn end_after(self, stream: u64) {
+        let _ = self.mux.0.last_delivered.set(stream);
+    }
 }
 
 impl Drop for Outflow {
     fn drop(&mut self) {
+        let _ = self.mux.0.last_delivered.set(u64::MAX);
         self.mux.sever();
     }
 }
@@ -106,6 +114,7 @@ impl Mux {
             out,
             room: Arc::new(Semaphore::new(ROOM)),
             severed: CancellationToken::new(),
+            last_delivered: SetOnce::new(),
         }));
         (mux.clone(), Outflow { mux, frames })
     }
@@ -175,6 +184,10 @@ impl Mux {
 
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(super) async fn never_delivered(&self, id: u64) -> bool {
+        self.is_severed() && id > *self.0.last_delivered.wait().await
     }
 
     pub(super) async fn write(&self, id: u64, bytes: Bytes, last: bool) {

@@ -63,6 +63,11 @@ impl Stream {
             rx: Receiver { end, pieces, partial: BytesMut::new(), owed: 0 },
         }
     }
+
+    /// Whether the link is gone, and the far side provably never heard of this stream of ours.
+    pub async fn never_arrived(&self) -> bool {
+        self.tx.end.mux.never_delivered(self.tx.end.id).await
+    }
 }
 
 impl Sender {

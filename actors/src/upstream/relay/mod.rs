@@ -174,6 +174,9 @@ impl Relay {
                 Ok(Report::Outcome(outcome)) => Ok((outcome, hearing)),
                 Ok(other) => Err(self.failure(other)),
                 Err(CallError::Lost(_)) if self.node().is_some() => {
+                    if hearing.stream.never_arrived().await {
+                        return Err(self.moved());
+                    }
                     self.board.condemn(Ending::Moved);
                     Err(CallError::Lost("the node that runs it is gone, or cut off".into()))
                 }
