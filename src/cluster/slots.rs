@@ -54,6 +54,21 @@ impl Cluster {
         self.nudge.notify_one();
     }
 
+    /// For the end of a shutdown. Waits until this node's tunnels have turned up at others, since
+    /// a node that starts before then would take their slots for empty.
+    pub async fn hand_over_slots(&self) {
+        let is_done = || {
+            let peers = self.peers.load();
+            let has_moved =
+                |name: &String| peers.values().any(|peer| peer.slots.contains_key(name));
+            peers.is_empty() || self.slots.here.lock().keys().all(has_moved)
+        };
+        let since = Instant::now();
+        while !is_done() && since.elapsed() < GRACE {
+            tokio::time::sleep(GRACE / 100).await;
+        }
+    }
+
     pub(super) fn place_slots(&'static self, gateway: &Gateway) {
         let (peers, mut elsewhere) = (self.peers.load(), self.slots.elsewhere.lock());
         for backend in slots(gateway) {

@@ -23,8 +23,9 @@ use tokio_rustls::rustls::server::{ClientHello, ResolvesServerCert};
 use tokio_rustls::rustls::sign::CertifiedKey;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::Gateway;
+use super::{Door, Gateway};
 
 /// Longer than clients and balancers keep an idle connection, so that they are the ones to close it.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(120);
@@ -59,11 +60,20 @@ where
         > + 'static,
 {
     let tls = gateway.live.load().config.tls.is_some().then(|| acceptor(gateway)).transpose()?;
+    let door = gateway.door.as_ref();
+    if let Some(door) = door {
+        door.add_socket(socket.try_clone()?);
+    }
     let stopping = server.graceful_shutdown_signal();
     server.listen(socket.local_addr()?.to_string(), socket, move || {
         let (tls, stopping) = (tls.clone(), stopping.clone());
+        door.inspect(|door| door.add_worker());
         let app = app().into_factory().map_err(|error| error.error_response());
-        let http = HttpService::build()
+        let mut http = HttpService::build();
+        if let Some(door) = door {
+            http = http.on_connect_ext(|_, data| door.connected(data));
+        }
+        let http = http
             .keep_alive(KEEP_ALIVE)
             .client_disconnect_timeout(GOODBYE)
             // Without this, a client's disconnect would drop neither its handler nor its stream.
@@ -74,13 +84,18 @@ where
                 async move { stopping.notified().await }
             })
             .h1(map_config(app, |()| AppConfig::default()));
-        fn_service(move |stream| greet(stream, tls.clone())).and_then(http)
+        fn_service(move |stream| greet(stream, tls.clone(), door.map(Door::accepted)))
+            .and_then(http)
     })
 }
 
 type Connection = (Either<TcpStream, Box<TlsStream<TcpStream>>>, Option<SocketAddr>);
 
-async fn greet(stream: TcpStream, tls: Option<TlsAcceptor>) -> Result<Connection, DispatchError> {
+async fn greet(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    _unread: Option<TaskTrackerToken>,
+) -> Result<Connection, DispatchError> {
     stream.set_nodelay(true)?;
     let peer = stream.peer_addr().ok();
     let Some(tls) = tls else { return Ok((Either::Left(stream), peer)) };

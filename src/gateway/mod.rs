@@ -1,5 +1,6 @@
 //! The running gateway: what every request can reach, from start to shutdown.
 
+mod door;
 mod drain;
 mod listener;
 mod piped;
@@ -21,6 +22,7 @@ use greenroom_actors::{Applied, Apply, Notices, Supervisor};
 use greenroom_storage::{Claims, Counters, Day, EndedSessions, Records, Store, StoreError};
 use tokio_util::sync::CancellationToken;
 
+use self::door::Door;
 pub use self::drain::{Drain, Ticket};
 pub use self::piped::serve_stream;
 pub use self::reload::Reloaded;
@@ -52,6 +54,8 @@ pub struct Gateway {
     pub tunnels: Sockets,
     pub drain: Drain,
     pub telemetry: Telemetry,
+    /// None for a single node, which has no other to take its requests.
+    door: Option<Door>,
     supervisor: Addr<Supervisor>,
     admin_key: KeyDigest,
     /// The data directory's own, and those of the ones that were migrated into the cluster.
@@ -205,6 +209,7 @@ impl Gateway {
             clients: Clients::default(),
             tunnels: Sockets::default(),
             drain: Drain::default(),
+            door: cluster.map(|_| Door::default()),
             telemetry: Telemetry::default(),
             supervisor,
             admin_key,

@@ -14,7 +14,7 @@ use futures_util::TryFutureExt;
 use greenroom_actors::{Quiesce, Shutdown};
 use greenroom_storage::Store;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Gateway, listener, systemd, watch};
 use crate::cli::ServeArgs;
@@ -24,6 +24,8 @@ use crate::{admin, llm, mcp, tunnel};
 
 /// How long the last replies get to reach their clients.
 const LAST_REPLIES: Duration = Duration::from_secs(3);
+/// How long a node goes on telling a balancer, in each reply, to close the connection that it kept.
+const LAME_DUCK: Duration = Duration::from_millis(200);
 
 struct Signals {
     terminate: Signal,
@@ -119,7 +121,9 @@ pub fn app(
 > {
     App::new().app_data(gateway).wrap_fn(move |request, service| {
         let id = RequestId::assign(&request);
+        let unanswered = gateway.door.as_ref().map(|door| door.read(&request));
         service.call(request).map_ok(move |mut reply| {
+            drop(unanswered);
             id.stamp(reply.headers_mut());
             if gateway.drain.is_draining() {
                 reply.response_mut().head_mut().set_connection_type(ConnectionType::Close);
@@ -144,20 +148,30 @@ async fn shut_down(
         gateway.supervisor.send(Quiesce).await?;
     }
 
+    let stop_listening = || {
+        gateway.door.as_ref().inspect(|door| door.release_sockets());
+        gateway.cluster.inspect(|cluster| cluster.leaving.cancel());
+        actix::spawn(server.stop(true))
+    };
     let mut stopped = None;
     let drained = async {
         // New requests are still served, so a balancer has time to see readiness fail.
         gateway.drain.early_requests().await;
-        stopped = Some(actix::spawn(server.stop(true)));
-        gateway.cluster.inspect(|cluster| cluster.leaving.cancel());
+        if let Some(door) = &gateway.door {
+            sleep(LAME_DUCK).await;
+            door.shut().await;
+        }
+        stopped = Some(stop_listening());
+        if let Some(door) = &gateway.door {
+            door.answered().await;
+        }
         gateway.drain.late_requests().await;
     };
     tokio::select! {
         _ = timeout_at(deadline, drained) => {}
         () = signals.stop() => {}
     }
-    let stopped = stopped.unwrap_or_else(|| actix::spawn(server.stop(true)));
-    gateway.cluster.inspect(|cluster| cluster.leaving.cancel());
+    let stopped = stopped.unwrap_or_else(stop_listening);
     gateway.drain.closing.cancel();
     // If the process is killed while it waits for its children, the counts are safe already.
     let _ = gateway.save();
@@ -166,6 +180,7 @@ async fn shut_down(
     let _ = timeout(LAST_REPLIES, stopped).await;
     if let Some(cluster) = gateway.cluster {
         let _ = timeout(LAST_REPLIES, cluster.finish_links()).await;
+        cluster.hand_over_slots().await;
     }
     gateway.telemetry.flush(&gateway.live.load_full().config.telemetry).await;
     if let Err(outage) = gateway.counters.send().await {

@@ -1,5 +1,6 @@
 //! Several nodes on a real Redis, as one gateway.
 
+mod balanced;
 mod connecting;
 mod placement;
 mod state;

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use super::wait::within;
 use super::{
-    Attach, Cable, Caller, Client, Fixture, Kind, PATIENCE, Road, Signal, eventually, key_of,
+    Attach, Cable, Caller, Client, Fixture, Kind, PATIENCE, Port, Road, Signal, eventually, key_of,
     signal,
 };
 
@@ -28,6 +28,8 @@ pub struct Gateway {
     dir: TempDir,
     env: Vec<(String, String)>,
     process: Option<Child>,
+    /// If None, each launch gets a new one.
+    port: Option<Port>,
     pub(super) address: Arc<Mutex<SocketAddr>>,
     /// What brings its servers, on `Road::Tunnel`.
     pub(super) far_side: Option<(Attach, Cable)>,
@@ -46,6 +48,7 @@ impl Gateway {
             dir: TempDir::new().unwrap(),
             env: Vec::new(),
             process: None,
+            port: None,
             address,
             far_side: None,
         }
@@ -55,6 +58,16 @@ impl Gateway {
     #[track_caller]
     pub fn start(config: Value) -> Self {
         let mut gateway = Self::prepare();
+        gateway.write_config(&config);
+        gateway.launch();
+        gateway
+    }
+
+    /// As `start`, on a port that it keeps from one launch to the next.
+    #[track_caller]
+    pub fn start_on(port: Port, config: Value) -> Self {
+        let mut gateway = Self::prepare();
+        gateway.port = Some(port);
         gateway.write_config(&config);
         gateway.launch();
         gateway
@@ -95,7 +108,8 @@ impl Gateway {
     #[track_caller]
     pub fn try_launch(&mut self) -> Result<(), ExitStatus> {
         assert!(self.process.is_none(), "the gateway is running already");
-        let mut command = self.command(&["serve", "--listen", "127.0.0.1:0", "--data-dir"]);
+        let listen = self.port.as_ref().map_or("127.0.0.1:0".into(), |it| it.address().to_string());
+        let mut command = self.command(&["serve", "--listen", &listen, "--data-dir"]);
         command.arg(self.data_dir());
         if self.path(CONFIG_FILE).exists() {
             command.arg("--config").arg(self.path(CONFIG_FILE));

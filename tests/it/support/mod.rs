@@ -12,6 +12,7 @@
 //! `start` them and `finish` them later. The fixture's tools are in `tests/fixture/standard/tools.rs`.
 
 mod attach;
+mod balancer;
 mod cable;
 mod client;
 mod config;
@@ -35,6 +36,7 @@ pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 
 pub use attach::{Attach, slot};
+pub use balancer::Balancer;
 pub use cable::Cable;
 pub use client::{Caller, Client, Kind};
 pub use config::{With, key_of, user};

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use serde_json::{Value, json};
 
-use super::{Caller, Gateway, Redis, With, key_of, user};
+use super::{Caller, Gateway, Port, Redis, With, key_of, user};
 
 pub struct Nodes {
     // In this order, so that the gateways are stopped first.
@@ -28,7 +28,10 @@ impl Nodes {
             "users": [user("alice", "all"), user("bob", "all")],
         })
         .with(config);
-        Self { nodes: (0..count).map(|_| Gateway::start(config.clone())).collect(), redis }
+        Self {
+            nodes: (0..count).map(|_| Gateway::start_on(Port::reserve(), config.clone())).collect(),
+            redis,
+        }
     }
 
     /// Three, each with every server ready, or idle if it is lazy.
