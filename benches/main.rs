@@ -1,6 +1,6 @@
 //! Measures the gateway against its targets, on loopback, and exits non-zero if one is missed.
 //!
-//! Needs Linux, and `wrk` and `nginx` for the throughput and chat scenarios. To add a scenario, write a
+//! Needs Linux, and `wrk` for the throughput, chat and cluster scenarios. To add a scenario, write a
 //! module in `scenarios` that returns its targets, and name it in [`Scenario`].
 
 mod scenarios;
@@ -54,6 +54,8 @@ enum Scenario {
     OpenStreams,
     /// Memory, and the delay of small calls, while a large file goes through the tunnel
     Transfer,
+    /// `tools/call` with Redis and without, and the cost of idle nodes
+    Cluster,
 }
 
 impl Scenario {
@@ -65,6 +67,7 @@ impl Scenario {
             Self::Chat => scenarios::chat::run(options).await,
             Self::OpenStreams => scenarios::open_streams::run(options).await,
             Self::Transfer => scenarios::transfer::run(options).await,
+            Self::Cluster => scenarios::cluster::run(options).await,
         }
     }
 }

@@ -1,4 +1,5 @@
 pub mod chat;
+pub mod cluster;
 pub mod flat_memory;
 pub mod lazy_start;
 pub mod open_streams;

@@ -5,5 +5,6 @@ pub mod mock;
 pub mod nginx;
 pub mod process;
 pub mod provider;
+pub mod redis;
 pub mod target;
 pub mod wrk;

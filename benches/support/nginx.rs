@@ -4,12 +4,8 @@ use std::fs;
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
-use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
-
-use super::process::Process;
+use super::process::{self, Process};
 use crate::Result;
 
 pub struct Nginx {
@@ -22,15 +18,10 @@ impl Nginx {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         let config = folder.join("nginx.conf");
         fs::write(&config, configuration(address, upstream))?;
-        let mut command = Command::new("nginx");
+        let mut command = Command::new(process::program("nginx")?);
         let process =
             Process::spawn(command.args(["-e", "stderr", "-p"]).arg(folder).arg("-c").arg(config))?;
-        let listening = async {
-            while TcpStream::connect(address).await.is_err() {
-                sleep(Duration::from_millis(10)).await;
-            }
-        };
-        timeout(Duration::from_secs(10), listening).await.map_err(|_| "nginx did not start")?;
+        process::listening(address).await.ok_or("nginx did not start")?;
         Ok(Self { process, base: format!("http://{address}") })
     }
 }

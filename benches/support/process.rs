@@ -1,9 +1,13 @@
 //! A process under measurement, with its children. The figures come from Linux's `/proc`.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::process::{Child, ChildStdout, Command, ExitStatus};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
 
 use crate::Result;
 
@@ -33,6 +37,16 @@ impl Process {
     pub fn cpu_seconds(&self) -> Result<f64> {
         let ticks = self.sum(|pid| Some(stat(pid, USER_TICKS)? + stat(pid, SYSTEM_TICKS)?))?;
         Ok(ticks as f64 / TICKS_PER_SECOND)
+    }
+
+    /// Without its children, and exact enough for a process that is idle.
+    pub fn own_cpu_micros(&self) -> Result<f64> {
+        let mut nanos = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.0.id()))? {
+            let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanos += figures.split(' ').next().unwrap_or_default().parse::<u64>()?;
+        }
+        Ok(nanos as f64 / 1e3)
     }
 
     pub fn resident_megabytes(&self) -> Result<f64> {
@@ -67,6 +81,26 @@ impl Drop for Process {
             let _ = self.0.wait();
         }
     }
+}
+
+/// The path of `redis-server` or `nginx`, which is fetched if the machine lacks it.
+pub fn program(name: &str) -> Result<String> {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/program");
+    let found = Command::new(script).arg(name).output()?;
+    if !found.status.success() {
+        return Err(String::from_utf8_lossy(&found.stderr).trim_end().into());
+    }
+    Ok(String::from_utf8(found.stdout)?.trim_end().into())
+}
+
+/// None if nothing comes to listen there.
+pub async fn listening(address: SocketAddr) -> Option<()> {
+    let listening = async {
+        while TcpStream::connect(address).await.is_err() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(Duration::from_secs(10), listening).await.ok()
 }
 
 fn stat(pid: u64, field: usize) -> Option<u64> {

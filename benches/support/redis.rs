@@ -1,0 +1,25 @@
+//! Redis as the manual asks for it: with an append-only file.
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use super::process::{self, Process};
+use crate::Result;
+
+pub struct Redis {
+    pub process: Process,
+    pub url: String,
+}
+
+impl Redis {
+    pub async fn start(folder: &Path) -> Result<Self> {
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let mut command = Command::new(process::program("redis-server")?);
+        command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string()]);
+        command.args(["--save", "", "--appendonly", "yes"]);
+        let process = Process::spawn(command.current_dir(folder).stdout(Stdio::null()))?;
+        process::listening(address).await.ok_or("Redis did not start")?;
+        Ok(Self { process, url: format!("redis://{address}") })
+    }
+}
