@@ -1,0 +1,30 @@
+# Every node has this same file, and these two variables in its environment.
+
+listen: 0.0.0.0:7330
+# Each node's own. Nothing in it needs to outlive the node.
+dataDir: /var/lib/greenroom
+# publicUrl: https://gw.example.com
+
+redis: {url: "${REDIS_URL}", onOutage: refuse}
+# `openssl rand -hex 32` makes one.
+secretKey: "${GREENROOM_SECRET_KEY}"
+
+mcpServers:
+  # Small servers that come with Greenroom. This one runs on every node,
+  sample:
+    command: greenroom
+    args: [sample-server]
+  # and this one on one node, which the others reach.
+  single:
+    command: greenroom
+    args: [sample-server]
+    singleton: true
+
+groups:
+  team:
+    mcpServers: ["*"]
+    limits: {requestsPerMinute: 6000}
+
+# `greenroom key --user alice --group team` prints a new key, and an entry to paste here.
+# Add `admin: true` to one, since the key in a node's data directory opens that node alone.
+users:
