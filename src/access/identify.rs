@@ -60,20 +60,29 @@ impl Denial {
 pub struct Pass {
     pub principal: Arc<Principal>,
     key: Option<KeyDigest>,
+    /// Another node has checked the key, and goes on watching it.
+    vouched: bool,
 }
 
 impl Pass {
+    pub fn vouched(access: &Access, principal: &str) -> Option<Self> {
+        Some(Self { principal: access.principal(principal)?.clone(), key: None, vouched: true })
+    }
+
     pub fn has_key(&self) -> bool {
         self.key.is_some()
     }
 
     /// The same caller under another config, if the key is still theirs.
     pub fn renewed<'a>(&self, access: &'a Access) -> Option<&'a Arc<Principal>> {
+        if self.vouched {
+            return access.principal(self.principal.id());
+        }
         access.holder(self.key.as_ref()).filter(|holder| holder.id() == self.principal.id())
     }
 
     pub fn under(&self, access: &Access) -> Option<Self> {
-        Some(Self { principal: self.renewed(access)?.clone(), key: self.key })
+        Some(Self { principal: self.renewed(access)?.clone(), ..*self })
     }
 }
 
@@ -123,14 +132,14 @@ impl Access {
         if offered.peek().is_some() {
             let known = offered.find_map(|key| Some((self.holder(Some(&key))?, key)));
             let (principal, key) = known.ok_or(Denial::UnknownKey)?;
-            return Ok(Pass { principal: principal.clone(), key: Some(key) });
+            return Ok(Pass { principal: principal.clone(), key: Some(key), vouched: false });
         }
         let principal = self.holder(None).ok_or(Denial::NoKey)?.clone();
         // A page whose name has been pointed at this machine sends that name as the Host.
         let host = host_url(headers).ok_or(Denial::Host)?;
         let public = config.public_url.as_ref().is_some_and(|public| public.host() == host.host());
         if is_loopback(&host) || public {
-            Ok(Pass { principal, key: None })
+            Ok(Pass { principal, key: None, vouched: false })
         } else {
             Err(Denial::Host)
         }

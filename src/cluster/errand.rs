@@ -18,11 +18,13 @@ const LARGEST_OPENING: usize = 1 << 30;
 #[serde(rename_all = "camelCase")]
 pub enum Errand {
     SendCounts,
+    Clients(crate::mcp::Chore),
 }
 
 async fn run(gateway: &'static Gateway, errand: Errand, stream: Stream) {
     match errand {
         Errand::SendCounts => super::upkeep::send_counts(gateway, stream).await,
+        Errand::Clients(chore) => crate::mcp::run_chore(gateway, chore, stream).await,
     }
 }
 

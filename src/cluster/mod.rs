@@ -123,6 +123,27 @@ impl Cluster {
         self.redis.outage()
     }
 
+    /// Whether a node that is missing may only have yet to come back from an outage.
+    pub fn is_unsettled(&self) -> bool {
+        let Standing { generation, connected } = *self.standing.borrow();
+        connected.is_none_or(|since| generation > 1 && since.elapsed() < placement::HEAD_START)
+    }
+
+    pub async fn settled(&self) {
+        while self.is_unsettled() {
+            tokio::time::sleep(placement::HEAD_START / 10).await;
+        }
+    }
+
+    /// On the keeper's thread, which outlasts the workers in a shutdown.
+    pub fn run<F: Future + 'static>(&self, task: impl FnOnce() -> F + Send + 'static) {
+        self.thread.spawn_fn(move || drop(actix::spawn(task())));
+    }
+
+    pub fn is_peer(&self, node: &NodeId) -> bool {
+        self.peers.load().contains_key(node)
+    }
+
     /// The other live nodes, in order.
     pub fn peers(&self) -> Vec<NodeId> {
         self.peers.load().keys().cloned().collect()

@@ -31,14 +31,16 @@ pub enum News {
     },
     /// Redis has been given something that each node keeps a copy of.
     Stored,
+    Clients(Box<crate::mcp::Word>),
 }
 
 /// Runs on the keeper's thread, so it must not block.
-fn act(gateway: &'static Gateway, _from: &NodeId, news: News) {
+fn act(gateway: &'static Gateway, from: &NodeId, news: News) {
     match news {
         News::SessionEnded(ended) => copies::hear_ended(gateway, ended),
         News::Catalog { server, sealed } => copies::hear_catalog(gateway, &server, &sealed),
         News::Stored => gateway.cluster.iter().for_each(|it| it.upkeep.exchange_soon()),
+        News::Clients(word) => _ = crate::mcp::hear(gateway, from, *word),
     }
 }
 

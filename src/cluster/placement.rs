@@ -15,7 +15,7 @@ use crate::config::OnOutage;
 const TERM: Duration = Duration::from_secs(3600);
 const RENEWAL: Duration = Duration::from_secs(600);
 /// After an outage, the owners get this long to come back before anything is taken from them.
-const HEAD_START: Duration = Duration::from_millis(1500);
+pub(super) const HEAD_START: Duration = Duration::from_millis(1500);
 const RETRY: Duration = Duration::from_millis(100);
 
 /// What an instance is part of, if only one node may have that. A slot is where its socket is.

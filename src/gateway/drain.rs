@@ -19,6 +19,7 @@ pub struct Drain {
 }
 
 /// Held for as long as a client waits for its reply.
+#[derive(Clone)]
 pub struct Ticket {
     _token: TaskTrackerToken,
 }

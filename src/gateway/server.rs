@@ -71,6 +71,9 @@ pub async fn run(
     std::thread::Builder::new().name("save".into()).spawn(|| gateway.keep_saving())?;
     actix::spawn(watch::watch(gateway));
     actix::spawn(mcp::sweep_sessions(gateway));
+    if let Some(cluster) = gateway.cluster {
+        actix::spawn(mcp::follow_cluster(gateway, cluster));
+    }
     actix::spawn(async move {
         while hangup.recv().await.is_some() {
             let _ = gateway.reload().await;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::links::Links;
 use super::modern::{Listeners, Parked};
+use super::nodes::lists::Changes;
 use super::places::Places;
 use super::session::Sessions;
 use crate::gateway::Gateway;
@@ -18,6 +19,7 @@ pub struct Clients {
     pub(super) listeners: Listeners,
     pub(super) parked: Parked,
     pub(super) links: Links,
+    pub(super) changes: Changes,
     /// Listeners, with those that have yet to be acknowledged.
     pub(super) listening: Places<()>,
     /// Subscriptions, by principal and server.

@@ -34,6 +34,10 @@ pub enum McpError {
     Overloaded(&'static str),
     #[error("this request needs Redis, which is unavailable")]
     Outage,
+    #[error("the node that held this call or task is gone")]
+    NodeGone,
+    #[error("the node that asked this question is gone")]
+    NoQuestion,
     #[error(transparent)]
     Malformed(#[from] Malformed),
     #[error("{0}")]
@@ -137,7 +141,7 @@ impl McpError {
             Self::Denied(denial) => (denial.status(), SERVER_ERROR),
             Self::NoServer => (StatusCode::NOT_FOUND, SERVER_ERROR),
             Self::NoSession => (StatusCode::NOT_FOUND, SESSION_NOT_FOUND),
-            Self::NoStream => (StatusCode::GONE, SERVER_ERROR),
+            Self::NoStream | Self::NoQuestion => (StatusCode::GONE, SERVER_ERROR),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, INVALID_REQUEST),
             Self::Stalled => (StatusCode::REQUEST_TIMEOUT, INVALID_REQUEST),
             Self::Limit(_) => (StatusCode::TOO_MANY_REQUESTS, SERVER_ERROR),
@@ -164,7 +168,7 @@ impl McpError {
             Self::Upstream { cause: CallError::TimedOut, .. } => {
                 (plain(StatusCode::GATEWAY_TIMEOUT), INTERNAL_ERROR)
             }
-            Self::Upstream { .. } | Self::NoneReachable(_) => {
+            Self::Upstream { .. } | Self::NoneReachable(_) | Self::NodeGone => {
                 (plain(StatusCode::BAD_GATEWAY), INTERNAL_ERROR)
             }
         }
@@ -184,7 +188,7 @@ impl McpError {
             }
             Self::Outage => "outage",
             Self::TooLarge(_) => "too_large",
-            Self::NoSession | Self::NoStream => "session",
+            Self::NoSession | Self::NoStream | Self::NoQuestion => "session",
             Self::NoServer | Self::NoName { .. } | Self::NoResource(_) | Self::NoMethod(_) => {
                 "unknown_name"
             }
@@ -200,6 +204,7 @@ impl McpError {
             Self::HttpMethod(_)
             | Self::Cancelled
             | Self::Declined
+            | Self::NodeGone
             | Self::Upstream { .. }
             | Self::NoneReachable(_) => return None,
         })

@@ -14,6 +14,7 @@ mod inspect;
 mod legacy;
 mod links;
 mod modern;
+mod nodes;
 mod notices;
 mod outbox;
 mod places;
@@ -30,6 +31,7 @@ use actix_web::web;
 
 pub use self::clients::{Clients, sweep_sessions};
 pub use self::inspect::{SessionReport, sessions, try_tool};
+pub use self::nodes::{Chore, Word, follow_cluster, hear, run_chore};
 pub use self::notices::{announce_reload, deliver};
 pub use self::places::Places;
 pub use self::route::{Routes, Server};

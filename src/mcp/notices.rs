@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use greenroom_actors::{Caller, Event, Logs, Notice, Scope};
 use greenroom_protocol::era::Era;
@@ -9,6 +10,8 @@ use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object, jsonrpc};
 
 use super::call::Ears;
+use super::nodes::Word;
+use super::nodes::lists::Change;
 use super::route::Route;
 use super::session::Session;
 use crate::clock;
@@ -18,38 +21,73 @@ fn route<'a>(live: &'a Live, principal: &str, name: Option<&str>) -> Option<&'a 
     live.access.principal(principal)?.routes.get(name)
 }
 
+fn announcement(kind: Kind) -> Json {
+    jsonrpc::notification(kind.announcement(), &Object::default())
+}
+
+/// For a change that every node hears of, so the one with the stream needs no telling.
 fn tell(session: &Session, kind: Kind) {
-    session.standing.push_once(jsonrpc::notification(kind.announcement(), &Object::default()));
+    if !session.courier.is_elsewhere() {
+        session.standing.push_once(announcement(kind));
+    }
+}
+
+/// Whether the session's route has the server.
+pub fn covers(live: &Live, session: &Session, server: &str) -> bool {
+    let name = session.extras().route.clone();
+    route(live, &session.principal, name.as_deref()).is_some_and(|it| it.position(server).is_some())
+}
+
+/// Tells the streams on this node that were open by `at`.
+pub fn list_changed(gateway: &Gateway, change: &Change, at: Instant) {
+    let (clients, live) = (&gateway.clients, gateway.live.load());
+    let Change { server, kind, announced, principal, session } = change;
+    let concerns = |whose: &Arc<str>, nonce: Option<u128>| {
+        principal.as_ref().is_none_or(|own| own == whose)
+            && session.is_none_or(|own| Some(own) == nonce)
+    };
+    if *announced {
+        let sessions = clients.sessions.opened_by(at).into_iter();
+        sessions
+            .filter(|it| concerns(&it.principal, Some(it.nonce)) && covers(&live, it, server))
+            .for_each(|session| tell(&session, *kind));
+    }
+    for listener in clients.listeners.opened_by(at) {
+        let route = route(&live, &listener.principal, listener.route.as_deref());
+        if concerns(&listener.principal, None)
+            && route.is_some_and(|it| it.position(server).is_some())
+        {
+            listener.list_changed(*kind);
+        }
+    }
 }
 
 /// Runs on a backend's thread.
-pub fn deliver(gateway: &Gateway, server: &Arc<str>, scope: &Scope, notice: Notice) {
+pub fn deliver(gateway: &'static Gateway, server: &Arc<str>, scope: &Scope, notice: Notice) {
     let (clients, live) = (&gateway.clients, gateway.live.load());
-    let concerns = |principal: &Arc<str>, session: Option<u128>, name: Option<&str>| {
-        scope.principal().is_none_or(|own| own == principal)
-            && scope.session().is_none_or(|own| Some(own) == session)
-            && route(&live, principal, name).is_some_and(|route| route.position(server).is_some())
-    };
     let is_concerned = |session: &Arc<Session>| {
-        let name = session.extras().route.clone();
-        concerns(&session.principal, Some(session.nonce), name.as_deref())
+        scope.principal().is_none_or(|own| *own == session.principal)
+            && scope.session().is_none_or(|own| own == session.nonce)
+            && covers(&live, session, server)
     };
     match notice {
         Notice::ListChanged { kind, announced, at } => {
-            if announced {
-                let sessions = clients.sessions.opened_by(at).into_iter();
-                sessions.filter(is_concerned).for_each(|session| tell(&session, kind));
+            let (principal, session) = (scope.principal().cloned(), scope.session());
+            let change = Change { server: server.clone(), kind, announced, principal, session };
+            list_changed(gateway, &change, at);
+            if let Some(cluster) = gateway.cluster {
+                clients.changes.pass_on(cluster, change);
             }
-            let listeners = clients.listeners.opened_by(at).into_iter();
-            listeners
-                .filter(|it| concerns(&it.principal, None, it.route.as_deref()))
-                .for_each(|it| it.list_changed(kind));
         }
         Notice::Unpinned(catalog) => {
             let concerned = clients.sessions.all().into_iter().filter(is_concerned);
-            concerned
-                .filter(|it| it.was_shown_other(server, &catalog))
-                .for_each(|it| tell(&it, Kind::Tools));
+            for session in concerned.filter(|it| it.was_shown_other(server, &catalog)) {
+                // Only this node knows what it showed the session.
+                match session.courier.is_elsewhere() {
+                    true => _ = session.courier.push(announcement(Kind::Tools)),
+                    false => tell(&session, Kind::Tools),
+                }
+            }
         }
         Notice::Owned { method, mut params } => {
             let (register, key) = match method.starts_with("notifications/tasks/") {
@@ -65,10 +103,15 @@ pub fn deliver(gateway: &Gateway, server: &Arc<str>, scope: &Scope, notice: Noti
             if *owner.alias != *id {
                 params.set(key, Json::of(&owner.alias));
             }
-            if let Some(session) =
-                owner.session.and_then(|nonce| clients.sessions.get(nonce)).filter(is_concerned)
-            {
-                session.standing.push(jsonrpc::notification(&method, &params));
+            let in_scope = |nonce: &u128| scope.session().is_none_or(|own| own == *nonce);
+            let Some(nonce) = owner.session.filter(in_scope) else { return };
+            let message = jsonrpc::notification(&method, &params);
+            match (clients.sessions.get(nonce), gateway.cluster) {
+                (Some(session), _) if is_concerned(&session) => _ = session.courier.push(message),
+                (None, Some(cluster)) => {
+                    Word::Offered { nonce, server: server.clone(), message }.tell(cluster, None);
+                }
+                _ => {}
             }
         }
         Notice::Event(event) => {
@@ -80,7 +123,7 @@ pub fn deliver(gateway: &Gateway, server: &Arc<str>, scope: &Scope, notice: Noti
             let ears = Ears::for_logs(session.extras().logs);
             match event {
                 Event::Question(question) => session.ask(question, Some(session.standing.clone())),
-                other => _ = ears.notification(other).map(|message| session.standing.push(message)),
+                other => _ = ears.notification(other).map(|message| session.courier.push(message)),
             }
         }
     }

@@ -60,6 +60,17 @@ impl State {
         self.wake();
     }
 
+    fn rewind(&mut self, after: Option<u64>) {
+        while after.is_some_and(|after| self.read > after)
+            && let Some(message) = self.kept.pop_back()
+        {
+            self.read -= 1;
+            self.kept_bytes -= cost(&message);
+            self.unread_bytes += cost(&message);
+            self.unread.push_front(message);
+        }
+    }
+
     fn wake(&mut self) {
         self.waker.take().into_iter().for_each(Waker::wake);
     }
@@ -154,18 +165,20 @@ impl Outbox {
         state.unread_bytes + state.kept_bytes
     }
 
+    /// Ends any reader, and takes out what one that attached `after` would be given.
+    pub fn take_back(&self, after: Option<u64>) -> VecDeque<Json> {
+        let mut state = self.state.lock();
+        state.rewind(after);
+        (state.attached, state.unread_bytes) = (None, 0);
+        state.wake();
+        std::mem::take(&mut state.unread)
+    }
+
     /// Takes over from any other reader. With `after`, goes back to the message that follows that
     /// number, or to the oldest that is kept.
     pub fn attach(self: &Arc<Self>, after: Option<u64>) -> Reader {
         let mut state = self.state.lock();
-        while after.is_some_and(|after| state.read > after)
-            && let Some(message) = state.kept.pop_back()
-        {
-            state.read -= 1;
-            state.kept_bytes -= cost(&message);
-            state.unread_bytes += cost(&message);
-            state.unread.push_front(message);
-        }
+        state.rewind(after);
         state.readers += 1;
         state.attached = Some(state.readers);
         state.wake();

@@ -74,6 +74,10 @@ impl Receipt {
         Ok(gateway.counters.charge(account, limits, clock::now()).await?)
     }
 
+    pub fn ticket(&self) -> Option<Ticket> {
+        self.ticket.clone()
+    }
+
     pub fn close(self, trip: &Trip, answer: &Answer) {
         let Self { mut call, began, traced, arguments, ticket: _ticket } = self;
         let journey = trip.journey.borrow();

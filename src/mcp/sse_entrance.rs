@@ -2,12 +2,14 @@
 //! every reply.
 
 use actix_web::{HttpRequest, HttpResponse, web};
+use bytes::Bytes;
 use greenroom_protocol::jsonrpc::{Frame, Message};
 use greenroom_protocol::{Object, sse};
 
 use super::error::McpError;
 use super::http::read_body;
 use super::legacy::{self, Legacy};
+use super::nodes::carry::{self, Door};
 use super::respond::Events;
 use super::session::Ticket;
 use super::visit::Visit;
@@ -25,7 +27,8 @@ impl Drop for Release {
 
 pub fn open(visit: &Visit, request: &HttpRequest) -> Result<HttpResponse, McpError> {
     let gateway = visit.gateway;
-    let ticket = Ticket::new(&Object::default());
+    let node = gateway.cluster.map(|cluster| cluster.id.clone());
+    let ticket = Ticket { node, ..Ticket::new(&Object::default()) };
     let id = ticket.seal(gateway, visit.principal().id());
     let session = gateway.clients.sessions.enter(visit, ticket)?;
     // Behind a proxy, the gateway may not be at the root.
@@ -41,22 +44,32 @@ pub fn open(visit: &Visit, request: &HttpRequest) -> Result<HttpResponse, McpErr
         .respond(visit))
 }
 
-pub async fn post(
+fn ticket(visit: &Visit, id: &str) -> Result<Ticket, McpError> {
+    Ticket::open(visit.gateway, visit.principal().id(), id.as_bytes()).ok_or(McpError::NoSession)
+}
+
+pub async fn enter(
     visit: Visit,
     request: &HttpRequest,
     payload: web::Payload,
 ) -> Result<HttpResponse, McpError> {
-    let gateway = visit.gateway;
     let id = request.query_string().strip_prefix(QUERY).unwrap_or_default();
-    let ticket = Ticket::open(gateway, visit.principal().id(), id.as_bytes());
-    let session = ticket
-        .and_then(|ticket| gateway.clients.sessions.get(ticket.nonce))
-        .ok_or(McpError::NoSession)?;
+    let elsewhere = match (visit.onward(), ticket(&visit, id)?.node) {
+        (Some(cluster), Some(node)) => carry::find(cluster, |it| *it == node, McpError::NoSession)?,
+        _ => None,
+    };
+    let body = read_body(&visit, request.headers(), payload).await?;
+    let Some(node) = elsewhere else { return post(visit, id, body).await };
+    carry::to(&node, &visit, Door::Sse { session: id.into() }, request.headers(), body, None).await
+}
+
+pub async fn post(visit: Visit, id: &str, body: Bytes) -> Result<HttpResponse, McpError> {
+    let Ticket { nonce, node, .. } = ticket(&visit, id)?;
+    let session = visit.gateway.clients.sessions.get(nonce).ok_or(McpError::NoSession)?;
     if session.standing.is_full() {
         return Err(McpError::Overloaded("the client is not reading its stream"));
     }
-    let messages = match Frame::parse_bounded(read_body(&visit, request.headers(), payload).await?)
-    {
+    let messages = match Frame::parse_bounded(body) {
         Ok(Frame::Batch(items)) => legacy::unbatch(&items)?,
         Ok(Frame::One(message)) => vec![legacy::expected(Ok(message))],
         Err(malformed) => vec![Err(malformed)],
@@ -66,7 +79,7 @@ pub async fn post(
         match message {
             Ok(Message::Request { id, method, params }) if method == "initialize" => {
                 if let Some(introduced) = edge.initialize(&id, &params).await {
-                    session.extras().ticket = Ticket { nonce: session.nonce, ..introduced };
+                    session.extras().ticket = Ticket { nonce, node: node.clone(), ..introduced };
                 }
             }
             other => edge.clone().receive(other),

@@ -11,6 +11,7 @@ use greenroom_protocol::{Json, mirror};
 use super::error::Manner;
 use super::route::Route;
 use crate::access::{Pass, Principal};
+use crate::cluster::Cluster;
 use crate::gateway::{Gateway, Live};
 use crate::telemetry::RequestId;
 use crate::tunnel::Guest;
@@ -28,25 +29,45 @@ pub struct Visit {
     pub trace_context: Vec<(&'static str, Json)>,
     /// The client can take messages before the reply.
     pub streams: bool,
+    /// By another node, so it goes to no third.
+    pub carried: bool,
 }
 
 impl Visit {
     pub fn new(request: &HttpRequest, pass: Pass, route: Arc<Route>, streams: bool) -> Self {
-        let (gateway, all) = (Gateway::of(request), request.headers());
+        let (gateway, id) = (Gateway::of(request), RequestId::of(request));
+        let visit = Self::of(gateway, id, request.headers(), pass, route, streams);
+        Self { guest: Guest::of(request).cloned(), ..visit }
+    }
+
+    pub fn of(
+        gateway: &'static Gateway,
+        id: RequestId,
+        all: &HeaderMap,
+        pass: Pass,
+        route: Arc<Route>,
+        streams: bool,
+    ) -> Self {
         let traced = era::TRACE_CONTEXT
             .into_iter()
             .map_while(|name| Some((name, Json::of(all.get(name)?.to_str().ok()?))));
         let headers = forwardable(all, &gateway.live.load());
         Self {
             gateway,
-            id: RequestId::of(request),
+            id,
             pass,
-            guest: Guest::of(request).cloned(),
+            guest: None,
             route,
             headers,
             trace_context: traced.collect(),
             streams,
+            carried: false,
         }
+    }
+
+    /// The cluster, if the request may still go to another node.
+    pub fn onward(&self) -> Option<&'static Cluster> {
+        self.gateway.cluster.filter(|_| !self.carried)
     }
 
     pub fn principal(&self) -> &Arc<Principal> {

@@ -1,6 +1,6 @@
 //! What every MCP request over HTTP goes through before its body is looked at.
 
-mod streamable;
+pub(super) mod streamable;
 
 use actix_web::http::Method;
 use actix_web::http::header::{self, HeaderMap};
@@ -91,11 +91,14 @@ async fn enter(
         Visit::new(request, pass, route, streams)
     };
     match (entrance, method.clone()) {
-        (Entrance::Streamable, Method::POST) => streamable::post(visit, headers, payload).await,
-        (Entrance::Streamable, Method::GET) => streamable::get(&visit, headers),
+        (Entrance::Streamable, Method::POST) => {
+            let body = read_body(&visit, headers, payload).await?;
+            streamable::post(visit, headers, body).await
+        }
+        (Entrance::Streamable, Method::GET) => Box::pin(streamable::get(&visit, headers)).await,
         (Entrance::Streamable, _) => streamable::delete(&visit, headers).await,
         (Entrance::Sse, Method::GET) => sse_entrance::open(&visit, request),
-        (Entrance::Sse, _) => Box::pin(sse_entrance::post(visit, request, payload)).await,
+        (Entrance::Sse, _) => Box::pin(sse_entrance::enter(visit, request, payload)).await,
         (Entrance::Directory, _) => Ok(directory::list(&visit, request)),
     }
 }

@@ -1,21 +1,29 @@
 //! The Streamable HTTP entrance, which modern, legacy and bare clients share.
 
+use std::time::Duration;
+
+use actix_web::HttpResponse;
 use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
-use actix_web::{HttpResponse, web};
+use bytes::Bytes;
 use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::{Frame, Message};
 use greenroom_protocol::{Json, mirror};
+use tokio::time::timeout;
 
-use super::read_body;
 use crate::mcp::error::{McpError, Reply};
 use crate::mcp::legacy::{self, Legacy, Parsed};
 use crate::mcp::modern::{self, Mirrors};
+use crate::mcp::nodes::{
+    self,
+    carry::{self, Door},
+};
 use crate::mcp::outbox::Outbox;
 use crate::mcp::respond::{self, Events};
-use crate::mcp::session::{Session, Ticket};
+use crate::mcp::session::{Session, Ticket, tag_in, tag_of};
 use crate::mcp::visit::Visit;
 
 const SESSION: HeaderName = HeaderName::from_static(mirror::SESSION);
+const TAKEOVER_PATIENCE: Duration = Duration::from_secs(2);
 
 fn ticket(visit: &Visit, headers: &HeaderMap) -> Result<Option<Ticket>, McpError> {
     let open =
@@ -26,12 +34,12 @@ fn ticket(visit: &Visit, headers: &HeaderMap) -> Result<Option<Ticket>, McpError
 pub async fn post(
     visit: Visit,
     headers: &HeaderMap,
-    payload: web::Payload,
+    body: Bytes,
 ) -> Result<HttpResponse, McpError> {
-    let body = read_body(&visit, headers, payload).await?;
     let mirrors = Mirrors::of(headers);
     let era = if mirrors.say_modern() { Era::Modern } else { Era::Legacy };
     let refuse = |error| Ok(respond::json(Reply::refusal(error, visit.manner(era))));
+    let onward = visit.onward().map(|cluster| (cluster, body.clone()));
     let message = match Frame::parse_bounded(body) {
         Ok(Frame::One(message)) => legacy::expected(Ok(message)),
         Ok(Frame::Batch(_)) if era == Era::Modern => {
@@ -58,6 +66,25 @@ pub async fn post(
     let meta = params.object(era::META).unwrap_or_default();
     // Some legacy clients offer the modern version in `initialize`, and in its header too.
     let modern = era::is_modern(&meta) || (era == Era::Modern && method != "initialize");
+    if let Some((cluster, body)) = onward
+        && nodes::may_be_kept_elsewhere(&method, &params)
+        && let Ok(ticket) = ticket(&visit, headers)
+    {
+        let manner = visit.manner(if modern { Era::Modern } else { Era::Legacy });
+        let carried = Box::pin(async {
+            let session = ticket.map(|ticket| visit.gateway.clients.sessions.enter(&visit, ticket));
+            let session = session.transpose()?;
+            let keeper = nodes::keeper_of(cluster, &visit, session.as_deref(), &method, &params);
+            let Some(node) = keeper.await? else { return Ok(None) };
+            let request = Some((id.clone(), manner));
+            carry::to(&node, &visit, Door::Post, headers, body, request).await.map(Some)
+        });
+        match carried.await {
+            Ok(Some(response)) => return Ok(response),
+            Err(error) => return Ok(respond::json(Reply::new(&id, Err(error), manner))),
+            Ok(None) => {}
+        }
+    }
     if !modern && method != "initialize" {
         return serve_legacy(
             visit,
@@ -106,6 +133,11 @@ async fn serve_legacy(
         }
     };
     let awaited = messages.iter().filter(|message| legacy::wants_reply(message)).count();
+    if let (Some(cluster), Some(session)) = (visit.onward(), &session)
+        && awaited < messages.len()
+    {
+        Box::pin(nodes::spread(cluster, session, &messages)).await?;
+    }
     let outbox = Outbox::for_replies(awaited);
     let reader = outbox.attach(None);
     for message in messages {
@@ -119,12 +151,17 @@ async fn serve_legacy(
 }
 
 /// Opens a session's standing stream, or resumes one of its streams.
-pub fn get(visit: &Visit, headers: &HeaderMap) -> Result<HttpResponse, McpError> {
+pub async fn get(visit: &Visit, headers: &HeaderMap) -> Result<HttpResponse, McpError> {
     let ticket = ticket(visit, headers)?.ok_or(McpError::NoSession)?;
     let session = visit.gateway.clients.sessions.enter(visit, ticket)?;
     let resumed =
         headers.get("last-event-id").and_then(|id| respond::parse_event_id(id.to_str().ok()?));
     if let Some((number, after)) = resumed.filter(|(number, _)| !Session::is_standing(*number)) {
+        if let (Some(cluster), Some(tag)) = (visit.onward(), tag_in(number))
+            && let Some(node) = carry::find(cluster, |it| tag_of(it) == tag, McpError::NoStream)?
+        {
+            return carry::to(&node, visit, Door::Get, headers, Bytes::new(), None).await;
+        }
         let reader = session.stream(number).ok_or(McpError::NoStream)?.attach(Some(after));
         // An empty stream would have the client come back again and again.
         if reader.is_spent() {
@@ -137,7 +174,17 @@ pub fn get(visit: &Visit, headers: &HeaderMap) -> Result<HttpResponse, McpError>
     let reader = session
         .standing
         .attach(resumed.filter(|(stream, _)| *stream == number).map(|(_, after)| after));
-    Ok(Events::new(reader).resumable(session, number).standing().respond(visit))
+    let events = Events::new(reader).resumable(session.clone(), number).standing();
+    if session.courier.is_shared() {
+        let edge = Legacy {
+            visit: visit.clone(),
+            outbox: session.standing.clone(),
+            session: Some(session),
+        };
+        // It goes on without a client that leaves, and a slow server does not hold up the stream.
+        let _ = timeout(TAKEOVER_PATIENCE, actix::spawn(edge.take_over(resumed))).await;
+    }
+    Ok(events.respond(visit))
 }
 
 pub async fn delete(visit: &Visit, headers: &HeaderMap) -> Result<HttpResponse, McpError> {

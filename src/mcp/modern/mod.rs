@@ -15,7 +15,7 @@ use greenroom_protocol::{Json, Object};
 
 pub use self::listen::Listeners;
 use self::questions::Binding;
-pub use self::questions::Parked;
+pub use self::questions::{Parked, parked_at};
 pub use self::validate::Mirrors;
 use super::call::{Call, Ears, Step};
 use super::error::{Manner, McpError, Reply};
@@ -70,9 +70,14 @@ pub async fn request(
             leg.finish(&trip, Err(McpError::NoMethod(method.into())))
         }
         _ => {
-            let binding = Binding::of(&trip, &request);
+            let binding = Binding::of(&trip.visit, &request.method, &request.params);
             if let Some(leg) = binding.enter(&trip, &mut request, leg) {
-                actix::spawn(follow(trip, request, binding, leg));
+                let gateway = trip.visit.gateway;
+                // A worker stops with its last connection, and a parked call has none.
+                match gateway.cluster.filter(|_| gateway.drain.is_draining()) {
+                    Some(cluster) => cluster.run(move || follow(trip, request, binding, leg)),
+                    None => drop(actix::spawn(follow(trip, request, binding, leg))),
+                }
             }
         }
     }
@@ -90,6 +95,8 @@ async fn follow(trip: Trip, request: Request, binding: Binding, mut leg: Leg) {
     let method = request.method.clone();
     let mut call = Call::start(trip.into(), request);
     let mut lacking = None;
+    // In a cluster an answer can come by way of another node, so a shutdown waits for it.
+    let _unfinished = call.trip.visit.gateway.cluster.and_then(|_| leg.receipt.ticket());
     loop {
         let step = tokio::select! {
             biased;

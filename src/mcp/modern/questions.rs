@@ -16,10 +16,12 @@ use tokio::sync::oneshot;
 
 use super::Leg;
 use crate::clock;
+use crate::cluster::NodeId;
 use crate::gateway::Gateway;
 use crate::mcp::call::Call;
 use crate::mcp::error::McpError;
 use crate::mcp::road::{Answer, Trip};
+use crate::mcp::visit::Visit;
 
 const STATE: &str = "requestState";
 const ANSWERS: &str = "inputResponses";
@@ -36,6 +38,9 @@ pub struct Parked(Mutex<HashMap<u128, oneshot::Sender<Return>>>);
 struct State {
     expires: u64,
     carries: Carried,
+    /// Where the call is parked, in a cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    node: Option<NodeId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,15 +77,26 @@ fn declines(answers: &Json) -> bool {
     })
 }
 
+/// The node that has the call to which a request returns.
+pub fn parked_at(visit: &Visit, method: &str, params: &Object) -> Option<NodeId> {
+    let sealed = params.get(STATE)?;
+    Binding::of(visit, &method.into(), params).open(sealed)?.node
+}
+
 impl Binding {
-    pub(super) fn of(trip: &Trip, request: &Request) -> Self {
+    pub(super) fn of(visit: &Visit, method: &ByteString, params: &Object) -> Self {
         Self {
-            gateway: trip.visit.gateway,
-            principal: trip.caller.principal.clone(),
-            route: trip.route().name.clone(),
-            method: request.method.clone(),
-            subject: mirror::subject(&request.method, &request.params).unwrap_or_default(),
+            gateway: visit.gateway,
+            principal: visit.principal().id().clone(),
+            route: visit.route.name.clone(),
+            method: method.clone(),
+            subject: mirror::subject(method, params).unwrap_or_default(),
         }
+    }
+
+    fn open(&self, sealed: &Json) -> Option<State> {
+        let state: State = self.gateway.sealer.open(&self.parts(), sealed.string()?.as_bytes())?;
+        (state.expires > clock::now()).then_some(state)
     }
 
     fn parts(&self) -> [&str; 5] {
@@ -94,12 +110,10 @@ impl Binding {
     }
 
     fn seal(&self, carries: Carried) -> Json {
-        Json::of(
-            &self
-                .gateway
-                .sealer
-                .seal(&self.parts(), &State { expires: clock::now() + LIFETIME_SECONDS, carries }),
-        )
+        let cluster = self.gateway.cluster.filter(|_| matches!(carries, Carried::Parked(_)));
+        let node = cluster.map(|cluster| cluster.id.clone());
+        let state = State { expires: clock::now() + LIFETIME_SECONDS, carries, node };
+        Json::of(&self.gateway.sealer.seal(&self.parts(), &state))
     }
 
     /// Opens the state that a request carries, if any. Gives the leg back unless it has been refused or
@@ -108,13 +122,7 @@ impl Binding {
         let Some(sealed) = request.params.take(STATE).filter(|state| !state.is_null()) else {
             return Some(leg);
         };
-        let state = sealed
-            .string()
-            .and_then(|seal| self.gateway.sealer.open::<State>(&self.parts(), seal.as_bytes()));
-        let stranded = match state
-            .filter(|state| state.expires > clock::now())
-            .map(|state| state.carries)
-        {
+        let stranded = match self.open(&sealed).map(|state| state.carries) {
             Some(Carried::Checkpoint { server, state }) => match trip.route().position(&server) {
                 None => Some(leg),
                 asker => {

@@ -1,6 +1,7 @@
 //! The one road from a request to its server, for every entrance and both eras.
 
 mod hello;
+mod homes;
 mod named;
 mod resources;
 mod tasks;
@@ -16,6 +17,7 @@ use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object};
 
+pub use self::homes::{Claim, node_of_task};
 use super::call::Inbox;
 use super::error::McpError;
 use super::route::Route;
@@ -208,7 +210,11 @@ impl Trip {
         let outcome = backend.call(&self.caller, request, &sink, || self.note_sent(backend)).await;
         self.journey.borrow_mut().server = Some(server);
         Ok(match outcome.map_err(blame(backend))? {
-            Ok(result) => Ok(self.claim_task(server, &request.method, self.relink(server, result))),
+            Ok(result) if tasks::may_name_one(&result) => {
+                let result = self.relink(server, result);
+                Ok(Box::pin(self.claim_task(server, &request.method, result)).await)
+            }
+            Ok(result) => Ok(self.relink(server, result)),
             Err(error) => Err(self.claim_elicitations(server, error)),
         })
     }

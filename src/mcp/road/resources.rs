@@ -13,6 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{Answer, Trip, blame, required};
 use crate::mcp::call::Inbox;
 use crate::mcp::error::McpError;
+use crate::mcp::nodes::Word;
 use crate::mcp::view::View;
 
 /// A tenth of what one server takes.
@@ -125,7 +126,7 @@ impl Trip {
             return result;
         }
         let name = route.servers[server].backend.name();
-        let mut view = None;
+        let (mut view, mut uris) = (None, Vec::new());
         let mut change = |link: &ByteString| {
             let view = view.get_or_insert_with(|| self.view());
             view.distinct(route, server, link).or_else(|| {
@@ -133,11 +134,19 @@ impl Trip {
                 if !listed && self.linked(link).is_some_and(|other| other != server) {
                     return Some(uri::qualify(name, link));
                 }
+                if self.visit.gateway.cluster.is_some() && self.linked(link) != Some(server) {
+                    uris.push(link.clone());
+                }
                 self.visit.gateway.clients.links.remember(&self.caller.principal, link, name);
                 None
             })
         };
-        uri::relink(&result, &mut change).unwrap_or(result)
+        let result = uri::relink(&result, &mut change).unwrap_or(result);
+        if let Some(cluster) = self.visit.gateway.cluster.filter(|_| !uris.is_empty()) {
+            let (principal, server) = (self.caller.principal.clone(), name.clone());
+            Word::Linked { principal, server, uris }.tell(cluster, None);
+        }
+        result
     }
 
     /// Gives `updated` the params of each update, until the guard is dropped or the caller's access ends.

@@ -1,22 +1,30 @@
 //! Tasks and URL elicitations outlive the call that began them. A shared server cannot tell its
 //! clients apart, so the gateway remembers whose each one is.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use greenroom_actors::{Event, Request};
 use greenroom_protocol::{Json, Object, era, jsonrpc, uri};
-use greenroom_storage::{Claimant, StoreError};
+use greenroom_storage::Claimant;
 
+use super::homes::{Claim, note_unsaved};
 use super::{Answer, Trip, required};
 use crate::clock;
 use crate::mcp::call::Inbox;
 use crate::mcp::error::McpError;
+use crate::mcp::nodes::carry;
 
 const TASK_ID: &str = "taskId";
 const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
 const MOST_PAGES: usize = 100;
 const MOST_ELICITATIONS: usize = 100;
+
+/// A search is much cheaper than opening a large result.
+pub fn may_name_one(result: &Json) -> bool {
+    memchr::memmem::find(result.text().as_bytes(), br#""taskId""#).is_some()
+}
 
 impl Trip {
     fn claimants(&self, server: usize, id: &str) -> Vec<Claimant> {
@@ -37,36 +45,40 @@ impl Trip {
         self.alias(server, id).is_none() && !self.claimants(server, id).is_empty()
     }
 
-    fn claimant(&self, alias: Arc<str>) -> Claimant {
+    pub(super) fn claimant(&self, alias: Arc<str>) -> Claimant {
         Claimant { principal: self.caller.principal.clone(), session: self.caller.session, alias }
     }
 
     /// If so, an id that comes again has been reused, as after a restart, and is no longer its first owner's.
-    fn is_shared(&self, server: usize) -> bool {
+    pub(super) fn is_shared(&self, server: usize) -> bool {
         self.route().servers[server].backend.is_shared(&self.caller)
-    }
-
-    fn note_unsaved(&self, saved: Result<(), StoreError>) {
-        if let Err(error) = saved {
-            tracing::warn!(request_id = %self.visit.id, "the owner of a task or elicitation was not saved: {error}");
-        }
     }
 
     fn claim_elicitation(&self, server: usize, params: &Object) {
         let Some(id) = params.string("elicitationId") else { return };
-        let (claimant, sole) = (self.claimant(id[..].into()), self.is_shared(server));
-        let elicitations = &self.visit.gateway.claims.elicitations;
-        self.note_unsaved(elicitations.claim(self.name(server), &id, claimant, sole, clock::now()));
+        let (by, sole) = (self.claimant(id[..].into()), self.is_shared(server));
+        if let Some(cluster) = self.if_common(server) {
+            self.word_of_claim(Claim::Elicitation, server, &id, by.clone(), sole)
+                .tell(cluster, None);
+        }
+        Claim::Elicitation.save(self.visit.gateway, self.name(server), &id, by, sole);
+    }
+
+    /// The news of a task goes to the session that last asked after it.
+    fn follow_task(&self, server: usize, id: &str, by: Claimant) {
+        let moves = |it: &Claimant| it.principal == by.principal && *it != by;
+        if let Some(cluster) = self.if_common(server)
+            && self.claimants(server, id).iter().any(moves)
+        {
+            self.word_of_claim(Claim::Task, server, id, by.clone(), false).tell(cluster, None);
+        }
+        note_unsaved(self.visit.gateway.claims.tasks.move_to(self.name(server), id, by));
     }
 
     /// If a result begins a task, makes it the caller's, under an id that no other of the caller's
     /// tasks has. One that describes a task gets that id too.
-    pub(super) fn claim_task(&self, server: usize, method: &str, result: Json) -> Json {
-        // A search is much cheaper than opening a large result.
-        let names_a_task = memchr::memmem::find(result.text().as_bytes(), br#""taskId""#).is_some();
-        let Some(mut outer) = names_a_task.then(|| result.object()).flatten() else {
-            return result;
-        };
+    pub(super) async fn claim_task(&self, server: usize, method: &str, result: Json) -> Json {
+        let Some(mut outer) = result.object() else { return result };
         let nested = outer.object("task");
         let describes = method.starts_with("tasks/");
         let flat = describes || outer.string("resultType").is_some_and(|kind| kind == "task");
@@ -75,18 +87,26 @@ impl Trip {
         else {
             return result;
         };
-        let alias = self.alias(server, &id).unwrap_or_else(|| {
+        let mut alias = self.alias(server, &id).unwrap_or_else(|| {
             let taken =
                 (0..self.route().servers.len()).any(|other| self.alias(other, &id).is_some());
             if taken { uri::qualify(self.name(server), &id).into() } else { id[..].into() }
         });
-        let (tasks, name) = (&self.visit.gateway.claims.tasks, self.name(server));
-        let claimant = self.claimant(alias.clone());
-        self.note_unsaved(if describes {
-            tasks.move_to(name, &id, claimant)
+        if describes {
+            self.follow_task(server, &id, self.claimant(alias.clone()));
         } else {
-            tasks.claim(name, &id, claimant, self.is_shared(server), clock::now())
-        });
+            let claim = |alias: &Arc<str>| {
+                let (by, sole) = (self.claimant(alias.clone()), self.is_shared(server));
+                Claim::Task.save(self.visit.gateway, self.name(server), &id, by, sole);
+            };
+            // Before any wait for Redis, since the task's events may come at once.
+            claim(&alias);
+            let housed = self.house_task(server, &id, alias.clone()).await;
+            if housed != alias {
+                alias = housed;
+                claim(&alias);
+            }
+        }
         if *alias == *id {
             return result;
         }
@@ -129,9 +149,14 @@ impl Trip {
     pub(super) async fn call_task(&self, mut request: Request, inbox: &Inbox) -> Answer {
         let asked = required(&request.params, TASK_ID)?;
         let own = uri::unqualify(&asked).map_or(&*asked, |(_, own)| own);
-        let server = (0..self.route().servers.len())
-            .find(|server| self.alias(*server, own).is_some_and(|alias| *alias == *asked))
-            .ok_or_else(|| McpError::NoName { kind: "task", name: asked.to_string() })?;
+        let claimed = (0..self.route().servers.len())
+            .find(|server| self.alias(*server, own).is_some_and(|alias| *alias == *asked));
+        let server = match claimed {
+            Some(server) => (self.still_owns(server, own).await? != Some(false)).then_some(server),
+            None => self.adopt_task(&asked, own).await?,
+        };
+        let server =
+            server.ok_or_else(|| McpError::NoName { kind: "task", name: asked.to_string() })?;
         request.params.set(TASK_ID, Json::of(own));
         self.forward(server, &request, inbox).await
     }
@@ -146,11 +171,27 @@ impl Trip {
         if servers.is_empty() {
             return Err(McpError::NoMethod(request.method.into()));
         }
-        let running =
-            servers.into_iter().filter(|server| self.route().servers[*server].backend.is_running());
+        let cluster = self.visit.onward();
+        if cluster.is_some_and(|cluster| cluster.outage().is_some()) {
+            return Err(McpError::Outage);
+        }
+        let running = servers.into_iter().filter(|server| {
+            let backend = &self.route().servers[*server].backend;
+            // The node that asks reaches the session's instance itself.
+            backend.is_running()
+                && !(self.visit.carried && backend.scope_of(&self.caller).session().is_some())
+        });
+        let here = join_all(running.map(|server| self.own_tasks(server, request.clone(), inbox)));
+        let elsewhere = join_all(cluster.into_iter().flat_map(|cluster| {
+            cluster.peers().into_iter().map(move |node| carry::list_tasks(cluster, node, self))
+        }));
+        let (here, elsewhere) = tokio::join!(here, elsewhere);
+        let mut seen = HashSet::new();
+        let tasks = here.iter().chain(elsewhere.iter().flatten()).flatten();
         let tasks =
-            join_all(running.map(|server| self.own_tasks(server, request.clone(), inbox))).await;
-        Ok(Ok(Object::default().with("tasks", Json::array(tasks.iter().flatten())).to_json()))
+            tasks.filter(|task| seen.insert(task.at(&[TASK_ID]).and_then(|id| id.string())));
+        let tasks: Vec<Json> = tasks.cloned().collect();
+        Ok(Ok(Object::default().with("tasks", Json::array(&tasks)).to_json()))
     }
 
     async fn own_tasks(&self, server: usize, mut request: Request, inbox: &Inbox) -> Vec<Json> {
@@ -158,15 +199,15 @@ impl Trip {
         request.params.take("cursor");
         for _ in 0..MOST_PAGES {
             let Ok(Ok(page)) = self.forward(server, &request, inbox).await else { break };
-            tasks.extend(
-                page.at(&["tasks"]).and_then(|all| all.items()).into_iter().flatten().filter_map(
-                    |task| {
-                        let task = task.object()?;
-                        let alias = self.alias(server, &task.string(TASK_ID)?)?;
-                        Some(task.with(TASK_ID, Json::of(&alias)).to_json())
-                    },
-                ),
-            );
+            let listed = page.at(&["tasks"]).and_then(|all| all.items()).unwrap_or_default();
+            for task in listed.iter().filter_map(Json::object) {
+                if let Some(id) = task.string(TASK_ID)
+                    && let Some(alias) = self.alias(server, &id)
+                    && matches!(self.still_owns(server, &id).await, Ok(Some(true) | None))
+                {
+                    tasks.push(task.with(TASK_ID, Json::of(&alias)).to_json());
+                }
+            }
             let next = page
                 .at(&["nextCursor"])
                 .filter(|next| next.is_identifier() && request.params.get("cursor") != Some(next));

@@ -1,6 +1,7 @@
 //! Legacy sessions. The [`Ticket`] in the id is the session. What is kept here are its extras, which
 //! are dropped when it falls idle and made again when it returns.
 
+mod courier;
 mod questions;
 mod table;
 mod ticket;
@@ -18,11 +19,13 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 
+pub use self::courier::Courier;
 pub use self::table::Sessions;
 pub use self::ticket::Ticket;
 use super::outbox::Outbox;
 use super::route::Route;
 use crate::clock;
+use crate::cluster::Cluster;
 
 const MOST_STREAMS: usize = 64;
 /// How much the streams of a session's finished calls may hold, beyond the latest one.
@@ -33,8 +36,9 @@ pub struct Session {
     pub nonce: u128,
     pub principal: Arc<str>,
     pub opened: Instant,
-    /// For what belongs to no request.
+    /// For what belongs to no request. The `courier` knows whether the client reads this node's.
     pub standing: Arc<Outbox>,
+    pub courier: Courier,
     /// Names the standing stream in event ids. Each run of the gateway numbers its events afresh.
     pub standing_id: u64,
     extras: Mutex<Extras>,
@@ -45,8 +49,8 @@ pub struct Extras {
     /// The server of the route that it uses, or None for `/mcp`.
     pub route: Option<Arc<str>>,
     pub logs: Logs,
-    /// By the URI that the client knows.
-    pub subscriptions: HashMap<ByteString, DropGuard>,
+    /// By the URI that the client knows. None for one that another node holds.
+    pub subscriptions: HashMap<ByteString, Option<DropGuard>>,
     pub last_seen: Instant,
     /// The catalogs that its list of tools was made from, by server.
     pins: HashMap<Arc<str>, Arc<Catalog>>,
@@ -57,20 +61,44 @@ pub struct Extras {
     streams: Vec<(u64, Arc<Outbox>, Instant)>,
 }
 
+/// Set in a number that has a node's tag, in the 24 bits below it.
+const TAGGED: u64 = 1 << 52;
+const UNTAGGED_BITS: u32 = 28;
+
 /// Small enough for JavaScript, and unlike any from before a restart.
-fn fresh_number() -> u64 {
-    u64::from_be_bytes(clock::random()) >> 12
+fn fresh_number(cluster: Option<&Cluster>) -> u64 {
+    let random = u64::from_be_bytes(clock::random());
+    cluster.map_or(random >> 12, |cluster| {
+        TAGGED | tag_of(&cluster.id) << UNTAGGED_BITS | random >> (64 - UNTAGGED_BITS)
+    })
+}
+
+/// The random end of a node's id.
+pub fn tag_of(node: &str) -> u64 {
+    node.rsplit_once('/').and_then(|(_, tag)| u64::from_str_radix(tag, 16).ok()).unwrap_or(0)
+}
+
+/// That of the node that numbered a question or a stream.
+pub fn tag_in(number: u64) -> Option<u64> {
+    (TAGGED..TAGGED << 1).contains(&number).then(|| (number - TAGGED) >> UNTAGGED_BITS)
 }
 
 impl Session {
-    fn new(principal: Arc<str>, ticket: Ticket, route: Option<Arc<str>>) -> Self {
+    fn new(
+        principal: Arc<str>,
+        ticket: Ticket,
+        route: Option<Arc<str>>,
+        cluster: Option<&'static Cluster>,
+    ) -> Self {
+        let (standing, cluster) = (Outbox::standing(), cluster.filter(|_| ticket.node.is_none()));
         let (subscriptions, pins, calls, questions, streams) = Default::default();
         Self {
             nonce: ticket.nonce,
             principal,
             opened: Instant::now(),
-            standing: Outbox::standing(),
-            standing_id: fresh_number() | 1,
+            courier: Courier::new(standing.clone(), cluster, ticket.nonce),
+            standing,
+            standing_id: fresh_number(cluster) | 1,
             extras: Mutex::new(Extras {
                 ticket,
                 route,
@@ -138,13 +166,17 @@ impl Session {
         cancelled
     }
 
+    pub fn has_call(&self, id: &Json) -> bool {
+        self.extras().calls.iter().any(|(each, cancel)| each == id && !cancel.is_closed())
+    }
+
     pub fn cancel_call(&self, id: &Json) {
         self.extras().calls.retain(|(each, _)| each != id);
     }
 
     /// Returns the number that names the stream in event ids.
     pub fn keep_stream(&self, outbox: Arc<Outbox>) -> u64 {
-        let number = fresh_number() & !1;
+        let number = fresh_number(self.courier.cluster()) & !1;
         let mut extras = self.extras();
         extras.prune_streams();
         extras.streams.push((number, outbox, Instant::now()));

@@ -51,7 +51,7 @@ impl Session {
     }
 
     async fn request(&self, method: &str, mut params: Object, outbox: Option<&Outbox>) -> Outcome {
-        let id = fresh_number();
+        let id = fresh_number(self.courier.cluster());
         // Only the legacy era has this member, and there it is required.
         if params.string("mode").is_some_and(|mode| mode == "url") {
             params.set_default("elicitationId", Json::of(&id.to_string()));
@@ -60,15 +60,22 @@ impl Session {
         self.extras().questions.insert(id, answer);
         let _asked = Asked { session: self, outbox, id };
         let failure = |text| Err(jsonrpc::error(jsonrpc::INTERNAL_ERROR, text, None));
-        if !self.send(outbox, jsonrpc::request(&Json::of(&id), method, &params)) {
+        let request = jsonrpc::request(&Json::of(&id), method, &params);
+        if outbox.is_none_or(Outbox::is_over) {
+            self.courier.find_reader().await;
+        }
+        if !self.send(outbox, request) {
             return failure("the client has no stream open on which it could be asked");
         }
         answered.await.unwrap_or_else(|_| failure("the client ended its session"))
     }
 
     fn send(&self, outbox: Option<&Outbox>, message: Json) -> bool {
+        if outbox.is_some_and(|outbox| std::ptr::eq(outbox, &*self.standing)) {
+            return self.courier.push(message);
+        }
         outbox.is_some_and(|outbox| outbox.push(message.clone()))
-            || (self.standing.has_reader() && self.standing.push(message))
+            || (self.courier.is_read() && self.courier.push(message))
     }
 
     /// An id that this session was not asked under finds nothing.

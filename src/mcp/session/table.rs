@@ -41,6 +41,16 @@ impl Sessions {
 
     /// The extras of the session that a ticket proves.
     pub fn enter(&self, visit: &Visit, ticket: Ticket) -> Result<Arc<Session>, McpError> {
+        self.enter_as(visit.gateway, visit.principal().id(), &visit.route.name, ticket)
+    }
+
+    pub fn enter_as(
+        &self,
+        gateway: &Gateway,
+        principal: &Arc<str>,
+        route: &Option<Arc<str>>,
+        ticket: Ticket,
+    ) -> Result<Arc<Session>, McpError> {
         if let Some(session) = self.get(ticket.nonce) {
             session.extras().last_seen = Instant::now();
             return Ok(session);
@@ -57,9 +67,8 @@ impl Sessions {
             }
         }
         let nonce = ticket.nonce;
-        let fresh = || {
-            Arc::new(Session::new(visit.principal().id().clone(), ticket, visit.route.name.clone()))
-        };
+        let fresh =
+            || Arc::new(Session::new(principal.clone(), ticket, route.clone(), gateway.cluster));
         Ok(sessions.entry(nonce).or_insert_with(fresh).clone())
     }
 
@@ -121,7 +130,7 @@ mod tests {
 
     #[test]
     fn a_change_is_news_only_to_a_session_that_was_open_by_then() {
-        let session = Session::new("alice".into(), Ticket::new(&Object::default()), None);
+        let session = Session::new("alice".into(), Ticket::new(&Object::default()), None, None);
         let (sessions, opened) = (Sessions::default(), session.opened);
         sessions.0.write().insert(session.nonce, session.into());
         assert_eq!(sessions.opened_by(opened).len(), 1);

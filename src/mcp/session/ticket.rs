@@ -6,6 +6,7 @@ use greenroom_protocol::{Json, Object, era};
 use serde::{Deserialize, Serialize};
 
 use crate::clock;
+use crate::cluster::NodeId;
 use crate::gateway::Gateway;
 use crate::mcp::road::Profile;
 
@@ -26,6 +27,9 @@ pub struct Ticket {
     pub capabilities: Json,
     #[serde(rename = "i")]
     pub info: Option<Json>,
+    /// In a cluster, the node that has the one stream of an HTTP+SSE session.
+    #[serde(rename = "h", default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeId>,
 }
 
 impl Ticket {
@@ -55,6 +59,7 @@ impl Ticket {
             version: era::negotiate(params.string("protocolVersion").as_deref()).into(),
             capabilities: capabilities.to_json(),
             info,
+            node: None,
         }
     }
 

@@ -3,5 +3,6 @@
 mod balanced;
 mod connecting;
 mod placement;
+mod sessions;
 mod state;
 mod stores;

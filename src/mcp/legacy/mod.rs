@@ -1,5 +1,7 @@
 //! The edge for legacy clients, and for bare ones, who are legacy clients without a session.
 
+mod settings;
+
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,16 +15,17 @@ use greenroom_protocol::{Json, Object};
 
 use super::call::{Call, Ears, Step};
 use super::error::{McpError, Reply};
+use super::nodes::{Who, Word};
 use super::outbox::Outbox;
 use super::receipt::Receipt;
 use super::road::{self, Answer, Profile, Trip};
-use super::session::{Session, Ticket};
+use super::session::{Courier, Session, Ticket};
 use super::visit::Visit;
 use crate::access::Principal;
 use crate::clock;
 
-const MOST_NOTIFYING: usize = 32;
-const MOST_SUBSCRIPTIONS: usize = 1000;
+pub const ROOTS_CHANGED: &str = "notifications/roots/list_changed";
+pub const MOST_NOTIFYING: usize = 32;
 
 pub type Parsed = Result<Message, Malformed>;
 
@@ -131,7 +134,7 @@ impl Legacy {
     }
 
     fn notified(self, method: ByteString, params: Object) {
-        let roots = method == "notifications/roots/list_changed";
+        let roots = method == ROOTS_CHANGED;
         match (method.as_ref(), &self.session) {
             // With no session, nothing says which of a user's clients chose that id.
             ("notifications/cancelled", session) => {
@@ -153,6 +156,14 @@ impl Legacy {
         let gateway = self.visit.gateway;
         let Principal { account, limits, .. } = &**self.visit.principal();
         if gateway.counters.glance(account, limits, clock::now()).is_err() {
+            return;
+        }
+        if let Some(session) = self.session.as_ref().filter(|_| exclusive)
+            && let Some(cluster) = gateway.cluster
+        {
+            Word::RootsChanged { who: Who::is(session), params: params.clone() }
+                .tell(cluster, None);
+            Who::is(session).pass_on_roots(gateway, params.clone());
             return;
         }
         let caller = Rc::new(self.trip().caller);
@@ -177,7 +188,7 @@ impl Legacy {
             "initialize" => {
                 return Err(McpError::InvalidRequest("initialize may not be part of a batch"));
             }
-            "logging/setLevel" => return self.set_level(&request),
+            "logging/setLevel" => return Box::pin(self.set_level(&request)).await,
             "resources/subscribe" | "resources/unsubscribe" => {
                 return Box::pin(self.subscribe(&trip, &request)).await;
             }
@@ -189,7 +200,7 @@ impl Legacy {
         loop {
             match (call.next().await, &self.session) {
                 (Step::Done(answer @ Ok(Ok(_))), Some(session)) if follows_task => {
-                    actix::spawn(relay_task_progress(call, ears, session.standing.clone()));
+                    actix::spawn(relay_task_progress(call, ears, session.courier.clone()));
                     return answer;
                 }
                 (Step::Done(answer), _) => return answer,
@@ -218,47 +229,14 @@ impl Legacy {
             }
         }
     }
-
-    fn session(&self) -> Result<&Arc<Session>, McpError> {
-        self.session
-            .as_ref()
-            .ok_or(McpError::InvalidRequest("this method needs a session; send initialize first"))
-    }
-
-    fn set_level(&self, request: &Request) -> Answer {
-        let level = request.params.get("level").and_then(Json::decode);
-        let level =
-            level.ok_or_else(|| McpError::InvalidParams("`level` is not a log level".into()))?;
-        self.session.as_ref().inspect(|session| session.extras().logs = Logs::From(level));
-        Ok(Ok(Json::EMPTY))
-    }
-
-    async fn subscribe(&self, trip: &Trip, request: &Request) -> Answer {
-        let (session, uri) = (self.session()?, road::required(&request.params, "uri")?);
-        if request.method == "resources/unsubscribe" {
-            session.extras().subscriptions.remove(&uri);
-            return Ok(Ok(Json::EMPTY));
-        }
-        if session.extras().subscriptions.len() >= MOST_SUBSCRIPTIONS {
-            return Err(McpError::InvalidRequest("a session may have at most 1000 subscriptions"));
-        }
-        let standing = session.standing.clone();
-        let updated = move |params| {
-            _ = standing.push(jsonrpc::notification("notifications/resources/updated", &params))
-        };
-        Ok(trip.subscribe(&uri, updated).await?.map(|subscription| {
-            session.extras().subscriptions.insert(uri[..].into(), subscription);
-            Json::EMPTY
-        }))
-    }
 }
 
 /// A task's progress token stays good after the call that began it, whose own stream has ended.
-async fn relay_task_progress(call: Call, ears: Ears, standing: Arc<Outbox>) {
+async fn relay_task_progress(call: Call, ears: Ears, courier: Courier) {
     let Some(server) = call.trip.journey.borrow().server else { return };
     let denied = call.trip.until_denied(server);
     let mut progress = std::pin::pin!(call.into_later_progress().take_until(denied));
     while let Some(event) = progress.next().await {
-        ears.notification(event).map(|message| standing.push(message));
+        ears.notification(event).map(|message| courier.push(message));
     }
 }
