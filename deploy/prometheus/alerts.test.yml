@@ -91,3 +91,18 @@ tests:
             exp_annotations:
               summary: full cannot write its data directory
               action: Look for a full disk. Counts since the last write are lost if the gateway stops.
+
+  - name: Redis that stays down, but not a failover
+    interval: 30s
+    input_series:
+      - {series: 'greenroom_redis_up{instance="cut"}', values: 1 0 0 0 0}
+      - {series: 'greenroom_redis_up{instance="back"}', values: 1 0 1 1 0}
+    alert_rule_test:
+      - {alertname: GreenroomRedisDown, eval_time: 30s, exp_alerts: []}
+      - alertname: GreenroomRedisDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: cut}
+            exp_annotations:
+              summary: cut cannot use Redis
+              action: Run `greenroom status` for the cause. The node reconnects by itself.

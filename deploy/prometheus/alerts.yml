@@ -50,3 +50,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot write its data directory"
           action: Look for a full disk. Counts since the last write are lost if the gateway stops.
+
+      # A failover is over well within a minute.
+      - alert: GreenroomRedisDown
+        expr: greenroom_redis_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use Redis"
+          action: Run `greenroom status` for the cause. The node reconnects by itself.

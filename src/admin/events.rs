@@ -75,14 +75,18 @@ impl Feed {
 }
 
 /// Server-sent events, each a JSON object whose `type` is `server`, `log`, `call`, `reload`, `admin`,
-/// or `lagged` when some were skipped.
+/// or `lagged` when some were skipped. They are one node's, which in a cluster a first event of type `node` names.
 #[utoipa::path(get, path = "/admin/api/events", responses((status = OK, content_type = "text/event-stream", body = String)))]
 pub(super) async fn feed(Admin { gateway, pass, .. }: Admin) -> HttpResponse {
     let mut feed = Feed { gateway, news: gateway.telemetry.feed.subscribe(), seen: HashMap::new() };
     feed.look();
     let revoked =
         gateway.until_denied(move |live| pass.renewed(&live.access).is_some_and(|it| it.admin));
-    let events = stream::iter([sse::keep_alive()]).chain(stream::unfold(feed, Feed::next));
+    let mut opening = sse::keep_alive().to_vec();
+    if let Some(cluster) = gateway.cluster {
+        write(&mut opening, &json!({"type": "node", "node": cluster.id}));
+    }
+    let events = stream::iter([opening.into()]).chain(stream::unfold(feed, Feed::next));
     event_stream(
         events
             .take_until(gateway.drain.closing.run_until_cancelled(revoked))

@@ -1,6 +1,7 @@
 //! The routes for the operator.
 
 mod activity;
+mod cluster;
 mod dashboard;
 mod events;
 mod node;
@@ -16,9 +17,14 @@ use greenroom_storage::{Outage, StoreError};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::access::{self, Denial, Pass};
+pub use self::cluster::{Ask, adopt_stops, serve};
+use crate::access::{Denial, Pass};
+use crate::cluster::NodeId;
 use crate::gateway::Gateway;
 use crate::telemetry::{Denied, RequestId};
+
+/// How the refusal of an unknown node begins.
+pub const NO_NODE: &str = "there is no node";
 
 /// The probes, which need no key.
 pub fn probes(config: &mut web::ServiceConfig) {
@@ -44,7 +50,7 @@ pub fn routes(config: &mut web::ServiceConfig) {
         .service(web::resource("/events").get(events::feed))
         .service(web::resource("/usage").get(usage::usage))
         .service(web::resource("/status").get(node::status))
-        .service(web::resource("/cluster").get(node::cluster))
+        .service(web::resource("/cluster").get(cluster::survey::cluster))
         .service(web::resource("/config").get(node::config))
         .service(web::resource("/reload").post(node::reload))
         .service(web::resource("/openapi.json").get(openapi::document))
@@ -61,6 +67,14 @@ enum AdminError {
     NoRoute,
     #[error("there is no server named {0:?}")]
     NoServer(String),
+    #[error("{NO_NODE} {0:?}; `greenroom status` lists them")]
+    NoNode(String),
+    #[error("{0:?} fits more than one node; give its whole id")]
+    SeveralNodes(String),
+    #[error("the node {0} did not answer")]
+    Silent(NodeId),
+    #[error("no other node can be reached, since Redis is unavailable: {0}")]
+    CutOff(String),
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
@@ -87,20 +101,26 @@ impl AdminError {
     fn internal(error: impl std::error::Error) -> Self {
         Self::Internal(error.to_string())
     }
+
+    fn status(&self) -> StatusCode {
+        match self {
+            Self::Denied(denial) => denial.status(),
+            Self::NoRoute | Self::NoServer(_) | Self::NoNode(_) => StatusCode::NOT_FOUND,
+            Self::Invalid(_) | Self::SeveralNodes(_) => StatusCode::BAD_REQUEST,
+            Self::Silent(_) | Self::CutOff(_) | Self::Outage(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
 }
 
 impl ResponseError for AdminError {
     fn error_response(&self) -> HttpResponse {
-        let (status, challenge) = match self {
-            Self::Denied(denial) => (denial.status(), denial.challenge()),
-            Self::NoRoute | Self::NoServer(_) => (StatusCode::NOT_FOUND, None),
-            Self::Invalid(_) => (StatusCode::BAD_REQUEST, None),
-            Self::Outage(_) => {
-                (StatusCode::SERVICE_UNAVAILABLE, Some((header::RETRY_AFTER, 1.into())))
-            }
-            Self::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, None),
+        let challenge = match self {
+            Self::Denied(denial) => denial.challenge(),
+            Self::Outage(_) => Some((header::RETRY_AFTER, 1.into())),
+            _ => None,
         };
-        let mut reply = HttpResponse::build(status);
+        let mut reply = HttpResponse::build(self.status());
         challenge.map(|challenge| reply.insert_header(challenge));
         reply.json(Failure { error: self.to_string() })
     }
@@ -132,17 +152,6 @@ impl Admin {
         };
         gateway.telemetry.denied(&live.config.telemetry, &denied);
         Err(denial.into())
-    }
-
-    fn acts(&self, action: &'static str, server: Option<&str>) {
-        let (live, user) = (self.gateway.live.load(), access::subject(self.pass.principal.id()));
-        self.gateway.telemetry.admin_acted(
-            &live.config.telemetry,
-            &self.request_id,
-            user,
-            action,
-            server,
-        );
     }
 }
 

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use actix_web::web::Json;
+use actix_web::web::Query;
 use actix_web::{HttpRequest, HttpResponse};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::cluster::{Acted, Action, Ask, OnNode};
 use super::{Admin, AdminError, Failure};
+use crate::access;
 use crate::cluster::RedisHealth;
-use crate::cluster::node_name;
 use crate::gateway::{Gateway, Reloaded};
 use crate::telemetry::Health;
-use crate::{access, config};
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Whether the process answers.
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = OK)))]
@@ -71,13 +71,21 @@ fn client_url(gateway: &Gateway, request: &HttpRequest) -> String {
 }
 
 /// What is running, and whether its last reload and its store are well.
-#[utoipa::path(get, path = "/admin/api/status", responses((status = OK, body = NodeStatus)))]
-pub(super) async fn status(Admin { gateway, .. }: Admin, request: HttpRequest) -> Json<NodeStatus> {
+#[utoipa::path(get, path = "/admin/api/status", params(OnNode), responses((status = OK, body = NodeStatus)))]
+pub(super) async fn status(
+    admin: Admin,
+    on: Query<OnNode>,
+    request: HttpRequest,
+) -> Result<HttpResponse, AdminError> {
+    admin.read(&on, Ask::Status { url: client_url(admin.gateway, &request) }).await
+}
+
+pub(super) fn about(gateway: &Gateway, url: String) -> NodeStatus {
     let live = gateway.live.load();
-    Json(NodeStatus {
+    NodeStatus {
         version: VERSION,
         started_at: gateway.telemetry.started_at,
-        url: client_url(gateway, &request),
+        url,
         config_path: live.config.path.as_ref().map(|path| path.display().to_string()),
         data_dir: live.config.data_dir.display().to_string(),
         uid: rustix::process::geteuid().as_raw(),
@@ -85,59 +93,23 @@ pub(super) async fn status(Admin { gateway, .. }: Admin, request: HttpRequest) -
         draining: gateway.drain.is_draining(),
         redis: gateway.cluster.map(|it| it.redis_health()),
         health: gateway.telemetry.health(),
-    })
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Cluster {
-    nodes: Vec<Node>,
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct Node {
-    id: String,
-    version: &'static str,
-    /// Of the effective config, in which secrets are masked.
-    config_hash: String,
-    /// The state of each.
-    servers: BTreeMap<String, &'static str>,
-}
-
-/// The nodes of this gateway, which is one.
-#[utoipa::path(get, path = "/admin/api/cluster", responses((status = OK, body = Cluster)))]
-pub(super) async fn cluster(Admin { gateway, .. }: Admin) -> Json<Cluster> {
-    let live = gateway.live.load();
-    let node = Node {
-        id: gateway
-            .cluster
-            .map_or_else(|| node_name(gateway.address.port()), |it| it.id.to_string()),
-        version: VERSION,
-        config_hash: hex::encode(&config::digest(&live.config.effective().to_string())[..8]),
-        servers: live
-            .servers
-            .iter()
-            .map(|it| (it.spec.name.clone(), it.backend.status().state.name()))
-            .collect(),
-    };
-    Json(Cluster { nodes: vec![node] })
+    }
 }
 
 /// The config in force, with defaults filled in and secrets masked.
-#[utoipa::path(get, path = "/admin/api/config", responses((status = OK, body = Object)))]
-pub(super) async fn config(admin: Admin) -> Json<serde_json::Value> {
-    Json(admin.gateway.live.load().config.effective())
+#[utoipa::path(get, path = "/admin/api/config", params(OnNode), responses((status = OK, body = Object)))]
+pub(super) async fn config(admin: Admin, on: Query<OnNode>) -> Result<HttpResponse, AdminError> {
+    admin.read(&on, Ask::Config).await
 }
 
-/// Reads the config again, and answers once the servers that it changed have restarted.
-#[utoipa::path(post, path = "/admin/api/reload", responses((status = OK, body = Reloaded), (status = BAD_REQUEST, body = Failure, description = "Nothing has changed")))]
-pub(super) async fn reload(admin: Admin) -> Result<Json<Reloaded>, AdminError> {
-    admin.acts("reload", None);
-    // On a task of its own, so that a client who leaves cannot stop it halfway.
-    let reloaded = actix::spawn(admin.gateway.reload()).await.map_err(AdminError::internal)?;
-    let (report, settled) = reloaded.map_err(|error| AdminError::Invalid(error.to_string()))?;
-    settled.await;
-    Ok(Json(report))
+/// Has each node read its config again, and answers once the servers that it changed have restarted.
+#[utoipa::path(post, path = "/admin/api/reload", params(OnNode), responses(
+    (status = OK, body = Acted<Reloaded>),
+    (status = BAD_GATEWAY, body = Acted<Reloaded>, description = "Only some nodes have reloaded"),
+    (status = BAD_REQUEST, body = Failure, description = "Nothing has changed"),
+))]
+pub(super) async fn reload(admin: Admin, on: Query<OnNode>) -> Result<HttpResponse, AdminError> {
+    admin.act(&on, Action::Reload).await
 }
 
 /// Prometheus metrics. `telemetry.metricsKey` opens this route too, and no other.

@@ -2,16 +2,17 @@
 
 use std::time::Instant;
 
-use actix_web::http::StatusCode;
-use actix_web::web::{self, Json};
+use actix_web::web::{self, Json, Query};
 use actix_web::{HttpRequest, HttpResponse};
-use greenroom_actors::{Backend, Line, Operation, unix_millis};
+use greenroom_actors::{Backend, Line, unix_millis};
 use greenroom_protocol::Object;
 use greenroom_protocol::listing::Kind;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::cluster::{Acted, Action, Ask, OnNode};
 use super::{Admin, AdminError, Failure};
+use crate::gateway::Gateway;
 use crate::mcp;
 
 #[derive(Clone, PartialEq, Serialize, ToSchema)]
@@ -24,6 +25,9 @@ pub struct ServerReport {
     state: &'static str,
     protocol_version: Option<String>,
     pid: Option<u32>,
+    /// The other node that has this singleton or slot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runs_on: Option<String>,
     restarts: u64,
     /// How many it lists.
     tools: usize,
@@ -58,6 +62,7 @@ pub fn report(backend: &Backend) -> ServerReport {
         state: status.state.name(),
         protocol_version: status.hello.map(|hello| hello.version.clone()),
         pid: status.pid,
+        runs_on: status.node.map(|node| node.to_string()),
         restarts: status.restarts,
         tools: status.tools,
         in_flight: status.in_flight,
@@ -78,26 +83,9 @@ pub struct Named {
     name: String,
 }
 
-impl Admin {
-    fn backend(&self, Named { name }: &Named) -> Result<Backend, AdminError> {
-        let live = self.gateway.live.load();
-        live.server(name)
-            .map(|server| server.backend.clone())
-            .ok_or_else(|| AdminError::NoServer(name.into()))
-    }
-
-    async fn operate(
-        &self,
-        server: &Named,
-        operation: Operation,
-        action: &'static str,
-    ) -> Result<HttpResponse, AdminError> {
-        let backend = self.backend(server)?;
-        self.acts(action, Some(&server.name));
-        let status =
-            if backend.operate(operation).await { StatusCode::OK } else { StatusCode::BAD_GATEWAY };
-        Ok(HttpResponse::build(status).json(report(&backend)))
-    }
+pub(super) fn find(gateway: &Gateway, name: &str) -> Result<Backend, AdminError> {
+    let backend = gateway.live.load().server(name).map(|server| server.backend.clone());
+    backend.ok_or_else(|| AdminError::NoServer(name.into()))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -105,40 +93,36 @@ pub struct Servers {
     servers: Vec<ServerReport>,
 }
 
-/// Every server, by name.
-#[utoipa::path(get, path = "/admin/api/servers", responses((status = OK, body = Servers)))]
-pub(super) async fn list(admin: Admin) -> Json<Servers> {
-    Json(Servers {
-        servers: admin
-            .gateway
-            .live
-            .load()
-            .servers
-            .iter()
-            .map(|server| report(&server.backend))
-            .collect(),
-    })
+pub(super) fn all(gateway: &Gateway) -> Servers {
+    Servers { servers: gateway.live.load().servers.iter().map(|it| report(&it.backend)).collect() }
 }
 
-/// One server.
-#[utoipa::path(get, path = "/admin/api/servers/{name}", params(Named), responses((status = OK, body = ServerReport), (status = NOT_FOUND, body = Failure)))]
+/// Every server of one node, by name.
+#[utoipa::path(get, path = "/admin/api/servers", params(OnNode), responses((status = OK, body = Servers)))]
+pub(super) async fn list(admin: Admin, on: Query<OnNode>) -> Result<HttpResponse, AdminError> {
+    admin.read(&on, Ask::Servers).await
+}
+
+/// One server, on one node.
+#[utoipa::path(get, path = "/admin/api/servers/{name}", params(Named, OnNode), responses((status = OK, body = ServerReport), (status = NOT_FOUND, body = Failure)))]
 pub(super) async fn show(
     admin: Admin,
     server: web::Path<Named>,
-) -> Result<Json<ServerReport>, AdminError> {
-    Ok(Json(report(&admin.backend(&server)?)))
+    on: Query<OnNode>,
+) -> Result<HttpResponse, AdminError> {
+    admin.read(&on, Ask::Server(server.into_inner().name)).await
 }
 
 macro_rules! operation {
-    ($(#[$doc:meta])* $name:ident, $operation:ident, $path:literal) => {
+    ($(#[$doc:meta])* $name:ident, $action:ident, $path:literal) => {
         $(#[$doc])*
-        #[utoipa::path(post, path = $path, params(Named), responses(
-            (status = OK, body = ServerReport, description = "It has taken effect"),
-            (status = BAD_GATEWAY, body = ServerReport, description = "It failed; see `lastError`"),
+        #[utoipa::path(post, path = $path, params(Named, OnNode), responses(
+            (status = OK, body = Acted<ServerReport>, description = "It has taken effect on every node"),
+            (status = BAD_GATEWAY, body = Acted<ServerReport>, description = "It failed; see `lastError` and `nodes`"),
             (status = NOT_FOUND, body = Failure),
         ))]
-        pub(super) async fn $name(admin: Admin, server: web::Path<Named>) -> Result<HttpResponse, AdminError> {
-            admin.operate(&server, Operation::$operation, stringify!($name)).await
+        pub(super) async fn $name(admin: Admin, server: web::Path<Named>, on: Query<OnNode>) -> Result<HttpResponse, AdminError> {
+            admin.act(&on, Action::$action(server.into_inner().name)).await
         }
     };
 }
@@ -167,17 +151,19 @@ pub struct Since {
 pub struct Log {
     /// Oldest first. Each has `seq`, `at`, `source` (`stderr`, `stdout`, `log` or `gateway`) and `text`.
     #[schema(value_type = Vec<Object>)]
-    lines: Vec<Line>,
+    pub lines: Vec<Line>,
 }
 
 /// A server's recent stderr and lifecycle events, with its secrets masked.
-#[utoipa::path(get, path = "/admin/api/servers/{name}/logs", params(Named, Since), responses((status = OK, body = Log), (status = NOT_FOUND, body = Failure)))]
+#[utoipa::path(get, path = "/admin/api/servers/{name}/logs", params(Named, Since, OnNode), responses((status = OK, body = Log), (status = NOT_FOUND, body = Failure)))]
 pub(super) async fn logs(
     admin: Admin,
     server: web::Path<Named>,
-    since: web::Query<Since>,
-) -> Result<Json<Log>, AdminError> {
-    Ok(Json(Log { lines: admin.backend(&server)?.journal(since.after.unwrap_or_default()) }))
+    since: Query<Since>,
+    on: Query<OnNode>,
+) -> Result<HttpResponse, AdminError> {
+    let (server, after) = (server.into_inner().name, since.after.unwrap_or_default());
+    admin.read(&on, Ask::Logs { server, after }).await
 }
 
 #[derive(Serialize, ToSchema)]
@@ -193,7 +179,7 @@ pub(super) async fn tools(
     admin: Admin,
     server: web::Path<Named>,
 ) -> Result<Json<Tools>, AdminError> {
-    let catalog = admin.backend(&server)?.own_catalog();
+    let catalog = find(admin.gateway, &server.name)?.own_catalog();
     let listing = catalog
         .as_ref()
         .and_then(|catalog| catalog.list(Kind::Tools))
@@ -217,7 +203,7 @@ pub(super) async fn call(
     server: web::Path<Named>,
     body: web::Payload,
 ) -> Result<HttpResponse, AdminError> {
-    let limit = admin.backend(&server)?.spec().sizes.request;
+    let limit = find(admin.gateway, &server.name)?.spec().sizes.request;
     let body = body.to_bytes_limited(limit).await.ok().and_then(Result::ok);
     let params = body.and_then(|body| Object::parse(&body.try_into().ok()?).ok());
     let params = params.ok_or_else(|| {

@@ -10,7 +10,9 @@ use super::Outcome;
 use super::api::{Api, ApiArgs, decode, server_route};
 use super::connection::Routes;
 use super::failure::{Exit, Failure};
+use super::nodes::NodeArg;
 use super::output;
+use crate::admin::NO_NODE;
 
 const POLL: Duration = Duration::from_millis(300);
 
@@ -25,12 +27,16 @@ pub struct LogsArgs {
     #[arg(short = 'n', long, value_name = "N")]
     lines: Option<usize>,
     #[command(flatten)]
+    node: NodeArg,
+    #[command(flatten)]
     api: ApiArgs,
 }
 
 #[derive(Deserialize, Serialize)]
 struct Log {
     lines: Vec<Line>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
@@ -42,13 +48,14 @@ struct Line {
 }
 
 pub async fn run(args: LogsArgs) -> Outcome {
-    let mut reader =
-        Reader { api: args.api.open(Routes::Admin)?, route: server_route(&args.name), last: None };
+    let (api, route) = (args.api.open(Routes::Admin)?, server_route(&args.name));
+    let mut reader = Reader { api, route, node: args.node, last: None };
     let mut lines = reader.read_on().await?;
     lines.drain(..lines.len().saturating_sub(args.lines.unwrap_or(usize::MAX)));
     if args.api.json && !args.follow {
-        return Ok(output::json(&Log { lines })?);
+        return Ok(output::json(&Log { lines, node: reader.node.node })?);
     }
+    reader.node.node.iter().for_each(|node| output::note(&format!("The log of the node {node}.")));
     print(&lines, args.api.json)?;
     if args.follow { follow(reader, args.api.json).await } else { Ok(()) }
 }
@@ -61,6 +68,14 @@ async fn follow(mut reader: Reader, as_json: bool) -> Outcome {
             Ok(lines) => {
                 lost = false;
                 print(&lines, as_json)?;
+            }
+            // The node has gone. Once it is back, it has the same name and a new id.
+            Err(failure) if failure.cause.starts_with(NO_NODE) => {
+                let id = reader.node.node.as_ref();
+                if let Some((name, _)) = id.and_then(|id| id.rsplit_once('/')) {
+                    output::note(&format!("The node {name} has left; waiting for it."));
+                    reader.node.node = Some(name.into());
+                }
             }
             Err(failure) if !matches!(failure.exit, Exit::Unreachable | Exit::TryLater) => {
                 return Err(failure.into());
@@ -87,6 +102,8 @@ fn print(lines: &[Line], as_json: bool) -> io::Result<()> {
 struct Reader {
     api: Api,
     route: String,
+    /// In a cluster, the first to answer, whichever node a balancer picks afterwards.
+    node: NodeArg,
     last: Option<Line>,
 }
 
@@ -106,8 +123,10 @@ impl Reader {
         Ok(lines)
     }
 
-    async fn after(&self, seq: u64) -> Result<Vec<Line>, Failure> {
-        let reply = self.api.get(&format!("{}/logs?after={seq}", self.route)).await?;
-        decode(&reply).map(|Log { lines }| lines)
+    async fn after(&mut self, seq: u64) -> Result<Vec<Line>, Failure> {
+        let route = self.node.on(&format!("{}/logs?after={seq}", self.route));
+        let Log { lines, node } = decode(&self.api.get(&route).await?)?;
+        self.node.node = node;
+        Ok(lines)
     }
 }

@@ -14,6 +14,7 @@ mod init;
 mod key;
 mod logs;
 mod migrate;
+mod nodes;
 mod operate;
 mod output;
 mod pinned;
@@ -74,7 +75,7 @@ enum Command {
     /// Start a server that is stopped, idle or has failed
     Start(operate::OperateArgs),
     /// Have the gateway read its config again
-    Reload(api::ApiArgs),
+    Reload(operate::ReloadArgs),
     /// Show requests, tokens and cost: today against the limits, or over a range of days
     Usage(usage::UsageArgs),
     /// List the tools that a key may call

@@ -9,6 +9,7 @@ use super::Outcome;
 use super::api::{ApiArgs, decode, server_route};
 use super::connection::Routes;
 use super::failure::Exit;
+use super::nodes::{NodeArg, Round};
 use super::output;
 use super::reports::{ServerList, ServerReport};
 
@@ -17,15 +18,25 @@ pub struct OperateArgs {
     /// The server
     name: String,
     #[command(flatten)]
+    node: NodeArg,
+    #[command(flatten)]
+    api: ApiArgs,
+}
+
+#[derive(Args)]
+pub struct ReloadArgs {
+    #[command(flatten)]
+    node: NodeArg,
+    #[command(flatten)]
     api: ApiArgs,
 }
 
 pub async fn run(operation: &str, args: OperateArgs) -> Outcome {
     let (api, name) = (args.api.open(Routes::Admin)?, &args.name);
-    let route = format!("{}/{operation}", server_route(name));
+    let route = args.node.on(&format!("{}/{operation}", server_route(name)));
     let label = || format!("Waiting for {name} to {operation}");
     let (reply, succeeded) = output::waiting(label, api.post(&route)).await?;
-    let server: ServerReport = decode(&reply)?;
+    let (server, round): (ServerReport, Round) = (decode(&reply)?, decode(&reply)?);
     if args.api.json {
         output::json(&reply)?;
     } else {
@@ -33,6 +44,12 @@ pub async fn run(operation: &str, args: OperateArgs) -> Outcome {
         if !succeeded || server.last_error.is_some() {
             output::facts(&server.troubles())?;
         }
+        round.print()?;
+    }
+    if let Some(error) = round.error {
+        return Err(Exit::Failed
+            .because(format!("{name} did not {operation} everywhere: {error}"))
+            .into());
     }
     if !succeeded {
         let cause = server.last_error.as_deref().and_then(|error| error.lines().next());
@@ -53,15 +70,23 @@ struct Reloaded {
     warnings: Vec<String>,
 }
 
-pub async fn reload(args: ApiArgs) -> Outcome {
+pub async fn reload(ReloadArgs { node, api: args }: ReloadArgs) -> Outcome {
     let api = args.open(Routes::Admin)?;
-    let (reply, _) = output::waiting(|| "Reloading".into(), api.post("reload")).await?;
-    let reloaded: Reloaded = decode(&reply)?;
+    let (reply, _) = output::waiting(|| "Reloading".into(), api.post(&node.on("reload"))).await?;
+    let (reloaded, round): (Reloaded, Round) = (decode(&reply)?, decode(&reply)?);
     if args.json {
-        return Ok(output::json(&reply)?);
+        output::json(&reply)?;
+    } else {
+        reloaded.print(round.error.is_none())?;
+        round.print()?;
     }
-    reloaded.print()?;
-    let ServerList { servers } = decode(&api.get("servers").await?)?;
+    if let Some(error) = round.error {
+        return Err(Exit::Failed.because(format!("not every node has reloaded: {error}")).into());
+    }
+    if args.json {
+        return Ok(());
+    }
+    let ServerList { servers } = decode(&api.get(&node.on("servers")).await?)?;
     for server in servers.iter().filter(|server| server.is_down()) {
         output::say("")?;
         server.print()?;
@@ -71,8 +96,9 @@ pub async fn reload(args: ApiArgs) -> Outcome {
 }
 
 impl Reloaded {
-    fn print(&self) -> io::Result<()> {
-        output::say("The config is in effect.")?;
+    fn print(&self, everywhere: bool) -> io::Result<()> {
+        let extent = if everywhere { "" } else { " on some nodes" };
+        output::say(&format!("The config is in effect{extent}."))?;
         output::facts(&[
             ("added", self.added.join(", ")),
             ("removed", self.removed.join(", ")),

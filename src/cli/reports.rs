@@ -21,6 +21,8 @@ pub struct GatewayReport {
     pub draining: bool,
     pub store_error: Option<String>,
     pub reload: Option<LastReload>,
+    /// Only in a cluster.
+    pub node: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -82,10 +84,14 @@ pub fn ago(millis: u64) -> String {
     format!("{} ago", span(moment(millis), SystemTime::now()))
 }
 
+/// Whether a server is out of service, and not by the choice of the operator or of a slot's user.
+pub fn is_down(state: &str) -> bool {
+    !matches!(state, "ready" | "idle" | "starting" | "stopped" | "detached")
+}
+
 impl ServerReport {
-    /// Whether it is out of service, and not by the choice of the operator or of a slot's user.
     pub fn is_down(&self) -> bool {
-        !matches!(self.state.as_str(), "ready" | "idle" | "starting" | "stopped" | "detached")
+        is_down(&self.state)
     }
 
     pub fn state_cell(&self) -> Cell {

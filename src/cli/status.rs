@@ -10,6 +10,7 @@ use super::Outcome;
 use super::api::{ApiArgs, decode, server_route};
 use super::connection::Routes;
 use super::failure::Exit;
+use super::nodes::{ClusterReport, NodeArg};
 use super::output::{self, Cell, Mood, Table};
 use super::reports::{GatewayReport, ProviderReport, ServerList, ServerReport, ago};
 
@@ -17,37 +18,54 @@ use super::reports::{GatewayReport, ProviderReport, ServerList, ServerReport, ag
 pub struct StatusArgs {
     /// Show only this server
     name: Option<String>,
-    /// Exit with 1 if a server is down, a provider is failing or the gateway has a warning
+    /// Exit with 1 if a server is down on any node, a provider is failing or the gateway has a warning
     #[arg(long)]
     check: bool,
+    #[command(flatten)]
+    node: NodeArg,
     #[command(flatten)]
     api: ApiArgs,
 }
 
-pub async fn run(args: StatusArgs) -> Outcome {
+pub async fn run(mut args: StatusArgs) -> Outcome {
     let api = args.api.open(Routes::Admin)?;
-    let about = api.get("status").await?;
+    let about = api.get(&args.node.on("status")).await?;
     let gateway: GatewayReport = decode(&about)?;
+    let survey = match gateway.node {
+        Some(_) if args.node.node.is_none() => Some(api.get("cluster").await?),
+        _ => None,
+    };
+    let cluster: Option<ClusterReport> = survey.as_ref().map(decode).transpose()?;
+    // A balancer sends each request elsewhere, and only in an outage can that not be undone.
+    if cluster.as_ref().is_some_and(|cluster| cluster.outage.is_none()) {
+        args.node.node.clone_from(&gateway.node);
+    }
     let (reply, servers, providers) = match &args.name {
         Some(name) => {
-            let reply = api.get(&server_route(name)).await?;
+            let reply = api.get(&args.node.on(&server_route(name))).await?;
             (reply.clone(), vec![decode(&reply)?], Vec::new())
         }
         None => {
-            let reply = api.get("servers").await?;
+            let reply = api.get(&args.node.on("servers")).await?;
             let ServerList { servers } = decode(&reply)?;
-            let listed = api.get("providers").await?.at(&["providers"]);
+            let listed = api.get(&args.node.on("providers")).await?.at(&["providers"]);
             let listed = listed.ok_or("the gateway's reply has no `providers`")?;
             let providers: Vec<ProviderReport> = decode(&listed)?;
-            let all: Object = reply.object().unwrap_or_default();
+            let mut all: Object = reply.object().unwrap_or_default();
+            if let Some(survey) = survey {
+                all = all.with("cluster", survey);
+            }
             (all.with("providers", listed).with("gateway", about).to_json(), servers, providers)
         }
     };
-    let warnings = warnings(&gateway);
+    let mut warnings = warnings(&gateway);
+    if let Some(cluster) = &cluster {
+        warnings.extend(cluster.warnings(gateway.node.as_deref(), args.name.as_deref()));
+    }
     if args.api.json {
         output::json(&reply)?;
     } else {
-        print(&gateway, &warnings, &servers)?;
+        print(&gateway, &warnings, cluster.as_ref(), &servers)?;
         print_providers(&providers)?;
     }
     let down = servers.iter().filter(|server| server.is_down());
@@ -72,14 +90,20 @@ fn warnings(gateway: &GatewayReport) -> Vec<String> {
     [rejected, store, draining].into_iter().flatten().collect()
 }
 
-fn print(gateway: &GatewayReport, warnings: &[String], servers: &[ServerReport]) -> io::Result<()> {
+fn print(
+    gateway: &GatewayReport,
+    warnings: &[String],
+    cluster: Option<&ClusterReport>,
+    servers: &[ServerReport],
+) -> io::Result<()> {
     let up = output::span(output::moment(gateway.started_at), SystemTime::now());
     output::say(&format!("Greenroom {} at {}, up {up}", gateway.version, gateway.url))?;
     warnings.iter().try_for_each(|warning| output::say(&format!("warning: {warning}")))?;
+    cluster.map_or(Ok(()), ClusterReport::print)?;
     if servers.is_empty() {
         return output::say("\nThe config has no servers.");
     }
-    output::say("")?;
+    output::say(&gateway.node.as_ref().map(|node| format!("\nOn {node}:")).unwrap_or_default())?;
     let titles =
         ["server", "state", "type", "protocol", "version", "tools", "in flight", "restarts", "pid"];
     Table::new(&titles, servers.iter().map(row)).print()?;

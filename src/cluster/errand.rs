@@ -19,12 +19,14 @@ const LARGEST_OPENING: usize = 1 << 30;
 pub enum Errand {
     SendCounts,
     Clients(crate::mcp::Chore),
+    Admin(crate::admin::Ask),
 }
 
 async fn run(gateway: &'static Gateway, errand: Errand, stream: Stream) {
     match errand {
         Errand::SendCounts => super::upkeep::send_counts(gateway, stream).await,
         Errand::Clients(chore) => crate::mcp::run_chore(gateway, chore, stream).await,
+        Errand::Admin(ask) => crate::admin::serve(gateway, ask, stream).await,
     }
 }
 

@@ -9,7 +9,7 @@ use greenroom_protocol::tunnel::Offer;
 use greenroom_storage::Outage;
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::Cluster;
+use super::{Cluster, NodeId};
 use crate::config::OnOutage;
 
 const TERM: Duration = Duration::from_secs(3600);
@@ -60,6 +60,14 @@ impl Cluster {
                 }
                 Err(()) => sleep(RETRY).await,
             }
+        }
+    }
+
+    /// The node that has a slot or a singleton, even a stopped one. If none has it yet, this one.
+    pub async fn owner(&self, backend: &Backend) -> Option<NodeId> {
+        match thing(&backend.spec(), &Scope::Shared) {
+            Some(thing) => self.redis.claim(&thing, &self.id, TERM).await.ok().map(Into::into),
+            None => Some(backend.attachment()?.node.unwrap_or_else(|| self.id.clone())),
         }
     }
 

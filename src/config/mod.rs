@@ -10,6 +10,7 @@ mod effective;
 mod env_file;
 mod error;
 mod field;
+mod hash;
 mod journal;
 mod json;
 mod keys;

@@ -220,6 +220,7 @@ impl Gateway {
         Telemetry::start(gateway)?;
         if let Some(cluster) = cluster {
             cluster.join(gateway).await;
+            crate::admin::adopt_stops(gateway).await;
         }
         Ok(gateway)
     }

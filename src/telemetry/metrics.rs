@@ -209,6 +209,11 @@ impl Metrics {
                 .with_label_values::<&str>(&[])
                 .set((redis.state_lost_at.unwrap_or(0) / 1000) as i64);
         }
+        if let Some(cluster) = gateway.cluster {
+            gauge(&now, "cluster_nodes", "The nodes that this one knows of, itself included", &[])
+                .with_label_values::<&str>(&[])
+                .set(cluster.peers().len() as i64 + 1);
+        }
         TextEncoder::new().encode_to_string(&[self.registry.gather(), now.gather()].concat())
     }
 }

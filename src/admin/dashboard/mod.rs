@@ -36,6 +36,7 @@ const SCRIPTS: &[(&str, &str)] = embed![
     "shell.js",
     "views/calls.js",
     "views/gateway.js",
+    "views/nodes.js",
     "views/overview.js",
     "views/server.js",
     "views/sessions.js",

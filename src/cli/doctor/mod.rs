@@ -6,6 +6,7 @@ mod trial;
 
 use std::io;
 
+use greenroom_storage::Redis;
 use serde::Serialize;
 use serde_json::json;
 
@@ -41,7 +42,12 @@ struct Finding {
 }
 
 pub async fn run(args: ApiArgs) -> Outcome {
-    let (config, elsewhere) = args.connection.config()?;
+    let (config, mut elsewhere) = args.connection.config()?;
+    if let Some(redis) = &config.redis
+        && let Err(outage) = Redis::new(redis.settings.clone()).connect(&[]).await
+    {
+        elsewhere.push(format!("Redis is unavailable: {outage}"));
+    }
     let api = args.open(Routes::Admin)?;
     let service = output::waiting(|| "Asking the gateway".into(), Service::ask(&api)).await;
 

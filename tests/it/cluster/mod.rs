@@ -6,3 +6,4 @@ mod placement;
 mod sessions;
 mod state;
 mod stores;
+mod view;

@@ -21,17 +21,22 @@ impl Nodes {
 
     #[track_caller]
     pub fn on(redis: Redis, count: usize, config: Value) -> Self {
-        let config = json!({
+        let config = Self::config(&redis, config);
+        Self {
+            nodes: (0..count).map(|_| Gateway::start_on(Port::reserve(), config.clone())).collect(),
+            redis,
+        }
+    }
+
+    /// The whole config of a node.
+    pub fn config(redis: &Redis, config: Value) -> Value {
+        json!({
             "redis": {"url": redis.url()},
             "secretKey": "the secret that every node of this test shares",
             "groups": {"all": {}},
             "users": [user("alice", "all"), user("bob", "all")],
         })
-        .with(config);
-        Self {
-            nodes: (0..count).map(|_| Gateway::start_on(Port::reserve(), config.clone())).collect(),
-            redis,
-        }
+        .with(config)
     }
 
     /// Three, each with every server ready, or idle if it is lazy.

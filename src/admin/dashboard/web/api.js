@@ -7,6 +7,14 @@ const BASE = new URL("../api/", import.meta.url);
 const KEY_ITEM = `key ${BASE.pathname}`;
 const READ_TIMEOUT_MS = 10_000;
 
+/** The routes that each node of a cluster answers for itself. */
+const OF_ONE_NODE = /^(status|servers|providers|series|config|servers\/[^/]+\/logs)$/;
+/** In an outage only the shown node can answer for itself, and a balancer may pick others first. */
+export const TRIES = 8;
+
+/** @type {{ node: string | null }} The node of a cluster whose own state the pages show. */
+export const shown = { node: null };
+
 export const key = {
   get: () => sessionStorage.getItem(KEY_ITEM),
   set: (/** @type {string} */ value) => sessionStorage.setItem(KEY_ITEM, value),
@@ -65,7 +73,16 @@ export async function request(path, init = { signal: AbortSignal.timeout(READ_TI
  * @param {string} path
  * @returns {Promise<Reply>}
  */
-export const get = async (path) => (await request(path)).json();
+export async function get(path) {
+  const node = OF_ONE_NODE.test(path) && shown.node;
+  for (let tries = node ? TRIES : 1; ; tries--) {
+    try {
+      return await (await request(node ? `${path}?${new URLSearchParams({ node })}` : path)).json();
+    } catch (error) {
+      if (tries === 1 || !(error instanceof ApiError && error.status === 503)) throw error;
+    }
+  }
+}
 
 /**
  * @template Reply

@@ -1,8 +1,8 @@
 // Keeps pages current. An event only says what to read again, so a missed one costs a moment's
 // delay, and a flood of them costs two reads a second.
 
-/** @import { FeedEvent, Provider, Server, Status } from "./types.js" */
-import { get, readFeed } from "./api.js";
+/** @import { Cluster, FeedEvent, Provider, Server, Status } from "./types.js" */
+import { get, readFeed, shown, TRIES } from "./api.js";
 
 const POLL_MS = 5000;
 const REST_MS = 500;
@@ -12,6 +12,8 @@ const RECONNECT_MS = 1000;
 export const live = {
   /** @type {Status | undefined} */
   status: undefined,
+  /** @type {Cluster | undefined} Only with Redis. */
+  cluster: undefined,
   /** @type {Server[]} */
   servers: [],
   /** @type {Provider[]} */
@@ -89,8 +91,21 @@ export function keepReading(signal, matters, read) {
   return again;
 }
 
+/** Keeps to the shown node for as long as that answers. */
+async function readCluster() {
+  /** @type {Cluster} */
+  let cluster = await get("cluster");
+  const hasShown = () => cluster.nodes.some(({ id, reachable }) => reachable && id === shown.node);
+  for (let tries = TRIES; tries > 0 && cluster.outage && shown.node && !hasShown(); tries--) {
+    cluster = await get("cluster");
+  }
+  if (!hasShown()) shown.node = cluster.node;
+  live.cluster = cluster.node === null ? undefined : cluster;
+}
+
 async function readLive() {
   try {
+    await readCluster();
     /** @type {[Status, { servers: Server[] }, { providers: Provider[] }]} */
     const [status, { servers }, { providers }] = await Promise.all([
       get("status"),

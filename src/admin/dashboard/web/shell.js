@@ -10,6 +10,7 @@ import { needsAttention } from "./parts/server.js";
 import { toasts } from "./parts/toast.js";
 import { callsView } from "./views/calls.js";
 import { gatewayView } from "./views/gateway.js";
+import { nodesView } from "./views/nodes.js";
 import { overviewView } from "./views/overview.js";
 import { serverView } from "./views/server.js";
 import { sessionsView } from "./views/sessions.js";
@@ -21,6 +22,8 @@ import { usageView } from "./views/usage.js";
 
 /** @type {Page} */
 const HOME = { path: "", title: "Overview", view: overviewView };
+/** @type {Page} */
+const NODES = { path: "nodes", title: "Nodes", view: nodesView };
 /** @type {Page[]} */
 const PAGES = [
   HOME,
@@ -29,6 +32,7 @@ const PAGES = [
   { path: "calls", title: "Calls", view: callsView },
   { path: "sessions", title: "Sessions", view: sessionsView },
   { path: "usage", title: "Usage", view: usageView },
+  NODES,
   { path: "gateway", title: "Gateway", view: gatewayView },
 ];
 
@@ -62,7 +66,11 @@ function header(current) {
       : ["", "Connecting"];
   return [
     brand(),
-    h("nav", { "aria-label": "Pages" }, ...PAGES.filter((page) => !page.under).map(tab)),
+    h(
+      "nav",
+      { "aria-label": "Pages" },
+      ...PAGES.filter((page) => !page.under && (page !== NODES || live.cluster)).map(tab),
+    ),
     h("span", { class: `connection dot ${tone}` }, link),
     reloadButton(),
   ];
@@ -71,10 +79,12 @@ function header(current) {
 export function showShell() {
   const top = h("header");
   const alerts = h("div", { class: "banners" });
+  const whose = h("span", { class: "muted" });
   const main = h("main", { tabindex: -1 });
   const footer = h(
     "footer",
     {},
+    whose,
     h("button", { class: "quiet", onclick: switchTheme }, "Switch theme"),
     h("button", { class: "quiet", onclick: () => signOut() }, "Sign out"),
   );
@@ -92,6 +102,8 @@ export function showShell() {
       if (refusesKey(live.failure) && key.get() !== null) signOut(messageOf(live.failure));
       patch(top, ...header(page));
       patch(alerts, ...banners());
+      whose.hidden = !live.status?.node;
+      patch(whose, `Showing the node ${live.status?.node ?? ""}`);
     });
   };
   addEventListener("hashchange", () => {

@@ -11,6 +11,27 @@ export interface Status {
   draining: boolean;
   storeError: string | null;
   reload: { at: number; error: string | null } | null;
+  node?: string;
+}
+
+export interface Cluster {
+  nodes: ClusterNode[];
+  node: string | null;
+  configsDiffer: boolean;
+  outage: string | null;
+  stateLostAt: number | null;
+}
+
+export interface ClusterNode {
+  id: string;
+  reachable: boolean;
+  version: string | null;
+  configHash: string | null;
+  servers: Record<string, string>;
+  holds: string[];
+  startedAt: number | null;
+  draining: boolean;
+  reloadError: string | null;
 }
 
 export interface Server {
@@ -19,6 +40,7 @@ export interface Server {
   state: string;
   protocolVersion: string | null;
   pid: number | null;
+  runsOn?: string;
   restarts: number;
   tools: number;
   inFlight: number;
@@ -57,6 +79,7 @@ export interface Call {
   tool: string | null;
   durationMs: number;
   outcome: string;
+  node?: string;
   error: string | null;
 }
 
@@ -69,6 +92,7 @@ export interface Session {
   streaming: boolean;
   idleSeconds: number;
   subscriptions: number;
+  node?: string;
 }
 
 export interface Point {

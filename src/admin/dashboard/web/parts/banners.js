@@ -7,6 +7,7 @@ import { h } from "../dom.js";
 import { clock } from "../format.js";
 import { live, redraw } from "../live.js";
 import { actionButton } from "./layout.js";
+import { DOWN } from "./server.js";
 import { toast } from "./toast.js";
 
 /** @type {string[]} What the last reload from this page left for the operator to do. */
@@ -32,6 +33,45 @@ function dismissCaveats() {
   redraw();
 }
 
+/** By then the daily limits have begun anew anyway. */
+const LOSS_MATTERS_MS = 24 * 3600 * 1000;
+
+function clusterBanners() {
+  if (!live.cluster || live.failure) return [];
+  const { outage, stateLostAt, configsDiffer, nodes } = live.cluster;
+  const troubles = nodes
+    .filter(({ id }) => id !== live.status?.node)
+    .flatMap(({ id, reachable, servers }) => [
+      ...(reachable ? [] : [`${id} does not answer`]),
+      ...Object.entries(servers)
+        .filter(([, state]) => DOWN.includes(state))
+        .map(([name]) => `${name} is down on ${id}`),
+    ]);
+  const link = () => h("a", { href: "#/nodes" }, "See the nodes");
+  return [
+    outage &&
+      banner(
+        "bad",
+        "Redis is unavailable",
+        outage,
+        "Until it is back, this page and its buttons reach only one node. The nodes reconnect by themselves.",
+      ),
+    stateLostAt !== null &&
+      Date.now() - stateLostAt < LOSS_MATTERS_MS &&
+      banner(
+        "warn",
+        "Redis lost its data",
+        null,
+        `Usage from before ${clock(stateLostAt)} may be missing, so limits may admit more. Give Redis persistence and `,
+        h("code", {}, "noeviction"),
+        ".",
+      ),
+    configsDiffer &&
+      banner("warn", "The nodes' configs differ", null, "Give each the same file and secrets. ", link()),
+    troubles.length > 0 && banner("bad", "Another node is in trouble", troubles.join("\n"), link()),
+  ];
+}
+
 export function banners() {
   const { status, failure, readAt } = live;
   return [
@@ -43,6 +83,7 @@ export function banners() {
         readAt > 0 && `This page is as it was at ${clock(readAt)}. `,
         "It will reconnect by itself.",
       ),
+    ...clusterBanners(),
     status?.reload?.error &&
       banner(
         "warn",

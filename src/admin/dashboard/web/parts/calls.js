@@ -36,7 +36,11 @@ const COLUMNS = [
   { title: "User", cell: ({ user }) => user },
   { title: "Client", cell: ({ client }) => client },
   { title: "Took", kind: "number", cell: ({ durationMs }) => latency(durationMs) },
-  { title: "Time", kind: "time", cell: ({ at, id }) => h("span", { title: `Request ${id}` }, clock(at)) },
+  {
+    title: "Time",
+    kind: "time",
+    cell: ({ at, id, node }) => h("span", { title: `Request ${id}${node ? ` on ${node}` : ""}` }, clock(at)),
+  },
 ];
 
 /**

@@ -9,12 +9,15 @@ import { live, onLive } from "../live.js";
 import { actionButton, href, withCode } from "./layout.js";
 import { toast } from "./toast.js";
 
-const DOWN = ["failed", "backoff", "unauthorized"];
+export const DOWN = ["failed", "backoff", "unauthorized"];
 /** @type {Record<string, string>} */
 const TONES = { ready: "good", starting: "warn", detached: "warn" };
 
 /** @param {Server} server */
 const isDown = (server) => DOWN.includes(server.state);
+
+/** @param {string} state */
+const toneOf = (state) => (DOWN.includes(state) ? "bad" : (TONES[state] ?? ""));
 
 /**
  * A server that crashes in a loop keeps its error while it starts again, so it does not flicker.
@@ -27,8 +30,14 @@ export const needsAttention = (server) =>
 export const serverLink = (name) => h("a", { href: href("server", { name }) }, name);
 
 /** @param {Server} server */
-export const stateBadge = (server) =>
-  h("span", { class: `badge dot ${isDown(server) ? "bad" : (TONES[server.state] ?? "")}` }, server.state);
+export const stateBadge = (server) => h("span", { class: `badge dot ${toneOf(server.state)}` }, server.state);
+
+/**
+ * @param {string} name
+ * @param {string} state
+ */
+export const nodeServerBadge = (name, state) =>
+  h("span", { class: `badge dot ${toneOf(state)}` }, `${name}: ${state}`);
 
 /**
  * @param {Server} server
@@ -39,9 +48,9 @@ export function operationButton({ name }, operation, style) {
   const path = `${serverPath(name)}/${operation}`;
   const act = async () => {
     try {
-      /** @type {Server} */
-      const { state } = await post(path);
-      toast("good", `${name} is ${state}.`);
+      /** @type {Server & { nodes?: unknown[] }} */
+      const { state, nodes } = await post(path);
+      toast("good", `${name} is ${state}${nodes ? ` on ${plural(nodes.length, "node")}` : ""}.`);
     } catch (error) {
       toast("bad", `Could not ${operation} ${name}: ${messageOf(error)}`);
     }

@@ -8,8 +8,9 @@ import { live, onLive } from "../live.js";
 import { facts, liveRegion, pageTitle, section } from "../parts/layout.js";
 
 /** @param {Status} status */
-const about = ({ version, startedAt, url, configPath, dataDir, uid, env, reload }) =>
+const about = ({ version, startedAt, url, configPath, dataDir, uid, env, reload, node }) =>
   facts([
+    .../** @type {[string, string][]} */ (node ? [["Node", node]] : []),
     ["Version", version],
     ["Started", `${clock(startedAt)}, ${ago(startedAt)}`],
     ["Last reload", reload && `${clock(reload.at)}, ${reload.error ? "rejected" : "applied"}`],

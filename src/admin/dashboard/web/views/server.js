@@ -27,7 +27,7 @@ function summary(server) {
       ["Transport", server.transport],
       ["Protocol", server.protocolVersion],
       ["Version", version && previousVersion ? `${version} (was ${previousVersion})` : version],
-      ["Process", server.pid],
+      ["Process", server.runsOn ? `on ${server.runsOn}` : server.pid],
       ["Tools", h("a", { href: href("tools", { server: name }) }, count(server.tools))],
       ["In flight", count(server.inFlight)],
       ["Callers' instances", count(server.instances)],

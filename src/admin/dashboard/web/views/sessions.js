@@ -28,6 +28,9 @@ const COLUMNS = [
   { title: "Idle", kind: "number", cell: ({ idleSeconds }) => span(idleSeconds * 1000) },
 ];
 
+/** @type {Column<Session>} */
+const NODE = { title: "Node", cell: ({ node }) => node };
+
 /** @type {View} */
 export function sessionsView(signal) {
   const region = liveRegion(
@@ -39,7 +42,11 @@ export function sessionsView(signal) {
       const rows = sessions.sort((a, b) => a.user.localeCompare(b.user)).slice(0, MOST_ROWS);
       patch(
         body,
-        table({ columns: COLUMNS, rows, whenEmpty: "No client has a session open." }),
+        table({
+          columns: sessions[0]?.node ? [...COLUMNS, NODE] : COLUMNS,
+          rows,
+          whenEmpty: "No client has a session open.",
+        }),
         rows.length < sessions.length &&
           h("p", { class: "muted" }, `${MOST_ROWS} of ${count(sessions.length)}.`),
       );
