@@ -6,6 +6,7 @@ use crate::{CallError, ServerSpec, Transport};
 
 pub const DIED: &str =
     "It is started again by itself. If this keeps happening, its log may say why.";
+pub const LOG_IN: &str = "Run `greenroom login` with its name, and open the link.";
 pub const LIST_FAILED: &str = "The list is tried again by itself. A slow or large one needs a higher `timeouts.list` or `sizes.list`.";
 
 pub fn for_empty_slot(name: &str, slot: &Slot) -> String {
@@ -41,8 +42,9 @@ pub fn for_start(error: &StartError, spec: &ServerSpec) -> &'static str {
         (StartError::Failed { cause, .. }, Transport::Http(_)) => cause,
     };
     match cause {
+        CallError::Unauthorized | CallError::NeedsScope => LOG_IN,
         CallError::Status(401 | 403) => {
-            "It refuses the credentials. Put a valid token in its `headers`."
+            "It refuses the credentials. Put a valid token in its `headers`, or give it an `oauth` block."
         }
         CallError::Status(429) => "It is limiting requests. The gateway keeps trying.",
         CallError::Status(500..) => "The fault is on its side. The gateway keeps trying.",

@@ -1,7 +1,7 @@
 //! What a server says it is and offers, and the copy that is kept across restarts.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock};
 
 use bytestring::ByteString;
 use greenroom_protocol::listing::Kind;
@@ -22,7 +22,7 @@ pub struct Entry {
 pub struct Listing {
     /// Sorted by key, each key once.
     pub entries: Vec<Entry>,
-    /// The one entry is the gateway's own tool that starts a lazy server.
+    /// The one entry is the gateway's own tool that starts a lazy server, or logs in to one.
     pub placeholder: bool,
     mirrored: HashMap<ByteString, Vec<mirror::Param>>,
 }
@@ -43,11 +43,20 @@ impl Listing {
         format!("{server}_connect")
     }
 
+    pub fn login_name(server: &str) -> String {
+        format!("{server}_login")
+    }
+
     pub(crate) fn placeholder(server: &str) -> Self {
-        let name = Self::placeholder_name(server);
+        let description =
+            format!("Starts the server {server}, whose tools then appear in this list.");
+        Self::of_own_tool(Self::placeholder_name(server), &description)
+    }
+
+    fn of_own_tool(name: String, description: &str) -> Self {
         let definition = Json::of(&serde_json::json!({
             "name": name,
-            "description": format!("Starts the server {server}, whose tools then appear in this list."),
+            "description": description,
             "inputSchema": {"type": "object", "properties": {}},
         }));
         Self { placeholder: true, ..Self::new(vec![Entry { key: name.into(), definition }]) }
@@ -70,6 +79,17 @@ pub struct Catalog {
 impl Catalog {
     pub(crate) fn new(epoch: u64, hello: Option<Arc<Hello>>, lists: Lists) -> Arc<Self> {
         Arc::new(Self { serial: mint(), epoch, hello, lists })
+    }
+
+    /// What a server shows until it has been logged in to.
+    pub(crate) fn for_login(server: &str) -> Arc<Self> {
+        let description = format!(
+            "Gives a link at which the user connects their account to {server}, whose tools then appear in this list."
+        );
+        let mut lists = Lists::default();
+        lists[Kind::Tools as usize] =
+            Some(Listing::of_own_tool(Listing::login_name(server), &description).into());
+        Self::new(mint(), None, lists)
     }
 
     pub(crate) fn vacant() -> Arc<Self> {
@@ -101,7 +121,7 @@ struct Record {
 
 /// A catalog is only a cache, so a failure here is logged and the server is asked instead.
 #[derive(Clone)]
-pub(crate) struct CatalogCache(Shelf, pub Arc<OnceLock<CatalogSaved>>);
+pub(crate) struct CatalogCache(Shelf);
 
 /// Holds a record for each server, under its name.
 pub const CATALOG_SHELF: &str = "catalogs";
@@ -111,7 +131,7 @@ pub type CatalogSaved = Box<dyn Fn(&str) + Send + Sync>;
 
 impl CatalogCache {
     pub fn open(store: &Store) -> Result<Self, StoreError> {
-        Ok(Self(store.shelf(CATALOG_SHELF)?, Arc::default()))
+        store.shelf(CATALOG_SHELF).map(Self)
     }
 
     pub fn load(&self, spec: &ServerSpec) -> Option<Arc<Catalog>> {
@@ -138,7 +158,6 @@ impl CatalogCache {
         let Some(hello) = catalog.hello.clone().filter(|_| spec.slot().is_none()) else { return };
         let lists = Kind::ALL.map(|kind| Some(catalog.list(kind)?.entries.clone()));
         logged(self.0.put(&spec.name, &Record { fingerprint: spec.fingerprint(), hello, lists }));
-        self.1.get().inspect(|saved| saved(&spec.name));
     }
 
     pub fn forget(&self, server: &str) {

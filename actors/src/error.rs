@@ -16,6 +16,10 @@ pub enum CallError {
     /// The process or connection ended with the call under way.
     #[error("{0}")]
     Lost(String),
+    #[error("it needs a login")]
+    Unauthorized,
+    #[error("it needs a login that grants more")]
+    NeedsScope,
     #[error("timed out")]
     TimedOut,
     #[error("upstream returned HTTP {0}")]

@@ -29,7 +29,7 @@ impl Place {
 
 impl Server {
     pub async fn locate(&self, spec: &Arc<ServerSpec>, scope: &Scope) -> Place {
-        match (self.attachment(), &self.services.placement) {
+        match (self.attachment(), &self.services.around.placement) {
             (Some(attachment), _) => Place::There(attachment),
             (None, Some(placement)) => placement(spec.clone(), scope.clone()).await,
             (None, None) => Place::anywhere(),

@@ -9,11 +9,14 @@ use greenroom_protocol::Object;
 use greenroom_protocol::listing::Kind;
 use parking_lot::Mutex;
 
-use crate::catalog::CatalogCache;
+use crate::catalog::{CatalogCache, CatalogSaved};
 use crate::journal::{Journal, Source, unix_millis};
 use crate::process::Host;
 use crate::relay::Holders;
-use crate::{Attachment, Event, Hello, Scope, ServerSpec};
+use crate::{
+    Attachment, Bearer, Bearers, Event, Hello, OAuthMode, People, Placement, Scope, ServerSpec,
+    Transport,
+};
 
 /// News from a server that belongs to no call.
 pub enum Notice {
@@ -41,8 +44,17 @@ pub type Notices = Arc<dyn Fn(&Arc<str>, &Scope, Notice) + Send + Sync>;
 pub(crate) struct Services {
     pub host: Host,
     pub catalogs: CatalogCache,
-    pub notices: Notices,
-    pub placement: Option<crate::Placement>,
+    pub around: Surroundings,
+}
+
+/// What the servers may ask of the process that runs them. Only a gateway has any of it.
+#[derive(Default)]
+pub struct Surroundings {
+    pub notices: Option<Notices>,
+    pub placement: Option<Placement>,
+    pub people: Option<People>,
+    pub bearers: Option<Bearers>,
+    pub catalog_saved: Option<CatalogSaved>,
 }
 
 /// What the operator asks after a server that has changed or died.
@@ -96,6 +108,34 @@ impl Server {
         self.spec.load().slot().is_some() && self.attachment.lock().is_none()
     }
 
+    /// The spec with the values of the scope's user in it.
+    pub fn spec_for(&self, scope: &Scope) -> Arc<ServerSpec> {
+        let spec = self.spec.load_full();
+        let Some(principal) = scope.principal().filter(|_| spec.user_fields().next().is_some())
+        else {
+            return spec;
+        };
+        let person = self.services.around.people.as_ref().and_then(|find| find(principal));
+        Arc::new(match person.filter(|person| person.suits(&spec)) {
+            Some(person) => {
+                self.journal.learn_secrets(&Vec::from_iter(person.secrets.values().cloned()));
+                person.personalise(&spec)
+            }
+            None => {
+                let transport = Transport::Invalid("its user lacks a value that it needs".into());
+                ServerSpec { transport, ..ServerSpec::clone(&spec) }
+            }
+        })
+    }
+
+    pub fn bearer(&self, spec: &Arc<ServerSpec>, scope: &Scope) -> Option<Arc<dyn Bearer>> {
+        let owner = scope
+            .principal()
+            .filter(|_| spec.oauth.as_ref().is_some_and(|it| it.mode == OAuthMode::User));
+        let bearers = self.services.around.bearers.as_ref().filter(|_| spec.oauth.is_some())?;
+        Some(bearers(spec, owner))
+    }
+
     pub fn note_version(&self, hello: &Hello) {
         let version = hello.info.as_ref().and_then(|info| info.at(&["version"])?.string());
         let version = version.map(|version| self.journal.clean(&version));
@@ -111,8 +151,10 @@ impl Server {
     }
 
     pub fn notify(&self, scope: &Scope, notice: Notice) {
-        if let Some(notice) = self.holders.tell(scope, notice) {
-            (self.services.notices)(&self.name, scope, notice);
+        if let (Some(notice), Some(take)) =
+            (self.holders.tell(scope, notice), &self.services.around.notices)
+        {
+            take(&self.name, scope, notice);
         }
     }
 

@@ -17,6 +17,9 @@ pub struct ServerSpec {
     pub transport: Transport,
     pub protocol: EraChoice,
     pub isolation: Isolation,
+    pub oauth: Option<OAuth>,
+    /// Each user has credentials of their own, so the gateway has no instance of it.
+    pub personal: bool,
     /// Replaces the capabilities that the gateway would declare to this server.
     pub client_capabilities: Option<serde_json::Map<String, serde_json::Value>>,
     pub lazy: bool,
@@ -74,6 +77,22 @@ pub struct Endpoint {
     pub extra_roots: Option<String>,
 }
 
+#[derive(Clone, PartialEq, Serialize)]
+pub struct OAuth {
+    pub mode: OAuthMode,
+    pub client_id: Option<String>,
+    pub client_secret: Option<String>,
+    pub scopes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum OAuthMode {
+    Shared,
+    User,
+    ClientCredentials,
+}
+
 /// A place for a server that `greenroom attach` brings.
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Slot {
@@ -102,6 +121,8 @@ impl ServerSpec {
             transport,
             protocol: EraChoice::Auto,
             isolation: if remote { Isolation::User } else { Isolation::Shared },
+            oauth: None,
+            personal: false,
             client_capabilities: None,
             lazy: false,
             singleton: false,
@@ -125,8 +146,12 @@ impl ServerSpec {
     /// secret. The rest of a spec can change under a running server.
     pub fn fingerprint(&self) -> String {
         let identity = (&self.transport, self.protocol, self.isolation, &self.client_capabilities);
+        // These add nothing unless they are used, so that the catalogs of earlier releases still match.
         let placement = if self.singleton { "singleton" } else { "" };
-        hex::encode(digest(&SHA256, [Json::of(&identity).text(), placement].concat().as_bytes()))
+        let oauth = self.oauth.as_ref().map(Json::of);
+        let parts =
+            [Json::of(&identity).text(), placement, oauth.as_ref().map_or("", Json::text)].concat();
+        hex::encode(digest(&SHA256, parts.as_bytes()))
     }
 
     /// Whether it runs without a process of ours.

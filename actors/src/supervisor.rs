@@ -16,10 +16,10 @@ use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
 use crate::backend::{self, BackendActor, Reconfigure, Refresh, Retire};
-use crate::catalog::{CatalogCache, CatalogSaved};
+use crate::catalog::CatalogCache;
 use crate::process::Host;
 use crate::server::{Server, Services};
-use crate::{Backend, Notices, Placement, ServerSpec};
+use crate::{Backend, ServerSpec, Surroundings};
 
 const REFRESH_CHECK: Duration = Duration::from_millis(250);
 /// Keeps an actor that panics whenever it starts from taking its thread.
@@ -76,24 +76,11 @@ impl Message for Shutdown {
 }
 
 impl Supervisor {
-    pub fn new(
-        store: &Store,
-        notices: Notices,
-        placement: Option<Placement>,
-    ) -> Result<Self, StoreError> {
-        let services = Services {
-            host: Host::open(store)?,
-            catalogs: CatalogCache::open(store)?,
-            notices,
-            placement,
-        };
+    pub fn new(store: &Store, around: Surroundings) -> Result<Self, StoreError> {
+        let services =
+            Services { host: Host::open(store)?, catalogs: CatalogCache::open(store)?, around };
         let (backends, threads, actors) = Default::default();
         Ok(Self { services: Arc::new(services), backends, threads, started: 0, actors })
-    }
-
-    pub fn on_catalog_saved(self, saved: CatalogSaved) -> Self {
-        let _ = self.services.catalogs.1.set(saved);
-        self
     }
 
     fn start_backend(&mut self, spec: Arc<ServerSpec>) -> Backend {

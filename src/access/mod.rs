@@ -6,11 +6,12 @@ mod seal;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use greenroom_actors::Person;
 use greenroom_storage::{Account, Limit, Owner, Unit, Window};
 
 pub use self::identify::{Denial, Pass, allowed_origin, local_origin, offered_keys};
 pub use self::seal::Sealer;
-use crate::config::{Config, KeyDigest, Limits, Rules};
+use crate::config::{Config, KeyDigest, Limits, Rules, User};
 use crate::mcp::{Routes, Server};
 
 /// A caller, as the current config knows them.
@@ -23,7 +24,8 @@ pub struct Principal {
     /// On tokens and cost, which stop only model calls.
     pub budgets: Vec<Limit>,
     pub rules: Rules,
-    /// Shared by the members of a group.
+    pub person: Arc<Person>,
+    /// Shared by the members of a group, unless they differ in which secrets they have.
     pub routes: Arc<Routes>,
 }
 
@@ -51,45 +53,29 @@ pub struct Access {
 
 impl Access {
     pub fn new(config: &Config, servers: &[Server], admin_key: KeyDigest) -> Self {
-        let routes = |rules: &Rules| Arc::new(Routes::new(rules, servers, config.max_name_length));
-        let everything = routes(&Rules::everything());
-        let groups: HashMap<&str, _> = config
-            .groups
-            .iter()
-            .map(|group| (group.name.as_str(), (group, routes(&group.rules))))
-            .collect();
-
+        let mut maker = Maker { config, servers, routes: HashMap::default() };
         let mut by_id = HashMap::default();
-        let mut principal = |id: Arc<str>, group: Option<&str>, admin, own: Limits| {
-            let group = group.and_then(|name| groups.get(name));
-            let shared = group.map(|(group, _)| group.limits).unwrap_or_default();
-            let all = limits(Owner::User, own).chain(limits(Owner::Group, shared));
-            let (limits, budgets) = all.partition(|limit| limit.unit == Unit::Requests);
-            let principal = Arc::new(Principal {
-                account: Account {
-                    principal: id,
-                    group: group.map(|(group, _)| group.name.as_str().into()),
-                },
-                admin,
-                limits,
-                budgets,
-                rules: group.map_or_else(Rules::everything, |(group, _)| group.rules.clone()),
-                routes: group.map_or(&everything, |(_, routes)| routes).clone(),
-            });
+        let mut principal = |id: Arc<str>, person, admin, own| {
+            let principal = maker.principal(id, person, admin, own);
             by_id.insert(principal.id().clone(), principal.clone());
             principal
         };
-        let mut by_key = HashMap::from_iter([(
-            admin_key,
-            principal("gateway:admin".into(), None, true, Limits::default()),
-        )]);
+        // These two go by their whole ids, which no server should take for a user's name.
+        let builtin =
+            |id: &str, group| (id.into(), Person { name: id.into(), group, ..Person::default() });
+        let (id, person) = builtin("gateway:admin", None);
+        let mut by_key =
+            HashMap::from_iter([(admin_key, principal(id, person, true, Limits::default()))]);
         for user in &config.users {
-            let principal =
-                principal(user_id(&user.name), user.group.as_deref(), user.admin, user.limits);
+            let User { name, group, secrets, .. } = user;
+            let person =
+                Person { name: name.clone(), group: group.clone(), secrets: secrets.clone() };
+            let principal = principal(user_id(name), person, user.admin, user.limits);
             by_key.extend(user.keys.iter().map(|key| (*key, principal.clone())));
         }
         let anonymous = config.anonymous.as_ref().map(|anonymous| {
-            principal("gateway:anonymous".into(), Some(&anonymous.group), false, Limits::default())
+            let (id, person) = builtin("gateway:anonymous", Some(anonymous.group.clone()));
+            principal(id, person, false, Limits::default())
         });
         Self { by_key, by_id, anonymous }
     }
@@ -110,6 +96,47 @@ impl Access {
     pub fn may_use(&self, principal: &str, server: &str) -> bool {
         self.principal(principal)
             .is_some_and(|principal| principal.routes.get(Some(server)).is_some())
+    }
+}
+
+struct Maker<'a> {
+    config: &'a Config,
+    servers: &'a [Server],
+    /// By group, and by which servers suit the person.
+    routes: HashMap<(Option<String>, Vec<bool>), Arc<Routes>>,
+}
+
+impl Maker<'_> {
+    fn principal(
+        &mut self,
+        id: Arc<str>,
+        person: Person,
+        admin: bool,
+        own: Limits,
+    ) -> Arc<Principal> {
+        let group =
+            self.config.groups.iter().find(|group| Some(&group.name) == person.group.as_ref());
+        let shared = group.map(|group| group.limits).unwrap_or_default();
+        let all = limits(Owner::User, own).chain(limits(Owner::Group, shared));
+        let (limits, budgets) = all.partition(|limit| limit.unit == Unit::Requests);
+        let rules = group.map_or_else(Rules::everything, |group| group.rules.clone());
+        let suits = |server: &Server| !server.spec.personal || person.suits(&server.spec);
+        let kind = (person.group.clone(), self.servers.iter().map(suits).collect());
+        let routes = self.routes.entry(kind).or_insert_with(|| {
+            let servers: Vec<Server> =
+                self.servers.iter().filter(|it| suits(it)).cloned().collect();
+            Arc::new(Routes::new(&rules, &servers, self.config.max_name_length))
+        });
+        let account = Account { principal: id, group: person.group.as_deref().map(Into::into) };
+        Arc::new(Principal {
+            account,
+            admin,
+            limits,
+            budgets,
+            rules,
+            routes: routes.clone(),
+            person: person.into(),
+        })
     }
 }
 

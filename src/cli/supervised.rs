@@ -4,10 +4,9 @@
 //! mark, so those of a running gateway are safe.
 
 use std::error::Error;
-use std::sync::Arc;
 
 use actix::{Actor, Addr};
-use greenroom_actors::{Apply, Backend, ServerSpec, Shutdown, Supervisor};
+use greenroom_actors::{Apply, Backend, ServerSpec, Shutdown, Supervisor, Surroundings};
 use greenroom_storage::Store;
 use tempfile::TempDir;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -31,7 +30,7 @@ impl Supervised {
         ];
         let folder = tempfile::Builder::new().prefix("greenroom-").tempdir()?;
         let store = Store::open(folder.path())?;
-        let supervisor = Supervisor::new(&store, Arc::new(|_, _, _| {}), None)?.start();
+        let supervisor = Supervisor::new(&store, Surroundings::default())?.start();
         let on_request = specs.into_iter().map(|spec| ServerSpec { lazy: true, ..spec });
         let applied = supervisor.send(Apply(on_request.collect())).await?;
         let backends = applied.backends.into_iter().map(|(_, backend)| backend).collect();

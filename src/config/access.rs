@@ -40,7 +40,7 @@ fn users(field: Field, groups: &[&str]) -> Result<Vec<User>> {
         if item.node.entries().is_empty() {
             return Err(item.error("takes entries such as {name: alice, group: eng, apiKey: ...}"));
         }
-        let table = Table::new(item, &["name", "group", "apiKey", "admin", "limits"])?;
+        let table = Table::new(item, &["name", "group", "apiKey", "admin", "limits", "secrets"])?;
         let mut user = user(item, &table, groups)?;
         let complain =
             |complaint: &str| item.place.error(format!("the user `{}` {complaint}", user.name));
@@ -75,6 +75,7 @@ fn user(item: Field, table: &Table, groups: &[&str]) -> Result<User> {
         name: name.ok_or_else(|| item.place.error("a user needs a `name`"))?,
         group: table.get("group", |field| group_name(field, groups))?,
         keys: Vec::new(),
+        secrets: table.get("secrets", super::personal::secrets)?.unwrap_or_default(),
         admin: table.get("admin", Field::flag)?.unwrap_or(false),
         limits: table.get("limits", limits)?.unwrap_or_default(),
     })

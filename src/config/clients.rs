@@ -31,7 +31,6 @@ const SERVER_KEYS: Keys = &[
     "headersHelper",
     "icon",
     "name",
-    "oauth",
     "registry",
     "sandbox",
     "sandboxEnabled",

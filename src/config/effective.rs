@@ -99,6 +99,12 @@ fn server(spec: &ServerSpec) -> Value {
         "clientCapabilities": spec.client_capabilities,
         "start": if spec.lazy { "lazy" } else { "background" },
         "singleton": spec.singleton,
+        "oauth": spec.oauth.as_ref().map(|it| json!({
+            "mode": it.mode,
+            "clientId": it.client_id,
+            "clientSecret": it.client_secret.as_ref().map(|_| MASK),
+            "scopes": it.scopes,
+        })),
         "idleTimeout": duration(spec.idle_timeout),
         "maxInstances": spec.max_instances,
         "maxInFlight": spec.max_in_flight,

@@ -33,14 +33,14 @@ impl Config {
     fn masked_values(&self) -> Value {
         let servers = self.servers.iter().map(|spec| match &spec.transport {
             Transport::Stdio(it) => json!([it.program, it.args, it.env, it.cwd.to_string_lossy()]),
-            Transport::Http(it) => json!([it.url, it.headers]),
+            Transport::Http(it) => json!([it.url, it.headers, spec.oauth]),
             Transport::Tunnel(it) => json!(it.headers),
             Transport::Invalid(_) => Value::Null,
         });
         json!([
             servers.collect::<Value>(),
             self.llm.providers.iter().map(|it| json!([it.base_url, it.headers])).collect::<Value>(),
-            self.users.iter().map(|user| json!(user.keys)).collect::<Value>(),
+            self.users.iter().map(|user| json!([user.keys, user.secrets])).collect::<Value>(),
             self.secret_keys,
             self.telemetry.traces_url,
             self.telemetry.otlp_headers,

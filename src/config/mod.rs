@@ -18,6 +18,7 @@ mod llm;
 mod model;
 mod money;
 mod pattern;
+mod personal;
 mod root;
 mod rules;
 mod scope;

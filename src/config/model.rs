@@ -69,6 +69,8 @@ pub struct User {
     pub group: Option<String>,
     pub keys: Vec<KeyDigest>,
     pub admin: bool,
+    /// For `{user.secrets.NAME}`.
+    pub secrets: BTreeMap<String, String>,
     pub limits: Limits,
 }
 

@@ -10,7 +10,7 @@ use super::field::Field;
 use super::journal::Journal;
 use super::model::Config;
 use super::table::{Keys, Table};
-use super::{clients, secrets, transport};
+use super::{clients, personal, secrets, transport};
 
 const VS_CODE_SECTION: &str = "servers";
 pub const SECTIONS: Keys = &["mcpServers", VS_CODE_SECTION];
@@ -30,6 +30,7 @@ const KEYS: Keys = &[
     "tunnel",
     "headers",
     "forwardHeaders",
+    "oauth",
     "protocol",
     "isolation",
     "clientCapabilities",
@@ -194,6 +195,7 @@ fn read_settings(table: &Table, spec: &mut ServerSpec) -> Result<()> {
     table.set("disabledTools", &mut spec.disabled_tools, Field::words)?;
     table.set("readOnlyTools", &mut spec.read_only_tools, Field::words)?;
     spec.client_capabilities = table.get("clientCapabilities", capabilities)?;
+    personal::read(table, spec)?;
     read_bounds(table, &mut spec.timeouts, &mut spec.sizes)
 }
 

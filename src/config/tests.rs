@@ -147,6 +147,8 @@ fn each_setting_reaches_its_server() {
     assert!(*a == ServerSpec { timeouts, sizes, ..ServerSpec::new("a", a.transport.clone()) });
     let expected = ServerSpec {
         singleton: false,
+        oauth: None,
+        personal: false,
         name: "b".into(),
         transport: Transport::Stdio(Command { inherit_env: true, ..command(a).clone() }),
         protocol: EraChoice::Legacy,

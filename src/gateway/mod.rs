@@ -18,7 +18,7 @@ use actix::{Actor, Addr};
 use actix_web::HttpRequest;
 use actix_web::http::header::{HOST, HeaderName};
 use arc_swap::ArcSwap;
-use greenroom_actors::{Applied, Apply, Notices, Supervisor};
+use greenroom_actors::{Applied, Apply, Notices, People, Supervisor, Surroundings};
 use greenroom_storage::{Claims, Counters, Day, EndedSessions, Records, Store, StoreError};
 use tokio_util::sync::CancellationToken;
 
@@ -189,9 +189,17 @@ impl Gateway {
                 cluster.share_catalog(gateway, server.into());
             }
         });
-        let supervisor = Supervisor::new(&store, notices, cluster.map(Cluster::placement))?
-            .on_catalog_saved(share)
-            .start();
+        let asker = started.clone();
+        let people: People =
+            Box::new(move |id| Some(asker.get()?.live.load().access.principal(id)?.person.clone()));
+        let around = Surroundings {
+            notices: Some(notices),
+            placement: cluster.map(Cluster::placement),
+            people: Some(people),
+            bearers: None,
+            catalog_saved: Some(share),
+        };
+        let supervisor = Supervisor::new(&store, around)?.start();
         let applied =
             supervisor.send(Apply(config.servers.clone())).await.map_err(std::io::Error::other)?;
         args.config.clone_from(&config.path);

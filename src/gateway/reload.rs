@@ -108,9 +108,12 @@ impl Gateway {
         self.learn_secrets(Vec::new());
         old.superseded.cancel();
         for server in &new.servers {
-            let (live, name) = (new.clone(), server.backend.name().clone());
+            let (old, new, name) = (old.clone(), new.clone(), server.backend.name().clone());
+            let personal = server.spec.personal;
             server.backend.release(move |scope| {
-                scope.principal().is_some_and(|user| !live.access.may_use(user, &name))
+                let Some(user) = scope.principal() else { return false };
+                let person = |live: &Live| live.access.principal(user).map(|it| it.person.clone());
+                !new.access.may_use(user, &name) || (personal && person(&old) != person(&new))
             });
         }
         mcp::announce_reload(self, &old, &new);

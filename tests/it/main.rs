@@ -25,6 +25,7 @@ mod matrix;
 mod naming;
 mod operate;
 mod passthrough;
+mod personal;
 mod proxies;
 mod quirks;
 mod refusals;

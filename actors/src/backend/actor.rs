@@ -15,7 +15,7 @@ use super::life::Life;
 use super::lifecycle::{Input, Launch, Phase, Policy};
 use super::messages::Done;
 use super::slot::Slot;
-use super::snapshot::{Snapshot, Trouble};
+use super::snapshot::{Snapshot, State, Trouble};
 use crate::server::{Notice, Server};
 use crate::upstream::Plan;
 use crate::{Catalog, Hello, Scope, ServerSpec, Transport, process};
@@ -33,6 +33,8 @@ pub struct BackendActor {
     pub(super) quiescent: bool,
     /// With the serial of the catalog that it stands in for.
     pub(super) placeholder: Option<(Option<u64>, Arc<Catalog>)>,
+    /// Stands in for the catalog of an instance that needs a login.
+    login: Arc<Catalog>,
     timer: Option<SpawnHandle>,
 }
 
@@ -94,12 +96,14 @@ fn policy(server: &Server, scope: &Scope) -> Policy {
         stop_first: spec.stop_first || named_container,
         may_conflict: !spec.is_remote(),
         detached: server.is_detached(),
+        dormant: spec.personal && *scope == Scope::Shared,
     }
 }
 
 impl BackendActor {
     pub(super) fn new(shared: Arc<Shared>, own: Slot) -> Self {
         let mut actor = Self {
+            login: Catalog::for_login(&shared.server.name),
             shared,
             remembered: own.catalog.as_ref().and_then(|catalog| catalog.hello.clone()),
             own,
@@ -206,10 +210,10 @@ impl BackendActor {
             return;
         };
         let (shared, spec, remembered) =
-            (self.shared.clone(), self.spec(), self.remembered.clone());
+            (self.shared.clone(), self.server().spec_for(scope), self.remembered.clone());
         let predecessors = self.predecessors(scope, launch);
         let Some(slot) = self.slot(scope) else { return };
-        let lists = *scope == Scope::Shared || !slot.credentials.is_empty();
+        let lists = *scope == Scope::Shared || slot.personal;
         let plan = Plan {
             server: shared.server.clone(),
             spec,
@@ -227,7 +231,13 @@ impl BackendActor {
         own.catalog = self.placeholder().or(own.catalog);
         // A caller whose instance has been stopped just starts another.
         let seated = self.scoped.iter().filter(|(_, slot)| slot.lifecycle.phase != Phase::Stopped);
-        let scoped = seated.map(|(scope, slot)| (scope.clone(), slot.seat())).collect();
+        let mut scoped: HashMap<_, _> =
+            seated.map(|(scope, slot)| (scope.clone(), slot.seat())).collect();
+        for seat in
+            scoped.values_mut().chain([&mut own]).filter(|it| it.state == State::Unauthorized)
+        {
+            seat.catalog = Some(self.login.clone());
+        }
         Arc::new(Snapshot { spec: self.spec(), own, scoped, listed: self.listed })
     }
 

@@ -116,7 +116,7 @@ impl BackendActor {
         }
         slot.trouble = trouble;
         // A session that shares the gateway's credentials starts out with the gateway's catalog.
-        let inherited = common.as_ref().filter(|_| slot.credentials.is_empty());
+        let inherited = common.as_ref().filter(|_| !slot.personal);
         let base = slot.catalog.as_ref().or(inherited);
         let Some(revised) = revise(base, &instance.peer.hello, listed.lists, reach) else {
             return false;
@@ -128,8 +128,9 @@ impl BackendActor {
         if *scope == Scope::Shared {
             if !slot.catalog_is_stale {
                 server.services.catalogs.save(&spec, &revised);
+                server.services.around.catalog_saved.as_ref().inspect(|saved| saved(&spec.name));
             }
-            for slot in self.scoped.values_mut().filter(|slot| slot.credentials.is_empty()) {
+            for slot in self.scoped.values_mut().filter(|slot| !slot.personal) {
                 slot.catalog.take_if(|own| own.lists == revised.lists);
             }
         }
@@ -142,7 +143,8 @@ impl BackendActor {
         let (spec, real) = (self.spec(), self.own.catalog.as_ref());
         let toolless = real.is_none_or(|catalog| catalog.entries(Kind::Tools).is_empty());
         if !(spec.lazy && toolless && self.own.current.is_none()) || self.server().is_detached() {
-            return (spec.slot().is_some() && real.is_none()).then(Catalog::vacant);
+            return ((spec.slot().is_some() || spec.personal) && real.is_none())
+                .then(Catalog::vacant);
         }
         let serial = real.map(|catalog| catalog.serial);
         if self.placeholder.as_ref().is_none_or(|(made_for, _)| *made_for != serial) {

@@ -28,9 +28,10 @@ impl Handler<Acquire> for BackendActor {
                 return drop(reply.send(Err(refusal)));
             }
             let credentials = caller.credentials(&self.spec());
+            let personal = self.spec().personal || !credentials.is_empty();
             let first = || Slot { first_start: Some(Instant::now()), ..Slot::default() };
             let slot = self.scoped.entry(scope.clone()).or_insert_with(first);
-            slot.credentials = credentials;
+            (slot.personal, slot.credentials) = (personal, credentials);
             slot.client_capabilities = scope.session().map(|_| caller.capabilities.detached());
         }
         self.step(&scope, Input::Wanted);
@@ -54,7 +55,7 @@ impl Handler<Release> for BackendActor {
 
 impl BackendActor {
     /// Keeps callers' instances within `maxInstances`, by stopping the one that has been idle longest.
-    fn make_room(&mut self, scope: &Scope) -> Result<(), CallError> {
+    pub(super) fn make_room(&mut self, scope: &Scope) -> Result<(), CallError> {
         let own = self.own.seat();
         if own.state.bars_all() {
             return Err(CallError::Down(own.excuse()));
@@ -91,7 +92,7 @@ impl BackendActor {
         }
         // What a server lists for a user's own credentials is kept, or their list would come and go.
         let ending = |slot: &Slot| match slot.catalog {
-            Some(_) if !slot.credentials.is_empty() => Input::Unused,
+            Some(_) if slot.personal => Input::Unused,
             _ => Input::Stop,
         };
         let idle = self.scoped.iter().filter(|(_, slot)| slot.is_unused_for(limit));

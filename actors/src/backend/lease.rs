@@ -79,7 +79,7 @@ impl Backend {
                     _ => instance.peer.connection.board.scope.clone(),
                 },
                 Way::Through(scope) => scope,
-                Way::Down(seat) => return Err(CallError::Down(seat.excuse())),
+                Way::Down(seat) => return Err(seat.refusal()),
             };
             drop(snapshot);
             let (reply, granted) = oneshot::channel();

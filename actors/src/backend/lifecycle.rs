@@ -24,6 +24,8 @@ pub enum Phase {
     Stopped,
     /// Nothing is attached to its tunnel.
     Detached,
+    /// It waits for somebody to log in.
+    Unauthorized,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +60,7 @@ pub enum Input {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     Unrunnable,
+    Unauthorized,
     TimedOut,
     Other,
 }
@@ -72,6 +75,8 @@ pub struct Policy {
     pub may_conflict: bool,
     /// It cannot run until something is attached.
     pub detached: bool,
+    /// It never runs: it is the gateway's own instance of a server that needs a user.
+    pub dormant: bool,
 }
 
 /// A start that should be under way.
@@ -157,14 +162,15 @@ impl Lifecycle {
             (_, Stop) | (Starting, CallOff) => Stopped,
             (Stopped, _) if !matches!(input, Start | Restart) => Stopped,
             _ if policy.detached => Detached,
+            _ if policy.dormant => Idle,
             (_, Rewired) | (Detached, Reconfigured) => Idle,
             (Replacing { .. }, CallOff) => Ready,
-            (Idle, Wanted) | (Idle | Backoff { .. } | Failed | Stopped, Start) => {
+            (Idle, Wanted) | (Idle | Backoff { .. } | Failed | Unauthorized | Stopped, Start) => {
                 self.begin(Starting, policy.stop_first)
             }
             (Idle | Stopped, Restart) => self.begin(Starting, policy.stop_first),
             (Idle, Reconfigured) => Idle,
-            (Backoff { .. } | Failed, Reconfigured) if policy.on_demand => Idle,
+            (Backoff { .. } | Failed | Unauthorized, Reconfigured) if policy.on_demand => Idle,
             (Ready | Replacing { .. }, Restart | Reconfigured) if !policy.stop_first => {
                 let may_stay = input == Restart && self.phase != Replacing { may_stay: false };
                 self.restart(Replacing { may_stay }, false)
@@ -172,6 +178,7 @@ impl Lifecycle {
             (_, Restart | Reconfigured) => self.restart(Starting, true),
 
             (Starting | Replacing { .. }, Started) => Ready,
+            (Starting | Replacing { .. }, StartFailed(Fault::Unauthorized)) => Unauthorized,
             (Replacing { .. }, StartFailed(Fault::TimedOut | Fault::Other))
                 if policy.may_conflict =>
             {
@@ -214,8 +221,13 @@ mod tests {
     use super::Input::*;
     use super::*;
 
-    const PROCESS: Policy =
-        Policy { on_demand: false, stop_first: false, may_conflict: true, detached: false };
+    const PROCESS: Policy = Policy {
+        on_demand: false,
+        stop_first: false,
+        may_conflict: true,
+        detached: false,
+        dormant: false,
+    };
     const REMOTE: Policy = Policy { may_conflict: false, ..PROCESS };
     const LAZY: Policy = Policy { on_demand: true, ..PROCESS };
 

@@ -19,7 +19,9 @@ pub async fn prepare_lists<'a>(backends: impl Iterator<Item = &'a Backend>, call
             || first_start_deadline(&snapshot).is_some()
         {
             starting.push(backend.first_catalog(caller));
-        } else if snapshot.spec.refresh.is_zero() && snapshot.own.state != State::Idle {
+        } else if snapshot.spec.refresh.is_zero()
+            && (snapshot.own.state != State::Idle || snapshot.spec.personal)
+        {
             live.push(backend.clone());
         }
     }

@@ -27,6 +27,7 @@ message! {
     Reconfigure => (),
     Release => (),
     Rewire => (),
+    Renew => (),
     Refresh => Result<(), CallError>,
     Quiesce => (),
     Retire => (),
@@ -74,6 +75,9 @@ pub struct Release(pub Box<dyn Fn(&Scope) -> bool + Send>);
 
 /// The server's attachment has changed.
 pub struct Rewire;
+
+/// The token of this principal has changed, or the one that all share.
+pub struct Renew(pub Option<Arc<str>>);
 
 /// Lists again, on whichever instances are running: for one caller's catalog, or for all.
 #[derive(Clone)]

@@ -11,6 +11,7 @@ mod lease;
 mod life;
 mod lifecycle;
 mod listing;
+mod logins;
 mod messages;
 mod reports;
 mod slot;
@@ -119,7 +120,7 @@ impl Backend {
 
     /// Whether a call would find the server running, and so not wake it.
     pub fn is_running(&self) -> bool {
-        self.0.snapshot.load().own.instance.is_some()
+        self.0.snapshot.load().showcase().instance.is_some()
     }
 
     /// Why the server has nothing to show this caller.
@@ -134,7 +135,7 @@ impl Backend {
 
     pub fn status(&self) -> Status {
         let snapshot = self.0.snapshot.load();
-        let own = &snapshot.own;
+        let own = snapshot.showcase();
         let running = own.instance.as_ref().map(|instance| &instance.peer);
         let hello =
             running.map(|peer| peer.hello.clone()).or_else(|| own.catalog.as_ref()?.hello.clone());

@@ -120,6 +120,10 @@ impl BackendActor {
             StartError::Unrunnable(why) => {
                 (Fault::Unrunnable, format!("failed to start: {why}"), Vec::new())
             }
+            StartError::Failed {
+                cause: cause @ (CallError::Unauthorized | CallError::NeedsScope),
+                ..
+            } => (Fault::Unauthorized, cause.to_string(), Vec::new()),
             StartError::Failed { cause, stderr } => {
                 (Fault::Other, format!("failed to start: {cause}"), stderr)
             }

@@ -31,6 +31,8 @@ pub struct Slot {
     pub awaits_first_list: bool,
     pub trouble: Option<Trouble>,
     pub first_start: Option<Instant>,
+    /// The server may show it something else than it shows the gateway.
+    pub personal: bool,
     pub credentials: Headers,
     pub client_capabilities: Option<Json>,
     /// When a caller last asked for an instance.
@@ -70,6 +72,7 @@ impl Slot {
                 Phase::Failed => State::Failed,
                 Phase::Stopped => State::Stopped,
                 Phase::Detached => State::Detached,
+                Phase::Unauthorized => State::Unauthorized,
             },
             instance: self.instance().cloned(),
             catalog: self.catalog.clone(),
@@ -85,11 +88,11 @@ impl Slot {
         if self.waiters.is_empty() || self.lifecycle.phase == Phase::Starting {
             return;
         }
-        let excuse = self.seat().excuse();
+        let refusal = self.seat().refusal();
         for waiter in std::mem::take(&mut self.waiters) {
             // An instance that has died in the meantime refuses the call, which is then tried again.
             let lease = self.instance().map(Lease::take);
-            let _ = waiter.send(lease.ok_or_else(|| CallError::Down(excuse.clone())));
+            let _ = waiter.send(lease.ok_or_else(|| refusal.clone()));
         }
     }
 }

@@ -8,7 +8,7 @@ use greenroom_protocol::listing::Kind;
 use serde::Serialize;
 
 use super::instance::Instance;
-use crate::{Caller, Catalog, Isolation, Scope, ServerSpec, Transport};
+use crate::{CallError, Caller, Catalog, Isolation, Scope, ServerSpec, Transport};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,10 +20,11 @@ pub enum State {
     Failed,
     Stopped,
     Detached,
+    Unauthorized,
 }
 
 impl State {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Idle,
         Self::Starting,
         Self::Ready,
@@ -31,6 +32,7 @@ impl State {
         Self::Failed,
         Self::Stopped,
         Self::Detached,
+        Self::Unauthorized,
     ];
 
     pub fn name(self) -> &'static str {
@@ -42,6 +44,7 @@ impl State {
             Self::Failed => "failed",
             Self::Stopped => "stopped",
             Self::Detached => "detached",
+            Self::Unauthorized => "unauthorized",
         }
     }
 
@@ -92,7 +95,8 @@ pub enum Way<'a> {
 
 impl Seat {
     fn is_down(&self) -> bool {
-        matches!(self.state, State::Backoff | State::Failed) || self.state.bars_all()
+        matches!(self.state, State::Backoff | State::Failed | State::Unauthorized)
+            || self.state.bars_all()
     }
 
     /// What a caller is told when the server cannot take a call.
@@ -102,6 +106,14 @@ impl Seat {
             (State::Detached, _) => "it is detached: nothing is attached to its tunnel".into(),
             (_, Some(trouble)) => trouble.cause.clone(),
             (_, None) => "it is not running".into(),
+        }
+    }
+
+    pub fn refusal(&self) -> CallError {
+        if self.state == State::Unauthorized {
+            CallError::Unauthorized
+        } else {
+            CallError::Down(self.excuse())
         }
     }
 
@@ -119,9 +131,20 @@ impl Snapshot {
         self.scoped.values().chain([&self.own]).filter_map(|seat| seat.instance.as_ref())
     }
 
+    /// The seat by which the operator judges the server. For one that needs a user, the best off.
+    pub fn showcase(&self) -> &Seat {
+        let rank = |seat: &&Seat| {
+            (seat.instance.is_some(), seat.state == State::Idle, seat.state != State::Unauthorized)
+        };
+        let users =
+            self.scoped.values().filter(|_| self.spec.personal && !self.own.state.bars_all());
+        users.max_by_key(rank).unwrap_or(&self.own)
+    }
+
     /// Whether the server may show this caller something else than it shows the gateway.
     pub fn is_personal(&self, caller: &Caller) -> bool {
-        !caller.headers.is_empty() && !caller.credentials(&self.spec).is_empty()
+        self.spec.personal
+            || (!caller.headers.is_empty() && !caller.credentials(&self.spec).is_empty())
     }
 
     /// The one in effect. A server that keeps no sessions has nothing to keep apart.

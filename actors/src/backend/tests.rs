@@ -68,7 +68,7 @@ fn a_panic_costs_only_its_own_server_its_calls_in_flight() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(dir.path()).unwrap();
     actix::System::new().block_on(async {
-        let supervisor = Supervisor::new(&store, Arc::new(|_, _, _| {}), None).unwrap().start();
+        let supervisor = Supervisor::new(&store, Default::default()).unwrap().start();
         let applied =
             supervisor.send(Apply(vec![spec("bystander"), spec("victim")])).await.unwrap();
         let [(_, bystander), (_, victim)] = &applied.backends[..] else { panic!("two backends") };

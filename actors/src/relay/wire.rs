@@ -81,6 +81,8 @@ impl From<CallError> for Fault {
         match error {
             CallError::Overloaded(_) => Self::Overloaded,
             CallError::TimedOut => Self::TimedOut,
+            CallError::Unauthorized => Self::Unauthorized,
+            CallError::NeedsScope => Self::NeedsScope,
             other => Self::Other(other.to_string()),
         }
     }
@@ -92,6 +94,8 @@ impl From<Fault> for CallError {
         match fault {
             Fault::Overloaded => Self::Overloaded("it is at one of its limits"),
             Fault::TimedOut => Self::TimedOut,
+            Fault::Unauthorized => Self::Unauthorized,
+            Fault::NeedsScope => Self::NeedsScope,
             Fault::Leaving => Self::Lost("its node is shutting down".into()),
             Fault::Unrunnable(cause) | Fault::Other(cause) => Self::Lost(cause),
         }

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::relay::Relay;
 use super::remote::{Remote, VERSION};
 use super::switchboard::{Party, Pending, Reply};
-use super::{Switchboard, stdio, streamable};
+use super::{Ending, Switchboard, stdio, streamable};
 use crate::call::Headers;
 use crate::{CallError, Sink, mint};
 
@@ -149,6 +149,10 @@ impl Connection {
         underway.over = !matches!(result, Err(CallError::Lost(_) | CallError::Garbled(_)));
         if matches!(result, Err(CallError::Unreachable(_) | CallError::Lost(_))) {
             self.board.suspect.notify_one();
+        }
+        // The next start finds that out too, and leaves the server waiting for a login.
+        if result == Err(CallError::Unauthorized) {
+            self.board.condemn(Ending::Expired);
         }
         result
     }

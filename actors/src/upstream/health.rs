@@ -93,6 +93,8 @@ fn shows_a_fault(error: &CallError) -> bool {
         CallError::Down(_)
         | CallError::Overloaded(_)
         | CallError::NotRun
+        | CallError::Unauthorized
+        | CallError::NeedsScope
         | CallError::TimedOut
         | CallError::TooLarge(_)
         | CallError::Garbled(_) => false,

@@ -8,12 +8,13 @@ use awc::http::Method;
 use awc::http::header::{self, HeaderName, HeaderValue};
 use bytes::Bytes;
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use greenroom_protocol::{Json, mirror, sse};
 
 use super::Plan;
 use crate::call::Headers;
 use crate::http::{Incoming, Response, Target};
-use crate::{CallError, Endpoint, queue};
+use crate::{Bearer, CallError, Endpoint, Refusal, queue};
 
 pub const SESSION: HeaderName = HeaderName::from_static(mirror::SESSION);
 pub const VERSION: HeaderName = HeaderName::from_static(mirror::VERSION);
@@ -25,6 +26,7 @@ const NOTIFIES_AT_ONCE: usize = 16;
 pub struct Remote {
     pub target: ArcSwap<Target>,
     credentials: Headers,
+    bearer: Option<Arc<dyn Bearer>>,
     pub session: OnceLock<HeaderValue>,
     /// The legacy version that was negotiated.
     pub version: OnceLock<HeaderValue>,
@@ -37,6 +39,7 @@ impl Remote {
         Ok(Self {
             target: ArcSwap::from_pointee(target.map_err(CallError::Unreachable)?),
             credentials: plan.credentials.clone(),
+            bearer: plan.server.bearer(&plan.spec, &plan.scope),
             session: OnceLock::new(),
             version: OnceLock::new(),
         })
@@ -50,15 +53,21 @@ impl Remote {
         own: Option<&Headers>,
         extra: &[(HeaderName, HeaderValue)],
     ) -> Result<Response, CallError> {
-        let mut redirects = 0;
+        let (mut redirects, mut repeated) = (0, false);
         loop {
+            let token =
+                OptionFuture::from(self.bearer.as_ref().map(|it| it.token())).await.transpose()?;
             let target = self.target.load_full();
             let mut request = target.request(method.clone());
             let headers = request.headers_mut();
             for (name, value) in own.unwrap_or(&self.credentials).iter().chain(extra) {
                 headers.insert(name.clone(), value.clone());
             }
-            for (name, value) in [(SESSION, self.session.get()), (VERSION, self.version.get())] {
+            for (name, value) in [
+                (SESSION, self.session.get()),
+                (VERSION, self.version.get()),
+                (header::AUTHORIZATION, token.as_ref()),
+            ] {
                 if let Some(value) = value {
                     headers.insert(name, value.clone());
                 }
@@ -74,6 +83,18 @@ impl Remote {
                 headers.insert(header::ACCEPT, HeaderValue::from_static(sse::MEDIA_TYPE));
                 request.send().await?
             };
+            if let (Some(bearer), Some(token), status @ (401 | 403)) =
+                (&self.bearer, token, response.status().as_u16())
+            {
+                let challenges =
+                    response.headers().get_all(header::WWW_AUTHENTICATE).cloned().collect();
+                if bearer.refused(Refusal { status, challenges, token, repeated }).await?
+                    && !repeated
+                {
+                    repeated = true;
+                    continue;
+                }
+            }
             // The new place is kept, so that later calls take one request.
             match target.redirect(&response) {
                 Some(moved) if redirects < MOST_REDIRECTS => self.target.store(Arc::new(moved)),

@@ -118,6 +118,9 @@ pub enum Fault {
     TimedOut,
     /// From a node that is shutting down, and has done nothing of what was asked.
     Leaving,
+    /// From a node, whose server needs a login, or one that grants more.
+    Unauthorized,
+    NeedsScope,
     /// Trying again cannot help.
     Unrunnable(String),
     Other(String),

@@ -154,6 +154,9 @@ impl Relay {
             return self.moved();
         }
         match fault.into() {
+            login @ (CallError::Unauthorized | CallError::NeedsScope) if self.node().is_none() => {
+                CallError::Lost(login.to_string())
+            }
             CallError::Lost(cause) => CallError::Lost(self.board.server.journal.clean(&cause)),
             other => other,
         }
