@@ -4,7 +4,6 @@ mod access;
 mod admin;
 mod cli;
 mod clock;
-#[allow(dead_code, unused_imports, reason = "errands and news have few senders yet")]
 mod cluster;
 mod config;
 mod gateway;
