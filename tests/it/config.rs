@@ -91,7 +91,7 @@ fn faults_at_the_top_level_have_a_line_and_a_cause() {
         &[
             ("lisen: localhost:1", "unknown key `lisen`; did you mean `listen`?"),
             ("data_dir: x", "did you mean `dataDir`?"),
-            ("redis: {}", "unknown key `redis`; expected one of `listen`"),
+            ("database: {}", "unknown key `database`; expected one of `listen`"),
             ("listen: 7330", "such as 127.0.0.1:7330"),
             ("maxNameLength: 15", "at least 16"),
             ("timeouts:\n  call: 30", "a duration with a unit"),
@@ -278,7 +278,7 @@ fn a_clients_own_file_is_a_config_and_an_include() {
             ".mcp.json",
             json!({"mcpServers": {"a": {"type": "http", "url": "${BASE:-https://h}/mcp",
                    "oauth": {"clientId": "id"}, "timeout": 5000}}}),
-            "`oauth`, `timeout`",
+            "ignoring `oauth`, which has no `mode`",
         ),
         (
             ".cursor/mcp.json",
@@ -436,7 +436,10 @@ fn every_example_in_the_manual_passes_check() {
         for example in examples(&fs::read_to_string(&page).unwrap()) {
             let home = Home::new().with("greenroom.yaml", example).with(".cursor/mcp.json", "{}");
             let home = home.with("cert.pem", &cert).with("key.pem", &key);
-            let values = variables(example).map(|name| (name.clone(), format!("value-of-{name}")));
+            let values = variables(example).map(|name| match name.as_str() {
+                "REDIS_URL" => (name, "redis://127.0.0.1".into()),
+                _ => (name.clone(), format!("value-of-{name:x<32}")),
+            });
             let run = Run::of(home.command(&["check"]).envs(values));
             assert!(run.success, "{}:\n{example}\n{}", page.display(), run.stderr);
             checked += 1;
