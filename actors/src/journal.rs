@@ -7,6 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use parking_lot::Mutex;
 use serde::Serialize;
 
+const MOST_TOKENS: usize = 1024;
 const MOST_LINES: usize = 500;
 const LONGEST_LINE: usize = 2000;
 
@@ -39,6 +40,8 @@ pub fn unix_millis() -> u64 {
 pub(crate) struct Journal {
     lines: Mutex<VecDeque<Line>>,
     secrets: Mutex<Vec<String>>,
+    /// The latest OAuth tokens, which keep coming.
+    tokens: Mutex<VecDeque<String>>,
 }
 
 impl Journal {
@@ -52,10 +55,17 @@ impl Journal {
         secrets.dedup();
     }
 
+    pub fn learn_token(&self, token: &str) {
+        let mut tokens = self.tokens.lock();
+        tokens.retain(|each| each != token);
+        tokens.truncate(MOST_TOKENS - 1);
+        tokens.push_front(token.into());
+    }
+
     /// The text as one line of bounded length, with no secret and no terminal control in it.
     pub fn clean(&self, text: &str) -> String {
         let mut text = text.to_owned();
-        for secret in self.secrets.lock().iter() {
+        for secret in self.secrets.lock().iter().chain(self.tokens.lock().iter()) {
             if text.contains(secret) {
                 text = text.replace(secret, "***");
             }

@@ -82,6 +82,10 @@ pub struct OAuth {
     pub mode: OAuthMode,
     pub client_id: Option<String>,
     pub client_secret: Option<String>,
+    /// Where the gateway's client metadata is published, if not by the gateway.
+    pub client_metadata_url: Option<String>,
+    /// The only provider that the server may name.
+    pub issuer: Option<String>,
     pub scopes: Vec<String>,
 }
 

@@ -66,6 +66,11 @@ impl Sealer {
         serde_json::from_slice(&self.open_bytes(binding, URL_SAFE_NO_PAD.decode(seal).ok()?)?).ok()
     }
 
+    /// Whether the first key made it.
+    pub fn is_current(&self, seal: &str) -> bool {
+        URL_SAFE_NO_PAD.decode(seal).is_ok_and(|seal| seal.starts_with(&self.0.load()[0].id))
+    }
+
     pub fn seal_bytes(&self, binding: &[&str], mut contents: Vec<u8>) -> Vec<u8> {
         let (Key { id, cipher }, nonce) =
             (&*self.0.load()[0].clone(), clock::random::<NONCE_LEN>());

@@ -12,6 +12,7 @@ use crate::clock;
 use crate::cluster::{self, Cluster, News};
 use crate::config::Config;
 use crate::gateway::stored_secret;
+use crate::oauth::Vault;
 
 #[derive(Args)]
 pub struct MigrateArgs {
@@ -56,6 +57,8 @@ async fn copy(config: &Config, store: &Store, cluster: &Cluster) -> Result<Strin
     cluster.offer_seal(&shared, &secret).await?;
     let Migrated { counters, records } =
         greenroom_storage::migrate(store, &cluster::source_of(&secret), &cluster.redis).await?;
+    // No node has the key file of this data directory.
+    Vault::open(store, shared.clone(), &config.secret_keys)?.reseal().await?;
     let mut catalogs = 0;
     for server in &config.servers {
         catalogs += usize::from(cluster.offer_catalog(store, &shared, &server.name).await?);

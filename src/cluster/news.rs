@@ -31,6 +31,8 @@ pub enum News {
     },
     /// Redis has been given something that each node keeps a copy of.
     Stored,
+    /// Somebody has logged in to a server, or out.
+    Login(crate::oauth::Seat),
     Clients(Box<crate::mcp::Word>),
 }
 
@@ -39,7 +41,11 @@ fn act(gateway: &'static Gateway, from: &NodeId, news: News) {
     match news {
         News::SessionEnded(ended) => copies::hear_ended(gateway, ended),
         News::Catalog { server, sealed } => copies::hear_catalog(gateway, &server, &sealed),
-        News::Stored => gateway.cluster.iter().for_each(|it| it.upkeep.exchange_soon()),
+        News::Stored => {
+            gateway.cluster.iter().for_each(|it| it.upkeep.exchange_soon());
+            gateway.keyring.review_soon();
+        }
+        News::Login(seat) => crate::oauth::renew_here(gateway, &seat),
         News::Clients(word) => _ = crate::mcp::hear(gateway, from, *word),
     }
 }

@@ -33,6 +33,8 @@ pub struct Config {
     pub max_name_length: usize,
     /// Sorted by name, without the disabled ones.
     pub servers: Vec<ServerSpec>,
+    /// The names of the servers that are defined, with the disabled ones.
+    pub server_names: Vec<String>,
     pub llm: Llm,
     /// In the file's order.
     pub groups: Vec<Group>,

@@ -60,13 +60,18 @@ fn oauth(field: Field, spec: &ServerSpec) -> Result<Option<OAuth>> {
     if matches!(spec.transport, Transport::Stdio(_) | Transport::Tunnel(_)) {
         return Err(field.error("is for a server with a `url`"));
     }
-    let table = Table::new(field, &["mode", "clientId", "clientSecret", "scopes"])?;
+    let table = Table::new(
+        field,
+        &["mode", "clientId", "clientSecret", "clientMetadataUrl", "issuer", "scopes"],
+    )?;
     let mode = table.get("mode", |field| field.choice(MODES))?;
     let oauth = OAuth {
         mode: mode
             .ok_or_else(|| field.error("needs a `mode`: shared, user or clientCredentials"))?,
         client_id: table.get("clientId", Field::word)?,
         client_secret: table.get("clientSecret", Field::secret)?,
+        client_metadata_url: table.get("clientMetadataUrl", document_url)?,
+        issuer: table.get("issuer", |field| field.url().and(field.word()))?,
         scopes: table.get("scopes", Field::words)?.unwrap_or_default(),
     };
     if oauth.client_id.is_none()
@@ -75,6 +80,14 @@ fn oauth(field: Field, spec: &ServerSpec) -> Result<Option<OAuth>> {
         return Err(field.error("needs a `clientId`"));
     }
     Ok(Some(oauth))
+}
+
+fn document_url(field: Field) -> Result<String> {
+    let url = field.url()?;
+    if url.scheme() != "https" || url.path() == "/" {
+        return Err(field.error("takes an HTTPS URL with a path"));
+    }
+    field.word()
 }
 
 /// A user's `secrets`.

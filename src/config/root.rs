@@ -61,6 +61,7 @@ fn defaults() -> Config {
         sizes: Sizes::default(),
         max_name_length: 64,
         servers: Vec::new(),
+        server_names: Vec::new(),
         llm: Default::default(),
         groups: Vec::new(),
         users: Vec::new(),
@@ -140,6 +141,7 @@ pub fn read(table: &Table, journal: &Journal) -> Result<Config> {
         include(field, &mut servers)?;
     }
     config.servers = servers.take_sorted();
+    config.server_names = servers.names();
 
     config.llm = journal.excuse(super::llm::read(table, extra_roots.as_ref()))?.unwrap_or_default();
     if journal.excuse(access::read(table, &mut config))?.is_some() {

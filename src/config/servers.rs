@@ -117,6 +117,10 @@ impl Servers {
         Ok(())
     }
 
+    pub fn names(&self) -> Vec<String> {
+        self.defined_at.keys().cloned().collect()
+    }
+
     pub fn take_sorted(&mut self) -> Vec<ServerSpec> {
         self.specs.sort_by(|a, b| a.name.cmp(&b.name));
         std::mem::take(&mut self.specs)

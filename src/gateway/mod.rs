@@ -33,6 +33,7 @@ use crate::cluster::Cluster;
 use crate::config::{self, Config, KeyDigest};
 use crate::llm::{self, Provider};
 use crate::mcp::{Clients, Server};
+use crate::oauth::{Keyring, Vault};
 use crate::telemetry::Telemetry;
 use crate::tunnel::{Guest, Sockets};
 use crate::{clock, mcp};
@@ -50,6 +51,7 @@ pub struct Gateway {
     pub claims: Claims,
     pub records: Records,
     pub sealer: Sealer,
+    pub keyring: Arc<Keyring>,
     pub clients: Clients,
     pub tunnels: Sockets,
     pub drain: Drain,
@@ -166,6 +168,7 @@ impl Gateway {
             .map(|redis| Cluster::new(redis, &config.secret_keys, address.port()));
         let claims = Claims::open(&store)?;
         let records = Records::open(&store, cluster.map(|it| &it.redis))?;
+        let keyring = Keyring::new(Vault::open(&store, records.clone(), &config.secret_keys)?);
         let counters = match cluster {
             Some(cluster) => {
                 cluster.recall_state(&store)?;
@@ -196,7 +199,7 @@ impl Gateway {
             notices: Some(notices),
             placement: cluster.map(Cluster::placement),
             people: Some(people),
-            bearers: None,
+            bearers: Some(keyring.clone().bearers()),
             catalog_saved: Some(share),
         };
         let supervisor = Supervisor::new(&store, around)?.start();
@@ -214,6 +217,7 @@ impl Gateway {
             claims,
             records,
             sealer,
+            keyring,
             clients: Clients::default(),
             tunnels: Sockets::default(),
             drain: Drain::default(),
@@ -230,6 +234,7 @@ impl Gateway {
             cluster.join(gateway).await;
             crate::admin::adopt_stops(gateway).await;
         }
+        crate::oauth::start(gateway).await;
         Ok(gateway)
     }
 

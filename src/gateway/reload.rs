@@ -106,6 +106,7 @@ impl Gateway {
         let new = Arc::new(Live::new(config, &applied, self.admin_key, &old.providers));
         self.live.store(new.clone());
         self.learn_secrets(Vec::new());
+        self.keyring.reconfigure(&new.config.secret_keys);
         old.superseded.cancel();
         for server in &new.servers {
             let (old, new, name) = (old.clone(), new.clone(), server.backend.name().clone());

@@ -181,6 +181,7 @@ async fn shut_down(
     let _ = gateway.counters.send().await;
     gateway.supervisor.send(Shutdown).await?;
     let _ = timeout(LAST_REPLIES, stopped).await;
+    gateway.keyring.settled().await;
     if let Some(cluster) = gateway.cluster {
         let _ = timeout(LAST_REPLIES, cluster.finish_links()).await;
         cluster.hand_over_slots().await;

@@ -65,14 +65,22 @@ impl Store {
 
     /// The key in `admin.key`, which `generate` makes when the file is missing or empty.
     pub fn admin_key(&self, generate: impl FnOnce() -> String) -> Result<String, StoreError> {
-        let path = data_dir::admin_key_path(&self.dir);
-        match fs::read_to_string(&path) {
+        Self::key_file(&data_dir::admin_key_path(&self.dir), generate)
+    }
+
+    /// The key in `token.key`. It is kept out of the database, whose tokens it seals.
+    pub fn token_key(&self, generate: impl FnOnce() -> String) -> Result<String, StoreError> {
+        Self::key_file(&self.dir.join("token.key"), generate)
+    }
+
+    fn key_file(path: &Path, generate: impl FnOnce() -> String) -> Result<String, StoreError> {
+        match fs::read_to_string(path) {
             Ok(text) if !text.trim().is_empty() => return Ok(text.trim().to_owned()),
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
             Ok(_) | Err(_) => {}
         }
         let key = generate();
-        data_dir::write_private(&path, &format!("{key}\n"))?;
+        data_dir::write_private(path, &format!("{key}\n"))?;
         Ok(key)
     }
 

@@ -35,6 +35,7 @@ mod sizes;
 mod supervision;
 mod support;
 mod tls;
+mod tokens;
 mod tunnel;
 mod upstream_sessions;
 

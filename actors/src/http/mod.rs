@@ -2,6 +2,7 @@
 
 mod incoming;
 mod proxy;
+mod reach;
 mod socket;
 mod tls;
 
@@ -18,6 +19,7 @@ use url::{Position, Url};
 
 pub use self::incoming::{Incoming, Piece, Response};
 use self::proxy::{PROXIES, Proxy};
+pub use self::reach::{Reach, Zone};
 pub use self::tls::provider as crypto_provider;
 use crate::CallError;
 
@@ -32,13 +34,14 @@ const POOL_LIFETIME: Duration = Duration::from_secs(3600);
 struct Way {
     tls: Option<Arc<ClientConfig>>,
     proxy: Option<&'static Proxy>,
+    reach: Option<Reach>,
 }
 
 impl PartialEq for Way {
     fn eq(&self, other: &Self) -> bool {
         let identity =
             |way: &Self| (way.tls.as_ref().map(Arc::as_ptr), way.proxy.map(std::ptr::from_ref));
-        identity(self) == identity(other)
+        identity(self) == identity(other) && self.reach == other.reach
     }
 }
 
@@ -74,7 +77,7 @@ impl Target {
         headers.into_iter().try_for_each(insert)?;
         let tls = (url.scheme() == "https").then(|| tls::config(extra_roots)).transpose()?;
         let uri = plain_uri(url).ok_or("the URL is not a legal HTTP URL")?;
-        let way = Way { tls, proxy: PROXIES.for_requests(url) };
+        let way = Way { tls, proxy: PROXIES.for_requests(url), reach: None };
         let websocket_proxy = PROXIES.for_websockets(url);
         Ok(Self { url: url.clone(), uri, way, websocket_proxy, headers: all })
     }
@@ -82,6 +85,11 @@ impl Target {
     /// Checks an `https` server by `trust`, in place of the roots.
     pub fn trusting(self, trust: Arc<ClientConfig>) -> Self {
         Self { way: Way { tls: self.way.tls.and(Some(trust)), ..self.way }, ..self }
+    }
+
+    /// Connects to no address beyond `reach`.
+    pub fn within(self, reach: Reach) -> Self {
+        Self { way: Way { reach: Some(reach), ..self.way }, ..self }
     }
 
     /// Uses no proxy, whatever the environment says.

@@ -46,13 +46,19 @@ enum Phase {
 
 pub async fn connect(
     to: ConnectInfo<Uri>,
-    Way { tls, proxy }: Way,
+    Way { tls, proxy, reach }: Way,
 ) -> Result<Connection<Uri, Socket>, ConnectError> {
     let host = to.hostname().trim_matches(['[', ']']);
     let open = async {
-        let tcp = match proxy {
-            None => TcpStream::connect((host, to.port())).await?,
-            Some(proxy) => {
+        let tcp = match (proxy, reach) {
+            (None, None) => TcpStream::connect((host, to.port())).await?,
+            (None, Some(reach)) => {
+                TcpStream::connect(&reach.resolve(host, to.port()).await?[..]).await?
+            }
+            (Some(proxy), reach) => {
+                if let Some(reach) = reach {
+                    reach.check_for_proxy(host).await?;
+                }
                 let target = format!("{}:{}", to.hostname(), to.port());
                 proxy.tunnel(&target).await.map_err(io::Error::other)?
             }

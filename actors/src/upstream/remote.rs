@@ -10,10 +10,12 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use greenroom_protocol::{Json, mirror, sse};
+use parking_lot::Mutex;
 
 use super::Plan;
 use crate::call::Headers;
 use crate::http::{Incoming, Response, Target};
+use crate::server::Server;
 use crate::{Bearer, CallError, Endpoint, Refusal, queue};
 
 pub const SESSION: HeaderName = HeaderName::from_static(mirror::SESSION);
@@ -27,6 +29,9 @@ pub struct Remote {
     pub target: ArcSwap<Target>,
     credentials: Headers,
     bearer: Option<Arc<dyn Bearer>>,
+    /// The last token that the journal was told to mask.
+    masked: Mutex<Option<HeaderValue>>,
+    server: Arc<Server>,
     pub session: OnceLock<HeaderValue>,
     /// The legacy version that was negotiated.
     pub version: OnceLock<HeaderValue>,
@@ -40,6 +45,8 @@ impl Remote {
             target: ArcSwap::from_pointee(target.map_err(CallError::Unreachable)?),
             credentials: plan.credentials.clone(),
             bearer: plan.server.bearer(&plan.spec, &plan.scope),
+            masked: Mutex::default(),
+            server: plan.server.clone(),
             session: OnceLock::new(),
             version: OnceLock::new(),
         })
@@ -57,6 +64,7 @@ impl Remote {
         loop {
             let token =
                 OptionFuture::from(self.bearer.as_ref().map(|it| it.token())).await.transpose()?;
+            token.iter().for_each(|token| self.mask(token));
             let target = self.target.load_full();
             let mut request = target.request(method.clone());
             let headers = request.headers_mut();
@@ -101,6 +109,15 @@ impl Remote {
                 _ => return Ok(response),
             }
             redirects += 1;
+        }
+    }
+
+    /// A server may quote a token in an error.
+    fn mask(&self, token: &HeaderValue) {
+        if self.masked.lock().replace(token.clone()).as_ref() != Some(token)
+            && let Some((_, secret)) = token.to_str().ok().and_then(|it| it.split_once(' '))
+        {
+            self.server.journal.learn_token(secret);
         }
     }
 

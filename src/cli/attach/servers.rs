@@ -29,6 +29,11 @@ pub fn specs(args: &AttachArgs) -> Result<Vec<ServerSpec>, Box<dyn Error>> {
         return Err(Exit::Usage.because(complaint).into());
     }
     for spec in &mut specs {
+        if spec.oauth.take().is_some() {
+            let why =
+                "it has `oauth`, and only a gateway holds tokens; put it in the gateway's config";
+            (spec.transport, spec.personal) = (Transport::Invalid(why.into()), false);
+        }
         if let Transport::Stdio(command) = &mut spec.transport {
             // The user's key is not the server's to see, even if it inherits the rest.
             command.env.entry("GREENROOM_KEY".into()).or_default();

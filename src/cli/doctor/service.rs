@@ -36,6 +36,9 @@ impl Service {
         let command = match &spec.transport {
             Transport::Stdio(command) => command,
             Transport::Tunnel(_) => return Some("`greenroom attach` brings it"),
+            Transport::Http(_) if spec.oauth.is_some() => {
+                return Some("it has `oauth`, and only the gateway holds its tokens");
+            }
             Transport::Http(_) | Transport::Invalid(_) => return None,
         };
         let program = Path::new(&command.program);
@@ -55,7 +58,14 @@ impl Service {
         let objection = self.objection(spec)?;
         let mut finding = Finding {
             name: spec.name.clone(),
-            transport: Some(if spec.slot().is_some() { "tunnel" } else { "stdio" }.into()),
+            transport: Some(
+                match spec.transport {
+                    Transport::Tunnel(_) => "tunnel",
+                    Transport::Http(_) => "http",
+                    _ => "stdio",
+                }
+                .into(),
+            ),
             warnings: vec![format!("not started, because {objection}")],
             ..Finding::default()
         };

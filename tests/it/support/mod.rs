@@ -22,6 +22,8 @@ mod http;
 #[path = "../../fixture/journal.rs"]
 mod journal;
 mod nodes;
+#[allow(dead_code, reason = "no test logs in yet")]
+mod oauth;
 mod proxy;
 mod redis;
 mod reply;
@@ -45,6 +47,7 @@ pub use gateway::Gateway;
 pub use http::{Exchange, Request, SseEvent};
 pub use journal::{Event, Received};
 pub use nodes::Nodes;
+pub use oauth::Protected;
 pub use proxy::Proxy;
 pub use redis::Redis;
 pub use reply::Reply;

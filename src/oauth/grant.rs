@@ -1,0 +1,120 @@
+//! What a login leaves behind, and whose it is.
+
+use std::sync::Arc;
+
+use greenroom_actors::{Endpoint, OAuth, OAuthMode, ServerSpec, Transport};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::exchange::{Source, Tokens};
+use super::vault::GRANTS;
+use super::{OAuthError, Vault};
+use crate::config;
+
+const MOST_SCOPES: usize = 200;
+const LONGEST_SCOPE: usize = 500;
+
+#[derive(Clone)]
+pub struct Grantee {
+    pub spec: Arc<ServerSpec>,
+    /// A principal's id with `mode: user`, and otherwise None.
+    pub owner: Option<Arc<str>>,
+}
+
+/// The name of a server, and an owner.
+pub type Seat = (String, Option<Arc<str>>);
+
+pub fn key_of(seat: &Seat) -> String {
+    json!(seat).to_string()
+}
+
+pub fn seat_of(key: &str) -> Option<Seat> {
+    serde_json::from_str(key).ok()
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    /// Tells one login from the next, through any number of refreshes.
+    pub id: u64,
+    /// See [`Grantee::binding`].
+    pub binding: String,
+    pub by: Arc<str>,
+    pub at: u64,
+    pub source: Source,
+    /// None once they are of no more use. The rest is kept for the next login.
+    pub tokens: Option<Tokens>,
+    pub asked: Vec<String>,
+    /// The scopes that the server has since found lacking.
+    pub lacking: Vec<String>,
+}
+
+impl Grantee {
+    pub(super) fn seat(&self) -> Seat {
+        (self.spec.name.clone(), self.owner.clone())
+    }
+
+    pub(super) fn key(&self) -> String {
+        key_of(&self.seat())
+    }
+
+    pub(super) fn settings(&self) -> Result<(&Endpoint, &OAuth), OAuthError> {
+        match (&self.spec.transport, &self.spec.oauth) {
+            (Transport::Http(endpoint), Some(oauth)) => Ok((endpoint, oauth)),
+            _ => Err(OAuthError::NoLogin),
+        }
+    }
+
+    pub(super) fn roots(&self) -> Option<&str> {
+        self.settings().ok()?.0.extra_roots.as_deref()
+    }
+
+    pub(super) fn needs_no_login(&self) -> bool {
+        self.spec.oauth.as_ref().is_some_and(|it| it.mode == OAuthMode::ClientCredentials)
+    }
+
+    /// What of the config a grant was made for. Under any other, it is not used.
+    pub(super) fn binding(&self) -> String {
+        let bound = self.settings().ok().map(|(endpoint, oauth)| {
+            let scopes = self.needs_no_login().then_some(&oauth.scopes);
+            (&endpoint.url, oauth.mode, &oauth.client_id, scopes)
+        });
+        hex::encode(config::digest(&json!(bound).to_string()))
+    }
+
+    pub(super) fn accepts(&self, grant: &Grant) -> bool {
+        let issuer = self.spec.oauth.as_ref().and_then(|oauth| oauth.issuer.as_deref());
+        let found = grant.source.issuer.trim_end_matches('/');
+        grant.binding == self.binding() && issuer.is_none_or(|it| it.trim_end_matches('/') == found)
+    }
+
+    pub(super) async fn grant(&self, vault: &Vault) -> Result<Option<Grant>, OAuthError> {
+        Ok(vault.get(GRANTS, &self.key()).await?.filter(|grant| self.accepts(grant)))
+    }
+
+    /// The config may have a newer secret than the grant.
+    pub(super) fn source(&self, grant: &Grant) -> Source {
+        let mut source = grant.source.clone();
+        let oauth = self.spec.oauth.as_ref().filter(|_| grant.binding == self.binding());
+        if let Some(oauth) = oauth.filter(|oauth| oauth.client_id.is_some()) {
+            source.client.secret.clone_from(&oauth.client_secret);
+        }
+        source
+    }
+}
+
+/// Within bounds, since a server may name ever more.
+pub fn add_scopes<'a>(scopes: &mut Vec<String>, more: impl IntoIterator<Item = &'a String>) {
+    for scope in more {
+        if scopes.len() < MOST_SCOPES && scope.len() <= LONGEST_SCOPE && !scopes.contains(scope) {
+            scopes.push(scope.clone());
+        }
+    }
+}
+
+/// The tokens are forgotten already, so a failure can only be reported.
+pub async fn revoke(server: &str, source: &Source, roots: Option<&str>, tokens: &Tokens) {
+    if let Err(error) = source.revoke(roots, tokens).await {
+        tracing::warn!(server, "a login was forgotten, but not revoked: {error}");
+    }
+}

@@ -1,0 +1,26 @@
+//! The gateway as an OAuth client of its servers.
+//!
+//! [`flow`] makes a [`grant`] out of a login, with the provider that [`discovery`] finds and as the
+//! [`client`] that it knows us by. The [`vault`] stores it. The [`keyring`] hands its token to each
+//! request, and has it [`refresh`]ed. [`upkeep`] removes the grants that the config has no more use for.
+
+mod challenge;
+mod client;
+mod discovery;
+mod error;
+mod exchange;
+mod flow;
+mod grant;
+mod keyring;
+mod refresh;
+mod upkeep;
+mod vault;
+mod web;
+
+pub use self::client::client_metadata;
+pub use self::error::OAuthError;
+pub use self::flow::{Login, Pending, begin, finish, logins, logout};
+pub use self::grant::{Grantee, Seat};
+pub use self::keyring::Keyring;
+pub use self::upkeep::{renew_here, start};
+pub use self::vault::Vault;

@@ -1,0 +1,191 @@
+//! Gets a token that is good: the stored one, or a new one, which only one node asks for.
+
+use std::time::Duration;
+
+use awc::http::header::HeaderValue;
+use greenroom_actors::{CallError, unix_millis};
+use tokio::time::{Instant, sleep};
+
+use super::client::Client;
+use super::discovery::discover;
+use super::exchange::{Source, Tokens};
+use super::grant::{Grant, add_scopes, revoke};
+use super::vault::GRANTS;
+use super::{Grantee, OAuthError, web};
+use crate::gateway::Gateway;
+
+const LOCKS: &str = "oauth-locks";
+/// Longer than a provider is waited for, so that only a dead node's lock runs out.
+const LOCK_LIFE: Duration = web::PATIENCE.saturating_add(Duration::from_secs(10));
+const LOCK_POLL: Duration = Duration::from_millis(25);
+const SAVE_PAUSE: Duration = Duration::from_millis(100);
+/// How long new tokens are held in memory for a store that is down.
+const SAVE_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone)]
+pub struct Token {
+    pub header: HeaderValue,
+    pub grant: u64,
+    pub refresh_at: u64,
+    pub expires: u64,
+}
+
+impl Token {
+    fn of(grantee: &Grantee, grant: &Grant) -> Option<Self> {
+        let Tokens { access, refresh, refresh_at, expires, .. } = grant.tokens.as_ref()?;
+        let mut header = HeaderValue::try_from(format!("Bearer {access}")).ok()?;
+        header.set_sensitive(true);
+        let renewable = refresh.is_some() || grantee.needs_no_login();
+        let refresh_at = *if renewable { refresh_at } else { expires };
+        Some(Self { header, grant: grant.id, refresh_at, expires: *expires })
+    }
+}
+
+pub async fn obtain(
+    gateway: &'static Gateway,
+    grantee: &Grantee,
+    refused: Option<HeaderValue>,
+) -> Result<Token, CallError> {
+    let mut lock = Lock { gateway, key: grantee.key(), mark: fastrand::u64(..), held: false };
+    let result = obtain_under(&mut lock, grantee, refused).await;
+    lock.release().await;
+    if let Err(error) = &result {
+        tracing::warn!(server = grantee.spec.name, "no OAuth token: {error}");
+    }
+    result?.ok_or(CallError::Unauthorized)
+}
+
+/// None if it takes a login.
+async fn obtain_under(
+    lock: &mut Lock,
+    grantee: &Grantee,
+    refused: Option<HeaderValue>,
+) -> Result<Option<Token>, OAuthError> {
+    let (gateway, deadline) = (lock.gateway, Instant::now() + LOCK_LIFE * 2);
+    while Instant::now() < deadline {
+        let grant = grantee.grant(&gateway.keyring.vault).await?;
+        let token = grant.as_ref().and_then(|grant| Token::of(grantee, grant));
+        let is_good =
+            |it: &Token| unix_millis() < it.refresh_at && Some(&it.header) != refused.as_ref();
+        if token.as_ref().map_or(!grantee.needs_no_login(), is_good) {
+            return Ok(token);
+        }
+        // The grant is read again under the lock, as its last holder may have done the work.
+        if !lock.held {
+            lock.try_take().await?;
+            continue;
+        }
+        let renewed = match grant {
+            Some(grant) if !grantee.needs_no_login() => refresh(gateway, grantee, grant).await?,
+            old => Some(for_client(gateway, grantee, old).await?),
+        };
+        if let Some(grant) = renewed {
+            return Ok(Token::of(grantee, &grant));
+        }
+    }
+    Err(OAuthError::Unfit("another node is taking too long to refresh it"))
+}
+
+/// None if the stored grant is no longer this one, or no longer has tokens.
+async fn refresh(
+    gateway: &Gateway,
+    grantee: &Grantee,
+    grant: Grant,
+) -> Result<Option<Grant>, OAuthError> {
+    let (vault, key, source) = (&gateway.keyring.vault, grantee.key(), grantee.source(&grant));
+    let Some(old) = &grant.tokens else { return Ok(None) };
+    let answer = match &old.refresh {
+        Some(token) => source.refresh(grantee.roots(), token).await.map(Some),
+        None => Ok(None),
+    };
+    let new = match answer {
+        Err(error) if error.ends_the_grant() => None,
+        Err(error) if source.client.forget_if_disowned(vault, &error).await => None,
+        answer => answer?,
+    };
+    let Some(mut new) = new else {
+        tracing::info!(server = grantee.spec.name, user = &*grant.by, "a login has run out");
+        let lapse = |it: &mut Grant| it.tokens.take().is_some_and(|tokens| tokens == *old);
+        return Ok(vault.update(GRANTS, &key, lapse).await.map(|_| None)?);
+    };
+    new.refresh = new.refresh.or_else(|| old.refresh.clone());
+    new.scopes = new.scopes.or_else(|| old.scopes.clone());
+
+    // The old refresh token may be spent, so this one must not be lost to an outage.
+    let replace = |stored: &mut Grant| {
+        (stored.tokens, stored.source) = (Some(new.clone()), source.clone());
+        stored.id == grant.id
+    };
+    let deadline = Instant::now() + SAVE_PATIENCE;
+    let stored = loop {
+        match vault.update(GRANTS, &key, replace).await {
+            Err(_) if Instant::now() < deadline => sleep(SAVE_PAUSE).await,
+            stored => break stored?,
+        }
+    };
+    // A logout in the meantime has revoked only the old tokens.
+    if !stored && grantee.grant(vault).await?.is_none() {
+        revoke(&grantee.spec.name, &source, grantee.roots(), &new).await;
+    }
+    Ok(stored.then_some(Grant { tokens: Some(new), ..grant }))
+}
+
+/// `clientCredentials`.
+async fn for_client(
+    gateway: &Gateway,
+    grantee: &Grantee,
+    old: Option<Grant>,
+) -> Result<Grant, OAuthError> {
+    let (vault, (endpoint, oauth)) = (&gateway.keyring.vault, grantee.settings()?);
+    let found = discover(endpoint, oauth).await?;
+    let client = Client::configured(vault, &endpoint.url, oauth, &found.provider).await?;
+    let client = client.ok_or(OAuthError::Unfit("the server has no `clientId`"))?;
+    let (id, lacking) =
+        old.map_or_else(|| (fastrand::u64(..), Vec::new()), |it| (it.id, it.lacking));
+    let mut asked = Vec::new();
+    add_scopes(&mut asked, found.scopes.iter().chain(&lacking));
+    let (by, source) = (client.id.as_str().into(), Source::new(found, client));
+    let tokens = Some(source.for_client(grantee.roots(), &asked).await?);
+    let (binding, at) = (grantee.binding(), unix_millis());
+    let grant = Grant { id, binding, by, at, source, tokens, asked, lacking };
+    vault.put(GRANTS, &grantee.key(), &grant).await?;
+    Ok(grant)
+}
+
+struct Lock {
+    gateway: &'static Gateway,
+    key: String,
+    mark: u64,
+    held: bool,
+}
+
+impl Lock {
+    /// Pauses if another has it.
+    async fn try_take(&mut self) -> Result<(), OAuthError> {
+        // After an outage, a node that could not store its new tokens goes first.
+        if !self.gateway.cluster.is_some_and(|cluster| cluster.is_unsettled()) {
+            let records = &self.gateway.records;
+            self.held =
+                records.swap(LOCKS, &self.key, None, Some(&self.mark), Some(LOCK_LIFE)).await?;
+        }
+        if !self.held {
+            sleep(LOCK_POLL).await;
+        }
+        Ok(())
+    }
+
+    /// After a failure, it runs out by itself.
+    async fn release(self) {
+        if self.held {
+            let _ = self.gateway.records.swap(LOCKS, &self.key, Some(&self.mark), None, None).await;
+        }
+    }
+}
+
+/// On a single node, a lock from before its start is that of a process that has died.
+pub async fn clear_locks(gateway: &Gateway) -> Result<(), OAuthError> {
+    for (key, _) in gateway.records.scan::<u64>(LOCKS).await? {
+        gateway.records.remove(LOCKS, &key).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! Sealed records, under `secretKey` or else the data directory's `token.key`.
+
+use greenroom_storage::{Records, Store, StoreError};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::access::Sealer;
+use crate::clock;
+
+pub const GRANTS: &str = "oauth-grants";
+pub const CLIENTS: &str = "oauth-clients";
+const MOST_TRIES: usize = 32;
+
+/// What none of its keys opens counts as missing, and is left for a node that has the key.
+pub struct Vault {
+    records: Records,
+    sealer: Sealer,
+    own_key: String,
+}
+
+impl Vault {
+    pub fn open(
+        store: &Store,
+        records: Records,
+        secret_keys: &[String],
+    ) -> Result<Self, StoreError> {
+        let own_key = store.token_key(|| hex::encode(clock::random::<32>()))?;
+        let sealer = Sealer::new(&[secret_keys, std::slice::from_ref(&own_key)].concat());
+        Ok(Self { records, sealer, own_key })
+    }
+
+    pub(super) fn rekey(&self, secret_keys: &[String]) {
+        self.sealer.rekey(&[secret_keys, std::slice::from_ref(&self.own_key)].concat());
+    }
+
+    /// Moves every record under the first key, so that the others can be dropped.
+    pub async fn reseal(&self) -> Result<(), StoreError> {
+        for shelf in [GRANTS, CLIENTS] {
+            for (key, sealed) in self.records.scan::<String>(shelf).await? {
+                if !self.sealer.is_current(&sealed) {
+                    self.edit(shelf, &key, |found: serde_json::Value| Some(Some(found))).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn unseal<T: DeserializeOwned>(&self, shelf: &str, key: &str, sealed: &str) -> Option<T> {
+        self.sealer.open(&[shelf, key], sealed.as_bytes())
+    }
+
+    pub(super) async fn get<T: DeserializeOwned>(
+        &self,
+        shelf: &str,
+        key: &str,
+    ) -> Result<Option<T>, StoreError> {
+        let sealed = self.records.get::<String>(shelf, key).await?;
+        Ok(sealed.and_then(|sealed| self.unseal(shelf, key, &sealed)))
+    }
+
+    pub(super) async fn scan<T: DeserializeOwned>(
+        &self,
+        shelf: &str,
+    ) -> Result<Vec<(String, Option<T>)>, StoreError> {
+        let all = self.records.scan::<String>(shelf).await?.into_iter();
+        Ok(all.map(|(key, sealed)| (key.clone(), self.unseal(shelf, &key, &sealed))).collect())
+    }
+
+    pub(super) async fn put(
+        &self,
+        shelf: &str,
+        key: &str,
+        record: &impl Serialize,
+    ) -> Result<(), StoreError> {
+        self.records.put(shelf, key, &self.sealer.seal(&[shelf, key], record), None).await?;
+        self.records.flush().await
+    }
+
+    /// Changes a record in one step, unless `change` says false. True if it was changed.
+    pub(super) async fn update<T: Serialize + DeserializeOwned + Clone>(
+        &self,
+        shelf: &str,
+        key: &str,
+        change: impl Fn(&mut T) -> bool,
+    ) -> Result<bool, StoreError> {
+        let changed = |mut found: T| change(&mut found).then_some(Some(found));
+        Ok(self.edit(shelf, key, changed).await?.is_some())
+    }
+
+    /// Removes a record that passes the test.
+    pub(super) async fn take<T: Serialize + DeserializeOwned + Clone>(
+        &self,
+        shelf: &str,
+        key: &str,
+        test: impl Fn(&T) -> bool,
+    ) -> Result<Option<T>, StoreError> {
+        self.edit(shelf, key, |found| test(&found).then_some(None)).await
+    }
+
+    /// `decide` gives what is to be there instead, or None to leave it. Returns what was replaced.
+    async fn edit<T: Serialize + DeserializeOwned + Clone>(
+        &self,
+        shelf: &str,
+        key: &str,
+        decide: impl Fn(T) -> Option<Option<T>>,
+    ) -> Result<Option<T>, StoreError> {
+        for _ in 0..MOST_TRIES {
+            let old = self.records.get::<String>(shelf, key).await?;
+            let found: Option<T> = old.as_ref().and_then(|old| self.unseal(shelf, key, old));
+            let Some(new) = found.clone().and_then(&decide) else { return Ok(None) };
+            let new = new.map(|new| self.sealer.seal(&[shelf, key], &new));
+            if self.records.swap(shelf, key, old.as_ref(), new.as_ref(), None).await? {
+                return self.records.flush().await.map(|()| found);
+            }
+        }
+        Err(std::io::Error::other("a record keeps changing").into())
+    }
+}
