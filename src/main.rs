@@ -9,7 +9,6 @@ mod config;
 mod gateway;
 mod llm;
 mod mcp;
-#[allow(dead_code, unused_imports, reason = "no route logs in yet")]
 mod oauth;
 mod telemetry;
 mod transfer;

@@ -36,7 +36,7 @@ fn write(out: &mut Vec<u8>, event: &impl Serialize) {
 }
 
 impl Feed {
-    fn look(&mut self) -> Vec<u8> {
+    async fn look(&mut self) -> Vec<u8> {
         let mut out = Vec::new();
         for _ in 0..self.news.len() {
             match self.news.try_recv() {
@@ -45,17 +45,17 @@ impl Feed {
                 Err(TryRecvError::Empty | TryRecvError::Closed) => break,
             }
         }
-        for server in &self.gateway.live.load().servers {
-            let (name, report) = (server.backend.name(), servers::report(&server.backend));
+        for server in &self.gateway.live.load_full().servers {
+            let (name, mut comparable) = (server.backend.name(), servers::glance(&server.backend));
             let (shown, seq) = self.seen.entry(name.clone()).or_default();
             for line in server.backend.journal(*seq) {
                 *seq = line.seq;
                 write(&mut out, &json!({"type": "log", "server": name, "line": line}));
             }
             // This is worked out from the clock, and differs by a millisecond now and then.
-            let mut comparable = report.clone();
             comparable.next_retry = None;
             if shown.replace(comparable.clone()) != Some(comparable) {
+                let report = servers::report(self.gateway, &server.backend).await;
                 write(&mut out, &json!({"type": "server", "server": report}));
             }
         }
@@ -65,7 +65,7 @@ impl Feed {
     async fn next(mut self) -> Option<(Bytes, Self)> {
         for _ in 0..QUIET_LOOKS {
             tokio::time::sleep(LOOK_INTERVAL).await;
-            let events = self.look();
+            let events = self.look().await;
             if !events.is_empty() {
                 return Some((events.into(), self));
             }
@@ -79,7 +79,7 @@ impl Feed {
 #[utoipa::path(get, path = "/admin/api/events", responses((status = OK, content_type = "text/event-stream", body = String)))]
 pub(super) async fn feed(Admin { gateway, pass, .. }: Admin) -> HttpResponse {
     let mut feed = Feed { gateway, news: gateway.telemetry.feed.subscribe(), seen: HashMap::new() };
-    feed.look();
+    feed.look().await;
     let revoked =
         gateway.until_denied(move |live| pass.renewed(&live.access).is_some_and(|it| it.admin));
     let mut opening = sse::keep_alive().to_vec();

@@ -4,6 +4,7 @@ mod activity;
 mod cluster;
 mod dashboard;
 mod events;
+mod logins;
 mod node;
 mod openapi;
 mod servers;
@@ -43,6 +44,9 @@ pub fn routes(config: &mut web::ServiceConfig) {
         .service(web::resource("/servers/{name}/start").post(servers::start))
         .service(web::resource("/servers/{name}/stop").post(servers::stop))
         .service(web::resource("/servers/{name}/restart").post(servers::restart))
+        .service(web::resource("/servers/{name}/login").get(logins::standing).post(logins::link))
+        .service(web::resource("/servers/{name}/logins").get(logins::all))
+        .service(web::resource("/servers/{name}/logout").post(logins::log_out))
         .service(web::resource("/providers").get(activity::providers))
         .service(web::resource("/calls").get(activity::calls))
         .service(web::resource("/series").get(activity::series))

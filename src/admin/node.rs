@@ -57,10 +57,13 @@ pub struct NodeStatus {
     health: Health,
 }
 
-/// With `adminListen`, this request came to another port than that of the clients.
 fn client_url(gateway: &Gateway, request: &HttpRequest) -> String {
+    for_clients(gateway, gateway.live.load().base_url(request))
+}
+
+/// With `adminListen`, an admin's request has reached another port than that of the clients.
+pub(super) fn for_clients(gateway: &Gateway, reached: String) -> String {
     let live = gateway.live.load();
-    let reached = live.base_url(request);
     match url::Url::parse(&reached) {
         Ok(mut url) if live.config.admin_listen.is_some() && live.config.public_url.is_none() => {
             let _ = url.set_port(Some(gateway.address.port()));

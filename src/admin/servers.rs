@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use actix_web::web::{self, Json, Query};
 use actix_web::{HttpRequest, HttpResponse};
-use greenroom_actors::{Backend, Line, unix_millis};
+use futures_util::future::join_all;
+use greenroom_actors::{Backend, Line, OAuthMode, unix_millis};
 use greenroom_protocol::Object;
 use greenroom_protocol::listing::Kind;
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ use super::cluster::{Acted, Action, Ask, OnNode};
 use super::{Admin, AdminError, Failure};
 use crate::gateway::Gateway;
 use crate::mcp;
+use crate::oauth::login::{self, LoginReport};
 
 #[derive(Clone, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -21,7 +23,7 @@ pub struct ServerReport {
     name: String,
     /// `stdio`, `http`, `sse` or `tunnel`.
     transport: &'static str,
-    /// `idle`, `starting`, `ready`, `backoff`, `failed`, `stopped` or `detached`.
+    /// `idle`, `starting`, `ready`, `backoff`, `failed`, `stopped`, `detached` or `unauthorized`.
     state: &'static str,
     protocol_version: Option<String>,
     pid: Option<u32>,
@@ -43,6 +45,19 @@ pub struct ServerReport {
     last_exit: Option<Exit>,
     /// Milliseconds since 1970.
     pub next_retry: Option<u64>,
+    /// Only for a server with `oauth`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    oauth: Option<OAuthReport>,
+}
+
+#[derive(Clone, PartialEq, Serialize, ToSchema)]
+struct OAuthReport {
+    /// `shared`, `user` or `clientCredentials`.
+    #[schema(value_type = String)]
+    mode: OAuthMode,
+    /// How many there are. Null while they cannot be read.
+    logins: Option<usize>,
+    shared: Option<LoginReport>,
 }
 
 #[derive(Clone, PartialEq, Serialize, ToSchema)]
@@ -51,7 +66,29 @@ struct Exit {
     cause: String,
 }
 
-pub fn report(backend: &Backend) -> ServerReport {
+pub async fn report(gateway: &'static Gateway, backend: &Backend) -> ServerReport {
+    let (mut report, spec) = (glance(backend), backend.spec());
+    let Some(mode) = spec.oauth.as_ref().map(|oauth| oauth.mode) else { return report };
+    let logins = login::logins(gateway, &spec).await.ok();
+    let count = logins.as_ref().map(Vec::len);
+    let shared = logins.into_iter().flatten().find(|login| login.owner.is_none());
+    let shared = shared.filter(|_| mode == OAuthMode::Shared);
+    report.oauth = Some(OAuthReport { mode, logins: count, shared });
+    // Instances come and go with their users' calls, and so do not say whether anybody has a login.
+    if let (OAuthMode::User, "idle" | "unauthorized", Some(count)) = (mode, report.state, count) {
+        report.state = if count == 0 { "unauthorized" } else { "idle" };
+        (report.last_error, report.advice) = (None, None);
+    }
+    if report.state == "unauthorized" && mode != OAuthMode::ClientCredentials {
+        let who = if mode == OAuthMode::User { "each user" } else { "an admin" };
+        let name = shlex::try_quote(&spec.name).unwrap_or("NAME".into());
+        report.advice = Some(format!("{who} logs in with `greenroom login {name}`"));
+    }
+    report
+}
+
+/// What is known without a look at the store.
+pub fn glance(backend: &Backend) -> ServerReport {
     let status = backend.status();
     let from_now = |at: Instant| {
         unix_millis() + at.saturating_duration_since(Instant::now()).as_millis() as u64
@@ -73,6 +110,7 @@ pub fn report(backend: &Backend) -> ServerReport {
         previous_version: status.history.previous_version,
         last_exit: status.history.last_exit.map(|exit| Exit { at: exit.at, cause: exit.cause }),
         next_retry: status.next_retry.map(from_now),
+        oauth: None,
     }
 }
 
@@ -80,7 +118,7 @@ pub fn report(backend: &Backend) -> ServerReport {
 #[into_params(parameter_in = Path)]
 pub struct Named {
     /// The server's name.
-    name: String,
+    pub name: String,
 }
 
 pub(super) fn find(gateway: &Gateway, name: &str) -> Result<Backend, AdminError> {
@@ -93,8 +131,9 @@ pub struct Servers {
     servers: Vec<ServerReport>,
 }
 
-pub(super) fn all(gateway: &Gateway) -> Servers {
-    Servers { servers: gateway.live.load().servers.iter().map(|it| report(&it.backend)).collect() }
+pub(super) async fn all(gateway: &'static Gateway) -> Servers {
+    let live = gateway.live.load_full();
+    Servers { servers: join_all(live.servers.iter().map(|it| report(gateway, &it.backend))).await }
 }
 
 /// Every server of one node, by name.

@@ -85,6 +85,25 @@ impl Api {
         .await
     }
 
+    /// `path` is what follows the base URL.
+    pub async fn ask(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Json>,
+    ) -> Result<Json, Failure> {
+        let patience = if method == Method::GET { READ_PATIENCE } else { ACTION_PATIENCE };
+        self.within(patience, async {
+            match self.send(method, path, body).await? {
+                response if response.status().is_success() => {
+                    self.parse(&self.text(response).await?)
+                }
+                response => Err(self.refusal(response).await),
+            }
+        })
+        .await
+    }
+
     /// One MCP request, with no handshake. `notified` gets the messages that precede the reply.
     pub async fn mcp(
         &self,

@@ -12,6 +12,7 @@ mod doctor;
 mod failure;
 mod init;
 mod key;
+mod login;
 mod logs;
 mod migrate;
 mod nodes;
@@ -36,6 +37,7 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
+pub use self::serve::local_url;
 use crate::config::{self, Config, ConfigError};
 
 type Outcome = Result<(), Box<dyn Error>>;
@@ -74,6 +76,10 @@ enum Command {
     Stop(operate::OperateArgs),
     /// Start a server that is stopped, idle or has failed
     Start(operate::OperateArgs),
+    /// Connect your account to a server that uses OAuth
+    Login(login::LoginArgs),
+    /// Revoke and forget a login to a server
+    Logout(login::LogoutArgs),
     /// Have the gateway read its config again
     Reload(operate::ReloadArgs),
     /// Show requests, tokens and cost: today against the limits, or over a range of days
@@ -142,6 +148,8 @@ pub fn run() -> ExitCode {
         Command::Restart(args) => block_on(operate::run("restart", args)),
         Command::Stop(args) => block_on(operate::run("stop", args)),
         Command::Start(args) => block_on(operate::run("start", args)),
+        Command::Login(args) => block_on(login::login(args)),
+        Command::Logout(args) => block_on(login::logout(args)),
         Command::Reload(args) => block_on(operate::reload(args)),
         Command::Usage(args) => block_on(usage::run(args)),
         Command::Tools(args) => block_on(tools::run(args)),

@@ -9,7 +9,7 @@ use greenroom_protocol::uri;
 use serde::Deserialize;
 
 use super::output::{self, Cell, Mood, Table};
-use super::reports::{ago, is_down};
+use super::reports::{ServerReport, ago, is_down};
 
 /// By then the daily limits have begun anew anyway.
 const LOSS_MATTERS: Duration = Duration::from_secs(24 * 3600);
@@ -54,7 +54,12 @@ struct NodeReport {
 
 impl ClusterReport {
     /// Of the cluster, and of each node but the one that is `shown` in full.
-    pub fn warnings(&self, shown: Option<&str>, server: Option<&str>) -> Vec<String> {
+    pub fn warnings(
+        &self,
+        shown: Option<&str>,
+        server: Option<&str>,
+        reports: &[ServerReport],
+    ) -> Vec<String> {
         let outage = self.outage.iter();
         let mut warnings: Vec<_> = outage
             .map(|cause| format!("Redis is unavailable, so only this node was reached: {cause}"))
@@ -70,7 +75,9 @@ impl ClusterReport {
             let rejected = node.reload_error.iter();
             warnings.extend(rejected.map(|error| format!("{id} rejected a reload: {error}")));
             let down = node.servers.iter().filter(|(name, state)| {
-                is_down(state) && server.is_none_or(|server| server == *name)
+                let report = reports.iter().find(|report| report.name == **name);
+                report.map_or(is_down(state), |report| report.is_down_when(state))
+                    && server.is_none_or(|server| server == *name)
             });
             warnings.extend(down.map(|(name, _)| format!("{name} is down on {id}")));
         }

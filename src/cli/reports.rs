@@ -54,6 +54,20 @@ pub struct ServerReport {
     pub advice: Option<String>,
     last_exit: Option<LastExit>,
     next_retry: Option<u64>,
+    oauth: Option<OAuth>,
+}
+
+#[derive(Deserialize)]
+struct OAuth {
+    mode: String,
+    logins: Option<usize>,
+    shared: Option<Login>,
+}
+
+#[derive(Deserialize)]
+struct Login {
+    by: String,
+    at: u64,
 }
 
 #[derive(Deserialize)]
@@ -91,7 +105,25 @@ pub fn is_down(state: &str) -> bool {
 
 impl ServerReport {
     pub fn is_down(&self) -> bool {
-        is_down(&self.state)
+        self.is_down_when(&self.state)
+    }
+
+    pub fn is_down_when(&self, state: &str) -> bool {
+        is_down(state) && !(state == "unauthorized" && self.has_user_logins())
+    }
+
+    /// Then it is for each user to choose whether they log in.
+    fn has_user_logins(&self) -> bool {
+        self.oauth.as_ref().is_some_and(|oauth| oauth.mode == "user")
+    }
+
+    pub fn login(&self) -> Option<(&'static str, String)> {
+        let OAuth { logins, shared, .. } = self.oauth.as_ref()?;
+        let text = match shared {
+            Some(Login { by, at }) => format!("shared, made by {} {}", output::inert(by), ago(*at)),
+            None => output::count(logins.filter(|it| *it > 0 && self.has_user_logins())?, "user"),
+        };
+        Some(("login", text))
     }
 
     pub fn state_cell(&self) -> Cell {

@@ -60,7 +60,7 @@ pub async fn run(mut args: StatusArgs) -> Outcome {
     };
     let mut warnings = warnings(&gateway);
     if let Some(cluster) = &cluster {
-        warnings.extend(cluster.warnings(gateway.node.as_deref(), args.name.as_deref()));
+        warnings.extend(cluster.warnings(gateway.node.as_deref(), args.name.as_deref(), &servers));
     }
     if args.api.json {
         output::json(&reply)?;
@@ -108,10 +108,10 @@ fn print(
         ["server", "state", "type", "protocol", "version", "tools", "in flight", "restarts", "pid"];
     Table::new(&titles, servers.iter().map(row)).print()?;
     for server in servers {
-        let troubles = server.troubles();
-        if !troubles.is_empty() {
+        let facts: Vec<_> = server.login().into_iter().chain(server.troubles()).collect();
+        if !facts.is_empty() {
             output::say(&format!("\n{}", output::inert(&server.name)))?;
-            output::facts(&troubles)?;
+            output::facts(&facts)?;
         }
     }
     Ok(())

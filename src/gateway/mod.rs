@@ -77,6 +77,8 @@ pub struct Live {
     pub access: Access,
     /// The headers that any server's `forwardHeaders` names.
     pub forwarded: Vec<HeaderName>,
+    /// Whether any server has `oauth`.
+    pub has_oauth: bool,
     /// The files of the config that had something in them.
     filled: Vec<PathBuf>,
     superseded: CancellationToken,
@@ -106,6 +108,7 @@ impl Live {
             .collect();
         Self {
             filled,
+            has_oauth: servers.iter().any(|server| server.spec.oauth.is_some()),
             config,
             servers,
             providers,

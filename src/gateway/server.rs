@@ -20,7 +20,7 @@ use super::{Gateway, listener, systemd, watch};
 use crate::cli::ServeArgs;
 use crate::config::Config;
 use crate::telemetry::RequestId;
-use crate::{admin, llm, mcp, tunnel};
+use crate::{admin, llm, mcp, oauth, tunnel};
 
 /// How long the last replies get to reach their clients.
 const LAST_REPLIES: Duration = Duration::from_secs(3);
@@ -89,7 +89,8 @@ pub async fn run(
 pub type Routes = fn(&mut ServiceConfig);
 
 fn client_routes(config: &mut ServiceConfig) {
-    config.configure(mcp::routes).configure(tunnel::routes).configure(llm::routes);
+    config.configure(mcp::routes).configure(tunnel::routes);
+    config.configure(oauth::login::routes).configure(llm::routes);
 }
 
 fn all_routes(config: &mut ServiceConfig) {

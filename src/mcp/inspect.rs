@@ -77,7 +77,10 @@ pub async fn try_tool(
     let Some(route) = pass.principal.routes.get(Some(server)).cloned() else {
         return respond::json(Reply::refusal(McpError::NoServer, Manner::LEGACY));
     };
-    let visit = Visit::new(request, pass, route, false);
+    let mut visit = Visit::new(request, pass, route, false);
+    if visit.gateway.live.load().config.admin_listen.is_some() {
+        visit.host = None;
+    }
     let outbox = Outbox::for_replies(1);
     let reader = outbox.attach(None);
     let call = Message::Request { id: Json::of(&1), method: "tools/call".into(), params };

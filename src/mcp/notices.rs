@@ -129,6 +129,19 @@ pub fn deliver(gateway: &'static Gateway, server: &Arc<str>, scope: &Scope, noti
     }
 }
 
+/// Tells a session that a page of the gateway's own, to which it was sent, is done with.
+pub fn complete_elicitation(gateway: &Gateway, server: &str, nonce: u128, id: &str) {
+    let params = Object::default().with("elicitationId", Json::of(id));
+    let message = jsonrpc::notification("notifications/elicitation/complete", &params);
+    match (gateway.clients.sessions.get(nonce), gateway.cluster) {
+        (Some(session), _) => _ = session.courier.push(message),
+        (None, Some(cluster)) => {
+            Word::Offered { nonce, server: server.into(), message }.tell(cluster, None);
+        }
+        (None, None) => {}
+    }
+}
+
 /// Tells each open session and stream which of its lists the new config has changed.
 pub fn announce_reload(gateway: &Gateway, old: &Live, new: &Live) {
     let mut known = HashMap::new();

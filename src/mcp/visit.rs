@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use actix_web::HttpRequest;
-use actix_web::http::header::HeaderMap;
+use actix_web::http::header::{HOST, HeaderMap, HeaderValue};
 use greenroom_actors::Headers;
 use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::{Json, mirror};
@@ -22,6 +22,8 @@ pub struct Visit {
     pub id: RequestId,
     pub pass: Pass,
     pub guest: Option<Guest>,
+    /// The address at which the client reached the gateway, if a link to a login may need it.
+    pub host: Option<HeaderValue>,
     pub route: Arc<Route>,
     /// Those that may go on to a server.
     pub headers: Headers,
@@ -37,7 +39,10 @@ impl Visit {
     pub fn new(request: &HttpRequest, pass: Pass, route: Arc<Route>, streams: bool) -> Self {
         let (gateway, id) = (Gateway::of(request), RequestId::of(request));
         let visit = Self::of(gateway, id, request.headers(), pass, route, streams);
-        Self { guest: Guest::of(request).cloned(), ..visit }
+        match Guest::of(request) {
+            Some(guest) => Self { guest: Some(guest.clone()), host: None, ..visit },
+            None => visit,
+        }
     }
 
     pub fn of(
@@ -51,12 +56,14 @@ impl Visit {
         let traced = era::TRACE_CONTEXT
             .into_iter()
             .map_while(|name| Some((name, Json::of(all.get(name)?.to_str().ok()?))));
-        let headers = forwardable(all, &gateway.live.load());
+        let live = gateway.live.load();
+        let headers = forwardable(all, &live);
         Self {
             gateway,
             id,
             pass,
             guest: None,
+            host: live.has_oauth.then(|| all.get(HOST).cloned()).flatten(),
             route,
             headers,
             trace_context: traced.collect(),

@@ -12,6 +12,7 @@ mod exchange;
 mod flow;
 mod grant;
 mod keyring;
+pub mod login;
 mod refresh;
 mod upkeep;
 mod vault;

@@ -196,6 +196,16 @@ impl Telemetry {
         });
     }
 
+    /// `kind` is `login` or `logout`.
+    pub fn login_changed(
+        &self,
+        settings: &config::Telemetry,
+        kind: &'static str,
+        entry: &serde_json::Value,
+    ) {
+        self.audit(settings, kind, || Json::of(entry));
+    }
+
     pub fn transfer_ended(&self, settings: &config::Telemetry, entry: &serde_json::Value) {
         self.audit(settings, "transfer", || Json::of(entry));
     }

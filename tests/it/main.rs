@@ -21,6 +21,7 @@ mod lifecycle;
 mod limits;
 mod listeners;
 mod llm;
+mod login;
 mod matrix;
 mod naming;
 mod operate;

@@ -93,8 +93,10 @@ impl Ask {
             Self::Stops => Answer::ok(survey::stops(gateway)),
             Self::Status { url } => Answer::ok(node::about(gateway, url)),
             Self::Config => Answer::ok(gateway.live.load().config.effective()),
-            Self::Servers => Answer::ok(servers::all(gateway)),
-            Self::Server(name) => Answer::ok(servers::report(&servers::find(gateway, &name)?)),
+            Self::Servers => Answer::ok(servers::all(gateway).await),
+            Self::Server(name) => {
+                Answer::ok(servers::report(gateway, &servers::find(gateway, &name)?).await)
+            }
             Self::Logs { server, after } => {
                 Answer::ok(servers::Log { lines: servers::find(gateway, &server)?.journal(after) })
             }

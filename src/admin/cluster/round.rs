@@ -123,7 +123,7 @@ impl Order {
             }
         }
         let status = if backend.operate(operation).await { 200 } else { 502 };
-        Ok(Answer::new(status, servers::report(&backend)))
+        Ok(Answer::new(status, servers::report(gateway, &backend).await))
     }
 
     async fn go_round(self, gateway: &'static Gateway, chosen: Option<NodeId>) -> Answer {

@@ -25,6 +25,7 @@ const SCRIPTS: &[(&str, &str)] = embed![
     "parts/chart.js",
     "parts/layout.js",
     "parts/log.js",
+    "parts/logins.js",
     "parts/providers.js",
     "parts/schema-form.js",
     "parts/server.js",

@@ -20,7 +20,7 @@ use crate::cluster::NodeId;
 use crate::gateway::Gateway;
 use crate::mcp::call::Call;
 use crate::mcp::error::McpError;
-use crate::mcp::road::{Answer, Trip};
+use crate::mcp::road::{Answer, Detour, Trip};
 use crate::mcp::visit::Visit;
 
 const STATE: &str = "requestState";
@@ -53,6 +53,8 @@ enum Carried {
     Parked(u128),
     /// The questions were ours, made by [`pages_to_visit`].
     Pages,
+    /// So was this one, and its page is our own.
+    Login(Detour),
 }
 
 /// What a state is good for: one user's requests for one thing.
@@ -131,7 +133,10 @@ impl Binding {
                     return Some(leg);
                 }
             },
-            Some(Carried::Pages) => {
+            Some(carried @ (Carried::Pages | Carried::Login(_))) => {
+                if let Carried::Login(detour) = carried {
+                    trip.journey.borrow_mut().detour = Some(detour);
+                }
                 if request.params.take(ANSWERS).is_some_and(|answers| declines(&answers)) {
                     leg.finish(trip, Err(McpError::Declined));
                     return None;
@@ -216,5 +221,6 @@ pub(super) fn pages_to_visit(trip: &Trip, binding: &Binding, error: Json) -> Ans
             Object::default().with("method", Json::of(METHOD)).with("params", params).to_json(),
         )
     });
-    Ok(Ok(input_required(&asks.collect()).with(STATE, binding.seal(Carried::Pages)).to_json()))
+    let carried = trip.journey.borrow_mut().detour.take().map_or(Carried::Pages, Carried::Login);
+    Ok(Ok(input_required(&asks.collect()).with(STATE, binding.seal(carried)).to_json()))
 }

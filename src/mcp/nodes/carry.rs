@@ -7,7 +7,7 @@ use std::pin::Pin;
 
 use actix_web::body::{BodySize, MessageBody};
 use actix_web::http::StatusCode;
-use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
+use actix_web::http::header::{HOST, HeaderMap, HeaderName, HeaderValue};
 use actix_web::{HttpMessage, HttpResponse};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -91,6 +91,10 @@ impl Headers {
 impl Visitor {
     fn of(visit: &Visit, mut headers: HeaderMap) -> Self {
         visit.id.clone().stamp(&mut headers);
+        if visit.guest.is_some() {
+            // It names the listener of an `attach`.
+            headers.remove(HOST);
+        }
         Self {
             principal: visit.principal().id().to_string(),
             route: visit.route.name.as_deref().map(Into::into),

@@ -2,6 +2,7 @@
 
 mod hello;
 mod homes;
+mod login;
 mod named;
 mod resources;
 mod tasks;
@@ -12,12 +13,14 @@ use std::time::{Duration, Instant};
 
 use bytestring::ByteString;
 use greenroom_actors::{Backend, CallError, Caller, Catalog, Logs, Request, prepare_lists};
-use greenroom_protocol::era::Era;
+use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object};
 
 pub use self::homes::{Claim, node_of_task};
+use self::login::Asker;
+pub use self::login::Detour;
 use super::call::Inbox;
 use super::error::McpError;
 use super::route::Route;
@@ -83,6 +86,8 @@ pub struct Journey {
     pub sent: Option<Instant>,
     /// The server whose question this request answers. It may go to no other.
     pub asker: Option<usize>,
+    /// The login that this request returns from, or is sent to.
+    pub detour: Option<Detour>,
 }
 
 /// What a client says of itself, in its session or in its request.
@@ -122,9 +127,20 @@ impl Trip {
 
     pub async fn travel(&self, request: Request, inbox: &Inbox) -> Answer {
         // The rarer ways are boxed, so that the future of a tool call stays small.
-        match request.method.as_ref() {
-            "tools/call" => self.call_named(Kind::Tools, request, inbox).await,
-            _ => Box::pin(self.travel_further(request, inbox)).await,
+        let detour = self.journey.borrow_mut().detour.take();
+        if let Some(detour) = detour {
+            Box::pin(self.await_login(detour)).await;
+        }
+        let (answer, asker) = match request.method.as_ref() {
+            "tools/call" => (self.call_named(Kind::Tools, request, inbox).await, Asker::Tool),
+            method => {
+                let asker = if era::may_ask(method) { Asker::Reader } else { Asker::Other };
+                (Box::pin(self.travel_further(request, inbox)).await, asker)
+            }
+        };
+        match answer {
+            Err(error) => Box::pin(self.offer_login(error, asker)).await,
+            answer => answer,
         }
     }
 

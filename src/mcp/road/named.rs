@@ -10,6 +10,7 @@ use super::{Answer, Trip, blame, required};
 use crate::mcp::builtin::Builtin;
 use crate::mcp::call::Inbox;
 use crate::mcp::error::McpError;
+use crate::mcp::route::Server;
 use crate::mcp::view::View;
 
 enum Target {
@@ -20,6 +21,8 @@ enum Target {
     },
     /// The placeholder of this lazy server.
     Connect(usize),
+    /// The tool that logs in to this server.
+    Login(usize),
     Builtin(Builtin),
 }
 
@@ -36,6 +39,7 @@ impl Trip {
                 (server, own)
             }
             Target::Connect(server) => return Box::pin(self.connect(server)).await,
+            Target::Login(server) => return Box::pin(self.call_login(server)).await,
             Target::Builtin(tool) => return Box::pin(tool.call(self, request, inbox)).await,
         };
         if kind == Kind::Tools && self.era == Era::Modern {
@@ -99,7 +103,10 @@ impl Trip {
 
     fn look_up(&self, view: &View, kind: Kind, name: &ByteString) -> Option<Target> {
         let listed = view.table(self.route(), kind).get(name)?;
-        Some(if listed.placeholder {
+        let server = &self.route().servers[listed.server].spec.name;
+        Some(if listed.placeholder && listed.entry.key == Listing::login_name(server) {
+            Target::Login(listed.server)
+        } else if listed.placeholder {
             Target::Connect(listed.server)
         } else {
             Target::Entry { server: listed.server, own: listed.entry.key.clone(), listed: true }
@@ -113,6 +120,13 @@ impl Trip {
         }
         if let Some(newer) = self.look_up(&self.view(), kind, name) {
             return Ok(newer);
+        }
+        // It leaves the list with the login, which is just when a client calls it again.
+        let logs_in =
+            |it: &Server| it.spec.oauth.is_some() && *name == Listing::login_name(&it.spec.name);
+        if let Some(server) = route.servers.iter().position(logs_in).filter(|_| kind == Kind::Tools)
+        {
+            return Ok(Target::Login(server));
         }
         let Some((position, own)) = self.by_prefix(name) else {
             // It may be the shortened name of a tool whose server has yet to list it.
@@ -160,7 +174,7 @@ impl Trip {
         })
     }
 
-    async fn wake(&self, server: usize) -> Result<greenroom_actors::Lease, McpError> {
+    pub(super) async fn wake(&self, server: usize) -> Result<greenroom_actors::Lease, McpError> {
         let backend = &self.route().servers[server].backend;
         self.journey.borrow_mut().server = Some(server);
         self.check_way(backend).await?;

@@ -4,6 +4,7 @@ mod calls;
 mod connect;
 mod connection;
 mod doctor;
+mod login;
 mod logs;
 mod models;
 mod operate;

@@ -162,7 +162,12 @@ fn every_documented_route_exists_and_is_guarded_as_documented() {
         );
         assert_eq!(
             status(gateway.admin()),
-            if template.ends_with("/call") { 400 } else { 200 },
+            // The one needs a body, and the others a server with `oauth`.
+            if ["/call", "/login", "/logins", "/logout"].iter().any(|it| template.ends_with(it)) {
+                400
+            } else {
+                200
+            },
             "{template}"
         );
     }

@@ -34,6 +34,13 @@ export interface ClusterNode {
   reloadError: string | null;
 }
 
+export interface Login {
+  owner: string | null;
+  by: string;
+  at: number;
+  scopes: string[];
+}
+
 export interface Server {
   name: string;
   transport: string;
@@ -41,6 +48,7 @@ export interface Server {
   protocolVersion: string | null;
   pid: number | null;
   runsOn?: string;
+  oauth?: { mode: string };
   restarts: number;
   tools: number;
   inFlight: number;

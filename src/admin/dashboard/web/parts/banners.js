@@ -7,7 +7,7 @@ import { h } from "../dom.js";
 import { clock } from "../format.js";
 import { live, redraw } from "../live.js";
 import { actionButton } from "./layout.js";
-import { DOWN } from "./server.js";
+import { isDown } from "./server.js";
 import { toast } from "./toast.js";
 
 /** @type {string[]} What the last reload from this page left for the operator to do. */
@@ -44,7 +44,7 @@ function clusterBanners() {
     .flatMap(({ id, reachable, servers }) => [
       ...(reachable ? [] : [`${id} does not answer`]),
       ...Object.entries(servers)
-        .filter(([, state]) => DOWN.includes(state))
+        .filter(([name, state]) => isDown({ ...live.servers.find((it) => it.name === name), state }))
         .map(([name]) => `${name} is down on ${id}`),
     ]);
   const link = () => h("a", { href: "#/nodes" }, "See the nodes");

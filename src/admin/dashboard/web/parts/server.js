@@ -7,14 +7,22 @@ import { h, patch } from "../dom.js";
 import { ago, capitalized, plural, span } from "../format.js";
 import { live, onLive } from "../live.js";
 import { actionButton, href, withCode } from "./layout.js";
+import { loginButton, takesLogin } from "./logins.js";
 import { toast } from "./toast.js";
 
-export const DOWN = ["failed", "backoff", "unauthorized"];
+const DOWN = ["failed", "backoff", "unauthorized"];
 /** @type {Record<string, string>} */
 const TONES = { ready: "good", starting: "warn", detached: "warn" };
 
 /** @param {Server} server */
-const isDown = (server) => DOWN.includes(server.state);
+export const awaitsLogin = (server) => server.state === "unauthorized" && takesLogin(server);
+
+/**
+ * Where each user has a login of their own, it is no fault that nobody has made one.
+ * @param {Pick<Server, "state" | "oauth">} server
+ */
+export const isDown = ({ state, oauth }) =>
+  DOWN.includes(state) && !(state === "unauthorized" && oauth?.mode === "user");
 
 /** @param {string} state */
 const toneOf = (state) => (DOWN.includes(state) ? "bad" : (TONES[state] ?? ""));
@@ -30,7 +38,10 @@ export const needsAttention = (server) =>
 export const serverLink = (name) => h("a", { href: href("server", { name }) }, name);
 
 /** @param {Server} server */
-export const stateBadge = (server) => h("span", { class: `badge dot ${toneOf(server.state)}` }, server.state);
+export function stateBadge(server) {
+  const tone = awaitsLogin(server) && !isDown(server) ? "warn" : toneOf(server.state);
+  return h("span", { class: `badge dot ${tone}` }, server.state);
+}
 
 /**
  * @param {string} name
@@ -65,7 +76,9 @@ export function operationButton({ name }, operation, style) {
  * @param {string} [style]
  */
 export const mainButton = (server, style) =>
-  operationButton(server, ["stopped", "idle"].includes(server.state) ? "start" : "restart", style);
+  awaitsLogin(server)
+    ? loginButton(server, style)
+    : operationButton(server, ["stopped", "idle"].includes(server.state) ? "start" : "restart", style);
 
 /** @param {Server} server */
 function history({ lastExit, nextRetry, restarts }) {

@@ -7,7 +7,8 @@ import { live, onLive } from "../live.js";
 import { callTable, readCalls } from "../parts/calls.js";
 import { facts, href, liveRegion, pageTitle, section } from "../parts/layout.js";
 import { logTail } from "../parts/log.js";
-import { needsAttention, operationButton, stateBadge, troubleCard } from "../parts/server.js";
+import { loginButton, loginSection, takesLogin } from "../parts/logins.js";
+import { awaitsLogin, needsAttention, operationButton, stateBadge, troubleCard } from "../parts/server.js";
 
 /** @param {Server} server */
 function summary(server) {
@@ -20,7 +21,8 @@ function summary(server) {
       h("h1", {}, name),
       stateBadge(server),
       operationButton(server, state === "stopped" || state === "idle" ? "start" : "stop", "last"),
-      operationButton(server, "restart", troubled ? "primary" : undefined),
+      operationButton(server, "restart", troubled && !awaitsLogin(server) ? "primary" : undefined),
+      takesLogin(server) && loginButton(server, awaitsLogin(server) ? "primary" : undefined),
     ),
     (troubled || state === "detached") && troubleCard(server),
     facts([
@@ -47,11 +49,13 @@ export function serverView(signal, params) {
   );
   const head = h("div", { class: "stack" });
   const sections = [section("Log", logTail(signal, name)), section("Recent calls", calls.element)];
+  const logins = loginSection(signal, name);
   onLive(signal, () => {
     if (!live.status) return;
     const server = live.servers.find((candidate) => candidate.name === name);
     patch(head, ...(server ? summary(server) : [pageTitle(name, "The config has no server of this name.")]));
     for (const part of sections) part.hidden = !server;
+    logins.show(server);
   });
-  return [head, ...sections];
+  return [head, logins.element, ...sections];
 }

@@ -1,0 +1,175 @@
+//! `greenroom login` and `logout`: the account behind a server with `oauth`.
+
+use std::error::Error;
+use std::io::{self, BufRead, Read};
+use std::time::{Duration, SystemTime};
+
+use awc::http::Method;
+use clap::Args;
+use greenroom_protocol::{Json, uri};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Outcome;
+use super::api::{Api, ApiArgs, decode, server_route};
+use super::connection::Routes;
+use super::failure::{Exit, Failure};
+use super::output;
+
+const POLL: Duration = Duration::from_millis(500);
+const LONGEST_LINE: u64 = 32 << 10;
+
+#[derive(Args)]
+pub struct LoginArgs {
+    /// The server
+    name: String,
+    /// Print the link, and do not wait for the login
+    #[arg(long)]
+    no_wait: bool,
+    /// For a browser that cannot reach the gateway: paste back the address at which it ends
+    #[arg(long, conflicts_with = "no_wait")]
+    paste: bool,
+    #[command(flatten)]
+    api: ApiArgs,
+}
+
+#[derive(Args)]
+pub struct LogoutArgs {
+    /// The server
+    name: String,
+    /// End this user's login, in place of your own (for admins)
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    #[command(flatten)]
+    api: ApiArgs,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Standing {
+    mode: String,
+    user: String,
+    login: Option<Login>,
+    last_error: Option<String>,
+}
+
+#[derive(Deserialize, PartialEq)]
+struct Login {
+    at: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Link {
+    url: String,
+    expires_at: u64,
+}
+
+fn route(server: &str, action: &str) -> String {
+    format!("v1/mcp/servers/{}/{action}", uri::segment(server))
+}
+
+pub async fn login(args: LoginArgs) -> Outcome {
+    let (api, name) = (args.api.open(Routes::Mcp)?, &args.name);
+    let before: Standing = decode(&api.ask(Method::GET, &route(name, "login"), None).await?)?;
+    let whom = match before.mode.as_str() {
+        "shared" => "everybody who may use it".into(),
+        _ => format!("the Greenroom user {}", output::inert(&before.user)),
+    };
+    let after = if args.paste {
+        by_pasting(&api, &args, &whom).await?
+    } else {
+        let link = offer(&api, &args, "login", &format!("To log in to {name} for {whom}")).await?;
+        if args.no_wait {
+            return Ok(());
+        }
+        output::note("If your browser cannot reach that address, run this again with --paste.");
+        output::waiting(|| "Waiting for the login".into(), wait(&api, name, &before, &link)).await?
+    };
+    if args.api.json {
+        return Ok(output::json(&after)?);
+    }
+    Ok(output::say(&format!("Logged in to {name}, for {whom}."))?)
+}
+
+async fn offer(
+    api: &Api,
+    args: &LoginArgs,
+    action: &str,
+    purpose: &str,
+) -> Result<Link, Box<dyn Error>> {
+    let reply = api.ask(Method::POST, &route(&args.name, action), None).await?;
+    let link: Link = decode(&reply)?;
+    if args.api.json {
+        output::json(&reply)?;
+    } else {
+        let left = output::span(SystemTime::now(), output::moment(link.expires_at));
+        output::say(&format!(
+            "{purpose}, open this in a browser within {left}:\n\n  {}\n",
+            link.url
+        ))?;
+    }
+    Ok(link)
+}
+
+async fn wait(api: &Api, name: &str, before: &Standing, link: &Link) -> Result<Json, Failure> {
+    // A link that is confirmed at its last moment leaves as long again for the provider.
+    let left = output::moment(link.expires_at).duration_since(SystemTime::now());
+    let deadline = output::moment(link.expires_at) + left.unwrap_or_default();
+    loop {
+        let reply = api.ask(Method::GET, &route(name, "login"), None).await?;
+        let now: Standing = decode(&reply)?;
+        if now.login.is_some() && now.login != before.login {
+            return Ok(reply);
+        }
+        let expired = (SystemTime::now() > deadline).then(|| "the link has expired".into());
+        if let Some(cause) = now.last_error.or(expired) {
+            return Err(Exit::Failed.because(format!("the login to {name} failed: {cause}")));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+async fn by_pasting(api: &Api, args: &LoginArgs, whom: &str) -> Result<Json, Box<dyn Error>> {
+    let name = &args.name;
+    let answer = prompt(&format!("This connects your account at {name} for {whom}. Go on? [y/N]"))?;
+    if !matches!(answer.to_lowercase().as_str(), "y" | "yes") {
+        return Err(Exit::Failed.because("the login was not confirmed").into());
+    }
+    offer(api, args, "login/begin", "To log in").await?;
+    let mut url = prompt(
+        "The browser ends at a page that may not load. Paste that page's whole address here:",
+    )?;
+    while !url.contains("state=") {
+        url = prompt("That has no `state=` in it. Paste the whole of the address bar:")?;
+    }
+    let body = Json::of(&json!({"url": url}));
+    Ok(api.ask(Method::POST, &route(name, "login/finish"), Some(body)).await?)
+}
+
+fn prompt(question: &str) -> Result<String, Box<dyn Error>> {
+    output::note(question);
+    let mut line = String::new();
+    if io::stdin().lock().take(LONGEST_LINE).read_line(&mut line)? == 0 {
+        return Err(Exit::Failed.because("the input ended before the login did").into());
+    }
+    Ok(line.trim().into())
+}
+
+pub async fn logout(LogoutArgs { name, user, api: args }: LogoutArgs) -> Outcome {
+    let (routes, path) = match user.as_deref().map(uri::segment) {
+        Some(user) => {
+            (Routes::Admin, format!("admin/api/{}/logout?user={user}", server_route(&name)))
+        }
+        None => (Routes::Mcp, route(&name, "logout")),
+    };
+    let reply = args.open(routes)?.ask(Method::POST, &path, None).await?;
+    if args.json {
+        return Ok(output::json(&reply)?);
+    }
+    Ok(output::say(&if reply.at(&["loggedOut"]) == Some(Json::TRUE) {
+        format!("Logged out of {name}.")
+    } else {
+        format!("There was no login to {name}.")
+    })?)
+}

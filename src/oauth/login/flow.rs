@@ -1,0 +1,201 @@
+//! The steps of one login, each of which can be taken once, on any node.
+
+use std::collections::HashMap;
+
+use greenroom_actors::unix_millis;
+use serde::Serialize;
+use url::Url;
+use utoipa::ToSchema;
+
+use super::attempts::{self, Attempt, Handle, Holder, LIFE, Stage};
+use super::{Applicant, LoginError};
+use crate::gateway::Gateway;
+use crate::telemetry::{RequestId, excerpt};
+use crate::{clock, mcp, oauth};
+
+const LINK: &[&str] = &["login link"];
+const STATE: &[&str] = &["login state"];
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Link {
+    /// For a browser. It works once.
+    pub url: String,
+    /// Milliseconds since 1970.
+    pub expires_at: u64,
+    #[serde(skip)]
+    pub id: String,
+}
+
+/// An attempt, whose user has the right to it under the config in force.
+pub struct Found {
+    pub applicant: Applicant,
+    pub attempt: Attempt,
+}
+
+impl Applicant {
+    fn attempt(&self, base_url: &str, session: Option<u128>) -> Attempt {
+        Attempt {
+            id: hex::encode(clock::random::<16>()),
+            server: self.server().into(),
+            fingerprint: self.grantee.spec.fingerprint(),
+            base_url: base_url.into(),
+            session,
+            expires: attempts::deadline(),
+            stage: Stage::Link,
+        }
+    }
+
+    fn seal(&self, purpose: &[&str], attempt: &Attempt) -> String {
+        self.gateway.sealer.seal(purpose, &Handle(self.principal.id().clone(), attempt.id.clone()))
+    }
+
+    /// A client that keeps asking is given the same attempt, and so ends none of the user's others.
+    async fn add(&self, new: &Attempt) -> Result<Attempt, LoginError> {
+        let fresh = unix_millis() + LIFE.as_millis() as u64 / 2;
+        let will_do = |it: &&Attempt| {
+            it.expires > fresh
+                && **it == Attempt { id: it.id.clone(), expires: it.expires, ..new.clone() }
+        };
+        attempts::edit(self.gateway, self.principal.id(), |all| {
+            all.retain(|it| it.server != new.server || !matches!(it.stage, Stage::Failed(_)));
+            let earlier = all.iter().find(will_do).cloned();
+            all.extend(earlier.is_none().then(|| new.clone()));
+            Ok(earlier.unwrap_or_else(|| new.clone()))
+        })
+        .await
+    }
+
+    pub async fn link(&self, base_url: &str, session: Option<u128>) -> Result<Link, LoginError> {
+        self.may_change()?;
+        let attempt = self.add(&self.attempt(base_url, session)).await?;
+        let url = format!("{base_url}/oauth/login/{}", self.seal(LINK, &attempt));
+        Ok(Link { url, expires_at: attempt.expires, id: attempt.id })
+    }
+
+    /// Gives the provider's own URL, for a user whose browser may not reach the gateway.
+    pub(super) async fn begin_in_terminal(&self, base_url: &str) -> Result<Link, LoginError> {
+        self.may_change()?;
+        let attempt = self.attempt(base_url, None);
+        let (url, stage) = self.begin(&attempt, Holder::Terminal).await?;
+        let Attempt { id, expires, .. } = self.add(&Attempt { stage, ..attempt }).await?;
+        Ok(Link { url: url.into(), expires_at: expires, id })
+    }
+
+    async fn begin(&self, attempt: &Attempt, holder: Holder) -> Result<(Url, Stage), LoginError> {
+        let state = self.seal(STATE, attempt);
+        let (url, pending) =
+            oauth::begin(self.gateway, &self.grantee, &attempt.base_url, &state).await?;
+        Ok((url, Stage::Flow(holder, pending.into())))
+    }
+}
+
+impl Found {
+    pub async fn by_link(gateway: &'static Gateway, link: &str) -> Result<Self, LoginError> {
+        let found = Self::find(gateway, LINK, link, |stage| *stage == Stage::Link).await?;
+        found.ok_or(LoginError::SpentLink)
+    }
+
+    pub async fn by_answer(
+        gateway: &'static Gateway,
+        answer: &HashMap<String, String>,
+    ) -> Result<Self, LoginError> {
+        let state = answer.get("state").map_or("", String::as_str);
+        let found = Self::find(gateway, STATE, state, |it| matches!(it, Stage::Flow(..))).await?;
+        found.ok_or(LoginError::SpentState)
+    }
+
+    async fn find(
+        gateway: &'static Gateway,
+        purpose: &[&str],
+        sealed: &str,
+        is_at: impl Fn(&Stage) -> bool,
+    ) -> Result<Option<Self>, LoginError> {
+        let Some(Handle(user, id)) = gateway.sealer.open(purpose, sealed.as_bytes()) else {
+            return Ok(None);
+        };
+        let mut all = attempts::read(gateway, &user).await?.into_iter();
+        let Some(attempt) = all.find(|it| it.id == id && is_at(&it.stage)) else { return Ok(None) };
+        let principal = gateway.live.load().access.principal(&user).cloned();
+        let applicant = principal
+            .and_then(|principal| Applicant::new(gateway, &principal, &attempt.server).ok())
+            .filter(|it| it.may_change().is_ok())
+            .filter(|it| it.grantee.spec.fingerprint() == attempt.fingerprint);
+        Ok(Some(Self { applicant: applicant.ok_or(LoginError::Changed)?, attempt }))
+    }
+
+    pub fn is_held_by(&self, holder: &Holder) -> bool {
+        matches!(&self.attempt.stage, Stage::Flow(own, _) if own == holder)
+    }
+
+    async fn advance(&mut self, to: Option<Stage>) -> Result<bool, LoginError> {
+        let Applicant { gateway, principal, .. } = &self.applicant;
+        let moved = attempts::advance(gateway, principal.id(), &self.attempt, to.clone()).await?;
+        if let Some(stage) = to {
+            self.attempt.stage = stage;
+        }
+        Ok(moved)
+    }
+
+    /// Spends the link, and gives the provider's URL.
+    pub async fn confirm(&mut self, holder: Holder) -> Result<Url, LoginError> {
+        let begun = self.applicant.begin(&self.attempt, holder).await;
+        let stage = match &begun {
+            Ok((_, stage)) => stage.clone(),
+            Err(error) => Stage::Failed(error.to_string()),
+        };
+        if !self.advance(Some(stage)).await? {
+            return Err(LoginError::SpentLink);
+        }
+        Ok(begun?.0)
+    }
+
+    /// Spends the `state`, and has the code exchanged for tokens.
+    pub async fn finish(
+        self,
+        holder: &Holder,
+        answer: HashMap<String, String>,
+        request: RequestId,
+    ) -> Result<Applicant, LoginError> {
+        if !self.is_held_by(holder) {
+            return Err(LoginError::Stranger);
+        }
+        // On a task of its own, since a code that is half exchanged is lost.
+        actix::spawn(self.exchange(answer, request)).await.unwrap_or(Err(LoginError::SpentState))
+    }
+
+    async fn exchange(
+        mut self,
+        answer: HashMap<String, String>,
+        request: RequestId,
+    ) -> Result<Applicant, LoginError> {
+        let Stage::Flow(_, pending) = self.attempt.stage.clone() else {
+            return Err(LoginError::SpentState);
+        };
+        if !self.advance(Some(Stage::Finishing)).await? {
+            return Err(LoginError::SpentState);
+        }
+        let Applicant { gateway, principal, grantee } = &self.applicant;
+        let gateway = *gateway;
+        let finished = oauth::finish(gateway, grantee, principal.id(), *pending, &answer).await;
+        let error = finished.as_ref().err().map(|error| excerpt(&error.to_string()));
+        super::standing::audit(gateway, &request, "login", principal, grantee, error.as_deref());
+        // Only those who wait for the outcome would miss this, and it expires.
+        let _ = self.advance(error.map(Stage::Failed)).await;
+        finished?;
+        if let Some(session) = self.attempt.session {
+            mcp::complete_elicitation(gateway, &self.attempt.server, session, &self.attempt.id);
+        }
+        Ok(self.applicant)
+    }
+}
+
+/// None while the attempt is under way, and then whether it may have succeeded.
+pub async fn has_ended(gateway: &Gateway, user: &str, id: &str) -> Option<bool> {
+    let Ok(all) = attempts::read(gateway, user).await else { return Some(false) };
+    match all.iter().find(|attempt| attempt.id == id).map(|attempt| &attempt.stage) {
+        None => Some(true),
+        Some(Stage::Failed(_)) => Some(false),
+        Some(Stage::Link | Stage::Flow(..) | Stage::Finishing) => None,
+    }
+}

@@ -1,0 +1,6 @@
+//! Logging in to a server: the links, their pages, and what MCP clients are told.
+
+mod clients;
+mod links;
+mod rights;
+pub mod scene;

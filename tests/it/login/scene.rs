@@ -1,0 +1,109 @@
+//! A server that needs a login, named `fx`, and a browser to make one with.
+
+use std::collections::BTreeMap;
+
+use url::{Position, Url};
+
+use crate::support::*;
+
+pub const LOGIN: &str = "/v1/mcp/servers/fx/login";
+pub const LOGOUT: &str = "/v1/mcp/servers/fx/logout";
+
+pub fn config_of(hosted: &Protected, mode: &str) -> Value {
+    json!({
+        "mcpServers": {"fx": hosted.entry(mode)},
+        "groups": {"all": {}},
+        "users": [user("alice", "all"), user("bob", "all")],
+    })
+}
+
+/// Keeps cookies, which all the ports of a host share, and follows no redirect.
+#[derive(Default)]
+pub struct Browser(BTreeMap<String, String>);
+
+impl Browser {
+    pub fn request(&self, verb: &str, url: &str) -> Request {
+        let url = Url::parse(url).unwrap();
+        let cookies: Vec<_> =
+            self.0.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        Request::new(url.authority().parse().unwrap(), verb, &url[Position::BeforePath..])
+            .header("cookie", &cookies.join("; "))
+    }
+
+    fn send(&mut self, verb: &str, url: &str) -> Reply {
+        let reply = self.request(verb, url).send();
+        let pair = reply.header("set-cookie").and_then(|it| it.split(';').next()?.split_once('='));
+        self.0.extend(pair.map(|(name, value)| (name.into(), value.into())));
+        reply
+    }
+
+    pub fn get(&mut self, url: &str) -> Reply {
+        self.send("GET", url)
+    }
+
+    /// The button on a link's page. Gives the provider's URL.
+    #[track_caller]
+    pub fn press(&mut self, link: &str) -> String {
+        self.send("POST", link).assert_status(303).header("location").unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn confirm(&mut self, link: &str) -> String {
+        self.get(link).assert_status(200);
+        self.press(link)
+    }
+}
+
+pub trait Shows {
+    fn shows(&self, words: &str) -> &Self;
+}
+
+impl Shows for Reply {
+    #[track_caller]
+    fn shows(&self, words: &str) -> &Self {
+        assert!(self.body.contains(words), "no {words:?} in {}", self.body);
+        self
+    }
+}
+
+/// The whole way from a link to a login.
+#[track_caller]
+pub fn follow(hosted: &Protected, link: &str, account: &str) {
+    let mut browser = Browser::default();
+    let callback = hosted.authorize(&browser.confirm(link), account);
+    browser.get(&callback).shows("is connected");
+}
+
+#[track_caller]
+pub fn link(user: &Caller) -> String {
+    user.post(LOGIN).ok()["url"].as_str().unwrap().into()
+}
+
+/// The provider's URL, as a terminal gets it.
+#[track_caller]
+pub fn begin(user: &Caller) -> String {
+    user.post(&format!("{LOGIN}/begin")).ok()["url"].as_str().unwrap().into()
+}
+
+pub fn paste(user: &Caller, url: &str) -> Reply {
+    user.http("POST", &format!("{LOGIN}/finish")).body(json!({"url": url}).to_string()).send()
+}
+
+#[track_caller]
+pub fn is_logged_in(user: &Caller) -> bool {
+    user.get(LOGIN).ok()["loggedIn"].as_bool().unwrap()
+}
+
+/// As whom the user reaches the server.
+#[track_caller]
+pub fn account_of(user: &Caller) -> String {
+    eventually("a call goes through", || {
+        let reply = user.connect(Kind::Bare).call("fx_whoami", json!({}));
+        (reply.has_result() && reply.result()["isError"] != true).then(|| reply.text())
+    })
+}
+
+/// The same path and query at another gateway.
+pub fn moved(url: &str, to: &Gateway) -> String {
+    to.url() + &Url::parse(url).unwrap()[Position::BeforePath..]
+}
