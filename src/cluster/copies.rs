@@ -87,7 +87,7 @@ impl Cluster {
 
     /// This node has read a new catalog of the server.
     pub fn share_catalog(&'static self, gateway: &'static Gateway, server: String) {
-        self.thread.spawn(async move {
+        self.errands.spawn(async move {
             let Ok(Some(sealed)) = self.sealed_catalog(&gateway.store, &server) else { return };
             if gateway.records.put(CATALOGS, &server, &sealed, Some(CATALOG_LIFE)).await.is_ok() {
                 self.tell(None, &News::Catalog { server, sealed });

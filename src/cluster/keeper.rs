@@ -21,7 +21,7 @@ const RETRY: Duration = Duration::from_millis(250);
 impl Cluster {
     pub(super) async fn keep(&'static self, gateway: &'static Gateway) {
         actix::spawn(self.send_news());
-        actix::spawn(self.keep_up(gateway));
+        self.run(move || self.keep_up(gateway));
         let mut reported = None;
         loop {
             let Err(outage) = self.stay_connected(gateway, &mut reported).await;

@@ -142,7 +142,9 @@ impl Cluster {
         });
         let fed = mux.is_some_and(|mux| {
             frames.map(|frame| mux.feed(frame)).all(|opened| {
-                opened.map(|stream| stream.map(|it| actix::spawn(self.take(gateway, it)))).is_ok()
+                opened
+                    .map(|stream| stream.map(|it| self.run(move || self.take(gateway, it))))
+                    .is_ok()
             })
         });
         if !fed {

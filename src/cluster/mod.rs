@@ -54,8 +54,10 @@ pub struct Cluster {
     standing: watch::Sender<Standing>,
     /// Has the keeper report in now.
     nudge: Notify,
-    /// The keeper's thread.
+    /// The keeper's thread, which only moves letters. If it were held up, Redis would seem frozen.
     thread: actix::ArbiterHandle,
+    /// The thread for other nodes' calls, and all else that may take long.
+    errands: actix::ArbiterHandle,
     links: Links,
     newsroom: Newsroom,
     slots: Slots,
@@ -99,6 +101,7 @@ impl Cluster {
             standing: watch::Sender::default(),
             nudge: Notify::new(),
             thread: actix::Arbiter::new().handle(),
+            errands: actix::Arbiter::new().handle(),
             links: Links::default(),
             newsroom: Newsroom::default(),
             slots: Slots::default(),
@@ -138,9 +141,9 @@ impl Cluster {
         }
     }
 
-    /// On the keeper's thread, which outlasts the workers in a shutdown.
+    /// On a thread that outlasts the workers in a shutdown.
     pub fn run<F: Future + 'static>(&self, task: impl FnOnce() -> F + Send + 'static) {
-        self.thread.spawn_fn(move || drop(actix::spawn(task())));
+        self.errands.spawn_fn(move || drop(actix::spawn(task())));
     }
 
     pub fn is_peer(&self, node: &NodeId) -> bool {

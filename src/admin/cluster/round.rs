@@ -112,6 +112,11 @@ impl Order {
             return Ok(Answer::new(200, report));
         };
         let backend = servers::find(gateway, server)?;
+        // Only Redis can say where it is to run, so a start would wait for the outage to end.
+        let needs_place = backend.spec().singleton && operation != Operation::Stop;
+        if let Some(outage) = outage(gateway).filter(|_| needs_place) {
+            return Err(AdminError::CutOff(outage));
+        }
         audit(Some(server));
         if let Some(cluster) = gateway.cluster {
             match operation {

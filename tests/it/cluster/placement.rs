@@ -74,6 +74,16 @@ fn a_singleton_is_handed_over_without_a_failed_call_when_its_node_shuts_down() {
 }
 
 #[test]
+fn a_large_call_from_another_node_does_not_make_the_owner_take_redis_for_frozen() {
+    let (_fixture, nodes) = singleton();
+    let here = owner(&nodes);
+    let far = nodes[(here + 1) % 3].user("alice").connect(Kind::Bare);
+    let call = far.call_request("fx_echo", json!({"text": "small", "more": vec![[0]; 1 << 20]}));
+    call.send().result();
+    assert!(!nodes[here].log().contains("Redis is unavailable"));
+}
+
+#[test]
 fn a_frozen_owner_gives_up_its_singleton_when_it_wakes() {
     let (fixture, nodes) = singleton();
     let frozen = &nodes[owner(&nodes)];
@@ -91,6 +101,10 @@ fn a_singleton_stays_where_it_is_through_an_outage() {
     let (near, far) = (client.on(&nodes[here]), client.on(&nodes[(here + 1) % 3]));
     nodes.redis.stop(Signal::KILL);
     eventually("the others refuse", || far.call("fx_echo", json!({})).status == 503);
+    for node in nodes.iter() {
+        eventually("it has noticed", || node.keyless().get("/readyz").status == 503);
+        node.admin().post("/admin/api/servers/fx/restart").assert_status(503);
+    }
     assert_eq!(counts(&near, 1), ["1"]);
 
     nodes.redis.launch(&[]);
