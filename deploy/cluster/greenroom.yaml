@@ -1,7 +1,7 @@
 # Every node has this same file, and these two variables in its environment.
 
 listen: 0.0.0.0:7330
-# Each node's own. Nothing in it needs to outlive the node.
+# Each node's own. If it is lost, so are only the counts that an outage kept from Redis.
 dataDir: /var/lib/greenroom
 # publicUrl: https://gw.example.com
 

@@ -71,6 +71,13 @@ impl Sealer {
         URL_SAFE_NO_PAD.decode(seal).is_ok_and(|seal| seal.starts_with(&self.0.load()[0].id))
     }
 
+    /// Whether it names a key that is not among these.
+    pub fn lacks_key_of(&self, seal: &[u8]) -> bool {
+        let seal = URL_SAFE_NO_PAD.decode(seal).unwrap_or_default();
+        seal.len() > KEY_ID_LEN + NONCE_LEN
+            && !self.0.load().iter().any(|key| seal.starts_with(&key.id))
+    }
+
     pub fn seal_bytes(&self, binding: &[&str], mut contents: Vec<u8>) -> Vec<u8> {
         let (Key { id, cipher }, nonce) =
             (&*self.0.load()[0].clone(), clock::random::<NONCE_LEN>());

@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use greenroom_storage::{EndedSessions, Migrated, Records, Store, StoreError, admin_key_path};
+use greenroom_storage::{
+    Claims, EndedSessions, Migrated, Records, Store, StoreError, admin_key_path,
+};
 
 use super::failure::Exit;
 use super::{Outcome, ServeArgs};
@@ -12,6 +14,7 @@ use crate::clock;
 use crate::cluster::{self, Cluster, News};
 use crate::config::Config;
 use crate::gateway::stored_secret;
+use crate::mcp::migrate_tasks;
 use crate::oauth::Vault;
 
 #[derive(Args)]
@@ -59,12 +62,13 @@ async fn copy(config: &Config, store: &Store, cluster: &Cluster) -> Result<Strin
         greenroom_storage::migrate(store, &cluster::source_of(&secret), &cluster.redis).await?;
     // No node has the key file of this data directory.
     Vault::open(store, shared.clone(), &config.secret_keys)?.reseal().await?;
+    let tasks = migrate_tasks(&Claims::open(store)?, &shared).await?;
     let mut catalogs = 0;
     for server in &config.servers {
         catalogs += usize::from(cluster.offer_catalog(store, &shared, &server.name).await?);
     }
     cluster.announce(&News::Stored).await;
     Ok(format!(
-        "counters {counters}, ended sessions {ended}, catalogs {catalogs}, other records {records}"
+        "counters {counters}, ended sessions {ended}, tasks {tasks}, catalogs {catalogs}, other records {records}"
     ))
 }

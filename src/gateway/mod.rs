@@ -175,7 +175,7 @@ impl Gateway {
         let counters = match cluster {
             Some(cluster) => {
                 cluster.recall_state(&store)?;
-                Counters::shared(cluster.redis.clone(), &cluster.id, cluster.on_outage)
+                Counters::shared(&store, cluster.redis.clone(), &cluster.id, cluster.on_outage)?
             }
             None => Counters::open(&store, clock::now())?,
         };

@@ -178,8 +178,8 @@ async fn shut_down(
     let stopped = stopped.unwrap_or_else(stop_listening);
     gateway.drain.closing.cancel();
     // If the process is killed while it waits for its children, the counts are safe already.
-    let _ = gateway.save();
     let _ = gateway.counters.send().await;
+    let _ = gateway.save();
     gateway.supervisor.send(Shutdown).await?;
     let _ = timeout(LAST_REPLIES, stopped).await;
     gateway.keyring.settled().await;
@@ -189,7 +189,9 @@ async fn shut_down(
     }
     gateway.telemetry.flush(&gateway.live.load_full().config.telemetry).await;
     if let Err(outage) = gateway.counters.send().await {
-        tracing::error!("the last counts were not saved, since Redis is unavailable: {outage}");
+        tracing::warn!(
+            "the last counts wait in the data directory for the next start, since Redis is unavailable: {outage}"
+        );
     }
     gateway.save().map_err(|error| format!("the last counts were not saved: {error}").into())
 }

@@ -34,6 +34,7 @@ pub use self::inspect::{SessionReport, sessions, try_tool};
 pub use self::nodes::{Chore, Word, follow_cluster, hear, run_chore};
 pub use self::notices::{announce_reload, complete_elicitation, deliver};
 pub use self::places::Places;
+pub use self::road::migrate_tasks;
 pub use self::route::{Routes, Server};
 
 pub fn routes(config: &mut web::ServiceConfig) {

@@ -45,7 +45,7 @@ pub fn open(visit: &Visit, request: &HttpRequest) -> Result<HttpResponse, McpErr
 }
 
 fn ticket(visit: &Visit, id: &str) -> Result<Ticket, McpError> {
-    Ticket::open(visit.gateway, visit.principal().id(), id.as_bytes()).ok_or(McpError::NoSession)
+    Ticket::open(visit.gateway, visit.principal().id(), id.as_bytes())
 }
 
 pub async fn enter(

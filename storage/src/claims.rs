@@ -28,6 +28,14 @@ struct Record {
     claimants: Vec<Claimant>,
 }
 
+/// One id of one server, with all who have it.
+pub struct Claimed {
+    pub server: String,
+    pub id: String,
+    pub claimants: Vec<Claimant>,
+    pub seconds_left: u64,
+}
+
 /// The kinds are kept apart, so that an id of one gives no right to the other.
 pub struct Claims {
     pub tasks: Register,
@@ -86,6 +94,16 @@ impl Register {
     pub fn claimants(&self, server: &str, id: &str, now: u64) -> Vec<Claimant> {
         let record = self.record(&key(server, id)).filter(|it| !self.has_expired(it.at, now));
         record.map_or(Vec::new(), |record| record.claimants)
+    }
+
+    /// Those that can be read, and have not expired.
+    pub fn all(&self, now: u64) -> impl Iterator<Item = Claimed> {
+        self.shelf.scan(&[]).flatten().filter_map(move |(key, Record { at, claimants })| {
+            let (length, rest) = str::from_utf8(&key).ok()?.split_once(':')?;
+            let (server, id) = rest.split_at_checked(length.parse().ok()?)?;
+            let seconds_left = (at + self.kept_seconds).checked_sub(now)?;
+            Some(Claimed { server: server.into(), id: id.into(), claimants, seconds_left })
+        })
     }
 
     /// With `sole`, whoever had the id before loses it. A user with too many claims loses the oldest.

@@ -222,6 +222,12 @@ impl Backend {
             if instance.peer.connection.relay().is_none_or(|relay| relay.node().is_none()))
     }
 
+    /// Whether the caller's instance is running, and is an HTTP server that gave it no session.
+    pub fn is_sessionless(&self, caller: &Caller) -> bool {
+        matches!(self.0.snapshot.load().way(caller), Way::To(instance)
+            if instance.peer.connection.is_sessionless())
+    }
+
     pub fn scope_of(&self, caller: &Caller) -> Scope {
         self.0.snapshot.load().scope_of(caller)
     }

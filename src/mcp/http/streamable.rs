@@ -28,7 +28,7 @@ const TAKEOVER_PATIENCE: Duration = Duration::from_secs(2);
 fn ticket(visit: &Visit, headers: &HeaderMap) -> Result<Option<Ticket>, McpError> {
     let open =
         |id: &HeaderValue| Ticket::open(visit.gateway, visit.principal().id(), id.as_bytes());
-    headers.get(SESSION).map(|id| open(id).ok_or(McpError::NoSession)).transpose()
+    headers.get(SESSION).map(open).transpose()
 }
 
 pub async fn post(

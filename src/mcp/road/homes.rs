@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use greenroom_protocol::era::Era;
 use greenroom_protocol::{Object, uri};
-use greenroom_storage::{Claimant, StoreError};
+use greenroom_storage::{Claimant, Claimed, Claims, Records, StoreError};
 use serde::{Deserialize, Serialize};
 
 use super::Trip;
@@ -30,7 +30,7 @@ const LONGEST_ID: usize = 4096;
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Home {
     server: Arc<str>,
-    /// None on a common instance.
+    /// None on a common instance, or for a task from before a migration.
     node: Option<NodeId>,
 }
 
@@ -73,19 +73,51 @@ pub async fn node_of_task(visit: &Visit, params: &Object) -> Option<NodeId> {
     home(visit, &params.string("taskId")?).await.ok()??.node
 }
 
+/// Gives a single node's tasks their homes. Returns how many had none.
+pub async fn migrate_tasks(claims: &Claims, records: &Records) -> Result<usize, StoreError> {
+    let mut housed = 0;
+    for Claimed { server, id, claimants, seconds_left } in claims.tasks.all(clock::now()) {
+        let life = Some(Duration::from_secs(seconds_left));
+        let home = Home { server: server.as_str().into(), node: None };
+        for Claimant { principal, alias, .. } in &claimants {
+            if records.get::<Home>(HOMES, &key(principal, alias)).await?.is_some() {
+                continue;
+            }
+            // An id with several owners came from instances of their own.
+            if claimants.len() == 1 {
+                records.swap(OWNERS, &key(&server, &id), None, Some(principal), life).await?;
+            }
+            let is_new =
+                records.swap(HOMES, &key(principal, alias), None, Some(&home), life).await?;
+            housed += usize::from(is_new);
+        }
+    }
+    Ok(housed)
+}
+
 impl Trip {
     /// The cluster, if all its nodes reach the same instance of this server for the caller.
     pub(super) fn if_common(&self, server: usize) -> Option<&'static Cluster> {
         let (cluster, server) = (self.visit.gateway.cluster?, &self.route().servers[server]);
-        let is_sessionless = || {
+        let is_modern = || {
             let catalog = server.backend.catalog(&self.caller);
             catalog.is_some_and(|it| it.hello.as_ref().is_some_and(|it| it.era == Era::Modern))
         };
         let is_common = server.spec.singleton
             || server.spec.slot().is_some()
             || server.backend.scope_of(&self.caller).session().is_some()
-            || (server.spec.is_remote() && is_sessionless());
+            || server.backend.is_sessionless(&self.caller)
+            || (server.spec.is_remote() && is_modern());
         is_common.then_some(cluster)
+    }
+
+    /// Whether the instance is both common and shared, or may turn out so: only a connection shows
+    /// whether a server keeps sessions.
+    fn may_serve_everyone(&self, position: usize) -> bool {
+        let server = &self.route().servers[position];
+        let is_unknown = server.spec.is_remote() && !server.backend.is_running();
+        (self.visit.gateway.cluster.is_some() && is_unknown)
+            || (self.if_common(position).is_some() && self.is_shared(position))
     }
 
     pub(super) fn word_of_claim(
@@ -137,7 +169,7 @@ impl Trip {
         server: usize,
         id: &str,
     ) -> Result<Option<bool>, McpError> {
-        if self.if_common(server).is_none() || !self.is_shared(server) {
+        if !self.may_serve_everyone(server) {
             return Ok(Some(true));
         }
         let key = key(self.name(server), id);
@@ -158,11 +190,13 @@ impl Trip {
             let lives = node == cluster.id || cluster.is_peer(&node);
             return if lives { Ok(None) } else { Err(carry::lost(cluster, McpError::NodeGone)) };
         }
-        if self.if_common(position).is_none() || self.still_owns(position, id).await? != Some(true)
+        let (by, sole) = (self.claimant(alias.into()), self.is_shared(position));
+        // What all of this node's users share, and no other node's, has its own tasks under the same ids.
+        if (sole && !self.may_serve_everyone(position))
+            || !self.still_owns(position, id).await?.unwrap_or(!sole)
         {
             return Ok(None);
         }
-        let (by, sole) = (self.claimant(alias.into()), self.is_shared(position));
         Claim::Task.save(self.visit.gateway, &server, id, by, sole);
         Ok(Some(position))
     }

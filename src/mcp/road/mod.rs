@@ -18,7 +18,7 @@ use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object};
 
-pub use self::homes::{Claim, node_of_task};
+pub use self::homes::{Claim, migrate_tasks, node_of_task};
 use self::login::Asker;
 pub use self::login::Detour;
 use super::call::Inbox;

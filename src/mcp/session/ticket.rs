@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::clock;
 use crate::cluster::NodeId;
 use crate::gateway::Gateway;
+use crate::mcp::error::McpError;
+use crate::mcp::nodes::carry::lost;
 use crate::mcp::road::Profile;
 
 const LIFETIME_SECONDS: u64 = 90 * 24 * 3600;
@@ -72,10 +74,15 @@ impl Ticket {
         gateway.sealer.seal(&["session", principal], self)
     }
 
-    /// None if the id is forged, another user's, expired or ended.
-    pub fn open(gateway: &Gateway, principal: &str, id: &[u8]) -> Option<Self> {
-        let ticket: Self = gateway.sealer.open(&["session", principal], id)?;
+    /// An error if the id is forged, another user's, expired or ended.
+    pub fn open(gateway: &Gateway, principal: &str, id: &[u8]) -> Result<Self, McpError> {
+        let Some(ticket) = gateway.sealer.open::<Self>(&["session", principal], id) else {
+            // The secret of a migrated session may be in a Redis that this node has yet to reach.
+            let cluster = gateway.cluster.filter(|_| gateway.sealer.lacks_key_of(id));
+            return Err(cluster.map_or(McpError::NoSession, |it| lost(it, McpError::NoSession)));
+        };
         (ticket.expires > clock::now() && !gateway.ended_sessions.contains(ticket.nonce))
             .then_some(ticket)
+            .ok_or(McpError::NoSession)
     }
 }

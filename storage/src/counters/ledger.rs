@@ -103,6 +103,11 @@ impl Ledger {
         changes
     }
 
+    pub fn records(&self) -> Vec<Record> {
+        let open = self.cells.iter().map(|(counter, cell)| cell.record(counter));
+        self.closed.iter().cloned().chain(open).collect()
+    }
+
     /// Takes the changes, and starts again from nothing.
     pub fn drain(&mut self) -> Vec<Record> {
         std::mem::take(self).take_changes()

@@ -1,6 +1,7 @@
 //! Requests, tokens and cost, for limits and for usage reports: on one node's [`disk`], or [`shared`]
 //! through Redis.
 
+mod backlog;
 mod disk;
 mod ledger;
 mod migration;
@@ -90,9 +91,14 @@ impl Counters {
         Ok(Self(Side::Disk(Arc::new(Disk::open(store, now)?))))
     }
 
-    /// The owner calls [`Self::send`] often. No other run of any node may have the name `node`.
-    pub fn shared(redis: Redis, node: &str, on_outage: OnOutage) -> Self {
-        Self(Side::Shared(Box::new(Shared::new(redis, node, on_outage))))
+    /// The owner calls [`Self::send`] often too. No other run of any node may have the name `node`.
+    pub fn shared(
+        store: &Store,
+        redis: Redis,
+        node: &str,
+        on_outage: OnOutage,
+    ) -> Result<Self, StoreError> {
+        Ok(Self(Side::Shared(Box::new(Shared::open(store, redis, node, on_outage)?))))
     }
 
     /// Counts one request, unless one of the limits is spent. With no limits it never waits.
@@ -196,9 +202,13 @@ impl Counters {
         }
     }
 
-    /// Writes what has changed to the disk. After a failure, the next call writes it again.
+    /// Writes to the disk what has changed, or what Redis has failed to take. After a failure, the
+    /// next call writes it again.
     pub fn save(&self) -> Result<(), StoreError> {
-        if let Side::Disk(disk) = &self.0 { disk.save() } else { Ok(()) }
+        match &self.0 {
+            Side::Disk(disk) => disk.save(),
+            Side::Shared(shared) => shared.save(),
+        }
     }
 
     /// Adds what this node has counted to Redis. After a failure, the next call sends it again, and

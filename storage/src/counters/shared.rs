@@ -5,10 +5,11 @@ use std::ops::RangeInclusive;
 
 use parking_lot::Mutex;
 
+use super::backlog::{Backlog, Backlogs};
 use super::ledger::{self, Counter, Ledger, Record};
 use super::script::{self, BATCH, JUDGE};
 use super::{Account, DAYS_KEPT, OnOutage, Part, REQUEST_WINDOWS, Usage, one_request};
-use crate::{Day, Exceeded, Limit, Outage, Redis, Refusal, StoreError, Tally};
+use crate::{Day, Exceeded, Limit, Outage, Redis, Refusal, Store, StoreError, Tally};
 
 /// Redis does nothing else while a script runs.
 pub const MOST_PER_SCRIPT: usize = 250;
@@ -18,8 +19,9 @@ pub struct Shared {
     node: String,
     on_outage: OnOutage,
     books: Mutex<Books>,
-    /// The number of the last batch that Redis has confirmed. It is held while sending.
-    confirmed: tokio::sync::Mutex<u64>,
+    backlogs: Backlogs,
+    /// Those of earlier runs. It is held while sending.
+    inherited: tokio::sync::Mutex<Vec<(String, Backlog)>>,
 }
 
 #[derive(Default)]
@@ -29,9 +31,20 @@ struct Books {
     unsent: Ledger,
     /// Redis may have the first batch of these already, so they stay as they are.
     sending: Vec<Record>,
+    /// The number of the last batch that Redis has confirmed.
+    confirmed: u64,
+    /// The last attempt to send has failed.
+    is_stuck: bool,
 }
 
 impl Books {
+    fn backlog(&self) -> Option<Backlog> {
+        let unsent = self.is_stuck.then(|| self.unsent.records())?;
+        let batches = self.sending.chunks(MOST_PER_SCRIPT).chain(unsent.chunks(MOST_PER_SCRIPT));
+        let batches: Vec<_> = batches.map(<[_]>::to_vec).collect();
+        (!batches.is_empty()).then_some(Backlog { confirmed: self.confirmed, batches })
+    }
+
     fn used(&self, meter: &Counter, now: u64) -> Tally {
         let mut used = self.known.used(meter, now);
         used += &self.unsent.used(meter, now);
@@ -52,9 +65,15 @@ struct Verdict {
 }
 
 impl Shared {
-    pub fn new(redis: Redis, node: &str, on_outage: OnOutage) -> Self {
-        let (books, confirmed) = Default::default();
-        Self { redis, node: node.into(), on_outage, books, confirmed }
+    pub fn open(
+        store: &Store,
+        redis: Redis,
+        node: &str,
+        on_outage: OnOutage,
+    ) -> Result<Self, StoreError> {
+        let backlogs = Backlogs::open(store)?;
+        let (books, inherited) = (Mutex::default(), backlogs.all()?.into());
+        Ok(Self { redis, node: node.into(), on_outage, books, backlogs, inherited })
     }
 
     pub fn add(&self, counts: impl IntoIterator<Item = (Counter, Tally)>, now: u64) {
@@ -179,33 +198,65 @@ impl Shared {
     }
 
     pub async fn send(&self) -> Result<(), Outage> {
-        let mut confirmed = self.confirmed.lock().await;
-        self.send_batches(&mut confirmed).await?;
-        {
-            let books = &mut *self.books.lock();
-            books.sending = books.unsent.drain();
-        }
-        self.send_batches(&mut confirmed).await
+        let mut inherited = self.inherited.lock().await;
+        let sent = self.send_all(&mut inherited).await;
+        self.books.lock().is_stuck = sent.is_err();
+        sent
     }
 
-    async fn send_batches(&self, confirmed: &mut u64) -> Result<(), Outage> {
+    async fn send_all(&self, inherited: &mut Vec<(String, Backlog)>) -> Result<(), Outage> {
+        while let Some((node, Backlog { confirmed, batches })) = inherited.last() {
+            for (number, batch) in (confirmed + 1..).zip(batches) {
+                self.send_batch(node, number, batch).await?;
+            }
+            // If it stays on the disk, the next run sends it in vain.
+            let _ = self.backlogs.remove(node);
+            inherited.pop();
+        }
+        self.send_own().await?;
+        let was_stuck = {
+            let books = &mut *self.books.lock();
+            books.sending = books.unsent.drain();
+            books.is_stuck
+        };
+        if was_stuck {
+            // The batches on disk must be those that Redis gets. The next save reports a failure.
+            let _ = self.save();
+        }
+        self.send_own().await
+    }
+
+    async fn send_own(&self) -> Result<(), Outage> {
         loop {
-            let batch: Vec<Record> =
-                self.books.lock().sending.iter().take(MOST_PER_SCRIPT).cloned().collect();
+            let (number, batch): (_, Vec<Record>) = {
+                let books = self.books.lock();
+                (books.confirmed + 1, books.sending.iter().take(MOST_PER_SCRIPT).cloned().collect())
+            };
             if batch.is_empty() {
                 return Ok(());
             }
-            let mut script = BATCH.key(self.redis.key(&format!("batch:{}", self.node)));
-            script.arg(*confirmed + 1);
-            batch.iter().for_each(|record| script::push_count(&mut script, &self.redis, record));
-            let (millis, tallies): (u64, Vec<String>) = self.redis.invoke(&script).await?;
-            *confirmed += 1;
+            self.send_batch(&self.node, number, &batch).await?;
             let mut books = self.books.lock();
+            books.confirmed = number;
             books.sending.drain(..batch.len());
-            for (record, tally) in batch.iter().zip(tallies).filter(|(_, it)| !it.is_empty()) {
-                books.learn(&record.counter, &tally, millis / 1000);
-            }
         }
+    }
+
+    async fn send_batch(&self, node: &str, number: u64, batch: &[Record]) -> Result<(), Outage> {
+        let mut script = BATCH.key(self.redis.key(&format!("batch:{node}")));
+        script.arg(number);
+        batch.iter().for_each(|record| script::push_count(&mut script, &self.redis, record));
+        let (millis, tallies): (u64, Vec<String>) = self.redis.invoke(&script).await?;
+        let mut books = self.books.lock();
+        for (record, tally) in batch.iter().zip(tallies).filter(|(_, it)| !it.is_empty()) {
+            books.learn(&record.counter, &tally, millis / 1000);
+        }
+        Ok(())
+    }
+
+    /// Writes nothing while Redis takes the counts.
+    pub fn save(&self) -> Result<(), StoreError> {
+        self.backlogs.set_own(&self.node, || self.books.lock().backlog())
     }
 
     pub fn prune(&self, now: u64) {

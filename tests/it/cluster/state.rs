@@ -1,5 +1,6 @@
 //! What the nodes share through Redis, and what becomes of it in an outage and a migration.
 
+use std::process::Output;
 use std::time::{Duration, Instant};
 
 use crate::support::*;
@@ -26,6 +27,12 @@ pub fn ping(node: &Gateway, name: &str) -> Reply {
 
 pub fn health(node: &Gateway) -> Value {
     node.admin().get("/admin/api/status").ok()["redis"].take()
+}
+
+pub fn migrate(old: &Gateway, config: &Value) -> Output {
+    old.write("cluster.json", &config.to_string());
+    let mut command = old.command(&["migrate", "--config", "cluster.json", "--data-dir"]);
+    command.arg(old.data_dir()).output().unwrap()
 }
 
 fn wait_until_joined(nodes: &[Gateway]) {
@@ -170,11 +177,7 @@ fn migrating_adds_each_old_node_once_and_keeps_its_sessions() {
         let [open, ended] = [(); 2].map(|()| old.user("bob").connect(Kind::Legacy));
         ended.http("DELETE").send().assert_status(200);
         (0..3).for_each(|_| drop(ping(&old, "alice").result()));
-        old.write("cluster.json", &config.to_string());
-        let migrate = |old: &Gateway| {
-            let mut command = old.command(&["migrate", "--config", "cluster.json", "--data-dir"]);
-            command.arg(old.data_dir()).output().unwrap()
-        };
+        let migrate = |old: &Gateway| migrate(old, &config);
         assert!(String::from_utf8_lossy(&migrate(&old).stderr).contains("still running"));
         old.stop(Signal::TERM);
         for output in [migrate(&old), migrate(&old)] {
@@ -198,4 +201,39 @@ fn a_node_that_stops_sends_its_last_counts() {
     ping(&nodes[0], "bob").result();
     nodes[0].stop(Signal::TERM);
     assert_eq!(requests(&nodes[1], "bob"), 1);
+}
+
+#[test]
+fn counts_from_an_outage_outlast_a_restart_and_are_added_once() {
+    let mut nodes = cluster(Redis::prepare(), 1, "local", 9);
+    for _ in 0..2 {
+        ping(&nodes[0], "alice").result();
+        nodes[0].relaunch(Signal::TERM);
+    }
+    nodes.redis.launch(&[]);
+    for signal in [Signal::KILL, Signal::TERM] {
+        wait_until_joined(&nodes);
+        assert_eq!(requests(&nodes[0], "alice"), 2);
+        nodes[0].relaunch(signal);
+    }
+}
+
+#[test]
+fn a_node_that_starts_without_redis_does_not_disown_a_migrated_session() {
+    let redis = Redis::start();
+    let config = limited(&redis, "local", 9);
+    let mut old = Gateway::start(json!({"groups": config["groups"], "users": config["users"]}));
+    let session = old.user("bob").connect(Kind::Legacy);
+    old.stop(Signal::TERM);
+    assert!(migrate(&old, &config).status.success());
+
+    redis.signal(Signal::STOP);
+    let node = Gateway::start(config);
+    let send = || session.on(&node).send("ping", json!({}));
+    assert_eq!(send().assert_status(503).header("retry-after"), Some("1"));
+    let ended = node.user("bob").connect(Kind::Legacy);
+    ended.http("DELETE").send().assert_status(200);
+    ended.send("ping", json!({})).assert_status(404);
+    redis.signal(Signal::CONT);
+    eventually("it is open", || send().status == 200);
 }

@@ -27,7 +27,7 @@ async fn on_both(test: impl AsyncFn(Counters, Records)) {
     test(Counters::open(&store, now()).unwrap(), Records::open(&store, None).unwrap()).await;
     redis.connect(&[]).await.unwrap();
     let records = Records::open(&store, Some(&redis)).unwrap();
-    test(Counters::shared(redis, "node", OnOutage::Refuse), records).await;
+    test(Counters::shared(&store, redis, "node", OnOutage::Refuse).unwrap(), records).await;
 }
 
 fn account(name: &str) -> Account {
@@ -106,7 +106,9 @@ async fn what_a_frozen_redis_reads_late_counts_once() {
     let (server, alice) = (Redis::start(), account("alice"));
     let redis = client(&server);
     redis.connect(&[]).await.unwrap();
-    let counters = Counters::shared(redis, "node", OnOutage::Local);
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(dir.path()).unwrap();
+    let counters = Counters::shared(&store, redis, "node", OnOutage::Local).unwrap();
     let limits = [Limit { owner: Owner::User, window: Window::Day, unit: Unit::Requests, most: 9 }];
     for frozen in [false, true] {
         server.signal(if frozen { Signal::STOP } else { Signal::CONT });
@@ -117,6 +119,34 @@ async fn what_a_frozen_redis_reads_late_counts_once() {
     counters.send().await.unwrap();
     let used = counters.used(&[(Owner::User, "alice".into(), Window::Day)], now()).await.unwrap();
     assert_eq!(used[0].requests, 2);
+}
+
+#[tokio::test]
+async fn counts_that_one_run_left_on_disk_are_added_once_by_the_next() {
+    avoid_end_of(DAY);
+    let (dir, server) = (tempfile::tempdir().unwrap(), Redis::start());
+    let (store, redis) = (Store::open(dir.path()).unwrap(), client(&server));
+    let run = |name| Counters::shared(&store, redis.clone(), name, OnOutage::Refuse).unwrap();
+    // A run may end after Redis has taken its counts, and before it has cleared the disk.
+    for (name, has_sent, total) in [("first", false, 600), ("second", true, 1200)] {
+        redis.disconnect(storage::Outage("down".into()));
+        let ended = run(name);
+        for _ in 0..2 {
+            for user in 0..300 {
+                ended.charge(&account(&format!("user{user}")), &[], now()).await.unwrap();
+            }
+            ended.send().await.unwrap_err();
+        }
+        ended.save().unwrap();
+        redis.connect(&[]).await.unwrap();
+        if has_sent {
+            ended.send().await.unwrap();
+        }
+        let next = run("next");
+        next.send().await.unwrap();
+        let rows = next.usage(Day::of(now())..=Day::of(now()), now()).await.unwrap();
+        assert_eq!(rows.iter().map(|row| row.tally.requests).sum::<u64>(), total);
+    }
 }
 
 #[tokio::test]

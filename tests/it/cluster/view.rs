@@ -159,3 +159,32 @@ fn in_an_outage_every_command_says_that_only_this_node_was_reached() {
     let (code, printed) = cli(&nodes[1], &["doctor"]);
     assert!(code == 1 && printed.contains("error: Redis is unavailable"), "{printed}");
 }
+
+#[test]
+fn a_loss_of_state_is_a_warning_until_it_is_cleared() {
+    let nodes = Nodes::start(1, json!({}));
+    let check = || cli(&nodes[0], &["status", "--check"]);
+    assert_eq!(check().0, 0);
+    nodes.redis.command("DEL {greenroom}:state");
+    eventually("it warns", || matches!(check(), (1, said) if said.contains("Redis lost its data")));
+    assert!(survey(&nodes[0])["stateLostAt"].is_u64());
+    nodes.redis.command("HDEL {greenroom}:state lost");
+    eventually("it is cleared", || check().0 == 0);
+}
+
+#[test]
+fn a_round_goes_on_when_its_client_has_left() {
+    let (fixture, nodes) = serving(json!({}));
+    let before: Vec<u32> = nodes.iter().map(|node| node.server_pid("fx")).collect();
+    fixture.set_script(&Script::default().fault("initialize", Fault::gate("open")));
+    let asked = nodes[0].admin().http("POST", "/admin/api/servers/fx/restart").start();
+    eventually("the first node is at it", || fixture.starts().len() == 4);
+    drop(asked);
+    // By its reply, that node has had the chance to see the client go.
+    survey(&nodes[0]);
+    fixture.open_gate("open");
+    for (node, pid) in nodes.iter().zip(before) {
+        node.wait_for_server("fx", |it| it["state"] == "ready" && it["pid"] != pid);
+    }
+    assert_eq!(fixture.starts().len(), 6);
+}

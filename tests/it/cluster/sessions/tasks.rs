@@ -1,6 +1,7 @@
 //! A task is found from any node, by its owner alone.
 
 use super::*;
+use crate::cluster::state::migrate;
 
 fn taking_tasks(nodes: &Nodes, user: &str, kind: Kind) -> [Client; 3] {
     let capabilities = json!({"tasks": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}});
@@ -91,16 +92,65 @@ fn a_reused_id_of_a_singleton_is_lost_to_its_first_owner_even_on_a_node_that_was
 
 #[test]
 fn a_task_on_a_server_without_sessions_outlives_its_node() {
-    let fixture = Fixture::new(Transport::Http, Era::Modern);
-    let mut nodes = Nodes::ready(json!({"mcpServers": {"fx": fixture.entry()}}));
-    let [alice, bob] = ["alice", "bob"].map(|user| taking_tasks(&nodes, user, Kind::Modern));
-    nodes[2].stop(Signal::TERM);
-    let task = begin(&alice[0]);
-    nodes[0].stop(Signal::KILL);
-    nodes[2].launch();
-    nodes[2].wait_until_ready();
-    for node in [1, 2] {
-        bob[node].send("tasks/get", task.clone()).assert_error(200, -32602);
-        assert_eq!(alice[node].send("tasks/get", task.clone()).result()["status"], "working");
-    }
+    each([(Era::Modern, Kind::Modern), (Era::Legacy, Kind::Legacy)], |(era, kind)| {
+        let fixture =
+            Fixture::scripted(Transport::Http, era, Script::default().quirk(Quirk::Sessionless));
+        let mut nodes = Nodes::ready(json!({"mcpServers": {"fx": fixture.entry()}}));
+        let [alice, bob] = ["alice", "bob"].map(|user| taking_tasks(&nodes, user, kind));
+        nodes[2].stop(Signal::TERM);
+        let task = begin(&alice[0]);
+        nodes[0].stop(Signal::KILL);
+        nodes[2].launch();
+        nodes[2].wait_until_ready();
+        for node in [1, 2] {
+            bob[node].send("tasks/get", task.clone()).assert_error(200, -32602);
+            assert_eq!(alice[node].send("tasks/get", task.clone()).result()["status"], "working");
+        }
+    });
+}
+
+#[test]
+fn a_migrated_task_is_its_owners_on_a_new_node_unless_that_has_a_shared_process_of_its_own() {
+    let cases = [
+        (Transport::Http, true, json!({}), true),
+        (Transport::Http, true, json!({"start": "lazy"}), true),
+        (Transport::Http, false, json!({}), true),
+        (Transport::Stdio, false, json!({"singleton": true}), true),
+        (Transport::Stdio, false, json!({}), false),
+    ];
+    each(cases, |(transport, sessionless, settings, is_found)| {
+        let plain = Script::default();
+        let script = if sessionless { plain.quirk(Quirk::Sessionless) } else { plain };
+        let (redis, fixture) = (Redis::start(), Fixture::scripted(transport, Era::Legacy, script));
+        let servers = json!({"mcpServers": {"fx": fixture.entry().with(settings)}});
+        let config = Nodes::config(&redis, servers.clone());
+        let alone = servers.with(json!({"groups": config["groups"], "users": config["users"]}));
+        let mut old = Gateway::ready(alone);
+        let [alice, bob] = ["alice", "bob"].map(|user| old.user(user).connect(Kind::Legacy));
+        let task = begin_the_first(&alice);
+        old.stop(Signal::TERM);
+        for copied in ["tasks 1,", "tasks 0,"] {
+            let output = migrate(&old, &config);
+            assert!(String::from_utf8_lossy(&output.stdout).contains(copied), "{output:?}");
+        }
+        let node = Gateway::ready(config);
+        assert_eq!(reached(&fixture, &bob.on(&node), &task), None);
+        assert_eq!(reached(&fixture, &alice.on(&node), &task).is_some(), is_found);
+    });
+}
+
+#[test]
+fn a_node_that_has_yet_to_reach_a_lazy_server_knows_that_an_id_was_reused() {
+    let fixture = Fixture::scripted(
+        Transport::Http,
+        Era::Legacy,
+        Script::default().quirk(Quirk::Sessionless),
+    );
+    let lazy = fixture.entry().with(json!({"start": "lazy"}));
+    let nodes = Nodes::ready(json!({"mcpServers": {"fx": lazy}}));
+    let [alice, bob] = ["alice", "bob"].map(|user| taking_tasks(&nodes, user, Kind::Legacy));
+    let task = begin_the_first(&alice[0]);
+    begin_the_first(&bob[0]);
+    assert_eq!(reached(&fixture, &alice[1], &task), None);
+    assert!(reached(&fixture, &bob[1], &task).is_some());
 }
