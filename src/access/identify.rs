@@ -1,17 +1,22 @@
 //! Reads who a request is from. The peer's address plays no part: behind a proxy, everyone has the same.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix_web::HttpRequest;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use url::{Host, Url};
 
+use super::oidc::{self, Flaw, Token};
 use super::{Access, Principal};
 use crate::config::{self, Config, KeyDigest};
+use crate::gateway::Gateway;
 
 const GOOGLE_KEY: HeaderName = HeaderName::from_static("x-goog-api-key");
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+/// A timer does not follow the wall clock, by which tokens expire.
+const CLOCK_CHECK: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Denial {
@@ -27,62 +32,117 @@ pub enum Denial {
     NotLoopback,
     #[error("this needs an admin's key")]
     NotAdmin,
+    #[error("the token {0}")]
+    Token(#[from] Flaw),
+    #[error("the token names none of the gateway's groups")]
+    NoGroup,
+    #[error("the token's user has been denied access")]
+    Barred,
+    #[error("the token cannot be checked, since the identity provider's keys could not be fetched")]
+    IssuerDown,
 }
 
 impl Denial {
     pub fn status(self) -> StatusCode {
         match self {
-            Self::NoKey | Self::UnknownKey => StatusCode::UNAUTHORIZED,
-            Self::Origin | Self::Host | Self::NotLoopback | Self::NotAdmin => StatusCode::FORBIDDEN,
+            Self::NoKey | Self::UnknownKey | Self::Token(_) => StatusCode::UNAUTHORIZED,
+            Self::Origin
+            | Self::Host
+            | Self::NotLoopback
+            | Self::NotAdmin
+            | Self::NoGroup
+            | Self::Barred => StatusCode::FORBIDDEN,
+            Self::IssuerDown => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 
     pub fn reason(self) -> &'static str {
         match self {
             Self::NoKey | Self::UnknownKey => "key",
+            Self::Token(_) | Self::NoGroup | Self::Barred => "token",
             Self::Origin | Self::Host | Self::NotLoopback => "origin",
             Self::NotAdmin => "not_admin",
+            Self::IssuerDown => "outage",
         }
     }
 
-    pub fn challenge(self) -> Option<(HeaderName, HeaderValue)> {
+    pub fn header(self) -> Option<(HeaderName, HeaderValue)> {
         let challenge = match self {
             Self::NoKey => r#"Bearer realm="greenroom""#,
-            Self::UnknownKey => r#"Bearer realm="greenroom", error="invalid_token""#,
-            Self::Origin | Self::Host | Self::NotLoopback | Self::NotAdmin => return None,
+            Self::UnknownKey | Self::Token(_) => {
+                r#"Bearer realm="greenroom", error="invalid_token""#
+            }
+            Self::IssuerDown => return Some((header::RETRY_AFTER, oidc::PAUSE.as_secs().into())),
+            Self::Origin
+            | Self::Host
+            | Self::NotLoopback
+            | Self::NotAdmin
+            | Self::NoGroup
+            | Self::Barred => return None,
         };
         Some((header::WWW_AUTHENTICATE, HeaderValue::from_static(challenge)))
     }
 }
 
-/// A principal, with the key that showed it.
+/// A principal, with what showed it.
 #[derive(Clone)]
 pub struct Pass {
     pub principal: Arc<Principal>,
-    key: Option<KeyDigest>,
+    proof: Proof,
+}
+
+#[derive(Clone)]
+enum Proof {
+    /// None for an anonymous caller.
+    Key(Option<KeyDigest>),
     /// Another node has checked the key, and goes on watching it.
-    vouched: bool,
+    Vouched,
+    Token(Arc<Token>),
 }
 
 impl Pass {
     pub fn vouched(access: &Access, principal: &str) -> Option<Self> {
-        Some(Self { principal: access.principal(principal)?.clone(), key: None, vouched: true })
+        Some(Self { principal: access.principal(principal)?, proof: Proof::Vouched })
     }
 
+    pub fn of_token(access: &Access, token: Arc<Token>) -> Result<Self, Denial> {
+        let principal = access.sign_in.as_ref().ok_or(Denial::UnknownKey)?.admit(&token)?;
+        Ok(Self { principal, proof: Proof::Token(token) })
+    }
+
+    /// Or a token.
     pub fn has_key(&self) -> bool {
-        self.key.is_some()
+        matches!(self.proof, Proof::Key(Some(_)) | Proof::Token(_))
     }
 
-    /// The same caller under another config, if the key is still theirs.
-    pub fn renewed<'a>(&self, access: &'a Access) -> Option<&'a Arc<Principal>> {
-        if self.vouched {
-            return access.principal(self.principal.id());
+    pub fn token(&self) -> Option<&Arc<Token>> {
+        if let Proof::Token(token) = &self.proof { Some(token) } else { None }
+    }
+
+    /// The same caller under another config, if the key or the token still lets them in. Expiry
+    /// plays no part, so that a reply that is under way is finished.
+    pub fn renewed(&self, access: &Access) -> Option<Arc<Principal>> {
+        let id = self.principal.id();
+        match &self.proof {
+            Proof::Key(key) => access.holder(key.as_ref()).filter(|it| it.id() == id).cloned(),
+            Proof::Vouched => access.principal(id),
+            Proof::Token(token) => access.sign_in.as_ref()?.admit(token).ok(),
         }
-        access.holder(self.key.as_ref()).filter(|holder| holder.id() == self.principal.id())
     }
 
     pub fn under(&self, access: &Access) -> Option<Self> {
-        Some(Self { principal: self.renewed(access)?.clone(), ..*self })
+        Some(Self { principal: self.renewed(access)?, proof: self.proof.clone() })
+    }
+
+    /// Ends when the token expires, as a stream with no end of its own then should. Never, for a key.
+    pub fn expired(&self) -> impl Future<Output = ()> + use<> {
+        let token = self.token().cloned();
+        async move {
+            let Some(token) = token else { return std::future::pending().await };
+            while !token.has_expired() {
+                Box::pin(tokio::time::sleep(token.time_left().min(CLOCK_CHECK))).await;
+            }
+        }
     }
 }
 
@@ -91,35 +151,60 @@ fn bearer(value: &HeaderValue) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
+fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
 /// Either header may hold the key, since the other may be meant for a server.
+fn offered(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    headers.get(header::AUTHORIZATION).and_then(bearer).into_iter().chain(text(headers, API_KEY))
+}
+
 pub fn offered_keys(headers: &HeaderMap) -> impl Iterator<Item = KeyDigest> {
-    let api_key = headers.get(API_KEY).map(|key| key.to_str().unwrap_or_default());
-    headers
-        .get(header::AUTHORIZATION)
-        .and_then(bearer)
-        .into_iter()
-        .chain(api_key)
-        .map(config::digest)
+    offered(headers).map(config::digest)
+}
+
+/// By a key, or else by a token. `server` is the one of `/mcp/{server}`, which a token may be for alone.
+pub async fn identify(request: &HttpRequest, server: Option<&str>) -> Result<Pass, Denial> {
+    let (gateway, headers) = (Gateway::of(request), request.headers());
+    match by_key(gateway, offered_keys(headers), headers) {
+        Err(Denial::UnknownKey) => {
+            Box::pin(oidc::enter(gateway, request, offered(headers), server)).await
+        }
+        settled => settled,
+    }
+}
+
+/// Google's clients send the key in a header of their own, or in the query, where no token may be.
+pub async fn identify_for_models(request: &HttpRequest) -> Result<Pass, Denial> {
+    let (gateway, headers) = (Gateway::of(request), request.headers());
+    let in_headers = || offered(headers).chain(text(headers, GOOGLE_KEY));
+    let query = url::form_urlencoded::parse(request.query_string().as_bytes());
+    let in_query =
+        query.filter(|(name, _)| name == "key").take(1).map(|(_, key)| config::digest(&key));
+    let by_key = by_key(gateway, in_headers().map(config::digest).chain(in_query), headers);
+    match by_key {
+        Err(Denial::UnknownKey) => {
+            Box::pin(oidc::enter(gateway, request, in_headers(), None)).await
+        }
+        settled => settled,
+    }
+}
+
+fn by_key(
+    gateway: &Gateway,
+    offered: impl Iterator<Item = KeyDigest>,
+    headers: &HeaderMap,
+) -> Result<Pass, Denial> {
+    let live = gateway.live.load();
+    live.access.identify_by(offered, headers, &live.config)
 }
 
 impl Access {
-    pub fn identify(&self, headers: &HeaderMap, config: &Config) -> Result<Pass, Denial> {
-        self.identify_by(offered_keys(headers), headers, config)
-    }
-
-    /// Google's clients send the key in a header of their own, or in the query.
-    pub fn identify_for_models(
-        &self,
-        request: &HttpRequest,
-        config: &Config,
-    ) -> Result<Pass, Denial> {
-        let headers = request.headers();
-        let in_header =
-            headers.get(GOOGLE_KEY).map(|key| config::digest(key.to_str().unwrap_or_default()));
-        let query = url::form_urlencoded::parse(request.query_string().as_bytes());
-        let in_query =
-            query.filter(|(name, _)| name == "key").take(1).map(|(_, key)| config::digest(&key));
-        self.identify_by(offered_keys(headers).chain(in_header).chain(in_query), headers, config)
+    /// The id of whoever this request has been shown to be from, for the record of its refusal.
+    pub fn caller(&self, request: &HttpRequest, config: &Config) -> Option<Arc<str>> {
+        let by_key = self.identify_by(offered_keys(request.headers()), request.headers(), config);
+        by_key.ok().map(|pass| pass.principal.id().clone()).or_else(|| oidc::verified_id(request))
     }
 
     fn identify_by(
@@ -132,23 +217,27 @@ impl Access {
         if offered.peek().is_some() {
             let known = offered.find_map(|key| Some((self.holder(Some(&key))?, key)));
             let (principal, key) = known.ok_or(Denial::UnknownKey)?;
-            return Ok(Pass { principal: principal.clone(), key: Some(key), vouched: false });
+            return Ok(Pass { principal: principal.clone(), proof: Proof::Key(Some(key)) });
         }
         let principal = self.holder(None).ok_or(Denial::NoKey)?.clone();
         // A page whose name has been pointed at this machine sends that name as the Host.
         let host = host_url(headers).ok_or(Denial::Host)?;
         let public = config.public_url.as_ref().is_some_and(|public| public.host() == host.host());
         if is_loopback(&host) || public {
-            Ok(Pass { principal, key: None, vouched: false })
+            Ok(Pass { principal, proof: Proof::Key(None) })
         } else {
             Err(Denial::Host)
         }
     }
 
-    /// Whether a header's value is one of the gateway's keys, which never go upstream.
+    /// Whether a header's value is one of the gateway's keys or a token for it, which never go upstream.
     pub fn is_key(&self, value: &HeaderValue) -> bool {
-        let text = bearer(value).or(value.to_str().ok()).unwrap_or_default();
+        self.is_credential(bearer(value).or(value.to_str().ok()).unwrap_or_default())
+    }
+
+    pub fn is_credential(&self, text: &str) -> bool {
         self.holder(Some(&config::digest(text))).is_some()
+            || self.sign_in.as_ref().is_some_and(|it| it.is_addressed(text))
     }
 }
 
@@ -190,7 +279,7 @@ fn host_url(headers: &HeaderMap) -> Option<Url> {
     Url::parse(&format!("http://{}", headers.get(header::HOST)?.to_str().ok()?)).ok()
 }
 
-fn is_loopback(url: &Url) -> bool {
+pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),

@@ -1,15 +1,21 @@
 //! Who is calling, and what they may use.
 
 mod identify;
+mod oidc;
 mod seal;
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use greenroom_actors::Person;
-use greenroom_storage::{Account, Limit, Owner, Unit, Window};
+use greenroom_storage::{Account, Limit, Owner, Store, Unit, Window};
 
-pub use self::identify::{Denial, Pass, allowed_origin, local_origin, offered_keys};
+pub use self::identify::{
+    Denial, Pass, allowed_origin, identify, identify_for_models, is_loopback, local_origin,
+    offered_keys,
+};
+use self::oidc::SignIn;
+pub use self::oidc::{TOKEN_USER, Token, meet, metadata, verified_id};
 pub use self::seal::Sealer;
 use crate::config::{Config, KeyDigest, Limits, Rules, User};
 use crate::mcp::{Routes, Server};
@@ -23,7 +29,7 @@ pub struct Principal {
     pub limits: Vec<Limit>,
     /// On tokens and cost, which stop only model calls.
     pub budgets: Vec<Limit>,
-    pub rules: Rules,
+    pub rules: Arc<Rules>,
     pub person: Arc<Person>,
     /// Shared by the members of a group, unless they differ in which secrets they have.
     pub routes: Arc<Routes>,
@@ -40,7 +46,7 @@ pub fn user_id(name: &str) -> Arc<str> {
     format!("config:{name}").into()
 }
 
-/// The name in a principal's id.
+/// The name in a principal's id. That of a token's user starts with [`TOKEN_USER`].
 pub fn subject(id: &str) -> &str {
     id.split_once(':').map_or(id, |(_, subject)| subject)
 }
@@ -49,10 +55,17 @@ pub struct Access {
     by_key: HashMap<KeyDigest, Arc<Principal>>,
     by_id: HashMap<Arc<str>, Arc<Principal>>,
     anonymous: Option<Arc<Principal>>,
+    sign_in: Option<SignIn>,
 }
 
 impl Access {
-    pub fn new(config: &Config, servers: &[Server], admin_key: KeyDigest) -> Self {
+    pub fn new(
+        config: &Config,
+        servers: &[Server],
+        admin_key: KeyDigest,
+        store: &Store,
+        earlier: Option<&Self>,
+    ) -> Self {
         let mut maker = Maker { config, servers, routes: HashMap::default() };
         let mut by_id = HashMap::default();
         let mut principal = |id: Arc<str>, person, admin, own| {
@@ -77,15 +90,44 @@ impl Access {
             let (id, person) = builtin("gateway:anonymous", Some(anonymous.group.clone()));
             principal(id, person, false, Limits::default())
         });
-        Self { by_key, by_id, anonymous }
+        let earlier = earlier.and_then(|it| it.sign_in.as_ref());
+        let sign_in = config.oidc.as_ref().map(|it| SignIn::new(it, &mut maker, store, earlier));
+        Self { by_key, by_id, anonymous, sign_in }
     }
 
-    pub fn principals(&self) -> impl Iterator<Item = &Arc<Principal>> {
-        self.by_id.values()
+    pub fn principals(&self) -> impl Iterator<Item = Arc<Principal>> {
+        self.by_id.values().cloned().chain(self.token_users())
     }
 
-    pub fn principal(&self, id: &str) -> Option<&Arc<Principal>> {
-        self.by_id.get(id)
+    /// Those who have shown a token that has not expired.
+    pub fn token_users(&self) -> impl Iterator<Item = Arc<Principal>> {
+        self.sign_in.iter().flat_map(SignIn::principals)
+    }
+
+    /// A token's user is as their newest token says, and unknown until this run has heard of one.
+    pub fn principal(&self, id: &str) -> Option<Arc<Principal>> {
+        self.by_id.get(id).cloned().or_else(|| self.sign_in.as_ref()?.principal(id))
+    }
+
+    /// Whether what is kept for this principal, such as their upstream logins, should be forgotten:
+    /// they are a configured user who is gone, or a subject in `denySubjects`. It needs no token.
+    /// Unlike a None from [`Self::principal`], it is not true of somebody who is merely away.
+    pub fn has_removed(&self, id: &str) -> bool {
+        if oidc::is_token_user(id) {
+            return self.sign_in.as_ref().is_some_and(|it| it.denies(id));
+        }
+        !self.by_id.contains_key(id)
+    }
+
+    /// Ends when, from this call on, a newer token moves somebody to another group.
+    pub fn regrouping(&self) -> impl Future<Output = ()> + use<> {
+        let regrouped = self.sign_in.as_ref().map(|it| Box::pin(it.regrouping()));
+        async {
+            match regrouped {
+                Some(regrouped) => regrouped.await,
+                None => std::future::pending().await,
+            }
+        }
     }
 
     /// Whoever has this key, or no key.
@@ -133,7 +175,7 @@ impl Maker<'_> {
             admin,
             limits,
             budgets,
-            rules,
+            rules: rules.into(),
             routes: routes.clone(),
             person: person.into(),
         })

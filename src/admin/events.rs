@@ -80,6 +80,7 @@ impl Feed {
 pub(super) async fn feed(Admin { gateway, pass, .. }: Admin) -> HttpResponse {
     let mut feed = Feed { gateway, news: gateway.telemetry.feed.subscribe(), seen: HashMap::new() };
     feed.look().await;
+    let expired = pass.expired();
     let revoked =
         gateway.until_denied(move |live| pass.renewed(&live.access).is_some_and(|it| it.admin));
     let mut opening = sse::keep_alive().to_vec();
@@ -89,6 +90,7 @@ pub(super) async fn feed(Admin { gateway, pass, .. }: Admin) -> HttpResponse {
     let events = stream::iter([opening.into()]).chain(stream::unfold(feed, Feed::next));
     event_stream(
         events
+            .take_until(expired)
             .take_until(gateway.drain.closing.run_until_cancelled(revoked))
             .map(Ok::<_, Infallible>),
     )

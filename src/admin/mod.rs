@@ -10,16 +10,15 @@ mod openapi;
 mod servers;
 mod usage;
 
-use std::future::{Ready, ready};
-
 use actix_web::http::{StatusCode, header};
 use actix_web::{FromRequest, HttpRequest, HttpResponse, ResponseError, dev, web};
+use futures_util::future::LocalBoxFuture;
 use greenroom_storage::{Outage, StoreError};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 pub use self::cluster::{Ask, adopt_stops, serve};
-use crate::access::{Denial, Pass};
+use crate::access::{self, Denial, Pass};
 use crate::cluster::NodeId;
 use crate::gateway::Gateway;
 use crate::telemetry::{Denied, RequestId};
@@ -120,7 +119,7 @@ impl AdminError {
 impl ResponseError for AdminError {
     fn error_response(&self) -> HttpResponse {
         let challenge = match self {
-            Self::Denied(denial) => denial.challenge(),
+            Self::Denied(denial) => denial.header(),
             Self::Outage(_) => Some((header::RETRY_AFTER, 1.into())),
             _ => None,
         };
@@ -138,14 +137,13 @@ struct Admin {
 }
 
 impl Admin {
-    fn of(request: &HttpRequest) -> Result<Self, AdminError> {
+    async fn of(request: &HttpRequest) -> Result<Self, AdminError> {
         let (gateway, id) = (Gateway::of(request), RequestId::of(request));
-        let live = gateway.live.load();
-        let (denial, principal) = match live.access.identify(request.headers(), &live.config) {
+        let (denial, principal) = match access::identify(request, None).await {
             Ok(pass) if pass.principal.admin => return Ok(Self { gateway, pass, request_id: id }),
             Ok(pass) if pass.has_key() => (Denial::NotAdmin, Some(pass.principal.id().clone())),
             Ok(_) | Err(Denial::Host) => (Denial::NoKey, None),
-            Err(denial) => (denial, None),
+            Err(denial) => (denial, access::verified_id(request)),
         };
         let denied = Denied {
             id,
@@ -154,16 +152,17 @@ impl Admin {
             reason: denial.reason(),
             error: denial.to_string(),
         };
-        gateway.telemetry.denied(&live.config.telemetry, &denied);
+        gateway.telemetry.denied(&gateway.live.load().config.telemetry, &denied);
         Err(denial.into())
     }
 }
 
 impl FromRequest for Admin {
     type Error = AdminError;
-    type Future = Ready<Result<Self, AdminError>>;
+    type Future = LocalBoxFuture<'static, Result<Self, AdminError>>;
 
     fn from_request(request: &HttpRequest, _: &mut dev::Payload) -> Self::Future {
-        ready(Self::of(request))
+        let request = request.clone();
+        Box::pin(async move { Self::of(&request).await })
     }
 }

@@ -121,7 +121,7 @@ pub(super) async fn metrics(request: HttpRequest) -> Result<HttpResponse, AdminE
     let gateway = Gateway::of(&request);
     let metrics_key = gateway.live.load().config.telemetry.metrics_key;
     if !access::offered_keys(request.headers()).any(|key| Some(key) == metrics_key) {
-        Admin::of(&request)?;
+        Admin::of(&request).await?;
     }
     let text = gateway.telemetry.metrics.render(gateway).map_err(AdminError::internal)?;
     Ok(HttpResponse::Ok().content_type(prometheus::TEXT_FORMAT).body(text))

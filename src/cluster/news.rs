@@ -34,6 +34,7 @@ pub enum News {
     /// Somebody has logged in to a server, or out.
     Login(crate::oauth::Seat),
     Clients(Box<crate::mcp::Word>),
+    SignedIn(Arc<crate::access::Token>),
 }
 
 /// Runs on the keeper's thread, so it must not block.
@@ -47,6 +48,7 @@ fn act(gateway: &'static Gateway, from: &NodeId, news: News) {
         }
         News::Login(seat) => crate::oauth::renew_here(gateway, &seat),
         News::Clients(word) => _ = crate::mcp::hear(gateway, from, *word),
+        News::SignedIn(token) => _ = crate::access::meet(gateway, token),
     }
 }
 

@@ -162,7 +162,7 @@ fn limited_meters(gateway: &Gateway) -> Vec<Meter> {
     let live = gateway.live.load();
     let meters = live.access.principals().flat_map(|it| {
         let limits = it.limits.iter().chain(&it.budgets);
-        limits.filter_map(|limit| it.account.meter(limit.owner, limit.window))
+        limits.filter_map(|limit| it.account.meter(limit.owner, limit.window)).collect::<Vec<_>>()
     });
     meters.collect::<HashSet<_>>().into_iter().collect()
 }

@@ -18,6 +18,10 @@ pub fn read(root: &Table, config: &mut Config) -> Result<()> {
     }
     let groups: Vec<_> = config.groups.iter().map(|group| group.name.as_str()).collect();
     root.set("users", &mut config.users, |field| users(field, &groups))?;
+    for user in &mut config.users {
+        let group = config.groups.iter().find(|group| Some(&group.name) == user.group.as_ref());
+        user.limits = user.limits.or(group.map(|group| group.user_limits).unwrap_or_default());
+    }
     config.anonymous = root.get("anonymous", |field| anonymous(field, &groups))?;
     Ok(())
 }
@@ -25,12 +29,13 @@ pub fn read(root: &Table, config: &mut Config) -> Result<()> {
 fn group(entry: Field, servers: &[&str]) -> Result<Group> {
     let table = Table::new(
         entry,
-        &["mcpServers", "tools", "denyTools", "models", "fileTransfer", "limits"],
+        &["mcpServers", "tools", "denyTools", "models", "fileTransfer", "limits", "userLimits"],
     )?;
     Ok(Group {
         name: entry.key.into(),
         rules: Rules::read(&table, servers)?,
         limits: table.get("limits", limits)?.unwrap_or_default(),
+        user_limits: table.get("userLimits", limits)?.unwrap_or_default(),
     })
 }
 

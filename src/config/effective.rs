@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use url::{Position, Url};
 
 use super::llm::ProviderSpec;
-use super::model::Config;
+use super::model::{Config, Limits};
 
 const MASK: &str = "***";
 
@@ -21,6 +21,8 @@ impl Config {
                 group.rules.written.iter().map(|(key, list)| (key.to_string(), json!(list)));
             let rules = rules
                 .chain(group.rules.file_transfer.then(|| ("fileTransfer".into(), json!(true))));
+            let each = (group.user_limits != Limits::default()).then(|| json!(group.user_limits));
+            let rules = rules.chain(each.map(|limits| ("userLimits".into(), limits)));
             (
                 group.name.clone(),
                 Value::Object(rules.chain([("limits".into(), json!(group.limits))]).collect()),
@@ -48,6 +50,7 @@ impl Config {
             "groups": groups.collect::<Map<_, _>>(),
             "users": users.collect::<Vec<_>>(),
             "anonymous": self.anonymous.as_ref().map(|it| json!({"group": it.group, "allowRemote": it.allow_remote})),
+            "oidc": self.oidc.as_ref().map(oidc),
             "secretKey": self.secret_keys.iter().map(|_| MASK).collect::<Vec<_>>(),
             "redis": self.redis.as_ref().map(|redis| json!({
                 "url": redis.settings.address(),
@@ -123,6 +126,20 @@ fn server(spec: &ServerSpec) -> Value {
     Value::Object(
         [transport, settings].iter().filter_map(Value::as_object).flat_map(Map::clone).collect(),
     )
+}
+
+fn oidc(oidc: &super::Oidc) -> Value {
+    json!({
+        "issuer": oidc.source.issuer,
+        "audience": oidc.audiences,
+        "groupClaim": oidc.group_claim,
+        "subjectClaim": oidc.subject_claim,
+        "adminGroups": oidc.admin_groups,
+        "denySubjects": oidc.deny_subjects,
+        "scopes": oidc.scopes,
+        "algorithms": oidc.algorithms,
+        "keyRefresh": duration(oidc.source.refresh),
+    })
 }
 
 fn provider(spec: &ProviderSpec) -> Value {

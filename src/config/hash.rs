@@ -17,6 +17,10 @@ impl Config {
             shared[own] = Value::Null;
         }
         let key = self.secret_keys.first();
+        // The order of the groups decides which of them a token's user is in.
+        if self.oidc.is_some() {
+            shared["oidc"]["order"] = self.groups.iter().map(|it| it.name.as_str()).collect();
+        }
         let mut text = json!([shared, key.map(|_| self.masked_values())]).to_string();
         if let Some(folder) = self.path.as_ref().and_then(|path| path.parent()) {
             let quoted = json!(folder.to_string_lossy()).to_string();

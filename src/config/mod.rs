@@ -17,6 +17,7 @@ mod keys;
 mod llm;
 mod model;
 mod money;
+mod oidc;
 mod pattern;
 mod personal;
 mod root;
@@ -44,6 +45,7 @@ use journal::Journal;
 pub use keys::{digest, digest_text, generate_key};
 pub use llm::{Price, ProviderSpec};
 pub use model::*;
+pub use oidc::{KeySource, Oidc};
 pub use rules::Rules;
 
 pub const FILE_NAME: &str = "greenroom.yaml";

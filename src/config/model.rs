@@ -40,6 +40,7 @@ pub struct Config {
     pub groups: Vec<Group>,
     pub users: Vec<User>,
     pub anonymous: Option<Anonymous>,
+    pub oidc: Option<super::Oidc>,
     pub telemetry: Telemetry,
     /// The first seals, and all open. With none, the data directory has one.
     pub secret_keys: Vec<String>,
@@ -63,6 +64,8 @@ pub struct Group {
     pub name: String,
     pub rules: Rules,
     pub limits: Limits,
+    /// For each member by themselves.
+    pub user_limits: Limits,
 }
 
 pub struct User {
@@ -95,6 +98,20 @@ pub struct Limits {
     #[serde(rename = "costPerMonthUSD")]
     #[schema(value_type = Option<f64>)]
     pub cost_per_month: Option<Usd>,
+}
+
+impl Limits {
+    /// With each of `usual` that it does not set itself.
+    pub(super) fn or(self, usual: Self) -> Self {
+        Self {
+            requests_per_minute: self.requests_per_minute.or(usual.requests_per_minute),
+            requests_per_day: self.requests_per_day.or(usual.requests_per_day),
+            tokens_per_day: self.tokens_per_day.or(usual.tokens_per_day),
+            tokens_per_month: self.tokens_per_month.or(usual.tokens_per_month),
+            cost_per_day: self.cost_per_day.or(usual.cost_per_day),
+            cost_per_month: self.cost_per_month.or(usual.cost_per_month),
+        }
+    }
 }
 
 #[derive(Default)]

@@ -43,6 +43,7 @@ const KEYS: Keys = &[
     "groups",
     "users",
     "anonymous",
+    "oidc",
     "telemetry",
     "secretKey",
     "redis",
@@ -66,6 +67,7 @@ fn defaults() -> Config {
         groups: Vec::new(),
         users: Vec::new(),
         anonymous: None,
+        oidc: None,
         telemetry: Default::default(),
         secret_keys: Vec::new(),
         redis: None,
@@ -147,6 +149,8 @@ pub fn read(table: &Table, journal: &Journal) -> Result<Config> {
     if journal.excuse(access::read(table, &mut config))?.is_some() {
         servers.check_slots(&config, journal);
     }
+    config.oidc = table
+        .get_or_excuse("oidc", |field| super::oidc::read(field, &config, extra_roots.as_ref()))?;
     config.telemetry =
         table.get_or_excuse("telemetry", super::telemetry::read)?.unwrap_or_default();
     config.secret_keys =

@@ -89,9 +89,11 @@ impl Live {
         config: Config,
         applied: &Applied,
         admin_key: KeyDigest,
-        earlier: &[Arc<Provider>],
+        store: &Store,
+        earlier: Option<&Self>,
     ) -> Self {
-        let providers = llm::providers(&config.llm.providers, earlier);
+        let providers =
+            llm::providers(&config.llm.providers, earlier.map_or(&[], |it| &it.providers));
         let servers =
             applied.backends.iter().cloned().map(|(spec, backend)| Server { spec, backend });
         let servers: Vec<Server> = servers.collect();
@@ -99,7 +101,7 @@ impl Live {
         let mut forwarded: Vec<HeaderName> = names.filter_map(|name| name.parse().ok()).collect();
         forwarded.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         forwarded.dedup();
-        let access = Access::new(&config, &servers, admin_key);
+        let access = Access::new(&config, &servers, admin_key, store, earlier.map(|it| &it.access));
         let filled = config
             .files
             .iter()
@@ -210,7 +212,7 @@ impl Gateway {
             supervisor.send(Apply(config.servers.clone())).await.map_err(std::io::Error::other)?;
         args.config.clone_from(&config.path);
         let gateway = Box::leak(Box::new(Self {
-            live: ArcSwap::from_pointee(Live::new(config, &applied, admin_key, &[])),
+            live: ArcSwap::from_pointee(Live::new(config, &applied, admin_key, &store, None)),
             address,
             cluster,
             stored_secrets: stored_secrets.into(),
@@ -245,16 +247,17 @@ impl Gateway {
         request.app_data::<&'static Self>().expect("the app is built with its gateway")
     }
 
-    /// Returns once a reload has made `allowed` false.
+    /// Returns once a reload, or somebody's move to another group, has made `allowed` false.
     pub async fn until_denied(&self, allowed: impl Fn(&Live) -> bool) {
         loop {
             let live = self.live.load_full();
+            let regrouping = live.access.regrouping();
             if !allowed(&live) {
                 return;
             }
             let superseded = live.superseded.clone();
             drop(live);
-            superseded.cancelled().await;
+            superseded.run_until_cancelled(regrouping).await;
         }
     }
 

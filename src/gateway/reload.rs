@@ -103,7 +103,7 @@ impl Gateway {
         let applied = applied.map_err(|_| ReloadError::ShuttingDown)?;
         let warnings = config.warnings.clone();
         self.cluster.inspect(|cluster| cluster.rekey(&config.secret_keys));
-        let new = Arc::new(Live::new(config, &applied, self.admin_key, &old.providers));
+        let new = Arc::new(Live::new(config, &applied, self.admin_key, &self.store, Some(&old)));
         self.live.store(new.clone());
         self.learn_secrets(Vec::new());
         self.keyring.reconfigure(&new.config.secret_keys);

@@ -89,7 +89,10 @@ pub async fn run(
 pub type Routes = fn(&mut ServiceConfig);
 
 fn client_routes(config: &mut ServiceConfig) {
-    config.configure(mcp::routes).configure(tunnel::routes);
+    config
+        .configure(mcp::routes)
+        .configure(tunnel::routes)
+        .configure(crate::access::metadata::routes);
     config.configure(oauth::login::routes).configure(llm::routes);
 }
 

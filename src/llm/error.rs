@@ -97,7 +97,7 @@ impl LlmError {
         match self {
             Self::Denied(denial) => (
                 denial.status(),
-                denial.challenge().map(|_| "invalid_api_key"),
+                (denial.status() == StatusCode::UNAUTHORIZED).then_some("invalid_api_key"),
                 Some(denial.reason()),
             ),
             Self::NoRoute | Self::Closed => (StatusCode::NOT_FOUND, None, Some("unknown_name")),
@@ -153,7 +153,7 @@ impl LlmError {
     pub fn respond(&self, dialect: Dialect) -> HttpResponse {
         let mut response = HttpResponse::build(self.wire().0);
         let extra = match self {
-            Self::Denied(denial) => denial.challenge(),
+            Self::Denied(denial) => denial.header(),
             Self::Method(allowed) => Some((header::ALLOW, HeaderValue::from_static(allowed))),
             Self::Limit(exceeded) => Some((header::RETRY_AFTER, exceeded.retry_after.into())),
             Self::Overloaded | Self::Outage | Self::ShuttingDown => {

@@ -54,8 +54,10 @@ async fn handle(request: HttpRequest, payload: web::Payload) -> HttpResponse {
     let mut response = if request.method() == Method::OPTIONS && matches!(origin, Ok(Some(_))) {
         cors::preflight(request.headers())
     } else {
-        let pass =
-            origin.clone().and_then(|_| live.access.identify_for_models(&request, &live.config));
+        let pass = match origin {
+            Ok(_) => access::identify_for_models(&request).await,
+            Err(denial) => Err(denial),
+        };
         match (pass, Endpoint::of(&request, &live)) {
             (Ok(pass), Ok(endpoint)) => {
                 serve(Visit { gateway, live, request, endpoint, pass }, payload).await
@@ -75,7 +77,9 @@ fn turn_away(request: &HttpRequest, pass: Option<Pass>, error: LlmError) -> LlmE
     let gateway = Gateway::of(request);
     let denied = Denied {
         id: RequestId::of(request),
-        principal: pass.map(|pass| pass.principal.id().clone()),
+        principal: pass
+            .map(|pass| pass.principal.id().clone())
+            .or_else(|| access::verified_id(request)),
         path: request.path(),
         reason: error.refusal().unwrap_or("invalid"),
         error: error.to_string(),

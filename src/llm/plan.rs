@@ -15,7 +15,6 @@ use super::endpoint::Kind;
 use super::error::{LlmError, rejected};
 use super::provider::Provider;
 use super::resolve::Target;
-use crate::config;
 
 /// The client's request.
 pub struct Asked {
@@ -236,9 +235,8 @@ impl Plan {
     /// To the path that the client asked for, with its query less any key.
     pub fn verbatim(visit: &Visit, provider: &Arc<Provider>, body: Bytes) -> Self {
         let is_key = |pair: &&str| {
-            query(pair).any(|(name, value)| {
-                name == "key" || visit.live.access.holder(Some(&config::digest(&value))).is_some()
-            })
+            query(pair)
+                .any(|(name, value)| name == "key" || visit.live.access.is_credential(&value))
         };
         let pairs: Vec<&str> =
             visit.request.query_string().split('&').filter(|pair| !is_key(pair)).collect();

@@ -230,7 +230,7 @@ impl McpError {
     fn header(&self) -> Option<(HeaderName, HeaderValue)> {
         match self {
             Self::HttpMethod(allowed) => Some((header::ALLOW, HeaderValue::from_static(allowed))),
-            Self::Denied(denial) => denial.challenge(),
+            Self::Denied(denial) => denial.header(),
             Self::Limit(exceeded) => Some((header::RETRY_AFTER, exceeded.retry_after.into())),
             Self::Outage
             | Self::Overloaded(_)

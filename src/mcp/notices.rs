@@ -17,8 +17,8 @@ use super::session::Session;
 use crate::clock;
 use crate::gateway::{Gateway, Live};
 
-fn route<'a>(live: &'a Live, principal: &str, name: Option<&str>) -> Option<&'a Arc<Route>> {
-    live.access.principal(principal)?.routes.get(name)
+fn route(live: &Live, principal: &str, name: Option<&str>) -> Option<Arc<Route>> {
+    live.access.principal(principal)?.routes.get(name).cloned()
 }
 
 fn announcement(kind: Kind) -> Json {
@@ -142,6 +142,17 @@ pub fn complete_elicitation(gateway: &Gateway, server: &str, nonce: u128, id: &s
     }
 }
 
+/// Tells the streams of a user whom a newer token has put in another group.
+pub fn announce_regrouping(gateway: &Gateway, principal: &Arc<str>) {
+    let clients = &gateway.clients;
+    for session in clients.sessions.all().iter().filter(|it| it.principal == *principal) {
+        Kind::ANNOUNCED.into_iter().for_each(|kind| tell(session, kind));
+    }
+    for listener in clients.listeners.all().iter().filter(|it| it.principal == *principal) {
+        Kind::ANNOUNCED.into_iter().for_each(|kind| listener.list_changed(kind));
+    }
+}
+
 /// Tells each open session and stream which of its lists the new config has changed.
 pub fn announce_reload(gateway: &Gateway, old: &Live, new: &Live) {
     let mut known = HashMap::new();
@@ -160,7 +171,7 @@ pub fn announce_reload(gateway: &Gateway, old: &Live, new: &Live) {
                 logs: Logs::None,
                 headers: Vec::new(),
             };
-            let [before, after] = [before, after].map(|route| {
+            let [before, after] = [&before, &after].map(|route| {
                 let mut catalogs = route.catalogs(&caller);
                 session.inspect(|session| session.recall(route, &mut catalogs));
                 (route, route.view(catalogs))

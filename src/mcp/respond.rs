@@ -107,9 +107,11 @@ impl Events {
     pub fn respond(self, visit: &Visit) -> HttpResponse {
         let (revoked, closing, standing) =
             (visit.revoked(), &visit.gateway.drain.closing, self.standing);
+        let expired = visit.pass.expired();
         let end = async move {
             tokio::select! {
                 () = revoked => {}
+                () = expired, if standing => {}
                 () = closing.cancelled(), if standing => {}
             }
         };

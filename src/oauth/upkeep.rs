@@ -97,9 +97,8 @@ fn grantee(live: &Live, (server, owner): &Seat) -> Option<Grantee> {
 }
 
 fn is_unwanted(live: &Live, seat: &Seat, grant: &Grant) -> bool {
-    let is_removed = |id: &str| id.starts_with("config:") && live.access.principal(id).is_none();
     // An entry that is disabled, or lacks a variable for now, says nothing of what the server is.
-    seat.1.as_deref().is_some_and(is_removed)
+    seat.1.as_deref().is_some_and(|id| live.access.has_removed(id))
         || !live.config.server_names.contains(&seat.0)
         || grantee(live, seat).is_some_and(|grantee| {
             !matches!(grantee.spec.transport, Transport::Invalid(_)) && !grantee.accepts(grant)

@@ -66,14 +66,13 @@ pub fn routes(config: &mut web::ServiceConfig) {
 }
 
 async fn handle(request: HttpRequest, payload: web::Payload) -> HttpResponse {
-    upgrade(&request, payload).unwrap_or_else(|refusal| refuse(&request, &refusal))
+    upgrade(&request, payload).await.unwrap_or_else(|refusal| refuse(&request, &refusal))
 }
 
-fn upgrade(request: &HttpRequest, payload: web::Payload) -> Result<HttpResponse, Refusal> {
+async fn upgrade(request: &HttpRequest, payload: web::Payload) -> Result<HttpResponse, Refusal> {
     let (gateway, headers) = (Gateway::of(request), request.headers());
-    let live = gateway.live.load();
-    access::allowed_origin(headers, &live.config)?;
-    let pass = live.access.identify(headers, &live.config)?;
+    access::allowed_origin(headers, &gateway.live.load().config)?;
+    let pass = access::identify(request, None).await?;
     if !pass.has_key() {
         return Err(Denial::NoKey.into());
     }
@@ -108,7 +107,7 @@ fn upgrade(request: &HttpRequest, payload: web::Payload) -> Result<HttpResponse,
 fn refuse(request: &HttpRequest, refusal: &Refusal) -> HttpResponse {
     let retry = || Some((header::RETRY_AFTER, 1.into()));
     let (status, reason, header) = match refusal {
-        Refusal::Denied(denial) => (denial.status(), denial.reason(), denial.challenge()),
+        Refusal::Denied(denial) => (denial.status(), denial.reason(), denial.header()),
         Refusal::NoUpgrade => (StatusCode::UPGRADE_REQUIRED, "invalid", None),
         Refusal::Version => (StatusCode::NOT_ACCEPTABLE, "invalid", None),
         Refusal::Draining | Refusal::Crowded => {
@@ -118,8 +117,13 @@ fn refuse(request: &HttpRequest, refusal: &Refusal) -> HttpResponse {
     let (gateway, error) = (Gateway::of(request), refusal.to_string());
     let mut response = HttpResponse::build(status).json(json!({"error": error}));
     header.map(|(name, value)| response.headers_mut().insert(name, value));
-    let denied =
-        Denied { id: RequestId::of(request), principal: None, path: request.path(), reason, error };
+    let denied = Denied {
+        id: RequestId::of(request),
+        principal: access::verified_id(request),
+        path: request.path(),
+        reason,
+        error,
+    };
     gateway.telemetry.denied(&gateway.live.load().config.telemetry, &denied);
     response
 }
@@ -142,6 +146,7 @@ impl Dialer {
         let cause = tokio::select! {
             cause = socket.read(FramedRead::new(bytes, Codec::new()), accept) => cause,
             () = revoked => "its key is no longer valid".into(),
+            () = self.pass.expired() => "its token has expired".into(),
             () = self.gateway.drain.closing.cancelled() => "the gateway is shutting down".into(),
         };
         let user = access::subject(self.pass.principal.id());

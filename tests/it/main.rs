@@ -32,6 +32,7 @@ mod quirks;
 mod refusals;
 mod rules;
 mod sessions;
+mod sign_in;
 mod sizes;
 mod supervision;
 mod support;

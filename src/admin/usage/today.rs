@@ -19,7 +19,7 @@ struct Totals {
     /// For all but servers.
     #[serde(flatten)]
     spent: Option<Spent>,
-    /// For the users and groups in the config.
+    /// For the users and groups in the config, and the users whose token has not expired.
     #[serde(flatten)]
     standing: Option<Standing>,
 }
@@ -90,7 +90,18 @@ impl Section {
 
 pub async fn report(gateway: &Gateway) -> Result<Today, AdminError> {
     let (live, now) = (gateway.live.load_full(), clock::now());
-    let users = live.config.users.iter().map(|user| (Owner::User, access::user_id(&user.name)));
+    let configured = live
+        .config
+        .users
+        .iter()
+        .map(|user| (access::user_id(&user.name), user.group.clone(), user.limits));
+    let signed_in = live.access.token_users().map(|user| {
+        let name = user.person.group.clone();
+        let group = live.config.groups.iter().find(|group| Some(&group.name) == name.as_ref());
+        (user.id().clone(), name, group.map(|group| group.user_limits).unwrap_or_default())
+    });
+    let people: Vec<_> = configured.chain(signed_in).collect();
+    let users = people.iter().map(|(id, ..)| (Owner::User, id.clone()));
     let groups = live.config.groups.iter().map(|group| (Owner::Group, group.name.as_str().into()));
     let meters = users.chain(groups).flat_map(|(owner, id)| {
         [Window::Minute, Window::Month].map(|window| (owner, id.clone(), window))
@@ -113,11 +124,10 @@ pub async fn report(gateway: &Gateway) -> Result<Today, AdminError> {
         (Tally::default(), Some(standing))
     };
     let [mut users, mut groups, mut servers, mut models]: [Section; 4] = Default::default();
-    for user in &live.config.users {
-        users.0.insert(
-            user.name.clone(),
-            standing(Owner::User, access::user_id(&user.name), user.group.clone(), user.limits),
-        );
+    for (id, group, limits) in people {
+        users
+            .0
+            .insert(access::subject(&id).into(), standing(Owner::User, id.clone(), group, limits));
     }
     for group in &live.config.groups {
         groups.0.insert(

@@ -11,8 +11,8 @@ use percent_encoding::percent_decode_str;
 use super::error::{Manner, McpError, Reply};
 use super::visit::Visit;
 use super::{directory, respond, sse_entrance};
-use crate::access::{self, Denial, Pass};
-use crate::gateway::{Gateway, Live};
+use crate::access::{self, metadata};
+use crate::gateway::Gateway;
 use crate::telemetry::{Denied, RequestId};
 use crate::tunnel::Guest;
 use crate::web::{BodyError, cors};
@@ -84,8 +84,10 @@ async fn enter(
         }));
     }
     let visit = {
-        let live = gateway.live.load();
-        let pass = identify(request, &live)?;
+        let pass = match Guest::of(request) {
+            Some(guest) => guest.pass(&gateway.live.load())?,
+            None => access::identify(request, server.as_deref()).await?,
+        };
         let route = pass.principal.routes.get(server.as_deref()).ok_or(McpError::NoServer)?.clone();
         let streams = entrance == Entrance::Sse || accepts_events(headers);
         Visit::new(request, pass, route, streams)
@@ -100,13 +102,6 @@ async fn enter(
         (Entrance::Sse, Method::GET) => sse_entrance::open(&visit, request),
         (Entrance::Sse, _) => Box::pin(sse_entrance::enter(visit, request, payload)).await,
         (Entrance::Directory, _) => Ok(directory::list(&visit, request)),
-    }
-}
-
-fn identify(request: &HttpRequest, live: &Live) -> Result<Pass, Denial> {
-    match Guest::of(request) {
-        Some(guest) => guest.pass(live),
-        None => live.access.identify(request.headers(), &live.config),
     }
 }
 
@@ -136,7 +131,10 @@ fn refuse(request: &HttpRequest, error: McpError) -> HttpResponse {
     let gateway = Gateway::of(request);
     if let Some(reason) = error.refusal() {
         let live = gateway.live.load();
-        let principal = identify(request, &live).ok().map(|pass| pass.principal.id().clone());
+        let principal = match Guest::of(request) {
+            Some(guest) => guest.pass(&live).ok().map(|pass| pass.principal.id().clone()),
+            None => live.access.caller(request, &live.config),
+        };
         let denied = Denied {
             id: RequestId::of(request),
             principal,
@@ -146,5 +144,13 @@ fn refuse(request: &HttpRequest, error: McpError) -> HttpResponse {
         };
         gateway.telemetry.denied(&live.config.telemetry, &denied);
     }
-    respond::json(Reply::refusal(error, Manner::LEGACY))
+    let challenge = match error {
+        McpError::Denied(denial) if Guest::of(request).is_none() => {
+            metadata::challenge(denial, request, &gateway.live.load())
+        }
+        _ => None,
+    };
+    let mut response = respond::json(Reply::refusal(error, Manner::LEGACY));
+    challenge.map(|it| response.headers_mut().insert(header::WWW_AUTHENTICATE, it));
+    response
 }

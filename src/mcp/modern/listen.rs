@@ -133,6 +133,7 @@ pub(super) async fn listen(trip: Trip, request: Request, leg: Leg) {
     };
     tokio::select! {
         () = hold => {}
+        () = trip.visit.pass.expired() => {}
         () = listener.outbox.closed() => {}
         () = gateway.drain.closing.cancelled() => {}
     }

@@ -4,6 +4,7 @@
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use actix_web::body::{BodySize, MessageBody};
 use actix_web::http::StatusCode;
@@ -18,7 +19,7 @@ use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::{Json, Object, sse};
 use serde::{Deserialize, Serialize};
 
-use crate::access::{Denial, Pass};
+use crate::access::{self, Denial, Pass, Token};
 use crate::cluster::{Cluster, Errand, NodeId};
 use crate::gateway::Gateway;
 use crate::mcp::call::{Call, Step};
@@ -56,6 +57,7 @@ pub enum Door {
 #[derive(Serialize, Deserialize)]
 pub struct Visitor {
     principal: String,
+    token: Option<Arc<Token>>,
     route: Option<String>,
     streams: bool,
     headers: Headers,
@@ -97,6 +99,7 @@ impl Visitor {
         }
         Self {
             principal: visit.principal().id().to_string(),
+            token: visit.pass.token().cloned(),
             route: visit.route.name.as_deref().map(Into::into),
             streams: visit.streams,
             headers: Headers::of(&headers),
@@ -106,8 +109,14 @@ impl Visitor {
     fn enter(self, gateway: &'static Gateway) -> Result<(Visit, HeaderMap), McpError> {
         let mut request = actix_http::Request::new();
         self.headers.append_to(request.headers_mut());
-        let pass = Pass::vouched(&gateway.live.load().access, &self.principal);
-        let pass = pass.ok_or(Denial::UnknownKey)?;
+        let live = gateway.live.load();
+        let pass = match self.token {
+            Some(token) => {
+                access::meet(gateway, token.clone());
+                Pass::of_token(&live.access, token)?
+            }
+            None => Pass::vouched(&live.access, &self.principal).ok_or(Denial::UnknownKey)?,
+        };
         let route = pass.principal.routes.get(self.route.as_deref()).cloned();
         let (route, id) = (route.ok_or(McpError::NoServer)?, RequestId::assign(&request));
         let visit = Visit::of(gateway, id, request.headers(), pass, route, self.streams);

@@ -112,7 +112,8 @@ impl Who {
         params: Object,
     ) -> Option<()> {
         let live = gateway.live.load();
-        let route = live.access.principal(&self.principal)?.routes.get(self.route.as_deref())?;
+        let route =
+            live.access.principal(&self.principal)?.routes.get(self.route.as_deref())?.clone();
         let caller = Caller {
             principal: self.principal,
             session: Some(self.ticket.nonce),

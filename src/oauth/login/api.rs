@@ -1,4 +1,4 @@
-//! `/v1/mcp/servers/{name}/login` and `logout`, for any user with a key.
+//! `/v1/mcp/servers/{name}/login` and `logout`, for any user with a key or a token.
 
 use std::collections::HashMap;
 
@@ -22,12 +22,14 @@ type Reply<T> = Result<Json<T>, LoginError>;
 async fn applicant(request: &HttpRequest, server: &str) -> Result<Applicant, LoginError> {
     let (gateway, headers) = (Gateway::of(request), request.headers());
     let live = gateway.live.load_full();
-    let pass = access::allowed_origin(headers, &live.config)
-        .and_then(|_| live.access.identify(headers, &live.config));
+    let pass = match access::allowed_origin(headers, &live.config) {
+        Ok(_) => access::identify(request, Some(server)).await,
+        Err(denial) => Err(denial),
+    };
     let pass = pass.inspect_err(|denial| {
         let denied = Denied {
             id: RequestId::of(request),
-            principal: None,
+            principal: access::verified_id(request),
             path: request.path(),
             reason: denial.reason(),
             error: denial.to_string(),

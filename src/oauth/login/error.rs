@@ -65,7 +65,7 @@ impl ResponseError for LoginError {
     fn error_response(&self) -> HttpResponse {
         let mut reply = HttpResponse::build(self.status_code());
         if let Self::Denied(denial) = self {
-            denial.challenge().map(|challenge| reply.insert_header(challenge));
+            denial.header().map(|challenge| reply.insert_header(challenge));
         }
         reply.json(serde_json::json!({"error": self.to_string()}))
     }

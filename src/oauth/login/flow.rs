@@ -116,7 +116,7 @@ impl Found {
         };
         let mut all = attempts::read(gateway, &user).await?.into_iter();
         let Some(attempt) = all.find(|it| it.id == id && is_at(&it.stage)) else { return Ok(None) };
-        let principal = gateway.live.load().access.principal(&user).cloned();
+        let principal = gateway.live.load().access.principal(&user);
         let applicant = principal
             .and_then(|principal| Applicant::new(gateway, &principal, &attempt.server).ok())
             .filter(|it| it.may_change().is_ok())

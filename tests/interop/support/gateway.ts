@@ -24,10 +24,12 @@ export interface ServerStatus {
 export class Gateway {
   readonly #process: Listener;
   readonly #key: string;
+  readonly #file: string;
 
-  private constructor(process: Listener, key: string) {
+  private constructor(process: Listener, key: string, file: string) {
     this.#process = process;
     this.#key = key;
+    this.#file = file;
   }
 
   /** Resolves once every server is ready, but for those that `attach` has yet to bring. */
@@ -37,7 +39,7 @@ export class Gateway {
     writeFileSync(file, JSON.stringify(config, null, 2));
     const args = ["serve", "--config", file, "--listen", "127.0.0.1:0", "--data-dir", data];
     const process = await Listener.start({ command: GREENROOM, args });
-    const gateway = new Gateway(process, readFileSync(join(data, "admin.key"), "utf8").trim());
+    const gateway = new Gateway(process, readFileSync(join(data, "admin.key"), "utf8").trim(), file);
     try {
       for (const [name, entry] of Object.entries(config.mcpServers)) {
         if (!("tunnel" in entry)) await gateway.ready(name);
@@ -61,6 +63,13 @@ export class Gateway {
   stdio(...args: string[]): Endpoint {
     const env = { GREENROOM_URL: this.#process.url, GREENROOM_KEY: this.#key };
     return { transport: "stdio", command: GREENROOM, args: ["stdio", ...args], env };
+  }
+
+  async reload(config: Config): Promise<void> {
+    writeFileSync(this.#file, JSON.stringify(config, null, 2));
+    const { url, headers } = this.http("/admin/api/reload");
+    const reply = await fetch(url, { method: "POST", headers });
+    assert.equal(reply.status, 200, await reply.text());
   }
 
   async status(name: string): Promise<ServerStatus> {

@@ -34,9 +34,9 @@ export function showSignIn() {
       { class: "muted" },
       "Use the key in ",
       h("code", {}, "admin.key"),
-      " in the gateway's data directory, or that of a user with ",
+      " in the gateway's data directory, that of a user with ",
       h("code", {}, "admin: true"),
-      ". It is kept in this tab only.",
+      ", or an admin's access token. It is kept in this tab only.",
     ),
   );
   document.body.replaceChildren(h("main", { class: "sign-in" }, form));
