@@ -20,6 +20,9 @@ pub enum CallError {
     Unauthorized,
     #[error("it needs a login that grants more")]
     NeedsScope,
+    /// Nothing was sent.
+    #[error("the node that runs it cannot be found while Redis is unavailable")]
+    Unplaced,
     #[error("timed out")]
     TimedOut,
     #[error("upstream returned HTTP {0}")]

@@ -12,8 +12,12 @@ use crate::{Attachment, Scope, ServerSpec};
 pub type Loss = LocalBoxFuture<'static, ()>;
 
 pub enum Place {
-    Here { lost: Loss },
+    Here {
+        lost: Loss,
+    },
     There(Attachment),
+    /// The nodes cannot agree on it just now.
+    Unknown,
 }
 
 /// Is asked before each start.

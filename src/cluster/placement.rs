@@ -32,34 +32,29 @@ impl Cluster {
         Box::new(move |spec, scope| async move { self.locate(&spec, &scope).await }.boxed_local())
     }
 
-    /// Waits out an outage, unless the instance may run here meanwhile.
     async fn locate(&'static self, spec: &ServerSpec, scope: &Scope) -> Place {
         let Some(thing) = thing(spec, scope) else { return Place::anywhere() };
-        let standing = self.standing();
-        loop {
-            let now = *standing.borrow();
-            let owner = match now.connected {
-                None if self.may_improvise(spec) => Ok(self.id.to_string()),
-                None => Err(()),
-                Some(since) => {
-                    if now.generation > 1 {
-                        sleep_until(since + HEAD_START).await;
-                    }
-                    self.redis.claim(&thing, &self.id, TERM).await.map_err(drop)
+        let now = *self.standing().borrow();
+        let owner = match now.connected {
+            Some(since) => {
+                if now.generation > 1 {
+                    sleep_until(since + HEAD_START).await;
                 }
-            };
-            match owner {
-                Ok(owner) if *owner == *self.id => {
-                    return Place::Here { lost: self.hold(thing, now.generation).boxed_local() };
-                }
-                Ok(owner) => {
-                    let (offer, owner) =
-                        (Offer { slot: spec.name.clone(), ..Offer::default() }, owner.into());
-                    let mux = self.link_to(&owner);
-                    return Place::There(Attachment::of_node(owner, mux, offer));
-                }
-                Err(()) => sleep(RETRY).await,
+                self.redis.claim(&thing, &self.id, TERM).await.ok()
             }
+            None => None,
+        };
+        match owner {
+            Some(owner) if *owner != *self.id => {
+                let (offer, owner) =
+                    (Offer { slot: spec.name.clone(), ..Offer::default() }, owner.into());
+                let mux = self.link_to(&owner);
+                Place::There(Attachment::of_node(owner, mux, offer))
+            }
+            None if !self.may_improvise(spec) => Place::Unknown,
+            Some(_) => Place::Here { lost: self.hold(thing, now.generation).boxed_local() },
+            // No generation is 0 once Redis has been reached, so this is claimed as soon as it can be.
+            None => Place::Here { lost: self.hold(thing, 0).boxed_local() },
         }
     }
 

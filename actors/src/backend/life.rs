@@ -19,7 +19,7 @@ use super::instance::Instance;
 use super::messages::{News, Report};
 use crate::upstream::lists::Listed;
 use crate::upstream::{self, Ending, Link, Peer, Plan, StartError};
-use crate::{Loss, Place, Scope, Transport, mint};
+use crate::{CallError, Loss, Place, Scope, Transport, mint};
 
 /// How long the first list waits for the stream of announcements, so that none falls in between.
 const LISTEN_PATIENCE: Duration = Duration::from_millis(250);
@@ -129,9 +129,16 @@ impl Task {
     async fn run(&self, predecessors: Vec<TaskTracker>) {
         let start = async {
             join_all(predecessors.iter().map(TaskTracker::wait)).await;
-            let deadline = Instant::now() + self.plan.spec.timeouts.start;
+            let patience = self.plan.spec.timeouts.start;
+            let mut deadline = Instant::now() + patience;
             loop {
                 match self.connect().await {
+                    // That is no fault of the server's, so no backoff is to delay its return.
+                    Err(StartError::Failed { cause: CallError::Unplaced, .. }) => {
+                        self.report(News::Unplaced);
+                        sleep(LOOK_AGAIN).await;
+                        deadline = Instant::now() + patience;
+                    }
                     Err(StartError::Moved) if Instant::now() < deadline => sleep(LOOK_AGAIN).await,
                     Err(StartError::Moved) => return Err(StartError::TimedOut),
                     connected => return connected,
@@ -150,6 +157,7 @@ impl Task {
         let place = timeout(spec.timeouts.start, server.locate(spec, scope)).await;
         let (via, lost) = match place.map_err(|_| StartError::TimedOut)? {
             Place::Here { lost } => (None, lost),
+            Place::Unknown => return Err(CallError::Unplaced.into()),
             Place::There(attachment) => (Some(attachment), std::future::pending().boxed_local()),
         };
         if let (Transport::Stdio(command), None) = (&spec.transport, &via) {

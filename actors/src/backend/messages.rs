@@ -51,7 +51,12 @@ pub struct Report {
 pub enum News {
     Started(Arc<Instance>, Option<Listed>),
     StartFailed(StartError),
-    Listed { listed: Listed, announced: Vec<Kind> },
+    /// The start goes on, but nobody should wait for it.
+    Unplaced,
+    Listed {
+        listed: Listed,
+        announced: Vec<Kind>,
+    },
     Ended(Arc<Instance>),
     Panicked,
 }

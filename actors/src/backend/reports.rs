@@ -28,6 +28,10 @@ impl Handler<Report> for BackendActor {
         let mut repeated = Vec::new();
         match (news, starting, current) {
             (News::Started(instance, listed), true, _) => self.started(&scope, instance, listed),
+            (News::Unplaced, true, _) if slot.first_start.is_some() || !slot.waiters.is_empty() => {
+                slot.first_start = None;
+                slot.waiters.drain(..).for_each(|it| drop(it.send(Err(CallError::Unplaced))));
+            }
             (News::StartFailed(error), true, _) => self.start_failed(&scope, error),
             (News::Ended(instance), true, _) => {
                 self.start_failed(&scope, instance.peer.cut_short())

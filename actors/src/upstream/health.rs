@@ -93,6 +93,7 @@ fn shows_a_fault(error: &CallError) -> bool {
         CallError::Down(_)
         | CallError::Overloaded(_)
         | CallError::NotRun
+        | CallError::Unplaced
         | CallError::Unauthorized
         | CallError::NeedsScope
         | CallError::TimedOut

@@ -265,7 +265,10 @@ impl Trip {
 }
 
 fn blame(backend: &Backend) -> impl FnOnce(CallError) -> McpError {
-    |cause| McpError::Upstream { server: backend.name().clone(), cause }
+    |cause| match cause {
+        CallError::Unplaced => McpError::Outage,
+        cause => McpError::Upstream { server: backend.name().clone(), cause },
+    }
 }
 
 /// A member of `params` that must be text, and must be there once.
