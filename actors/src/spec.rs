@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use greenroom_protocol::Json;
+use greenroom_protocol::curation::Curation;
 pub use greenroom_protocol::settings::{EraChoice, Isolation, Sizes, Timeouts};
 use ring::digest::{SHA256, digest};
 use serde::Serialize;
@@ -37,10 +38,10 @@ pub struct ServerSpec {
     pub health_check: Duration,
     pub timeouts: Timeouts,
     pub sizes: Sizes,
-    pub prefix: bool,
+    /// For its names on `/mcp`.
+    pub prefix: Option<String>,
     pub federate: bool,
-    pub disabled_tools: Vec<String>,
-    pub read_only_tools: Vec<String>,
+    pub curation: Curation,
     /// Values to mask in whatever this server or its transport says.
     pub secrets: Vec<String>,
 }
@@ -120,8 +121,10 @@ impl ServerSpec {
     /// A server with the defaults of its transport.
     pub fn new(name: impl Into<String>, transport: Transport) -> Self {
         let remote = matches!(transport, Transport::Http(_));
+        let name = name.into();
         Self {
-            name: name.into(),
+            prefix: Some(name.clone()),
+            name,
             transport,
             protocol: EraChoice::Auto,
             isolation: if remote { Isolation::User } else { Isolation::Shared },
@@ -138,10 +141,8 @@ impl ServerSpec {
             health_check: Duration::from_secs(if remote { 15 } else { 5 }),
             timeouts: Timeouts::default(),
             sizes: Sizes::default(),
-            prefix: true,
             federate: true,
-            disabled_tools: Vec::new(),
-            read_only_tools: Vec::new(),
+            curation: Curation::default(),
             secrets: Vec::new(),
         }
     }

@@ -169,9 +169,18 @@ impl Object {
     /// Sets a member and drops its look-alikes. A server that ignores case would otherwise obey a
     /// `"Name"` that stands beside the `"name"` that was authorised.
     pub fn set(&mut self, key: &'static str, value: Json) {
-        let place = self.0.iter().position(|(name, _)| looks_like(name, key));
-        self.0.retain(|(name, _)| !looks_like(name, key));
-        self.0.insert(place.unwrap_or(self.0.len()), (ByteString::from_static(key), value));
+        self.put(ByteString::from_static(key), value);
+    }
+
+    fn put(&mut self, key: ByteString, value: Json) {
+        let place = self.0.iter().position(|(name, _)| looks_like(name, &key));
+        self.0.retain(|(name, _)| !looks_like(name, &key));
+        self.0.insert(place.unwrap_or(self.0.len()), (key, value));
+    }
+
+    /// Sets each of the other's members.
+    pub fn overlay(&mut self, other: &Self) {
+        other.iter().for_each(|(key, value)| self.put(key.clone(), value.clone()));
     }
 
     pub fn with(mut self, key: &'static str, value: Json) -> Self {

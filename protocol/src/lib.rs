@@ -2,6 +2,7 @@
 
 pub mod call;
 pub mod capability;
+pub mod curation;
 pub mod era;
 pub mod hello;
 pub mod json;
@@ -12,6 +13,7 @@ pub mod log_level;
 pub mod mirror;
 pub mod naming;
 pub mod outline;
+pub mod pattern;
 pub mod schema;
 pub mod settings;
 pub mod sse;

@@ -9,12 +9,12 @@ use ring::digest::{SHA256, digest};
 pub struct Candidate<'a> {
     pub server: &'a str,
     pub name: &'a str,
-    pub prefixed: bool,
+    pub prefix: Option<&'a str>,
 }
 
 impl Candidate<'_> {
     fn plain(&self) -> String {
-        if self.prefixed { format!("{}_{}", self.server, self.name) } else { self.name.to_owned() }
+        self.prefix.map_or(self.name.to_owned(), |prefix| format!("{prefix}_{}", self.name))
     }
 
     /// Ends in a digest of the server and the name, so it does not depend on any other entry.
@@ -71,8 +71,8 @@ pub fn assign_beside(
 }
 
 /// What is left of a name that is in no list, if it starts with this server's prefix.
-pub fn strip_prefix<'a>(merged: &'a str, server: &str) -> Option<&'a str> {
-    let rest = merged.strip_prefix(server).or_else(|| merged.strip_prefix(&legible(server)))?;
+pub fn strip_prefix<'a>(merged: &'a str, prefix: &str) -> Option<&'a str> {
+    let rest = merged.strip_prefix(prefix).or_else(|| merged.strip_prefix(&legible(prefix)))?;
     rest.strip_prefix('_').filter(|name| !name.is_empty())
 }
 
@@ -92,7 +92,11 @@ mod tests {
     fn candidates(pairs: &BTreeSet<(String, String)>) -> Vec<Candidate<'_>> {
         pairs
             .iter()
-            .map(|(server, name)| Candidate { server, name, prefixed: server != "b" })
+            .map(|(server, name)| Candidate {
+                server,
+                name,
+                prefix: (server != "b").then_some(server),
+            })
             .collect()
     }
 
@@ -115,7 +119,7 @@ mod tests {
         fn names_do_not_depend_on_order_or_on_unrelated_servers(pairs in pairs()) {
             let mut all = candidates(&pairs);
             let before = assign(&all, 20);
-            all.push(Candidate { server: "other", name: "tool", prefixed: true });
+            all.push(Candidate { server: "other", name: "tool", prefix: Some("other") });
             all.reverse();
             let after: Vec<_> = assign(&all, 20).into_iter().skip(1).rev().collect();
             prop_assert_eq!(before, after);
@@ -123,14 +127,14 @@ mod tests {
 
         #[test]
         fn a_prefix_comes_off_again(server in "[a-z_. ]{1,8}", name in "[a-z_]{1,8}") {
-            let merged = assign(&[Candidate { server: &server, name: &name, prefixed: true }], 64);
+            let merged = assign(&[Candidate { server: &server, name: &name, prefix: Some(&server) }], 64);
             prop_assert_eq!(strip_prefix(&merged[0], &server), Some(name.as_str()));
         }
     }
 
     #[test]
     fn the_longer_server_name_keeps_the_plain_form() {
-        let of = |server, name| Candidate { server, name, prefixed: true };
+        let of = |server, name| Candidate { server, name, prefix: Some(server) };
         let names = assign(&[of("a", "b_c"), of("a_b", "c"), of("my files", "read")], 64);
         assert!(names[0].starts_with("a_b_c_"));
         assert_eq!(names[1..], ["a_b_c", "my_files_read"]);

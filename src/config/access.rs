@@ -27,10 +27,17 @@ pub fn read(root: &Table, config: &mut Config) -> Result<()> {
 }
 
 fn group(entry: Field, servers: &[&str]) -> Result<Group> {
-    let table = Table::new(
-        entry,
-        &["mcpServers", "tools", "denyTools", "models", "fileTransfer", "limits", "userLimits"],
-    )?;
+    const KEYS: Keys = &[
+        "mcpServers",
+        "tools",
+        "denyTools",
+        "models",
+        "fileTransfer",
+        "readOnly",
+        "limits",
+        "userLimits",
+    ];
+    let table = Table::new(entry, KEYS)?;
     Ok(Group {
         name: entry.key.into(),
         rules: Rules::read(&table, servers)?,

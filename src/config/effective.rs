@@ -9,6 +9,7 @@ use url::{Position, Url};
 
 use super::llm::ProviderSpec;
 use super::model::{Config, Limits};
+use super::pattern::Pattern;
 
 const MASK: &str = "***";
 
@@ -19,8 +20,10 @@ impl Config {
         let groups = self.groups.iter().map(|group| {
             let rules =
                 group.rules.written.iter().map(|(key, list)| (key.to_string(), json!(list)));
-            let rules = rules
-                .chain(group.rules.file_transfer.then(|| ("fileTransfer".into(), json!(true))));
+            let flags =
+                [("fileTransfer", group.rules.file_transfer), ("readOnly", group.rules.read_only)];
+            let set = flags.into_iter().filter(|(_, on)| *on);
+            let rules = rules.chain(set.map(|(key, on)| (key.into(), json!(on))));
             let each = (group.user_limits != Limits::default()).then(|| json!(group.user_limits));
             let rules = rules.chain(each.map(|limits| ("userLimits".into(), limits)));
             (
@@ -96,6 +99,19 @@ fn server(spec: &ServerSpec) -> Value {
         }),
         Transport::Invalid(reason) => json!({"error": mask(reason)}),
     };
+    let curation = &spec.curation;
+    let globs = |all: &[Pattern]| all.iter().map(|it| json!(it.text())).collect::<Value>();
+    let overrides = curation.overrides.iter().map(|(tool, it)| {
+        let fixed: Map<_, _> =
+            it.arguments.iter().map(|(name, _)| (name.to_string(), json!(MASK))).collect();
+        let described = json!({
+            "name": it.name,
+            "description": it.description,
+            "annotations": it.annotations,
+            "arguments": fixed,
+        });
+        (tool.clone(), described)
+    });
     let settings = json!({
         "protocol": word(&spec.protocol),
         "isolation": word(&spec.isolation),
@@ -118,10 +134,16 @@ fn server(spec: &ServerSpec) -> Value {
         "healthCheck": duration(spec.health_check),
         "timeouts": timeouts(&spec.timeouts),
         "sizes": sizes(&spec.sizes),
-        "prefix": spec.prefix,
+        "prefix": match &spec.prefix {
+            Some(prefix) if *prefix != spec.name => json!(prefix),
+            usual => json!(usual.is_some()),
+        },
         "federate": spec.federate,
-        "disabledTools": spec.disabled_tools,
-        "readOnlyTools": spec.read_only_tools,
+        "tools": curation.tools.as_deref().map(globs),
+        "denyTools": globs(&curation.denied),
+        "disabledTools": curation.disabled,
+        "readOnlyTools": curation.read_only,
+        "overrides": overrides.collect::<Map<_, _>>(),
     });
     Value::Object(
         [transport, settings].iter().filter_map(Value::as_object).flat_map(Map::clone).collect(),

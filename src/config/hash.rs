@@ -43,6 +43,11 @@ impl Config {
         });
         json!([
             servers.collect::<Value>(),
+            self.servers
+                .iter()
+                .flat_map(|it| it.curation.overrides.values())
+                .map(|it| json!(it.arguments))
+                .collect::<Value>(),
             self.llm.providers.iter().map(|it| json!([it.base_url, it.headers])).collect::<Value>(),
             self.users.iter().map(|user| json!([user.keys, user.secrets])).collect::<Value>(),
             self.secret_keys,

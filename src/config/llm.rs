@@ -115,7 +115,7 @@ pub fn read(root: &Table, extra_roots: Option<&String>) -> Result<Llm> {
         {
             entry.warn(format!("the price of `{}` fits no model of any provider", entry.key));
         }
-        llm.pricing.push((Pattern::of_models(entry, entry.key)?, price(entry)?));
+        llm.pricing.push((super::pattern::of_models(entry, entry.key)?, price(entry)?));
     }
     llm.pricing.sort_by_key(|(pattern, _)| Reverse(pattern.specificity()));
     if let Some(retry) = root.get("retry", |field| Table::new(field, &["attempts", "backoff"]))? {

@@ -6,6 +6,7 @@
 mod access;
 mod clients;
 mod cluster;
+mod curation;
 mod effective;
 mod env_file;
 mod error;

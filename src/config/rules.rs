@@ -2,7 +2,7 @@
 
 use super::error::Result;
 use super::field::Field;
-use super::pattern::Pattern;
+use super::pattern::{self, Pattern};
 use super::table::Table;
 
 #[derive(Clone)]
@@ -15,6 +15,8 @@ pub struct Rules {
     /// None allows every model.
     models: Option<Vec<Pattern>>,
     pub file_transfer: bool,
+    /// Only tools that are marked read-only.
+    pub read_only: bool,
     /// The lists as the operator wrote them, by key.
     pub written: Vec<(&'static str, Vec<String>)>,
 }
@@ -27,6 +29,7 @@ impl Rules {
             denied_tools: Vec::new(),
             models: None,
             file_transfer: false,
+            read_only: false,
             written: Vec::new(),
         }
     }
@@ -61,7 +64,7 @@ impl Rules {
         let server_rules = |list: Field| list.list(|field| server_rule(field, servers));
         let tool_rules = |list: Field| Ok(list.list(|field| tool_rule(field, servers))?.concat());
         let model_rules =
-            |list: Field| list.list(|field| Pattern::of_models(field, &field.word()?));
+            |list: Field| list.list(|field| pattern::of_models(field, &field.word()?));
         let written = |key| Some((key, group.field(key)?.words().ok()?));
         Ok(Self {
             written: ["mcpServers", "tools", "denyTools", "models"]
@@ -71,6 +74,7 @@ impl Rules {
             servers: allow_list(group, "mcpServers")?.map(server_rules).transpose()?,
             tools: allow_list(group, "tools")?.map(tool_rules).transpose()?,
             models: allow_list(group, "models")?.map(model_rules).transpose()?,
+            read_only: group.get("readOnly", Field::flag)?.unwrap_or(false),
             denied_tools: group.get("denyTools", tool_rules)?.unwrap_or_default(),
             file_transfer: group.get("fileTransfer", Field::flag)?.unwrap_or(false),
         })
@@ -84,7 +88,7 @@ struct ToolRule {
 }
 
 /// A list whose items were all deleted must not come to mean "everything".
-fn allow_list<'a>(group: &Table<'a>, key: &str) -> Result<Option<Field<'a>>> {
+pub(super) fn allow_list<'a>(group: &Table<'a>, key: &str) -> Result<Option<Field<'a>>> {
     match group.written(key) {
         Some(field) if field.node.is_null() => {
             Err(field.error("has no value; write [] for none, or [\"*\"] for all"))
@@ -95,8 +99,7 @@ fn allow_list<'a>(group: &Table<'a>, key: &str) -> Result<Option<Field<'a>>> {
 
 fn server_rule(field: Field, servers: &[&str]) -> Result<Pattern> {
     let text = field.word()?;
-    let pattern = Pattern::new(&text)
-        .ok_or_else(|| field.error(format!("has `{text}`, which is not a valid glob")))?;
+    let pattern = pattern::read(field, &text)?;
     warn_if_idle(field, &text, [&pattern], servers);
     Ok(pattern)
 }

@@ -10,7 +10,7 @@ use super::field::Field;
 use super::journal::Journal;
 use super::model::Config;
 use super::table::{Keys, Table};
-use super::{clients, personal, secrets, transport};
+use super::{clients, curation, personal, secrets, transport};
 
 const VS_CODE_SECTION: &str = "servers";
 pub const SECTIONS: Keys = &["mcpServers", VS_CODE_SECTION];
@@ -46,6 +46,9 @@ const KEYS: Keys = &[
     "sizes",
     "prefix",
     "federate",
+    "tools",
+    "denyTools",
+    "overrides",
     "disabledTools",
     "readOnlyTools",
 ];
@@ -194,10 +197,9 @@ fn read_settings(table: &Table, spec: &mut ServerSpec) -> Result<()> {
     table.set("maxInFlight", &mut spec.max_in_flight, |field| field.at_least(1))?;
     table.set("refresh", &mut spec.refresh, Field::duration)?;
     table.set("healthCheck", &mut spec.health_check, Field::duration)?;
-    table.set("prefix", &mut spec.prefix, Field::flag)?;
+    table.set("prefix", &mut spec.prefix, |field| curation::prefix(field, &spec.name))?;
     table.set("federate", &mut spec.federate, Field::flag)?;
-    table.set("disabledTools", &mut spec.disabled_tools, Field::words)?;
-    table.set("readOnlyTools", &mut spec.read_only_tools, Field::words)?;
+    spec.curation = curation::read(table)?;
     spec.client_capabilities = table.get("clientCapabilities", capabilities)?;
     personal::read(table, spec)?;
     read_bounds(table, &mut spec.timeouts, &mut spec.sizes)

@@ -133,7 +133,7 @@ fn each_setting_reaches_its_server() {
             {command: x, inheritEnv: yes, protocol: legacy, isolation: session, start: lazy,
              idleTimeout: 1m 30s, maxInstances: 3, maxInFlight: 4, restartMode: stop-first,
              refresh: 0s, healthCheck: 250ms, timeouts: {call: 2h}, sizes: {result: 77},
-             prefix: false, federate: 'false', disabledTools: [d], readOnlyTools: [r],
+             prefix: None, federate: 'false', disabledTools: [d], readOnlyTools: [r],
              clientCapabilities: [roots]}
           c: {maxInFlight: 9, <<: *shared, clientCapabilities: {roots: {listChanged: true}}}
           d: {command: '${GREENROOM_UNSET}', disabled: true}
@@ -165,8 +165,11 @@ fn each_setting_reaches_its_server() {
         sizes: Sizes { result: 77, ..sizes },
         prefix: false,
         federate: false,
-        disabled_tools: vec!["d".into()],
-        read_only_tools: vec!["r".into()],
+        curation: greenroom_protocol::curation::Curation {
+            disabled: vec!["d".into()],
+            read_only: vec!["r".into()],
+            ..Default::default()
+        },
         secrets: b.secrets.clone(),
     };
     assert!(*b == expected);

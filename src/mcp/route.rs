@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use greenroom_actors::{Backend, Caller, Catalog, ServerSpec};
+use greenroom_actors::{Backend, Caller, Catalog, Entry, ServerSpec};
 use greenroom_protocol::listing::Kind;
 
 use super::builtin::Builtin;
@@ -83,14 +83,29 @@ impl Route {
         self.servers.binary_search_by(|each| each.spec.name.as_str().cmp(server)).ok()
     }
 
+    /// By the server's own name for it.
     pub fn allows_tool(&self, server: &Server, tool: &str) -> bool {
-        self.rules.allows_tool(&server.spec.name, tool)
-            && !server.spec.disabled_tools.iter().any(|each| each == tool)
+        self.rules.allows_tool(&server.spec.name, tool) && server.spec.curation.allows(tool)
+    }
+
+    /// Whether a tool of the server's catalog is the caller's to see and call.
+    pub fn shows(&self, server: &Server, Entry { key, definition }: &Entry) -> bool {
+        let curation = &server.spec.curation;
+        self.allows_tool(server, key)
+            && curation.own_name(curation.shown_name(key)) == &key[..]
+            && (!self.rules.read_only || curation.is_read_only(key, definition))
+    }
+
+    /// Whether [`Self::shows`] depends on more of a tool than its name.
+    pub fn judges_definitions(&self, _server: &Server) -> bool {
+        self.rules.read_only
     }
 
     /// If so, only listed tools can be called: a lenient server might take another spelling for a denied one.
     pub fn restricts_tools(&self, server: &Server) -> bool {
-        self.rules.restricts_tools(&server.spec.name) || !server.spec.disabled_tools.is_empty()
+        self.rules.restricts_tools(&server.spec.name)
+            || server.spec.curation.restricts()
+            || self.judges_definitions(server)
     }
 
     pub fn catalogs(&self, caller: &Caller) -> Vec<Option<Arc<Catalog>>> {

@@ -33,6 +33,14 @@ pub struct Listed {
     pub placeholder: bool,
 }
 
+impl Listed {
+    /// Before any prefix.
+    fn name<'a>(&'a self, route: &'a Route, kind: Kind) -> &'a str {
+        let curation = &route.servers[self.server].spec.curation;
+        if kind == Kind::Tools { curation.shown_name(&self.entry.key) } else { &self.entry.key }
+    }
+}
+
 impl View {
     pub fn new(catalogs: Vec<Option<Arc<Catalog>>>) -> Self {
         Self {
@@ -66,7 +74,7 @@ impl View {
         all.filter(|it| {
             kind != Kind::Tools
                 || it.placeholder
-                || route.allows_tool(&route.servers[it.server], &it.entry.key)
+                || route.shows(&route.servers[it.server], &it.entry)
         })
         .collect()
     }
@@ -77,13 +85,13 @@ impl View {
             let spec = |listed: &Listed| &route.servers[listed.server].spec;
             let names: Vec<ByteString> = match kind {
                 _ if !route.is_merged() => {
-                    visible.iter().map(|listed| listed.entry.key.clone()).collect()
+                    visible.iter().map(|listed| listed.name(route, kind).into()).collect()
                 }
                 Kind::Tools | Kind::Prompts => {
                     let candidates = visible.iter().map(|listed| Candidate {
                         server: &spec(listed).name,
-                        name: &listed.entry.key,
-                        prefixed: spec(listed).prefix && !listed.placeholder,
+                        name: listed.name(route, kind),
+                        prefix: spec(listed).prefix.as_deref().filter(|_| !listed.placeholder),
                     });
                     let taken = route.builtins(kind).iter().map(|it| it.name().into()).collect();
                     naming::assign_beside(taken, &candidates.collect::<Vec<_>>(), route.name_limit)
@@ -173,10 +181,7 @@ impl View {
         if era == Era::Legacy {
             schema::fit_legacy_output(&mut definition);
         }
-        if route.servers[listed.server].spec.read_only_tools.iter().any(|tool| key == tool) {
-            definition
-                .edit("annotations", |annotations| annotations.set("readOnlyHint", Json::TRUE));
-        }
+        route.servers[listed.server].spec.curation.present(key, &mut definition);
         definition.to_json()
     }
 }

@@ -147,7 +147,7 @@ fn faults_in_a_server_have_a_line_and_a_cause() {
             ("    env: {A=SECRET: x}", "not a variable's name"),
             ("    isolation: users", "did you mean `user`?"),
             ("    start: ${TOKEN}", "expected one of `background`, `lazy`"),
-            ("    prefix: ${TOKEN}", "true or false"),
+            ("    federate: ${TOKEN}", "true or false"),
             ("    maxInstances: 0", "at least 1"),
             ("    timeout: {call: 1s}", "did you mean `timeouts`?"),
             ("    clientCapabilities: [samplng]", "did you mean `sampling`?"),

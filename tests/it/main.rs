@@ -10,6 +10,7 @@ mod cluster;
 mod config;
 mod counters;
 mod cross_delivery;
+mod curation;
 mod data_dir;
 mod envelopes;
 mod eras;

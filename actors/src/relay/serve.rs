@@ -105,17 +105,17 @@ async fn hold(
 }
 
 fn is_disabled(backend: &Backend, tool: &str) -> bool {
-    backend.spec().disabled_tools.iter().any(|disabled| disabled == tool)
+    !backend.spec().curation.allows(tool)
 }
 
-/// `disabledTools` is the say of whoever has the server, so it holds whatever the gateway allows.
+/// Which tools are offered is the say of whoever has the server, so it holds whatever the gateway allows.
 async fn call(
     backend: &Backend,
     caller: &Caller,
     request: &Request,
     reporter: &Reporter,
 ) -> Result<Outcome, CallError> {
-    if request.method == "tools/call" && !backend.spec().disabled_tools.is_empty() {
+    if request.method == "tools/call" && backend.spec().curation.restricts() {
         let (name, catalog) = (request.params.string("name"), backend.catalog(caller));
         let name = name.unwrap_or_default();
         let listed =

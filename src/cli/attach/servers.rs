@@ -34,6 +34,13 @@ pub fn specs(args: &AttachArgs) -> Result<Vec<ServerSpec>, Box<dyn Error>> {
                 "it has `oauth`, and only a gateway holds tokens; put it in the gateway's config";
             (spec.transport, spec.personal) = (Transport::Invalid(why.into()), false);
         }
+        if !spec.curation.overrides.is_empty() {
+            let complaint = format!(
+                "the `overrides` of {:?} belong on its slot, in the gateway's config",
+                spec.name
+            );
+            return Err(Exit::Usage.because(complaint).into());
+        }
         if let Transport::Stdio(command) = &mut spec.transport {
             // The user's key is not the server's to see, even if it inherits the rest.
             command.env.entry("GREENROOM_KEY".into()).or_default();

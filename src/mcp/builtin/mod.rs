@@ -22,7 +22,9 @@ pub enum Builtin {
 impl Builtin {
     /// Those on `/mcp` for a group that may use these servers.
     pub fn offered<'a>(rules: &Rules, mut servers: impl Iterator<Item = &'a Server>) -> Vec<Self> {
-        let transfers = rules.file_transfer && servers.any(|server| server.spec.slot().is_some());
+        let transfers = !rules.read_only
+            && rules.file_transfer
+            && servers.any(|server| server.spec.slot().is_some());
         transfers.then_some(Self::Transfer).into_iter().collect()
     }
 

@@ -6,6 +6,7 @@ mod login;
 mod named;
 mod resources;
 mod tasks;
+mod tool;
 
 use std::cell::RefCell;
 use std::sync::Arc;

@@ -2,9 +2,8 @@
 
 use bytestring::ByteString;
 use greenroom_actors::{Listing, Request};
-use greenroom_protocol::era::Era;
 use greenroom_protocol::listing::Kind;
-use greenroom_protocol::{Json, Object, naming, schema};
+use greenroom_protocol::{Json, naming};
 
 use super::{Answer, Trip, blame, required};
 use crate::mcp::builtin::Builtin;
@@ -42,21 +41,11 @@ impl Trip {
             Target::Login(server) => return Box::pin(self.call_login(server)).await,
             Target::Builtin(tool) => return Box::pin(tool.call(self, request, inbox)).await,
         };
-        if kind == Kind::Tools && self.era == Era::Modern {
-            self.check_mirrors(server, &own, &request.params)?;
+        if kind == Kind::Tools {
+            return self.call_tool(server, &own, request, inbox).await;
         }
         request.params.set("name", Json::of(&own));
-        let outcome = self.forward(server, &request, inbox).await?;
-        if kind != Kind::Tools || self.era == Era::Modern {
-            return Ok(outcome);
-        }
-        Ok(outcome.map(|result| schema::fit_legacy_result(result, || self.tool(server, &own))))
-    }
-
-    fn tool(&self, server: usize, own: &ByteString) -> Option<Object> {
-        let catalog = self.route().servers[server].backend.catalog(&self.caller)?;
-        let tools = catalog.entries(Kind::Tools);
-        tools[tools.binary_search_by(|tool| tool.key.cmp(own)).ok()?].definition.object()
+        Box::pin(self.forward(server, &request, inbox)).await
     }
 
     pub(super) async fn complete(&self, mut request: Request, inbox: &Inbox) -> Answer {
@@ -130,7 +119,7 @@ impl Trip {
         }
         let Some((position, own)) = self.by_prefix(name) else {
             // It may be the shortened name of a tool whose server has yet to list it.
-            let may_be_listed = route.servers.iter().any(|server| !server.spec.prefix)
+            let may_be_listed = route.servers.iter().any(|server| server.spec.prefix.is_none())
                 || name.len() == route.name_limit;
             let view = if may_be_listed { self.settled_view().await } else { self.view() };
             return self.look_up(&view, kind, name).ok_or_else(|| unknown(kind, name));
@@ -143,7 +132,7 @@ impl Trip {
         {
             return Ok(Target::Connect(position));
         }
-        if kind == Kind::Tools && !route.allows_tool(server, own) {
+        if kind == Kind::Tools && !route.allows_tool(server, server.spec.curation.own_name(own)) {
             return Err(unknown(kind, name));
         }
         let catalog = server.backend.catalog(&self.caller);
@@ -164,9 +153,9 @@ impl Trip {
     fn by_prefix<'a>(&self, name: &'a str) -> Option<(usize, &'a str)> {
         let servers = self.route().servers.iter().enumerate();
         let (prefixed, bare): (Vec<_>, Vec<_>) =
-            servers.partition(|(_, it)| it.spec.prefix && self.route().is_merged());
+            servers.partition(|(_, it)| it.spec.prefix.is_some() && self.route().is_merged());
         let fitting = prefixed.iter().filter_map(|(position, it)| {
-            Some((*position, naming::strip_prefix(name, &it.spec.name)?))
+            Some((*position, naming::strip_prefix(name, it.spec.prefix.as_ref()?)?))
         });
         fitting.min_by_key(|(_, own)| own.len()).or(match bare[..] {
             [(position, _)] => Some((position, name)),
@@ -189,25 +178,9 @@ impl Trip {
         );
         Ok(Ok(Json::of(&serde_json::json!({"content": [{"type": "text", "text": text}]}))))
     }
-
-    /// A modern client repeats in headers the arguments that its tool marks, and they must agree.
-    fn check_mirrors(&self, server: usize, tool: &str, params: &Object) -> Result<(), McpError> {
-        let Some(catalog) = self.route().servers[server].backend.catalog(&self.caller) else {
-            return Ok(());
-        };
-        for param in catalog.mirrored(tool) {
-            let header =
-                self.caller.headers.iter().find(|(name, _)| *name == param.header.as_str());
-            let text = header.map(|(_, value)| value.to_str()).transpose();
-            if !text.is_ok_and(|text| param.agrees(params, text)) {
-                return Err(McpError::HeaderMismatch(param.header.clone()));
-            }
-        }
-        Ok(())
-    }
 }
 
-fn unknown(kind: Kind, name: &str) -> McpError {
+pub(super) fn unknown(kind: Kind, name: &str) -> McpError {
     let kind = if kind == Kind::Tools { "tool" } else { "prompt" };
     McpError::NoName { kind, name: name[..name.floor_char_boundary(256)].into() }
 }

@@ -1,0 +1,74 @@
+//! A server's `prefix`, and the keys that choose and reword its tools.
+
+use std::collections::BTreeMap;
+
+use greenroom_protocol::curation::{Curation, Override};
+use greenroom_protocol::pattern::Pattern;
+use greenroom_protocol::{Json, Object};
+
+use super::error::Result;
+use super::field::Field;
+use super::rules::allow_list;
+use super::table::Table;
+
+pub fn read(server: &Table) -> Result<Curation> {
+    Ok(Curation {
+        tools: allow_list(server, "tools")?.map(globs).transpose()?,
+        denied: server.get("denyTools", globs)?.unwrap_or_default(),
+        disabled: server.get("disabledTools", Field::words)?.unwrap_or_default(),
+        read_only: server.get("readOnlyTools", Field::words)?.unwrap_or_default(),
+        overrides: server.get("overrides", overrides)?.unwrap_or_default(),
+    })
+}
+
+/// `true` is the server's name.
+pub fn prefix(field: Field, server: &str) -> Result<Option<String>> {
+    if let Ok(flag) = field.flag() {
+        return Ok(flag.then(|| server.into()));
+    }
+    // One `_` is put after it in any case.
+    let text = field.word()?;
+    let prefix = Some(text.strip_suffix('_').unwrap_or(&text)).filter(|text| is_legal(text));
+    let complaint = "must be true or false, or letters, digits, `_` and `-`";
+    prefix.map(|prefix| Some(prefix.into())).ok_or_else(|| field.error(complaint))
+}
+
+fn is_legal(name: &str) -> bool {
+    !name.is_empty()
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+}
+
+fn globs(list: Field) -> Result<Vec<Pattern>> {
+    list.list(|field| super::pattern::read(field, &field.word()?))
+}
+
+fn overrides(field: Field) -> Result<BTreeMap<String, Override>> {
+    let mut all: BTreeMap<String, Override> = BTreeMap::new();
+    for entry in field.entries()? {
+        let table = Table::new(entry, &["name", "description", "annotations", "arguments"])?;
+        let new = Override {
+            name: table.get("name", name)?,
+            description: table.get("description", Field::text)?,
+            annotations: table.get("annotations", members)?.unwrap_or_default(),
+            arguments: table.get("arguments", members)?.unwrap_or_default(),
+        };
+        if let Some((other, _)) =
+            all.iter().find(|(_, it)| it.name.is_some() && it.name == new.name)
+        {
+            return Err(entry.error(format!("gets the same `name` as `{other}`")));
+        }
+        all.insert(entry.key.into(), new);
+    }
+    Ok(all)
+}
+
+fn name(field: Field) -> Result<String> {
+    let name = Some(field.word()?).filter(|name| is_legal(name));
+    name.ok_or_else(|| field.error("takes letters, digits, `_` and `-`"))
+}
+
+fn members(field: Field) -> Result<Object> {
+    let value =
+        |entry: Field| Ok(if entry.node.is_null() { Json::NULL } else { Json::of(&entry.json()?) });
+    field.entries()?.into_iter().map(|entry| Ok((entry.key.into(), value(entry)?))).collect()
+}

@@ -1,0 +1,65 @@
+//! Calls a tool whose server is known. Every call of a server's tool comes through here, by whichever
+//! entrance and under whichever name.
+
+use bytestring::ByteString;
+use greenroom_actors::{Entry, Request};
+use greenroom_protocol::era::Era;
+use greenroom_protocol::listing::Kind;
+use greenroom_protocol::{Json, Object, schema};
+
+use super::named::unknown;
+use super::{Answer, Trip};
+use crate::mcp::call::Inbox;
+use crate::mcp::error::McpError;
+
+impl Trip {
+    /// `own` is the server's name for the tool.
+    pub(super) async fn call_tool(
+        &self,
+        position: usize,
+        own: &ByteString,
+        mut request: Request,
+        inbox: &Inbox,
+    ) -> Answer {
+        let (route, server) = (self.route(), &self.route().servers[position]);
+        // A session may know the tool from an earlier catalog than the one that the server now has.
+        if route.judges_definitions(server)
+            && !self.tool(position, own).is_some_and(|tool| route.shows(server, &tool))
+        {
+            return Err(unknown(Kind::Tools, &request.params.string("name").unwrap_or_default()));
+        }
+        if self.era == Era::Modern {
+            self.check_mirrors(position, own, &request.params)?;
+        }
+        request.params.set("name", Json::of(own));
+        server.spec.curation.fix_arguments(own, &mut request.params);
+        let outcome = self.forward(position, &request, inbox).await?;
+        if self.era == Era::Modern {
+            return Ok(outcome);
+        }
+        let definition = || self.tool(position, own)?.definition.object();
+        Ok(outcome.map(|result| schema::fit_legacy_result(result, definition)))
+    }
+
+    fn tool(&self, server: usize, own: &ByteString) -> Option<Entry> {
+        let catalog = self.route().servers[server].backend.catalog(&self.caller)?;
+        let tools = catalog.entries(Kind::Tools);
+        Some(tools[tools.binary_search_by(|tool| tool.key.cmp(own)).ok()?].clone())
+    }
+
+    /// A modern client repeats in headers the arguments that its tool marks, and they must agree.
+    fn check_mirrors(&self, server: usize, tool: &str, params: &Object) -> Result<(), McpError> {
+        let Some(catalog) = self.route().servers[server].backend.catalog(&self.caller) else {
+            return Ok(());
+        };
+        for param in catalog.mirrored(tool) {
+            let header =
+                self.caller.headers.iter().find(|(name, _)| *name == param.header.as_str());
+            let text = header.map(|(_, value)| value.to_str()).transpose();
+            if !text.is_ok_and(|text| param.agrees(params, text)) {
+                return Err(McpError::HeaderMismatch(param.header.clone()));
+            }
+        }
+        Ok(())
+    }
+}
