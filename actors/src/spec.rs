@@ -82,6 +82,8 @@ pub struct OAuth {
     pub mode: OAuthMode,
     pub client_id: Option<String>,
     pub client_secret: Option<String>,
+    /// PEM, to sign with in place of a secret.
+    pub private_key: Option<String>,
     /// Where the gateway's client metadata is published, if not by the gateway.
     pub client_metadata_url: Option<String>,
     /// The only provider that the server may name.

@@ -103,6 +103,7 @@ fn server(spec: &ServerSpec) -> Value {
             "mode": it.mode,
             "clientId": it.client_id,
             "clientSecret": it.client_secret.as_ref().map(|_| MASK),
+            "privateKey": it.private_key.as_ref().map(|_| MASK),
             "clientMetadataUrl": it.client_metadata_url,
             "issuer": it.issuer,
             "scopes": it.scopes,

@@ -62,7 +62,15 @@ fn oauth(field: Field, spec: &ServerSpec) -> Result<Option<OAuth>> {
     }
     let table = Table::new(
         field,
-        &["mode", "clientId", "clientSecret", "clientMetadataUrl", "issuer", "scopes"],
+        &[
+            "mode",
+            "clientId",
+            "clientSecret",
+            "privateKey",
+            "clientMetadataUrl",
+            "issuer",
+            "scopes",
+        ],
     )?;
     let mode = table.get("mode", |field| field.choice(MODES))?;
     let oauth = OAuth {
@@ -70,6 +78,7 @@ fn oauth(field: Field, spec: &ServerSpec) -> Result<Option<OAuth>> {
             .ok_or_else(|| field.error("needs a `mode`: shared, user or clientCredentials"))?,
         client_id: table.get("clientId", Field::word)?,
         client_secret: table.get("clientSecret", Field::secret)?,
+        private_key: table.get("privateKey", private_key)?,
         client_metadata_url: table.get("clientMetadataUrl", document_url)?,
         issuer: table.get("issuer", |field| field.url().and(field.word()))?,
         scopes: table.get("scopes", Field::words)?.unwrap_or_default(),
@@ -79,7 +88,21 @@ fn oauth(field: Field, spec: &ServerSpec) -> Result<Option<OAuth>> {
     {
         return Err(field.error("needs a `clientId`"));
     }
+    if oauth.private_key.is_some()
+        && (oauth.client_secret.is_some() || oauth.mode != OAuthMode::ClientCredentials)
+    {
+        return Err(field.error(
+            "takes a `privateKey` only for `clientCredentials`, in place of a `clientSecret`",
+        ));
+    }
     Ok(Some(oauth))
+}
+
+fn private_key(field: Field) -> Result<String> {
+    let pem = field.secret()?;
+    let unfit =
+        || field.error("takes an RSA key, or a P-256 key as PKCS #8, in PEM with no password");
+    crate::oauth::SigningKey::read(&pem).map(|_| pem).ok_or_else(unfit)
 }
 
 fn document_url(field: Field) -> Result<String> {

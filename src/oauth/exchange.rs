@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::OAuthError;
+use super::assertion::{self, SigningKey};
 use super::client::Client;
 use super::discovery::Discovered;
 use super::error::Code;
@@ -99,12 +100,22 @@ impl Source {
         &self,
         roots: Option<&str>,
         scopes: &[String],
+        private_key: Option<&str>,
     ) -> Result<Tokens, OAuthError> {
         let client = self.library_client().set_token_uri(self.token_url());
-        let request = client
+        let mut request = client
             .exchange_client_credentials()
             .add_scopes(scopes.iter().cloned().map(Scope::new))
             .add_extra_param("resource", &self.resource);
+        if let Some(pem) = private_key {
+            let signed =
+                SigningKey::read(pem).and_then(|key| key.assertion(&self.client.id, &self.issuer));
+            request =
+                request.add_extra_param("client_assertion_type", assertion::TYPE).add_extra_param(
+                    "client_assertion",
+                    signed.ok_or(OAuthError::Unfit("the `privateKey` cannot sign"))?,
+                );
+        }
         let send = |request| self.send(roots, TOKENS, &self.token_endpoint, request);
         Tokens::read(unix_millis(), request.request_async(&send).await)
     }

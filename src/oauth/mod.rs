@@ -4,6 +4,7 @@
 //! [`client`] that it knows us by. The [`vault`] stores it. The [`keyring`] hands its token to each
 //! request, and has it [`refresh`]ed. [`upkeep`] removes the grants that the config has no more use for.
 
+mod assertion;
 mod challenge;
 mod client;
 mod discovery;
@@ -18,6 +19,7 @@ mod upkeep;
 mod vault;
 mod web;
 
+pub use self::assertion::SigningKey;
 pub use self::client::client_metadata;
 pub use self::error::OAuthError;
 pub use self::flow::{Login, Pending, begin, finish, logins, logout};

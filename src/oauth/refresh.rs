@@ -145,7 +145,8 @@ async fn for_client(
     let mut asked = Vec::new();
     add_scopes(&mut asked, found.scopes.iter().chain(&lacking));
     let (by, source) = (client.id.as_str().into(), Source::new(found, client));
-    let tokens = Some(source.for_client(grantee.roots(), &asked).await?);
+    let tokens =
+        Some(source.for_client(grantee.roots(), &asked, oauth.private_key.as_deref()).await?);
     let (binding, at) = (grantee.binding(), unix_millis());
     let grant = Grant { id, binding, by, at, source, tokens, asked, lacking };
     vault.put(GRANTS, &grantee.key(), &grant).await?;

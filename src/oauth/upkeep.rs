@@ -41,7 +41,7 @@ impl Keyring {
 pub async fn start(gateway: &'static Gateway) {
     let keyring = &gateway.keyring;
     match gateway.cluster {
-        // They run out by themselves.
+        // After a failure, they run out by themselves.
         None => drop(refresh::clear_locks(gateway).await),
         Some(cluster) => {
             let mut standing = cluster.standing();
@@ -52,6 +52,8 @@ pub async fn start(gateway: &'static Gateway) {
             });
         }
     }
+    // So that an old key can be dropped once the gateway is up. After a failure, the review does it.
+    let _ = keyring.vault.reseal().await;
     let _ = keyring.gateway.set(gateway);
     keyring.reconfigure(&gateway.live.load().config.secret_keys);
     actix::spawn(async move {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use awc::http::header::{HeaderName, HeaderValue};
@@ -32,6 +32,8 @@ pub struct Connection {
     pub(super) wire: Wire,
     /// The handshake succeeded.
     pub(super) established: AtomicBool,
+    /// The server has refused a token for good.
+    pub(super) needs_login: AtomicBool,
 }
 
 /// One request, apart from its params.
@@ -87,7 +89,12 @@ impl Drop for Underway<'_> {
 
 impl Connection {
     pub(super) fn new(board: Arc<Switchboard>, wire: Wire) -> Arc<Self> {
-        Arc::new(Self { board, wire, established: AtomicBool::new(false) })
+        Arc::new(Self {
+            board,
+            wire,
+            established: AtomicBool::new(false),
+            needs_login: AtomicBool::new(false),
+        })
     }
 
     pub(super) fn child(&self) -> Option<&stdio::Child> {
@@ -152,6 +159,7 @@ impl Connection {
         }
         // The next start finds that out too, and leaves the server waiting for a login.
         if result == Err(CallError::Unauthorized) {
+            self.needs_login.store(true, Ordering::Relaxed);
             self.board.condemn(Ending::Expired);
         }
         result

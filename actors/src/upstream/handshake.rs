@@ -65,6 +65,9 @@ pub async fn connect(plan: &Plan, via: Option<Attachment>) -> Result<(Link, Peer
 impl Peer {
     /// Why a server that got through the handshake did not get through its first list.
     pub fn cut_short(&self) -> StartError {
+        if self.connection.needs_login.load(Ordering::Relaxed) {
+            return CallError::Unauthorized.into();
+        }
         let cause = match self.connection.board.ending() {
             Some(Ending::Died(cause)) => cause.clone(),
             Some(Ending::Moved) => return StartError::Moved,

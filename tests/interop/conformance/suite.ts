@@ -3,7 +3,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { text } from "node:stream/consumers";
 import { parse } from "yaml";
 import type { Revision } from "../clients/client.ts";
@@ -51,10 +51,11 @@ export async function runSuite(...args: string[]): Promise<Report> {
   return {
     log,
     checks(scenario) {
-      const named = new RegExp(`^(server-)?${scenario}-\\d{4}-\\d\\d-\\d\\dT`);
-      const folder = readdirSync(results).find((name) => named.test(name));
+      const named = new RegExp(`^(server-)?${basename(scenario)}-\\d{4}-\\d\\d-\\d\\dT`);
+      const parent = join(results, dirname(scenario));
+      const folder = readdirSync(parent).find((name) => named.test(name));
       if (!folder) throw new Error(`${scenario} did not run:\n${log}`);
-      const checks: Check[] = JSON.parse(readFileSync(join(results, folder, "checks.json"), "utf8"));
+      const checks: Check[] = JSON.parse(readFileSync(join(parent, folder, "checks.json"), "utf8"));
       // The schema check is added to every scenario, even one that skipped itself.
       const own = checks.filter(({ id }) => id !== "wire-schema-valid");
       if (own.every(({ status }) => status === "SKIPPED" || status === "INFO")) {

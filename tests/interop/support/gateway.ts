@@ -30,7 +30,7 @@ export class Gateway {
     this.#key = key;
   }
 
-  /** Resolves once every server is ready, but for those that `attach` has yet to bring. */
+  /** Resolves once every server is ready, but for those that wait for `attach` or a login. */
   static async start(config: Config): Promise<Gateway> {
     const file = join(scratchFolder(), "claude_desktop_config.json");
     const data = scratchFolder();
@@ -40,7 +40,7 @@ export class Gateway {
     const gateway = new Gateway(process, readFileSync(join(data, "admin.key"), "utf8").trim());
     try {
       for (const [name, entry] of Object.entries(config.mcpServers)) {
-        if (!("tunnel" in entry)) await gateway.ready(name);
+        if (!("tunnel" in entry || "oauth" in entry)) await gateway.ready(name);
       }
     } catch (cause) {
       await process.stop();

@@ -22,7 +22,6 @@ mod http;
 #[path = "../../fixture/journal.rs"]
 mod journal;
 mod nodes;
-#[allow(dead_code, reason = "no test logs in yet")]
 mod oauth;
 mod proxy;
 mod redis;

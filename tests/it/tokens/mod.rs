@@ -1,7 +1,10 @@
 //! The OAuth tokens that the gateway holds for its servers.
 
+mod keeping;
 mod machines;
+mod refreshing;
 
+use crate::login::scene::Browser;
 use crate::support::*;
 
 fn config(entry: Value) -> Value {
@@ -15,6 +18,54 @@ fn config(entry: Value) -> Value {
 #[track_caller]
 fn whoami(caller: &Caller) -> String {
     caller.connect(Kind::Bare).call("fx_whoami", json!({})).text()
+}
+
+#[track_caller]
+fn wait_for_account(gateway: &Gateway, name: &str) {
+    eventually("the account is reached", || {
+        let reply = gateway.user(name).connect(Kind::Bare).call("fx_whoami", json!({}));
+        reply.body.contains(&format!("{name}s-account"))
+    });
+}
+
+#[track_caller]
+fn wait_for_logout(gateway: &Gateway, name: &str) {
+    let client = gateway.user(name).connect(Kind::Bare);
+    eventually("a login is needed", || client.tool_names() == ["fx_login"]);
+}
+
+#[track_caller]
+fn log_in(protected: &Protected, gateway: &Gateway, name: &str) {
+    let (link, mut browser) =
+        (gateway.user(name).post("/v1/mcp/servers/fx/login").ok(), Browser::default());
+    let page = browser.confirm(link["url"].as_str().unwrap());
+    browser.get(&protected.authorize(&page, &format!("{name}s-account"))).assert_status(200);
+    wait_for_account(gateway, name);
+}
+
+/// By alice, with `mode: user`.
+fn logged_in() -> (Protected, Gateway) {
+    let protected = Protected::start();
+    let gateway = Gateway::start(config(protected.entry("user")));
+    log_in(&protected, &gateway, "alice");
+    (protected, gateway)
+}
+
+#[track_caller]
+fn reload(gateway: &Gateway, config: &Value) {
+    gateway.write_config(config);
+    gateway.admin().post("/admin/api/reload").ok();
+}
+
+#[track_caller]
+fn assert_shows_no_token(protected: &Protected, gateway: &Gateway) {
+    let stored = std::fs::read(gateway.data_dir().join("store/db")).unwrap();
+    let stored = String::from_utf8_lossy(&stored).into_owned();
+    assert!(stored.contains("oauth-grants"));
+    let shown = [stored, gateway.log(), gateway.server_log("fx"), gateway.server("fx").to_string()];
+    for token in &protected.books().issued {
+        assert!(shown.iter().all(|text| !text.contains(token)), "{token}");
+    }
 }
 
 /// Many calls meet an expired token, and the provider answers only once the server has refused them all.

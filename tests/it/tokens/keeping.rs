@@ -1,0 +1,96 @@
+//! Stored logins: through restarts, new keys and a migration, and until the config has no use for them.
+
+use std::os::unix::fs::PermissionsExt;
+
+use super::*;
+
+const OLD: &str = "the older key, of thirty-two characters or more";
+const NEW: &str = "the newer key, of thirty-two characters or more";
+
+#[test]
+fn a_rotated_token_survives_a_kill_and_opens_only_with_the_key_file() {
+    let (protected, mut gateway) = logged_in();
+    for _ in 0..2 {
+        protected.expire_tokens();
+        assert_eq!(whoami(&gateway.user("alice")), "alices-account");
+        gateway.relaunch(Signal::KILL);
+    }
+    assert_eq!(whoami(&gateway.user("alice")), "alices-account");
+    assert_eq!(protected.grants("refresh_token"), 2);
+    assert_shows_no_token(&protected, &gateway);
+
+    let key = gateway.data_dir().join("token.key");
+    assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    std::fs::remove_file(key).unwrap();
+    gateway.relaunch(Signal::TERM);
+    wait_for_logout(&gateway, "alice");
+}
+
+#[test]
+fn a_login_moves_under_each_new_first_key() {
+    let (protected, mut gateway) = logged_in();
+    for keys in [json!(OLD), json!([NEW, OLD]), json!(NEW)] {
+        gateway.write_config(&config(protected.entry("user")).with(json!({"secretKey": keys})));
+        gateway.relaunch(Signal::TERM);
+        assert_eq!(whoami(&gateway.user("alice")), "alices-account", "{keys}");
+        std::fs::remove_file(gateway.data_dir().join("token.key")).unwrap();
+    }
+    assert_eq!(protected.grants("refresh_token"), 0);
+}
+
+#[test]
+fn migrating_carries_logins_to_nodes_that_never_had_the_key_file() {
+    let (protected, mut old) = logged_in();
+    let nodes = Nodes::start(2, config(protected.entry("user")));
+    wait_for_logout(&nodes[0], "alice");
+    old.write(
+        "cluster.json",
+        &Nodes::config(&nodes.redis, config(protected.entry("user"))).to_string(),
+    );
+    old.stop(Signal::TERM);
+    let mut migrate = old.command(&["migrate", "--config", "cluster.json", "--data-dir"]);
+    let migrated = migrate.arg(old.data_dir()).output().unwrap();
+    assert!(migrated.status.success(), "{migrated:?}");
+    protected.expire_tokens();
+    nodes.iter().for_each(|node| wait_for_account(node, "alice"));
+    log_in(&protected, &nodes[1], "bob");
+}
+
+#[test]
+fn removing_a_user_or_a_server_revokes_even_while_the_gateway_is_down() {
+    each([(true, true), (true, false), (false, true), (false, false)], |(of_user, running)| {
+        let (protected, mut gateway) = logged_in();
+        log_in(&protected, &gateway, "bob");
+        let (whole, mut less) = (config(protected.entry("user")), config(protected.entry("user")));
+        let left: &[&str] = if of_user {
+            less["users"] = json!([user("bob", "all")]);
+            &["bobs-account"]
+        } else {
+            less["mcpServers"] = json!({});
+            &[]
+        };
+        if running {
+            reload(&gateway, &less);
+        } else {
+            gateway.stop(Signal::TERM);
+            gateway.write_config(&less);
+            gateway.launch();
+        }
+        eventually("it is revoked", || protected.live_accounts() == left);
+        reload(&gateway, &whole);
+        wait_for_logout(&gateway, "alice");
+    });
+}
+
+#[test]
+fn a_disabled_server_keeps_its_logins_and_another_url_never_gets_them() {
+    let ((protected, gateway), other) = (logged_in(), Protected::start());
+    reload(&gateway, &config(protected.entry("user").with(json!({"disabled": true}))));
+    reload(&gateway, &config(protected.entry("user")));
+    assert_eq!(whoami(&gateway.user("alice")), "alices-account");
+
+    reload(&gateway, &config(other.entry("user")));
+    wait_for_logout(&gateway, "alice");
+    eventually("it is revoked", || protected.live_accounts().is_empty());
+    assert!(other.server.hits().iter().all(|hit| hit.header("authorization").is_none()));
+}
