@@ -161,7 +161,8 @@ impl Maker<'_> {
         let shared = group.map(|group| group.limits).unwrap_or_default();
         let all = limits(Owner::User, own).chain(limits(Owner::Group, shared));
         let (limits, budgets) = all.partition(|limit| limit.unit == Unit::Requests);
-        let rules = group.map_or_else(Rules::everything, |group| group.rules.clone());
+        let mut rules = group.map_or_else(Rules::everything, |group| group.rules.clone());
+        rules.hooks = self.config.hooks.clone();
         let suits = |server: &Server| !server.spec.personal || person.suits(&server.spec);
         let kind = (person.group.clone(), self.servers.iter().map(suits).collect());
         let routes = self.routes.entry(kind).or_insert_with(|| {

@@ -36,6 +36,7 @@ fn group(entry: Field, servers: &[&str]) -> Result<Group> {
         "readOnly",
         "limits",
         "userLimits",
+        "toolLimits",
     ];
     let table = Table::new(entry, KEYS)?;
     Ok(Group {

@@ -24,6 +24,7 @@ impl Config {
                 [("fileTransfer", group.rules.file_transfer), ("readOnly", group.rules.read_only)];
             let set = flags.into_iter().filter(|(_, on)| *on);
             let rules = rules.chain(set.map(|(key, on)| (key.into(), json!(on))));
+            let rules = rules.chain(tool_limits(&group.rules).map(|it| ("toolLimits".into(), it)));
             let each = (group.user_limits != Limits::default()).then(|| json!(group.user_limits));
             let rules = rules.chain(each.map(|limits| ("userLimits".into(), limits)));
             (
@@ -54,6 +55,7 @@ impl Config {
             "users": users.collect::<Vec<_>>(),
             "anonymous": self.anonymous.as_ref().map(|it| json!({"group": it.group, "allowRemote": it.allow_remote})),
             "oidc": self.oidc.as_ref().map(oidc),
+            "hooks": self.hooks.iter().map(hook).collect::<Value>(),
             "secretKey": self.secret_keys.iter().map(|_| MASK).collect::<Vec<_>>(),
             "redis": self.redis.as_ref().map(|redis| json!({
                 "url": redis.settings.address(),
@@ -149,6 +151,27 @@ fn server(spec: &ServerSpec) -> Value {
     Value::Object(
         [transport, settings].iter().filter_map(Value::as_object).flat_map(Map::clone).collect(),
     )
+}
+
+fn tool_limits(rules: &super::Rules) -> Option<Value> {
+    let mut all = None;
+    for (_, limit) in &rules.tool_limits {
+        let of_glob = &mut all.get_or_insert(Value::Null)[&*limit.tools];
+        of_glob[format!("requestsPer{:?}", limit.window)] = json!(limit.most);
+    }
+    all
+}
+
+/// The path of a webhook is often its secret.
+fn hook(hook: &super::Hook) -> Value {
+    json!({
+        "url": hook.url.origin().ascii_serialization(),
+        "headers": names_only(&hook.headers),
+        "tools": hook.tools.written,
+        "phase": hook.phase,
+        "timeout": duration(hook.timeout),
+        "onError": if hook.allows_on_error { "allow" } else { "deny" },
+    })
 }
 
 fn oidc(oidc: &super::Oidc) -> Value {

@@ -50,6 +50,7 @@ impl Config {
                 .collect::<Value>(),
             self.llm.providers.iter().map(|it| json!([it.base_url, it.headers])).collect::<Value>(),
             self.users.iter().map(|user| json!([user.keys, user.secrets])).collect::<Value>(),
+            self.hooks.iter().map(|it| json!([it.url, it.headers])).collect::<Value>(),
             self.secret_keys,
             self.telemetry.traces_url,
             self.telemetry.otlp_headers,

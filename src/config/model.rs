@@ -41,6 +41,7 @@ pub struct Config {
     pub users: Vec<User>,
     pub anonymous: Option<Anonymous>,
     pub oidc: Option<super::Oidc>,
+    pub hooks: Arc<[super::Hook]>,
     pub telemetry: Telemetry,
     /// The first seals, and all open. With none, the data directory has one.
     pub secret_keys: Vec<String>,

@@ -19,7 +19,7 @@ use super::scope::Scope;
 use super::servers::{self, Origin, Servers};
 use super::table::{Keys, Table};
 use super::tree::Node;
-use super::{access, clients, cluster, parse_listen, tls};
+use super::{access, clients, cluster, hooks, parse_listen, tls};
 
 const KEYS: Keys = &[
     "listen",
@@ -44,6 +44,7 @@ const KEYS: Keys = &[
     "users",
     "anonymous",
     "oidc",
+    "hooks",
     "telemetry",
     "secretKey",
     "redis",
@@ -68,6 +69,7 @@ fn defaults() -> Config {
         users: Vec::new(),
         anonymous: None,
         oidc: None,
+        hooks: Default::default(),
         telemetry: Default::default(),
         secret_keys: Vec::new(),
         redis: None,
@@ -151,6 +153,8 @@ pub fn read(table: &Table, journal: &Journal) -> Result<Config> {
     }
     config.oidc = table
         .get_or_excuse("oidc", |field| super::oidc::read(field, &config, extra_roots.as_ref()))?;
+    let hooks = |field: Field| hooks::read(field, &config.server_names, extra_roots.as_ref());
+    config.hooks = table.get_or_excuse("hooks", hooks)?.unwrap_or_default();
     config.telemetry =
         table.get_or_excuse("telemetry", super::telemetry::read)?.unwrap_or_default();
     config.secret_keys =

@@ -1,7 +1,12 @@
 //! Which servers, tools and models a group may use.
 
+use std::sync::Arc;
+
+use greenroom_storage::{ToolLimit, Window};
+
 use super::error::Result;
 use super::field::Field;
+use super::hooks::Hook;
 use super::pattern::{self, Pattern};
 use super::table::Table;
 
@@ -17,6 +22,9 @@ pub struct Rules {
     pub file_transfer: bool,
     /// Only tools that are marked read-only.
     pub read_only: bool,
+    pub tool_limits: Vec<(ToolGlobs, ToolLimit)>,
+    /// The same for every group.
+    pub hooks: Arc<[Hook]>,
     /// The lists as the operator wrote them, by key.
     pub written: Vec<(&'static str, Vec<String>)>,
 }
@@ -30,6 +38,8 @@ impl Rules {
             models: None,
             file_transfer: false,
             read_only: false,
+            tool_limits: Vec::new(),
+            hooks: Arc::default(),
             written: Vec::new(),
         }
     }
@@ -51,18 +61,20 @@ impl Rules {
         self.models.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name.matches(model)))
     }
 
-    /// Whether `tools` or `denyTools` could deny some tool of this server.
+    /// Whether `tools` or `denyTools` could deny some tool of this server, or a limit or a hook apply.
     pub fn restricts_tools(&self, server: &str) -> bool {
         let allows_all =
             |rule: &ToolRule| matches!(rule.tool, Pattern::Any) && rule.server.matches(server);
         self.denied_tools.iter().any(|rule| rule.server.matches(server))
             || self.tools.as_ref().is_some_and(|allowed| !allowed.iter().any(allows_all))
+            || self.tool_limits.iter().any(|(globs, _)| globs.touch(server))
+            || self.hooks.iter().any(|hook| hook.tools.touch(server))
     }
 
     /// Warns of a rule that fits none of `servers`, since it is probably misspelt.
     pub(super) fn read(group: &Table, servers: &[&str]) -> Result<Self> {
         let server_rules = |list: Field| list.list(|field| server_rule(field, servers));
-        let tool_rules = |list: Field| Ok(list.list(|field| tool_rule(field, servers))?.concat());
+        let tool_rules = |list: Field| ToolGlobs::read(list, servers).map(|globs| globs.rules);
         let model_rules =
             |list: Field| list.list(|field| pattern::of_models(field, &field.word()?));
         let written = |key| Some((key, group.field(key)?.words().ok()?));
@@ -71,6 +83,10 @@ impl Rules {
                 .into_iter()
                 .filter_map(written)
                 .collect(),
+            tool_limits: group
+                .get("toolLimits", |it| tool_limits(it, servers))?
+                .unwrap_or_default(),
+            hooks: Arc::default(),
             servers: allow_list(group, "mcpServers")?.map(server_rules).transpose()?,
             tools: allow_list(group, "tools")?.map(tool_rules).transpose()?,
             models: allow_list(group, "models")?.map(model_rules).transpose()?,
@@ -85,6 +101,50 @@ impl Rules {
 struct ToolRule {
     server: Pattern,
     tool: Pattern,
+}
+
+/// Some tools, by `server/tool` globs.
+#[derive(Clone)]
+pub struct ToolGlobs {
+    rules: Vec<ToolRule>,
+    pub written: Vec<String>,
+}
+
+impl ToolGlobs {
+    pub(super) fn all() -> Self {
+        let rules = vec![ToolRule { server: Pattern::Any, tool: Pattern::Any }];
+        Self { rules, written: vec!["*".into()] }
+    }
+
+    pub(super) fn read(list: Field, servers: &[&str]) -> Result<Self> {
+        let rules = list.list(|field| tool_rule(field, &field.word()?, servers))?.concat();
+        Ok(Self { rules, written: list.words()? })
+    }
+
+    pub fn matches(&self, server: &str, tool: &str) -> bool {
+        self.rules.iter().any(|rule| rule.server.matches(server) && rule.tool.matches(tool))
+    }
+
+    fn touch(&self, server: &str) -> bool {
+        self.rules.iter().any(|rule| rule.server.matches(server))
+    }
+}
+
+fn tool_limits(field: Field, servers: &[&str]) -> Result<Vec<(ToolGlobs, ToolLimit)>> {
+    let mut all = Vec::new();
+    for entry in field.entries()? {
+        let rules = tool_rule(Field { key: field.key, ..entry }, entry.key, servers)?;
+        let globs = ToolGlobs { rules, written: vec![entry.key.into()] };
+        let table = Table::new(entry, &["requestsPerMinute", "requestsPerDay"])?;
+        for (key, window) in
+            [("requestsPerMinute", Window::Minute), ("requestsPerDay", Window::Day)]
+        {
+            if let Some(most) = table.get(key, Field::number)? {
+                all.push((globs.clone(), ToolLimit { tools: entry.key.into(), window, most }));
+            }
+        }
+    }
+    Ok(all)
 }
 
 /// A list whose items were all deleted must not come to mean "everything".
@@ -105,8 +165,7 @@ fn server_rule(field: Field, servers: &[&str]) -> Result<Pattern> {
 }
 
 /// Either name may hold a `/`, so a rule has one reading for each of its slashes.
-fn tool_rule(field: Field, servers: &[&str]) -> Result<Vec<ToolRule>> {
-    let text = field.word()?;
+fn tool_rule(field: Field, text: &str, servers: &[&str]) -> Result<Vec<ToolRule>> {
     if text == "*" {
         return Ok(vec![ToolRule { server: Pattern::Any, tool: Pattern::Any }]);
     }
@@ -123,7 +182,7 @@ fn tool_rule(field: Field, servers: &[&str]) -> Result<Vec<ToolRule>> {
     if readings.is_empty() {
         return Err(field.error(format!("has `{text}`, which is not a valid `server/tool` glob")));
     }
-    warn_if_idle(field, &text, readings.iter().map(|rule| &rule.server), servers);
+    warn_if_idle(field, text, readings.iter().map(|rule| &rule.server), servers);
     Ok(readings)
 }
 

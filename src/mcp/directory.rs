@@ -11,6 +11,7 @@ pub fn list(visit: &Visit, request: &HttpRequest) -> HttpResponse {
     let allowed = live
         .servers
         .iter()
+        .filter(|server| visit.route.selects(&server.spec.name))
         .filter(|server| visit.principal().routes.get(Some(&server.spec.name)).is_some());
     let servers = allowed.map(|server| {
         let name = &server.spec.name;

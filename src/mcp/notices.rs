@@ -13,6 +13,7 @@ use super::call::Ears;
 use super::nodes::Word;
 use super::nodes::lists::Change;
 use super::route::Route;
+use super::selection::Selection;
 use super::session::Session;
 use crate::clock;
 use crate::gateway::{Gateway, Live};
@@ -35,7 +36,9 @@ fn tell(session: &Session, kind: Kind) {
 /// Whether the session's route has the server.
 pub fn covers(live: &Live, session: &Session, server: &str) -> bool {
     let name = session.extras().route.clone();
-    route(live, &session.principal, name.as_deref()).is_some_and(|it| it.position(server).is_some())
+    let selected = Selection::admits(session.extras().selection.as_ref(), server);
+    let route = route(live, &session.principal, name.as_deref());
+    selected && route.is_some_and(|it| it.position(server).is_some())
 }
 
 /// Tells the streams on this node that were open by `at`.
@@ -55,6 +58,7 @@ pub fn list_changed(gateway: &Gateway, change: &Change, at: Instant) {
     for listener in clients.listeners.opened_by(at) {
         let route = route(&live, &listener.principal, listener.route.as_deref());
         if concerns(&listener.principal, None)
+            && Selection::admits(listener.selection.as_ref(), server)
             && route.is_some_and(|it| it.position(server).is_some())
         {
             listener.list_changed(*kind);

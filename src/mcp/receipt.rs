@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use greenroom_actors::{CallError, Request};
 use greenroom_protocol::{Json, era, jsonrpc};
+use greenroom_storage::Bill;
 
 use super::error::McpError;
 use super::road::{self, Answer, Trip};
@@ -59,6 +60,8 @@ impl Receipt {
                 label,
             )
         };
+        let tool_limits = trip.expected_limits(request);
+        trip.journey.borrow_mut().tool_limits = tool_limits;
         let arguments =
             request.params.get("arguments").filter(|_| settings.audit_arguments).cloned();
         Self { call, began: Instant::now(), traced, arguments, ticket: None }
@@ -71,7 +74,9 @@ impl Receipt {
             gateway.drain.admit().ok_or(McpError::Overloaded("too many requests are under way"))?,
         );
         let Principal { account, limits, .. } = &**trip.visit.principal();
-        Ok(gateway.counters.charge(account, limits, clock::now()).await?)
+        let tools = trip.journey.borrow().tool_limits.clone();
+        let bill = Bill { tools: &tools, ..Bill::request(account, limits) };
+        Ok(gateway.counters.settle(bill, clock::now()).await?)
     }
 
     pub fn ticket(&self) -> Option<Ticket> {
@@ -88,6 +93,10 @@ impl Receipt {
             (call.tool, call.labels.tool_is_listed) = (Some(excerpt(name)), *listed);
         }
         judge(&mut call, answer);
+        if let Some(veto) = journey.veto {
+            (call.outcome, call.labels.refusal) = (Ending::Refused, Some(veto.reason));
+            call.error = Some(format!("denied at hook {}", veto.hook));
+        }
         let traced = traced.map(|traced| {
             let upstream = server.zip(journey.sent).map(|(server, sent)| Upstream {
                 delay: sent.saturating_duration_since(began),

@@ -7,13 +7,16 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use greenroom_actors::{Backend, Caller, Catalog, Entry, ServerSpec};
 use greenroom_protocol::listing::Kind;
+use quick_cache::sync::Cache;
 
 use super::builtin::Builtin;
+use super::selection::Selection;
 use super::view::View;
 use crate::config::Rules;
 
 /// Views differ only while catalogs change, or where users have catalogs of their own.
 const VIEWS_KEPT: usize = 16;
+const SELECTIONS_KEPT: usize = 64;
 
 #[derive(Clone)]
 pub struct Server {
@@ -24,11 +27,14 @@ pub struct Server {
 pub struct Routes {
     merged: Arc<Route>,
     single: HashMap<Arc<str>, Arc<Route>>,
+    narrowed: Cache<Selection, Arc<Route>>,
 }
 
 pub struct Route {
     /// The server of `/mcp/{server}`. None for `/mcp`.
     pub name: Option<Arc<str>>,
+    /// What `?servers=` has narrowed `/mcp` to.
+    pub selection: Option<Selection>,
     pub servers: Vec<Server>,
     pub name_limit: usize,
     builtins: Vec<Builtin>,
@@ -44,6 +50,7 @@ impl Routes {
         let route = |name, servers, builtins| {
             Arc::new(Route {
                 name,
+                selection: None,
                 servers,
                 builtins,
                 name_limit,
@@ -57,6 +64,7 @@ impl Routes {
         });
         Self {
             single: single.collect(),
+            narrowed: Cache::new(SELECTIONS_KEPT),
             merged: route(
                 None,
                 allowed().filter(|server| server.spec.federate).cloned().collect(),
@@ -68,11 +76,41 @@ impl Routes {
     pub fn get(&self, server: Option<&str>) -> Option<&Arc<Route>> {
         server.map_or(Some(&self.merged), |server| self.single.get(server))
     }
+
+    pub fn select(&self, query: &str) -> Option<Selection> {
+        Selection::parse(query, |name| Some(self.single.get_key_value(name)?.0.clone()))
+    }
+
+    /// Only `/mcp` is narrowed.
+    pub fn narrowed(&self, server: Option<&str>, to: Option<Selection>) -> Option<Arc<Route>> {
+        let (None, Some(selection)) = (server, to) else { return self.get(server).cloned() };
+        self.narrowed.get(&selection).or_else(|| {
+            let Route { servers, rules, name_limit, .. } = &*self.merged;
+            let chosen = |it: &&Server| Selection::admits(Some(&selection), &it.spec.name);
+            let usable = self.single.values().flat_map(|route| &route.servers);
+            let route = Arc::new(Route {
+                name: None,
+                selection: Some(selection.clone()),
+                servers: servers.iter().filter(chosen).cloned().collect(),
+                builtins: Builtin::offered(rules, usable.filter(chosen)),
+                name_limit: *name_limit,
+                rules: rules.clone(),
+                views: ArcSwap::default(),
+            });
+            self.narrowed.insert(selection.clone(), route.clone());
+            Some(route)
+        })
+    }
 }
 
 impl Route {
     pub fn is_merged(&self) -> bool {
         self.name.is_none()
+    }
+
+    /// False for a server that `?servers=` has left out.
+    pub fn selects(&self, server: &str) -> bool {
+        Selection::admits(self.selection.as_ref(), server)
     }
 
     pub fn builtins(&self, kind: Kind) -> &[Builtin] {

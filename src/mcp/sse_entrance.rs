@@ -11,6 +11,7 @@ use super::http::read_body;
 use super::legacy::{self, Legacy};
 use super::nodes::carry::{self, Door};
 use super::respond::Events;
+use super::selection;
 use super::session::Ticket;
 use super::visit::Visit;
 use crate::gateway::Gateway;
@@ -36,7 +37,10 @@ pub fn open(visit: &Visit, request: &HttpRequest) -> Result<HttpResponse, McpErr
     let public = live.config.public_url.as_ref().filter(|_| visit.guest.is_none());
     let (root, path) =
         (public.map_or("", |url| url.path().trim_end_matches('/')), request.uri().path());
-    let endpoint = sse::endpoint(&format!("{root}{path}?{QUERY}{id}"));
+    let chosen: String =
+        selection::pairs(request.query_string()).flat_map(|it| ["&", it]).collect();
+    let endpoint = sse::endpoint(&format!("{root}{path}?{QUERY}{id}{chosen}"));
+    session.extras().selection.clone_from(&visit.route.selection);
     let events = Events::new(session.standing.attach(None));
     Ok(events
         .beginning_with(endpoint, (Release(gateway, session.nonce), session))
@@ -53,7 +57,8 @@ pub async fn enter(
     request: &HttpRequest,
     payload: web::Payload,
 ) -> Result<HttpResponse, McpError> {
-    let id = request.query_string().strip_prefix(QUERY).unwrap_or_default();
+    let id = request.query_string().split('&').find_map(|it| it.strip_prefix(QUERY));
+    let id = id.unwrap_or_default();
     let elsewhere = match (visit.onward(), ticket(&visit, id)?.node) {
         (Some(cluster), Some(node)) => carry::find(cluster, |it| *it == node, McpError::NoSession)?,
         _ => None,

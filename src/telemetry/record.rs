@@ -17,7 +17,7 @@ pub enum Ending {
     ToolError,
     Error,
     Timeout,
-    /// By the gateway, before any server was asked.
+    /// By the gateway, before any server was asked, or by a hook.
     Refused,
     Cancelled,
 }

@@ -14,7 +14,7 @@ mod tally;
 pub use self::redis::{Outage, Redis, RedisSettings, Sentinels, check_url};
 pub use calendar::{Day, Window};
 pub use claims::{Claimant, Claimed, Claims};
-pub use counters::{Account, Counters, DAYS_KEPT, Meter, OnOutage, Part, Usage};
+pub use counters::{Account, Bill, Counters, DAYS_KEPT, Meter, OnOutage, Part, ToolLimit, Usage};
 pub use data_dir::admin_key_path;
 pub use ended::{Ended, EndedSessions, Nonce};
 pub use migration::{Migrated, migrate};

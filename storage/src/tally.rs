@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::AddAssign;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -112,9 +113,11 @@ impl Unit {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Exceeded {
     pub limit: Limit,
+    /// Its glob, if it is one of `toolLimits`.
+    pub tools: Option<Arc<str>>,
     /// Seconds until the window ends.
     pub retry_after: u64,
 }
@@ -138,9 +141,10 @@ impl fmt::Display for Exceeded {
             Unit::Tokens => format!("tokensPer{window:?} of {most}"),
             Unit::Cost => format!("costPer{window:?}USD of {}", dollars(most)),
         };
+        let tools = self.tools.as_ref().map(|glob| format!(" for {glob}")).unwrap_or_default();
         write!(
             formatter,
-            "over the limit: the {owner}'s {limit} is spent; try again in {} s",
+            "over the limit: the {owner}'s {limit}{tools} is spent; try again in {} s",
             self.retry_after
         )
     }

@@ -53,6 +53,9 @@ pub async fn call(trip: &Trip, request: &Request, inbox: &Inbox) -> Result<Value
         Location::parse(text).map_err(explain)?.ok_or(format!("`{key}` must be `slot:path`"))
     };
     let (ends, meter) = ([location("from", &from)?, location("to", &to)?], Meter::default());
+    if let Some(end) = ends.iter().find(|end| !trip.route().selects(&end.slot)) {
+        return Err(explain(FileFault::NoSlot(crate::telemetry::excerpt(&end.slot))));
+    }
     let visit = &trip.visit;
     let work = broker::copy(visit.gateway, &visit.pass, ends, overwrite == Some(true), &meter);
     let report = async |Progress { done, size }| {

@@ -88,7 +88,9 @@ async fn enter(
             Some(guest) => guest.pass(&gateway.live.load())?,
             None => access::identify(request, server.as_deref()).await?,
         };
-        let route = pass.principal.routes.get(server.as_deref()).ok_or(McpError::NoServer)?.clone();
+        let routes = &pass.principal.routes;
+        let selection = request.uri().query().and_then(|query| routes.select(query));
+        let route = routes.narrowed(server.as_deref(), selection).ok_or(McpError::NoServer)?;
         let streams = entrance == Entrance::Sse || accepts_events(headers);
         Visit::new(request, pass, route, streams)
     };

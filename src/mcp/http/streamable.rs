@@ -170,6 +170,7 @@ pub async fn get(visit: &Visit, headers: &HeaderMap) -> Result<HttpResponse, Mcp
         return Ok(Events::new(reader).resumable(session, number).respond(visit));
     }
     session.extras().route.clone_from(&visit.route.name);
+    session.extras().selection.clone_from(&visit.route.selection);
     let number = session.standing_id;
     let reader = session
         .standing

@@ -16,6 +16,7 @@ use super::Leg;
 use crate::mcp::error::{McpError, Reply};
 use crate::mcp::outbox::Outbox;
 use crate::mcp::road::Trip;
+use crate::mcp::selection::Selection;
 
 const MOST_LISTENERS: usize = 20_000;
 const MOST_URIS: usize = 1000;
@@ -24,6 +25,7 @@ const URIS: &str = "resourceSubscriptions";
 pub struct Listener {
     pub principal: Arc<str>,
     pub route: Option<Arc<str>>,
+    pub selection: Option<Selection>,
     pub info: Option<Json>,
     pub subscriptions: usize,
     pub opened: Instant,
@@ -93,6 +95,7 @@ pub(super) async fn listen(trip: Trip, request: Request, leg: Leg) {
     let listener = Arc::new(Listener {
         principal: trip.caller.principal.clone(),
         route: trip.route().name.clone(),
+        selection: trip.route().selection.clone(),
         info: trip.caller.info.clone(),
         subscriptions: uris.len(),
         kinds: Kind::ANNOUNCED
@@ -155,6 +158,7 @@ mod tests {
         let listener = Listener {
             principal: "alice".into(),
             route: None,
+            selection: None,
             info: None,
             subscriptions: 0,
             opened,

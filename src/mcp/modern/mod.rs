@@ -15,7 +15,7 @@ use greenroom_protocol::{Json, Object};
 
 pub use self::listen::Listeners;
 use self::questions::Binding;
-pub use self::questions::{Parked, parked_at};
+pub use self::questions::{Parked, parked_at, resumes_parked};
 pub use self::validate::Mirrors;
 use super::call::{Call, Ears, Step};
 use super::error::{Manner, McpError, Reply};

@@ -85,6 +85,13 @@ pub fn parked_at(visit: &Visit, method: &str, params: &Object) -> Option<NodeId>
     Binding::of(visit, &method.into(), params).open(sealed)?.node
 }
 
+/// Whether a request only brings answers to a call that is under way.
+pub fn resumes_parked(visit: &Visit, method: &ByteString, params: &Object) -> bool {
+    let state =
+        params.get(STATE).and_then(|sealed| Binding::of(visit, method, params).open(sealed));
+    state.is_some_and(|state| matches!(state.carries, Carried::Parked(_)))
+}
+
 impl Binding {
     pub(super) fn of(visit: &Visit, method: &ByteString, params: &Object) -> Self {
         Self {

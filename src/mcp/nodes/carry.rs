@@ -26,6 +26,7 @@ use crate::mcp::call::{Call, Step};
 use crate::mcp::error::{Manner, McpError, Reply};
 use crate::mcp::http::streamable;
 use crate::mcp::road::{Profile, Trip};
+use crate::mcp::selection::Selection;
 use crate::mcp::session::{tag_in, tag_of};
 use crate::mcp::visit::Visit;
 use crate::mcp::{respond, sse_entrance};
@@ -59,6 +60,7 @@ pub struct Visitor {
     principal: String,
     token: Option<Arc<Token>>,
     route: Option<String>,
+    selection: Option<Selection>,
     streams: bool,
     headers: Headers,
 }
@@ -101,6 +103,7 @@ impl Visitor {
             principal: visit.principal().id().to_string(),
             token: visit.pass.token().cloned(),
             route: visit.route.name.as_deref().map(Into::into),
+            selection: visit.route.selection.clone(),
             streams: visit.streams,
             headers: Headers::of(&headers),
         }
@@ -117,7 +120,7 @@ impl Visitor {
             }
             None => Pass::vouched(&live.access, &self.principal).ok_or(Denial::UnknownKey)?,
         };
-        let route = pass.principal.routes.get(self.route.as_deref()).cloned();
+        let route = pass.principal.routes.narrowed(self.route.as_deref(), self.selection);
         let (route, id) = (route.ok_or(McpError::NoServer)?, RequestId::assign(&request));
         let visit = Visit::of(gateway, id, request.headers(), pass, route, self.streams);
         Ok((Visit { carried: true, ..visit }, request.headers().clone()))

@@ -2,11 +2,13 @@
 
 mod hello;
 mod homes;
+mod hooks;
 mod login;
 mod named;
 mod resources;
 mod tasks;
 mod tool;
+mod tool_limits;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -18,6 +20,7 @@ use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object};
+use greenroom_storage::ToolLimit;
 
 pub use self::homes::{Claim, migrate_tasks, node_of_task};
 use self::login::Asker;
@@ -89,6 +92,9 @@ pub struct Journey {
     pub asker: Option<usize>,
     /// The login that this request returns from, or is sent to.
     pub detour: Option<Detour>,
+    /// Those that the request is charged to, beside its caller's own.
+    pub tool_limits: Vec<ToolLimit>,
+    pub veto: Option<hooks::Veto>,
 }
 
 /// What a client says of itself, in its session or in its request.
@@ -217,6 +223,22 @@ impl Trip {
 
     /// Sends a request to the route's server at this position.
     async fn forward(&self, server: usize, request: &Request, inbox: &Inbox) -> Answer {
+        Ok(match self.send(server, &self.caller, request, inbox).await? {
+            Ok(result) if tasks::may_name_one(&result) => {
+                Ok(Box::pin(self.claim_task(server, &request.method, result)).await)
+            }
+            outcome => outcome,
+        })
+    }
+
+    /// The same, but a task that it begins is nobody's.
+    async fn send(
+        &self,
+        server: usize,
+        caller: &Caller,
+        request: &Request,
+        inbox: &Inbox,
+    ) -> Answer {
         let backend = &self.route().servers[server].backend;
         if self.journey.borrow().asker.is_some_and(|asker| asker != server) {
             return Err(McpError::InvalidParams("requestState is from another server".into()));
@@ -224,13 +246,9 @@ impl Trip {
         self.journey.borrow_mut().server = Some(server);
         self.check_way(backend).await?;
         let sink = inbox.sink(server);
-        let outcome = backend.call(&self.caller, request, &sink, || self.note_sent(backend)).await;
+        let outcome = backend.call(caller, request, &sink, || self.note_sent(backend)).await;
         self.journey.borrow_mut().server = Some(server);
         Ok(match outcome.map_err(blame(backend))? {
-            Ok(result) if tasks::may_name_one(&result) => {
-                let result = self.relink(server, result);
-                Ok(Box::pin(self.claim_task(server, &request.method, result)).await)
-            }
             Ok(result) => Ok(self.relink(server, result)),
             Err(error) => Err(self.claim_elicitations(server, error)),
         })

@@ -90,6 +90,26 @@ impl Trip {
         }
     }
 
+    /// The server and the own name that [`Self::resolve`] is likely to find. It starts no server.
+    pub(super) fn expected_tool(&self, name: &ByteString) -> Option<(usize, ByteString)> {
+        let route = self.route();
+        let mut catalogs = route.catalogs(&self.caller);
+        self.session.as_ref().inspect(|session| session.recall(route, &mut catalogs));
+        let listed = self.look_up(&route.view(catalogs), Kind::Tools, name);
+        match listed.or_else(|| self.look_up(&self.view(), Kind::Tools, name)) {
+            Some(Target::Entry { server, own, .. }) => Some((server, own)),
+            Some(_) => None,
+            None if route.builtins(Kind::Tools).iter().any(|it| it.name() == *name) => None,
+            None => {
+                let (position, shown) = self.by_prefix(name)?;
+                let server = &route.servers[position];
+                let unlisted =
+                    server.backend.catalog(&self.caller).is_none_or(|it| it.hello.is_none());
+                unlisted.then(|| (position, server.spec.curation.own_name(shown).into()))
+            }
+        }
+    }
+
     fn look_up(&self, view: &View, kind: Kind, name: &ByteString) -> Option<Target> {
         let listed = view.table(self.route(), kind).get(name)?;
         let server = &self.route().servers[listed.server].spec.name;

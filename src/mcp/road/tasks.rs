@@ -26,6 +26,12 @@ pub fn may_name_one(result: &Json) -> bool {
     memchr::memmem::find(result.text().as_bytes(), br#""taskId""#).is_some()
 }
 
+pub fn begins_one(result: &Json) -> bool {
+    let kind = || result.at(&["resultType"])?.string();
+    may_name_one(result)
+        && (result.at(&["task", TASK_ID]).is_some() || kind().is_some_and(|kind| kind == "task"))
+}
+
 impl Trip {
     fn claimants(&self, server: usize, id: &str) -> Vec<Claimant> {
         self.visit.gateway.claims.tasks.claimants(self.name(server), id, clock::now())

@@ -4,6 +4,7 @@
 use bytestring::ByteString;
 use greenroom_actors::{Entry, Request};
 use greenroom_protocol::era::Era;
+use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object, schema};
 
@@ -31,14 +32,24 @@ impl Trip {
         if self.era == Era::Modern {
             self.check_mirrors(position, own, &request.params)?;
         }
+        if !self.visit.principal().rules.tool_limits.is_empty() {
+            Box::pin(self.settle_limits(position, own)).await?;
+        }
         request.params.set("name", Json::of(own));
+        if self.hooks(position, own).next().is_some() {
+            return Box::pin(self.call_hooked(position, own, request, inbox)).await;
+        }
         server.spec.curation.fix_arguments(own, &mut request.params);
         let outcome = self.forward(position, &request, inbox).await?;
+        Ok(self.fit_to_era(position, own, outcome))
+    }
+
+    pub(super) fn fit_to_era(&self, server: usize, own: &ByteString, outcome: Outcome) -> Outcome {
         if self.era == Era::Modern {
-            return Ok(outcome);
+            return outcome;
         }
-        let definition = || self.tool(position, own)?.definition.object();
-        Ok(outcome.map(|result| schema::fit_legacy_result(result, definition)))
+        let definition = || self.tool(server, own)?.definition.object();
+        outcome.map(|result| schema::fit_legacy_result(result, definition))
     }
 
     fn tool(&self, server: usize, own: &ByteString) -> Option<Entry> {

@@ -24,6 +24,7 @@ pub use self::table::Sessions;
 pub use self::ticket::Ticket;
 use super::outbox::Outbox;
 use super::route::Route;
+use super::selection::Selection;
 use crate::clock;
 use crate::cluster::Cluster;
 
@@ -48,6 +49,8 @@ pub struct Extras {
     pub ticket: Ticket,
     /// The server of the route that it uses, or None for `/mcp`.
     pub route: Option<Arc<str>>,
+    /// That of its standing stream.
+    pub selection: Option<Selection>,
     pub logs: Logs,
     /// By the URI that the client knows. None for one that another node holds.
     pub subscriptions: HashMap<ByteString, Option<DropGuard>>,
@@ -102,6 +105,7 @@ impl Session {
             extras: Mutex::new(Extras {
                 ticket,
                 route,
+                selection: None,
                 logs: Logs::Default,
                 subscriptions,
                 last_seen: Instant::now(),

@@ -8,9 +8,9 @@ use std::ops::RangeInclusive;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::ledger::{self, Cell, Counter, Ledger, Record};
-use super::{Account, DAYS_KEPT, REQUEST_WINDOWS, Usage, one_request};
-use crate::{Day, Exceeded, Limit, Shelf, Store, StoreError};
+use super::ledger::{Cell, Counter, Ledger, Record};
+use super::{Bill, DAYS_KEPT, Usage};
+use crate::{Day, Exceeded, Shelf, Store, StoreError};
 
 pub const SHELF: &str = "counters";
 /// Stands for the day in the keys of meters, which so sort last.
@@ -43,10 +43,10 @@ impl Disk {
     }
 
     /// Counts one request, unless one of the limits is spent.
-    pub fn charge(&self, account: &Account, limits: &[Limit], now: u64) -> Result<(), Exceeded> {
+    pub fn charge(&self, bill: Bill, now: u64) -> Result<(), Exceeded> {
         let mut ledger = self.ledger.lock();
-        ledger.check(account, limits, now)?;
-        ledger.add_all(ledger::totals(account, REQUEST_WINDOWS, one_request()), now);
+        ledger.check(bill, now)?;
+        ledger.add_all(bill.counts(), now);
         Ok(())
     }
 
@@ -115,7 +115,8 @@ impl Disk {
 mod tests {
     use super::*;
     use crate::calendar::SECONDS_PER_DAY;
-    use crate::{Owner, Unit, Window};
+    use crate::counters::{Account, one_request};
+    use crate::{Limit, Owner, Unit, Window};
 
     const NOON: u64 = 20_000 * SECONDS_PER_DAY + 43_200;
 
@@ -131,15 +132,19 @@ mod tests {
             Limit { owner: Owner::User, window: Window::Minute, unit: Unit::Requests, most: 1 };
         let shared =
             Limit { owner: Owner::Group, window: Window::Day, unit: Unit::Requests, most: 3 };
-        let charge = |name, now| counters.charge(&account(name), &[own, shared], now);
+        let charge =
+            |name, now| counters.charge(Bill::request(&account(name), &[own, shared]), now);
 
         assert_eq!(charge("alice", NOON), Ok(()));
-        assert_eq!(charge("alice", NOON + 20), Err(Exceeded { limit: own, retry_after: 40 }));
+        assert_eq!(
+            charge("alice", NOON + 20),
+            Err(Exceeded { limit: own, tools: None, retry_after: 40 })
+        );
         assert_eq!(charge("bob", NOON + 20), Ok(()));
         assert_eq!(charge("alice", NOON + 60), Ok(()));
         assert_eq!(
             charge("alice", NOON + 60),
-            Err(Exceeded { limit: shared, retry_after: 43_140 })
+            Err(Exceeded { limit: shared, tools: None, retry_after: 43_140 })
         );
         assert_eq!(charge("alice", NOON + 43_200), Ok(()));
     }
@@ -150,7 +155,7 @@ mod tests {
         let counters = Disk::open(&Store::open(dir.path()).unwrap(), NOON).unwrap();
         let day = |later: u64| NOON + later * SECONDS_PER_DAY;
         for later in [0, 1, 1, 399, 400] {
-            counters.charge(&account("alice"), &[], day(later)).unwrap();
+            counters.charge(Bill::request(&account("alice"), &[]), day(later)).unwrap();
         }
         counters.save().unwrap();
         counters.prune(day(400)).unwrap();

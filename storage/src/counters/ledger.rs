@@ -5,8 +5,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Meter, Part, Usage};
-use crate::{Day, Exceeded, Limit, Owner, Tally, Window};
+use super::{Account, Bill, Meter, Part, Usage};
+use crate::{Day, Exceeded, Owner, Tally, Window};
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -64,8 +64,8 @@ impl Ledger {
         current.map(|cell| cell.tally).unwrap_or_default()
     }
 
-    pub fn check(&self, account: &Account, limits: &[Limit], now: u64) -> Result<(), Exceeded> {
-        check(account, limits, now, |meter| self.used(meter, now))
+    pub fn check(&self, bill: Bill, now: u64) -> Result<(), Exceeded> {
+        bill.check(now, |meter| self.used(meter, now))
     }
 
     /// A caller whose clock reading is a moment older must not reopen the period before.
@@ -128,24 +128,4 @@ pub fn totals(
 ) -> impl Iterator<Item = (Counter, Tally)> {
     let counters = account.meters(windows).chain([Counter::Usage(account.clone(), Part::All)]);
     counters.map(move |counter| (counter, more))
-}
-
-pub fn check(
-    account: &Account,
-    limits: &[Limit],
-    now: u64,
-    used: impl Fn(&Counter) -> Tally,
-) -> Result<(), Exceeded> {
-    let is_spent = |limit: &&Limit| {
-        let meter = account.meter(limit.owner, limit.window);
-        meter.is_some_and(|meter| limit.most <= limit.unit.of(&used(&meter.into())))
-    };
-    longest(limits.iter().filter(is_spent), now)
-}
-
-/// Of the limits that are spent, the one that stays so longest.
-pub fn longest<'a>(spent: impl Iterator<Item = &'a Limit>, now: u64) -> Result<(), Exceeded> {
-    let exceeded =
-        spent.map(|&limit| Exceeded { limit, retry_after: limit.window.seconds_left(now) });
-    exceeded.max_by_key(|exceeded| exceeded.retry_after).map_or(Ok(()), Err)
 }

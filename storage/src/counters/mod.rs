@@ -2,6 +2,7 @@
 //! through Redis.
 
 mod backlog;
+mod bill;
 mod disk;
 mod ledger;
 mod migration;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::bill::{Bill, ToolLimit};
 use self::disk::Disk;
 use self::ledger::Counter;
 pub(crate) use self::migration::migrate;
@@ -108,13 +110,18 @@ impl Counters {
         limits: &[Limit],
         now: u64,
     ) -> Result<(), Refusal> {
+        self.settle(Bill::request(account, limits), now).await
+    }
+
+    /// Counts all of the bill, or none of it if one of its limits is spent.
+    pub async fn settle(&self, bill: Bill<'_>, now: u64) -> Result<(), Refusal> {
         match &self.0 {
-            Side::Disk(disk) => disk.charge(account, limits, now).map_err(Refusal::Limit),
-            Side::Shared(shared) if limits.is_empty() => {
-                shared.count_request(account, now);
+            Side::Disk(disk) => disk.charge(bill, now).map_err(Refusal::Limit),
+            Side::Shared(shared) if bill.is_unlimited() => {
+                shared.add(bill.counts(), now);
                 Ok(())
             }
-            Side::Shared(shared) => Box::pin(shared.judge(account, limits, true, now)).await,
+            Side::Shared(shared) => Box::pin(shared.judge(bill, now)).await,
         }
     }
 
@@ -127,7 +134,7 @@ impl Counters {
     ) -> Result<(), Refusal> {
         match &self.0 {
             Side::Shared(shared) if !limits.is_empty() => {
-                Box::pin(shared.judge(account, limits, false, now)).await
+                Box::pin(shared.judge(Bill::nothing(account, limits), now)).await
             }
             _ => self.glance(account, limits, now).map_err(Refusal::Limit),
         }
@@ -136,8 +143,8 @@ impl Counters {
     /// Checks by what this node knows, so it may pass what a charge would refuse.
     pub fn glance(&self, account: &Account, limits: &[Limit], now: u64) -> Result<(), Exceeded> {
         match &self.0 {
-            Side::Disk(disk) => disk.ledger.lock().check(account, limits, now),
-            Side::Shared(shared) => shared.glance(account, limits, now),
+            Side::Disk(disk) => disk.ledger.lock().check(Bill::nothing(account, limits), now),
+            Side::Shared(shared) => shared.glance(Bill::nothing(account, limits), now),
         }
     }
 

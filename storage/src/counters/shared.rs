@@ -6,10 +6,11 @@ use std::ops::RangeInclusive;
 use parking_lot::Mutex;
 
 use super::backlog::{Backlog, Backlogs};
-use super::ledger::{self, Counter, Ledger, Record};
+use super::bill::{Bill, Term, longest};
+use super::ledger::{Counter, Ledger, Record};
 use super::script::{self, BATCH, JUDGE};
-use super::{Account, DAYS_KEPT, OnOutage, Part, REQUEST_WINDOWS, Usage, one_request};
-use crate::{Day, Exceeded, Limit, Outage, Redis, Refusal, Store, StoreError, Tally};
+use super::{DAYS_KEPT, OnOutage, Part, Usage, one_request};
+use crate::{Day, Exceeded, Outage, Redis, Refusal, Store, StoreError, Tally};
 
 /// Redis does nothing else while a script runs.
 pub const MOST_PER_SCRIPT: usize = 250;
@@ -80,29 +81,16 @@ impl Shared {
         self.books.lock().unsent.add_all(counts, self.redis.clock().correct(now));
     }
 
-    pub fn count_request(&self, account: &Account, now: u64) {
-        self.add(ledger::totals(account, REQUEST_WINDOWS, one_request()), now);
-    }
-
-    pub fn glance(&self, account: &Account, limits: &[Limit], now: u64) -> Result<(), Exceeded> {
+    pub fn glance(&self, bill: Bill, now: u64) -> Result<(), Exceeded> {
         let now = self.redis.clock().correct(now);
-        ledger::check(account, limits, now, |meter| self.books.lock().used(meter, now))
+        bill.check(now, |meter| self.books.lock().used(meter, now))
     }
 
-    pub async fn judge(
-        &self,
-        account: &Account,
-        limits: &[Limit],
-        counts: bool,
-        now: u64,
-    ) -> Result<(), Refusal> {
-        let mut meters: Vec<Counter> = account.meters(REQUEST_WINDOWS).filter(|_| counts).collect();
+    pub async fn judge(&self, bill: Bill<'_>, now: u64) -> Result<(), Refusal> {
+        let mut meters: Vec<Counter> = bill.meters().collect();
         let counted = meters.len();
-        let (mut applying, mut terms) = (Vec::new(), Vec::new());
-        for limit in limits {
-            let Some(meter) = account.meter(limit.owner, limit.window).map(Counter::from) else {
-                continue;
-            };
+        let mut terms = Vec::new();
+        for Term { meter, limit, .. } in bill.terms() {
             let unsent = self.books.lock().unsent.used(&meter, self.redis.clock().correct(now));
             let place = meters.iter().position(|it| *it == meter).unwrap_or_else(|| {
                 meters.push(meter);
@@ -110,40 +98,31 @@ impl Shared {
             });
             let most = limit.most.saturating_sub(limit.unit.of(&unsent));
             terms.push((place + 1, format!("{:?}", limit.unit), most.to_string()));
-            applying.push(*limit);
         }
         match self.ask(&meters, counted, &terms).await {
             Ok(Verdict { now: then, spent, .. }) => {
-                let spent = spent.iter().filter_map(|place| applying.get(*place));
-                ledger::longest(spent, then).map_err(Refusal::Limit)?;
-                let row = (Counter::Usage(account.clone(), Part::All), one_request());
-                self.add(counts.then_some(row), now);
+                let spent = spent.iter().filter_map(|place| bill.terms().nth(*place));
+                longest(spent, then).map_err(Refusal::Limit)?;
+                let row = (Counter::Usage(bill.account.clone(), Part::All), one_request());
+                self.add(bill.is_request.then_some(row), now);
                 Ok(())
             }
             Err(_) if self.on_outage == OnOutage::Local => {
-                self.judge_here(account, limits, counts, now).map_err(Refusal::Limit)
+                self.judge_here(bill, now).map_err(Refusal::Limit)
             }
             Err(outage) => Err(outage.into()),
         }
     }
 
-    fn judge_here(
-        &self,
-        account: &Account,
-        limits: &[Limit],
-        counts: bool,
-        now: u64,
-    ) -> Result<(), Exceeded> {
+    fn judge_here(&self, bill: Bill, now: u64) -> Result<(), Exceeded> {
         let (now, mut books) = (self.redis.clock().correct(now), self.books.lock());
-        ledger::check(account, limits, now, |meter| {
+        bill.check(now, |meter| {
             let mut used = books.used(meter, now);
             let is_current = |it: &&Record| it.counter == *meter && it.period >= meter.period(now);
             books.sending.iter().filter(is_current).for_each(|record| used += &record.tally);
             used
         })?;
-        if counts {
-            books.unsent.add_all(ledger::totals(account, REQUEST_WINDOWS, one_request()), now);
-        }
+        books.unsent.add_all(bill.counts(), now);
         Ok(())
     }
 

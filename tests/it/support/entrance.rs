@@ -1,0 +1,76 @@
+//! Every way to a server's tool, for the rules that must hold on all of them.
+
+use serde_json::{Value, json};
+
+use super::{Gateway, Kind, Road, With, eventually, user};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Entrance {
+    Merged(Kind),
+    Single(Kind),
+    Narrowed,
+    Batch,
+    Sse,
+    /// `attach --listen`.
+    Guest,
+    /// The server is behind a tunnel.
+    Tunnel,
+    TryIt,
+}
+
+impl Entrance {
+    pub const ALL: &[Self] = &[
+        Self::Merged(Kind::Modern),
+        Self::Merged(Kind::Legacy),
+        Self::Single(Kind::Modern),
+        Self::Single(Kind::Bare),
+        Self::Narrowed,
+        Self::Batch,
+        Self::Sse,
+        Self::Guest,
+        Self::Tunnel,
+        Self::TryIt,
+    ];
+
+    /// `config` has the server `fx`. Alice is added, as an admin in the group `eng`.
+    #[track_caller]
+    pub fn gateway(self, config: Value) -> Gateway {
+        let alice = user("alice", "eng").with(json!({"admin": true}));
+        let config = json!({"groups": {"eng": {}}, "users": [alice]}).with(config);
+        if matches!(self, Self::Tunnel) { Road::Tunnel } else { Road::Direct }.ready(config)
+    }
+
+    /// The JSON-RPC response to alice's call of this tool of `fx`.
+    #[track_caller]
+    pub fn call(self, gateway: &Gateway, tool: &str, arguments: Value) -> Value {
+        let (alice, name) = (gateway.user("alice"), format!("fx_{tool}"));
+        let params = json!({"name": name, "arguments": arguments});
+        let message = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+        match self {
+            Self::Merged(kind) => alice.connect(kind).call(&name, arguments).json(),
+            Self::Single(kind) => alice.at("/mcp/fx").connect(kind).call(tool, arguments).json(),
+            Self::Narrowed => {
+                alice.at("/mcp?servers=fx").connect(Kind::Bare).post(message).send().json()
+            }
+            Self::Batch => alice.connect(Kind::Bare).post(json!([message])).send().json()[0].take(),
+            Self::Sse => {
+                let mut events = alice.http("GET", "/sse").start();
+                let endpoint = events.next_event().unwrap().data;
+                alice.http("POST", &endpoint).body(message.to_string()).send().assert_status(202);
+                std::iter::from_fn(|| events.next_message()).find(|it| it["id"] == 1).unwrap()
+            }
+            Self::Guest => {
+                let attach = gateway.attach("alice", &["--listen", "127.0.0.1:0"]);
+                let is_up = || attach.guest().get("/v1/mcp/servers").status == 200;
+                eventually("the tunnel is up", is_up);
+                attach.guest().connect(Kind::Bare).call(&name, arguments).json()
+            }
+            Self::Tunnel => alice.connect(Kind::Modern).call(&name, arguments).json(),
+            Self::TryIt => {
+                let body = json!({"name": tool, "arguments": arguments}).to_string();
+                let request = alice.http("POST", "/admin/api/servers/fx/call");
+                request.header("content-type", "application/json").body(body).send().json()
+            }
+        }
+    }
+}
