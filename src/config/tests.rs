@@ -133,7 +133,7 @@ fn each_setting_reaches_its_server() {
             {command: x, inheritEnv: yes, protocol: legacy, isolation: session, start: lazy,
              idleTimeout: 1m 30s, maxInstances: 3, maxInFlight: 4, restartMode: stop-first,
              refresh: 0s, healthCheck: 250ms, timeouts: {call: 2h}, sizes: {result: 77},
-             prefix: None, federate: 'false', disabledTools: [d], readOnlyTools: [r],
+             prefix: false, federate: 'false', disabledTools: [d], readOnlyTools: [r],
              clientCapabilities: [roots]}
           c: {maxInFlight: 9, <<: *shared, clientCapabilities: {roots: {listChanged: true}}}
           d: {command: '${GREENROOM_UNSET}', disabled: true}
@@ -163,7 +163,7 @@ fn each_setting_reaches_its_server() {
         health_check: Duration::from_millis(250),
         timeouts: Timeouts { call: seconds(7200), max_call: seconds(7200), ..timeouts },
         sizes: Sizes { result: 77, ..sizes },
-        prefix: false,
+        prefix: None,
         federate: false,
         curation: greenroom_protocol::curation::Curation {
             disabled: vec!["d".into()],
