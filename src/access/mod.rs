@@ -109,6 +109,11 @@ impl Access {
         self.by_id.get(id).cloned().or_else(|| self.sign_in.as_ref()?.principal(id))
     }
 
+    /// What a later run, or another node, needs in order to know a token's user.
+    pub fn newest_token(&self, id: &str) -> Option<Arc<Token>> {
+        self.sign_in.as_ref()?.newest(id)
+    }
+
     /// Whether what is kept for this principal, such as their upstream logins, should be forgotten:
     /// they are a configured user who is gone, or a subject in `denySubjects`. It needs no token.
     /// Unlike a None from [`Self::principal`], it is not true of somebody who is merely away.

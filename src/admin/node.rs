@@ -123,6 +123,7 @@ pub(super) async fn metrics(request: HttpRequest) -> Result<HttpResponse, AdminE
     if !access::offered_keys(request.headers()).any(|key| Some(key) == metrics_key) {
         Admin::of(&request).await?;
     }
-    let text = gateway.telemetry.metrics.render(gateway).map_err(AdminError::internal)?;
+    let states = super::servers::states(gateway).await;
+    let text = gateway.telemetry.metrics.render(gateway, &states).map_err(AdminError::internal)?;
     Ok(HttpResponse::Ok().content_type(prometheus::TEXT_FORMAT).body(text))
 }

@@ -1,5 +1,6 @@
 //! Shows, starts, stops, restarts and tries servers.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use actix_web::web::{self, Json, Query};
@@ -85,6 +86,13 @@ pub async fn report(gateway: &'static Gateway, backend: &Backend) -> ServerRepor
         report.advice = Some(format!("{who} logs in with `greenroom login {name}`"));
     }
     report
+}
+
+/// Each server's, as its report has it.
+pub async fn states(gateway: &'static Gateway) -> BTreeMap<String, String> {
+    let live = gateway.live.load_full();
+    let reports = join_all(live.servers.iter().map(|it| report(gateway, &it.backend))).await;
+    reports.into_iter().map(|it| (it.name, it.state.into())).collect()
 }
 
 /// What is known without a look at the store.

@@ -79,7 +79,8 @@ impl Cluster {
     }
 
     fn presence(&self, gateway: &Gateway, generation: u64) -> Presence {
-        Presence { generation, slots: self.slots.filled_here(gateway) }
+        let login_terms = gateway.live.load().login_terms.clone();
+        Presence { generation, slots: self.slots.filled_here(gateway), login_terms }
     }
 
     /// False if Redis no longer knew this node.

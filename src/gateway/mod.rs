@@ -79,6 +79,8 @@ pub struct Live {
     pub forwarded: Vec<HeaderName>,
     /// Whether any server has `oauth`.
     pub has_oauth: bool,
+    /// See [`crate::oauth::terms`].
+    pub login_terms: String,
     /// The files of the config that had something in them.
     filled: Vec<PathBuf>,
     superseded: CancellationToken,
@@ -110,6 +112,7 @@ impl Live {
             .collect();
         Self {
             filled,
+            login_terms: crate::oauth::terms(&config),
             has_oauth: servers.iter().any(|server| server.spec.oauth.is_some()),
             config,
             servers,

@@ -4,6 +4,7 @@
 //! [`client`] that it knows us by. The [`vault`] stores it. The [`keyring`] hands its token to each
 //! request, and has it [`refresh`]ed. [`upkeep`] removes the grants that the config has no more use for.
 
+mod accord;
 mod assertion;
 mod challenge;
 mod client;
@@ -19,6 +20,7 @@ mod upkeep;
 mod vault;
 mod web;
 
+pub use self::accord::terms;
 pub use self::assertion::SigningKey;
 pub use self::client::client_metadata;
 pub use self::error::OAuthError;
@@ -27,3 +29,4 @@ pub use self::grant::{Grantee, Seat};
 pub use self::keyring::Keyring;
 pub use self::upkeep::{renew_here, start};
 pub use self::vault::Vault;
+pub use self::web::Site;

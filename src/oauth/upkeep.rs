@@ -8,6 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use greenroom_actors::{OAuthMode, Transport};
 use tokio::sync::Notify;
 
+use super::accord::Accord;
 use super::grant::{Grant, Seat, key_of, revoke, seat_of};
 use super::vault::GRANTS;
 use super::{Grantee, Keyring, OAuthError, refresh};
@@ -15,12 +16,13 @@ use crate::cluster::News;
 use crate::gateway::{Gateway, Live};
 
 const RETRY: Duration = Duration::from_secs(2);
+const ACCORD_POLL: Duration = Duration::from_millis(500);
 const REVOCATIONS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub struct Chores {
     wake: Notify,
-    /// Only a config that has just been read may end a login. Another node may have a newer one.
+    /// Logins are ended once for each config that is read, when the nodes are in [`Accord`].
     config_is_new: AtomicBool,
 }
 
@@ -57,12 +59,27 @@ pub async fn start(gateway: &'static Gateway) {
     let _ = keyring.gateway.set(gateway);
     keyring.reconfigure(&gateway.live.load().config.secret_keys);
     actix::spawn(async move {
+        let (mut accord, mut is_due) = (Accord::default(), false);
         loop {
-            keyring.chores.wake.notified().await;
-            let config_is_new = keyring.chores.config_is_new.swap(false, Ordering::Relaxed);
+            let wake = keyring.chores.wake.notified();
+            let is_woken = if is_due {
+                tokio::time::timeout(ACCORD_POLL, wake).await.is_ok()
+            } else {
+                wake.await;
+                true
+            };
+            is_due |= keyring.chores.config_is_new.swap(false, Ordering::Relaxed);
+            let live = gateway.live.load_full();
+            // The built-in config stands in for one that was not found, and says nothing of it.
+            is_due &= live.config.path.is_some();
+            let purges = is_due && accord.is_reached(gateway, &live.login_terms);
+            if !is_woken && !purges {
+                continue;
+            }
             // The store's outages are reported elsewhere.
-            if review(gateway, config_is_new).await.is_err() {
-                keyring.chores.config_is_new.fetch_or(config_is_new, Ordering::Relaxed);
+            if review(gateway, &live, purges).await.is_ok() {
+                is_due &= !purges;
+            } else {
                 tokio::time::sleep(RETRY).await;
                 keyring.review_soon();
             }
@@ -70,7 +87,8 @@ pub async fn start(gateway: &'static Gateway) {
     });
 }
 
-async fn review(gateway: &'static Gateway, config_is_new: bool) -> Result<(), OAuthError> {
+/// With `purges`, it ends the logins that `agreed` has no use for, if that is still in force.
+async fn review(gateway: &'static Gateway, agreed: &Live, purges: bool) -> Result<(), OAuthError> {
     let (keyring, held) = (&gateway.keyring, gateway.keyring.held());
     keyring.vault.reseal().await?;
     let stored = keyring.vault.scan::<Grant>(GRANTS).await?.into_iter();
@@ -85,8 +103,8 @@ async fn review(gateway: &'static Gateway, config_is_new: bool) -> Result<(), OA
             renew_here(gateway, &seat);
         }
     }
-    let unwanted =
-        stored.into_iter().filter(|(seat, it)| config_is_new && is_unwanted(&live, seat, it));
+    let purges = purges && live.login_terms == agreed.login_terms;
+    let unwanted = stored.into_iter().filter(|(seat, it)| purges && is_unwanted(&live, seat, it));
     let ends = stream::iter(unwanted).map(|(seat, grant)| {
         let ending = keyring.run(move || end(gateway, seat, move |it| it.id == grant.id));
         async { ending.await?.map(drop) }

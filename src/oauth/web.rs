@@ -31,7 +31,8 @@ impl Site {
         Self { zone: timeout(PATIENCE, Zone::of_host(&host)).await.unwrap_or(Zone::Public), host }
     }
 
-    fn reach(&self, url: &Url) -> Option<Reach> {
+    /// None if the URL is not secure enough.
+    pub fn reach(&self, url: &Url) -> Option<Reach> {
         let is_own = url.host_str() == Some(&self.host);
         let is_local = is_own || is_loopback(url);
         match url.scheme() {

@@ -1,6 +1,8 @@
 //! Prometheus metrics. No label takes a value that a client made up, and tools are capped, so the
 //! number of series is bounded by the config.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashSet;
 use greenroom_actors::State;
 use greenroom_storage::Tally;
@@ -160,7 +162,11 @@ impl Metrics {
     }
 
     /// What the servers are doing is read afresh, so a removed one leaves no stale series.
-    pub fn render(&self, gateway: &Gateway) -> prometheus::Result<String> {
+    pub fn render(
+        &self,
+        gateway: &Gateway,
+        states: &BTreeMap<String, String>,
+    ) -> prometheus::Result<String> {
         let now = Registry::new();
         let state = gauge(
             &now,
@@ -174,8 +180,9 @@ impl Metrics {
         let tools = gauge(&now, "server_tools", "Tools in a server's catalog", &["server"]);
         for server in &gateway.live.load().servers {
             let (name, status) = (server.spec.name.as_str(), server.backend.status());
+            let current = states.get(name).map_or(status.state.name(), String::as_str);
             for each in State::ALL {
-                state.with_label_values(&[name, each.name()]).set((each == status.state).into());
+                state.with_label_values(&[name, each.name()]).set((each.name() == current).into());
             }
             restarts.with_label_values(&[name]).inc_by(status.restarts);
             in_flight.with_label_values(&[name]).set(status.in_flight as i64);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use awc::http::Method;
 use greenroom_actors::CallError;
-use greenroom_actors::http::{Incoming, Target};
+use greenroom_actors::http::{Incoming, Reach, Target};
 use greenroom_storage::{Shelf, Store};
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{DecodingKey, Header};
@@ -17,8 +17,8 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
-use crate::access::is_loopback;
 use crate::config::KeySource;
+use crate::oauth::Site;
 
 const LARGEST_DOCUMENT: usize = 1 << 20;
 const MOST_KEYS: usize = 100;
@@ -156,11 +156,8 @@ impl Issuer {
                 })?
             }
         };
-        let local = found.scheme() == "http" && is_loopback(own) && is_loopback(&found);
-        if found.scheme() != "https" && !local {
-            return Err(FetchError::Plain);
-        }
-        Ok(self.get::<Published>(found).await?.keys)
+        let reach = Site::of(own).await.reach(&found).ok_or(FetchError::Plain)?;
+        Ok(self.get::<Published>(found, Some(reach)).await?.keys)
     }
 
     /// Where the document at this path says that the keys are.
@@ -172,19 +169,25 @@ impl Issuer {
         }
         let mut url = self.source.url.clone();
         url.set_path(&path);
-        let Metadata { issuer, jwks_uri } = self.get(url).await?;
+        let Metadata { issuer, jwks_uri } = self.get(url, None).await?;
         if issuer != self.source.issuer {
             return Err(FetchError::OtherIssuer(issuer.chars().take(200).collect()));
         }
         Ok(jwks_uri)
     }
 
-    async fn get<T: DeserializeOwned>(&self, url: Url) -> Result<T, FetchError> {
+    /// `reach` is for a URL that the provider gave, and not the config.
+    async fn get<T: DeserializeOwned>(
+        &self,
+        url: Url,
+        reach: Option<Reach>,
+    ) -> Result<T, FetchError> {
         let body = async {
             let roots = self.source.extra_roots.as_deref();
             let target = Target::new(&url, [("accept", "application/json")], roots);
-            let response =
-                target.map_err(CallError::Unreachable)?.request(Method::GET).send().await?;
+            let target = target.map_err(CallError::Unreachable)?;
+            let target = reach.into_iter().fold(target, Target::within);
+            let response = target.request(Method::GET).send().await?;
             if !response.status().is_success() {
                 return Err(CallError::Status(response.status().as_u16()));
             }

@@ -109,7 +109,11 @@ impl SignIn {
     }
 
     pub fn principal(&self, id: &str) -> Option<Arc<Principal>> {
-        self.admit(&*self.roster.newest.get(id)?).ok()
+        self.admit(&*self.newest(id)?).ok()
+    }
+
+    pub fn newest(&self, id: &str) -> Option<Arc<Token>> {
+        self.roster.newest.get(id)
     }
 
     /// Those whose newest token has not expired.

@@ -46,7 +46,7 @@ pub enum Flaw {
 }
 
 /// What a verified token says. It cannot be turned back into the token.
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct Token {
     pub(super) principal: Arc<str>,
     /// Where `groups` was read.

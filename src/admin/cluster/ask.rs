@@ -89,7 +89,7 @@ impl Ask {
 
     async fn answer(self, gateway: &'static Gateway) -> Result<Answer, AdminError> {
         Ok(match self {
-            Self::Summary => Answer::ok(survey::summary(gateway)),
+            Self::Summary => Answer::ok(survey::summary(gateway).await),
             Self::Stops => Answer::ok(survey::stops(gateway)),
             Self::Status { url } => Answer::ok(node::about(gateway, url)),
             Self::Config => Answer::ok(gateway.live.load().config.effective()),

@@ -50,12 +50,11 @@ pub(super) struct Node {
     state_lost_at: Option<u64>,
 }
 
-pub(super) fn summary(gateway: &Gateway) -> Node {
-    let live = gateway.live.load();
-    let (mut states, mut holds) = (BTreeMap::new(), Vec::new());
+pub(super) async fn summary(gateway: &'static Gateway) -> Node {
+    let states = servers::states(gateway).await;
+    let (live, mut holds) = (gateway.live.load(), Vec::new());
     for server in &live.servers {
         let (name, status) = (&server.spec.name, server.backend.status());
-        states.insert(name.clone(), status.state.name().into());
         let is_here = match server.backend.attachment() {
             Some(attachment) => attachment.node.is_none(),
             None => server.spec.singleton && status.state == State::Ready && status.node.is_none(),

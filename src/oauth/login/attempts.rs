@@ -7,6 +7,7 @@ use greenroom_actors::unix_millis;
 use serde::{Deserialize, Serialize};
 
 use super::LoginError;
+use crate::access::Token;
 use crate::config::KeyDigest;
 use crate::gateway::Gateway;
 use crate::oauth::Pending;
@@ -27,6 +28,8 @@ pub struct Attempt {
     pub base_url: String,
     /// The session that is told when the login is done.
     pub session: Option<u128>,
+    /// Of a user who signed in with one. The node that the browser reaches may not have met them.
+    pub token: Option<Arc<Token>>,
     /// Milliseconds since 1970.
     pub expires: u64,
     pub stage: Stage,

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 use super::attempts::{self, Attempt, Handle, Holder, LIFE, Stage};
 use super::{Applicant, LoginError};
+use crate::access::Pass;
 use crate::gateway::Gateway;
 use crate::telemetry::{RequestId, excerpt};
 use crate::{clock, mcp, oauth};
@@ -41,6 +42,7 @@ impl Applicant {
             fingerprint: self.grantee.spec.fingerprint(),
             base_url: base_url.into(),
             session,
+            token: self.gateway.live.load().access.newest_token(self.principal.id()),
             expires: attempts::deadline(),
             stage: Stage::Link,
         }
@@ -54,8 +56,8 @@ impl Applicant {
     async fn add(&self, new: &Attempt) -> Result<Attempt, LoginError> {
         let fresh = unix_millis() + LIFE.as_millis() as u64 / 2;
         let will_do = |it: &&Attempt| {
-            it.expires > fresh
-                && **it == Attempt { id: it.id.clone(), expires: it.expires, ..new.clone() }
+            let (id, expires, token) = (it.id.clone(), it.expires, it.token.clone());
+            it.expires > fresh && **it == Attempt { id, expires, token, ..new.clone() }
         };
         attempts::edit(self.gateway, self.principal.id(), |all| {
             all.retain(|it| it.server != new.server || !matches!(it.stage, Stage::Failed(_)));
@@ -116,7 +118,9 @@ impl Found {
         };
         let mut all = attempts::read(gateway, &user).await?.into_iter();
         let Some(attempt) = all.find(|it| it.id == id && is_at(&it.stage)) else { return Ok(None) };
-        let principal = gateway.live.load().access.principal(&user);
+        let access = &gateway.live.load().access;
+        let as_then = || Some(Pass::of_token(access, attempt.token.clone()?).ok()?.principal);
+        let principal = access.principal(&user).or_else(as_then);
         let applicant = principal
             .and_then(|principal| Applicant::new(gateway, &principal, &attempt.server).ok())
             .filter(|it| it.may_change().is_ok())

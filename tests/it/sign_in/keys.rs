@@ -63,3 +63,14 @@ fn with_no_keys_a_token_gets_503_and_a_key_still_works() {
         eventually("the token to be taken", || ping(caller.clone()).has_result());
     });
 }
+
+#[test]
+fn the_keys_are_not_fetched_from_an_address_that_the_issuer_may_not_lead_to() {
+    let issuer = Issuer::start();
+    // The issuer's own port, by an address that belongs to no network.
+    let port = url::Url::parse(&issuer.url()).unwrap().port().unwrap();
+    issuer.state.lock().metadata = json!({"jwks_uri": format!("https://0.0.0.0:{port}/keys")});
+    let gateway = Gateway::start(config(&issuer, json!({})));
+    ping(holding(&gateway, &issuer.token(json!({})))).assert_status(503);
+    eventually("the cause in the log", || gateway.log().contains("may not lead to"));
+}

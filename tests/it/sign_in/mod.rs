@@ -2,6 +2,7 @@
 
 mod issuer;
 mod keys;
+mod logins;
 mod tokens;
 mod users;
 

@@ -135,3 +135,14 @@ fn every_node_knows_a_user_whom_one_has_verified() {
     post.body(ping).send().assert_status(202);
     assert_eq!(stream.next_message().unwrap()["result"], json!({}));
 }
+
+#[test]
+fn a_token_does_not_fill_the_slot_of_the_configured_user_of_that_name() {
+    let (issuer, fixture) = (Issuer::start(), Fixture::stdio(Script::default()));
+    let gateway = Gateway::start(serving(&issuer, json!({}), slot("alice")));
+    let mut command = gateway.attach_command("alice", &[]);
+    command.env("GREENROOM_KEY", issuer.token(json!({}))).args(fixture.attach_args("fx"));
+    assert!(!Attach::spawn(&mut command).wait_for_exit().success());
+    assert_eq!(gateway.server("fx")["state"], "detached");
+    let _attach = gateway.fill("alice", "fx", &fixture);
+}

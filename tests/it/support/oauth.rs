@@ -37,6 +37,10 @@ pub struct Books {
     pub token_fault: Option<(u16, &'static str)>,
     /// While this is set, the token endpoint does its work and holds back its answer.
     pub stalled: bool,
+    /// The server takes a token for the handshake, and refuses it for a list.
+    pub refuses_lists: bool,
+    /// The server fails each list with an error that quotes the token.
+    pub quotes_tokens: bool,
     /// Secrets by client id.
     pub clients: HashMap<String, Option<String>>,
     /// Every access and refresh token there has been.
@@ -274,6 +278,13 @@ impl Books {
                 "serverInfo": {"name": "protected", "version": "1"},
             }),
             ("ping", _) => json!({}),
+            ("tools/list", _) if self.refuses_lists => return refuse(401, r#"scope="read""#),
+            ("tools/list", _) if self.quotes_tokens => {
+                let error =
+                    json!({"code": 1, "message": format!("no list for {}", token.unwrap())});
+                return out
+                    .json(200, &json!({"jsonrpc": "2.0", "id": message["id"], "error": error}));
+            }
             ("tools/list", _) => json!({"tools": [tool("whoami"), tool("write")]}),
             ("tools/call", Some("write")) if !consent.scope.split(' ').any(|it| it == "write") => {
                 return refuse(403, r#"error="insufficient_scope", scope="write""#);

@@ -94,3 +94,70 @@ fn a_disabled_server_keeps_its_logins_and_another_url_never_gets_them() {
     eventually("it is revoked", || protected.live_accounts().is_empty());
     assert!(other.server.hits().iter().all(|hit| hit.header("authorization").is_none()));
 }
+
+#[test]
+fn a_login_is_ended_only_once_no_node_has_its_user() {
+    let protected = Protected::start();
+    let mut nodes = Nodes::start(2, config(protected.entry("user")));
+    let whole = Nodes::config(&nodes.redis, config(protected.entry("user")));
+    let mut less = whole.clone();
+    less["users"] = json!([user("bob", "all")]);
+    log_in(&protected, &nodes[0], "alice");
+    let is_revoked = || protected.live_accounts().is_empty();
+    // Longer than a node that has just joined holds back.
+    let stays = || assert!(within(std::time::Duration::from_secs(3), is_revoked).is_none());
+
+    nodes[1].write_config(&less);
+    nodes[1].relaunch(Signal::TERM);
+    stays();
+    nodes[0].stop(Signal::TERM);
+    stays();
+    nodes[0].launch();
+    wait_for_account(&nodes[0], "alice");
+
+    nodes[0].write_config(&less);
+    nodes[0].relaunch(Signal::TERM);
+    eventually("it is revoked", is_revoked);
+}
+
+#[test]
+fn metrics_and_the_survey_say_whether_anybody_has_a_login() {
+    let protected = Protected::start();
+    let mut gateway = Gateway::start(config(protected.entry("user")));
+    let assert_state = |gateway: &Gateway, state: &str| {
+        gateway.wait_for_state("fx", state);
+        let survey = gateway.admin().get("/admin/api/cluster").ok();
+        assert_eq!(survey["nodes"][0]["servers"]["fx"], state);
+        let line = format!(r#"greenroom_server_state{{server="fx",state="{state}"}} 1"#);
+        assert!(gateway.admin().get("/metrics").body.contains(&line));
+    };
+    assert_state(&gateway, "unauthorized");
+    log_in(&protected, &gateway, "alice");
+    gateway.relaunch(Signal::TERM);
+    assert_state(&gateway, "idle");
+}
+
+#[test]
+fn a_token_that_the_server_quotes_is_masked() {
+    let (protected, mut gateway) = logged_in();
+    protected.books().quotes_tokens = true;
+    gateway.relaunch(Signal::TERM);
+    eventually("the error is in the journal", || {
+        gateway.user("alice").connect(Kind::Bare).call("fx_whoami", json!({}));
+        gateway.server_log("fx").contains("no list for ***")
+    });
+    assert_shows_no_token(&protected, &gateway);
+}
+
+#[test]
+fn a_start_that_finds_no_config_ends_no_login() {
+    let (protected, mut gateway) = logged_in();
+    gateway.stop(Signal::TERM);
+    std::fs::remove_file(gateway.path("greenroom.yaml")).unwrap();
+    gateway.launch();
+    gateway.wait_for_state("sample", "ready");
+    gateway.stop(Signal::TERM);
+    gateway.write_config(&config(protected.entry("user")));
+    gateway.launch();
+    assert_eq!(whoami(&gateway.user("alice")), "alices-account");
+}

@@ -104,3 +104,22 @@ fn a_registration_that_the_provider_has_dropped_is_made_again() {
     log_in(&protected, &gateway, "alice");
     assert_eq!(protected.asked("/register").len(), 2);
 }
+
+#[test]
+fn a_token_that_is_refused_only_for_a_list_asks_for_a_login_and_is_not_refreshed_for_ever() {
+    let protected = Protected::start();
+    let gateway = Gateway::start(config(protected.entry("user")));
+    protected.books().refuses_lists = true;
+    let link = crate::login::scene::link(&gateway.user("alice"));
+    crate::login::scene::follow(&protected, &link, "alices-account");
+    let alice = gateway.user("alice").connect(Kind::Bare);
+    eventually("a new token is tried", || {
+        alice.list_tools();
+        protected.grants("refresh_token") > 0
+    });
+    wait_for_logout(&gateway, "alice");
+    let goes_on = || protected.grants("refresh_token") > 3;
+    assert!(within(std::time::Duration::from_secs(2), goes_on).is_none());
+    protected.books().refuses_lists = false;
+    log_in(&protected, &gateway, "alice");
+}
