@@ -28,7 +28,7 @@ impl Cluster {
             self.redis.disconnect(outage.clone());
             self.peers.store(Arc::default());
             self.links.sever_all();
-            self.standing.send_modify(|standing| standing.connected = None);
+            self.standing.send_modify(|now| (now.connected, now.tried) = (None, true));
             if reported.replace(outage.clone()).is_none_or(|earlier| earlier != outage) {
                 tracing::error!("Redis is unavailable: {outage}");
             }
@@ -50,8 +50,11 @@ impl Cluster {
             let generation = self.standing.borrow().generation + 1;
             let mut told = self.presence(gateway, generation);
             self.call_roll(gateway, &told).await?;
-            self.standing
-                .send_replace(super::Standing { generation, connected: Some(Instant::now()) });
+            self.standing.send_replace(super::Standing {
+                generation,
+                connected: Some(Instant::now()),
+                tried: true,
+            });
             *reported = None;
             tracing::info!(node = &*self.id, peers = self.peers.load().len(), "joined the cluster");
             self.post(EVERYONE, Post::Changed, &[]).await?;

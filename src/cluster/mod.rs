@@ -71,6 +71,8 @@ pub struct Standing {
     pub generation: u64,
     /// Since when.
     pub connected: Option<tokio::time::Instant>,
+    /// The first attempt to reach Redis has ended.
+    tried: bool,
 }
 
 /// What a node tells the others of itself, several times a second.
@@ -113,13 +115,17 @@ impl Cluster {
 
     /// Returns once the first attempt to reach Redis has ended, either way.
     pub async fn join(&'static self, gateway: &'static Gateway) {
-        let mut standing = self.standing();
         self.thread.spawn_fn(move || drop(actix::spawn(self.keep(gateway))));
-        let _ = standing.changed().await;
+        self.first_standing().await;
     }
 
     pub fn rekey(&self, secret_keys: &[String]) {
         self.sealer.rekey(secret_keys);
+    }
+
+    /// Until then, not being connected is no outage.
+    async fn first_standing(&self) -> Standing {
+        self.standing().wait_for(|now| now.tried).await.map(|now| *now).unwrap_or_default()
     }
 
     /// Changes with each connection to Redis and each outage.
@@ -133,7 +139,7 @@ impl Cluster {
 
     /// Whether a node that is missing may only have yet to come back from an outage.
     pub fn is_unsettled(&self) -> bool {
-        let Standing { generation, connected } = *self.standing.borrow();
+        let Standing { generation, connected, .. } = *self.standing.borrow();
         connected.is_none_or(|since| generation > 1 && since.elapsed() < placement::HEAD_START)
     }
 

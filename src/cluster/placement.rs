@@ -34,7 +34,7 @@ impl Cluster {
 
     async fn locate(&'static self, spec: &ServerSpec, scope: &Scope) -> Place {
         let Some(thing) = thing(spec, scope) else { return Place::anywhere() };
-        let now = *self.standing().borrow();
+        let now = self.first_standing().await;
         let owner = match now.connected {
             Some(since) => {
                 if now.generation > 1 {

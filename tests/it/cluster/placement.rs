@@ -32,6 +32,17 @@ fn a_stdio_server_runs_on_every_node() {
 }
 
 #[test]
+fn a_nodes_first_list_waits_for_a_singleton_that_is_starting() {
+    let fixture = Fixture::stdio(Script::default().fault("initialize", Fault::gate("go")));
+    let entry = fixture.entry().with(json!({"singleton": true}));
+    let nodes = Nodes::start(1, json!({"mcpServers": {"fx": entry}}));
+    let mut list = nodes.user("alice").connect(Kind::Bare).request("tools/list", json!({})).start();
+    fixture.wait_for(1, "initialize");
+    fixture.open_gate("go");
+    assert!(list.finish().names("tools").contains(&"fx_echo".into()));
+}
+
+#[test]
 fn a_singleton_runs_once_and_moves_when_its_node_is_killed() {
     let (fixture, mut nodes) = singleton();
     let client = nodes.user("alice").connect(Kind::Modern);
