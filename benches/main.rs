@@ -18,7 +18,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench scenarios --")]
 struct Options {
-    /// The scenarios to run [default: all]
+    /// The scenarios to run [default: all but search-recall]
     scenarios: Vec<Scenario>,
     /// How long each contender is loaded in each round
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=60))]
@@ -32,6 +32,15 @@ struct Options {
     /// The size of the file that is transferred
     #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..=65_536))]
     mebibytes: u32,
+    /// For search-recall: use the half of the queries that is for tuning, and show its misses
+    #[arg(long)]
+    tuning: bool,
+    /// For search-recall: an OpenAI-compatible server that needs no key
+    #[arg(long, requires = "embeddings_model")]
+    embeddings_url: Option<String>,
+    /// Its embedding model
+    #[arg(long, requires = "embeddings_url")]
+    embeddings_model: Option<String>,
     /// Passed by `cargo bench`, and not by `cargo test`
     #[arg(long, hide = true)]
     bench: bool,
@@ -40,7 +49,7 @@ struct Options {
     stdio_mock: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Scenario {
     /// `tools/call` through the gateway and through nginx
     Throughput,
@@ -56,6 +65,10 @@ enum Scenario {
     Transfer,
     /// `tools/call` with Redis and without, and the cost of idle nodes
     Cluster,
+    /// A tool search over 5,000 tools
+    SearchSpeed,
+    /// How often tool search is right, on real servers that it installs from npm and PyPI
+    SearchRecall,
 }
 
 impl Scenario {
@@ -68,6 +81,8 @@ impl Scenario {
             Self::OpenStreams => scenarios::open_streams::run(options).await,
             Self::Transfer => scenarios::transfer::run(options).await,
             Self::Cluster => scenarios::cluster::run(options).await,
+            Self::SearchSpeed => scenarios::search_speed::run(options).await,
+            Self::SearchRecall => scenarios::search_recall::run(options).await,
         }
     }
 }
@@ -77,8 +92,9 @@ async fn run(options: &Options) -> Result<bool> {
     if cfg!(debug_assertions) {
         println!("This is a debug build. The targets are for a release build.");
     }
-    let chosen =
-        if options.scenarios.is_empty() { Scenario::value_variants() } else { &options.scenarios };
+    let mut usual = Scenario::value_variants().to_vec();
+    usual.retain(|scenario| *scenario != Scenario::SearchRecall);
+    let chosen = if options.scenarios.is_empty() { &usual } else { &options.scenarios };
     let mut all_met = true;
     for scenario in chosen {
         println!();

@@ -3,5 +3,7 @@ pub mod cluster;
 pub mod flat_memory;
 pub mod lazy_start;
 pub mod open_streams;
+pub mod search_recall;
+pub mod search_speed;
 pub mod throughput;
 pub mod transfer;

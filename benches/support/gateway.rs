@@ -15,6 +15,8 @@ use super::{mock, provider};
 use crate::Result;
 
 pub const KEY: &str = "a-key-for-benchmarks-on-loopback-only";
+/// Of a user whose group has `toolSearch`.
+const SEARCH_KEY: &str = "a-key-for-searches-on-loopback-only";
 
 pub struct Gateway {
     pub process: Process,
@@ -26,13 +28,16 @@ pub fn configure(folder: &Path, servers: Value) -> Result<()> {
     write_config(folder, json!({"mcpServers": servers}), json!({}))
 }
 
-fn write_config(folder: &Path, mut config: Value, mut limits: Value) -> Result<()> {
+pub fn write_config(folder: &Path, mut config: Value, mut limits: Value) -> Result<()> {
     limits["requestsPerMinute"] = json!(1_000_000_000);
     config["listen"] = json!("127.0.0.1:0");
     config["dataDir"] = json!("data");
-    config["groups"] = json!({"team": {"limits": limits, "fileTransfer": true}});
-    config["users"] =
-        json!([{"name": "alice", "group": "team", "apiKey": KEY, "admin": true, "limits": limits}]);
+    config["groups"] =
+        json!({"team": {"limits": limits, "fileTransfer": true}, "search": {"toolSearch": true}});
+    config["users"] = json!([
+        {"name": "alice", "group": "team", "apiKey": KEY, "admin": true, "limits": limits},
+        {"name": "bob", "group": "search", "apiKey": SEARCH_KEY},
+    ]);
     Ok(fs::write(folder.join("config.json"), config.to_string())?)
 }
 
@@ -99,6 +104,22 @@ impl Gateway {
 
     pub async fn list_tools(&self, http: &awc::Client) -> Result<client::Reply> {
         Client::Bare.request(&self.url(), 1, "tools/list", json!({})).send(http).await
+    }
+
+    pub async fn list_for_search(&self, http: &awc::Client) -> Result<client::Reply> {
+        self.as_searcher("tools/list", json!({})).send(http).await
+    }
+
+    pub async fn search(&self, http: &awc::Client, query: &str) -> Result<client::Reply> {
+        let params = json!({"name": "search_tools", "arguments": {"query": query}});
+        self.as_searcher("tools/call", params).send(http).await
+    }
+
+    fn as_searcher(&self, method: &str, params: Value) -> client::Request {
+        let mut request = Client::Bare.request(&self.url(), 1, method, params);
+        request.headers.retain(|(name, _)| *name != "Authorization");
+        request.headers.push(("Authorization", format!("Bearer {SEARCH_KEY}")));
+        request
     }
 
     pub async fn admin(&self, method: Method, path: &str) -> Result<Value> {

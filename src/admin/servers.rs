@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use greenroom_actors::{Backend, Line, OAuthMode, unix_millis};
 use greenroom_protocol::Object;
 use greenroom_protocol::listing::Kind;
+use greenroom_protocol::llm::meter::text_tokens;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -34,6 +35,8 @@ pub struct ServerReport {
     restarts: u64,
     /// How many it lists.
     tools: usize,
+    /// Roughly what the tools that its config offers add to a prompt.
+    tokens: usize,
     pub in_flight: usize,
     /// How many serve single users or sessions.
     instances: usize,
@@ -95,6 +98,14 @@ pub async fn states(gateway: &'static Gateway) -> BTreeMap<String, String> {
     reports.into_iter().map(|it| (it.name, it.state.into())).collect()
 }
 
+fn tokens(backend: &Backend) -> usize {
+    let (catalog, spec) = (backend.own_catalog(), backend.spec());
+    let listing = catalog.as_ref().and_then(|catalog| catalog.list(Kind::Tools));
+    let tools = listing.into_iter().filter(|it| !it.placeholder).flat_map(|it| &it.entries);
+    let offered = tools.filter(|tool| spec.curation.allows(&tool.key));
+    text_tokens(offered.map(|tool| tool.definition.text().len()).sum())
+}
+
 /// What is known without a look at the store.
 pub fn glance(backend: &Backend) -> ServerReport {
     let status = backend.status();
@@ -110,6 +121,7 @@ pub fn glance(backend: &Backend) -> ServerReport {
         runs_on: status.node.map(|node| node.to_string()),
         restarts: status.restarts,
         tools: status.tools,
+        tokens: tokens(backend),
         in_flight: status.in_flight,
         instances: status.instances,
         last_error: status.last_error,

@@ -6,6 +6,7 @@ mod call;
 mod check;
 mod connect;
 mod connection;
+mod cost;
 mod cp;
 mod dial;
 mod doctor;

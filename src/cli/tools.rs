@@ -21,12 +21,18 @@ pub struct ToolsArgs {
     /// Only this server, under its own names
     #[arg(long, value_name = "NAME")]
     server: Option<String>,
+    /// Show roughly how many tokens each server's tools add to a prompt
+    #[arg(long, conflicts_with = "text")]
+    cost: bool,
     #[command(flatten)]
     api: ApiArgs,
 }
 
 pub async fn run(args: ToolsArgs) -> Outcome {
     let (api, no_params) = (args.api.open(Routes::Mcp)?, Object::default());
+    if args.cost {
+        return super::cost::run(&api, args.server.as_deref(), args.api.json).await;
+    }
     let listing = api.mcp(args.server.as_deref(), "tools/list", &no_params, |_| {});
     let listed = output::waiting(|| "Waiting for servers to start".into(), listing).await?;
     let listed = listed.map_err(|error| Exit::Failed.because(jsonrpc::error_message(&error)))?;

@@ -5,16 +5,21 @@ use std::collections::HashMap;
 use super::error::{Result, suggest};
 use super::field::Field;
 use super::keys;
+use super::llm::Llm;
 use super::model::{Anonymous, Config, Group, Limits, User};
 use super::money::Usd;
 use super::rules::Rules;
+use super::search;
 use super::table::{Keys, Table};
 
 /// Needs `config.servers` to be filled in.
 pub fn read(root: &Table, config: &mut Config) -> Result<()> {
     let servers: Vec<_> = config.servers.iter().map(|server| server.name.as_str()).collect();
+    let search_model = search::model(root, &config.llm)?;
     for entry in root.get("groups", Field::entries)?.unwrap_or_default() {
-        config.groups.push(group(entry, &servers)?);
+        let mut group = group(entry, &servers, &config.llm)?;
+        group.rules.search_model = group.rules.search_model.or(search_model.clone());
+        config.groups.push(group);
     }
     let groups: Vec<_> = config.groups.iter().map(|group| group.name.as_str()).collect();
     root.set("users", &mut config.users, |field| users(field, &groups))?;
@@ -26,11 +31,14 @@ pub fn read(root: &Table, config: &mut Config) -> Result<()> {
     Ok(())
 }
 
-fn group(entry: Field, servers: &[&str]) -> Result<Group> {
+fn group(entry: Field, servers: &[&str], llm: &Llm) -> Result<Group> {
     const KEYS: Keys = &[
         "mcpServers",
         "tools",
         "denyTools",
+        "toolSearch",
+        "alwaysTools",
+        "toolSearchModel",
         "models",
         "fileTransfer",
         "readOnly",
@@ -41,7 +49,7 @@ fn group(entry: Field, servers: &[&str]) -> Result<Group> {
     let table = Table::new(entry, KEYS)?;
     Ok(Group {
         name: entry.key.into(),
-        rules: Rules::read(&table, servers)?,
+        rules: Rules::read(&table, servers, llm)?,
         limits: table.get("limits", limits)?.unwrap_or_default(),
         user_limits: table.get("userLimits", limits)?.unwrap_or_default(),
     })

@@ -20,11 +20,16 @@ impl Config {
         let groups = self.groups.iter().map(|group| {
             let rules =
                 group.rules.written.iter().map(|(key, list)| (key.to_string(), json!(list)));
-            let flags =
-                [("fileTransfer", group.rules.file_transfer), ("readOnly", group.rules.read_only)];
+            let flags = [
+                ("fileTransfer", group.rules.file_transfer),
+                ("readOnly", group.rules.read_only),
+                ("toolSearch", group.rules.tool_search),
+            ];
             let set = flags.into_iter().filter(|(_, on)| *on);
             let rules = rules.chain(set.map(|(key, on)| (key.into(), json!(on))));
             let rules = rules.chain(tool_limits(&group.rules).map(|it| ("toolLimits".into(), it)));
+            let model = group.rules.search_model.iter().filter(|_| group.rules.tool_search);
+            let rules = rules.chain(model.map(|model| ("toolSearchModel".into(), json!(model))));
             let each = (group.user_limits != Limits::default()).then(|| json!(group.user_limits));
             let rules = rules.chain(each.map(|limits| ("userLimits".into(), limits)));
             (

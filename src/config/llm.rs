@@ -197,7 +197,7 @@ fn api_key(field: Field) -> Result<String> {
     key.ok_or_else(|| field.error("must be ASCII with no spaces, since it travels in a header"))
 }
 
-fn target(field: Field, providers: &[&str]) -> Result<String> {
+pub fn target(field: Field, providers: &[&str]) -> Result<String> {
     let text = field.word()?;
     match text.split_once('/') {
         Some((provider, model)) if providers.contains(&provider) && !model.is_empty() => Ok(text),

@@ -25,6 +25,7 @@ mod personal;
 mod root;
 mod rules;
 mod scope;
+mod search;
 mod secrets;
 mod servers;
 mod table;

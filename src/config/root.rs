@@ -38,6 +38,7 @@ const KEYS: Keys = &[
     "servers",
     "providers",
     "modelAliases",
+    "toolSearchModel",
     "pricing",
     "retry",
     "groups",

@@ -7,6 +7,7 @@ use greenroom_storage::{ToolLimit, Window};
 use super::error::Result;
 use super::field::Field;
 use super::hooks::Hook;
+use super::llm::Llm;
 use super::pattern::{self, Pattern};
 use super::table::Table;
 
@@ -17,6 +18,11 @@ pub struct Rules {
     /// None allows every tool that is not denied.
     tools: Option<Vec<ToolRule>>,
     denied_tools: Vec<ToolRule>,
+    pub tool_search: bool,
+    /// Listed in spite of `tool_search`.
+    always_tools: Vec<ToolRule>,
+    /// `provider/model`.
+    pub search_model: Option<String>,
     /// None allows every model.
     models: Option<Vec<Pattern>>,
     pub file_transfer: bool,
@@ -35,6 +41,9 @@ impl Rules {
             servers: None,
             tools: None,
             denied_tools: Vec::new(),
+            tool_search: false,
+            always_tools: Vec::new(),
+            search_model: None,
             models: None,
             file_transfer: false,
             read_only: false,
@@ -56,6 +65,12 @@ impl Rules {
             && self.tools.as_ref().is_none_or(|allowed| allowed.iter().any(matches))
     }
 
+    /// Whether `alwaysTools` names this tool or, with None, could name one of the server's.
+    pub fn always_lists(&self, server: &str, tool: Option<&str>) -> bool {
+        let mut rules = self.always_tools.iter().filter(|rule| rule.server.matches(server));
+        rules.any(|rule| tool.is_none_or(|tool| rule.tool.matches(tool)))
+    }
+
     /// `model` is `provider/model`.
     pub fn allows_model(&self, model: &str) -> bool {
         self.models.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name.matches(model)))
@@ -72,14 +87,22 @@ impl Rules {
     }
 
     /// Warns of a rule that fits none of `servers`, since it is probably misspelt.
-    pub(super) fn read(group: &Table, servers: &[&str]) -> Result<Self> {
+    pub(super) fn read(group: &Table, servers: &[&str], llm: &Llm) -> Result<Self> {
         let server_rules = |list: Field| list.list(|field| server_rule(field, servers));
         let tool_rules = |list: Field| ToolGlobs::read(list, servers).map(|globs| globs.rules);
         let model_rules =
             |list: Field| list.list(|field| pattern::of_models(field, &field.word()?));
         let written = |key| Some((key, group.field(key)?.words().ok()?));
+        let tool_search = group.get("toolSearch", Field::flag)?.unwrap_or(false);
+        let idle = ["alwaysTools", "toolSearchModel"].into_iter().filter(|_| !tool_search);
+        for field in idle.filter_map(|key| group.field(key)) {
+            field.warn(format!("`{}` does nothing without `toolSearch: true`", field.key));
+        }
         Ok(Self {
-            written: ["mcpServers", "tools", "denyTools", "models"]
+            tool_search,
+            always_tools: group.get("alwaysTools", tool_rules)?.unwrap_or_default(),
+            search_model: super::search::model(group, llm)?,
+            written: ["mcpServers", "tools", "denyTools", "alwaysTools", "models"]
                 .into_iter()
                 .filter_map(written)
                 .collect(),

@@ -98,7 +98,7 @@ impl Bill {
     }
 }
 
-fn tally(target: &Target, meter: &Meter) -> Tally {
+pub fn tally(target: &Target, meter: &Meter) -> Tally {
     let (tokens, estimated) = meter.tokens();
     let cost = target.price.map(|price| {
         [

@@ -6,6 +6,7 @@
 
 mod attempt;
 mod bill;
+mod embed;
 mod endpoint;
 mod error;
 mod inference;
@@ -24,6 +25,7 @@ use actix_web::{HttpRequest, HttpResponse, web};
 use greenroom_protocol::llm::Dialect;
 
 use self::bill::Bill;
+pub use self::embed::{Embedder, Vector};
 use self::endpoint::{Endpoint, Job};
 use self::error::LlmError;
 pub use self::provider::{Provider, ProviderReport, providers};

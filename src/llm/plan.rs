@@ -153,7 +153,7 @@ impl Asked {
     }
 }
 
-fn verb_path(model: &str, verb: &str) -> String {
+pub fn verb_path(model: &str, verb: &str) -> String {
     format!("models/{}:{verb}", uri::segment(model))
 }
 

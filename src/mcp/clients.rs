@@ -8,6 +8,7 @@ use super::links::Links;
 use super::modern::{Listeners, Parked};
 use super::nodes::lists::Changes;
 use super::places::Places;
+use super::search::Embeddings;
 use super::session::Sessions;
 use crate::gateway::Gateway;
 
@@ -20,6 +21,7 @@ pub struct Clients {
     pub(super) parked: Parked,
     pub(super) links: Links,
     pub(super) changes: Changes,
+    pub(super) embeddings: Embeddings,
     /// Listeners, with those that have yet to be acknowledged.
     pub(super) listening: Places<()>,
     /// Subscriptions, by principal and server.

@@ -23,6 +23,7 @@ mod receipt;
 mod respond;
 mod road;
 mod route;
+mod search;
 mod selection;
 mod session;
 mod sse_entrance;

@@ -49,17 +49,24 @@ pub fn list_changed(gateway: &Gateway, change: &Change, at: Instant) {
         principal.as_ref().is_none_or(|own| own == whose)
             && session.is_none_or(|own| Some(own) == nonce)
     };
+    let shows = |whose: &str, name: Option<&str>| {
+        let route = route(&live, whose, name);
+        route.is_some_and(|it| it.position(server).is_some() && it.may_list(*kind, server))
+    };
     if *announced {
         let sessions = clients.sessions.opened_by(at).into_iter();
         sessions
             .filter(|it| concerns(&it.principal, Some(it.nonce)) && covers(&live, it, server))
+            .filter(|it| {
+                let name = it.extras().route.clone();
+                shows(&it.principal, name.as_deref())
+            })
             .for_each(|session| tell(&session, *kind));
     }
     for listener in clients.listeners.opened_by(at) {
-        let route = route(&live, &listener.principal, listener.route.as_deref());
         if concerns(&listener.principal, None)
             && Selection::admits(listener.selection.as_ref(), server)
-            && route.is_some_and(|it| it.position(server).is_some())
+            && shows(&listener.principal, listener.route.as_deref())
         {
             listener.list_changed(*kind);
         }

@@ -6,6 +6,7 @@ use greenroom_actors::{CallError, Request};
 use greenroom_protocol::{Json, era, jsonrpc};
 use greenroom_storage::Bill;
 
+use super::builtin::wrapped_name;
 use super::error::McpError;
 use super::road::{self, Answer, Trip};
 use crate::access::Principal;
@@ -52,7 +53,10 @@ impl Receipt {
         let label = road::known(&request.method).unwrap_or("(other)");
         let call = CallRecord {
             client: about_client("name"),
-            tool: request.params.string("name").filter(|_| named).map(|name| excerpt(&name)),
+            tool: wrapped_name(trip.route(), &request.params)
+                .or_else(|| request.params.string("name"))
+                .filter(|_| named)
+                .map(|name| excerpt(&name)),
             ..CallRecord::begin(
                 visit.id.clone(),
                 &visit.principal().account,

@@ -117,6 +117,27 @@ impl Route {
         if kind == Kind::Tools { &self.builtins } else { &[] }
     }
 
+    /// Whether its tools are searched for, in place of being listed.
+    pub fn searches(&self) -> bool {
+        self.rules.tool_search && self.is_merged()
+    }
+
+    pub fn search_model(&self) -> Option<&str> {
+        self.rules.search_model.as_deref()
+    }
+
+    /// Whether this list could hold anything of the server's.
+    pub fn may_list(&self, kind: Kind, server: &str) -> bool {
+        kind != Kind::Tools || !self.searches() || self.rules.always_lists(server, None)
+    }
+
+    /// Whether something that the caller may use is listed, and not left to be searched for.
+    pub fn lists(&self, kind: Kind, server: &Server, own: &str) -> bool {
+        kind != Kind::Tools
+            || !self.searches()
+            || self.rules.always_lists(&server.spec.name, Some(own))
+    }
+
     pub fn position(&self, server: &str) -> Option<usize> {
         self.servers.binary_search_by(|each| each.spec.name.as_str().cmp(server)).ok()
     }

@@ -13,6 +13,7 @@ use greenroom_protocol::naming::{self, Candidate};
 use greenroom_protocol::{Json, Object, schema, uri};
 
 use super::route::Route;
+use super::search::Index;
 
 pub struct View {
     /// One for each of the route's servers.
@@ -20,6 +21,7 @@ pub struct View {
     tables: [OnceLock<Table>; 4],
     results: [[OnceLock<Json>; 2]; 4],
     offers: OnceLock<HashMap<ByteString, Vec<usize>>>,
+    index: OnceLock<Index>,
 }
 
 /// By the name or URI that the caller sees.
@@ -35,7 +37,7 @@ pub struct Listed {
 
 impl Listed {
     /// Before any prefix.
-    fn name<'a>(&'a self, route: &'a Route, kind: Kind) -> &'a str {
+    pub fn name<'a>(&'a self, route: &'a Route, kind: Kind) -> &'a str {
         let curation = &route.servers[self.server].spec.curation;
         if kind == Kind::Tools { curation.shown_name(&self.entry.key) } else { &self.entry.key }
     }
@@ -48,6 +50,7 @@ impl View {
             tables: Default::default(),
             results: Default::default(),
             offers: OnceLock::new(),
+            index: OnceLock::new(),
         }
     }
 
@@ -145,13 +148,26 @@ impl View {
             .then(|| uri::qualify(&route.servers[server].spec.name, own))
     }
 
+    pub fn index(&self, route: &Route) -> &Index {
+        self.index.get_or_init(|| Index::new(route, self))
+    }
+
+    pub fn is_indexed(&self) -> bool {
+        self.index.get().is_some()
+    }
+
     /// The whole result of a list.
     pub fn result(&self, route: &Route, kind: Kind, era: Era) -> &Json {
         self.results[kind as usize][era as usize].get_or_init(|| {
-            let theirs = self.table(route, kind).iter().map(|(name, listed)| {
+            let table = self.table(route, kind).iter();
+            let shown =
+                table.filter(|(_, it)| route.lists(kind, &route.servers[it.server], &it.entry.key));
+            let theirs = shown.map(|(name, listed)| {
                 (name.clone(), self.definition(route, kind, era, name, listed))
             });
-            let ours = route.builtins(kind).iter().map(|it| (it.name(), it.definition()));
+            let ours =
+                route.builtins(kind).iter().filter(|it| it.is_for_search() == route.searches());
+            let ours = ours.map(|it| (it.name(), it.definition()));
             let sorted: BTreeMap<_, _> = theirs.chain(ours).collect();
             let definitions: Vec<Json> = sorted.into_values().collect();
             let mut result = Object::default().with(kind.field(), Json::array(&definitions));
@@ -162,7 +178,7 @@ impl View {
         })
     }
 
-    fn definition(
+    pub fn definition(
         &self,
         route: &Route,
         kind: Kind,

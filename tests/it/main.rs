@@ -43,6 +43,7 @@ mod support;
 mod tls;
 mod tokens;
 mod tool_limits;
+mod tool_search;
 mod tunnel;
 mod upstream_sessions;
 

@@ -10,6 +10,11 @@ const MEDIA_BYTES_PER_TOKEN: usize = 512;
 /// A block this long of nothing but base64 is taken for media.
 const MEDIA_BLOCK: usize = 1024;
 
+/// Roughly how many tokens so many bytes of text are.
+pub fn text_tokens(bytes: usize) -> usize {
+    bytes.div_ceil(TEXT_BYTES_PER_TOKEN)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sign {
     More,
@@ -215,7 +220,6 @@ impl Volume {
     }
 
     fn tokens(&self) -> u64 {
-        (self.text.div_ceil(TEXT_BYTES_PER_TOKEN) + self.media.div_ceil(MEDIA_BYTES_PER_TOKEN))
-            as u64
+        (text_tokens(self.text) + self.media.div_ceil(MEDIA_BYTES_PER_TOKEN)) as u64
     }
 }

@@ -1,7 +1,9 @@
 //! The gateway's own tools. A route lists its own beside those of its servers, whose tools get other
 //! names where they clash. They are looked for only once a name has not been found among those.
 
+mod search;
 mod transfer;
+mod wrapper;
 
 use bytestring::ByteString;
 use greenroom_actors::Request;
@@ -9,6 +11,7 @@ use greenroom_protocol::Json;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+pub use self::wrapper::wrapped_name;
 use super::call::Inbox;
 use super::road::{Answer, Trip};
 use super::route::Server;
@@ -17,6 +20,8 @@ use crate::config::Rules;
 #[derive(Clone)]
 pub enum Builtin {
     Transfer,
+    Search,
+    Call { read_only: bool },
 }
 
 impl Builtin {
@@ -25,18 +30,29 @@ impl Builtin {
         let transfers = !rules.read_only
             && rules.file_transfer
             && servers.any(|server| server.spec.slot().is_some());
-        transfers.then_some(Self::Transfer).into_iter().collect()
+        let search = [Self::Search, Self::Call { read_only: rules.read_only }];
+        let search = search.into_iter().filter(|_| rules.tool_search);
+        search.chain(transfers.then_some(Self::Transfer)).collect()
+    }
+
+    /// Whether it is one of the two that stand in for all other tools.
+    pub fn is_for_search(&self) -> bool {
+        matches!(self, Self::Search | Self::Call { .. })
     }
 
     pub fn name(&self) -> ByteString {
         match self {
             Self::Transfer => ByteString::from_static("greenroom_transfer"),
+            Self::Search => ByteString::from_static("search_tools"),
+            Self::Call { .. } => ByteString::from_static(wrapper::NAME),
         }
     }
 
     pub fn definition(&self) -> Json {
         let mut definition = match self {
             Self::Transfer => transfer::definition(),
+            Self::Search => search::definition(),
+            Self::Call { read_only } => wrapper::definition(*read_only),
         };
         definition["name"] = json!(self.name());
         Json::of(&definition)
@@ -46,12 +62,17 @@ impl Builtin {
     pub async fn call(&self, trip: &Trip, request: Request, inbox: &Inbox) -> Answer {
         trip.journey.borrow_mut().subject = Some((self.name(), true));
         let outcome = match self {
-            Self::Transfer => transfer::call(trip, &request, inbox).await,
+            Self::Transfer => transfer::call(trip, &request, inbox).await.map(|it| Json::of(&it)),
+            Self::Search => search::call(trip, &request).await,
+            Self::Call { .. } => return wrapper::call(trip, request, inbox).await,
         };
-        // A failure is a result, so that the model reads it and can correct itself.
-        let failed = |cause| json!({"content": [text(cause)], "isError": true});
-        Ok(Ok(Json::of(&outcome.unwrap_or_else(failed))))
+        Ok(Ok(outcome.unwrap_or_else(failure)))
     }
+}
+
+/// A failure is a result, so that the model reads it and can correct itself.
+fn failure(cause: String) -> Json {
+    Json::of(&json!({"content": [text(cause)], "isError": true}))
 }
 
 fn arguments<T: DeserializeOwned>(request: &Request) -> Result<T, String> {

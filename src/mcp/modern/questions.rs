@@ -18,6 +18,7 @@ use super::Leg;
 use crate::clock;
 use crate::cluster::NodeId;
 use crate::gateway::Gateway;
+use crate::mcp::builtin::wrapped_name;
 use crate::mcp::call::Call;
 use crate::mcp::error::McpError;
 use crate::mcp::road::{Answer, Detour, Trip};
@@ -99,7 +100,9 @@ impl Binding {
             principal: visit.principal().id().clone(),
             route: visit.route.name.clone(),
             method: method.clone(),
-            subject: mirror::subject(method, params).unwrap_or_default(),
+            subject: wrapped_name(&visit.route, params)
+                .or_else(|| mirror::subject(method, params))
+                .unwrap_or_default(),
         }
     }
 

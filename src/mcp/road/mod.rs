@@ -6,6 +6,7 @@ mod hooks;
 mod login;
 mod named;
 mod resources;
+mod searching;
 mod tasks;
 mod tool;
 mod tool_limits;
@@ -88,6 +89,8 @@ pub struct Journey {
     /// The server's own name for the tool or prompt, and whether it lists that.
     pub subject: Option<(ByteString, bool)>,
     pub sent: Option<Instant>,
+    /// The call came inside `call_tool`.
+    pub wrapped: bool,
     /// The server whose question this request answers. It may go to no other.
     pub asker: Option<usize>,
     /// The login that this request returns from, or is sent to.
@@ -193,7 +196,7 @@ impl Trip {
     }
 
     /// The view once the servers that are on their first start have had their time.
-    async fn settled_view(&self) -> Arc<View> {
+    pub async fn settled_view(&self) -> Arc<View> {
         prepare_lists(self.route().servers.iter().map(|server| &server.backend), &self.caller)
             .await;
         self.view()
@@ -201,6 +204,9 @@ impl Trip {
 
     async fn list(&self, kind: Kind) -> Result<Json, McpError> {
         let route = self.route();
+        if kind == Kind::Tools && route.searches() {
+            return Ok(self.short_list().await);
+        }
         let mut catalogs = self.settled_view().await.catalogs.clone();
         // A lazy server that has never run has only its placeholder, and has not failed.
         let has_list =

@@ -26,12 +26,7 @@ enum Target {
 }
 
 impl Trip {
-    pub(super) async fn call_named(
-        &self,
-        kind: Kind,
-        mut request: Request,
-        inbox: &Inbox,
-    ) -> Answer {
+    pub async fn call_named(&self, kind: Kind, mut request: Request, inbox: &Inbox) -> Answer {
         let (server, own) = match self.resolve(kind, &required(&request.params, "name")?).await? {
             Target::Entry { server, own, listed } => {
                 self.journey.borrow_mut().subject = Some((own.clone(), listed));
@@ -163,7 +158,8 @@ impl Trip {
                 return Ok(target);
             }
         }
-        if kind == Kind::Tools && route.restricts_tools(server) {
+        // A slip in `call_tool` is answered with suggestions, which the server could not give.
+        if kind == Kind::Tools && (route.restricts_tools(server) || self.journey.borrow().wrapped) {
             return Err(unknown(kind, name));
         }
         Ok(Target::Entry { server: position, own: name.slice_ref(own), listed: false })

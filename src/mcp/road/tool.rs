@@ -66,6 +66,10 @@ impl Trip {
         for param in catalog.mirrored(tool) {
             let header =
                 self.caller.headers.iter().find(|(name, _)| *name == param.header.as_str());
+            // The schema of `call_tool` marks none, so its caller has sent none.
+            if header.is_none() && self.journey.borrow().wrapped {
+                continue;
+            }
             let text = header.map(|(_, value)| value.to_str()).transpose();
             if !text.is_ok_and(|text| param.agrees(params, text)) {
                 return Err(McpError::HeaderMismatch(param.header.clone()));

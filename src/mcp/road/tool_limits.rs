@@ -6,13 +6,15 @@ use greenroom_storage::{Bill, ToolLimit};
 
 use super::Trip;
 use crate::clock;
+use crate::mcp::builtin::wrapped_name;
 use crate::mcp::error::McpError;
 use crate::mcp::modern;
 
 impl Trip {
-    /// The name by which a request calls a tool, if it does.
+    /// The name by which a request calls a tool, if it does. That of `call_tool` is the inner one.
     pub fn tool_name(&self, request: &Request) -> Option<ByteString> {
-        request.params.string("name").filter(|_| request.method == "tools/call")
+        let outer = request.params.string("name").filter(|_| request.method == "tools/call")?;
+        Some(wrapped_name(self.route(), &request.params).unwrap_or(outer))
     }
 
     /// Those of the tool that the request will reach, as far as can be told without asking a server.

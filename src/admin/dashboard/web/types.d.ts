@@ -51,6 +51,7 @@ export interface Server {
   oauth?: { mode: string };
   restarts: number;
   tools: number;
+  tokens: number;
   inFlight: number;
   instances: number;
   version: string | null;

@@ -66,6 +66,7 @@ const COLUMNS = [
   { title: "Transport", cell: (server) => server.transport },
   { title: "Version", cell: (server) => server.version },
   { title: "Tools", kind: "number", cell: (server) => count(server.tools) },
+  { title: "Tokens", kind: "number", cell: (server) => roughly(server.tokens) },
   { title: "In flight", kind: "number", cell: (server) => count(server.inFlight) },
   { title: "Restarts", kind: "number", cell: (server) => count(server.restarts) },
   { title: "Actions", kind: "actions", cell: (server) => mainButton(server) },

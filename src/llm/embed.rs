@@ -1,0 +1,107 @@
+//! Embeddings for the gateway's own use. They are in the metrics, and count against nobody's budget.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix_web::http::Method;
+use greenroom_actors::CallError;
+use greenroom_actors::http::Incoming;
+use greenroom_protocol::llm::meter::Meter;
+use greenroom_protocol::llm::{Dialect, media};
+use greenroom_protocol::{Json, Object};
+use serde::Deserialize;
+use tokio::time::timeout;
+
+use super::resolve::Target;
+use super::{bill, plan, provider, relay};
+use crate::gateway::Gateway;
+
+const LARGEST_ANSWER: usize = 16 << 20;
+const NO_VECTORS: CallError = CallError::Garbled("it lacks an embedding for some input");
+
+/// Of length 1, so that the product of two is their cosine.
+pub type Vector = Arc<[f32]>;
+
+#[derive(Clone)]
+pub struct Embedder {
+    gateway: &'static Gateway,
+    target: Target,
+}
+
+#[derive(Deserialize)]
+struct Embedded {
+    data: Vec<Embedding>,
+}
+
+#[derive(Deserialize)]
+struct Embedding {
+    #[serde(default)]
+    index: usize,
+    embedding: Vec<f32>,
+}
+
+impl Embedder {
+    /// `name` is `provider/model`.
+    pub fn new(gateway: &'static Gateway, name: &str) -> Option<Self> {
+        let live = gateway.live.load();
+        let provider = live.provider(name.split_once('/')?.0)?.clone();
+        let target = Target { provider, name: name.into(), price: live.config.llm.price(name) };
+        Some(Self { gateway, target })
+    }
+
+    /// Vectors can be compared only if this is the same. It may hold a secret.
+    pub fn identity(&self) -> String {
+        format!("{} {}", self.target.provider.spec.base_url, self.target.model())
+    }
+
+    /// One for each text. A failure is not held against the provider, whose other models may be well.
+    pub async fn embed(
+        &self,
+        texts: &[&str],
+        patience: Duration,
+    ) -> Result<Vec<Vector>, CallError> {
+        let asked = Object::default()
+            .with("model", Json::of(self.target.model()))
+            .with("input", Json::of(texts));
+        let answer =
+            timeout(patience, self.ask(&asked)).await.map_err(|_| CallError::TimedOut)??;
+        let Embedded { mut data } = answer
+            .decode()
+            .filter(|it: &Embedded| it.data.len() == texts.len())
+            .ok_or(NO_VECTORS)?;
+        data.sort_by_key(|it| it.index);
+        data.iter().map(|it| unit(&it.embedding).ok_or(NO_VECTORS)).collect()
+    }
+
+    /// Takes and gives OpenAI's format.
+    async fn ask(&self, asked: &Object) -> Result<Json, CallError> {
+        let Target { provider, name, .. } = &self.target;
+        let (dialect, model) = (provider.spec.dialect, self.target.model());
+        let (path, body) = match dialect {
+            Dialect::Gemini => (
+                plan::verb_path(model, "batchEmbedContents"),
+                media::embeddings_request(asked, model).map_err(|_| NO_VECTORS)?,
+            ),
+            Dialect::OpenAi | Dialect::Anthropic => ("embeddings".into(), asked.to_json()),
+        };
+        let mut meter = Meter::new(dialect, body.text().as_bytes());
+        let request = provider.request(Method::POST, Some(super::version(dialect)), &path, "")?;
+        let response =
+            request.content_type("application/json").send_body(body.into_bytes()).await?;
+        if !response.status().is_success() {
+            return Err(CallError::Status(response.status().as_u16()));
+        }
+        let answer = provider::json(Incoming::new(response, LARGEST_ANSWER).whole().await?)?;
+        meter.see(&answer);
+        self.gateway.telemetry.metrics.count_usage(name, &bill::tally(&self.target, &meter));
+        if dialect != Dialect::Gemini {
+            return Ok(answer);
+        }
+        media::embeddings_response(&answer, asked, &relay::stamp(name)).map_err(|_| NO_VECTORS)
+    }
+}
+
+fn unit(vector: &[f32]) -> Option<Vector> {
+    let length = vector.iter().map(|it| it * it).sum::<f32>().sqrt();
+    length.is_normal().then(|| vector.iter().map(|it| it / length).collect())
+}

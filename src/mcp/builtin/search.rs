@@ -1,0 +1,76 @@
+//! `search_tools`: gives the definitions that a group with `toolSearch` is not listed.
+
+use greenroom_actors::Request;
+use greenroom_protocol::listing::Kind;
+use greenroom_protocol::{Json, Object};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{arguments, text};
+use crate::mcp::road::Trip;
+
+const USUAL_LIMIT: usize = 5;
+const HIGHEST_LIMIT: usize = 50;
+const LONGEST_QUERY: usize = 1000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Arguments {
+    query: String,
+    limit: Option<usize>,
+}
+
+pub fn definition() -> Value {
+    json!({
+        "title": "Find tools",
+        "description": "Finds tools for a task, among many that are not listed here. Gives their \
+            full definitions, the best first; run one with call_tool. Search before you conclude \
+            that something cannot be done. If nothing fits, try other words. After connecting to \
+            a server or logging in to it, search again for its tools.",
+        "inputSchema": {
+            "type": "object",
+            "properties": {
+                "query": {
+                    "type": "string",
+                    "description": "The action, its object and the service if you know it, such \
+                        as \"create issue github\"; or a tool's name",
+                    "maxLength": LONGEST_QUERY,
+                },
+                "limit": {
+                    "type": "integer",
+                    "minimum": 1,
+                    "maximum": HIGHEST_LIMIT,
+                    "default": USUAL_LIMIT,
+                },
+            },
+            "required": ["query"],
+            "additionalProperties": false,
+        },
+        "annotations": {"readOnlyHint": true, "openWorldHint": false},
+    })
+}
+
+pub async fn call(trip: &Trip, request: &Request) -> Result<Json, String> {
+    let Arguments { query, limit } = arguments(request)?;
+    let (query, limit) = (query.trim(), limit.unwrap_or(USUAL_LIMIT));
+    if !(1..=LONGEST_QUERY).contains(&query.chars().count()) {
+        return Err(format!("`query` must have from 1 to {LONGEST_QUERY} characters"));
+    }
+    if !(1..=HIGHEST_LIMIT).contains(&limit) {
+        return Err(format!("`limit` must be from 1 to {HIGHEST_LIMIT}"));
+    }
+    trip.settled_view().await;
+    let (route, view) = (trip.route(), trip.indexed_view().await);
+    let names = view.index(route).search(&trip.visit, query, limit).await;
+    let definitions = names.into_iter().filter_map(|name| {
+        let Some(listed) = view.table(route, Kind::Tools).get(name) else {
+            let ours = route.builtins(Kind::Tools).iter().find(|tool| tool.name() == *name);
+            return ours.map(|tool| tool.definition());
+        };
+        Some(view.definition(route, Kind::Tools, trip.era, name, listed))
+    });
+    let definitions: Vec<Json> = definitions.collect();
+    let found = Object::default().with("tools", Json::array(&definitions)).to_json().compact();
+    let content = Json::of(&[text(found.text().into())]);
+    Ok(Object::default().with("content", content).with("structuredContent", found).to_json())
+}

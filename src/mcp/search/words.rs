@@ -1,0 +1,112 @@
+//! Ranks tools by the words that they share with a query: BM25 for each part of a tool, added up.
+
+use bm25::{Embedder, EmbedderBuilder, Tokenizer};
+use foldhash::HashMap;
+use heck::ToSnakeCase;
+use rust_stemmers::{Algorithm, Stemmer};
+
+use super::{Document, rescale};
+
+type Field = fn(&Document) -> &str;
+
+/// Each with its weight.
+const FIELDS: [(Field, f32); 3] =
+    [(|it| &it.name, 1.0), (|it| &it.description, 1.0), (|it| &it.parameters, 0.3)];
+
+/// Rare in definitions and common in requests, so they would count for much and mean nothing.
+const FILLERS: &str = "a about an and any are as at be been but by can could did do does for from \
+    had has have how i if in into is it its me my of on or our please s should so some that the \
+    their them there these they this those to us was we were what when where which who will with \
+    would you your";
+
+/// The stems of a text's words. `getFileInfo` gives those of its parts too.
+fn stems(text: &str) -> Vec<String> {
+    let stemmer = Stemmer::create(Algorithm::English);
+    let mut stems = Vec::new();
+    let mut add = |word: &str| {
+        if !is_filler(word) {
+            stems.push(stemmer.stem(word).into_owned());
+        }
+    };
+    for word in text.split(|it: char| !it.is_alphanumeric()).filter(|word| !word.is_empty()) {
+        add(&word.to_lowercase());
+        if word.chars().skip(1).any(char::is_uppercase) {
+            let parts = word.to_snake_case();
+            if parts.contains('_') {
+                parts.split('_').for_each(&mut add);
+            }
+        }
+    }
+    stems
+}
+
+fn is_filler(word: &str) -> bool {
+    static ALL: std::sync::LazyLock<foldhash::HashSet<&str>> =
+        std::sync::LazyLock::new(|| FILLERS.split(' ').collect());
+    ALL.contains(word)
+}
+
+struct Stems;
+
+impl Tokenizer for Stems {
+    fn tokenize(&self, text: &str) -> Vec<String> {
+        stems(text)
+    }
+}
+
+/// A stem as it is. The library's own keys are weak hashes, which would match unrelated words.
+struct Stem;
+
+impl bm25::TokenEmbedder for Stem {
+    type EmbeddingSpace = String;
+
+    fn embed(stem: &str) -> String {
+        stem.into()
+    }
+}
+
+pub struct Words {
+    tools: usize,
+    /// For each stem, the tools that have it and its weight in each. The library's own scorer reads
+    /// through every matching tool for every word, which is too slow for thousands.
+    postings: HashMap<String, Vec<(usize, f32)>>,
+}
+
+impl Words {
+    pub fn new(documents: &[Document]) -> Self {
+        let embedders: [Embedder<Stem, Stems>; 3] = FIELDS.map(|(field, _)| {
+            let corpus: Vec<&str> = documents.iter().map(field).collect();
+            EmbedderBuilder::with_tokenizer_and_fit_to_corpus(Stems, &corpus).build()
+        });
+        let mut postings: HashMap<String, Vec<(usize, f32)>> = HashMap::default();
+        for (tool, document) in documents.iter().enumerate() {
+            for ((field, weight), embedder) in FIELDS.iter().zip(&embedders) {
+                let terms = embedder.embed(field(document)).0.into_iter();
+                let distinct: HashMap<_, _> = terms.map(|term| (term.index, term.value)).collect();
+                for (stem, value) in distinct {
+                    let tools = postings.entry(stem).or_default();
+                    match tools.last_mut() {
+                        Some((last, sum)) if *last == tool => *sum += weight * value,
+                        _ => tools.push((tool, weight * value)),
+                    }
+                }
+            }
+        }
+        Self { tools: documents.len(), postings }
+    }
+
+    /// One for each tool, from 0 for no shared word to 1.
+    pub fn scores(&self, query: &str) -> Vec<f32> {
+        let mut asked = stems(query);
+        asked.sort();
+        asked.dedup();
+        let mut scores = vec![0.0; self.tools];
+        for tools in asked.iter().filter_map(|stem| self.postings.get(stem)) {
+            let (with, without) = (tools.len() as f32, (self.tools - tools.len()) as f32);
+            let rarity = ((without + 0.5) / (with + 0.5)).ln_1p();
+            tools.iter().for_each(|&(tool, weight)| scores[tool] += rarity * weight);
+        }
+        rescale(&mut scores, 0.0);
+        scores
+    }
+}
