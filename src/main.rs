@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod approval;
 mod cli;
 mod clock;
 mod cluster;

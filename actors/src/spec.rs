@@ -42,6 +42,8 @@ pub struct ServerSpec {
     pub prefix: Option<String>,
     pub federate: bool,
     pub curation: Curation,
+    /// What it offers beyond its first catalog is withheld until an admin approves it.
+    pub approval: bool,
     /// Values to mask in whatever this server or its transport says.
     pub secrets: Vec<String>,
 }
@@ -145,6 +147,7 @@ impl ServerSpec {
             sizes: Sizes::default(),
             federate: true,
             curation: Curation::default(),
+            approval: false,
             secrets: Vec::new(),
         }
     }

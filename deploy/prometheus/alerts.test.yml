@@ -106,3 +106,19 @@ tests:
             exp_annotations:
               summary: cut cannot use Redis
               action: Run `greenroom status` for the cause. The node reconnects by itself.
+
+  - name: withheld changes, once for all nodes, but not those approved at once
+    interval: 30s
+    input_series:
+      - {series: 'greenroom_server_withheld{instance="a",server="changed"}', values: 0 2 2 2 2}
+      - {series: 'greenroom_server_withheld{instance="b",server="changed"}', values: 0 2 2 2 2}
+      - {series: 'greenroom_server_withheld{instance="a",server="approved"}', values: 0 1 0 0 0}
+    alert_rule_test:
+      - {alertname: GreenroomToolsWithheld, eval_time: 30s, exp_alerts: []}
+      - alertname: GreenroomToolsWithheld
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, server: changed}
+            exp_annotations:
+              summary: changed has changes that await approval
+              action: Run `greenroom approve` with its name, and read the difference.

@@ -34,6 +34,14 @@ groups:
           summary: "{{ $labels.server }} keeps restarting"
           action: Run `greenroom logs` with its name.
 
+      - alert: GreenroomToolsWithheld
+        expr: max by (server) (greenroom_server_withheld) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server }} has changes that await approval"
+          action: Run `greenroom approve` with its name, and read the difference.
+
       # A save that is corrected at once, or a certificate that precedes its key, is not worth an alert.
       - alert: GreenroomReloadRejected
         expr: greenroom_config_reload_ok == 0

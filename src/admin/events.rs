@@ -46,7 +46,8 @@ impl Feed {
             }
         }
         for server in &self.gateway.live.load_full().servers {
-            let (name, mut comparable) = (server.backend.name(), servers::glance(&server.backend));
+            let (name, mut comparable) =
+                (server.backend.name(), servers::glance(self.gateway, &server.backend));
             let (shown, seq) = self.seen.entry(name.clone()).or_default();
             for line in server.backend.journal(*seq) {
                 *seq = line.seq;

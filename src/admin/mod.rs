@@ -1,6 +1,7 @@
 //! The routes for the operator.
 
 mod activity;
+mod approval;
 mod cluster;
 mod dashboard;
 mod events;
@@ -43,6 +44,8 @@ pub fn routes(config: &mut web::ServiceConfig) {
         .service(web::resource("/servers/{name}/start").post(servers::start))
         .service(web::resource("/servers/{name}/stop").post(servers::stop))
         .service(web::resource("/servers/{name}/restart").post(servers::restart))
+        .service(web::resource("/servers/{name}/approval").get(approval::show))
+        .service(web::resource("/servers/{name}/approve").post(approval::approve))
         .service(web::resource("/servers/{name}/login").get(logins::standing).post(logins::link))
         .service(web::resource("/servers/{name}/logins").get(logins::all))
         .service(web::resource("/servers/{name}/logout").post(logins::log_out))
@@ -78,6 +81,8 @@ enum AdminError {
     Silent(NodeId),
     #[error("no other node can be reached, since Redis is unavailable: {0}")]
     CutOff(String),
+    #[error("what is withheld has changed since it was shown, so nothing was approved")]
+    Overtaken,
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
@@ -111,6 +116,7 @@ impl AdminError {
             Self::NoRoute | Self::NoServer(_) | Self::NoNode(_) => StatusCode::NOT_FOUND,
             Self::Invalid(_) | Self::SeveralNodes(_) => StatusCode::BAD_REQUEST,
             Self::Silent(_) | Self::CutOff(_) | Self::Outage(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Overtaken => StatusCode::CONFLICT,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }

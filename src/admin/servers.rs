@@ -16,8 +16,8 @@ use utoipa::{IntoParams, ToSchema};
 use super::cluster::{Acted, Action, Ask, OnNode};
 use super::{Admin, AdminError, Failure};
 use crate::gateway::Gateway;
-use crate::mcp;
 use crate::oauth::login::{self, LoginReport};
+use crate::{approval, mcp};
 
 #[derive(Clone, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -37,6 +37,9 @@ pub struct ServerReport {
     tools: usize,
     /// Roughly what the tools that its config offers add to a prompt.
     tokens: usize,
+    /// With `approval: required`: how many changes this node withholds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    withheld: Option<usize>,
     pub in_flight: usize,
     /// How many serve single users or sessions.
     instances: usize,
@@ -71,7 +74,14 @@ struct Exit {
 }
 
 pub async fn report(gateway: &'static Gateway, backend: &Backend) -> ServerReport {
-    let (mut report, spec) = (glance(backend), backend.spec());
+    let (mut report, spec) = (glance(gateway, backend), backend.spec());
+    if spec.approval
+        && let Some(server) = gateway.live.load_full().server(&spec.name)
+    {
+        // A first catalog is not withheld, but about to be pinned.
+        approval::settle(gateway, std::slice::from_ref(server)).await;
+        report.withheld = approval::withheld(server);
+    }
     let Some(mode) = spec.oauth.as_ref().map(|oauth| oauth.mode) else { return report };
     let logins = login::logins(gateway, &spec).await.ok();
     let count = logins.as_ref().map(Vec::len);
@@ -98,16 +108,22 @@ pub async fn states(gateway: &'static Gateway) -> BTreeMap<String, String> {
     reports.into_iter().map(|it| (it.name, it.state.into())).collect()
 }
 
+/// The gateway's own tools of the server, or else a user's.
+fn best_listing(backend: &Backend) -> Option<std::sync::Arc<greenroom_actors::Listing>> {
+    let mut listings =
+        backend.catalogs().into_iter().filter_map(|it| it.list(Kind::Tools).cloned());
+    listings.find(|listing| !listing.placeholder && !listing.entries.is_empty())
+}
+
 fn tokens(backend: &Backend) -> usize {
-    let (catalog, spec) = (backend.own_catalog(), backend.spec());
-    let listing = catalog.as_ref().and_then(|catalog| catalog.list(Kind::Tools));
-    let tools = listing.into_iter().filter(|it| !it.placeholder).flat_map(|it| &it.entries);
+    let (listing, spec) = (best_listing(backend), backend.spec());
+    let tools = listing.iter().flat_map(|it| &it.entries);
     let offered = tools.filter(|tool| spec.curation.allows(&tool.key));
     text_tokens(offered.map(|tool| tool.definition.text().len()).sum())
 }
 
 /// What is known without a look at the store.
-pub fn glance(backend: &Backend) -> ServerReport {
+pub fn glance(gateway: &Gateway, backend: &Backend) -> ServerReport {
     let status = backend.status();
     let from_now = |at: Instant| {
         unix_millis() + at.saturating_duration_since(Instant::now()).as_millis() as u64
@@ -122,6 +138,7 @@ pub fn glance(backend: &Backend) -> ServerReport {
         restarts: status.restarts,
         tools: status.tools,
         tokens: tokens(backend),
+        withheld: gateway.live.load().server(backend.name()).and_then(approval::withheld),
         in_flight: status.in_flight,
         instances: status.instances,
         last_error: status.last_error,
@@ -232,17 +249,13 @@ pub struct Tools {
     tools: Vec<greenroom_protocol::Json>,
 }
 
-/// The tools in a server's catalog. It is not woken.
+/// The tools in a server's catalog, or in a user's if the gateway has none. It is not woken.
 #[utoipa::path(get, path = "/admin/api/servers/{name}/tools", params(Named), responses((status = OK, body = Tools), (status = NOT_FOUND, body = Failure)))]
 pub(super) async fn tools(
     admin: Admin,
     server: web::Path<Named>,
 ) -> Result<Json<Tools>, AdminError> {
-    let catalog = find(admin.gateway, &server.name)?.own_catalog();
-    let listing = catalog
-        .as_ref()
-        .and_then(|catalog| catalog.list(Kind::Tools))
-        .filter(|listing| !listing.placeholder);
+    let listing = best_listing(&find(admin.gateway, &server.name)?);
     Ok(Json(Tools {
         tools: listing
             .iter()

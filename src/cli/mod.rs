@@ -1,6 +1,7 @@
 //! The command line.
 
 mod api;
+mod approve;
 mod attach;
 mod call;
 mod check;
@@ -77,6 +78,8 @@ enum Command {
     Stop(operate::OperateArgs),
     /// Start a server that is stopped, idle or has failed
     Start(operate::OperateArgs),
+    /// Show what a server has changed since its tools were pinned, and approve it
+    Approve(approve::ApproveArgs),
     /// Connect your account to a server that uses OAuth
     Login(login::LoginArgs),
     /// Revoke and forget a login to a server
@@ -149,6 +152,7 @@ pub fn run() -> ExitCode {
         Command::Restart(args) => block_on(operate::run("restart", args)),
         Command::Stop(args) => block_on(operate::run("stop", args)),
         Command::Start(args) => block_on(operate::run("start", args)),
+        Command::Approve(args) => block_on(approve::run(args)),
         Command::Login(args) => block_on(login::login(args)),
         Command::Logout(args) => block_on(login::logout(args)),
         Command::Reload(args) => block_on(operate::reload(args)),

@@ -47,6 +47,7 @@ pub struct ServerReport {
     pub pid: Option<u32>,
     pub restarts: u64,
     pub tools: usize,
+    withheld: Option<usize>,
     pub in_flight: usize,
     version: Option<String>,
     previous_version: Option<String>,
@@ -124,6 +125,12 @@ impl ServerReport {
             None => output::count(logins.filter(|it| *it > 0 && self.has_user_logins())?, "user"),
         };
         Some(("login", text))
+    }
+
+    pub fn withheld(&self) -> Option<(&'static str, String)> {
+        let changes = output::count(self.withheld.filter(|it| *it > 0)?, "change");
+        let name = shlex::try_quote(&self.name).unwrap_or("NAME".into());
+        Some(("withheld", format!("{changes}; review with `greenroom approve {name}`")))
     }
 
     pub fn state_cell(&self) -> Cell {

@@ -108,7 +108,8 @@ fn print(
         ["server", "state", "type", "protocol", "version", "tools", "in flight", "restarts", "pid"];
     Table::new(&titles, servers.iter().map(row)).print()?;
     for server in servers {
-        let facts: Vec<_> = server.login().into_iter().chain(server.troubles()).collect();
+        let facts: Vec<_> =
+            server.login().into_iter().chain(server.withheld()).chain(server.troubles()).collect();
         if !facts.is_empty() {
             output::say(&format!("\n{}", output::inert(&server.name)))?;
             output::facts(&facts)?;

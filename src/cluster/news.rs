@@ -33,6 +33,8 @@ pub enum News {
     Stored,
     /// Somebody has logged in to a server, or out.
     Login(crate::oauth::Seat),
+    /// An admin has approved this server's changes.
+    Approved(String),
     Clients(Box<crate::mcp::Word>),
     SignedIn(Arc<crate::access::Token>),
 }
@@ -47,6 +49,7 @@ fn act(gateway: &'static Gateway, from: &NodeId, news: News) {
             gateway.keyring.review_soon();
         }
         News::Login(seat) => crate::oauth::renew_here(gateway, &seat),
+        News::Approved(server) => crate::approval::hear(gateway, &server),
         News::Clients(word) => _ = crate::mcp::hear(gateway, from, *word),
         News::SignedIn(token) => _ = crate::access::meet(gateway, token),
     }

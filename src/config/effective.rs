@@ -147,6 +147,7 @@ fn server(spec: &ServerSpec) -> Value {
             usual => json!(usual.is_some()),
         },
         "federate": spec.federate,
+        "approval": if spec.approval { "required" } else { "none" },
         "tools": curation.tools.as_deref().map(globs),
         "denyTools": globs(&curation.denied),
         "disabledTools": curation.disabled,

@@ -46,6 +46,7 @@ const KEYS: Keys = &[
     "sizes",
     "prefix",
     "federate",
+    "approval",
     "tools",
     "denyTools",
     "overrides",
@@ -58,6 +59,7 @@ const PROTOCOLS: &[(&str, EraChoice)] =
 const ISOLATIONS: &[(&str, Isolation)] =
     &[("shared", Isolation::Shared), ("user", Isolation::User), ("session", Isolation::Session)];
 const STARTS_LAZILY: &[(&str, bool)] = &[("background", false), ("lazy", true)];
+const APPROVALS: &[(&str, bool)] = &[("none", false), ("required", true)];
 const STOPS_FIRST: &[(&str, bool)] = &[("start-first", false), ("stop-first", true)];
 const CAPABILITIES: Keys =
     &["elicitation", "sampling", "roots", "tasks", "experimental", "extensions"];
@@ -199,6 +201,7 @@ fn read_settings(table: &Table, spec: &mut ServerSpec) -> Result<()> {
     table.set("healthCheck", &mut spec.health_check, Field::duration)?;
     table.set("prefix", &mut spec.prefix, |field| curation::prefix(field, &spec.name))?;
     table.set("federate", &mut spec.federate, Field::flag)?;
+    table.set("approval", &mut spec.approval, |field| field.choice(APPROVALS))?;
     spec.curation = curation::read(table)?;
     spec.client_capabilities = table.get("clientCapabilities", capabilities)?;
     personal::read(table, spec)?;

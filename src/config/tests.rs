@@ -165,6 +165,7 @@ fn each_setting_reaches_its_server() {
         sizes: Sizes { result: 77, ..sizes },
         prefix: None,
         federate: false,
+        approval: false,
         curation: greenroom_protocol::curation::Curation {
             disabled: vec!["d".into()],
             read_only: vec!["r".into()],

@@ -96,8 +96,10 @@ impl Live {
     ) -> Self {
         let providers =
             llm::providers(&config.llm.providers, earlier.map_or(&[], |it| &it.providers));
-        let servers =
-            applied.backends.iter().cloned().map(|(spec, backend)| Server { spec, backend });
+        let servers = applied.backends.iter().cloned().map(|(spec, backend)| {
+            let kept = earlier.and_then(|it| it.server(&spec.name)?.gate.clone());
+            Server { gate: spec.approval.then(|| kept.unwrap_or_default()), spec, backend }
+        });
         let servers: Vec<Server> = servers.collect();
         let names = servers.iter().flat_map(|server| server.spec.forward_headers());
         let mut forwarded: Vec<HeaderName> = names.filter_map(|name| name.parse().ok()).collect();
@@ -243,6 +245,7 @@ impl Gateway {
             crate::admin::adopt_stops(gateway).await;
         }
         crate::oauth::start(gateway).await;
+        crate::approval::start(gateway).await;
         Ok(gateway)
     }
 

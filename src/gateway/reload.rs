@@ -104,6 +104,7 @@ impl Gateway {
         let warnings = config.warnings.clone();
         self.cluster.inspect(|cluster| cluster.rekey(&config.secret_keys));
         let new = Arc::new(Live::new(config, &applied, self.admin_key, &self.store, Some(&old)));
+        crate::approval::settle(self, &new.servers).await;
         self.live.store(new.clone());
         self.learn_secrets(Vec::new());
         self.keyring.reconfigure(&new.config.secret_keys);

@@ -22,7 +22,7 @@ pub fn list(visit: &Visit, request: &HttpRequest) -> HttpResponse {
         entry
             .with_some("serverInfo", hello.info.clone())
             .with("capabilities", hello.capabilities.clone())
-            .with_some("instructions", hello.instructions.as_ref().map(Json::of))
+            .with_some("instructions", server.instructions(&hello).map(Json::of))
             .with("protocolVersion", Json::of(&hello.version))
             .to_json()
     });

@@ -35,7 +35,9 @@ use actix_web::web;
 pub use self::clients::{Clients, sweep_sessions};
 pub use self::inspect::{SessionReport, sessions, try_tool};
 pub use self::nodes::{Chore, Word, follow_cluster, hear, run_chore};
-pub use self::notices::{announce_regrouping, announce_reload, complete_elicitation, deliver};
+pub use self::notices::{
+    announce_regrouping, announce_reload, announce_tools, complete_elicitation, deliver,
+};
 pub use self::places::Places;
 pub use self::road::migrate_tasks;
 pub use self::route::{Routes, Server};

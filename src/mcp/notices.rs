@@ -73,6 +73,13 @@ pub fn list_changed(gateway: &Gateway, change: &Change, at: Instant) {
     }
 }
 
+/// Tells the streams on this node that other tools of the server are approved or withheld.
+pub fn announce_tools(gateway: &Gateway, server: &Arc<str>) {
+    let (server, kind) = (server.clone(), Kind::Tools);
+    let change = Change { server, kind, announced: true, principal: None, session: None };
+    list_changed(gateway, &change, Instant::now());
+}
+
 /// Runs on a backend's thread.
 pub fn deliver(gateway: &'static Gateway, server: &Arc<str>, scope: &Scope, notice: Notice) {
     let (clients, live) = (&gateway.clients, gateway.live.load());

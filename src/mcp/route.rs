@@ -12,6 +12,7 @@ use quick_cache::sync::Cache;
 use super::builtin::Builtin;
 use super::selection::Selection;
 use super::view::View;
+use crate::approval::Gate;
 use crate::config::Rules;
 
 /// Views differ only while catalogs change, or where users have catalogs of their own.
@@ -22,6 +23,8 @@ const SELECTIONS_KEPT: usize = 64;
 pub struct Server {
     pub spec: Arc<ServerSpec>,
     pub backend: Backend,
+    /// With `approval: required`.
+    pub gate: Option<Arc<Gate>>,
 }
 
 pub struct Routes {
@@ -148,16 +151,17 @@ impl Route {
     }
 
     /// Whether a tool of the server's catalog is the caller's to see and call.
-    pub fn shows(&self, server: &Server, Entry { key, definition }: &Entry) -> bool {
-        let curation = &server.spec.curation;
+    pub fn shows(&self, server: &Server, tool: &Entry) -> bool {
+        let (Entry { key, definition }, curation) = (tool, &server.spec.curation);
         self.allows_tool(server, key)
             && curation.own_name(curation.shown_name(key)) == &key[..]
             && (!self.rules.read_only || curation.is_read_only(key, definition))
+            && server.gate.as_ref().is_none_or(|gate| gate.admits(tool))
     }
 
     /// Whether [`Self::shows`] depends on more of a tool than its name.
-    pub fn judges_definitions(&self, _server: &Server) -> bool {
-        self.rules.read_only
+    pub fn judges_definitions(&self, server: &Server) -> bool {
+        self.rules.read_only || server.gate.is_some()
     }
 
     /// If so, only listed tools can be called: a lenient server might take another spelling for a denied one.

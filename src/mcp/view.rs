@@ -14,10 +14,12 @@ use greenroom_protocol::{Json, Object, schema, uri};
 
 use super::route::Route;
 use super::search::Index;
+use crate::approval;
 
 pub struct View {
     /// One for each of the route's servers.
     pub catalogs: Vec<Option<Arc<Catalog>>>,
+    approvals: u64,
     tables: [OnceLock<Table>; 4],
     results: [[OnceLock<Json>; 2]; 4],
     offers: OnceLock<HashMap<ByteString, Vec<usize>>>,
@@ -47,6 +49,7 @@ impl View {
     pub fn new(catalogs: Vec<Option<Arc<Catalog>>>) -> Self {
         Self {
             catalogs,
+            approvals: approval::revision(),
             tables: Default::default(),
             results: Default::default(),
             offers: OnceLock::new(),
@@ -57,7 +60,8 @@ impl View {
     pub fn is_of(&self, catalogs: &[Option<Arc<Catalog>>]) -> bool {
         let serial =
             |catalog: &Option<Arc<Catalog>>| catalog.as_ref().map(|catalog| catalog.serial);
-        self.catalogs.iter().map(serial).eq(catalogs.iter().map(serial))
+        self.approvals == approval::revision()
+            && self.catalogs.iter().map(serial).eq(catalogs.iter().map(serial))
     }
 
     /// Denied tools are left out first, so that not even a clash gives them away.

@@ -178,6 +178,7 @@ impl Metrics {
             counter(&now, "server_restarts_total", "Restarts, for any cause", &["server"]);
         let in_flight = gauge(&now, "server_in_flight", "Calls under way", &["server"]);
         let tools = gauge(&now, "server_tools", "Tools in a server's catalog", &["server"]);
+        let withheld = gauge(&now, "server_withheld", "Changes that await approval", &["server"]);
         for server in &gateway.live.load().servers {
             let (name, status) = (server.spec.name.as_str(), server.backend.status());
             let current = states.get(name).map_or(status.state.name(), String::as_str);
@@ -187,6 +188,9 @@ impl Metrics {
             restarts.with_label_values(&[name]).inc_by(status.restarts);
             in_flight.with_label_values(&[name]).set(status.in_flight as i64);
             tools.with_label_values(&[name]).set(status.tools as i64);
+            if let Some(count) = crate::approval::withheld(server) {
+                withheld.with_label_values(&[name]).set(count as i64);
+            }
         }
         let healthy =
             gauge(&now, "provider_healthy", "0 while a provider keeps failing", &["provider"]);

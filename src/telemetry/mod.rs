@@ -206,6 +206,16 @@ impl Telemetry {
         self.audit(settings, kind, || Json::of(entry));
     }
 
+    /// `kind` is `withheld` or `approval`.
+    pub fn approval_changed(
+        &self,
+        settings: &config::Telemetry,
+        kind: &'static str,
+        entry: &serde_json::Value,
+    ) {
+        self.audit(settings, kind, || Json::of(entry));
+    }
+
     pub fn transfer_ended(&self, settings: &config::Telemetry, entry: &serde_json::Value) {
         self.audit(settings, "transfer", || Json::of(entry));
     }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "in a test's helpers too, a panic is the report")]
 
 mod admin;
+mod approval;
 mod catalogs;
 mod children;
 mod cli;

@@ -184,9 +184,12 @@ impl Backend {
         self.0.server.journal.clean(text)
     }
 
-    /// What the server lists to the gateway itself.
-    pub fn own_catalog(&self) -> Option<Arc<Catalog>> {
-        self.0.snapshot.load().own.catalog.clone()
+    /// What the server lists to the gateway itself, and then to single callers, the oldest first.
+    pub fn catalogs(&self) -> Vec<Arc<Catalog>> {
+        let snapshot = self.0.snapshot.load();
+        let mut theirs: Vec<_> = snapshot.scoped.values().flat_map(|it| &it.catalog).collect();
+        theirs.sort_by_key(|catalog| catalog.serial);
+        snapshot.own.catalog.iter().chain(theirs).cloned().collect()
     }
 
     /// Returns, once the change has taken effect, whether it succeeded.

@@ -20,6 +20,7 @@ const SCRIPTS: &[(&str, &str)] = embed![
     "format.js",
     "live.js",
     "main.js",
+    "parts/approval.js",
     "parts/banners.js",
     "parts/calls.js",
     "parts/chart.js",

@@ -34,9 +34,11 @@ pub fn specs(args: &AttachArgs) -> Result<Vec<ServerSpec>, Box<dyn Error>> {
                 "it has `oauth`, and only a gateway holds tokens; put it in the gateway's config";
             (spec.transport, spec.personal) = (Transport::Invalid(why.into()), false);
         }
-        if !spec.curation.overrides.is_empty() {
+        if spec.approval || !spec.curation.overrides.is_empty() {
+            let (key, belong) =
+                if spec.approval { ("approval", "belongs") } else { ("overrides", "belong") };
             let complaint = format!(
-                "the `overrides` of {:?} belong on its slot, in the gateway's config",
+                "the `{key}` of {:?} {belong} on its slot, in the gateway's config",
                 spec.name
             );
             return Err(Exit::Usage.because(complaint).into());

@@ -47,11 +47,11 @@ impl Trip {
 
         let (info, instructions) = match hellos[..] {
             [only] if !route.is_merged() => only
-                .map(|hello| (hello.info.clone(), hello.instructions.clone()))
+                .map(|hello| (hello.info.clone(), route.servers[0].instructions(hello).cloned()))
                 .unwrap_or_default(),
             _ => {
                 let sections = route.servers.iter().zip(&hellos).filter_map(|(server, hello)| {
-                    Some(format!("## {}\n\n{}", server.spec.name, (*hello)?.instructions.as_ref()?))
+                    Some(format!("## {}\n\n{}", server.spec.name, server.instructions((*hello)?)?))
                 });
                 (
                     None,

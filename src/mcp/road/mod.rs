@@ -32,7 +32,7 @@ use super::route::Route;
 use super::session::Session;
 use super::view::View;
 use super::visit::Visit;
-use crate::clock;
+use crate::{approval, clock};
 
 /// Every request that the gateway knows. No other spelling of one is sent on as an unknown method,
 /// and none as a notification, since a lenient server would run it past the rules.
@@ -199,6 +199,7 @@ impl Trip {
     pub async fn settled_view(&self) -> Arc<View> {
         prepare_lists(self.route().servers.iter().map(|server| &server.backend), &self.caller)
             .await;
+        approval::settle(self.visit.gateway, &self.route().servers).await;
         self.view()
     }
 

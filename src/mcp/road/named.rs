@@ -158,6 +158,10 @@ impl Trip {
                 return Ok(target);
             }
         }
+        if kind == Kind::Tools && server.gate.is_some() {
+            crate::approval::settle(self.visit.gateway, std::slice::from_ref(server)).await;
+            return self.look_up(&self.view(), kind, name).ok_or_else(|| unknown(kind, name));
+        }
         // A slip in `call_tool` is answered with suggestions, which the server could not give.
         if kind == Kind::Tools && (route.restricts_tools(server) || self.journey.borrow().wrapped) {
             return Err(unknown(kind, name));

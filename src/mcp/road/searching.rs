@@ -15,6 +15,7 @@ impl Trip {
         let route = self.route();
         let named = route.servers.iter().filter(|it| route.may_list(Kind::Tools, &it.spec.name));
         prepare_lists(named.map(|server| &server.backend), &self.caller).await;
+        crate::approval::settle(self.visit.gateway, &route.servers).await;
         if let Some(session) = &self.session {
             let all = route.catalogs(&self.caller).into_iter().zip(&route.servers);
             let named = all.map(|(catalog, server)| {

@@ -131,7 +131,10 @@ impl Session {
     pub fn pin(&self, route: &Route, catalogs: &mut [Option<Arc<Catalog>>]) {
         let pins = &mut self.extras().pins;
         for (server, catalog) in route.servers.iter().zip(catalogs) {
-            let Some(current) = catalog.as_mut().filter(|_| !server.spec.refresh.is_zero()) else {
+            // Under approval it is the admin who decides when a list changes.
+            let is_kept = !server.spec.refresh.is_zero() && !server.spec.approval;
+            let Some(current) = catalog.as_mut().filter(|_| is_kept) else {
+                pins.remove(server.backend.name());
                 continue;
             };
             match pins.get(server.backend.name()) {
@@ -147,6 +150,7 @@ impl Session {
         for (server, current) in route.servers.iter().zip(catalogs) {
             if let (Some(current), Some(pinned)) = (current, pins.get(server.backend.name()))
                 && pinned.epoch == current.epoch
+                && !server.spec.approval
             {
                 *current = pinned.clone();
             }

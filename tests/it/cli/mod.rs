@@ -1,5 +1,6 @@
 //! The commands that operate a gateway, each through the real binary.
 
+mod approve;
 mod calls;
 mod connect;
 mod connection;

@@ -162,8 +162,11 @@ fn every_documented_route_exists_and_is_guarded_as_documented() {
         );
         assert_eq!(
             status(gateway.admin()),
-            // The one needs a body, and the others a server with `oauth`.
-            if ["/call", "/login", "/logins", "/logout"].iter().any(|it| template.ends_with(it)) {
+            // The one needs a body, and the others a server with `oauth` or `approval`.
+            if ["/call", "/login", "/logins", "/logout", "/approval", "/approve"]
+                .iter()
+                .any(|it| template.ends_with(it))
+            {
                 400
             } else {
                 200

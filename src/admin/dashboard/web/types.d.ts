@@ -49,6 +49,7 @@ export interface Server {
   pid: number | null;
   runsOn?: string;
   oauth?: { mode: string };
+  withheld?: number;
   restarts: number;
   tools: number;
   tokens: number;
@@ -60,6 +61,18 @@ export interface Server {
   advice: string | null;
   lastExit: { at: number; cause: string } | null;
   nextRetry: number | null;
+}
+
+export interface Review {
+  state: string;
+  digest: string;
+  changes: Change[];
+}
+
+export interface Change {
+  tool: string | null;
+  change: string;
+  lines: string[];
 }
 
 export interface Provider {

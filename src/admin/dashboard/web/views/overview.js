@@ -7,6 +7,7 @@ import { get } from "../api.js";
 import { arrange, h, patch } from "../dom.js";
 import { count, latency, NONE, plural, roughly } from "../format.js";
 import { live, onLive } from "../live.js";
+import { withheldBadge } from "../parts/approval.js";
 import { chart } from "../parts/chart.js";
 import { href, liveRegion, pageTitle, section } from "../parts/layout.js";
 import { isFailing, providerSection } from "../parts/providers.js";
@@ -62,7 +63,11 @@ const PLOTS = [
 /** @type {Column<Server>[]} */
 const COLUMNS = [
   { title: "Server", kind: "name", cell: (server) => serverLink(server.name) },
-  { title: "State", kind: "plain", cell: stateBadge },
+  {
+    title: "State",
+    kind: "plain",
+    cell: (server) => h("div", { class: "row" }, stateBadge(server), withheldBadge(server)),
+  },
   { title: "Transport", cell: (server) => server.transport },
   { title: "Version", cell: (server) => server.version },
   { title: "Tools", kind: "number", cell: (server) => count(server.tools) },

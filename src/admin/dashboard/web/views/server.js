@@ -4,6 +4,7 @@
 import { h, patch } from "../dom.js";
 import { clock, count } from "../format.js";
 import { live, onLive } from "../live.js";
+import { approvalSection } from "../parts/approval.js";
 import { callTable, readCalls } from "../parts/calls.js";
 import { facts, href, liveRegion, pageTitle, section } from "../parts/layout.js";
 import { logTail } from "../parts/log.js";
@@ -50,12 +51,14 @@ export function serverView(signal, params) {
   const head = h("div", { class: "stack" });
   const sections = [section("Log", logTail(signal, name)), section("Recent calls", calls.element)];
   const logins = loginSection(signal, name);
+  const approval = approvalSection(signal, name);
   onLive(signal, () => {
     if (!live.status) return;
     const server = live.servers.find((candidate) => candidate.name === name);
     patch(head, ...(server ? summary(server) : [pageTitle(name, "The config has no server of this name.")]));
     for (const part of sections) part.hidden = !server;
     logins.show(server);
+    approval.show(server);
   });
-  return [head, logins.element, ...sections];
+  return [head, approval.element, logins.element, ...sections];
 }

@@ -1,0 +1,50 @@
+//! A change as a person reads it, with nothing left invisible.
+
+use std::time::Instant;
+
+use icu_properties::props::{DefaultIgnorableCodePoint, GeneralCategory, GeneralCategoryGroup};
+use icu_properties::{CodePointMapData, CodePointSetData};
+use similar::TextDiff;
+
+use super::canonical;
+
+const CONTEXT_LINES: usize = 5;
+const BLANK_BRAILLE: char = '\u{2800}';
+
+/// Each starts with `+`, `-` or a space, or is `…` for unchanged lines that are left out. Past the
+/// deadline the difference is still whole, though maybe not the shortest.
+pub fn lines(old: Option<&str>, new: &str, deadline: Instant) -> Vec<String> {
+    let (old, new) = (old.map(canonical::lines).unwrap_or_default(), canonical::lines(new));
+    let diff = TextDiff::configure().deadline(deadline).diff_lines(old.as_str(), new.as_str());
+    let mut lines = Vec::new();
+    for group in diff.grouped_ops(CONTEXT_LINES) {
+        if !lines.is_empty() {
+            lines.push("…".into());
+        }
+        for change in group.iter().flat_map(|op| diff.iter_changes(op)) {
+            let text = visible(change.to_string_lossy().trim_end_matches('\n'));
+            lines.push(format!("{} {text}", change.tag()));
+        }
+    }
+    lines
+}
+
+/// Spells out controls, bidirectional marks, tags, variation selectors, odd spaces and the like.
+pub fn visible(text: &str) -> String {
+    let is_unseen = |letter: char| {
+        let category = CodePointMapData::<GeneralCategory>::new().get(letter);
+        GeneralCategoryGroup::Other.contains(category)
+            || (GeneralCategoryGroup::Separator.contains(category) && letter != ' ')
+            || CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(letter)
+            || letter == BLANK_BRAILLE
+    };
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if is_unseen(letter) {
+            shown.extend(letter.escape_unicode());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
