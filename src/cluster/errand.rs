@@ -1,7 +1,7 @@
 //! Serves the streams that other nodes open. They hold the `secretKey`, so they are believed.
 
 use greenroom_actors::tunnel::{Stream, StreamError};
-use greenroom_actors::{Attachment, relay};
+use greenroom_actors::{Attachment, Backend, State, relay};
 use greenroom_protocol::Json;
 use greenroom_protocol::tunnel::files::Transfer;
 use greenroom_protocol::tunnel::{Ask, Fault, LARGEST_PIECE, Opening, Report};
@@ -58,9 +58,7 @@ impl Cluster {
         let fault = match (backend, &ask) {
             (None, _) => Fault::Other("its node has another config, which lacks it".into()),
             (Some(_), _) if self.leaving.is_cancelled() => Fault::Leaving,
-            (Some(backend), _) if backend.attachment().is_some_and(|it| it.node.is_some()) => {
-                Fault::Leaving
-            }
+            (Some(backend), _) if is_elsewhere(&backend) => Fault::Leaving,
             (Some(backend), Ask::Hold { .. } | Ask::Subscribe { .. }) => {
                 self.leaving.run_until_cancelled(relay::serve(&backend, ask, stream)).await;
                 return;
@@ -72,6 +70,13 @@ impl Cluster {
         };
         let _ = stream.tx.send(&Report::Failed(fault)).await;
     }
+}
+
+/// A slot is announced a moment before its actor has taken in the attachment, and may have moved since.
+fn is_elsewhere(backend: &Backend) -> bool {
+    backend
+        .attachment()
+        .is_some_and(|it| it.node.is_some() || backend.status().state == State::Detached)
 }
 
 /// To the `attach` on this node that has the transfer's slot.

@@ -168,7 +168,7 @@ fn with_slots() -> Nodes {
 fn a_tunnel_on_one_node_serves_all_and_one_on_another_replaces_it() {
     let (nodes, fixture) = (with_slots(), Fixture::stdio(Script::default()));
     let mut first = nodes[0].fill("alice", "fx", &fixture);
-    nodes.iter().for_each(|node| _ = node.wait_for_state("fx", "ready"));
+    nodes.iter().for_each(|node| assert_eq!(node.wait_for_state("fx", "ready")["restarts"], 0));
     let client = nodes.user("bob").connect(Kind::Legacy);
     assert_eq!(counts(&client, 3), ["1", "2", "3"]);
 
