@@ -35,7 +35,7 @@ struct Options {
     /// For search-recall: use the half of the queries that is for tuning, and show its misses
     #[arg(long)]
     tuning: bool,
-    /// For search-recall: an OpenAI-compatible server that needs no key
+    /// For search-recall: an OpenAI-compatible server that needs no key, in place of the local model
     #[arg(long, requires = "embeddings_model")]
     embeddings_url: Option<String>,
     /// Its embedding model

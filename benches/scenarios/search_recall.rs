@@ -1,8 +1,9 @@
 //! How often tool search finds the right tool among those of real servers. They are installed under
-//! `target/`, get dummy credentials, and are only ever listed.
+//! `target/`, get dummy credentials, and are only ever listed. A small embedding model runs beside them.
 
-use std::path::Path;
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -10,12 +11,17 @@ use serde_json::{Map, Value, json};
 
 use crate::support::client;
 use crate::support::gateway::{self, Gateway};
+use crate::support::process::Process;
 use crate::support::target::Target;
 use crate::{Options, Result};
 
 const LEAST_TOOLS: usize = 200;
 const MOST_MISSED_PERCENT: f64 = 10.0;
 const MOST_LISTED_PERCENT: f64 = 5.0;
+const MODEL: &str = "Xenova/all-MiniLM-L6-v2";
+/// What `embeddings.py` imports.
+const MODEL_PACKAGES: &str =
+    "huggingface-hub==1.33.0 numpy==2.4.6 onnxruntime==1.32.0 tokenizers==0.22.2";
 
 #[derive(Deserialize)]
 struct Server {
@@ -38,20 +44,43 @@ fn execute(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// A folder under `target/`, which is filled again only when what is wanted changes.
+fn installed(name: &str, wanted: &str, fill: impl Fn(&Path) -> Result<()>) -> Result<PathBuf> {
+    let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    if std::fs::read_to_string(home.join("installed")).ok().as_deref() != Some(wanted) {
+        std::fs::create_dir_all(&home)?;
+        fill(&home)?;
+        std::fs::write(home.join("installed"), wanted)?;
+    }
+    Ok(home)
+}
+
+fn pip_install<'a>(home: &Path, packages: impl Iterator<Item = &'a str>) -> Result<()> {
+    execute(Command::new("python3").args(["-m", "venv"]).arg(home.join("venv")))?;
+    execute(Command::new(home.join("venv/bin/pip")).arg("install").args(packages))
+}
+
+/// Gives its URL too, once it has loaded the model.
+fn serve_model() -> Result<(Process, String)> {
+    let fill = |home: &Path| pip_install(home, MODEL_PACKAGES.split(' '));
+    let mut python =
+        Command::new(installed("embeddings", MODEL_PACKAGES, fill)?.join("venv/bin/python"));
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/scenarios/embeddings.py");
+    let mut process = Process::spawn(python.args([script, MODEL]).stdout(Stdio::piped()))?;
+    let url = BufReader::new(process.stdout().ok_or("no stdout")?).lines().next();
+    Ok((process, url.ok_or("the embedding server did not start")??))
+}
+
 /// Gives the config's `mcpServers`.
 fn install() -> Result<Value> {
     let wanted = include_str!("tool_servers.json");
     let servers: Vec<Server> = serde_json::from_str(wanted)?;
-    let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join("tool-search");
-    if std::fs::read_to_string(home.join("installed")).ok().as_deref() != Some(wanted) {
+    let home = installed("tool-search", wanted, |home| {
         let npm = ["install", "--ignore-scripts", "--no-audit", "--save-exact", "--prefix"];
         let packages = servers.iter().flat_map(|it| &it.npm);
-        execute(Command::new("npm").args(npm).arg(&home).args(packages))?;
-        execute(Command::new("python3").args(["-m", "venv"]).arg(home.join("venv")))?;
-        let packages = servers.iter().flat_map(|it| &it.pypi);
-        execute(Command::new(home.join("venv/bin/pip")).arg("install").args(packages))?;
-        std::fs::write(home.join("installed"), wanted)?;
-    }
+        execute(Command::new("npm").args(npm).arg(home).args(packages))?;
+        pip_install(home, servers.iter().filter_map(|it| it.pypi.as_deref()))
+    })?;
     let entry = |server: Server| {
         let folder = if server.npm.is_some() { "node_modules/.bin" } else { "venv/bin" };
         let env: Map<_, _> = server.dummies.into_iter().map(|it| (it, "dummy".into())).collect();
@@ -80,15 +109,22 @@ async fn await_vectors(gateway: &Gateway, http: &awc::Client) -> Result<()> {
     Err("the embedding model was never used".into())
 }
 
+/// Words alone are shown for comparison. The targets are for a search with a model.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
-    let (folder, http) = (tempfile::tempdir()?, client::http());
     let mut config = json!({"mcpServers": install()?});
-    if let Some((url, model)) =
-        options.embeddings_url.as_ref().zip(options.embeddings_model.as_ref())
-    {
-        config["providers"] = json!({"own": {"type": "openai", "baseUrl": url, "models": [model]}});
-        config["toolSearchModel"] = json!(format!("own/{model}"));
-    }
+    let (_server, url) = match &options.embeddings_url {
+        Some(url) => (None, url.clone()),
+        None => serve_model().map(|(server, url)| (Some(server), url))?,
+    };
+    evaluate(options, &config, None).await?;
+    let model = options.embeddings_model.as_deref().unwrap_or(MODEL);
+    config["providers"] = json!({"own": {"type": "openai", "baseUrl": url, "models": [model]}});
+    config["toolSearchModel"] = json!(format!("own/{model}"));
+    evaluate(options, &config, Some(model)).await
+}
+
+async fn evaluate(options: &Options, config: &Value, model: Option<&str>) -> Result<Vec<Target>> {
+    let (folder, http) = (tempfile::tempdir()?, client::http());
     gateway::write_config(folder.path(), config.clone(), json!({}))?;
     let gateway = Gateway::launch(folder.path())?;
     let patient = awc::Client::builder().timeout(Duration::from_secs(150)).finish();
@@ -96,11 +132,12 @@ pub async fn run(options: &Options) -> Result<Vec<Target>> {
     let catalog = full.result()?;
     let catalog = names(&catalog);
     let servers = config["mcpServers"].as_object().map_or(0, Map::len);
-    println!("search-recall: {} tools of {servers} servers", catalog.len());
+    let ranking = model.unwrap_or("words alone");
+    println!("search-recall with {ranking}: {} tools of {servers} servers", catalog.len());
     if catalog.len() < LEAST_TOOLS {
         return Err(format!("fewer than {LEAST_TOOLS} tools were listed").into());
     }
-    if options.embeddings_url.is_some() {
+    if model.is_some() {
         await_vectors(&gateway, &http).await?;
     }
 

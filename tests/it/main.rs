@@ -44,6 +44,7 @@ mod support;
 mod tls;
 mod tokens;
 mod tool_limits;
+mod tool_ranking;
 mod tool_search;
 mod tunnel;
 mod upstream_sessions;

@@ -16,7 +16,7 @@ fn office() -> Fixture {
         ("getInvoice", "Fetches one bill"),
         ("send-mail", "Delivers messages"),
         ("send_mail_later", "Send mail, send mail later"),
-        ("shred", "Destroys a bill"),
+        ("shred", "Destroys a letter"),
     ])
 }
 
@@ -73,7 +73,7 @@ fn words_are_split_and_stemmed_and_an_exact_name_comes_first() {
     let gateway = Gateway::ready(config(fixture.entry(), json!({})));
     let client = alice(&gateway, Kind::Bare);
     assert_eq!(found(&client, "invoices"), ["fx_getInvoice"]);
-    assert_eq!(found(&client, "delivering a message"), ["fx_send-mail"]);
+    assert_eq!(found(&client, "delivering"), ["fx_send-mail"]);
     assert_eq!(found(&client, "send mail")[0], "fx_send_mail_later");
     for name in ["send-mail", " fx_send-mail "] {
         assert_eq!(found(&client, name)[0], "fx_send-mail");

@@ -20,7 +20,7 @@ use super::visit::Visit;
 
 /// Of each part of a tool, so that one server's flood of words slows nobody's search.
 const LONGEST_FIELD: usize = 4096;
-const MEANINGS_SHARE: f32 = 0.6;
+const MEANINGS_SHARE: f32 = 0.7;
 const SUGGESTIONS: usize = 3;
 /// From 0 to 1, for a name to be suggested.
 const LEAST_LIKENESS: f64 = 0.6;

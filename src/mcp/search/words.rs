@@ -1,4 +1,7 @@
 //! Ranks tools by the words that they share with a query: BM25 for each part of a tool, added up.
+//! A synonym counts too, for less.
+
+use std::sync::LazyLock;
 
 use bm25::{Embedder, EmbedderBuilder, Tokenizer};
 use foldhash::HashMap;
@@ -18,6 +21,22 @@ const FILLERS: &str = "a about an and any are as at be been but by can could did
     had has have how i if in into is it its me my of on or our please s should so some that the \
     their them there these they this those to us was we were what when where which who will with \
     would you your";
+
+/// Of what the word that was asked for would count.
+const SYNONYMS_WEIGHT: f32 = 0.8;
+
+/// For each stem, those that it shares a group with.
+static SYNONYMS: LazyLock<HashMap<String, Vec<String>>> = LazyLock::new(|| {
+    let mut synonyms: HashMap<String, Vec<String>> = HashMap::default();
+    let groups = include_str!("synonyms.txt").lines().filter(|line| !line.starts_with('#'));
+    for group in groups.map(stems) {
+        for stem in &group {
+            let others = group.iter().filter(|other| *other != stem).cloned();
+            synonyms.entry(stem.clone()).or_default().extend(others);
+        }
+    }
+    synonyms
+});
 
 /// The stems of a text's words. `getFileInfo` gives those of its parts too.
 fn stems(text: &str) -> Vec<String> {
@@ -41,8 +60,7 @@ fn stems(text: &str) -> Vec<String> {
 }
 
 fn is_filler(word: &str) -> bool {
-    static ALL: std::sync::LazyLock<foldhash::HashSet<&str>> =
-        std::sync::LazyLock::new(|| FILLERS.split(' ').collect());
+    static ALL: LazyLock<foldhash::HashSet<&str>> = LazyLock::new(|| FILLERS.split(' ').collect());
     ALL.contains(word)
 }
 
@@ -101,12 +119,30 @@ impl Words {
         asked.sort();
         asked.dedup();
         let mut scores = vec![0.0; self.tools];
-        for tools in asked.iter().filter_map(|stem| self.postings.get(stem)) {
-            let (with, without) = (tools.len() as f32, (self.tools - tools.len()) as f32);
-            let rarity = ((without + 0.5) / (with + 0.5)).ln_1p();
-            tools.iter().for_each(|&(tool, weight)| scores[tool] += rarity * weight);
+        // A word counts once for a tool, by its best match, however many synonyms the tool has.
+        let mut best = vec![0.0_f32; self.tools];
+        for stem in &asked {
+            let own = self.rarity(stem);
+            // Or a rare synonym would outrank the word itself.
+            let weaker = |other| (other, SYNONYMS_WEIGHT * self.rarity(other).min(own));
+            let synonyms = SYNONYMS.get(stem).into_iter().flatten().map(String::as_str).map(weaker);
+            for (stem, worth) in synonyms.chain([(stem.as_str(), own)]) {
+                for &(tool, weight) in self.tools_with(stem) {
+                    best[tool] = best[tool].max(worth * weight);
+                }
+            }
+            scores.iter_mut().zip(&mut best).for_each(|(score, it)| *score += std::mem::take(it));
         }
         rescale(&mut scores, 0.0);
         scores
+    }
+
+    fn tools_with(&self, stem: &str) -> &[(usize, f32)] {
+        self.postings.get(stem).map_or(&[], Vec::as_slice)
+    }
+
+    fn rarity(&self, stem: &str) -> f32 {
+        let with = self.tools_with(stem).len();
+        (((self.tools - with) as f32 + 0.5) / (with as f32 + 0.5)).ln_1p()
     }
 }
