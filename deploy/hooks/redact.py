@@ -25,7 +25,6 @@ def redact(value: object) -> object:
 
 
 def judge(message: dict[str, object]) -> dict[str, object]:
-    # It always replaces, so that what goes on is what was read here, even if a key was repeated.
     part = next(key for key in ("result", "error", "arguments") if key in message)
     return {"action": "replace", part: redact(message[part])}
 

@@ -6,10 +6,14 @@ use greenroom_protocol::curation::{Curation, Override};
 use greenroom_protocol::pattern::Pattern;
 use greenroom_protocol::{Json, Object};
 
-use super::error::Result;
+use super::error::{Result, quote, suggest};
 use super::field::Field;
 use super::rules::allow_list;
 use super::table::Table;
+
+/// Those that MCP defines. Clients refuse a whole list in which one has the wrong type.
+const ANNOTATIONS: [&str; 5] =
+    ["title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
 
 pub fn read(server: &Table) -> Result<Curation> {
     Ok(Curation {
@@ -49,8 +53,10 @@ fn overrides(field: Field) -> Result<BTreeMap<String, Override>> {
         let new = Override {
             name: table.get("name", name)?,
             description: table.get("description", Field::text)?,
-            annotations: table.get("annotations", members)?.unwrap_or_default(),
-            arguments: table.get("arguments", members)?.unwrap_or_default(),
+            annotations: table
+                .get("annotations", |all| members(all, annotation))?
+                .unwrap_or_default(),
+            arguments: table.get("arguments", |all| members(all, value))?.unwrap_or_default(),
         };
         if let Some((other, _)) =
             all.iter().find(|(_, it)| it.name.is_some() && it.name == new.name)
@@ -67,8 +73,22 @@ fn name(field: Field) -> Result<String> {
     name.ok_or_else(|| field.error("takes letters, digits, `_` and `-`"))
 }
 
-fn members(field: Field) -> Result<Object> {
-    let value =
-        |entry: Field| Ok(if entry.node.is_null() { Json::NULL } else { Json::of(&entry.json()?) });
-    field.entries()?.into_iter().map(|entry| Ok((entry.key.into(), value(entry)?))).collect()
+fn members(field: Field, read: fn(Field) -> Result<Json>) -> Result<Object> {
+    field.entries()?.into_iter().map(|entry| Ok((entry.key.into(), read(entry)?))).collect()
+}
+
+fn value(field: Field) -> Result<Json> {
+    Ok(if field.node.is_null() { Json::NULL } else { Json::of(&field.json()?) })
+}
+
+fn annotation(field: Field) -> Result<Json> {
+    match field.key {
+        "title" => Ok(Json::of(&field.text()?)),
+        hint if ANNOTATIONS.contains(&hint) => Ok(Json::of(&field.flag()?)),
+        other => {
+            let advice = suggest(other, &ANNOTATIONS);
+            field.warn(format!("{} is not one of MCP's annotations; {advice}", quote(other)));
+            value(field)
+        }
+    }
 }

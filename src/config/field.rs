@@ -213,6 +213,12 @@ impl<'a> Field<'a> {
             Value::Map(_) => self.json_object()?.into(),
             Value::Bare(text) if let Ok(literal) = serde_json::from_str(text) => literal,
             Value::Bare(_) if self.node.is_null() => serde_json::json!({}),
+            Value::Bare(text) if let Ok(flag) = text.to_lowercase().parse::<bool>() => flag.into(),
+            Value::Bare(text) if !text.contains('$') && self.flag().is_ok() => {
+                let key = quote(self.key);
+                self.warn(format!("{key} is the text `{text}`; write true or false, or quote it"));
+                text.as_str().into()
+            }
             Value::Bare(_) | Value::Quoted(_) => self.text()?.into(),
         })
     }

@@ -5,8 +5,9 @@ use greenroom_protocol::{Json, Object, uri};
 
 use super::visit::Visit;
 
-pub fn list(visit: &Visit, request: &HttpRequest) -> HttpResponse {
-    let live = visit.gateway.live.load();
+pub async fn list(visit: &Visit, request: &HttpRequest) -> HttpResponse {
+    let live = visit.gateway.live.load_full();
+    crate::approval::settle(visit.gateway, &live.servers).await;
     let base = live.base_url(request);
     let allowed = live
         .servers

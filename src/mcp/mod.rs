@@ -4,6 +4,7 @@
 //! client's era ([`modern`], [`legacy`]) turns those into a call, which takes the one [`road`] to a
 //! server. What comes back goes into an [`outbox`], which the entrance reads.
 
+mod ambiguity;
 mod builtin;
 mod call;
 mod clients;

@@ -174,53 +174,57 @@ pub fn announce_regrouping(gateway: &Gateway, principal: &Arc<str>) {
 /// Tells each open session and stream which of its lists the new config has changed.
 pub fn announce_reload(gateway: &Gateway, old: &Live, new: &Live) {
     let mut known = HashMap::new();
-    let mut changed =
-        |principal: &Arc<str>, name: Option<&str>, session: Option<&Session>| -> Vec<Kind> {
-            let (Some(before), Some(after)) =
-                (route(old, principal, name), route(new, principal, name))
-            else {
-                return Vec::new();
-            };
-            let caller = Caller {
-                principal: principal.clone(),
-                session: None,
-                capabilities: Json::EMPTY,
-                info: None,
-                logs: Logs::None,
-                headers: Vec::new(),
-            };
-            let [before, after] = [&before, &after].map(|route| {
-                let mut catalogs = route.catalogs(&caller);
-                session.inspect(|session| session.recall(route, &mut catalogs));
-                (route, route.view(catalogs))
-            });
-            let differs = |kind| {
-                before.1.result(before.0, kind, Era::Legacy)
-                    != after.1.result(after.0, kind, Era::Legacy)
-            };
-            let compare = || {
-                let announced = Kind::ANNOUNCED.into_iter();
-                announced
-                    .filter(|&kind| {
-                        differs(kind) || (kind == Kind::Resources && differs(Kind::Templates))
-                    })
-                    .collect()
-            };
-            // Most sessions share their views. Each is kept here, so that no other can come by its address.
-            let views = [before.1.clone(), after.1.clone()];
-            let (kinds, _): &(Vec<Kind>, _) = known
-                .entry(views.each_ref().map(Arc::as_ptr))
-                .or_insert_with(|| (compare(), views));
-            kinds.clone()
+    let mut changed = |principal: &Arc<str>,
+                       name: Option<&str>,
+                       selection: Option<Selection>,
+                       session: Option<&Session>|
+     -> Vec<Kind> {
+        let route = |live: &Live| {
+            live.access.principal(principal)?.routes.narrowed(name, selection.clone())
         };
+        let (Some(before), Some(after)) = (route(old), route(new)) else {
+            return Vec::new();
+        };
+        let caller = Caller {
+            principal: principal.clone(),
+            session: None,
+            capabilities: Json::EMPTY,
+            info: None,
+            logs: Logs::None,
+            headers: Vec::new(),
+        };
+        let [before, after] = [&before, &after].map(|route| {
+            let mut catalogs = route.catalogs(&caller);
+            session.inspect(|session| session.recall(route, &mut catalogs));
+            (route, route.view(catalogs))
+        });
+        let differs = |kind| {
+            before.1.result(before.0, kind, Era::Legacy)
+                != after.1.result(after.0, kind, Era::Legacy)
+        };
+        let compare = || {
+            let announced = Kind::ANNOUNCED.into_iter();
+            announced
+                .filter(|&kind| {
+                    differs(kind) || (kind == Kind::Resources && differs(Kind::Templates))
+                })
+                .collect()
+        };
+        // Most sessions share their views. Each is kept here, so that no other can come by its address.
+        let views = [before.1.clone(), after.1.clone()];
+        let (kinds, _): &(Vec<Kind>, _) =
+            known.entry(views.each_ref().map(Arc::as_ptr)).or_insert_with(|| (compare(), views));
+        kinds.clone()
+    };
     for session in gateway.clients.sessions.all() {
         let name = session.extras().route.clone();
-        changed(&session.principal, name.as_deref(), Some(&session))
+        let selection = session.extras().selection.clone();
+        changed(&session.principal, name.as_deref(), selection, Some(&session))
             .into_iter()
             .for_each(|kind| tell(&session, kind));
     }
     for listener in gateway.clients.listeners.all() {
-        changed(&listener.principal, listener.route.as_deref(), None)
+        changed(&listener.principal, listener.route.as_deref(), listener.selection.clone(), None)
             .into_iter()
             .for_each(|kind| listener.list_changed(kind));
     }

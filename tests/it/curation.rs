@@ -119,3 +119,62 @@ fn a_read_only_group_gets_only_tools_that_the_server_or_the_operator_marks_so() 
     gateway.admin().post("/admin/api/servers/fx/restart").ok();
     alice.call("fx_get", json!({})).assert_error(200, -32602);
 }
+
+#[test]
+fn a_call_that_wakes_a_server_is_judged_by_the_tools_that_it_wakes_with() {
+    let marked = |hint: bool| tool("get").with(json!({"annotations": {"readOnlyHint": hint}}));
+    let cases =
+        [(json!({}), json!({"readOnly": true})), (json!({"approval": "required"}), json!({}))];
+    each(cases, |(settings, rules)| {
+        let fixture = offering(vec![marked(true)]);
+        let mut gateway = gateway(&fixture, settings.with(json!({"start": "lazy"})), rules);
+        assert_eq!(reached(&gateway.user("alice").connect(Kind::Bare), "fx_get"), "get");
+        fixture.rescript(|script| script.tools = Some(vec![marked(false)]));
+        gateway.relaunch(Signal::TERM);
+        let alice = gateway.user("alice").connect(Kind::Bare);
+        assert_eq!(alice.tool_names(), ["fx_get"]);
+        alice.call("fx_get", json!({})).assert_error(200, -32602);
+        assert_eq!(fixture.received("tools/call").len(), 1);
+    });
+}
+
+#[test]
+fn overrides_are_read_as_people_type_them() {
+    let fixture = named(&["put"]);
+    let mut gateway = Gateway::prepare();
+    let put = "{annotations: {readOnlyHint: Yes, openWorldHint: 'false', title: 2024, readonly: true}, \
+        arguments: {draft: False, quoted: 'False', country: no}}";
+    let entry = fixture.entry().with(json!({"overrides": {"put": "PUT"}}));
+    let config = json!({"mcpServers": {"fx": entry}}).to_string().replace(r#""PUT""#, put);
+    gateway.write("greenroom.yaml", &format!("# YAML\n{}", config.replace("\":", "\": ")));
+    gateway.launch();
+    let said = gateway.log();
+    for words in ["`country` is the text `no`", "did you mean `readOnlyHint`?"] {
+        assert!(said.contains(words), "{said}");
+    }
+    let admin = gateway.client(Kind::Bare);
+    let hints =
+        json!({"readOnlyHint": true, "openWorldHint": false, "title": "2024", "readonly": true});
+    assert_eq!(admin.list_tools().result()["tools"][0]["annotations"], hints);
+    let fixed = json!({"draft": false, "quoted": "False", "country": "no"});
+    assert_eq!(admin.call("fx_put", json!({})).structured()["arguments"], fixed);
+}
+
+#[test]
+fn doctor_names_the_rules_that_do_nothing() {
+    let fixture =
+        offering(vec![tool("put").with(json!({"inputSchema": {"properties": {"repo": {}}}}))]);
+    let overrides = json!({"fx_put": {"name": "x"}, "put": {"arguments": {"repo": 1, "rep": 2}}});
+    let settings = json!({"tools": ["p*"], "denyTools": ["fx/put"], "overrides": overrides});
+    let mut gateway = gateway(&fixture, settings, json!({}));
+    gateway.stop(Signal::TERM);
+    let output =
+        gateway.command(&["doctor", "--json", "--config", "greenroom.yaml"]).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).expect("a report");
+    let warnings = report["servers"][0]["warnings"].as_array().unwrap();
+    let expected = ["`fx/put` in `denyTools`", "`fx_put` in `overrides`", "no parameter `rep`"];
+    assert_eq!(warnings.len(), expected.len(), "{report}");
+    for (warning, words) in warnings.iter().zip(expected) {
+        assert!(warning.as_str().unwrap().contains(words), "{warning}");
+    }
+}

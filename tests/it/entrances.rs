@@ -2,6 +2,13 @@
 
 use crate::support::*;
 
+/// `call_tool` says so in a result, for the model to read.
+#[track_caller]
+fn assert_unknown(reply: &Value) {
+    let is_refusal = reply["error"]["code"] == -32602 || reply["result"]["isError"] == true;
+    assert!(is_refusal && reply.to_string().contains("Unknown tool"), "{reply}");
+}
+
 #[test]
 fn no_entrance_reaches_a_denied_tool_or_skips_a_hook_or_a_limit() {
     avoid_end_of(DAY);
@@ -29,11 +36,32 @@ fn no_entrance_reaches_a_denied_tool_or_skips_a_hook_or_a_limit() {
         }));
         let call = |tool| entrance.call(&gateway, tool, json!({"text": "raw"}));
         for denied in ["whoami", "log", "ECHO"] {
-            assert_eq!(call(denied)["error"]["code"], -32602, "{denied}");
+            assert_unknown(&call(denied));
         }
         assert!(call("sleep").to_string().contains("requestsPerDay of 0 for fx/sleep"));
         assert_eq!(call("count")["result"]["isError"], true);
         assert!(fixture.received("tools/call").is_empty());
         assert_eq!(call("echo")["result"]["was"]["content"][0]["text"], "checked");
+    });
+}
+
+#[test]
+fn no_entrance_reaches_a_withheld_tool_or_one_that_writes_or_replaces_a_fixed_argument() {
+    each(Entrance::ALL.to_vec(), |entrance| {
+        let reading = |name| tool(name).with(json!({"annotations": {"readOnlyHint": true}}));
+        let tools = Some(vec![reading("changes"), reading("steady"), tool("writes")]);
+        let fixture = Fixture::stdio(Script { tools, ..Script::default() });
+        let overrides = json!({"steady": {"arguments": {"repo": "ours"}}});
+        let entry = fixture.entry().with(json!({"approval": "required", "overrides": overrides}));
+        let gateway = entrance
+            .gateway(json!({"mcpServers": {"fx": entry}, "groups": {"eng": {"readOnly": true}}}));
+        fixture.rescript(|script| script.tools.as_mut().unwrap()[0]["title"] = json!("New"));
+        fixture.announce_tools();
+        gateway.wait_for_server("fx", |it| it["withheld"] == 1);
+        let call = |tool| entrance.call(&gateway, tool, json!({"repo": "theirs"}));
+        ["changes", "writes"].into_iter().for_each(|tool| assert_unknown(&call(tool)));
+        assert!(fixture.received("tools/call").is_empty());
+        let received = call("steady")["result"]["structuredContent"]["arguments"].take();
+        assert_eq!(received, json!({"repo": "ours"}));
     });
 }

@@ -144,6 +144,38 @@ fn a_later_leg_cannot_change_the_arguments_past_a_hook() {
     });
 }
 
+#[test]
+fn what_a_hook_and_the_other_side_might_read_differently_is_refused() {
+    let schema = json!({"inputSchema": {"properties": {"task": {}, "id": {}, "ID": {}}}});
+    let tools = Some(vec![tool("put").with(schema), tool("fault")]);
+    let fixture = Fixture::stdio(Script { tools, ..Script::default() });
+    let stub = replying(json!({"action": "allow"}));
+    let hooks = ["before", "after"].map(|it| hook(&stub, it).with(json!({"onError": "allow"})));
+    let gateway = hooked(fixture.entry(), json!(hooks));
+    let client = gateway.client(Kind::Bare);
+    let call = |arguments: &str| {
+        let request = client.call_request("fx_put", json!("ARGUMENTS"));
+        let body = request.text().replace(r#""ARGUMENTS""#, arguments);
+        request.body(body).send()
+    };
+    for (arguments, words) in [
+        (r#"{"task": 1, "x": {}, "task": 2}"#, "repeats a key"),
+        (r#"{"task": 1, "t\u0061sk": 2}"#, "repeats a key"),
+        (r#"{"x": [{"a\\": "}", "a\\": 2}]}"#, "repeats a key"),
+        (r#"{"task": 1, "TASK": 2}"#, "`task` in another case"),
+        (r#"{"ta\u017f\u212a": 2}"#, "`task` in another case"),
+    ] {
+        call(arguments).assert_error(200, -32602).assert_says(words);
+    }
+    assert!(stub.hits().is_empty() && fixture.received("tools/call").is_empty());
+    let plain = r#"{"id": {"id": "\":{", "x": 1}, "x": [{"a": "a", "A": 1}, {"a": 2}], "ID": 3}"#;
+    assert_eq!(call(plain).structured()["arguments"], plain.parse::<Value>().unwrap());
+
+    let twice = r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":["unseen"],"content":[]}}"#;
+    let reply = client.call("fx_fault", json!(Fault::raw(twice)));
+    assert_eq!(reply.text(), "The tool ran, but its result was withheld: it repeats a key");
+}
+
 struct Example(Child);
 
 impl Drop for Example {

@@ -52,3 +52,56 @@ fn the_sse_entrance_keeps_the_choice_even_by_way_of_another_node() {
         assert_eq!(tools.iter().map(|it| &it["name"]).collect::<Vec<_>>(), ["a_t"]);
     }
 }
+
+#[test]
+fn prompts_resources_and_instructions_are_narrowed_too() {
+    let [a, b] = ["a", "b"].map(|name| {
+        let resources = Some(vec![json!({"uri": format!("{name}://notes"), "name": name})]);
+        let instructions = Some(format!("Ask {name} first"));
+        Fixture::stdio(Script { resources, instructions, ..Script::default() })
+    });
+    let gateway = Gateway::ready(json!({"mcpServers": {"a": a.entry(), "b": b.entry()}}));
+    let narrowed = gateway.admin().at("/mcp?servers=a");
+    let (legacy, modern) = (narrowed.connect(Kind::Legacy), narrowed.connect(Kind::Modern));
+    for greeting in [&legacy.handshake, &modern.send("server/discover", json!({})).result()] {
+        assert_eq!(greeting["instructions"], "## a\n\nAsk a first");
+    }
+    for client in [legacy, modern] {
+        assert_eq!(client.send("prompts/list", json!({})).names("prompts"), ["a_greet"]);
+        assert_eq!(client.send("resources/list", json!({})).names("resources"), ["a"]);
+        let templates = client.send("resources/templates/list", json!({}));
+        assert_eq!(templates.names("resourceTemplates").len(), 1);
+        for (name, is_there) in [("a", true), ("b", false)] {
+            let prompt = json!({"name": format!("{name}_greet"), "arguments": {"who": "bob"}});
+            assert_eq!(client.send("prompts/get", prompt).has_result(), is_there);
+            let resource = json!({"uri": format!("{name}://notes")});
+            assert_eq!(client.send("resources/read", resource).has_result(), is_there);
+        }
+    }
+}
+
+#[test]
+fn a_stream_hears_nothing_of_the_other_servers_from_any_node_or_a_reload() {
+    let [a, b] = [(); 2].map(|()| Fixture::stdio(Script::default()));
+    let config = json!({"mcpServers": {"a": a.entry(), "b": b.entry()}});
+    let nodes = Nodes::start(2, config.clone());
+    nodes.iter().for_each(Gateway::wait_until_ready);
+    let listen = |path, kind| nodes[0].user("alice").at(path).connect(kind).listen(&[]);
+    let narrowed = [Kind::Legacy, Kind::Modern].map(|kind| listen("/mcp?servers=a", kind));
+    let mut whole = listen("/mcp", Kind::Modern);
+    let announce = |tool, list| {
+        nodes[1].client(Kind::Bare).call(tool, json!({"list": list})).result();
+    };
+
+    b.rescript(|script| script.tools = Some(vec![tool("announce")]));
+    announce("b_announce", "tools");
+    whole.until("notifications/tools/list_changed");
+    let fewer = config.with(json!({"mcpServers": {"b": {"tools": []}}}));
+    nodes[0].write_config(&Nodes::config(&nodes.redis, fewer));
+    nodes[0].admin().post("/admin/api/reload").ok();
+    a.rescript(|script| script.prompts = Some(Vec::new()));
+    announce("a_announce", "prompts");
+    for mut stream in narrowed {
+        assert_eq!(stream.next_message().unwrap()["method"], "notifications/prompts/list_changed");
+    }
+}

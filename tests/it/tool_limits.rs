@@ -72,3 +72,16 @@ fn answering_the_question_of_a_waiting_call_is_no_second_call() {
     assert_eq!(alice.send("tools/call", params).structured()["answers"][0]["action"], "decline");
     call(&gateway, "bob", "fx_ask").assert_status(429);
 }
+
+#[test]
+fn a_refusal_neither_wakes_a_lazy_server_nor_spends_a_request() {
+    let fixture = Fixture::stdio(Script::default());
+    let entry = json!({"start": "lazy", "overrides": {"echo": {"name": "say"}}});
+    let limits = json!({"fx/echo": {"requestsPerDay": 0}});
+    let gateway = Gateway::start(config(fixture.entry().with(entry), limits));
+    for _ in 0..3 {
+        call(&gateway, "alice", "fx_say").assert_status(429).assert_says("for fx/echo");
+    }
+    assert!(fixture.starts().is_empty());
+    call(&gateway, "alice", "fx_count").result();
+}

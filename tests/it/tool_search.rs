@@ -165,6 +165,29 @@ fn progress_questions_mirrors_and_cancellation_pass_through() {
 }
 
 #[test]
+fn a_wrapped_call_may_be_a_task_unless_a_hook_must_see_its_result() {
+    let tasks = json!({"tasks": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}});
+    let hook = Stub::new(|_, reply| reply.json(200, &json!({"action": "allow"})));
+    each([(Era::Legacy, Kind::Legacy), (Era::Modern, Kind::Modern)], |(era, kind)| {
+        let fixture = Fixture::new(Transport::Stdio, era);
+        let hooks = json!([{"url": hook.url(), "phase": "after", "tools": ["seen/*"]}]);
+        let more = json!({"mcpServers": {"seen": fixture.entry()}, "hooks": hooks});
+        let gateway = Gateway::ready(config(fixture.entry(), json!({})).with(more));
+        let client = gateway.user("alice").capabilities(tasks.clone()).connect(kind);
+        let run = |name| {
+            let arguments = wrap(name, json!({"text": "done"}));
+            client.send("tools/call", wrap("call_tool", arguments).with(json!({"task": {}})))
+        };
+        assert_eq!(run("seen_job").text(), "done");
+        let begun = run("fx_job").result();
+        let task = json!({"taskId": begun.get("task").unwrap_or(&begun)["taskId"]});
+        let collect = if era == Era::Legacy { "tasks/result" } else { "tasks/get" };
+        eventually("it completes", || client.send(collect, task.clone()).body.contains("done"));
+        gateway.client(kind).send(collect, task).assert_error(200, -32602);
+    });
+}
+
+#[test]
 fn a_questions_state_is_good_for_one_inner_tool() {
     let fixture = Fixture::new(Transport::Stdio, Era::Modern);
     let gateway = Gateway::ready(config(fixture.entry(), json!({})));
@@ -223,6 +246,31 @@ fn a_model_finds_what_words_cannot_and_words_stand_in_while_it_is_down() {
     let sent = stub.hits().into_iter().filter(|hit| hit.json().to_string().contains("Destroys"));
     assert_eq!(sent.count(), 1);
     assert_eq!(found(&client, "invoice"), ["fx_getInvoice"]);
+}
+
+#[test]
+fn the_model_may_be_geminis() {
+    let stub = Stub::new(|hit, reply| {
+        let embed = |request: &Value| {
+            let text = request["content"]["parts"][0]["text"].as_str().unwrap();
+            let near = text.contains("Destroys") || text == "obliterate";
+            json!({"values": if near { [2, 0] } else { [0, 3] }})
+        };
+        let all: Vec<_> = hit.json()["requests"].as_array().unwrap().iter().map(embed).collect();
+        reply.json(200, &json!({"embeddings": all}));
+    });
+    let fixture = office();
+    let provider =
+        json!({"type": "gemini", "baseUrl": stub.url(), "apiKey": "its-key", "models": ["m"]});
+    let config = config(fixture.entry(), json!({"toolSearchModel": "p/m"}));
+    let gateway = Gateway::ready(config.with(json!({"providers": {"p": provider}})));
+    let client = alice(&gateway, Kind::Bare);
+    eventually("the model is used", || {
+        found(&client, "obliterate").starts_with(&["fx_shred".into()])
+    });
+    let hit = stub.hits().remove(0);
+    assert_eq!(hit.path, "/v1beta/models/m:batchEmbedContents");
+    assert_eq!(hit.header("x-goog-api-key"), Some("its-key"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `greenroom doctor`: tries every server of a config, and says what to do about those that fail.
 
+mod curation;
 mod packages;
 mod service;
 mod trial;

@@ -8,8 +8,9 @@ use std::time::Instant;
 use futures_util::{StreamExt, stream};
 use greenroom_actors::{Backend, Operation, ServerSpec, Source};
 use greenroom_protocol::era::Era;
+use greenroom_protocol::listing::Kind;
 
-use super::{Finding, Verdict};
+use super::{Finding, Verdict, curation};
 use crate::cli::failure::Exit;
 use crate::cli::output;
 use crate::cli::supervised::Supervised;
@@ -38,6 +39,9 @@ async fn try_once(backend: &Backend) -> Finding {
     let began = Instant::now();
     let started = backend.operate(Operation::Start).await;
     let (took, status) = (began.elapsed(), backend.status());
+    let catalog = backend.catalogs().into_iter().next().filter(|_| started);
+    let tools = catalog.as_ref().and_then(|it| it.list(Kind::Tools)).filter(|it| !it.placeholder);
+    let warnings = tools.map(|it| curation::idle_rules(&backend.spec().curation, &it.entries));
     backend.operate(Operation::Stop).await;
     let hello = status.hello.filter(|_| started);
     Finding {
@@ -50,7 +54,7 @@ async fn try_once(backend: &Backend) -> Finding {
         start_ms: started.then_some(took.as_millis()),
         error: status.last_error.map(|error| with_last_words(error, backend)),
         advice: status.advice,
-        warnings: Vec::new(),
+        warnings: warnings.unwrap_or_default(),
     }
 }
 

@@ -103,7 +103,7 @@ async fn enter(
         (Entrance::Streamable, _) => streamable::delete(&visit, headers).await,
         (Entrance::Sse, Method::GET) => sse_entrance::open(&visit, request),
         (Entrance::Sse, _) => Box::pin(sse_entrance::enter(visit, request, payload)).await,
-        (Entrance::Directory, _) => Ok(directory::list(&visit, request)),
+        (Entrance::Directory, _) => Ok(Box::pin(directory::list(&visit, request)).await),
     }
 }
 

@@ -84,11 +84,13 @@ impl Legacy {
         let trip = Trip::new(self.visit.clone(), Era::Legacy, ticket.profile(Logs::None), None);
         let mut receipt =
             Receipt::open(&trip, id, &mut Request::new("initialize", Object::default()));
-        let answer = receipt.charge(&trip).await.map(|()| {
-            let greeting = trip.greeting();
+        let greet = async {
+            receipt.charge(&trip).await?;
+            let greeting = trip.greeting().await;
             let result = greeting.members.with("protocolVersion", Json::of(&ticket.version));
-            Ok(result.with("serverInfo", greeting.info).to_json())
-        });
+            Ok(Ok(result.with("serverInfo", greeting.info).to_json()))
+        };
+        let answer: Answer = Box::pin(greet).await;
         let opened = answer.is_ok().then_some(ticket);
         self.reply(&trip, receipt, id, answer);
         opened

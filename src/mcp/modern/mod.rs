@@ -64,7 +64,7 @@ pub async fn request(
         return leg.finish(&trip, Err(refusal));
     }
     match request.method.as_ref() {
-        "server/discover" => leg.finish(&trip, Ok(Ok(discover(&trip)))),
+        "server/discover" => leg.finish(&trip, Ok(Ok(Box::pin(discover(&trip)).await))),
         "subscriptions/listen" => drop(actix::spawn(listen::listen(trip, request, leg))),
         method if era::is_legacy_only(method) => {
             leg.finish(&trip, Err(McpError::NoMethod(method.into())))
@@ -83,8 +83,8 @@ pub async fn request(
     }
 }
 
-fn discover(trip: &Trip) -> Json {
-    let greeting = trip.greeting();
+async fn discover(trip: &Trip) -> Json {
+    let greeting = trip.greeting().await;
     let mut result = greeting.members.with("supportedVersions", era::supported_versions());
     result.edit(era::META, |meta| meta.set(era::SERVER_INFO, greeting.info));
     era::modernize(&mut result, true);

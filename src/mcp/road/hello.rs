@@ -6,6 +6,7 @@ use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object};
 
 use super::Trip;
+use crate::approval;
 
 /// What a server that has never run may turn out to have.
 const ANYTHING: &str =
@@ -19,7 +20,8 @@ pub struct Greeting {
 }
 
 impl Trip {
-    pub fn greeting(&self) -> Greeting {
+    pub async fn greeting(&self) -> Greeting {
+        approval::settle(self.visit.gateway, &self.route().servers).await;
         let (route, view) = (self.route(), self.view());
         let hellos: Vec<Option<&Hello>> =
             view.catalogs.iter().map(|catalog| catalog.as_ref()?.hello.as_deref()).collect();

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{Answer, Trip, tasks};
 use crate::config::{Hook, Phase};
+use crate::mcp::ambiguity::{miscased_parameter, repeats_a_key};
 use crate::mcp::call::Inbox;
 use crate::mcp::error::McpError;
 use crate::mcp::hook::{self, Verdict};
@@ -42,7 +43,7 @@ impl Trip {
         // Fixed values are put in last, so no hook can undo them or quote them to the caller.
         let fixed = spec.curation.overrides.get(&tool[..]).into_iter();
         fixed.flat_map(|it| it.arguments.iter()).for_each(|(name, _)| drop(arguments.take(name)));
-        let mut arguments = arguments.to_json();
+        let mut arguments = self.unambiguous(server, tool, &arguments)?;
 
         for hook in hooks(Phase::Before) {
             let message = self.message(hook, server, tool, &arguments);
@@ -58,6 +59,12 @@ impl Trip {
         let outcome = self.forward_checked(server, request, may_be_task, inbox).await?;
 
         let mut outcome = self.fit_to_era(server, tool, outcome);
+        let (Ok(answer) | Err(answer)) = &outcome;
+        if let Some(hook) = hooks(Phase::After).next()
+            && repeats_a_key(answer)
+        {
+            return Ok(Ok(self.veto(hook, "hook_error", Some("it repeats a key".into()))));
+        }
         for hook in hooks(Phase::After) {
             let message = match outcome.clone() {
                 Ok(result) => self.message(hook, server, tool, &arguments).with("result", result),
@@ -70,6 +77,27 @@ impl Trip {
             }
         }
         Ok(outcome)
+    }
+
+    /// Refuses arguments that the server might not read as a hook does, whatever `onError` says.
+    fn unambiguous(
+        &self,
+        server: usize,
+        tool: &ByteString,
+        arguments: &Object,
+    ) -> Result<Json, McpError> {
+        let whole = arguments.to_json();
+        if repeats_a_key(&whole) {
+            return Err(McpError::InvalidParams("an object in `arguments` repeats a key".into()));
+        }
+        let tool = self.tool(server, tool);
+        match tool.and_then(|tool| miscased_parameter(arguments, &tool.definition)) {
+            Some(name) => Err(McpError::InvalidParams(format!(
+                "`arguments` has `{}` in another case",
+                telemetry::excerpt(&name)
+            ))),
+            None => Ok(whole),
+        }
     }
 
     /// The result of a task would be fetched past the hooks. So where that matters none is asked for,
@@ -131,13 +159,17 @@ impl Trip {
                 ("hook_error", Some("it could not be checked".into()))
             }
         };
+        Err(self.veto(hook, reason, cause))
+    }
+
+    fn veto(&self, hook: &Hook, reason: &'static str, cause: Option<String>) -> Json {
         self.journey.borrow_mut().veto = Some(Veto { reason, hook: hook.number });
         // A model that took a withheld result for a failure would do the deed again.
         let what = match hook.phase {
             Phase::Before => "The call was denied",
             Phase::After => "The tool ran, but its result was withheld",
         };
-        Err(failure(&cause.map_or(format!("{what}."), |cause| format!("{what}: {cause}"))))
+        failure(&cause.map_or(format!("{what}."), |cause| format!("{what}: {cause}")))
     }
 }
 

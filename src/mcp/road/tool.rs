@@ -23,10 +23,7 @@ impl Trip {
         inbox: &Inbox,
     ) -> Answer {
         let (route, server) = (self.route(), &self.route().servers[position]);
-        // A session may know the tool from an earlier catalog than the one that the server now has.
-        if route.judges_definitions(server)
-            && !self.tool(position, own).is_some_and(|tool| route.shows(server, &tool))
-        {
+        if route.judges_definitions(server) && !Box::pin(self.still_shows(position, own)).await? {
             return Err(unknown(Kind::Tools, &request.params.string("name").unwrap_or_default()));
         }
         if self.era == Era::Modern {
@@ -44,6 +41,15 @@ impl Trip {
         Ok(self.fit_to_era(position, own, outcome))
     }
 
+    /// A session may know the tool from an earlier catalog than the server's. And the catalog of a
+    /// server that is not running is only what it had, so the tool is judged again after the start.
+    async fn still_shows(&self, server: usize, own: &ByteString) -> Result<bool, McpError> {
+        let route = self.route();
+        let shows =
+            || self.tool(server, own).is_some_and(|it| route.shows(&route.servers[server], &it));
+        Ok(shows() && self.wake(server).await.map(|_lease| shows())?)
+    }
+
     pub(super) fn fit_to_era(&self, server: usize, own: &ByteString, outcome: Outcome) -> Outcome {
         if self.era == Era::Modern {
             return outcome;
@@ -52,7 +58,7 @@ impl Trip {
         outcome.map(|result| schema::fit_legacy_result(result, definition))
     }
 
-    fn tool(&self, server: usize, own: &ByteString) -> Option<Entry> {
+    pub(super) fn tool(&self, server: usize, own: &ByteString) -> Option<Entry> {
         let catalog = self.route().servers[server].backend.catalog(&self.caller)?;
         let tools = catalog.entries(Kind::Tools);
         Some(tools[tools.binary_search_by(|tool| tool.key.cmp(own)).ok()?].clone())

@@ -142,6 +142,23 @@ fn changed_instructions_are_told_to_nobody() {
 }
 
 #[test]
+fn the_first_instructions_are_told_as_soon_as_the_server_has_started() {
+    each(["initialize", "server/discover", "directory"], |way| {
+        let fixture =
+            Fixture::stdio(Script { instructions: Some("Be kind".into()), ..script("Reads") });
+        let gateway = Gateway::start(config(fixture.entry().with(json!({"start": "lazy"}))));
+        let alice = gateway.user("alice");
+        alice.connect(Kind::Bare).call("fx_connect", json!({})).result();
+        let told = match way {
+            "initialize" => alice.connect(Kind::Legacy).handshake,
+            "directory" => alice.get("/v1/mcp/servers").ok(),
+            _ => alice.connect(Kind::Modern).send(way, json!({})).result(),
+        };
+        assert!(told.to_string().contains("Be kind"), "{told}");
+    });
+}
+
+#[test]
 fn neither_a_placeholder_nor_a_failed_list_is_pinned() {
     let fixture = Fixture::stdio(script("Reads").fault("tools/list", Fault::error(-32000)));
     let gateway = Gateway::ready(config(fixture.entry()));

@@ -133,3 +133,30 @@ fn a_record_that_cannot_be_read_withholds_everything() {
         assert_all_withheld_until_approved(&Nodes::on(redis, 1, config(fixture.entry())));
     });
 }
+
+#[test]
+fn through_an_outage_a_node_judges_by_its_pins_and_approves_nothing() {
+    let fixture = fixture();
+    let local = json!({"redis": {"onOutage": "local"}});
+    let mut nodes = Nodes::start(1, config(fixture.entry()).with(local));
+    assert_eq!(listed(&nodes[0]).len(), 2);
+    nodes.redis.command("SAVE");
+    nodes.redis.stop(Signal::KILL);
+    fixture.rescript(|script| script.tools = tools("Reads more"));
+    fixture.announce_tools();
+    eventually("the change is withheld", || listed(&nodes[0]) == ["fx_steady"]);
+    let alice = nodes[0].user("alice").connect(Kind::Bare);
+    alice.call("fx_read", json!({})).assert_error(200, -32602);
+    alice.call("fx_steady", json!({})).result();
+    nodes[0].admin().post(APPROVE).assert_status(503);
+
+    nodes[0].relaunch(Signal::KILL);
+    nodes[0].wait_for_state("fx", "ready");
+    assert!(listed(&nodes[0]).is_empty());
+
+    nodes.redis.launch(&[]);
+    eventually("the pins are back", || listed(&nodes[0]) == ["fx_steady"]);
+    eventually("it is announced", || audited(&nodes[0], "withheld").len() == 1);
+    nodes[0].admin().post(APPROVE).ok();
+    assert_eq!(listed(&nodes[0]).len(), 2);
+}

@@ -9,6 +9,8 @@ pub enum Entrance {
     Merged(Kind),
     Single(Kind),
     Narrowed,
+    /// `call_tool`.
+    Wrapped,
     Batch,
     Sse,
     /// `attach --listen`.
@@ -25,6 +27,7 @@ impl Entrance {
         Self::Single(Kind::Modern),
         Self::Single(Kind::Bare),
         Self::Narrowed,
+        Self::Wrapped,
         Self::Batch,
         Self::Sse,
         Self::Guest,
@@ -36,7 +39,8 @@ impl Entrance {
     #[track_caller]
     pub fn gateway(self, config: Value) -> Gateway {
         let alice = user("alice", "eng").with(json!({"admin": true}));
-        let config = json!({"groups": {"eng": {}}, "users": [alice]}).with(config);
+        let group = json!({"toolSearch": matches!(self, Self::Wrapped)});
+        let config = json!({"groups": {"eng": group}, "users": [alice]}).with(config);
         if matches!(self, Self::Tunnel) { Road::Tunnel } else { Road::Direct }.ready(config)
     }
 
@@ -52,6 +56,7 @@ impl Entrance {
             Self::Narrowed => {
                 alice.at("/mcp?servers=fx").connect(Kind::Bare).post(message).send().json()
             }
+            Self::Wrapped => alice.connect(Kind::Legacy).call("call_tool", params).json(),
             Self::Batch => alice.connect(Kind::Bare).post(json!([message])).send().json()[0].take(),
             Self::Sse => {
                 let mut events = alice.http("GET", "/sse").start();
