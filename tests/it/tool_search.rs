@@ -79,7 +79,12 @@ fn words_are_split_and_stemmed_and_an_exact_name_comes_first() {
         assert_eq!(found(&client, name)[0], "fx_send-mail");
     }
     assert!(found(&client, "zebra").is_empty());
-    for bad in [json!({}), json!({"query": " "}), json!({"query": "a", "limit": 51})] {
+    let limited = |limit| json!({"query": "mail", "limit": limit});
+    for (limit, count) in [(json!(1), 1), (json!(1.0), 1), (json!("1"), 1), (json!(null), 2)] {
+        let found = client.call("search_tools", limited(limit)).structured()["tools"].take();
+        assert_eq!(found.as_array().unwrap().len(), count);
+    }
+    for bad in [json!({}), json!({"query": " "}), limited(json!(51)), limited(json!(1.5))] {
         complaint(&client, "search_tools", bad);
     }
 }

@@ -17,7 +17,7 @@ const LONGEST_QUERY: usize = 1000;
 #[serde(deny_unknown_fields)]
 struct Arguments {
     query: String,
-    limit: Option<usize>,
+    limit: Option<Value>,
 }
 
 pub fn definition() -> Value {
@@ -50,15 +50,21 @@ pub fn definition() -> Value {
     })
 }
 
+/// Models also write 3 as 3.0, and as "3".
+fn read_limit(given: &Value) -> Option<usize> {
+    let number = given.as_f64().or_else(|| given.as_str()?.trim().parse().ok())?;
+    (1..=HIGHEST_LIMIT).find(|limit| *limit as f64 == number)
+}
+
 pub async fn call(trip: &Trip, request: &Request) -> Result<Json, String> {
     let Arguments { query, limit } = arguments(request)?;
-    let (query, limit) = (query.trim(), limit.unwrap_or(USUAL_LIMIT));
+    let query = query.trim();
     if !(1..=LONGEST_QUERY).contains(&query.chars().count()) {
         return Err(format!("`query` must have from 1 to {LONGEST_QUERY} characters"));
     }
-    if !(1..=HIGHEST_LIMIT).contains(&limit) {
-        return Err(format!("`limit` must be from 1 to {HIGHEST_LIMIT}"));
-    }
+    let limit = limit.as_ref().map_or(Some(USUAL_LIMIT), read_limit);
+    let limit =
+        limit.ok_or_else(|| format!("`limit` must be a whole number from 1 to {HIGHEST_LIMIT}"))?;
     trip.settled_view().await;
     let (route, view) = (trip.route(), trip.indexed_view().await);
     let names = view.index(route).search(&trip.visit, query, limit).await;
