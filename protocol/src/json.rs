@@ -3,15 +3,15 @@
 //! A value is a slice of the buffer that it arrived in. An [`Object`] opens one level of a value,
 //! so that a member can be read or replaced while the others keep their bytes, long numbers included.
 
-use std::borrow::Cow;
 use std::cmp::Ordering;
-use std::fmt;
 
 use bytes::Bytes;
 use bytestring::ByteString;
-use serde::de::{DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, Deserializer, Error, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+
+use crate::split;
 
 /// The text of one valid JSON value, with no space around it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,7 +28,7 @@ impl Json {
     }
 
     pub fn parse(text: &ByteString) -> serde_json::Result<Self> {
-        serde_json::from_str::<&RawValue>(text).map(|raw| Self(text.slice_ref(raw.get())))
+        serde_json::from_str(text).map(|IgnoredAny| Self(text.slice_ref(text.trim_ascii())))
     }
 
     /// For strings, numbers and `serde_json` values, which always serialise.
@@ -80,16 +80,25 @@ impl Json {
     }
 
     pub fn string(&self) -> Option<ByteString> {
-        let inner = self.text().strip_prefix('"')?.strip_suffix('"')?;
-        if inner.contains('\\') {
-            self.decode::<String>().map(ByteString::from)
-        } else {
-            Some(self.0.slice_ref(inner))
+        self.unquote(self.text())
+    }
+
+    fn unquote(&self, part: &str) -> Option<ByteString> {
+        let inner = part.strip_prefix('"')?.strip_suffix('"')?;
+        match memchr::memchr(b'\\', inner.as_bytes()) {
+            Some(_) => serde_json::from_str::<String>(part).ok().map(ByteString::from),
+            None => Some(self.0.slice_ref(inner)),
         }
     }
 
+    /// None also if a key has an escape that stands for no character.
     pub fn object(&self) -> Option<Object> {
-        Object::parse(&self.0).ok()
+        let mut parts = self.is_object().then(|| split::parts(self.text()))?;
+        let mut members = Vec::with_capacity(4);
+        while let Some((key, value)) = parts.next().zip(parts.next()) {
+            members.push((self.unquote(key)?, Self(self.0.slice_ref(value))));
+        }
+        Some(Object(members))
     }
 
     pub fn items(&self) -> Option<Vec<Json>> {
@@ -98,7 +107,9 @@ impl Json {
 
     /// None also for an array with more than `most`, whose rest is not read.
     pub fn items_up_to(&self, most: usize) -> Option<Vec<Json>> {
-        serde_json::Deserializer::from_str(self.text()).deserialize_seq(Items(&self.0, most)).ok()
+        let mut parts = self.text().starts_with('[').then(|| split::parts(self.text()))?;
+        let items = parts.by_ref().take(most).map(|item| Self(self.0.slice_ref(item))).collect();
+        parts.next().is_none().then_some(items)
     }
 
     pub fn decode<T: DeserializeOwned>(&self) -> Option<T> {
@@ -135,10 +146,8 @@ pub struct Object(Vec<(ByteString, Json)>);
 
 impl Object {
     pub fn parse(text: &ByteString) -> serde_json::Result<Self> {
-        let mut reader = serde_json::Deserializer::from_str(text);
-        let object = reader.deserialize_map(Members(text))?;
-        reader.end()?;
-        Ok(object)
+        let object = Json::parse(text)?.object();
+        object.ok_or_else(|| Error::custom("expected an object whose keys are text"))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -174,7 +183,9 @@ impl Object {
 
     fn put(&mut self, key: ByteString, value: Json) {
         let place = self.0.iter().position(|(name, _)| looks_like(name, &key));
-        self.0.retain(|(name, _)| !looks_like(name, &key));
+        if place.is_some() {
+            self.0.retain(|(name, _)| !looks_like(name, &key));
+        }
         self.0.insert(place.unwrap_or(self.0.len()), (key, value));
     }
 
@@ -252,7 +263,7 @@ impl Serialize for Object {
 
 impl<'de> Deserialize<'de> for Object {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::parse(&Json::deserialize(deserializer)?.0).map_err(serde::de::Error::custom)
+        Self::parse(&Json::deserialize(deserializer)?.0).map_err(Error::custom)
     }
 }
 
@@ -287,52 +298,6 @@ pub(crate) fn looks_like(name: &str, ascii_key: &str) -> bool {
         Ordering::Greater => {
             !name.is_ascii() && name.chars().map(fold).eq(ascii_key.chars().map(fold))
         }
-    }
-}
-
-struct Items<'a>(&'a ByteString, usize);
-
-impl<'de> Visitor<'de> for Items<'_> {
-    type Value = Vec<Json>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("an array")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Vec<Json>, A::Error> {
-        let (Self(text, most), mut items) = (self, Vec::new());
-        while let Some(item) = seq.next_element::<&RawValue>()? {
-            if items.len() == most {
-                return Err(serde::de::Error::custom("too many items"));
-            }
-            items.push(Json(text.slice_ref(item.get())));
-        }
-        Ok(items)
-    }
-}
-
-struct Members<'a>(&'a ByteString);
-
-#[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'de> Visitor<'de> for Members<'_> {
-    type Value = Object;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object, A::Error> {
-        let mut members = Vec::with_capacity(4);
-        while let Some((Key(key), value)) = map.next_entry::<Key, &RawValue>()? {
-            let key = match key {
-                Cow::Borrowed(key) => self.0.slice_ref(key),
-                Cow::Owned(key) => key.into(),
-            };
-            members.push((key, Json(self.0.slice_ref(value.get()))));
-        }
-        Ok(Object(members))
     }
 }
 

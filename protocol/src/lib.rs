@@ -16,6 +16,7 @@ pub mod outline;
 pub mod pattern;
 pub mod schema;
 pub mod settings;
+mod split;
 pub mod sse;
 pub mod tunnel;
 pub mod uri;

@@ -50,8 +50,7 @@ pub fn relink(
     change: &mut impl FnMut(&ByteString) -> Option<String>,
 ) -> Option<Json> {
     // A search is much cheaper than opening a large result.
-    memchr::memmem::find(value.text().as_bytes(), b"ri\"")?;
-    walk(value, false, DEEPEST_LINK, change)
+    value.text().contains("ri\"").then(|| walk(value, false, DEEPEST_LINK, change))?
 }
 
 fn walk(

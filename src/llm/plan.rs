@@ -23,7 +23,7 @@ pub struct Asked {
 }
 
 enum Body {
-    Json(ByteString, Object),
+    Json(Json, Object),
     /// With where its model stands.
     Form(Bytes, Range<usize>),
 }
@@ -65,7 +65,7 @@ fn is_true(body: &Object, key: &str) -> bool {
 }
 
 /// A second spelling of a key could be the one that the provider obeys.
-fn set(body: &ByteString, key: &'static str, value: &Json) -> Result<ByteString, LlmError> {
+fn set(body: &Json, key: &'static str, value: &Json) -> Result<Json, LlmError> {
     edit::set_member(body, key, value)
         .ok_or_else(|| rejected(key, format!("`{key}` must be given once")))
 }
@@ -87,7 +87,9 @@ impl Asked {
         };
         let text = ByteString::try_from(body).map_err(|error| not_json(&error))?;
         let text = text.slice_ref(text.trim_start_matches('\u{feff}'));
-        let members = Object::parse(&text).map_err(|error| not_json(&error))?;
+        let text = Json::parse(&text).map_err(|error| not_json(&error))?;
+        let members =
+            text.object().ok_or_else(|| rejected("body", "the body must be a JSON object"))?;
         if *kind == Kind::Responses && is_true(&members, "background") {
             return Err(rejected(
                 "background",
@@ -158,11 +160,7 @@ pub fn verb_path(model: &str, verb: &str) -> String {
 }
 
 /// Gemini has the model in the path and may have it again in the body, where the two must agree.
-fn with_gemini_model(
-    text: &ByteString,
-    members: &Object,
-    model: &str,
-) -> Result<ByteString, LlmError> {
+fn with_gemini_model(text: &Json, members: &Object, model: &str) -> Result<Json, LlmError> {
     let name = Json::of(&format!("models/{model}"));
     let renamed = |request: &Json| match request.object() {
         Some(request) => request.with("model", name.clone()).to_json(),

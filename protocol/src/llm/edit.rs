@@ -5,16 +5,15 @@
 
 use std::ops::Range;
 
-use bytestring::ByteString;
 use memchr::memmem;
 
 use super::Rejected;
+use crate::Json;
 use crate::json::looks_like;
-use crate::{Json, Object};
 
 /// Replaces or adds one top-level member. `None` if the key is repeated or has a look-alike.
-pub fn set_member(body: &ByteString, key: &'static str, value: &Json) -> Option<ByteString> {
-    let object = Object::parse(body).ok()?;
+pub fn set_member(body: &Json, key: &'static str, value: &Json) -> Option<Json> {
+    let (object, body) = (body.object()?, body.text());
     let mut namesakes = object.iter().filter(|(name, _)| looks_like(name, key));
     let (place, lead) = match (namesakes.next(), namesakes.next()) {
         (Some((name, old)), None) if name == key => {
@@ -29,7 +28,8 @@ pub fn set_member(body: &ByteString, key: &'static str, value: &Json) -> Option<
         }
         _ => return None,
     };
-    Some([body.get(..place.start)?, &lead, value.text(), body.get(place.end..)?].concat().into())
+    let pieces = [body.get(..place.start)?, &lead, value.text(), body.get(place.end..)?];
+    Some(Json::assembled(pieces.concat()))
 }
 
 /// The one `model` field of a multipart body, and where its value is.
