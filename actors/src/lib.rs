@@ -22,7 +22,9 @@ mod supervisor;
 pub mod tunnel;
 mod upstream;
 
-pub use backend::{Attached, Attachment, Backend, Lease, Operation, State, Status, prepare_lists};
+pub use backend::{
+    Attached, Attachment, Backend, Lease, Operation, State, Status, catalog_revision, prepare_lists,
+};
 pub use call::{Answers, Caller, Event, Headers, Question, Scope, Sink};
 pub use catalog::{CATALOG_SHELF, Catalog, CatalogSaved, Entry, Listing};
 pub use credentials::{Bearer, Bearers, People, Person, Refusal, user_fields};

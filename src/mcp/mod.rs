@@ -21,6 +21,7 @@ mod notices;
 mod outbox;
 mod places;
 mod receipt;
+mod recent;
 mod respond;
 mod road;
 mod route;

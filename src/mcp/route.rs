@@ -10,6 +10,7 @@ use greenroom_protocol::listing::Kind;
 use quick_cache::sync::Cache;
 
 use super::builtin::Builtin;
+use super::recent::Recent;
 use super::selection::Selection;
 use super::view::View;
 use crate::approval::Gate;
@@ -42,6 +43,8 @@ pub struct Route {
     pub name_limit: usize,
     builtins: Vec<Builtin>,
     rules: Arc<Rules>,
+    /// Of callers who have no session.
+    pub recent: Recent,
     /// The newest first.
     views: ArcSwap<Vec<Arc<View>>>,
 }
@@ -58,6 +61,7 @@ impl Routes {
                 builtins,
                 name_limit,
                 rules: rules.clone(),
+                recent: Recent::default(),
                 views: ArcSwap::default(),
             })
         };
@@ -98,6 +102,7 @@ impl Routes {
                 builtins: Builtin::offered(rules, usable.filter(chosen)),
                 name_limit: *name_limit,
                 rules: rules.clone(),
+                recent: Recent::default(),
                 views: ArcSwap::default(),
             });
             self.narrowed.insert(selection.clone(), route.clone());
@@ -173,6 +178,11 @@ impl Route {
 
     pub fn catalogs(&self, caller: &Caller) -> Vec<Option<Arc<Catalog>>> {
         self.servers.iter().map(|server| server.backend.catalog(caller)).collect()
+    }
+
+    /// None if some caller has a catalog of their own.
+    pub fn common_catalogs(&self) -> Option<Vec<Option<Arc<Catalog>>>> {
+        self.servers.iter().map(|server| server.backend.common_catalog()).collect()
     }
 
     /// `catalogs` holds one for each server.

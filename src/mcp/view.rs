@@ -57,10 +57,14 @@ impl View {
         }
     }
 
+    pub fn has_latest_approvals(&self) -> bool {
+        self.approvals == approval::revision()
+    }
+
     pub fn is_of(&self, catalogs: &[Option<Arc<Catalog>>]) -> bool {
         let serial =
             |catalog: &Option<Arc<Catalog>>| catalog.as_ref().map(|catalog| catalog.serial);
-        self.approvals == approval::revision()
+        self.has_latest_approvals()
             && self.catalogs.iter().map(serial).eq(catalogs.iter().map(serial))
     }
 

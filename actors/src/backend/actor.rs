@@ -116,7 +116,7 @@ impl BackendActor {
             timer: None,
         };
         let first = actor.snapshot();
-        actor.shared.snapshot.store(first);
+        first.publish(&actor.shared.snapshot);
         actor
     }
 
@@ -243,7 +243,7 @@ impl BackendActor {
 
     pub(super) fn publish(&mut self) {
         let now = self.snapshot();
-        let before = self.shared.snapshot.swap(now.clone());
+        let before = now.publish(&self.shared.snapshot);
         let at = Instant::now();
         self.shared.changed.notify_waiters();
         let has_own_catalog = |scope: &&Scope| {

@@ -39,6 +39,7 @@ pub use self::messages::Operation;
 use self::messages::{Operate, Release};
 pub(crate) use self::messages::{Quiesce, Reconfigure, Refresh, Retire};
 pub use self::snapshot::State;
+pub use self::snapshot::catalog_revision;
 use self::snapshot::{Snapshot, Way};
 use crate::server::Server;
 use crate::{Caller, Catalog, Hello, Isolation, Line, Scope, ServerSpec, Transport};
@@ -116,6 +117,11 @@ impl Backend {
 
     pub fn catalog(&self, caller: &Caller) -> Option<Arc<Catalog>> {
         self.0.snapshot.load().catalog_for(caller).cloned()
+    }
+
+    /// The same, if it is the same for every caller.
+    pub fn common_catalog(&self) -> Option<Option<Arc<Catalog>>> {
+        self.0.snapshot.load().common_catalog().map(Option::<&_>::cloned)
     }
 
     /// Whether a call would find the server running, and so not wake it.

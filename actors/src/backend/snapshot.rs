@@ -2,13 +2,22 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use arc_swap::ArcSwap;
 use greenroom_protocol::listing::Kind;
 use serde::Serialize;
 
 use super::instance::Instance;
 use crate::{CallError, Caller, Catalog, Isolation, Scope, ServerSpec, Transport};
+
+static CATALOG_REVISION: AtomicU64 = AtomicU64::new(0);
+
+/// Changes after any server's [`Snapshot::common_catalog`] has.
+pub fn catalog_revision() -> u64 {
+    CATALOG_REVISION.load(Ordering::Acquire)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -212,6 +221,21 @@ impl Snapshot {
         } else {
             self.catalog_in(&self.scope_of(caller))
         }
+    }
+
+    /// None if some caller has a catalog of their own.
+    pub fn common_catalog(&self) -> Option<Option<&Arc<Catalog>>> {
+        self.scoped.values().all(|seat| seat.catalog.is_none()).then_some(self.own.catalog.as_ref())
+    }
+
+    /// Puts it in force, and gives the one before.
+    pub fn publish(self: &Arc<Self>, place: &ArcSwap<Self>) -> Arc<Self> {
+        let before = place.swap(self.clone());
+        let serial = |it: &Self| it.common_catalog().map(|it| it.map(|catalog| catalog.serial));
+        if serial(&before) != serial(self) {
+            CATALOG_REVISION.fetch_add(1, Ordering::Release);
+        }
+        before
     }
 
     /// The lists that differ between two snapshots as `scope` sees them, and whether sessions are to be told.

@@ -65,9 +65,7 @@ pub fn known(method: &str) -> Option<&'static str> {
 
 pub fn is_tool_error(result: &Json) -> bool {
     // A search is much cheaper than opening a large result.
-    let mut mentions = memchr::memmem::find_iter(result.text().as_bytes(), br#""isError""#);
-    mentions.any(|at| !result.text()[at..].starts_with(r#""isError":false"#))
-        && result.at(&["isError"]) == Some(Json::TRUE)
+    result.text().contains(r#""isError""#) && result.at(&["isError"]) == Some(Json::TRUE)
 }
 
 /// One request's caller.

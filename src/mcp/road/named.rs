@@ -1,5 +1,7 @@
 //! Finds the server of a tool or a prompt by the name that the caller knows.
 
+use std::sync::Arc;
+
 use bytestring::ByteString;
 use greenroom_actors::{Listing, Request};
 use greenroom_protocol::listing::Kind;
@@ -73,24 +75,29 @@ impl Trip {
     }
 
     async fn resolve(&self, kind: Kind, name: &ByteString) -> Result<Target, McpError> {
-        // A name means what the session's list said, even if another tool has taken it since.
-        let mut catalogs = self.route().catalogs(&self.caller);
-        self.session
-            .as_ref()
-            .filter(|_| kind == Kind::Tools)
-            .inspect(|session| session.recall(self.route(), &mut catalogs));
-        match self.look_up(&self.route().view(catalogs), kind, name) {
+        match self.look_up(&self.known_view(kind), kind, name) {
             Some(target) => Ok(target),
             None => Box::pin(self.resolve_unlisted(kind, name)).await,
         }
     }
 
+    /// A name means what the session's list said, even if another tool has taken it since.
+    fn known_view(&self, kind: Kind) -> Arc<View> {
+        let (route, session) =
+            (&self.visit.route, self.session.as_ref().filter(|_| kind == Kind::Tools));
+        let view = |mut catalogs: Vec<_>| {
+            session.inspect(|session| session.recall(route, &mut catalogs));
+            route.view(catalogs)
+        };
+        let recent = session.map_or(&route.recent, |session| &session.recent);
+        let common = recent.view(route, || route.common_catalogs().map(view));
+        common.unwrap_or_else(|| view(route.catalogs(&self.caller)))
+    }
+
     /// The server and the own name that [`Self::resolve`] is likely to find. It starts no server.
     pub(super) fn expected_tool(&self, name: &ByteString) -> Option<(usize, ByteString)> {
         let route = self.route();
-        let mut catalogs = route.catalogs(&self.caller);
-        self.session.as_ref().inspect(|session| session.recall(route, &mut catalogs));
-        let listed = self.look_up(&route.view(catalogs), Kind::Tools, name);
+        let listed = self.look_up(&self.known_view(Kind::Tools), Kind::Tools, name);
         match listed.or_else(|| self.look_up(&self.view(), Kind::Tools, name)) {
             Some(Target::Entry { server, own, .. }) => Some((server, own)),
             Some(_) => None,

@@ -23,7 +23,7 @@ const MOST_ELICITATIONS: usize = 100;
 
 /// A search is much cheaper than opening a large result.
 pub fn may_name_one(result: &Json) -> bool {
-    memchr::memmem::find(result.text().as_bytes(), br#""taskId""#).is_some()
+    result.text().contains(r#""taskId""#)
 }
 
 pub fn begins_one(result: &Json) -> bool {

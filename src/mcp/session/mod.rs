@@ -23,6 +23,7 @@ pub use self::courier::Courier;
 pub use self::table::Sessions;
 pub use self::ticket::Ticket;
 use super::outbox::Outbox;
+use super::recent::Recent;
 use super::route::Route;
 use super::selection::Selection;
 use crate::clock;
@@ -42,6 +43,8 @@ pub struct Session {
     pub courier: Courier,
     /// Names the standing stream in event ids. Each run of the gateway numbers its events afresh.
     pub standing_id: u64,
+    /// With its pins.
+    pub recent: Recent,
     extras: Mutex<Extras>,
 }
 
@@ -102,6 +105,7 @@ impl Session {
             courier: Courier::new(standing.clone(), cluster, ticket.nonce),
             standing,
             standing_id: fresh_number(cluster) | 1,
+            recent: Recent::default(),
             extras: Mutex::new(Extras {
                 ticket,
                 route,
@@ -129,7 +133,8 @@ impl Session {
     /// Puts the catalogs that this session has seen in place of those whose changes it is not to see,
     /// so that its list of tools keeps its bytes and a model's prompt cache stays warm.
     pub fn pin(&self, route: &Route, catalogs: &mut [Option<Arc<Catalog>>]) {
-        let pins = &mut self.extras().pins;
+        let mut extras = self.extras();
+        let pins = &mut extras.pins;
         for (server, catalog) in route.servers.iter().zip(catalogs) {
             // Under approval it is the admin who decides when a list changes.
             let is_kept = !server.spec.refresh.is_zero() && !server.spec.approval;
@@ -142,6 +147,8 @@ impl Session {
                 _ => drop(pins.insert(server.backend.name().clone(), current.clone())),
             }
         }
+        drop(extras);
+        self.recent.forget();
     }
 
     /// The same without pinning anything new.
