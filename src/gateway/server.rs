@@ -89,7 +89,9 @@ pub async fn run(
 pub type Routes = fn(&mut ServiceConfig);
 
 fn client_routes(config: &mut ServiceConfig) {
+    // Routes are tried in order, so the busiest come first.
     config
+        .configure(llm::chat_route)
         .configure(mcp::routes)
         .configure(tunnel::routes)
         .configure(crate::access::metadata::routes);
@@ -108,7 +110,7 @@ fn serve<const N: usize>(
     let mut server = Server::build().disable_signals().shutdown_timeout(u32::MAX.into());
     for (socket, routes) in sockets {
         server = listener::serve(server, socket, gateway, move || {
-            app(gateway).configure(admin::probes).configure(routes)
+            app(gateway).configure(routes).configure(admin::probes)
         })?;
     }
     Ok(server.run())

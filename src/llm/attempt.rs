@@ -3,7 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use actix_web::http::StatusCode;
-use actix_web::http::header::{self, HeaderName, HeaderValue, HttpDate};
+use actix_web::http::header::{self, HeaderMap, HeaderValue, HttpDate};
+use awc::{ClientRequest, SendClientRequest};
 use bytes::Bytes;
 use greenroom_actors::CallError;
 use greenroom_actors::http::{Incoming, Response};
@@ -24,11 +25,7 @@ const LARGEST_ERROR: usize = 64 << 10;
 /// Of a whole answer or one event. A few images in base64 fit.
 const LARGEST_ANSWER: usize = 128 << 20;
 /// The client's headers that choose features. No other goes on, so neither does its key.
-const FORWARDED: [HeaderName; 3] = [
-    HeaderName::from_static("anthropic-version"),
-    HeaderName::from_static("anthropic-beta"),
-    HeaderName::from_static("openai-beta"),
-];
+const FORWARDED: [&str; 3] = ["anthropic-version", "anthropic-beta", "openai-beta"];
 
 pub enum Answer {
     /// The gateway's own.
@@ -150,7 +147,8 @@ async fn begin(visit: &Visit, plan: &Plan) -> Result<Received, LlmError> {
 
 /// Providers report some failures under a 200. One that comes with usage is an answer all the same.
 fn is_error(body: &Bytes) -> bool {
-    let small = body.len() <= LARGEST_ERROR && memchr::memmem::find(body, br#""error""#).is_some();
+    let small = body.len() <= LARGEST_ERROR
+        && str::from_utf8(body).is_ok_and(|text| text.contains(r#""error""#));
     let members = small.then(|| super::provider::json(body.clone()).ok()?.object()).flatten();
     members.is_some_and(|it| {
         it.get("error").is_some_and(|error| !error.is_null()) && it.get("usage").is_none()
@@ -174,32 +172,25 @@ fn answered(
     }))
 }
 
+fn send(visit: &Visit, plan: &Plan) -> Result<SendClientRequest, CallError> {
+    let (provider, theirs) = (&plan.provider, visit.request.headers());
+    let location = provider.location(plan.version.as_deref(), &plan.path, &plan.query);
+    let forwarded = theirs.iter().filter(|(name, _)| FORWARDED.contains(&name.as_str()));
+    let mut extra: HeaderMap = forwarded.map(|(name, it)| (name.clone(), it.clone())).collect();
+    // What has been read as JSON is labelled so, whatever curl's default made of it.
+    if plan.body.starts_with(b"{") && !matches!(visit.endpoint.job, super::Job::Opened) {
+        return provider.target()?.post(Some(&location), extra, plan.body.clone());
+    }
+    theirs.get(header::CONTENT_TYPE).map(|it| extra.insert(header::CONTENT_TYPE, it.clone()));
+    let mut request = provider.target()?.request_at(visit.request.method().clone(), location)?;
+    extra.keys().for_each(|name| drop(request.headers_mut().remove(name)));
+    Ok(extra.into_iter().fold(request, ClientRequest::append_header).send_body(plan.body.clone()))
+}
+
 /// The head of a successful response.
 pub async fn once(visit: &Visit, plan: &Plan) -> Result<Response, LlmError> {
     let provider = &plan.provider;
-    let send = async {
-        let mut request = provider.request(
-            visit.request.method().clone(),
-            plan.version.as_deref(),
-            &plan.path,
-            &plan.query,
-        )?;
-        let (theirs, ours) = (visit.request.headers(), request.headers_mut());
-        for name in FORWARDED.into_iter().filter(|name| theirs.contains_key(name)) {
-            ours.remove(&name);
-            theirs.get_all(&name).for_each(|value| ours.append(name.clone(), value.clone()));
-        }
-        // What has been read as JSON is labelled so, whatever curl's default made of it.
-        let is_json = plan.body.trim_ascii_start().starts_with(b"{")
-            && !matches!(visit.endpoint.job, super::Job::Opened);
-        let media_type = if is_json {
-            Some(HeaderValue::from_static("application/json"))
-        } else {
-            theirs.get(header::CONTENT_TYPE).cloned()
-        };
-        media_type.map(|media_type| ours.insert(header::CONTENT_TYPE, media_type));
-        Ok(request.send_body(plan.body.clone()).await?)
-    };
+    let send = async { Ok(send(visit, plan)?.await?) };
     let response =
         timeout(provider.spec.idle_timeout, send).await.unwrap_or(Err(CallError::TimedOut));
     let response = response.map_err(|cause| provider.blame(cause))?;

@@ -85,7 +85,8 @@ impl Embedder {
             Dialect::OpenAi | Dialect::Anthropic => ("embeddings".into(), asked.to_json()),
         };
         let mut meter = Meter::new(dialect, body.text().as_bytes());
-        let request = provider.request(Method::POST, Some(super::version(dialect)), &path, "")?;
+        let location = provider.location(Some(super::version(dialect)), &path, "");
+        let request = provider.target()?.request_at(Method::POST, location)?;
         let response =
             request.content_type("application/json").send_body(body.into_bytes()).await?;
         if !response.status().is_success() {

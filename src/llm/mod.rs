@@ -48,6 +48,11 @@ pub fn routes(config: &mut web::ServiceConfig) {
     config.default_service(web::to(handle));
 }
 
+/// The same handler, for a path that should not have to wait until every other route has been tried.
+pub fn chat_route(config: &mut web::ServiceConfig) {
+    config.service(web::resource("/v1/chat/completions").to(handle));
+}
+
 async fn handle(request: HttpRequest, payload: web::Payload) -> HttpResponse {
     let gateway = Gateway::of(&request);
     let live = gateway.live.load_full();

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use actix_web::http::Method;
 use greenroom_actors::CallError;
-use greenroom_actors::http::{Incoming, Target};
+use greenroom_actors::http::{Incoming, Poster, Target};
 use greenroom_protocol::Json;
 use greenroom_protocol::llm::Dialect;
 use parking_lot::Mutex;
@@ -44,7 +44,7 @@ struct Health {
 
 pub struct Provider {
     pub spec: ProviderSpec,
-    target: Result<Target, String>,
+    target: Result<Poster, String>,
     /// The path of `baseUrl`, less a version that is the usual one.
     root: String,
     /// Whether `root` has an unusual version of its own, as some compatible services have.
@@ -89,7 +89,8 @@ impl Provider {
                 .is_some_and(|rest| rest.starts_with(|it: char| it.is_ascii_digit()))
         };
         let provider = Arc::new(Self {
-            target: Target::new(&spec.base_url, headers, spec.extra_roots.as_deref()),
+            target: Target::new(&spec.base_url, headers, spec.extra_roots.as_deref())
+                .map(Poster::from),
             versioned: root.is_none()
                 && (path.rsplit('/').next().is_some_and(is_version)
                     || path.ends_with("/v1beta/openai")),
@@ -110,15 +111,13 @@ impl Provider {
         provider
     }
 
+    pub(super) fn target(&self) -> Result<&Poster, CallError> {
+        self.target.as_ref().map_err(|cause| CallError::Unreachable(cause.clone()))
+    }
+
     /// `path` is below the version, and has been checked not to lead out.
-    pub(super) fn request(
-        &self,
-        method: Method,
-        version: Option<&str>,
-        path: &str,
-        query: &str,
-    ) -> Result<awc::ClientRequest, CallError> {
-        let mut location = self.root.clone();
+    pub(super) fn location(&self, version: Option<&str>, path: &str, query: &str) -> String {
+        let mut location = String::with_capacity(64) + &self.root;
         for segment in version.filter(|_| !self.versioned).into_iter().chain([path]) {
             location.extend(["/", segment]);
         }
@@ -129,10 +128,7 @@ impl Provider {
             location.push(if location.contains('?') { '&' } else { '?' });
             location.push_str(query);
         }
-        let target = self.target.as_ref().map_err(|cause| CallError::Unreachable(cause.clone()))?;
-        target
-            .request_at(method, location)
-            .ok_or(CallError::Unreachable("the path is not legal in a URL".into()))
+        location
     }
 
     pub(super) fn blame(&self, cause: CallError) -> LlmError {
@@ -203,7 +199,11 @@ impl Provider {
             (BTreeSet::new(), Pager::new(self.spec.dialect, String::new()));
         while let Some(query) = pager.query() {
             let response = self
-                .request(Method::GET, Some(super::version(self.spec.dialect)), "models", query)?
+                .target()?
+                .request_at(
+                    Method::GET,
+                    self.location(Some(super::version(self.spec.dialect)), "models", query),
+                )?
                 .send()
                 .await?;
             if !response.status().is_success() {

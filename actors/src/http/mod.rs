@@ -1,6 +1,7 @@
 //! Outgoing HTTP, on one pooled `awc` client per thread, set of trusted roots and proxy.
 
 mod incoming;
+mod poster;
 mod proxy;
 mod reach;
 mod socket;
@@ -18,6 +19,7 @@ use tokio_rustls::rustls::ClientConfig;
 use url::{Position, Url};
 
 pub use self::incoming::{Incoming, Piece, Response};
+pub use self::poster::Poster;
 use self::proxy::{PROXIES, Proxy};
 pub use self::reach::{Reach, Zone};
 pub use self::tls::provider as crypto_provider;
@@ -92,6 +94,11 @@ impl Target {
         Self { way: Way { reach: Some(reach), ..self.way }, ..self }
     }
 
+    pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.headers.insert(name, value);
+        self
+    }
+
     /// Uses no proxy, whatever the environment says.
     pub fn direct(self) -> Self {
         Self { way: Way { proxy: None, ..self.way }, websocket_proxy: None, ..self }
@@ -108,10 +115,18 @@ impl Target {
     }
 
     /// To another path and query on the same origin, exactly as they are written.
-    pub fn request_at(&self, method: Method, location: String) -> Option<awc::ClientRequest> {
+    pub fn request_at(
+        &self,
+        method: Method,
+        location: String,
+    ) -> Result<awc::ClientRequest, CallError> {
         let mut parts = self.uri.clone().into_parts();
-        parts.path_and_query = Some(location.try_into().ok()?);
-        Some(self.request_to(method, Uri::from_parts(parts).ok()?))
+        let uri = location.try_into().ok().and_then(|location| {
+            parts.path_and_query = Some(location);
+            Uri::from_parts(parts).ok()
+        });
+        let illegal = || CallError::Unreachable("the path is not legal in a URL".into());
+        Ok(self.request_to(method, uri.ok_or_else(illegal)?))
     }
 
     fn request_to(&self, method: Method, uri: Uri) -> awc::ClientRequest {
@@ -133,8 +148,8 @@ impl Target {
 
     /// Where a reply says to send the same request instead.
     pub fn redirect(&self, response: &Response) -> Option<Self> {
-        let location = response.headers().get(header::LOCATION)?.to_str().ok()?;
-        matches!(response.status().as_u16(), 307 | 308).then(|| self.join(location))?
+        let moved = Some(response).filter(|it| matches!(it.status().as_u16(), 307 | 308))?;
+        self.join(moved.headers().get(header::LOCATION)?.to_str().ok()?)
     }
 }
 

@@ -125,7 +125,7 @@ impl Connection {
 
     /// Whether the server remembers nothing between requests, so that one instance can serve everyone.
     pub fn is_sessionless(&self) -> bool {
-        self.streamable().is_some_and(|remote| remote.session.get().is_none())
+        self.streamable().is_some_and(|remote| !remote.has_session())
     }
 
     /// Sends one request and waits, for as long as the caller cares to.

@@ -271,7 +271,7 @@ impl Handshake<'_> {
         if let (Some(remote), Ok(version)) =
             (connection.streamable(), HeaderValue::from_str(version))
         {
-            let _ = remote.version.set(version);
+            remote.always_send(super::remote::VERSION, version);
         }
         connection.notify("notifications/initialized", &Object::default()).await;
         Ok(Ok(greeting(Era::Legacy, version, &result)))

@@ -105,10 +105,10 @@ impl Peer {
                 limit: spec.sizes.result,
                 begun: Cell::new(false),
             };
-            let mut sent = params.clone().into_owned();
+            let mut sent = Cow::Borrowed(&*params);
             let meta = self.meta(&spec, caller, request, id);
             if !meta.is_empty() {
-                sent.set(era::META, meta.to_json());
+                sent.to_mut().set(era::META, meta.to_json());
             }
             // A task's first progress may follow its result too closely to wait for that.
             let follows = request.wants_progress && request.params.get("task").is_some();
@@ -298,7 +298,7 @@ impl Peer {
             .ok()
             .filter(|_| self.hello.era == Era::Modern && era::may_ask(method))?;
         // A search is much cheaper than opening a large result.
-        memchr::memmem::find(result.text().as_bytes(), b"input_required")?;
+        result.text().contains("input_required").then_some(())?;
         result.object().filter(|result| {
             result.string("resultType").is_some_and(|kind| kind == "input_required")
         })

@@ -1,11 +1,13 @@
 //! What the two HTTP transports share: where to send, and the headers of the session.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use awc::ClientRequest;
 use awc::http::Method;
-use awc::http::header::{self, HeaderName, HeaderValue};
+use awc::http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
@@ -14,7 +16,7 @@ use parking_lot::Mutex;
 
 use super::Plan;
 use crate::call::Headers;
-use crate::http::{Incoming, Response, Target};
+use crate::http::{Incoming, Poster, Response, Target};
 use crate::server::Server;
 use crate::{Bearer, CallError, Endpoint, Refusal, queue};
 
@@ -26,30 +28,40 @@ const NOTIFY_TIMEOUT: Duration = Duration::from_secs(10);
 const NOTIFIES_AT_ONCE: usize = 16;
 
 pub struct Remote {
-    pub target: ArcSwap<Target>,
+    pub target: ArcSwap<Poster>,
     credentials: Headers,
     bearer: Option<Arc<dyn Bearer>>,
     /// The last token that the journal was told to mask.
     masked: Mutex<Option<HeaderValue>>,
     server: Arc<Server>,
-    pub session: OnceLock<HeaderValue>,
-    /// The legacy version that was negotiated.
-    pub version: OnceLock<HeaderValue>,
+    in_session: AtomicBool,
 }
 
 impl Remote {
     pub fn new(plan: &Plan, endpoint: &Endpoint) -> Result<Self, CallError> {
         let headers = endpoint.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let target = Target::new(&endpoint.url, headers, endpoint.extra_roots.as_deref());
+        let accepted = HeaderValue::from_static("application/json, text/event-stream");
+        let target = target.map_err(CallError::Unreachable)?.with_header(header::ACCEPT, accepted);
         Ok(Self {
-            target: ArcSwap::from_pointee(target.map_err(CallError::Unreachable)?),
+            target: ArcSwap::from_pointee(target.into()),
             credentials: plan.credentials.clone(),
             bearer: plan.server.bearer(&plan.spec, &plan.scope),
             masked: Mutex::default(),
             server: plan.server.clone(),
-            session: OnceLock::new(),
-            version: OnceLock::new(),
+            in_session: AtomicBool::new(false),
         })
+    }
+
+    /// For what a legacy handshake settles: the session and the version.
+    pub fn always_send(&self, name: HeaderName, value: HeaderValue) {
+        self.in_session.fetch_or(name == SESSION, Ordering::Relaxed);
+        self.target
+            .rcu(|it| Poster::from(Target::clone(it).with_header(name.clone(), value.clone())));
+    }
+
+    pub fn has_session(&self) -> bool {
+        self.in_session.load(Ordering::Relaxed)
     }
 
     /// `own` are a caller's headers. Without them, those that the instance began with are sent.
@@ -65,32 +77,21 @@ impl Remote {
             let token =
                 OptionFuture::from(self.bearer.as_ref().map(|it| it.token())).await.transpose()?;
             token.iter().for_each(|token| self.mask(token));
-            let target = self.target.load_full();
-            let mut request = target.request(method.clone());
-            let headers = request.headers_mut();
-            for (name, value) in own.unwrap_or(&self.credentials).iter().chain(extra) {
+            let theirs = own.unwrap_or(&self.credentials).iter();
+            let mut headers = HeaderMap::new();
+            for (name, value) in theirs.filter(|(name, _)| name != header::ACCEPT).chain(extra) {
                 headers.insert(name.clone(), value.clone());
             }
-            for (name, value) in [
-                (SESSION, self.session.get()),
-                (VERSION, self.version.get()),
-                (header::AUTHORIZATION, token.as_ref()),
-            ] {
-                if let Some(value) = value {
-                    headers.insert(name, value.clone());
-                }
-            }
-            let response = if method == Method::POST {
-                headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-                headers.insert(
-                    header::ACCEPT,
-                    HeaderValue::from_static("application/json, text/event-stream"),
-                );
-                request.send_body(body.clone()).await?
+            token.clone().map(|token| headers.insert(header::AUTHORIZATION, token));
+            let target = self.target.load_full();
+            let sent = if method == Method::POST {
+                target.post(None, headers, body.clone())?
             } else {
                 headers.insert(header::ACCEPT, HeaderValue::from_static(sse::MEDIA_TYPE));
-                request.send().await?
+                let request = target.request(method.clone());
+                headers.into_iter().fold(request, ClientRequest::insert_header).send()
             };
+            let response = sent.await?;
             if let (Some(bearer), Some(token), status @ (401 | 403)) =
                 (&self.bearer, token, response.status().as_u16())
             {
@@ -105,7 +106,9 @@ impl Remote {
             }
             // The new place is kept, so that later calls take one request.
             match target.redirect(&response) {
-                Some(moved) if redirects < MOST_REDIRECTS => self.target.store(Arc::new(moved)),
+                Some(moved) if redirects < MOST_REDIRECTS => {
+                    self.target.store(Arc::new(moved.into()))
+                }
                 _ => return Ok(response),
             }
             redirects += 1;

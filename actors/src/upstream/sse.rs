@@ -29,9 +29,8 @@ pub async fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
         return Err(CallError::Garbled("its stream does not start with an endpoint event"));
     };
     let target = remote.target.load().join(path.trim());
-    remote
-        .target
-        .store(Arc::new(target.ok_or(CallError::Garbled("its endpoint is on another origin"))?));
+    let target = target.ok_or(CallError::Garbled("its endpoint is on another origin"))?;
+    remote.target.store(Arc::new(target.into()));
 
     let (board, queued) = Switchboard::new(plan);
     let connection = Connection::new(board.clone(), Wire::Sse(remote.clone()));

@@ -34,7 +34,7 @@ pub fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
     let connection = Connection::new(board.clone(), Wire::Streamable(remote.clone()));
     Ok(Link::new(plan, connection, |stop| async move {
         stop.run_until_cancelled(remote.pump(queued)).await;
-        let open = remote.session.get().is_some() && board.ending().is_none();
+        let open = remote.has_session() && board.ending().is_none();
         board.close("the server was stopped");
         if open {
             let _ = timeout(GOODBYE_TIMEOUT, remote.send(Method::DELETE, Bytes::new(), None, &[]))
@@ -59,7 +59,7 @@ pub async fn post(
         if own_error && let Ok(Some(Err(error))) = read_reply(&mut incoming, board, call.id).await {
             return Ok(Err(error));
         }
-        let in_session = status.as_u16() == 404 && remote.session.get().is_some();
+        let in_session = status.as_u16() == 404 && remote.has_session();
         if in_session && let Some(error) = unknown_method(&mut incoming, call.id).await {
             return Ok(Err(error));
         }
@@ -72,7 +72,7 @@ pub async fn post(
     let outcome = follow(remote, board, call, response).await?;
     // A refusal may carry a session id too, which is worth nothing.
     if let (Some(session), Ok(_)) = (session, &outcome) {
-        let _ = remote.session.set(session);
+        remote.always_send(SESSION, session);
     }
     Ok(outcome)
 }
