@@ -25,32 +25,27 @@ impl Outline {
             let wanted = self.step(byte);
             let on_top = outer.min(self.depth) <= 1;
             let blank = !quoted && byte.is_ascii_whitespace();
-            if wanted && on_top && !blank && self.kept.len() < LONGEST_OUTLINE {
-                self.kept.push(byte);
+            if on_top && !blank && self.kept.len() < LONGEST_OUTLINE {
+                self.kept.extend(wanted);
             }
         }
     }
 
-    /// False for the parts of a string that are left out: escapes, non-ASCII and a long tail.
-    fn step(&mut self, byte: u8) -> bool {
-        match (self.string, byte) {
-            (Some(_), _) if self.escaped => self.escaped = false,
-            (Some(_), b'\\') => self.escaped = true,
-            (Some(length), _) if byte != b'"' => {
-                self.string = Some(length.saturating_add(1));
-                return length < LONGEST_STRING && byte.is_ascii();
-            }
-            _ => {
-                match byte {
-                    b'"' => self.string = self.string.xor(Some(0)),
-                    b'{' | b'[' => self.depth += 1,
-                    b'}' | b']' => self.depth = self.depth.saturating_sub(1),
-                    _ => {}
-                }
-                return true;
-            }
+    /// What to keep of the byte. A string loses its long tail, and has `?` for escapes and non-ASCII.
+    fn step(&mut self, byte: u8) -> Option<u8> {
+        if let Some(length) = self.string.filter(|_| self.escaped || byte != b'"') {
+            let is_plain = byte.is_ascii() && byte != b'\\' && !self.escaped;
+            self.escaped = byte == b'\\' && !self.escaped;
+            self.string = Some(length.saturating_add(1));
+            return (length < LONGEST_STRING).then_some(if is_plain { byte } else { b'?' });
         }
-        false
+        match byte {
+            b'"' => self.string = self.string.xor(Some(0)),
+            b'{' | b'[' => self.depth += 1,
+            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+        Some(byte)
     }
 
     /// The message with its payloads emptied.

@@ -2,6 +2,9 @@
 
 use globset::{Glob, GlobMatcher};
 
+/// globset panics on one whose regular expression passes its size limit.
+const LONGEST_GLOB: usize = 16 << 10;
+
 #[derive(Clone)]
 pub enum Pattern {
     Any,
@@ -15,6 +18,7 @@ impl Pattern {
             "" => None,
             "*" | "**" => Some(Self::Any),
             _ if !text.contains(['*', '?', '[', '{', '\\']) => Some(Self::Exact(text.into())),
+            _ if text.len() > LONGEST_GLOB => None,
             _ => Glob::new(text).ok().map(|glob| Self::Glob(glob.compile_matcher())),
         }
     }

@@ -38,7 +38,7 @@ pub fn fit_legacy_output(tool: &mut Object) {
             .with("properties", under_result(repoint(&schema.to_json(), DEEPEST)))
             .with("required", Json::of(&["result"]));
         tool.set(OUTPUT, wrapper.to_json());
-    } else if tool.get(OUTPUT).is_some_and(|schema| !schema.is_object()) {
+    } else if tool.get(OUTPUT).is_some_and(|schema| schema.object().is_none()) {
         tool.take(OUTPUT);
     }
 }

@@ -10,6 +10,9 @@ use super::error::{Place, Result};
 use super::journal::Journal;
 use super::secrets;
 
+/// Each level of `${A:-${B}}` takes a frame of the stack.
+const DEEPEST: usize = 64;
+
 #[derive(Clone)]
 pub struct Scope {
     pub journal: Rc<Journal>,
@@ -66,9 +69,7 @@ impl Scope {
                 rest = after;
                 continue;
             }
-            let end = closing_brace(after).ok_or_else(|| {
-                place.error("`${` has no closing `}`; write `$${` for a literal `${`")
-            })?;
+            let end = closing_brace(after).map_err(|cause| place.error(cause))?;
             expanded.extend([before, &self.evaluate(&after[..end], place)?]);
             rest = &after[end + 1..];
         }
@@ -143,10 +144,15 @@ fn home(place: &Place) -> Result<String> {
 }
 
 /// Skips nested pairs, as in `${A:-${B}}`.
-fn closing_brace(text: &str) -> Option<usize> {
+fn closing_brace(text: &str) -> std::result::Result<usize, &'static str> {
     let mut depth = 1;
-    text.bytes().position(|byte| {
-        depth += i32::from(byte == b'{') - i32::from(byte == b'}');
-        depth == 0
-    })
+    for (at, byte) in text.bytes().enumerate() {
+        depth = depth + usize::from(byte == b'{') - usize::from(byte == b'}');
+        match depth {
+            0 => return Ok(at),
+            DEEPEST.. => return Err("`${...}` is nested too deeply"),
+            _ => {}
+        }
+    }
+    Err("`${` has no closing `}`; write `$${` for a literal `${`")
 }

@@ -17,6 +17,8 @@ use super::scope::Scope;
 
 /// Masking anything shorter would garble ordinary words and numbers.
 const SHORTEST: usize = 6;
+/// Below so many pairs within pairs, the rest counts as one secret.
+const DEEPEST: usize = 32;
 
 const HARMLESS_VARIABLES: &[&str] =
     &["HOME", "LANG", "LOGNAME", "OLDPWD", "PATH", "PWD", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
@@ -45,8 +47,11 @@ pub fn gather(transport: &Transport, scope: &Scope, from_file: &Variables) -> Ve
     }
     let folders = [dirs::home_dir(), Some(scope.folder.clone())];
     let is_folder = |value: &str| folders.iter().flatten().any(|folder| folder == Path::new(value));
-    let mut secrets: Vec<_> =
-        found.0.into_iter().filter(|value| value.len() >= SHORTEST && !is_folder(value)).collect();
+    let mut secrets: Vec<_> = found
+        .values
+        .into_iter()
+        .filter(|value| value.len() >= SHORTEST && !is_folder(value))
+        .collect();
     secrets.sort_by_key(|secret| Reverse(secret.len()));
     secrets
 }
@@ -59,18 +64,21 @@ fn looks_secret(name: &str) -> bool {
 }
 
 #[derive(Default)]
-struct Found(BTreeSet<String>);
+struct Found {
+    values: BTreeSet<String>,
+    depth: usize,
+}
 
 impl Found {
     /// Keeps the value, and the parts of it that a server might print alone.
     fn secret(&mut self, value: &str) {
         let value = value.trim();
-        self.0.insert(value.into());
-        self.0.extend(value.lines().map(|line| line.trim().into()));
+        self.values.insert(value.into());
+        self.values.extend(value.lines().map(|line| line.trim().into()));
         if let Some((scheme, token)) = value.split_once(' ')
             && scheme.chars().all(|c| c.is_ascii_alphabetic() || c == '-')
         {
-            self.0.insert(token.trim().into());
+            self.values.insert(token.trim().into());
             if scheme.eq_ignore_ascii_case("basic") {
                 self.in_basic_credentials(token.trim());
             }
@@ -81,7 +89,7 @@ impl Found {
     fn in_basic_credentials(&mut self, token: &str) {
         let pair = STANDARD.decode(token).unwrap_or_default();
         if let Some((user, password)) = String::from_utf8_lossy(&pair).split_once(':') {
-            self.0.insert(if password.is_empty() { user } else { password }.into());
+            self.values.insert(if password.is_empty() { user } else { password }.into());
         }
     }
 
@@ -110,7 +118,13 @@ impl Found {
     }
 
     fn in_pair(&mut self, name: &str, value: &str) {
-        if looks_secret(name) { self.secret(value) } else { self.in_text(value) }
+        self.depth += 1;
+        match self.depth {
+            DEEPEST.. => _ = self.values.insert(value.into()),
+            _ if looks_secret(name) => self.secret(value),
+            _ => self.in_text(value),
+        }
+        self.depth -= 1;
     }
 
     /// Looks inside a URL, a JSON object, `name=value` or `Name: value`.
@@ -137,7 +151,7 @@ impl Found {
         let segments = url.path().split('/').filter(is_token);
         // A user name with no password is a token.
         for part in values.chain(segments).chain([url.password().unwrap_or(url.username())]) {
-            self.0.extend([part.into(), percent_decode_str(part).decode_utf8_lossy().into()]);
+            self.values.extend([part.into(), percent_decode_str(part).decode_utf8_lossy().into()]);
         }
     }
 }

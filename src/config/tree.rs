@@ -7,6 +7,9 @@ use std::rc::Rc;
 use super::error::{Place, Result};
 use super::{json, yaml};
 
+/// The parsers take more levels than a reload has stack to read.
+const DEEPEST: usize = 100;
+
 #[derive(Clone)]
 pub struct Node {
     pub place: Place,
@@ -35,7 +38,19 @@ impl Node {
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let file = Place::file(path);
         let root = if is_json(text) { json::parse(text, &file) } else { yaml::parse(text, &file) };
-        root?.ok_or_else(|| file.at(1).error("the file is empty; for no settings, write `{}`"))
+        let root = root?
+            .ok_or_else(|| file.at(1).error("the file is empty; for no settings, write `{}`"))?;
+        root.check_depth(1).map(|()| root)
+    }
+
+    fn check_depth(&self, depth: usize) -> Result<()> {
+        match &self.value {
+            _ if depth > DEEPEST => {
+                Err(self.place.error(format!("this is nested more than {DEEPEST} deep")))
+            }
+            Value::List(items) => items.iter().try_for_each(|item| item.check_depth(depth + 1)),
+            _ => self.entries().iter().try_for_each(|entry| entry.node.check_depth(depth + 1)),
+        }
     }
 
     pub fn is_null(&self) -> bool {

@@ -9,12 +9,16 @@ use super::tree::{Entry, Node, Value};
 
 /// Comes with text copied from a web page. It looks like a space, but to YAML it is a letter.
 const NO_BREAK_SPACE: char = '\u{a0}';
+/// Aliases of aliases let a few lines stand for more than memory or the stack can hold.
+const MOST_ALIASED_BYTES: usize = 64 << 20;
+const DEEPEST_ALIAS: usize = 64;
 
 pub fn parse(text: &str, file: &Place) -> Result<Option<Node>> {
     let events = Parser::new_from_str(text)
         .collect::<std::result::Result<Vec<_>, _>>()
         .map_err(|error| syntax_error(&error, text, file))?;
-    let mut builder = Builder { file, events: events.into_iter(), anchors: HashMap::new() };
+    let mut builder =
+        Builder { file, events: events.into_iter(), anchors: HashMap::new(), aliased_bytes: 0 };
     let mut documents = builder.nodes()?.into_iter().filter(|node| !node.is_null());
     match (documents.next(), documents.next()) {
         (_, Some(second)) => Err(second.place.error("a second YAML document; remove the `---`")),
@@ -43,6 +47,7 @@ struct Builder<'a> {
     file: &'a Place,
     events: std::vec::IntoIter<(Event<'a>, Span)>,
     anchors: HashMap<usize, Value>,
+    aliased_bytes: usize,
 }
 
 impl Builder<'_> {
@@ -67,7 +72,14 @@ impl Builder<'_> {
                     (Value::Map(pair_up(&self.nodes()?)?.into()), anchor_id, tag)
                 }
                 Event::Alias { anchor_id, .. } => match self.anchors.get(&anchor_id) {
-                    Some(value) => (value.clone(), anchor_id, None),
+                    Some(value) if can_copy(value, DEEPEST_ALIAS, &mut self.aliased_bytes) => {
+                        (value.clone(), anchor_id, None)
+                    }
+                    Some(_) => {
+                        return Err(
+                            place.error("the aliases stand for too much, or nest too deeply")
+                        );
+                    }
                     None => return Err(place.error("this alias is inside its own anchor")),
                 },
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
@@ -84,6 +96,25 @@ impl Builder<'_> {
         }
         Ok(nodes)
     }
+}
+
+/// Adds to `bytes` what a copy of the value would take.
+fn can_copy(value: &Value, depth: usize, bytes: &mut usize) -> bool {
+    *bytes += size_of::<Entry>();
+    let within = match value {
+        _ if depth == 0 => false,
+        Value::Null => true,
+        Value::Bare(text) | Value::Quoted(text) => {
+            *bytes += text.len();
+            true
+        }
+        Value::List(items) => items.iter().all(|item| can_copy(&item.value, depth - 1, bytes)),
+        Value::Map(entries) => entries.iter().all(|entry| {
+            *bytes += entry.key.len();
+            can_copy(&entry.node.value, depth - 1, bytes)
+        }),
+    };
+    within && *bytes <= MOST_ALIASED_BYTES
 }
 
 /// Turns keys and values, in turn, into entries. A map's own keys win over those that `<<` brings.
