@@ -14,6 +14,8 @@ pub mod mirror;
 pub mod naming;
 pub mod outline;
 pub mod pattern;
+#[cfg(test)]
+mod properties;
 pub mod schema;
 pub mod settings;
 mod split;
@@ -21,14 +23,6 @@ pub mod sse;
 pub mod tunnel;
 pub mod uri;
 
-pub use json::{Json, Object};
-
-/// Property tests draw the same cases on every run.
 #[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(7330),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}
+use greenroom_fuzz::seeded;
+pub use json::{Json, Object};

@@ -104,7 +104,36 @@ impl Sealer {
 
 #[cfg(test)]
 mod tests {
+    use greenroom_fuzz::{damaged, seeded};
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
     use super::*;
+
+    /// Sessions outlast an upgrade, so every release must open this.
+    const SEAL: &str = "ofB6fAABAgMEBQYHCAkKC-tEDBMJC3yxNXedB_-NSiTdRw";
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn no_other_text_opens_as_a_seal_does(text in prop_oneof![damaged(Just(SEAL.into()), 2), Just(SEAL.into())]) {
+            let opened = Sealer::new(&["one".into()]).open(&["session", "alice"], text.as_bytes());
+            prop_assert_eq!(opened, (text == SEAL).then_some(77));
+        }
+
+        #[test]
+        fn any_bytes_open_under_their_binding_alone(
+            contents in vec(any::<u8>(), 0..40),
+            bindings in [vec("[a\0]{0,2}", 0..3), vec("[a\0]{0,2}", 0..3)],
+        ) {
+            let [own, other] = bindings.each_ref().map(|it| Vec::from_iter(it.iter().map(|part| &**part)));
+            let sealer = Sealer::new(&["one".into()]);
+            let seal = sealer.seal_bytes(&own, contents.clone());
+            prop_assert_eq!(sealer.open_bytes(&other, seal.clone()).is_some(), own == other);
+            prop_assert_eq!(sealer.open_bytes(&own, seal).unwrap(), contents);
+        }
+    }
 
     #[test]
     fn a_seal_opens_only_whole_and_with_its_own_key_and_binding() {

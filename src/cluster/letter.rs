@@ -44,6 +44,15 @@ pub enum Post {
     },
 }
 
+fn join<'a>(parts: impl Iterator<Item = &'a Bytes>) -> Vec<u8> {
+    let mut letter = Vec::new();
+    for part in parts {
+        letter.put_u32(part.len() as u32);
+        letter.put_slice(part);
+    }
+    letter
+}
+
 fn parts(mut rest: Bytes) -> impl Iterator<Item = Bytes> {
     std::iter::from_fn(move || {
         let length = rest.try_get_u32().ok()? as usize;
@@ -61,11 +70,7 @@ impl Cluster {
     ) -> Result<usize, Outage> {
         let generation = self.standing.borrow().generation;
         let head = Json::of(&Head { from: self.id.clone(), generation, post }).into_bytes();
-        let mut letter = Vec::new();
-        for part in std::iter::once(&head).chain(frames) {
-            letter.put_u32(part.len() as u32);
-            letter.put_slice(part);
-        }
+        let letter = join(std::iter::once(&head).chain(frames));
         self.redis.publish(to, &self.sealer.seal_bytes(BINDING, letter)).await
     }
 
@@ -95,6 +100,31 @@ impl Cluster {
                 self.feed_link(gateway, from, link, number, parts);
             }
             Post::Reset { link } => self.links.sever(link),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(greenroom_fuzz::seeded())]
+
+        #[test]
+        fn the_parts_that_were_joined_come_apart(sent in vec(vec(0..3u8, 0..9).prop_map(Bytes::from), 0..5)) {
+            prop_assert_eq!(parts(join(sent.iter()).into()).collect::<Vec<_>>(), sent);
+        }
+
+        #[test]
+        fn any_letter_gives_only_whole_parts_from_its_start(
+            letter in vec(prop_oneof![6 => Just(0), 2 => 1..4u8, 1 => Just(255)], 0..24),
+        ) {
+            let found: Vec<_> = parts(letter.clone().into()).collect();
+            prop_assert!(letter.starts_with(&join(found.iter())));
         }
     }
 }

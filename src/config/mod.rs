@@ -22,6 +22,8 @@ mod money;
 mod oidc;
 mod pattern;
 mod personal;
+#[cfg(test)]
+mod properties;
 mod root;
 mod rules;
 mod scope;

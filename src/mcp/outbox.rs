@@ -264,3 +264,39 @@ impl Drop for Reader {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::mcp::respond::parse_event_id;
+
+    fn drain(reader: &Reader) -> Vec<(u64, Json)> {
+        let mut cx = Context::from_waker(Waker::noop());
+        let next = || if let Poll::Ready(next) = reader.poll_next(&mut cx) { next } else { None };
+        std::iter::from_fn(next).collect()
+    }
+
+    proptest! {
+        #![proptest_config(greenroom_fuzz::seeded())]
+
+        #[test]
+        fn any_event_id_replays_what_came_after_it_or_nothing(
+            sent in 0..6u64,
+            ids in prop::collection::vec("1-[0-7]|1-1844674407370955161[4-6]|[-+ 01é]{0,5}", 1..4),
+        ) {
+            let outbox = Outbox::standing();
+            let first = outbox.attach(None);
+            first.make_resumable();
+            let all: Vec<_> = (1..=sent).map(|number| (number, Json::of(&number))).collect();
+            all.iter().for_each(|(_, message)| _ = outbox.push(message.clone()));
+            prop_assert_eq!(&drain(&first), &all);
+            for id in ids {
+                let after = parse_event_id(&id).map(|(_, after)| after);
+                let missed = all.iter().filter(|(number, _)| *number > after.unwrap_or(sent));
+                prop_assert_eq!(drain(&outbox.attach(after)), missed.cloned().collect::<Vec<_>>());
+            }
+        }
+    }
+}

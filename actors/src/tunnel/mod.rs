@@ -5,6 +5,8 @@
 
 mod mux;
 mod pipe;
+#[cfg(test)]
+mod properties;
 pub mod socket;
 mod stream;
 #[cfg(test)]

@@ -39,7 +39,7 @@ impl Ticket {
     pub fn new(params: &Object) -> Self {
         let mut capabilities = params.object("capabilities").unwrap_or_default();
         era::drop_tasks_extension(&mut capabilities);
-        if capabilities.size() > LONGEST_CAPABILITIES {
+        if capabilities.to_json().text().len() > LONGEST_CAPABILITIES {
             let small = |(_, value): &(_, &Json)| value.text().len() <= LONGEST_CAPABILITIES / 8;
             let kept =
                 capabilities.iter().filter(small).filter(|(name, _)| name.len() <= 16).take(7);
@@ -84,5 +84,53 @@ impl Ticket {
         (ticket.expires > clock::now() && !gateway.ended_sessions.contains(ticket.nonce))
             .then_some(ticket)
             .ok_or(McpError::NoSession)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use greenroom_fuzz::{mutated, seeded};
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::access::Sealer;
+
+    /// Half of what nginx allows a header by default.
+    const LONGEST_ID: usize = 4096;
+
+    fn initialize() -> impl Strategy<Value = String> {
+        let text = || {
+            "a{0,300}|\x01{0,300}|[é\"]{0,40}".prop_map(|text| Json::of(&text).text().to_owned())
+        };
+        let member = (text(), text()).prop_map(|(key, value)| format!("{key}:{{\"a\":{value}}}"));
+        (prop::collection::vec(member, 0..9), text(), text()).prop_map(|(more, name, version)| {
+            let capabilities = [vec![r#""roots":{}"#.into()], more].concat().join(",");
+            format!(
+                r#"{{"protocolVersion":"2025-06-18","capabilities":{{{capabilities}}},
+                    "clientInfo":{{"name":{name},"version":{version}}}}}"#
+            )
+        })
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn whatever_a_client_says_its_id_fits_a_header_and_opens_whole(params in mutated(initialize())) {
+            let ticket = Ticket::new(&Object::parse(&params.into()).unwrap_or_default());
+            let sealer = Sealer::new(&["one".into()]);
+            let id = sealer.seal(&[], &ticket);
+            prop_assert!(id.len() <= LONGEST_ID, "{} bytes", id.len());
+            let opened: Ticket = sealer.open(&[], id.as_bytes()).unwrap();
+            prop_assert_eq!(Json::of(&opened), Json::of(&ticket));
+        }
+    }
+
+    #[test]
+    fn a_capability_is_measured_with_the_escapes_in_its_name() {
+        let params =
+            format!(r#"{{"capabilities":{{"roots":{{}},"{}":{{}}}}}}"#, r"\u0001".repeat(1000));
+        let ticket = Ticket::new(&Object::parse(&params.into()).unwrap());
+        assert_eq!(ticket.capabilities.text(), r#"{"roots":{}}"#);
     }
 }

@@ -3,7 +3,7 @@ use super::replies::{ANTHROPIC_EVENTS, GEMINI_EVENTS};
 use crate::llm::Dialect::{self, Anthropic, Gemini, OpenAi};
 use crate::llm::{Meter, Sign, Tokens};
 
-const OPENAI_EVENTS: &str = r#"[
+pub const OPENAI_EVENTS: &str = r#"[
   {"choices":[{"index":0,"delta":{"content":"twelve bytes"},"finish_reason":null}],"usage":null},
   {"choices":[{"index":1,"delta":{}}]},
   {"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]},

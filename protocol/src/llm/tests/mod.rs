@@ -1,4 +1,5 @@
 mod metering;
+mod mutations;
 mod plumbing;
 mod properties;
 mod replies;

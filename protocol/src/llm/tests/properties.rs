@@ -2,10 +2,10 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::replies::{ANTHROPIC_EVENTS, GEMINI_EVENTS, gather, stream};
-use super::{json, stamp};
+use super::replies::{gather, stream};
+use super::stamp;
 use crate::Json;
-use crate::llm::{Dialect, Meter, chat};
+use crate::llm::{Dialect, chat};
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
@@ -77,19 +77,5 @@ proptest! {
         let mut events: Vec<Value> = parts.chunks(size).map(|parts| reply(parts, None)).collect();
         events.push(reply(&[], Some("STOP")));
         assert_same(Dialect::Gemini, &reply(&parts, Some("STOP")), &events);
-    }
-
-    #[test]
-    fn disordered_events_with_huge_numbers_give_one_line_objects(picks in vec((0..22usize, any::<bool>()), 0..30)) {
-        let known = [ANTHROPIC_EVENTS, GEMINI_EVENTS].map(|events| json(events).items().unwrap()).concat();
-        let huge = |event: &Json| json(&event.text().replace(":30", ":18446744073709551615"));
-        let events: Vec<Json> =
-            picks.iter().map(|&(at, grow)| if grow { huge(&known[at]) } else { known[at].clone() }).collect();
-        for from in [Dialect::Anthropic, Dialect::Gemini] {
-            Meter::new(from, b"").see(&Json::array(&events));
-            for chunk in stream(from, &events, true) {
-                prop_assert!(chunk.object().is_some() && !chunk.text().contains('\n'));
-            }
-        }
     }
 }

@@ -6,7 +6,7 @@ use crate::llm::{Rejected, chat};
 const HELLO: &str = r#""messages":[{"role":"user","content":"hi"}]"#;
 const TOOL: &str = r#""tools":[{"type":"function","function":{"name":"f"}}]"#;
 
-const TOOL_LOOP: &str = r##"{"model":"x","stream":true,"stop":"END","tool_choice":"required",
+pub const TOOL_LOOP: &str = r##"{"model":"x","stream":true,"stop":"END","tool_choice":"required",
   "messages":[
     {"role":"system","content":"Be brief."},
     {"role":"developer","content":[{"type":"text","text":"Be kind.","cache_control":{"type":"ephemeral"}}]},

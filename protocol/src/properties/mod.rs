@@ -1,0 +1,5 @@
+//! What must hold for any input, however spoilt.
+
+mod envelopes;
+mod names;
+mod tunnel;
