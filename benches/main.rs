@@ -1,13 +1,15 @@
 //! Measures the gateway against its targets, on loopback, and exits non-zero if one is missed.
 //!
-//! Needs Linux, and `wrk` for the throughput, chat and cluster scenarios. To add a scenario, write a
-//! module in `scenarios` that returns its targets, and name it in [`Scenario`].
+//! Needs Linux and `wrk`, and npm and Python for the peers. To add a scenario, write a module in
+//! `scenarios` that returns its targets, and name it in [`Scenario`].
 
 mod scenarios;
 mod support;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
 
@@ -15,20 +17,30 @@ use support::target::Target;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+/// The gateway's own, for the bare proxy.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench scenarios --")]
 struct Options {
     /// The scenarios to run [default: all but search-recall]
     scenarios: Vec<Scenario>,
     /// How long each contender is loaded in each round
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=60))]
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=60))]
     seconds: u32,
     /// How often a measurement is repeated; the median is reported
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=25))]
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..=25))]
     rounds: u32,
     /// How many requests are under way at once
     #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..=512))]
     connections: u32,
+    /// Leave out the other gateways, which are installed from npm and PyPI
+    #[arg(long)]
+    no_peers: bool,
+    /// Measure this build of Greenroom
+    #[arg(long, value_name = "PATH", value_parser = |path: &str| std::fs::canonicalize(path))]
+    gateway: Option<PathBuf>,
     /// The size of the file that is transferred
     #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..=65_536))]
     mebibytes: u32,
@@ -47,18 +59,31 @@ struct Options {
     /// Be the mock server on stdio, and record the start in this file
     #[arg(long, hide = true)]
     stdio_mock: Option<PathBuf>,
+    /// Be the bare proxy, on the first address and before the second
+    #[arg(long, hide = true, num_args = 2)]
+    bare_proxy: Vec<SocketAddr>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Scenario {
-    /// `tools/call` through the gateway and through nginx
+    /// `tools/call` through the gateway, nginx, a bare proxy and the peers
     Throughput,
+    /// What each adds to a lone call
+    Latency,
+    /// A chat completion through the gateway, nginx, a bare proxy and LiteLLM
+    Chat,
+    /// CPU and memory for a 5 MiB result
+    LargeResult,
+    /// `tools/list` over 50 servers, against nginx with a file
+    List,
+    /// Memory when idle, and with 10,000 sessions' streams open
+    Memory,
+    /// Ten times the servers, tools, users and sessions
+    Scale,
     /// From launch to the first list of 50 lazy servers
     LazyStart,
     /// Memory over 100,000 modern and bare requests
     FlatMemory,
-    /// A chat completion through the gateway and through nginx
-    Chat,
     /// Memory with 2,000 chat streams open
     OpenStreams,
     /// Memory, and the delay of small calls, while a large file goes through the tunnel
@@ -75,9 +100,14 @@ impl Scenario {
     async fn run(self, options: &Options) -> Result<Vec<Target>> {
         match self {
             Self::Throughput => scenarios::throughput::run(options).await,
+            Self::Latency => scenarios::latency::run(options).await,
+            Self::Chat => scenarios::chat::run(options).await,
+            Self::LargeResult => scenarios::large_result::run(options).await,
+            Self::List => scenarios::list::run(options).await,
+            Self::Memory => scenarios::memory::run(options).await,
+            Self::Scale => scenarios::scale::run(options).await,
             Self::LazyStart => scenarios::lazy_start::run(options).await,
             Self::FlatMemory => scenarios::flat_memory::run(options).await,
-            Self::Chat => scenarios::chat::run(options).await,
             Self::OpenStreams => scenarios::open_streams::run(options).await,
             Self::Transfer => scenarios::transfer::run(options).await,
             Self::Cluster => scenarios::cluster::run(options).await,
@@ -87,7 +117,7 @@ impl Scenario {
     }
 }
 
-/// Whether every target was met.
+/// Whether every scenario ran and met its targets.
 async fn run(options: &Options) -> Result<bool> {
     if cfg!(debug_assertions) {
         println!("This is a debug build. The targets are for a release build.");
@@ -95,23 +125,38 @@ async fn run(options: &Options) -> Result<bool> {
     let mut usual = Scenario::value_variants().to_vec();
     usual.retain(|scenario| *scenario != Scenario::SearchRecall);
     let chosen = if options.scenarios.is_empty() { &usual } else { &options.scenarios };
-    let mut all_met = true;
+    if let Some(program) = &options.gateway {
+        support::gateway::PROGRAM.get_or_init(|| program.clone());
+    }
+    let (began, mut summary, mut all_met) = (Instant::now(), Vec::new(), true);
     for scenario in chosen {
         println!();
-        for target in scenario.run(options).await? {
-            println!("{target}");
-            all_met &= target.is_met();
+        let name = scenario.to_possible_value().ok_or("a scenario has no name")?;
+        let outcome = scenario.run(options).await;
+        all_met &= outcome.as_ref().is_ok_and(|targets| targets.iter().all(Target::is_met));
+        let verdicts = match outcome {
+            Ok(targets) => targets.iter().map(Target::to_string).collect(),
+            Err(error) => vec![format!("FAILED {error}")],
+        };
+        for verdict in verdicts {
+            println!("{verdict}");
+            let first_line = verdict.lines().next().unwrap_or_default();
+            summary.push(format!("{:<14}{first_line}", name.get_name()));
         }
     }
+    println!("\nSummary, after {} s\n{}", began.elapsed().as_secs(), summary.join("\n"));
     Ok(all_met)
 }
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let outcome = match &options.stdio_mock {
-        Some(starts) => support::mock::serve_stdio(starts).map(|()| true),
-        None if options.bench => actix::System::new().block_on(run(&options)),
-        None => Ok(true),
+    let outcome = match (&options.stdio_mock, &options.bare_proxy[..]) {
+        (Some(starts), _) => support::mock::serve_stdio(starts).map(|()| true),
+        (None, &[address, upstream]) => {
+            actix::System::new().block_on(support::bare::serve(address, upstream)).map(|()| true)
+        }
+        _ if options.bench => actix::System::new().block_on(run(&options)),
+        _ => Ok(true),
     };
     match outcome {
         Ok(true) => ExitCode::SUCCESS,

@@ -8,32 +8,20 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::support::client::{self, Client};
-use crate::support::gateway::{Gateway, KEY, call_params};
+use crate::support::contest::{Contender, Contest, Upstream};
+use crate::support::gateway::{Gateway, KEY};
+use crate::support::mock;
+use crate::support::process::CpuMeter;
 use crate::support::redis::Redis;
-use crate::support::target::{Target, median};
-use crate::support::{mock, wrk};
+use crate::support::target::Target;
 use crate::{Options, Result};
 
 const IDLE_NODES: [usize; 3] = [3, 10, 30];
-
-/// A way for a call to take. It enters at the first of its nodes.
-struct Road<'a> {
-    name: &'static str,
-    nodes: Vec<&'a Gateway>,
-    /// The index of the road that it is compared with.
-    baseline: usize,
-    turns: Vec<Turn>,
-}
-
-struct Turn {
-    load: wrk::Load,
-    node_micros: f64,
-    redis_micros: f64,
-}
+const IDLE: Duration = Duration::from_secs(4);
 
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     calls(options).await?;
-    idle_nodes(options).await?;
+    idle_nodes().await?;
     Ok(Vec::new())
 }
 
@@ -61,21 +49,15 @@ fn launch(
     Gateway::launch(&folder)
 }
 
-fn cpu_micros<'a>(nodes: impl IntoIterator<Item = &'a Gateway>) -> Result<f64> {
-    nodes.into_iter().map(|node| node.process.own_cpu_micros()).sum()
-}
-
 async fn calls(options: &Options) -> Result<()> {
-    let &Options { rounds, seconds, connections, .. } = options;
     println!("cluster: tools/call");
-    println!("{connections} connections, median of {rounds} rounds of {seconds} s");
     let folder = tempfile::tempdir()?;
     let redis = Redis::start(folder.path()).await?;
     let http = json!({"mock": {"url": format!("http://{}/mcp", mock::serve_http()?)}});
     let starts = folder.path().join("starts");
     fs::write(&starts, "")?;
-    let (command, args) = (std::env::current_exe()?, json!(["--stdio-mock", starts]));
-    let singleton = json!({"mock": {"command": command, "args": args, "singleton": true}});
+    let mut singleton = json!({"mock": mock::stdio_entry(&starts)?});
+    singleton["mock"]["singleton"] = json!(true);
     let ready = async |servers, prefix: Option<&str>, limited| -> Result<Gateway> {
         let node = launch(folder.path(), servers, prefix.map(|it| (&redis, it)), limited)?;
         node.list_tools(&client::http()).await?.expect_tools(mock::TOOLS)?;
@@ -87,64 +69,29 @@ async fn calls(options: &Options) -> Result<()> {
     // The first to start runs the singleton.
     let owner = ready(&singleton, Some("singleton"), false).await?;
     let other = ready(&singleton, Some("singleton"), false).await?;
+    // A call enters at the first of its nodes.
     let mut roads = [
-        ("limited, no Redis", vec![&alone], 0),
-        ("limited, Redis", vec![&limited], 0),
-        ("unlimited, Redis", vec![&unlimited], 0),
-        ("singleton, on this node", vec![&owner], 3),
-        ("singleton, on another", vec![&other, &owner], 3),
+        ("limited, no Redis", vec![&alone], Upstream::OneCall, 0),
+        ("limited, Redis", vec![&limited], Upstream::OneCall, 0),
+        ("unlimited, Redis", vec![&unlimited], Upstream::OneCall, 0),
+        ("singleton, on this node", vec![&owner], Upstream::NoCall, 3),
+        ("singleton, on another", vec![&other, &owner], Upstream::NoCall, 3),
     ]
-    .map(|(name, nodes, baseline)| Road { name, nodes, baseline, turns: Vec::new() });
-
-    for road in &roads {
-        road.turn(&redis, connections, 1).await?;
-    }
-    for _ in 0..rounds {
-        for road in &mut roads {
-            road.turns.push(road.turn(&redis, connections, seconds).await?);
-        }
-    }
+    .map(|(name, nodes, upstream, baseline)| {
+        let mut road = Contender::new(name, &nodes[0].process, Client::Bare.call(&nodes[0].base));
+        road.processes = nodes.iter().map(|node| &node.process).collect();
+        (road.redis, road.baseline) = (Some(&redis.process), baseline);
+        road.making(upstream)
+    });
+    Contest::new(options).run(&mut roads).await?;
     if fs::read_to_string(starts)?.lines().count() != 1 {
         return Err("the singleton was started more than once".into());
     }
-    println!("{:<24} requests/s   p50 ms   p99 ms  nodes µs  Redis µs  CPU ratio", "");
-    roads.iter().for_each(|road| road.print_row(&roads[road.baseline]));
     Ok(())
 }
 
-impl Road<'_> {
-    async fn turn(&self, redis: &Redis, connections: u32, seconds: u32) -> Result<Turn> {
-        let spent = || -> Result<_> {
-            Ok((cpu_micros(self.nodes.iter().copied())?, redis.process.own_cpu_micros()?))
-        };
-        let request = Client::Bare.request(&self.nodes[0].url(), 1, "tools/call", call_params());
-        let before = spent()?;
-        let load = wrk::run(&request, mock::ANSWER, connections, seconds).await?;
-        let (after, replies) = (spent()?, load.replies as f64);
-        let (node_micros, redis_micros) = (after.0 - before.0, after.1 - before.1);
-        Ok(Turn { load, node_micros: node_micros / replies, redis_micros: redis_micros / replies })
-    }
-
-    /// The ratio is of the nodes' and Redis's CPU together, between turns of one round.
-    fn print_row(&self, baseline: &Self) {
-        let typical = |figure: fn(&Turn) -> f64| median(self.turns.iter().map(figure));
-        let total = |turn: &Turn| turn.node_micros + turn.redis_micros;
-        let rounds = self.turns.iter().zip(&baseline.turns);
-        println!(
-            "{:<24}{:>11.0}{:>9.2}{:>9.2}{:>10.1}{:>10.1}{:>11.2}",
-            self.name,
-            typical(|turn| turn.load.replies as f64 / turn.load.seconds),
-            typical(|turn| turn.load.p50_ms),
-            typical(|turn| turn.load.p99_ms),
-            typical(|turn| turn.node_micros),
-            typical(|turn| turn.redis_micros),
-            median(rounds.map(|(own, other)| total(own) / total(other))),
-        );
-    }
-}
-
-async fn idle_nodes(options: &Options) -> Result<()> {
-    println!("\ncluster: CPU µs per second while idle, over {} s", options.seconds);
+async fn idle_nodes() -> Result<()> {
+    println!("\ncluster: CPU µs per second while idle, over {IDLE:?}");
     println!("nodes  each node     Redis");
     let folder = tempfile::tempdir()?;
     let redis = Redis::start(folder.path()).await?;
@@ -155,12 +102,14 @@ async fn idle_nodes(options: &Options) -> Result<()> {
         }
         // Each node that joins has all the others call the roll.
         sleep(Duration::from_secs(1)).await;
-        let (before, began) =
-            ((cpu_micros(&nodes)?, redis.process.own_cpu_micros()?), Instant::now());
-        sleep(Duration::from_secs(options.seconds.into())).await;
+        let processes: Vec<_> = nodes.iter().map(|node| &node.process).collect();
+        let (of_nodes, of_redis) =
+            (CpuMeter::start(&processes)?, CpuMeter::start(&[&redis.process])?);
+        let began = Instant::now();
+        sleep(IDLE).await;
         let seconds = began.elapsed().as_secs_f64();
-        let each = (cpu_micros(&nodes)? - before.0) / seconds / count as f64;
-        let shared = (redis.process.own_cpu_micros()? - before.1) / seconds;
+        let (each, shared) =
+            (of_nodes.micros()? / seconds / count as f64, of_redis.micros()? / seconds);
         println!("{count:>5}{each:>11.0}{shared:>10.0}");
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! What many lazy servers cost a gateway that has their catalogs from an earlier run.
 
+use std::fs;
 use std::time::Instant;
-use std::{env, fs};
 
 use awc::http::Method;
 use serde_json::json;
@@ -26,14 +26,13 @@ pub async fn run(options: &Options) -> Result<Vec<Target>> {
     fs::write(&starts, "")?;
     let children_so_far = || fs::read_to_string(&starts).map(|text| text.lines().count());
 
-    let names: Vec<String> = (0..SERVERS).map(|number| format!("server{number}")).collect();
-    let entry =
-        json!({"command": env::current_exe()?, "args": ["--stdio-mock", starts], "start": "lazy"});
-    gateway::configure(folder.path(), names.iter().map(|name| (name, entry.clone())).collect())?;
+    let mut entry = mock::stdio_entry(&starts)?;
+    entry["start"] = json!("lazy");
+    gateway::configure(folder.path(), gateway::copies(&entry, SERVERS))?;
 
     let filling_the_cache = Gateway::launch(folder.path())?;
-    for name in &names {
-        filling_the_cache.admin(Method::POST, &format!("servers/{name}/start")).await?;
+    for number in 0..SERVERS {
+        filling_the_cache.admin(Method::POST, &format!("servers/server{number}/start")).await?;
     }
     drop(filling_the_cache);
     let children_before = children_so_far()?;

@@ -1,8 +1,13 @@
 pub mod chat;
 pub mod cluster;
 pub mod flat_memory;
+pub mod large_result;
+pub mod latency;
 pub mod lazy_start;
+pub mod list;
+pub mod memory;
 pub mod open_streams;
+pub mod scale;
 pub mod search_recall;
 pub mod search_speed;
 pub mod throughput;

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::{sleep, timeout};
 
 use crate::support::gateway::Gateway;
 use crate::support::target::Target;
-use crate::support::{mock, provider};
+use crate::support::{client, mock, provider};
 use crate::{Options, Result};
 
 const STREAMS: usize = 2_000;
+const HELD_SECONDS: u64 = 5;
 const MAX_MEGABYTES: f64 = 150.0;
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -30,9 +30,9 @@ fn check(body: &[u8]) -> Result<()> {
 }
 
 /// Reads the memory once a second, and then ends the streams.
-async fn peak_megabytes(gateway: &Gateway, seconds: u32) -> Result<f64> {
+async fn peak_megabytes(gateway: &Gateway) -> Result<f64> {
     let mut peak: f64 = 0.0;
-    for _ in 0..seconds {
+    for _ in 0..HELD_SECONDS {
         sleep(Duration::from_secs(1)).await;
         peak = peak.max(gateway.process.resident_megabytes()?);
     }
@@ -41,24 +41,19 @@ async fn peak_megabytes(gateway: &Gateway, seconds: u32) -> Result<f64> {
 }
 
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
-    println!("open-streams: {STREAMS} chat streams, held for {} s", options.seconds);
+    println!("open-streams: {STREAMS} chat streams, held for {HELD_SECONDS} s");
     let folder = tempfile::tempdir()?;
     let gateway = Gateway::before_provider(folder.path(), provider::serve()?)?;
     let idle = gateway.process.resident_megabytes()?;
 
-    // This process holds both ends of every stream. The gateway has started, so it must see to its own limit.
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-    let connector = awc::Connector::new().limit(STREAMS);
-    let http = awc::Client::builder().connector(connector).timeout(PATIENCE).finish();
+    let http = client::for_streams(PATIENCE)?;
     let opening = stream::repeat_with(|| provider::request(&gateway.base, true).start(&http));
     let open: Vec<_> =
         opening.take(STREAMS).buffer_unordered(options.connections as usize).try_collect().await?;
 
     let read = try_join_all(open.into_iter().map(async |mut reply| check(&reply.body().await?)));
-    let read =
-        async { timeout(PATIENCE + Duration::from_secs(options.seconds.into()), read).await? };
-    let (peak, _) = tokio::try_join!(peak_megabytes(&gateway, options.seconds), read)?;
+    let read = async { timeout(PATIENCE + Duration::from_secs(HELD_SECONDS), read).await? };
+    let (peak, _) = tokio::try_join!(peak_megabytes(&gateway), read)?;
     gateway.expect_charged(STREAMS as u64).await?;
 
     let each = (peak - idle) * 1e3 / STREAMS as f64;

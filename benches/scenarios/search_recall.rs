@@ -2,17 +2,16 @@
 //! `target/`, get dummy credentials, and are only ever listed. A small embedding model runs beside them.
 
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::support::client;
 use crate::support::gateway::{self, Gateway};
 use crate::support::process::Process;
 use crate::support::target::Target;
+use crate::support::{client, install};
 use crate::{Options, Result};
 
 const LEAST_TOOLS: usize = 200;
@@ -36,35 +35,9 @@ struct Server {
     dummies: Vec<String>,
 }
 
-fn execute(command: &mut Command) -> Result<()> {
-    let output = command.output().map_err(|error| format!("cannot run {command:?}: {error}"))?;
-    if !output.status.success() {
-        return Err(format!("{command:?}: {}", String::from_utf8_lossy(&output.stderr)).into());
-    }
-    Ok(())
-}
-
-/// A folder under `target/`, which is filled again only when what is wanted changes.
-fn installed(name: &str, wanted: &str, fill: impl Fn(&Path) -> Result<()>) -> Result<PathBuf> {
-    let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-    if std::fs::read_to_string(home.join("installed")).ok().as_deref() != Some(wanted) {
-        std::fs::create_dir_all(&home)?;
-        fill(&home)?;
-        std::fs::write(home.join("installed"), wanted)?;
-    }
-    Ok(home)
-}
-
-fn pip_install<'a>(home: &Path, packages: impl Iterator<Item = &'a str>) -> Result<()> {
-    execute(Command::new("python3").args(["-m", "venv"]).arg(home.join("venv")))?;
-    execute(Command::new(home.join("venv/bin/pip")).arg("install").args(packages))
-}
-
 /// Gives its URL too, once it has loaded the model.
 fn serve_model() -> Result<(Process, String)> {
-    let fill = |home: &Path| pip_install(home, MODEL_PACKAGES.split(' '));
-    let mut python =
-        Command::new(installed("embeddings", MODEL_PACKAGES, fill)?.join("venv/bin/python"));
+    let mut python = Command::new(install::python("embeddings", MODEL_PACKAGES)?.join("python"));
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/scenarios/embeddings.py");
     let mut process = Process::spawn(python.args([script, MODEL]).stdout(Stdio::piped()))?;
     let url = BufReader::new(process.stdout().ok_or("no stdout")?).lines().next();
@@ -75,11 +48,9 @@ fn serve_model() -> Result<(Process, String)> {
 fn install() -> Result<Value> {
     let wanted = include_str!("tool_servers.json");
     let servers: Vec<Server> = serde_json::from_str(wanted)?;
-    let home = installed("tool-search", wanted, |home| {
-        let npm = ["install", "--ignore-scripts", "--no-audit", "--save-exact", "--prefix"];
-        let packages = servers.iter().flat_map(|it| &it.npm);
-        execute(Command::new("npm").args(npm).arg(home).args(packages))?;
-        pip_install(home, servers.iter().filter_map(|it| it.pypi.as_deref()))
+    let home = install::folder("tool-search", wanted, |home| {
+        install::npm(home, servers.iter().filter_map(|it| it.npm.as_deref()))?;
+        install::pypi(home, servers.iter().filter_map(|it| it.pypi.as_deref()))
     })?;
     let entry = |server: Server| {
         let folder = if server.npm.is_some() { "node_modules/.bin" } else { "venv/bin" };

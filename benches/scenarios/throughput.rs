@@ -1,35 +1,62 @@
-//! `tools/call` from each kind of client, against nginx.
+//! `tools/call` from each kind of client, against nginx, a bare proxy and the peers.
 
-use crate::support::client::Client;
-use crate::support::contest::{self, Contender};
-use crate::support::gateway::{Gateway, call_params};
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::bare::BareProxy;
+use crate::support::client::{self, Client};
+use crate::support::contest::{Contender, Contest, Upstream};
+use crate::support::gateway::{self, Gateway};
 use crate::support::mock;
 use crate::support::nginx::Nginx;
+use crate::support::peers::{self, Peer};
 use crate::support::target::Target;
 use crate::{Options, Result};
 
-const MAX_IDLE_MEGABYTES: f64 = 20.0;
+const MAX_AGAINST_NGINX: f64 = 1.5;
+const MAX_STDIO_AGAINST_HTTP: f64 = 1.0;
 
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     println!("throughput: tools/call");
-    let folder = tempfile::tempdir()?;
+    let (folder, stdio_folder) = (tempfile::tempdir()?, tempfile::tempdir()?);
     let upstream = mock::serve_http()?;
+    let peers = if options.no_peers { Vec::new() } else { peers::before_mock(upstream).await? };
     let nginx = Nginx::before(folder.path(), upstream).await?;
+    let proxy = BareProxy::before(upstream).await?;
     let gateway = Gateway::before_mock(folder.path(), upstream).await?;
-    let contender = |name: &str, process, url: &str, client: &Client| {
-        let request = client.request(url, 1, "tools/call", call_params());
-        Contender::new(&format!("{name}, {} client", client.kind()), process, request)
+
+    let starts = stdio_folder.path().join("starts");
+    fs::write(&starts, "")?;
+    gateway::configure(stdio_folder.path(), json!({"mock": mock::stdio_entry(&starts)?}))?;
+    let stdio = Gateway::launch(stdio_folder.path())?;
+    stdio.list_tools(&client::http()).await?.expect_tools(mock::TOOLS)?;
+
+    let of_kind = |client: Client| {
+        let name = format!("greenroom, {} client", client.kind());
+        Contender::new(&name, &gateway.process, client.call(&gateway.base))
     };
+    // The plain proxies get the shortest request, which can only raise the ratios.
+    let mut contenders = vec![
+        Contender::new("nginx", &nginx.process, Client::Bare.call(&nginx.base)),
+        Contender::new("bare proxy", &proxy.process, Client::Bare.call(&proxy.base)),
+        of_kind(Client::Modern),
+        of_kind(Client::legacy(&gateway.url()).await?),
+        of_kind(Client::Bare),
+        Contender::new("greenroom, stdio server", &stdio.process, Client::Bare.call(&stdio.base))
+            .making(Upstream::NoCall),
+    ];
+    contenders.extend(peers.iter().map(Peer::contender));
+    Contest::new(options).run(&mut contenders).await?;
 
-    // nginx gets the shortest request, which can only raise the ratios.
-    let nginx_url = format!("{}/mcp", nginx.base);
-    let mut contenders = vec![contender("nginx", &nginx.process, &nginx_url, &Client::Bare)?];
-    for client in [Client::Modern, Client::legacy(&gateway.url()).await?, Client::Bare] {
-        contenders.push(contender("greenroom", &gateway.process, &gateway.url(), &client)?);
+    let (kinds, to_stdio) = (&contenders[2..5], &contenders[5]);
+    gateway.expect_counted(kinds.iter().map(Contender::replies).sum()).await?;
+    stdio.expect_counted(to_stdio.replies()).await?;
+    let mut targets = Vec::new();
+    for kind in kinds {
+        println!("{} against the bare proxy: {:.2}x", kind.name, kind.cpu_ratio(&contenders[1]));
+        targets.push(kind.cpu_target(&contenders[0], MAX_AGAINST_NGINX));
     }
-    let idle = gateway.process.resident_megabytes()?;
-
-    let mut targets = contest::run(&mut contenders, options).await?;
-    targets.push(Target::at_most("resident when idle", idle, MAX_IDLE_MEGABYTES, " MB"));
+    targets.push(to_stdio.cpu_target(&kinds[2], MAX_STDIO_AGAINST_HTTP));
     Ok(targets)
 }

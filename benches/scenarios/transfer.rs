@@ -94,7 +94,7 @@ fn write_file(path: &Path, mebibytes: u32) -> Result<String> {
 }
 
 fn command(gateway: &Gateway, folder: &Path, log: &str) -> Result<Command> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_greenroom"));
+    let mut command = gateway::command();
     command.env("GREENROOM_URL", &gateway.base).env("GREENROOM_KEY", KEY).env("no_proxy", "*");
     command.current_dir(folder).stderr(File::create(folder.join(log))?);
     Ok(command)

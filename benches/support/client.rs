@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+use awc::http::Method;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
-use super::gateway::KEY;
+use super::gateway::{KEY, call_params};
 use crate::Result;
+
+pub const ACCEPT: &str = "application/json, text/event-stream";
 
 const LEGACY: &str = "2025-11-25";
 const MODERN: &str = "2026-07-28";
@@ -17,10 +21,12 @@ pub enum Client {
     Bare,
 }
 
+#[derive(Clone)]
 pub struct Request {
+    method: Method,
     pub url: String,
-    pub headers: Vec<(&'static str, String)>,
-    pub body: String,
+    headers: Vec<(&'static str, String)>,
+    body: String,
 }
 
 pub struct Reply {
@@ -32,12 +38,25 @@ pub fn http() -> awc::Client {
     awc::Client::builder().timeout(Duration::from_secs(30)).finish()
 }
 
+/// For any number of connections. Call it once the gateway has started, which must see to its own
+/// limit on descriptors.
+pub fn for_streams(patience: Duration) -> Result<awc::Client> {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    Ok(awc::Client::builder().connector(awc::Connector::new().limit(0)).timeout(patience).finish())
+}
+
 impl Client {
     /// Opens a session.
     pub async fn legacy(url: &str) -> Result<Self> {
+        Self::legacy_as(&http(), url, KEY).await
+    }
+
+    pub async fn legacy_as(http: &awc::Client, url: &str, key: &str) -> Result<Self> {
         let info = json!({"name": "bench", "version": "1"});
         let params = json!({"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": info});
-        let reply = Self::Bare.request(url, 0, "initialize", params).send(&http()).await?;
+        let reply =
+            Self::Bare.request(url, 0, "initialize", params).with_key(key).send(http).await?;
         Ok(Self::Legacy { session: reply.session.ok_or("initialize gave no session id")? })
     }
 
@@ -49,9 +68,18 @@ impl Client {
         }
     }
 
+    /// The usual call, to the gateway or the proxy at `base`.
+    pub fn call(&self, base: &str) -> Request {
+        self.request(&format!("{base}/mcp"), 1, "tools/call", call_params())
+    }
+
+    pub fn standing_stream(&self, url: &str) -> Request {
+        Request { headers: self.request(url, 0, "", json!({})).headers, ..Request::get(url) }
+    }
+
     pub fn request(&self, url: &str, id: u64, method: &str, mut params: Value) -> Request {
         let mut headers = Vec::new();
-        let accept = ("Accept", "application/json, text/event-stream".into());
+        let accept = ("Accept", ACCEPT.into());
         match self {
             Self::Modern => {
                 headers.extend([
@@ -88,13 +116,42 @@ impl Request {
             ("Content-Type", "application/json".into()),
             ("Authorization", format!("Bearer {KEY}")),
         ];
-        Self { url: url.into(), headers, body: body.to_string() }
+        Self { method: Method::POST, url: url.into(), headers, body: body.to_string() }
+    }
+
+    pub fn get(url: &str) -> Self {
+        Self { method: Method::GET, url: url.into(), headers: Vec::new(), body: String::new() }
+    }
+
+    pub fn with(mut self, header: &'static str, value: &str) -> Self {
+        self.headers.retain(|(name, _)| *name != header);
+        self.headers.push((header, value.into()));
+        self
+    }
+
+    pub fn with_key(self, key: &str) -> Self {
+        self.with("Authorization", &format!("Bearer {key}"))
+    }
+
+    pub fn host_and_path(&self) -> (&str, &str) {
+        let rest = self.url.trim_start_matches("http://");
+        rest.split_at(rest.find('/').unwrap_or(rest.len()))
+    }
+
+    pub fn on_the_wire(&self) -> String {
+        let (Self { method, headers, body, .. }, (host, path)) = (self, self.host_and_path());
+        let headers: String =
+            headers.iter().map(|(name, it)| format!("{name}: {it}\r\n")).collect();
+        let length = format!("Content-Length: {}", body.len());
+        format!("{method} {path} HTTP/1.1\r\nHost: {host}\r\n{headers}{length}\r\n\r\n{body}")
     }
 
     pub fn start(self, http: &awc::Client) -> awc::SendClientRequest {
-        let request =
-            self.headers.into_iter().fold(http.post(self.url), awc::ClientRequest::insert_header);
-        request.send_body(self.body)
+        let request = http.request(self.method, self.url);
+        self.headers
+            .into_iter()
+            .fold(request, awc::ClientRequest::insert_header)
+            .send_body(self.body)
     }
 
     pub async fn send(self, http: &awc::Client) -> Result<Reply> {
@@ -116,6 +173,13 @@ impl Request {
 }
 
 impl Reply {
+    pub fn expect(&self, text: &str) -> Result<()> {
+        match String::from_utf8_lossy(&self.body) {
+            body if body.contains(text) => Ok(()),
+            body => Err(format!("wrong reply: {body}").into()),
+        }
+    }
+
     pub fn result(&self) -> Result<Value> {
         let mut message: Value = serde_json::from_slice(&self.body)?;
         let result = message.get_mut("result").map(Value::take);

@@ -1,102 +1,216 @@
-//! The same work through nginx and through the gateway, to the same mock.
+//! The same work through several programs, to the same mock.
 //!
 //! Contenders take turns within each round, and a ratio compares turns of one round, so a machine whose
 //! speed drifts treats them alike. CPU per request is the figure with a target because it depends least
 //! on what else shares the cores, `wrk` and the mock included.
 
-use super::client::Request;
-use super::process::Process;
-use super::target::{Target, median};
-use super::{mock, wrk};
-use crate::{Options, Result};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
-const MAX_CPU_RATIO: f64 = 2.5;
+use tokio::time::sleep;
+
+use super::client::Request;
+use super::mock;
+use super::process::{CpuMeter, Process};
+use super::target::{Target, median};
+use super::wrk::{self, Expected};
+use crate::{Options, Result};
 
 /// Upstream requests in a turn that no call explains: health probes and catalog refreshes.
 const UPKEEP_REQUESTS: u64 = 8;
+/// A peer answers few requests in a second, so its turns are this much longer and rarer.
+const PEER_STRETCH: u32 = 3;
+/// A contender has finished what `wrk` abandoned when it is nearly idle for this long.
+const QUIET: Duration = Duration::from_millis(20);
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// What a request must cause at the HTTP mock.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Upstream {
+    /// One call, and no other request.
+    OneCall,
+    /// One call, beside any number of other requests.
+    OneCallAndMore,
+    NoCall,
+}
 
 pub struct Contender<'a> {
-    name: String,
-    process: &'a Process,
-    request: Request,
-    idle_megabytes: f64,
-    turns: Vec<Turn>,
+    pub name: String,
+    pub processes: Vec<&'a Process>,
+    /// Its CPU has a column of its own, and is part of every ratio.
+    pub redis: Option<&'a Process>,
+    /// Sent in rotation, each turn going on where the last one stopped.
+    pub requests: Vec<Request>,
+    pub upstream: Upstream,
+    /// The index of the contender that the table compares it with.
+    pub baseline: usize,
+    stretch: u32,
+    /// By round.
+    turns: BTreeMap<u32, Turn>,
 }
 
 struct Turn {
     load: wrk::Load,
-    cpu_micros_per_request: f64,
+    /// For each request.
+    cpu_micros: f64,
+    redis_micros: f64,
     megabytes: f64,
 }
 
 impl<'a> Contender<'a> {
-    pub fn new(name: &str, process: &'a Process, request: Request) -> Result<Self> {
-        let idle_megabytes = process.resident_megabytes()?;
-        Ok(Self { name: name.into(), process, request, idle_megabytes, turns: Vec::new() })
+    pub fn new(name: &str, process: &'a Process, request: Request) -> Self {
+        Self {
+            name: name.into(),
+            processes: vec![process],
+            redis: None,
+            requests: vec![request],
+            upstream: Upstream::OneCall,
+            baseline: 0,
+            stretch: 1,
+            turns: BTreeMap::new(),
+        }
     }
 
-    async fn turn(&self, connections: u32, seconds: u32) -> Result<Turn> {
-        let (cpu_before, upstream_before) = (self.process.cpu_seconds()?, mock::requests());
-        let load = wrk::run(&self.request, mock::ANSWER, connections, seconds).await?;
-        let cpu = self.process.cpu_seconds()? - cpu_before;
+    pub fn making(self, upstream: Upstream) -> Self {
+        Self { upstream, ..self }
+    }
 
-        // wrk abandons the requests under way when a turn ends, and they may arrive in the next turn.
-        let most = load.replies + 2 * u64::from(connections) + UPKEEP_REQUESTS;
-        let upstream = mock::requests() - upstream_before;
-        if !(load.replies..=most).contains(&upstream) {
-            return Err(format!(
-                "{}: {} calls made {upstream} upstream requests",
-                self.name, load.replies
-            )
-            .into());
+    pub fn peer(self) -> Self {
+        Self { stretch: PEER_STRETCH, ..self.making(Upstream::OneCallAndMore) }
+    }
+
+    async fn turn(&self, contest: &Contest<'_>, seconds: u32) -> Result<Turn> {
+        let (cpu, redis) = (CpuMeter::start(&self.processes)?, self.redis.as_slice());
+        let (redis, before) = (CpuMeter::start(redis)?, (mock::calls(), mock::requests()));
+        let load = wrk::run(&self.requests, contest.expected, contest.connections, seconds).await?;
+        self.come_to_rest().await?;
+        let (calls, upstream_requests) = (mock::calls() - before.0, mock::requests() - before.1);
+
+        // wrk abandons the requests under way when a turn ends. Some arrive, perhaps in the next turn.
+        let abandoned = 2 * u64::from(contest.connections);
+        let one_each = (load.replies..=load.replies + abandoned).contains(&calls);
+        // The gateway tells the server to cancel those.
+        let unexplained = abandoned + UPKEEP_REQUESTS;
+        let as_it_should = match self.upstream {
+            Upstream::OneCall => one_each && upstream_requests <= calls + unexplained,
+            Upstream::OneCallAndMore => one_each,
+            Upstream::NoCall => calls <= abandoned,
+        };
+        if !as_it_should {
+            let made = format!("{calls} calls among {upstream_requests} upstream requests");
+            return Err(format!("{} replies took {made}", load.replies).into());
         }
-        let cpu_micros_per_request = cpu * 1e6 / load.replies as f64;
-        Ok(Turn { load, cpu_micros_per_request, megabytes: self.process.resident_megabytes()? })
+        let served = load.replies.max(calls) as f64;
+        let (cpu_micros, redis_micros) = (cpu.micros()? / served, redis.micros()? / served);
+        let megabytes = self.processes.iter().map(|it| it.resident_megabytes());
+        let megabytes = megabytes.sum::<Result<_>>()?;
+        Ok(Turn { load, cpu_micros, redis_micros, megabytes })
+    }
+
+    async fn come_to_rest(&self) -> Result<()> {
+        let began = Instant::now();
+        while began.elapsed() < PATIENCE {
+            let cpu = CpuMeter::start(&self.processes)?;
+            sleep(QUIET * self.stretch).await;
+            if cpu.micros()? < QUIET.as_micros() as f64 / 10.0 {
+                return Ok(());
+            }
+        }
+        Err("it stayed busy after its turn".into())
     }
 
     pub fn replies(&self) -> u64 {
-        self.turns.iter().map(|turn| turn.load.replies).sum()
+        self.turns.values().map(|turn| turn.load.replies).sum()
     }
 
-    fn cpu_ratio(&self, baseline: &Self) -> f64 {
-        let rounds = self.turns.iter().zip(&baseline.turns);
-        median(rounds.map(|(own, other)| own.cpu_micros_per_request / other.cpu_micros_per_request))
+    pub fn megabytes(&self) -> f64 {
+        self.typical(|turn| turn.megabytes)
     }
 
-    fn print_row(&self) {
-        let typical = |figure: fn(&Turn) -> f64| median(self.turns.iter().map(figure));
-        println!(
-            "{:<26}{:>11.0}{:>9.2}{:>9.2}{:>16.1}{:>9.1}{:>11.1}",
+    fn typical(&self, figure: fn(&Turn) -> f64) -> f64 {
+        median(self.turns.values().map(figure))
+    }
+
+    /// One for each round in which both had a turn.
+    fn cpu_ratios(&self, baseline: &Self) -> Vec<f64> {
+        let cpu = |turn: &Turn| turn.cpu_micros + turn.redis_micros;
+        let ratio = |(round, own)| Some(cpu(own) / cpu(baseline.turns.get(round)?));
+        self.turns.iter().filter_map(ratio).collect()
+    }
+
+    pub fn cpu_ratio(&self, baseline: &Self) -> f64 {
+        median(self.cpu_ratios(baseline))
+    }
+
+    pub fn cpu_target(&self, baseline: &Self, limit: f64) -> Target {
+        let name = format!("CPU per request, {} against {}", self.name, baseline.name);
+        Target::at_most(name, self.cpu_ratio(baseline), limit, "x")
+    }
+
+    fn print_row(&self, baseline: &Self) {
+        let ratios = self.cpu_ratios(baseline);
+        let [least, most] = [f64::min, f64::max].map(|pick| ratios.iter().copied().reduce(pick));
+        print!(
+            "{:<28}{:>11.0}{:>9.2}{:>9.2}{:>8.1}{:>10.1}{:>9.2} {:>17}",
             self.name,
-            typical(|turn| turn.load.replies as f64 / turn.load.seconds),
-            typical(|turn| turn.load.p50_ms),
-            typical(|turn| turn.load.p99_ms),
-            typical(|turn| turn.cpu_micros_per_request),
-            self.idle_megabytes,
-            typical(|turn| turn.megabytes),
+            self.typical(|turn| turn.load.replies as f64 / turn.load.seconds),
+            self.typical(|turn| turn.load.p50_ms),
+            self.typical(|turn| turn.load.p99_ms),
+            self.megabytes(),
+            self.typical(|turn| turn.cpu_micros),
+            self.cpu_ratio(baseline),
+            format!("{:.2} to {:.2}", least.unwrap_or_default(), most.unwrap_or_default()),
         );
+        if self.redis.is_some() {
+            print!("{:>10.1}", self.typical(|turn| turn.redis_micros));
+        }
+        println!();
     }
 }
 
-/// Prints a table, and gives a target for each contender but the first, which is nginx.
-pub async fn run(contenders: &mut [Contender<'_>], options: &Options) -> Result<Vec<Target>> {
-    let &Options { rounds, seconds, connections, .. } = options;
-    println!("{connections} connections, median of {rounds} rounds of {seconds} s");
-    for contender in &*contenders {
-        contender.turn(connections, 1).await?;
-    }
-    for _ in 0..rounds {
-        for contender in &mut *contenders {
-            let turn = contender.turn(connections, seconds).await?;
-            contender.turns.push(turn);
-        }
+pub struct Contest<'a> {
+    pub rounds: u32,
+    pub seconds: u32,
+    pub connections: u32,
+    pub expected: Expected<'a>,
+}
+
+impl Contest<'_> {
+    pub fn new(&Options { rounds, seconds, connections, .. }: &Options) -> Self {
+        let expected = Expected { text: mock::ANSWER, least_bytes: 0 };
+        Self { rounds, seconds, connections, expected }
     }
 
-    println!("{:<26} requests/s   p50 ms   p99 ms  CPU µs/request  idle MB  loaded MB", "");
-    contenders.iter().for_each(Contender::print_row);
-    let ratio = |contender: &Contender| {
-        let name = format!("CPU per request against nginx, {}", contender.name);
-        Target::at_most(name, contender.cpu_ratio(&contenders[0]), MAX_CPU_RATIO, "x")
-    };
-    Ok(contenders[1..].iter().map(ratio).collect())
+    /// Prints a table.
+    pub async fn run(&self, contenders: &mut [Contender<'_>]) -> Result<()> {
+        let Self { rounds, seconds, connections, .. } = *self;
+        println!("{connections} connections, median of {rounds} rounds of {seconds} s");
+        let turn = async |contender: &Contender<'_>, seconds| {
+            let turn = contender.turn(self, seconds * contender.stretch).await;
+            turn.map_err(|error| format!("{}: {error}", contender.name))
+        };
+        for contender in &*contenders {
+            turn(contender, 1).await?;
+        }
+        for round in 0..rounds {
+            let mut order: Vec<_> =
+                contenders.iter_mut().filter(|it| round % it.stretch == 0).collect();
+            // So that a steady drift favours neither the early nor the late.
+            if round % 2 == 1 {
+                order.reverse();
+            }
+            for contender in order {
+                let turn = turn(contender, seconds).await?;
+                let sent = turn.load.replies as usize % contender.requests.len();
+                contender.requests.rotate_left(sent);
+                contender.turns.insert(round, turn);
+            }
+        }
+
+        let redis = if contenders.iter().any(|it| it.redis.is_some()) { "  Redis µs" } else { "" };
+        let columns = "requests/s   p50 ms   p99 ms      MB    CPU µs    ratio    in its rounds";
+        println!("{:<28} {columns}{redis}", "");
+        contenders.iter().for_each(|it| it.print_row(&contenders[it.baseline]));
+        Ok(())
+    }
 }

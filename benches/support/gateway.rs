@@ -3,8 +3,9 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use awc::http::Method;
 use serde_json::{Value, json};
@@ -18,9 +19,34 @@ pub const KEY: &str = "a-key-for-benchmarks-on-loopback-only";
 /// Of a user whose group has `toolSearch`.
 const SEARCH_KEY: &str = "a-key-for-searches-on-loopback-only";
 
+/// The build to measure, if not this package's own.
+pub static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+
 pub struct Gateway {
+    /// Without the servers that it starts.
     pub process: Process,
     pub base: String,
+}
+
+pub fn command() -> Command {
+    Command::new(PROGRAM.get_or_init(|| env!("CARGO_BIN_EXE_greenroom").into()))
+}
+
+/// The `mcpServers` named `server0`, `server1` and so on.
+pub fn copies(entry: &Value, servers: usize) -> Value {
+    (0..servers).map(|number| (format!("server{number}"), entry.clone())).collect()
+}
+
+/// Of a user in [`configure_crowd`].
+pub fn key_of(user: usize) -> String {
+    format!("{KEY}-{user:05}")
+}
+
+/// As [`configure`], with so many more users in the group.
+pub fn configure_crowd(folder: &Path, servers: Value, users: usize) -> Result<()> {
+    let user = |number| json!({"name": format!("user{number}"), "apiKey": key_of(number)});
+    let users: Value = (0..users).map(user).collect();
+    write_config(folder, json!({"mcpServers": servers, "users": users}), json!({}))
 }
 
 /// Writes the config that [`Gateway::launch`] reads.
@@ -34,22 +60,30 @@ pub fn write_config(folder: &Path, mut config: Value, mut limits: Value) -> Resu
     config["dataDir"] = json!("data");
     config["groups"] =
         json!({"team": {"limits": limits, "fileTransfer": true}, "search": {"toolSearch": true}});
-    config["users"] = json!([
-        {"name": "alice", "group": "team", "apiKey": KEY, "admin": true, "limits": limits},
-        {"name": "bob", "group": "search", "apiKey": SEARCH_KEY},
-    ]);
+    let mut users = config["users"].as_array().cloned().unwrap_or_default();
+    users.push(json!({"name": "alice", "apiKey": KEY, "admin": true}));
+    for user in &mut users {
+        user["group"] = json!("team");
+        user["limits"] = limits.clone();
+    }
+    users.push(json!({"name": "bob", "group": "search", "apiKey": SEARCH_KEY}));
+    config["users"] = users.into();
     Ok(fs::write(folder.join("config.json"), config.to_string())?)
 }
 
 /// The parameters of a call to the server of [`Gateway::before_mock`].
 pub fn call_params() -> Value {
-    json!({"name": "mock_tool0", "arguments": {"query": "how long does a call take", "limit": 3}})
+    call_of("mock_tool0")
+}
+
+pub fn call_of(tool: &str) -> Value {
+    json!({"name": tool, "arguments": {"query": "how long does a call take", "limit": 3}})
 }
 
 impl Gateway {
     /// Returns once it listens.
     pub fn launch(folder: &Path) -> Result<Self> {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_greenroom"));
+        let mut command = command();
         command.args(["serve", "--config"]).arg(folder.join("config.json")).env("no_proxy", "*");
         let log = folder.join("gateway.log");
         let mut process =
@@ -57,7 +91,7 @@ impl Gateway {
         let mut banner = String::new();
         BufReader::new(process.stdout().ok_or("no stdout")?).read_line(&mut banner)?;
         match banner.split_whitespace().find(|word| word.starts_with("http://")) {
-            Some(base) => Ok(Self { process, base: base.into() }),
+            Some(base) => Ok(Self { process: process.without_descendants(), base: base.into() }),
             None => Err(format!("the gateway did not start: {}", fs::read_to_string(log)?).into()),
         }
     }
@@ -85,6 +119,24 @@ impl Gateway {
         let budgets = json!({"tokensPerDay": 1_000_000_000_000_u64, "costPerMonthUSD": 1_000_000});
         write_config(folder, config, budgets)?;
         Self::launch(folder)
+    }
+
+    /// Fails unless at least so many requests are in both the usage and the metrics.
+    pub async fn expect_counted(&self, requests: u64) -> Result<()> {
+        let usage = self.admin(Method::GET, "usage").await?;
+        let used = usage["users"]["alice"]["requestsToday"].as_u64().unwrap_or(0);
+        let scrape = client::Request::get(&format!("{}/metrics", self.base)).with_key(KEY);
+        let metrics = scrape.send(&client::http()).await?.body;
+        let series = str::from_utf8(&metrics)?.lines();
+        let measured: u64 = series
+            .filter(|line| line.starts_with("greenroom_requests_total{"))
+            .filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok())
+            .sum();
+        if used.min(measured) < requests {
+            let counts = format!("{used} in the usage and {measured} in the metrics");
+            return Err(format!("{requests} requests left only {counts}").into());
+        }
+        Ok(())
     }
 
     /// Fails unless at least so many of the provider's answers were counted and priced.
@@ -116,10 +168,7 @@ impl Gateway {
     }
 
     fn as_searcher(&self, method: &str, params: Value) -> client::Request {
-        let mut request = Client::Bare.request(&self.url(), 1, method, params);
-        request.headers.retain(|(name, _)| *name != "Authorization");
-        request.headers.push(("Authorization", format!("Bearer {SEARCH_KEY}")));
-        request
+        Client::Bare.request(&self.url(), 1, method, params).with_key(SEARCH_KEY)
     }
 
     pub async fn admin(&self, method: Method, path: &str) -> Result<Value> {

@@ -17,7 +17,16 @@ pub const TOOLS: usize = 50;
 /// Part of every tool's result, and of no request or error.
 pub const ANSWER: &str = "answered by the mock";
 
+const VERSION: &str = "2025-11-25";
+
 static REQUESTS: AtomicU64 = AtomicU64::new(0);
+static CALLS: AtomicU64 = AtomicU64::new(0);
+
+/// Its results, as JSON.
+pub struct Mock {
+    list: String,
+    call: String,
+}
 
 #[derive(Deserialize)]
 struct Message<'a> {
@@ -41,37 +50,59 @@ fn tool(number: usize) -> Value {
     })
 }
 
-/// None for a notification.
-fn answer(message: &[u8]) -> serde_json::Result<Option<String>> {
-    let Message { id: Some(id), method } = serde_json::from_slice(message)? else {
-        return Ok(None);
-    };
-    let result = |value: Value| format!(r#""result":{value}"#);
-    let outcome = match method {
-        "tools/call" => format!(r#""result":{{"content":[{{"type":"text","text":"{ANSWER}"}}]}}"#),
-        "tools/list" => result(json!({"tools": (0..TOOLS).map(tool).collect::<Value>()})),
-        "initialize" => result(json!({
-            "protocolVersion": "2025-11-25",
-            "capabilities": {"tools": {}},
-            "serverInfo": {"name": "mock", "version": "1"},
-        })),
-        "ping" => result(json!({})),
-        _ => r#""error":{"code":-32601,"message":"Method not found"}"#.to_owned(),
-    };
-    Ok(Some(format!(r#"{{"jsonrpc":"2.0","id":{id},{outcome}}}"#)))
+impl Mock {
+    /// Every tool returns `text`.
+    pub fn new(tools: usize, text: &str) -> Self {
+        Self {
+            list: json!({"tools": (0..tools).map(tool).collect::<Value>()}).to_string(),
+            call: json!({"content": [{"type": "text", "text": text}]}).to_string(),
+        }
+    }
+
+    /// None for a notification.
+    fn answer(&self, message: &[u8]) -> serde_json::Result<Option<String>> {
+        let Message { id: Some(id), method } = serde_json::from_slice(message)? else {
+            return Ok(None);
+        };
+        let (key, value) = match method {
+            "tools/call" => {
+                CALLS.fetch_add(1, Ordering::Relaxed);
+                ("result", &*self.call)
+            }
+            "tools/list" => ("result", &*self.list),
+            "initialize" => ("result", &*greeting(&serde_json::from_slice(message)?)),
+            "ping" => ("result", "{}"),
+            _ => ("error", r#"{"code":-32601,"message":"Method not found"}"#),
+        };
+        Ok(Some([r#"{"jsonrpc":"2.0","id":"#, id.get(), ",\"", key, "\":", value, "}"].concat()))
+    }
+
+    pub fn serve_http(self) -> Result<SocketAddr> {
+        let mock = web::Data::new(self);
+        listen(move || web::resource("/mcp").app_data(mock.clone()).post(post))
+    }
 }
 
-async fn post(body: web::Bytes) -> HttpResponse {
-    count_request();
-    match answer(&body) {
+/// Agrees to an older version, as some peers know no other.
+fn greeting(initialize: &Value) -> String {
+    let asked = initialize["params"]["protocolVersion"].as_str().unwrap_or(VERSION);
+    let (version, info) = (asked.min(VERSION), json!({"name": "mock", "version": "1"}));
+    json!({"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info})
+        .to_string()
+}
+
+async fn post(mock: web::Data<Mock>, body: web::Bytes) -> HttpResponse {
+    REQUESTS.fetch_add(1, Ordering::Relaxed);
+    match mock.answer(&body) {
         Ok(Some(reply)) => HttpResponse::Ok().content_type("application/json").body(reply),
         Ok(None) => HttpResponse::Accepted().finish(),
         Err(error) => HttpResponse::BadRequest().body(error.to_string()),
     }
 }
 
-pub fn count_request() {
+pub fn count_chat() {
     REQUESTS.fetch_add(1, Ordering::Relaxed);
+    CALLS.fetch_add(1, Ordering::Relaxed);
 }
 
 /// How many POSTs the HTTP mocks have had.
@@ -79,12 +110,17 @@ pub fn requests() -> u64 {
     REQUESTS.load(Ordering::Relaxed)
 }
 
+/// How many of those were tool calls or chats.
+pub fn calls() -> u64 {
+    CALLS.load(Ordering::Relaxed)
+}
+
 pub fn serve_http() -> Result<SocketAddr> {
-    listen(|| web::resource("/mcp").post(post))
+    Mock::new(TOOLS, ANSWER).serve_http()
 }
 
 /// Serves a resource on a thread of this process until it ends, and gives the address.
-pub fn listen(resource: fn() -> Resource) -> Result<SocketAddr> {
+pub fn listen(resource: impl Fn() -> Resource + Clone + Send + 'static) -> Result<SocketAddr> {
     let server = HttpServer::new(move || App::new().service(resource()))
         .workers(1)
         .tcp_nodelay(true)
@@ -97,11 +133,17 @@ pub fn listen(resource: fn() -> Resource) -> Result<SocketAddr> {
     Ok(address)
 }
 
+/// The entry in a config that runs [`serve_stdio`].
+pub fn stdio_entry(starts: &Path) -> Result<Value> {
+    Ok(json!({"command": std::env::current_exe()?, "args": ["--stdio-mock", starts]}))
+}
+
 /// Adds one line to `starts`, then serves until stdin ends.
 pub fn serve_stdio(starts: &Path) -> Result<()> {
     OpenOptions::new().append(true).open(starts)?.write_all(b"started\n")?;
+    let mock = Mock::new(TOOLS, ANSWER);
     for line in io::stdin().lines() {
-        if let Some(reply) = answer(line?.as_bytes())? {
+        if let Some(reply) = mock.answer(line?.as_bytes())? {
             writeln!(io::stdout(), "{reply}")?;
         }
     }

@@ -1,8 +1,11 @@
+pub mod bare;
 pub mod client;
 pub mod contest;
 pub mod gateway;
+pub mod install;
 pub mod mock;
 pub mod nginx;
+pub mod peers;
 pub mod process;
 pub mod provider;
 pub mod redis;

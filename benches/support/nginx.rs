@@ -1,7 +1,7 @@
-//! nginx as a plain keep-alive proxy: the cost of moving the bytes without reading them.
+//! nginx as a plain keep-alive proxy or file server: the cost of moving the bytes without reading them.
 
 use std::fs;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 
@@ -15,9 +15,36 @@ pub struct Nginx {
 
 impl Nginx {
     pub async fn before(folder: &Path, upstream: SocketAddr) -> Result<Self> {
-        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let config = folder.join("nginx.conf");
-        fs::write(&config, configuration(address, upstream))?;
+        let pool = format!(
+            "upstream mock {{ server {upstream}; keepalive 512; keepalive_requests 1000000000; }}"
+        );
+        let proxy = r#"
+            location / {
+                proxy_pass http://mock;
+                proxy_http_version 1.1;
+                proxy_set_header Connection "";
+                # A large reply passes in large pieces, and never through the disk.
+                proxy_buffers 16 64k;
+                proxy_busy_buffers_size 256k;
+                proxy_max_temp_file_size 0;
+            }
+        "#;
+        Self::launch(folder, &pool, proxy).await
+    }
+
+    /// Serves each file of the folder as `/sendfile/NAME`, where the kernel sends it without a copy,
+    /// and as `/read/NAME`.
+    pub async fn serving(folder: &Path) -> Result<Self> {
+        let files = "
+            location /sendfile/ { alias ./; sendfile on; }
+            location /read/ { alias ./; output_buffers 2 256k; }
+        ";
+        Self::launch(folder, "", files).await
+    }
+
+    async fn launch(folder: &Path, pool: &str, locations: &str) -> Result<Self> {
+        let (address, config) = (process::free_address()?, folder.join("nginx.conf"));
+        fs::write(&config, configuration(address, pool, locations))?;
         let mut command = Command::new(process::program("nginx")?);
         let process =
             Process::spawn(command.args(["-e", "stderr", "-p"]).arg(folder).arg("-c").arg(config))?;
@@ -26,9 +53,9 @@ impl Nginx {
     }
 }
 
-fn configuration(address: SocketAddr, upstream: SocketAddr) -> String {
+fn configuration(address: SocketAddr, pool: &str, locations: &str) -> String {
     format!(
-        r#"
+        "
         daemon off;
         pid nginx.pid;
         worker_processes auto;
@@ -42,20 +69,12 @@ fn configuration(address: SocketAddr, upstream: SocketAddr) -> String {
             proxy_temp_path temp;
             scgi_temp_path temp;
             uwsgi_temp_path temp;
-            upstream mock {{
-                server {upstream};
-                keepalive 512;
-                keepalive_requests 1000000000;
-            }}
+            {pool}
             server {{
                 listen {address} reuseport;
-                location / {{
-                    proxy_pass http://mock;
-                    proxy_http_version 1.1;
-                    proxy_set_header Connection "";
-                }}
+                {locations}
             }}
         }}
-        "#
+        "
     )
 }

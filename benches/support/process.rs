@@ -1,7 +1,8 @@
-//! A process under measurement, with its children. The figures come from Linux's `/proc`.
+//! A process under measurement, with its descendants. The figures come from Linux's `/proc`.
 
+use std::collections::HashMap;
 use std::fs;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::process::{Child, ChildStdout, Command, ExitStatus};
 use std::time::Duration;
 
@@ -11,74 +12,110 @@ use tokio::time::{sleep, timeout};
 
 use crate::Result;
 
-/// `USER_HZ`, which the kernel's interface fixes.
-const TICKS_PER_SECOND: f64 = 100.0;
-
-/// Fields of `/proc/PID/stat`, numbered as in proc(5).
-const PARENT: usize = 4;
-const USER_TICKS: usize = 14;
-const SYSTEM_TICKS: usize = 15;
-
 /// Stopped by SIGTERM, and awaited, when dropped.
-pub struct Process(Child);
+pub struct Process {
+    child: Child,
+    with_descendants: bool,
+}
+
+/// The CPU time of some processes, from the scheduler's count of nanoseconds for each thread.
+/// A thread that has ended is not counted.
+pub struct CpuMeter<'a> {
+    processes: Vec<&'a Process>,
+    at_start: HashMap<u32, u64>,
+}
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Result<Self> {
         let child = command
             .spawn()
             .map_err(|error| format!("cannot run {:?}: {error}", command.get_program()))?;
-        Ok(Self(child))
+        Ok(Self { child, with_descendants: true })
+    }
+
+    pub fn without_descendants(mut self) -> Self {
+        self.with_descendants = false;
+        self
     }
 
     pub fn stdout(&mut self) -> Option<&mut ChildStdout> {
-        self.0.stdout.as_mut()
-    }
-
-    pub fn cpu_seconds(&self) -> Result<f64> {
-        let ticks = self.sum(|pid| Some(stat(pid, USER_TICKS)? + stat(pid, SYSTEM_TICKS)?))?;
-        Ok(ticks as f64 / TICKS_PER_SECOND)
-    }
-
-    /// Without its children, and exact enough for a process that is idle.
-    pub fn own_cpu_micros(&self) -> Result<f64> {
-        let mut nanos = 0;
-        for thread in fs::read_dir(format!("/proc/{}/task", self.0.id()))? {
-            let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
-            nanos += figures.split(' ').next().unwrap_or_default().parse::<u64>()?;
-        }
-        Ok(nanos as f64 / 1e3)
+        self.child.stdout.as_mut()
     }
 
     pub fn resident_megabytes(&self) -> Result<f64> {
-        Ok(self.sum(|pid| kibibytes(pid, "VmRSS:"))? as f64 * 1024.0 / 1e6)
+        self.megabytes("VmRSS:")
     }
 
-    /// The most that it has had resident, without its children. None once it has ended.
+    /// A field of `/proc/PID/status`.
+    pub fn megabytes(&self, field: &str) -> Result<f64> {
+        let kibibytes: u64 = self.pids()?.into_iter().filter_map(|pid| status(pid, field)).sum();
+        Ok(kibibytes as f64 * 1024.0 / 1e6)
+    }
+
+    /// The most that it has had resident, without its descendants. None once it has ended.
     pub fn peak_megabytes(&self) -> Option<f64> {
-        Some(kibibytes(self.0.id().into(), "VmHWM:")? as f64 * 1024.0 / 1e6)
+        Some(status(self.child.id(), "VmHWM:")? as f64 * 1024.0 / 1e6)
+    }
+
+    /// Lowers the peak to what is resident now.
+    pub fn forget_peak(&self) -> Result<()> {
+        Ok(fs::write(format!("/proc/{}/clear_refs", self.child.id()), "5")?)
     }
 
     pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
-        Ok(self.0.try_wait()?)
+        Ok(self.child.try_wait()?)
     }
 
-    fn sum(&self, figure: impl Fn(u64) -> Option<u64>) -> Result<u64> {
-        let own = u64::from(self.0.id());
-        let pids = fs::read_dir("/proc")?
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        let children: u64 =
-            pids.filter(|&pid| stat(pid, PARENT) == Some(own)).filter_map(&figure).sum();
-        Ok(children + figure(own).ok_or("the process under measurement has ended")?)
+    fn pids(&self) -> Result<Vec<u32>> {
+        let mut pids = vec![self.child.id()];
+        status(pids[0], "VmRSS:").ok_or("the process under measurement has ended")?;
+        if self.with_descendants {
+            let parents: Vec<_> =
+                numbered("/proc").filter_map(|pid| Some((pid, status(pid, "PPid:")?))).collect();
+            let mut searched = 0;
+            while let Some(&parent) = pids.get(searched) {
+                pids.extend(parents.iter().filter(|it| it.1 == u64::from(parent)).map(|it| it.0));
+                searched += 1;
+            }
+        }
+        Ok(pids)
     }
+}
+
+impl<'a> CpuMeter<'a> {
+    pub fn start(processes: &[&'a Process]) -> Result<Self> {
+        Ok(Self { processes: processes.into(), at_start: nanos_by_thread(processes)? })
+    }
+
+    pub fn micros(&self) -> Result<f64> {
+        let spent = |(thread, nanos): (u32, u64)| {
+            nanos.saturating_sub(self.at_start.get(&thread).copied().unwrap_or(0))
+        };
+        Ok(nanos_by_thread(&self.processes)?.into_iter().map(spent).sum::<u64>() as f64 / 1e3)
+    }
+}
+
+fn nanos_by_thread(processes: &[&Process]) -> Result<HashMap<u32, u64>> {
+    let mut threads = HashMap::new();
+    for process in processes {
+        for pid in process.pids()? {
+            threads.extend(numbered(&format!("/proc/{pid}/task")).filter_map(|thread| {
+                let text =
+                    fs::read_to_string(format!("/proc/{pid}/task/{thread}/schedstat")).ok()?;
+                Some((thread, text.split(' ').next()?.parse::<u64>().ok()?))
+            }));
+        }
+    }
+    Ok(threads)
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
         // The id of one that has been awaited may be another's by now.
-        if matches!(self.0.try_wait(), Ok(None))
-            && kill_process(Pid::from_child(&self.0), Signal::TERM).is_ok()
+        if matches!(self.child.try_wait(), Ok(None))
+            && kill_process(Pid::from_child(&self.child), Signal::TERM).is_ok()
         {
-            let _ = self.0.wait();
+            let _ = self.child.wait();
         }
     }
 }
@@ -93,6 +130,10 @@ pub fn program(name: &str) -> Result<String> {
     Ok(String::from_utf8(found.stdout)?.trim_end().into())
 }
 
+pub fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
+}
+
 /// None if nothing comes to listen there.
 pub async fn listening(address: SocketAddr) -> Option<()> {
     let listening = async {
@@ -103,14 +144,13 @@ pub async fn listening(address: SocketAddr) -> Option<()> {
     timeout(Duration::from_secs(10), listening).await.ok()
 }
 
-fn stat(pid: u64, field: usize) -> Option<u64> {
-    let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // The second field is a name in parentheses, which may hold spaces.
-    let (_, from_third) = text.rsplit_once(") ")?;
-    from_third.split(' ').nth(field - 3)?.parse().ok()
+/// The ids in a folder of processes or threads.
+fn numbered(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-fn kibibytes(pid: u64, field: &str) -> Option<u64> {
+fn status(pid: u32, field: &str) -> Option<u64> {
     let text = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let (_, figure) = text.split_once(field)?;
     figure.split_whitespace().next()?.parse().ok()

@@ -77,7 +77,7 @@ fn events() -> impl Stream<Item = Bytes> {
 }
 
 async fn post(chat: web::Json<Chat>) -> HttpResponse {
-    mock::count_request();
+    mock::count_chat();
     let mut reply = HttpResponse::Ok();
     if chat.stream {
         reply.content_type("text/event-stream").streaming(events().map(Ok::<_, Infallible>))

@@ -1,6 +1,5 @@
 //! Redis as the manual asks for it: with an append-only file.
 
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -14,7 +13,7 @@ pub struct Redis {
 
 impl Redis {
     pub async fn start(folder: &Path) -> Result<Self> {
-        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let address = process::free_address()?;
         let mut command = Command::new(process::program("redis-server")?);
         command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string()]);
         command.args(["--save", "", "--appendonly", "yes"]);

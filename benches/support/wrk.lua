@@ -1,23 +1,32 @@
--- Posts one body over and over, checks every reply, and ends with a line of JSON.
--- Arguments: the body, and a text that every reply must hold.
--- luacheck: read globals wrk, globals setup init response done wrong first_wrong
+-- Sends requests in rotation, checks every reply, and ends with a line of JSON.
+-- Arguments: a file of requests, each ended by a zero byte; a text that every reply must hold; its least size.
+-- luacheck: globals setup init request response done wrong first_wrong
 
-local threads = {}
-local expected
+local threads, requests, sent = {}, {}, 0
+local expected, least_bytes
 
 function setup(thread)
   table.insert(threads, thread)
 end
 
 function init(args)
-  wrk.method, wrk.body, expected = "POST", args[1], args[2] -- luacheck: ignore 122
-  wrong = 0
+  local file = assert(io.open(args[1], "rb"))
+  for each in file:read("*a"):gmatch("%Z+") do
+    table.insert(requests, each)
+  end
+  file:close()
+  expected, least_bytes, wrong = args[2], tonumber(args[3]), 0
+end
+
+function request()
+  sent = sent + 1
+  return requests[sent % #requests + 1]
 end
 
 function response(status, _, body)
-  if status ~= 200 or not body:find(expected, 1, true) then
+  if status ~= 200 or #body < least_bytes or not body:find(expected, 1, true) then
     wrong = wrong + 1
-    first_wrong = first_wrong or (status .. " " .. body)
+    first_wrong = first_wrong or (status .. " " .. body:sub(1, 1000))
   end
 end
 

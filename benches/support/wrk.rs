@@ -1,5 +1,7 @@
 //! Load from `wrk`.
 
+use std::fs;
+
 use serde::Deserialize;
 use tokio::process::Command;
 
@@ -17,20 +19,27 @@ pub struct Load {
     pub p99_ms: f64,
 }
 
-/// Repeats `request`, and fails unless every reply is a 200 that holds `expected`.
+/// Of every reply's body.
+#[derive(Clone, Copy)]
+pub struct Expected<'a> {
+    pub text: &'a str,
+    pub least_bytes: usize,
+}
+
+/// Sends `requests` in rotation, and fails unless every reply is a 200 that is as expected.
 pub async fn run(
-    request: &Request,
-    expected: &str,
+    requests: &[Request],
+    expected: Expected<'_>,
     connections: u32,
     seconds: u32,
 ) -> Result<Load> {
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, requests.iter().map(|it| it.on_the_wire() + "\0").collect::<String>())?;
     let mut command = Command::new("wrk");
-    command.args(["--threads", "1", "--timeout", "10", "--script", SCRIPT]);
+    command.args(["--threads", "1", "--timeout", "30", "--script", SCRIPT]);
     command.args(["--connections", &connections.to_string(), "--duration", &seconds.to_string()]);
-    for (name, value) in &request.headers {
-        command.arg("--header").arg(format!("{name}: {value}"));
-    }
-    command.args([&request.url, "--", &request.body, expected]);
+    command.args([&requests[0].url, "--"]).arg(file.path());
+    command.args([expected.text, &expected.least_bytes.to_string()]);
     let output = command.output().await.map_err(|error| format!("cannot run wrk: {error}"))?;
     let report = String::from_utf8_lossy(&output.stdout);
     match serde_json::from_str::<Load>(report.lines().last().unwrap_or_default()) {
