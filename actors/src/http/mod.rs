@@ -1,14 +1,14 @@
-//! Outgoing HTTP, on one pooled `awc` client per thread, set of trusted roots and proxy.
+//! Outgoing HTTP, on one pooled `awc` client per thread, server, set of trusted roots and proxy.
 
 mod incoming;
+mod pool;
 mod poster;
 mod proxy;
 mod reach;
 mod socket;
 mod tls;
 
-use std::cell::RefCell;
-use std::mem::ManuallyDrop;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,10 +26,6 @@ pub use self::tls::provider as crypto_provider;
 use crate::CallError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Node and uvicorn close an idle connection after 5 s. A request that meets such a close cannot be
-/// told from one that ran, so we let go first.
-const POOL_IDLE: Duration = Duration::from_secs(4);
-const POOL_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// How a connection is made. Only requests that agree on it share a pool.
 #[derive(Clone)]
@@ -44,6 +40,14 @@ impl PartialEq for Way {
         let identity =
             |way: &Self| (way.tls.as_ref().map(Arc::as_ptr), way.proxy.map(std::ptr::from_ref));
         identity(self) == identity(other) && self.reach == other.reach
+    }
+}
+
+impl Eq for Way {}
+
+impl Hash for Way {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.tls.as_ref().map(Arc::as_ptr).hash(state);
     }
 }
 
@@ -130,7 +134,15 @@ impl Target {
     }
 
     fn request_to(&self, method: Method, uri: Uri) -> awc::ClientRequest {
-        let mut request = client(&self.way).request(method, uri);
+        self.with_own_headers(pool::shared(self.uri.authority(), &self.way).request(method, uri))
+    }
+
+    /// For a response that may stay open for ever.
+    pub fn standing_request(&self, method: Method) -> awc::ClientRequest {
+        self.with_own_headers(pool::private(self.way.clone()).request(method, self.uri.clone()))
+    }
+
+    fn with_own_headers(&self, mut request: awc::ClientRequest) -> awc::ClientRequest {
         for (name, value) in &self.headers {
             request.headers_mut().insert(name.clone(), value.clone());
         }
@@ -140,7 +152,7 @@ impl Target {
     /// A request to upgrade to a WebSocket, over TLS if the URL is `https`.
     pub fn websocket(&self) -> awc::ws::WebsocketsRequest {
         let way = Way { proxy: self.websocket_proxy, ..self.way.clone() };
-        let request = client(&way).ws(self.uri.clone());
+        let request = pool::private(way).ws(self.uri.clone());
         let headers = self.headers.iter();
         headers
             .fold(request, |request, (name, value)| request.set_header(name.clone(), value.clone()))
@@ -156,31 +168,6 @@ impl Target {
 fn plain_uri(url: &Url) -> Option<Uri> {
     let path = &url[Position::BeforePath..Position::AfterQuery];
     format!("http://{}:{}{path}", url.host_str()?, url.port_or_known_default()?).parse().ok()
-}
-
-fn client(way: &Way) -> awc::Client {
-    thread_local! {
-        // A pool closes its connections on the runtime, which is gone when its thread ends.
-        static CLIENTS: ManuallyDrop<RefCell<Vec<(Way, awc::Client)>>> = ManuallyDrop::default();
-    }
-    CLIENTS.with(|clients| {
-        let mut clients = clients.borrow_mut();
-        if let Some((_, client)) = clients.iter().find(|(each, _)| each == way) {
-            return client.clone();
-        }
-        let own = way.clone();
-        let connector = awc::Connector::new()
-            .connector(actix_service::fn_service(move |to| socket::connect(to, own.clone())))
-            .timeout(CONNECT_TIMEOUT)
-            // Each server bounds its own calls. A bound here would let one server starve the rest.
-            .limit(0)
-            .conn_keep_alive(POOL_IDLE)
-            .conn_lifetime(POOL_LIFETIME);
-        let builder = awc::Client::builder().connector(connector).no_default_headers();
-        let client = builder.disable_redirects().disable_timeout().finish();
-        clients.push((way.clone(), client.clone()));
-        client
-    })
 }
 
 impl From<SendRequestError> for CallError {

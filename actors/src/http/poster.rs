@@ -31,6 +31,11 @@ thread_local! {
     static HEADS: RefCell<Heads> = RefCell::default();
 }
 
+/// A head holds on to its pool.
+pub(super) fn forget_heads() {
+    HEADS.with_borrow_mut(|heads| heads.kept.clear());
+}
+
 impl From<Target> for Poster {
     fn from(target: Target) -> Self {
         Self { target, serial: mint() }

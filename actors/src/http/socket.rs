@@ -23,6 +23,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::either::Either;
 
 use super::Way;
+use super::pool::Idleness;
 
 pub const LONGEST_HEAD: usize = 64 << 10;
 pub const MOST_HEADERS: usize = 96;
@@ -32,6 +33,8 @@ pub struct Socket {
     phase: Phase,
     /// Read from the stream and not yet passed on.
     held: BytesMut,
+    /// Its pool's.
+    idleness: Idleness,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +50,7 @@ enum Phase {
 pub async fn connect(
     to: ConnectInfo<Uri>,
     Way { tls, proxy, reach }: Way,
+    idleness: Idleness,
 ) -> Result<Connection<Uri, Socket>, ConnectError> {
     let host = to.hostname().trim_matches(['[', ']']);
     let open = async {
@@ -69,7 +73,7 @@ pub async fn connect(
         Ok(Either::Right(Box::new(TlsConnector::from(config).connect(name, tcp).await?)))
     };
     let stream = open.await.map_err(ConnectError::Io)?;
-    let socket = Socket { stream, phase: Phase::Passing, held: BytesMut::new() };
+    let socket = Socket { stream, phase: Phase::Passing, held: BytesMut::new(), idleness };
     Ok(Connection::new(to.request().clone(), socket))
 }
 
@@ -129,6 +133,7 @@ impl AsyncRead for Socket {
         buf: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
+        this.idleness.end();
         let start = buf.filled().len();
         while this.phase == Phase::AwaitingHead {
             ready!(this.poll_stream(cx, buf))?;

@@ -37,6 +37,16 @@ pub struct Remote {
     in_session: AtomicBool,
 }
 
+/// What a request is for.
+#[derive(Clone, Copy)]
+pub enum Errand {
+    Post,
+    /// A POST whose response has no end of its own.
+    Listen,
+    GetStream,
+    EndSession,
+}
+
 impl Remote {
     pub fn new(plan: &Plan, endpoint: &Endpoint) -> Result<Self, CallError> {
         let headers = endpoint.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
@@ -67,7 +77,7 @@ impl Remote {
     /// `own` are a caller's headers. Without them, those that the instance began with are sent.
     pub async fn send(
         &self,
-        method: Method,
+        errand: Errand,
         body: Bytes,
         own: Option<&Headers>,
         extra: &[(HeaderName, HeaderValue)],
@@ -84,12 +94,18 @@ impl Remote {
             }
             token.clone().map(|token| headers.insert(header::AUTHORIZATION, token));
             let target = self.target.load_full();
-            let sent = if method == Method::POST {
-                target.post(None, headers, body.clone())?
-            } else {
-                headers.insert(header::ACCEPT, HeaderValue::from_static(sse::MEDIA_TYPE));
-                let request = target.request(method.clone());
-                headers.into_iter().fold(request, ClientRequest::insert_header).send()
+            let prepared = |request, headers: HeaderMap| {
+                headers.into_iter().fold(request, ClientRequest::insert_header)
+            };
+            let sent = match errand {
+                Errand::Post => target.post(None, headers, body.clone())?,
+                Errand::Listen => prepared(target.standing_request(Method::POST), headers)
+                    .content_type("application/json")
+                    .send_body(body.clone()),
+                Errand::GetStream => prepared(target.standing_request(Method::GET), headers)
+                    .insert_header((header::ACCEPT, sse::MEDIA_TYPE))
+                    .send(),
+                Errand::EndSession => prepared(target.request(Method::DELETE), headers).send(),
             };
             let response = sent.await?;
             if let (Some(bearer), Some(token), status @ (401 | 403)) =
@@ -126,7 +142,7 @@ impl Remote {
 
     /// Posts a message whose reply, if it has one, comes another way.
     pub async fn notify(&self, message: Json, own: Option<&Headers>) -> Result<(), CallError> {
-        let response = self.send(Method::POST, message.into_bytes(), own, &[]).await?;
+        let response = self.send(Errand::Post, message.into_bytes(), own, &[]).await?;
         let status = response.status();
         Incoming::new(response, 0).release();
         if status.is_success() { Ok(()) } else { Err(CallError::Status(status.as_u16())) }

@@ -3,12 +3,11 @@
 
 use std::sync::Arc;
 
-use awc::http::Method;
 use bytes::Bytes;
 
 use super::connection::Wire;
 use super::pace::Pace;
-use super::remote::Remote;
+use super::remote::{Errand, Remote};
 use super::{Connection, Link, Plan, Switchboard};
 use crate::http::{Incoming, Piece};
 use crate::{CallError, Endpoint};
@@ -19,7 +18,7 @@ const HEADROOM: usize = 16 << 20;
 
 pub async fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
     let remote = Arc::new(Remote::new(plan, endpoint)?);
-    let response = remote.send(Method::GET, Bytes::new(), None, &[]).await?;
+    let response = remote.send(Errand::GetStream, Bytes::new(), None, &[]).await?;
     if !response.status().is_success() {
         return Err(CallError::Status(response.status().as_u16()));
     }

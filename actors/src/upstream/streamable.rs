@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use awc::http::Method;
 use awc::http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use bytes::Bytes;
 use greenroom_protocol::Json;
@@ -15,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::connection::{Outgoing, Wire};
 use super::pace::Pace;
-use super::remote::{Remote, SESSION};
+use super::remote::{Errand, Remote, SESSION};
 use super::switchboard::minted;
 use super::{Connection, Link, Plan, Switchboard, sse};
 use crate::call::Headers;
@@ -37,8 +36,9 @@ pub fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
         let open = remote.has_session() && board.ending().is_none();
         board.close("the server was stopped");
         if open {
-            let _ = timeout(GOODBYE_TIMEOUT, remote.send(Method::DELETE, Bytes::new(), None, &[]))
-                .await;
+            let _ =
+                timeout(GOODBYE_TIMEOUT, remote.send(Errand::EndSession, Bytes::new(), None, &[]))
+                    .await;
         }
     }))
 }
@@ -50,7 +50,8 @@ pub async fn post(
     message: Json,
     mirrored: &[(HeaderName, HeaderValue)],
 ) -> Result<Outcome, CallError> {
-    let response = remote.send(Method::POST, message.into_bytes(), call.headers, mirrored).await?;
+    let errand = if call.method == "subscriptions/listen" { Errand::Listen } else { Errand::Post };
+    let response = remote.send(errand, message.into_bytes(), call.headers, mirrored).await?;
     let status = response.status();
     if !status.is_success() {
         // The modern era gives some of its errors a status of their own.
@@ -162,7 +163,7 @@ impl Cursor {
     ) -> Result<Incoming, CallError> {
         let resume =
             self.last_event.clone().map(|id| (HeaderName::from_static("last-event-id"), id));
-        let response = remote.send(Method::GET, Bytes::new(), own, resume.as_slice()).await?;
+        let response = remote.send(Errand::GetStream, Bytes::new(), own, resume.as_slice()).await?;
         match response.status() {
             status if status.is_success() => Ok(Incoming::new(response, limit)),
             status => Err(CallError::Status(status.as_u16())),

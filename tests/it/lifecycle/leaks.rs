@@ -1,20 +1,6 @@
 //! Whatever dies, nothing is left behind. These tests read Linux's `/proc`.
 
-use std::fs;
-
 use super::*;
-
-fn descriptors(pid: u32) -> usize {
-    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
-}
-
-/// Zombies included.
-fn children(pid: u32) -> usize {
-    let stats = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path().join("stat"));
-    // After the name in brackets come the state and the parent.
-    let parent = |stat: String| stat.rsplit(')').next()?.split_whitespace().nth(1)?.parse().ok();
-    stats.filter(|stat| fs::read_to_string(stat).ok().and_then(parent) == Some(pid)).count()
-}
 
 #[test]
 fn two_hundred_crashes_leave_no_zombie_descriptor_or_process() {
@@ -44,6 +30,32 @@ fn two_hundred_crashes_leave_no_zombie_descriptor_or_process() {
     assert_eq!((children(pid), fixture.running().len()), (SERVERS, SERVERS));
     eventually("each has one grandchild", || fixture.running_grandchildren().len() == SERVERS);
     eventually("no more descriptors are open than at first", || descriptors(pid) <= before);
+}
+
+#[test]
+fn a_bursts_connections_close_though_a_stream_stays_open_and_another_server_is_busy() {
+    const CALLS: usize = 40;
+    each([Era::Legacy, Era::Modern], |era| {
+        let (fixture, busy) =
+            (Fixture::new(Transport::Http, era), Fixture::http(Script::default()));
+        let servers = json!({"fx": fixture.entry(), "busy": busy.entry()});
+        let gateway = Gateway::ready(json!({"mcpServers": servers}));
+        let client = gateway.client(Kind::Bare);
+        ["fx_echo", "busy_echo"].into_iter().for_each(|tool| client.assert_echoes(tool));
+        let before = descriptors(gateway.pid());
+
+        let call = client.call_request("fx_barrier", json!({"count": CALLS}));
+        let calls: Vec<_> = (0..CALLS).map(|_| call.start()).collect();
+        calls.into_iter().for_each(|mut call| drop(call.finish().result()));
+        // One connection stays with one worker, and so with one of its pools.
+        let echo = client.call_request("busy_echo", json!({}));
+        let mut kept = echo.start();
+        kept.finish().result();
+        eventually("the connections are closed", || {
+            kept.then(&echo).unwrap().result();
+            descriptors(gateway.pid()) <= before + 1
+        });
+    });
 }
 
 #[test]

@@ -18,6 +18,8 @@ mod client;
 mod config;
 mod entrance;
 mod fixture;
+#[cfg(target_os = "linux")]
+mod footprint;
 mod gateway;
 mod http;
 #[path = "../../fixture/journal.rs"]
@@ -44,6 +46,8 @@ pub use client::{Caller, Client, Kind};
 pub use config::{With, key_of, user};
 pub use entrance::Entrance;
 pub use fixture::{Fixture, Port, REMOTE_KINDS, SERVER_KINDS, tool};
+#[cfg(target_os = "linux")]
+pub use footprint::{children, descriptors, memory};
 pub use gateway::Gateway;
 pub use http::{Exchange, Request, SseEvent};
 pub use journal::{Event, Received};

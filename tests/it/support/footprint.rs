@@ -1,0 +1,22 @@
+//! What a process holds, by Linux's `/proc`.
+
+use std::fs;
+
+pub fn descriptors(pid: u32) -> usize {
+    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
+}
+
+/// Zombies included.
+pub fn children(pid: u32) -> usize {
+    let stats = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path().join("stat"));
+    // After the name in brackets come the state and the parent.
+    let parent = |stat: String| stat.rsplit(')').next()?.split_whitespace().nth(1)?.parse().ok();
+    stats.filter(|stat| fs::read_to_string(stat).ok().and_then(parent) == Some(pid)).count()
+}
+
+/// In bytes, without its code and other mapped files.
+pub fn memory(pid: u32) -> usize {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let size = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    size.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+}
