@@ -5,6 +5,8 @@
 mod admin;
 mod approval;
 mod catalogs;
+#[cfg(target_os = "linux")]
+mod chaos;
 mod children;
 mod cli;
 mod cluster;

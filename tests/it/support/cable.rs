@@ -1,5 +1,5 @@
-//! A TCP relay before a gateway, which a test can cut or freeze. Its address stays the same when the
-//! gateway restarts on a new port.
+//! A TCP relay before a gateway or a server, which a test can cut or freeze. Its address stays the same
+//! when the gateway restarts on a new port.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -10,7 +10,7 @@ use std::thread;
 
 use parking_lot::Mutex;
 
-use super::Gateway;
+use super::{Fixture, Gateway};
 
 pub struct Cable {
     address: SocketAddr,
@@ -31,16 +31,25 @@ struct Link {
 
 impl Cable {
     pub fn to(gateway: &Gateway) -> Self {
+        Self::new(gateway.address.clone())
+    }
+
+    pub fn to_server(fixture: &Fixture) -> Self {
+        Self::new(Arc::new(Mutex::new(fixture.port.address())))
+    }
+
+    fn new(target: Arc<Mutex<SocketAddr>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let cable = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
         cable.plug_in();
-        let (state, target) = (cable.state.clone(), gateway.address.clone());
+        let state = cable.state.clone();
         thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 let mut links = state.links.lock();
                 let Some(links) = &mut *links else { continue };
                 let Ok(far) = TcpStream::connect(*target.lock()) else { continue };
                 let link = Arc::new(Link { ends: [near, far], frozen: false.into() });
+                links.retain(|link| Arc::strong_count(link) > 1 || link.frozen.load(SeqCst));
                 links.push(link.clone());
                 for from in 0..2 {
                     let (link, state) = (link.clone(), state.clone());

@@ -102,7 +102,7 @@ pub struct Fixture {
     transport: Transport,
     era: Era,
     dir: TempDir,
-    port: Port,
+    pub(super) port: Port,
     /// Empty on stdio.
     pub url: String,
     listener: Option<Child>,

@@ -1,0 +1,124 @@
+//! What the clients know that they sent, to be held against the servers' journals and the gateway's counters.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+
+use super::judge::{Call, Fate};
+use super::stage::{Stage, USERS};
+use crate::support::*;
+
+/// By nonce: where it was sent, and whether it must have run.
+type Calls = HashMap<String, (String, bool)>;
+
+#[derive(Default)]
+pub struct Books {
+    nonces: AtomicUsize,
+    /// The least and the most that each counter may say, by its place in `/admin/api/usage`.
+    counts: Mutex<BTreeMap<String, (u64, u64)>>,
+    calls: Mutex<Calls>,
+}
+
+impl Books {
+    pub fn nonce(&self) -> String {
+        format!("n{}", self.nonces.fetch_add(1, Ordering::Relaxed))
+    }
+
+    fn count(&self, kind: &str, name: &str, certain: bool) {
+        let mut counts = self.counts.lock();
+        let (least, most) = counts.entry(format!("/{kind}/{name}/requestsToday")).or_default();
+        (*least, *most) = (*least + u64::from(certain), *most + 1);
+    }
+
+    /// One that goes to no server.
+    pub fn note_request(&self, user: &str) {
+        self.count("users", user, true);
+    }
+
+    pub fn note_call(&self, user: &str, call: &Call, fate: Fate, ran: bool) {
+        self.count("users", user, fate != Fate::Unknown);
+        self.count("servers", &call.server, ran);
+        let mut calls = self.calls.lock();
+        calls.entry(call.nonce.clone()).or_insert((call.server.clone(), ran));
+    }
+
+    pub fn note_chat(&self, user: &str, nonce: String) {
+        self.note_request(user);
+        self.count("models", "p~1m", true);
+        self.calls.lock().insert(nonce, ("p".into(), true));
+    }
+
+    pub fn audit(&self, stage: &Stage) {
+        self.audit_runs(stage);
+        let usage = stage.gateway.usage();
+        for (place, (least, most)) in &*self.counts.lock() {
+            let counted = usage.pointer(place).and_then(Value::as_u64).unwrap_or(0);
+            assert!(
+                (*least..=*most).contains(&counted),
+                "{place} is {counted}, not {least} to {most}"
+            );
+        }
+        let today = |kind: &str, name: &str| usage[kind][name]["requestsToday"].as_u64().unwrap();
+        let admitted: u64 = USERS.iter().map(|name| today("users", name)).sum();
+        assert_eq!(today("groups", "all"), admitted, "the group's counter");
+        let metrics = stage.gateway.admin().get("/metrics").body;
+        let series = metrics.lines().filter(|line| line.starts_with("greenroom_requests_total{"));
+        let ended = series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
+        assert_eq!(ended.sum::<u64>(), admitted, "the requests that have ended");
+    }
+
+    fn audit_runs(&self, stage: &Stage) {
+        let mut runs = Vec::new();
+        for server in &stage.servers {
+            runs.extend(server.fixture.lock().events().into_iter().filter_map(
+                |event| match event {
+                    Event::Ran { nonce, with_answers } => {
+                        Some((&*server.name, nonce, with_answers))
+                    }
+                    _ => None,
+                },
+            ));
+        }
+        for hit in stage.provider.hits() {
+            runs.push(("p", hit.json()["messages"][0]["content"].as_str().unwrap().into(), false));
+        }
+        assert_eq!(judge_runs(&self.calls.lock(), &runs), Ok(()));
+    }
+}
+
+/// Each run is a place, a nonce, and whether it brought answers.
+fn judge_runs(calls: &Calls, runs: &[(&str, String, bool)]) -> Result<(), String> {
+    let mut seen = HashSet::new();
+    for (place, nonce, with_answers) in runs {
+        if calls.get(nonce).is_none_or(|(sent_to, _)| sent_to != place) {
+            return Err(format!("{nonce} was not meant for {place}"));
+        }
+        if !seen.insert((nonce, *with_answers)) {
+            return Err(format!("{nonce} ran twice on {place}"));
+        }
+    }
+    match calls.iter().find(|(nonce, (_, ran))| *ran && !seen.contains(&(*nonce, false))) {
+        Some((nonce, (place, _))) => Err(format!("{nonce} never ran on {place}")),
+        None => Ok(()),
+    }
+}
+
+impl fmt::Display for Books {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let calls = self.calls.lock();
+        let doubtful = calls.values().filter(|(_, ran)| !ran).count();
+        write!(formatter, "{} calls, of which {doubtful} failed or were left", calls.len())
+    }
+}
+
+#[test]
+fn a_call_must_run_once_and_where_it_was_sent() {
+    let calls = Calls::from([("n".into(), ("fx".into(), true))]);
+    let run = |place| (place, "n".to_owned(), false);
+    assert_eq!(judge_runs(&calls, &[run("fx")]), Ok(()));
+    assert_eq!(judge_runs(&calls, &[run("fx"), run("fx")]), Err("n ran twice on fx".into()));
+    assert_eq!(judge_runs(&calls, &[run("other")]), Err("n was not meant for other".into()));
+    assert_eq!(judge_runs(&calls, &[]), Err("n never ran on fx".into()));
+}

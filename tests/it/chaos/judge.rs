@@ -1,0 +1,116 @@
+//! Whether what a client heard is what its calls deserve. All clients use the same few ids and
+//! progress tokens, so only the nonce shows whose a message is.
+
+use crate::support::*;
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// Also its progress token.
+    pub id: Value,
+    pub server: String,
+    pub nonce: String,
+    pub excuse: Excuse,
+}
+
+/// Why a call may end with an error.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Excuse {
+    None,
+    /// Its question cannot be told from another client's.
+    SharedPipe,
+    SufferingServer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Answered,
+    Failed,
+    /// The client cancelled it or left, once its server had it.
+    GivenUp,
+    /// The client left at once, so the gateway may never have read it.
+    Unknown,
+}
+
+pub fn is_reply(message: &Value) -> bool {
+    message["method"].is_null()
+}
+
+/// Logs and announcements, which carry no nonce.
+pub fn is_news(message: &Value) -> bool {
+    let method = message["method"].as_str().unwrap_or_default();
+    method == "notifications/message" || method.ends_with("/list_changed")
+}
+
+/// The fate of each call. Only a client that `gave_up` may go without a reply.
+pub fn judge(calls: &[Call], heard: &[Value], gave_up: bool) -> Result<Vec<Fate>, &'static str> {
+    let (mut fates, mut steps) = (vec![None; calls.len()], vec![0; calls.len()]);
+    for message in heard.iter().filter(|message| !is_news(message)) {
+        let params = &message["params"];
+        let is_about = |call: &Call| match message["method"].as_str() {
+            None => message["id"] == call.id,
+            Some("notifications/progress") => {
+                params["progressToken"] == call.id && params["message"] == call.nonce
+            }
+            Some(_) => params["message"] == call.nonce,
+        };
+        let index = calls.iter().position(is_about).ok_or("a message is another's")?;
+        if fates[index].is_some() {
+            return Err("a message follows the reply");
+        }
+        if is_reply(message) {
+            fates[index] = Some(judge_reply(&calls[index], message)?);
+        } else if let Some(step) = params["progress"].as_u64() {
+            steps[index] += 1;
+            if step != steps[index] {
+                return Err("progress is lost or repeated");
+            }
+        }
+    }
+    let fate = |fate: Option<Fate>| fate.or(gave_up.then_some(Fate::GivenUp)).ok_or("no reply");
+    fates.into_iter().map(fate).collect()
+}
+
+fn judge_reply(call: &Call, reply: &Value) -> Result<Fate, &'static str> {
+    if let Some(error) = reply["error"]["message"].as_str() {
+        return match call.excuse {
+            Excuse::SharedPipe if error.contains("isolation") => Ok(Fate::Failed),
+            Excuse::SufferingServer if error.contains(&call.server) => Ok(Fate::Failed),
+            Excuse::SufferingServer => Err("an error does not name the call's server"),
+            Excuse::SharedPipe | Excuse::None => Err("a healthy server's call failed"),
+        };
+    }
+    let result = &reply["result"];
+    let question = result["inputRequests"].as_object().and_then(|all| all.values().next());
+    let echoes = [
+        &result["content"][0]["text"],
+        &result["structuredContent"]["answers"][0]["content"]["answer"],
+        &question.unwrap_or_default()["params"]["message"],
+    ];
+    let is_own = echoes.into_iter().any(|echo| *echo == call.nonce);
+    is_own.then_some(Fate::Answered).ok_or("a result is another's")
+}
+
+#[test]
+fn the_judge_finds_each_wrong() {
+    let call =
+        [Call { id: json!(1), server: "fx".into(), nonce: "own".into(), excuse: Excuse::None }];
+    let result = |id, text| json!({"id": id, "result": {"content": [{"text": text}]}});
+    let step = |text| {
+        let params = json!({"progressToken": 1, "progress": 1, "message": text});
+        json!({"method": "notifications/progress", "params": params})
+    };
+    let question = json!({"id": 1, "method": "elicitation/create", "params": {"message": "other"}});
+    assert_eq!(judge(&call, &[step("own"), result(1, "own")], false), Ok(vec![Fate::Answered]));
+    for (heard, wrong) in [
+        (vec![step("own")], "no reply"),
+        (vec![result(1, "own"), result(1, "own")], "a message follows the reply"),
+        (vec![result(1, "other")], "a result is another's"),
+        (vec![result(2, "own")], "a message is another's"),
+        (vec![step("other")], "a message is another's"),
+        (vec![question], "a message is another's"),
+        (vec![step("own"), step("own")], "progress is lost or repeated"),
+        (vec![json!({"id": 1, "error": {"message": "fx"}})], "a healthy server's call failed"),
+    ] {
+        assert_eq!(judge(&call, &heard, false), Err(wrong));
+    }
+}

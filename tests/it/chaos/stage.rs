@@ -1,0 +1,112 @@
+//! The gateway, and behind it a model provider and two servers of each kind: one that stays
+//! healthy, and one that is made to suffer.
+
+use std::sync::atomic::AtomicUsize;
+
+use parking_lot::Mutex;
+
+use super::books::Books;
+use crate::support::*;
+
+pub const USERS: [&str; 3] = ["alice", "bob", "carol"];
+
+pub struct Server {
+    pub name: String,
+    pub transport: Transport,
+    pub era: Era,
+    pub healthy: bool,
+    pub fixture: Mutex<Fixture>,
+    /// Before a suffering server that has remote sessions to lose.
+    pub cable: Option<Cable>,
+    pub answered: AtomicUsize,
+    pub failed: AtomicUsize,
+}
+
+impl Server {
+    fn new((transport, era): (Transport, Era), healthy: bool) -> Self {
+        let fixture = Fixture::scripted(transport, era, Script::default().quirk(Quirk::Unrecorded));
+        let cabled = !healthy && transport != Transport::Stdio && era == Era::Legacy;
+        let lot = if healthy { "well" } else { "ill" };
+        Self {
+            name: format!("{lot}-{transport:?}-{era:?}").to_lowercase(),
+            transport,
+            era,
+            healthy,
+            cable: cabled.then(|| Cable::to_server(&fixture)),
+            fixture: Mutex::new(fixture),
+            answered: AtomicUsize::new(0),
+            failed: AtomicUsize::new(0),
+        }
+    }
+
+    /// Whether its questions fail to say which call they belong to.
+    pub fn asks_blindly(&self) -> bool {
+        self.era == Era::Legacy && self.transport != Transport::Http
+    }
+
+    fn entry(&self) -> Value {
+        let fixture = self.fixture.lock();
+        let mut entry = fixture.entry();
+        if let Some(cable) = &self.cable {
+            entry["url"] =
+                json!(format!("{}/{}", cable.url(), fixture.url.rsplit('/').next().unwrap()));
+        }
+        // Users' own instances come and go, and none is left at the end.
+        entry.with(json!({"idleTimeout": "1s"}))
+    }
+}
+
+pub struct Stage {
+    pub gateway: Gateway,
+    pub servers: Vec<Server>,
+    pub provider: Stub,
+    pub books: Books,
+    config: Mutex<Value>,
+}
+
+impl Stage {
+    pub fn new() -> Self {
+        let pair = |kind| [true, false].map(|healthy| Server::new(kind, healthy));
+        let servers: Vec<_> = SERVER_KINDS.into_iter().flat_map(pair).collect();
+        let provider = Stub::new(|hit, reply| {
+            let message =
+                json!({"role": "assistant", "content": hit.json()["messages"][0]["content"]});
+            reply.json(200, &json!({"choices": [{"index": 0, "message": message}]}));
+        });
+        let config = json!({
+            "mcpServers": servers.iter().map(|it| (it.name.clone(), it.entry())).collect::<Value>(),
+            "providers": {"p": {"type": "openai", "baseUrl": provider.url(), "models": ["m"]}},
+            "groups": {"all": {}},
+            "users": USERS.map(|name| user(name, "all")),
+        });
+        let mut gateway = Gateway::prepare();
+        // What is freed goes back to the system at once, so that what is resident is what is in use.
+        gateway.set_env("MIMALLOC_PURGE_DELAY", "0");
+        gateway.write_config(&config);
+        gateway.launch();
+        gateway.wait_until_ready();
+        Self { gateway, servers, provider, books: Books::default(), config: Mutex::new(config) }
+    }
+
+    pub fn server(&self, name: &str) -> &Server {
+        self.servers.iter().find(|server| server.name == name).unwrap()
+    }
+
+    /// Adds to a server's entry, and returns once that has taken effect.
+    pub fn reload(&self, server: &Server, more: Value) {
+        let mut config = self.config.lock();
+        *config = config.take().with(json!({"mcpServers": {&server.name: more}}));
+        self.gateway.write_config(&config);
+        self.gateway.admin().post("/admin/api/reload").ok();
+    }
+
+    /// Without patience the suffering servers are soon given up on, but the probes keep connections open.
+    pub fn set_patience(&self, patient: bool) {
+        let [probe, call, start] = if patient { ["15s"; 3] } else { ["500ms", "700ms", "1500ms"] };
+        let timeouts = json!({"call": call, "start": start});
+        for server in self.servers.iter().filter(|server| !server.healthy) {
+            let more = json!({"healthCheck": probe, "timeouts": timeouts, "maxInFlight": 32});
+            self.reload(server, more);
+        }
+    }
+}
