@@ -1,6 +1,6 @@
 //! What a server says it is and offers, and the copy that is kept across restarts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
 
 use bytestring::ByteString;
@@ -158,6 +158,11 @@ impl CatalogCache {
         let Some(hello) = catalog.hello.clone().filter(|_| spec.slot().is_none()) else { return };
         let lists = Kind::ALL.map(|kind| Some(catalog.list(kind)?.entries.clone()));
         logged(self.0.put(&spec.name, &Record { fingerprint: spec.fingerprint(), hello, lists }));
+    }
+
+    pub fn keep_only(&self, specs: &[ServerSpec]) {
+        let names: HashSet<_> = specs.iter().map(|spec| spec.name.as_bytes()).collect();
+        logged(self.0.retain(|name| names.contains(name)));
     }
 
     pub fn forget(&self, server: &str) {

@@ -33,6 +33,7 @@ pub use greenroom_protocol::call::{Logs, Request};
 pub use greenroom_protocol::hello::Hello;
 pub use journal::{Line, Source, unix_millis};
 pub use place::{Loss, Place, Placement};
+pub use process::PROCESS_SHELVES;
 pub use server::{Exit, History, Notice, Notices, Surroundings};
 pub use spec::*;
 pub use supervisor::{Applied, Apply, Changes, Quiesce, Shutdown, Supervisor};

@@ -130,6 +130,10 @@ impl Handler<Apply> for Supervisor {
     type Result = MessageResult<Apply>;
 
     fn handle(&mut self, Apply(specs): Apply, _: &mut Context<Self>) -> Self::Result {
+        if self.started == 0 {
+            // Servers may have left the config while the gateway was down.
+            self.services.catalogs.keep_only(&specs);
+        }
         let mut before = std::mem::take(&mut self.backends);
         let (mut changes, mut settling) = (Changes::default(), Vec::new());
         for spec in specs.into_iter().map(Arc::new) {

@@ -32,6 +32,8 @@ pub enum Denial {
     NotLoopback,
     #[error("this needs an admin's key")]
     NotAdmin,
+    #[error("this needs the gateway's own key, the one in admin.key")]
+    NotOwnKey,
     #[error("the token {0}")]
     Token(#[from] Flaw),
     #[error("the token names none of the gateway's groups")]
@@ -50,6 +52,7 @@ impl Denial {
             | Self::Host
             | Self::NotLoopback
             | Self::NotAdmin
+            | Self::NotOwnKey
             | Self::NoGroup
             | Self::Barred => StatusCode::FORBIDDEN,
             Self::IssuerDown => StatusCode::SERVICE_UNAVAILABLE,
@@ -61,7 +64,7 @@ impl Denial {
             Self::NoKey | Self::UnknownKey => "key",
             Self::Token(_) | Self::NoGroup | Self::Barred => "token",
             Self::Origin | Self::Host | Self::NotLoopback => "origin",
-            Self::NotAdmin => "not_admin",
+            Self::NotAdmin | Self::NotOwnKey => "not_admin",
             Self::IssuerDown => "outage",
         }
     }
@@ -77,6 +80,7 @@ impl Denial {
             | Self::Host
             | Self::NotLoopback
             | Self::NotAdmin
+            | Self::NotOwnKey
             | Self::NoGroup
             | Self::Barred => return None,
         };

@@ -20,6 +20,9 @@ pub use self::seal::Sealer;
 use crate::config::{Config, KeyDigest, Limits, Rules, User};
 use crate::mcp::{Routes, Server};
 
+/// The id of whoever has the key in `admin.key`.
+pub const OWN_ADMIN: &str = "gateway:admin";
+
 /// A caller, as the current config knows them.
 pub struct Principal {
     /// Its `principal` is `source:subject`, so a user named `admin` is not the gateway's own admin.
@@ -76,7 +79,7 @@ impl Access {
         // These two go by their whole ids, which no server should take for a user's name.
         let builtin =
             |id: &str, group| (id.into(), Person { name: id.into(), group, ..Person::default() });
-        let (id, person) = builtin("gateway:admin", None);
+        let (id, person) = builtin(OWN_ADMIN, None);
         let mut by_key =
             HashMap::from_iter([(admin_key, principal(id, person, true, Limits::default()))]);
         for user in &config.users {

@@ -2,6 +2,7 @@
 
 mod activity;
 mod approval;
+mod backup;
 mod cluster;
 mod dashboard;
 mod events;
@@ -10,6 +11,8 @@ mod node;
 mod openapi;
 mod servers;
 mod usage;
+
+use std::sync::Arc;
 
 use actix_web::http::{StatusCode, header};
 use actix_web::{FromRequest, HttpRequest, HttpResponse, ResponseError, dev, web};
@@ -59,6 +62,7 @@ pub fn routes(config: &mut web::ServiceConfig) {
         .service(web::resource("/cluster").get(cluster::survey::cluster))
         .service(web::resource("/config").get(node::config))
         .service(web::resource("/reload").post(node::reload))
+        .service(web::resource("/backup").post(backup::backup))
         .service(web::resource("/openapi.json").get(openapi::document))
         .default_service(web::to(async |_: Admin| Err::<HttpResponse, _>(AdminError::NoRoute)));
     config.service(api).service(web::resource("/metrics").get(node::metrics));
@@ -151,16 +155,20 @@ impl Admin {
             Ok(_) | Err(Denial::Host) => (Denial::NoKey, None),
             Err(denial) => (denial, access::verified_id(request)),
         };
-        let denied = Denied {
-            id,
-            principal,
-            path: request.path(),
-            reason: denial.reason(),
-            error: denial.to_string(),
-        };
-        gateway.telemetry.denied(&gateway.live.load().config.telemetry, &denied);
-        Err(denial.into())
+        Err(deny(gateway, id, principal, request.path(), denial))
     }
+}
+
+fn deny(
+    gateway: &Gateway,
+    id: RequestId,
+    principal: Option<Arc<str>>,
+    path: &str,
+    denial: Denial,
+) -> AdminError {
+    let denied = Denied { id, principal, path, reason: denial.reason(), error: denial.to_string() };
+    gateway.telemetry.denied(&gateway.live.load().config.telemetry, &denied);
+    denial.into()
 }
 
 impl FromRequest for Admin {

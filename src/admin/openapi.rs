@@ -4,7 +4,7 @@ use actix_web::web::Json;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 
-use super::{Admin, activity, approval, cluster, events, logins, node, servers, usage};
+use super::{Admin, activity, approval, backup, cluster, events, logins, node, servers, usage};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -17,7 +17,7 @@ use super::{Admin, activity, approval, cluster, events, logins, node, servers, u
         logins::standing, logins::link, logins::all, logins::log_out,
         activity::providers, activity::calls, activity::series, activity::sessions, events::feed, usage::usage,
         node::status, cluster::survey::cluster, node::config, node::reload, node::metrics, node::liveness, node::readiness,
-        document,
+        backup::backup, document,
     )
 )]
 struct Api;

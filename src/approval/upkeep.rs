@@ -38,7 +38,7 @@ pub enum Found {
 
 /// Says that the server has had pins. It is a file, so that it outlasts the database and Redis.
 fn mark(gateway: &Gateway, server: &Server) -> PathBuf {
-    gateway.store.dir().join("pinned").join(canonical::sha256(&server.spec.name))
+    gateway.store.pinned().join(canonical::sha256(&server.spec.name))
 }
 
 fn leave_mark(gateway: &Gateway, server: &Server) -> io::Result<()> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use awc::error::{ConnectError, SendRequestError};
 use awc::http::{Method, StatusCode, header};
+use bytes::Bytes;
 use bytestring::ByteString;
 use clap::Args;
 use greenroom_actors::CallError;
@@ -81,6 +82,17 @@ impl Api {
                 return Err(self.refusal(response).await);
             }
             Ok((self.parse(&self.text(response).await?)?, succeeded))
+        })
+        .await
+    }
+
+    /// A POST whose reply is a file.
+    pub async fn download(&self, route: &str) -> Result<Bytes, Failure> {
+        self.within(ACTION_PATIENCE, async {
+            match self.admin(Method::POST, route).await? {
+                response if response.status().is_success() => self.bytes(response).await,
+                response => Err(self.refusal(response).await),
+            }
         })
         .await
     }
@@ -173,10 +185,13 @@ impl Api {
         outcome.unwrap_or_else(|_| Err(self.unreachable(CallError::TimedOut)))
     }
 
-    async fn text(&self, mut response: Response) -> Result<ByteString, Failure> {
+    async fn bytes(&self, mut response: Response) -> Result<Bytes, Failure> {
         let body = response.body().limit(LARGEST_REPLY).await;
-        let body = body.map_err(|error| self.unreachable(CallError::Lost(error.to_string())))?;
-        body.try_into().map_err(|_| self.stranger())
+        body.map_err(|error| self.unreachable(CallError::Lost(error.to_string())))
+    }
+
+    async fn text(&self, response: Response) -> Result<ByteString, Failure> {
+        self.bytes(response).await?.try_into().map_err(|_| self.stranger())
     }
 
     fn parse(&self, text: &ByteString) -> Result<Json, Failure> {

@@ -3,6 +3,7 @@
 mod api;
 mod approve;
 mod attach;
+mod backup;
 mod call;
 mod check;
 mod connect;
@@ -100,6 +101,10 @@ enum Command {
     Attach(attach::AttachArgs),
     /// Copy a file to, from or between the folders that `attach` shares
     Cp(cp::CpArgs),
+    /// Write a running gateway's data, key files included, to a file
+    Backup(backup::BackupArgs),
+    /// Put a backup into the data directory of a stopped gateway
+    Restore(backup::RestoreArgs),
     /// Copy what a single node has stored into Redis, to make it a cluster
     Migrate(migrate::MigrateArgs),
     /// Print completions for a shell
@@ -163,6 +168,8 @@ pub fn run() -> ExitCode {
         Command::Stdio(args) => stdio::run(&args),
         Command::Attach(args) => block_on(attach::run(args)),
         Command::Cp(args) => block_on(cp::run(args)),
+        Command::Backup(args) => block_on(backup::backup(args)),
+        Command::Restore(args) => backup::restore(args),
         Command::Migrate(args) => block_on(migrate::run(args)),
         Command::Completions { shell } => completions(shell),
         Command::SampleServer => sample::run(),

@@ -12,7 +12,7 @@ mod watch;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, Addr};
 use actix_web::HttpRequest;
@@ -279,14 +279,18 @@ impl Gateway {
     }
 
     fn save(&self) -> Result<(), StoreError> {
-        self.counters.save().and_then(|()| self.store.flush())
+        // A store that is too far behind to take the counts needs its flush all the more.
+        let counted = self.counters.save();
+        self.store.flush().and(counted)
     }
 
     /// Blocks its thread for good.
     fn keep_saving(&self) {
-        let mut pruned = None;
+        let (mut pruned, mut began) = (None, Instant::now());
         loop {
-            std::thread::sleep(SAVE_INTERVAL);
+            // A slow disk does not add to the wait.
+            std::thread::sleep(SAVE_INTERVAL.saturating_sub(began.elapsed()));
+            began = Instant::now();
             let today = Some(Day::of(clock::now()));
             let prune = if std::mem::replace(&mut pruned, today) == today {
                 Ok(())

@@ -53,6 +53,8 @@ pub async fn run(
         interrupt: signal(SignalKind::interrupt())?,
     };
     let mut hangup = signal(SignalKind::hangup())?;
+    // Unheard, this would end the process. Now a write past `ulimit -f` fails as on a full disk.
+    let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let data_dir = config.data_dir.clone();
     let unusable = |error| format!("cannot use the data directory {}: {error}", data_dir.display());
     let store = Store::open(&data_dir).map_err(unusable)?;

@@ -123,10 +123,12 @@ impl Records {
         self.write(shelf, key, Expect::Exactly(found.as_deref()), new, life).await
     }
 
-    /// Returns once the disk has what was written. Redis has it already.
+    /// Returns once the disk has what was written, or has failed to take it. It then holds from
+    /// memory, and the store's owner goes on trying. Redis has it already.
     pub async fn flush(&self) -> Result<(), StoreError> {
         let Side::Disk(disk) = self.0.clone() else { return Ok(()) };
-        tokio::task::spawn_blocking(move || disk.flush()).await.map_err(std::io::Error::other)?
+        let flushed = tokio::task::spawn_blocking(move || drop(disk.flush())).await;
+        Ok(flushed.map_err(std::io::Error::other)?)
     }
 
     /// A whole shelf, in the order of its keys.

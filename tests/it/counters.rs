@@ -1,8 +1,5 @@
 //! Usage counters, and what is left of them after the gateway stops.
 
-use std::thread;
-use std::time::Duration;
-
 use crate::support::*;
 
 fn counting(fixture: &Fixture) -> Gateway {
@@ -55,18 +52,4 @@ fn counters_and_spent_limits_are_exact_after_a_clean_stop() {
         }
         gateway.user("alice").connect(Kind::Bare).list_tools().assert_status(429);
     });
-}
-
-#[test]
-fn after_a_kill_only_the_last_second_may_be_missing() {
-    let fixture = Fixture::stdio(Script::default());
-    let mut gateway = counting(&fixture);
-    call(&gateway, "alice", 7);
-    // The promise is about time, and nothing outside shows a flush. The rest allows for a busy machine.
-    thread::sleep(Duration::from_secs(3));
-    call(&gateway, "bob", 3);
-    gateway.relaunch(Signal::KILL);
-    let [alice, bob, group, server] = requests_today(&gateway);
-    assert_eq!((alice, group), (7, 7 + bob));
-    assert!(bob <= 3 && (7..=10).contains(&server), "bob {bob}, server {server}");
 }

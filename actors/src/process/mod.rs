@@ -44,6 +44,11 @@ const HARMLESS: &[&str] = &[
     "XDG_RUNTIME_DIR",
 ];
 
+const CONTAINERS: &str = "containers";
+const GROUPS: &str = "groups";
+/// Where the store names what is running, for the next start to end.
+pub const PROCESS_SHELVES: [&str; 2] = [CONTAINERS, GROUPS];
+
 /// This machine, as a place to run servers.
 pub(crate) struct Host {
     /// Marks our children's environment. It comes from the data directory, which only one gateway
@@ -62,8 +67,8 @@ impl Host {
         let owner = hex::encode(&place.as_ref()[..8]);
         let host = Self {
             owner,
-            containers: store.shelf("containers")?,
-            groups: Groups(store.shelf("groups")?),
+            containers: store.shelf(CONTAINERS)?,
+            groups: Groups(store.shelf(GROUPS)?),
             cleanup: TaskTracker::new(),
         };
         host.kill_strays();

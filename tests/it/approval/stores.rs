@@ -51,6 +51,7 @@ fn a_database_that_is_gone_pins_nothing_afresh() {
     let mut gateway = Gateway::ready(config(fixture.entry()));
     gateway.stop(Signal::TERM);
     std::fs::remove_dir_all(gateway.data_dir().join("store")).unwrap();
+    gateway.write("data/.accept-store", "");
     gateway.launch();
     assert_all_withheld_until_approved(&[gateway]);
 }

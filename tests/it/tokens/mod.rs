@@ -7,7 +7,7 @@ mod refreshing;
 use crate::login::scene::Browser;
 use crate::support::*;
 
-fn config(entry: Value) -> Value {
+pub fn config(entry: Value) -> Value {
     json!({
         "mcpServers": {"fx": entry},
         "groups": {"all": {}},
@@ -16,7 +16,7 @@ fn config(entry: Value) -> Value {
 }
 
 #[track_caller]
-fn whoami(caller: &Caller) -> String {
+pub fn whoami(caller: &Caller) -> String {
     caller.connect(Kind::Bare).call("fx_whoami", json!({})).text()
 }
 
@@ -44,7 +44,7 @@ fn log_in(protected: &Protected, gateway: &Gateway, name: &str) {
 }
 
 /// By alice, with `mode: user`.
-fn logged_in() -> (Protected, Gateway) {
+pub fn logged_in() -> (Protected, Gateway) {
     let protected = Protected::start();
     let gateway = Gateway::start(config(protected.entry("user")));
     log_in(&protected, &gateway, "alice");

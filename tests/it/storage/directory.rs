@@ -1,23 +1,12 @@
 //! The data directory: its marker, its admin key, and what the gateway refuses to open.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-
-use crate::support::*;
-
-fn contents(dir: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
-    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    paths.map(|path| (path.clone(), fs::read(path).ok())).collect()
-}
+use super::*;
 
 #[test]
 fn a_new_directory_gets_a_marker_and_a_private_admin_key_that_lasts() {
     let mut gateway = Gateway::start(json!({}));
     assert_eq!(fs::read_to_string(gateway.data_dir().join("FORMAT")).unwrap(), "greenroom 1\n");
-    let mode = fs::metadata(gateway.data_dir().join("admin.key")).unwrap().permissions().mode();
-    assert_eq!(mode & 0o777, 0o600);
+    assert_eq!(mode(&gateway.data_dir().join("admin.key")), 0o600);
 
     let admin = gateway.admin();
     gateway.relaunch(Signal::TERM);
@@ -56,8 +45,25 @@ fn a_second_gateway_on_the_same_directory_is_refused_and_disturbs_nothing() {
     second.write_config(&json!({"mcpServers": {"fx": fixture.entry()}}));
     std::os::unix::fs::symlink(gateway.data_dir(), second.data_dir()).unwrap();
     assert!(!second.try_launch().unwrap_err().success());
-    assert!(second.log().contains("another"), "{}", second.log());
+    let dir = second.data_dir().display().to_string();
+    assert_says(&second.log(), &[&dir, "another Greenroom is using it", "--data-dir"]);
 
     gateway.client(Kind::Bare).assert_echoes("fx_echo");
     assert_eq!(fixture.running(), [pid]);
+}
+
+#[test]
+fn the_catalog_of_a_server_that_was_removed_while_the_gateway_was_down_is_purged() {
+    let fixture = Fixture::stdio(Script::default().listing(&["cached"]));
+    let servers = |start: &str, names: &[&str]| {
+        let entry = |name: &&str| (name.to_string(), fixture.entry().with(json!({"start": start})));
+        json!({"mcpServers": names.iter().map(entry).collect::<Value>()})
+    };
+    let mut gateway = Gateway::ready(servers("background", &["gone", "kept"]));
+    for names in [&["kept"][..], &["gone", "kept"]] {
+        gateway.stop(Signal::TERM);
+        gateway.write_config(&servers("lazy", names));
+        gateway.launch();
+    }
+    assert_eq!(gateway.client(Kind::Bare).tool_names(), ["gone_connect", "kept_cached"]);
 }

@@ -1,0 +1,202 @@
+//! sled, made safe to lean on. Changes wait in memory, and only a flush writes them, so a disk
+//! that fails holds up nobody and loses nothing while the process lives.
+
+mod check;
+mod contents;
+mod engine;
+mod files;
+mod stamp;
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, Read};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::{Mutex, RwLock};
+use sled::IVec;
+
+use self::contents::{Changes, Contents};
+use self::engine::Engine;
+use crate::StoreError;
+use crate::data_dir::{STORE, ensure_room, optional};
+
+/// Two of sled's segments.
+const SPARE_BYTES: u64 = 1 << 20;
+const SCRATCH: &str = ".scratch";
+
+pub struct Database {
+    pub dir: PathBuf,
+    pub contents: RwLock<Contents>,
+    /// Held through a flush, and taken before `contents`.
+    writer: Mutex<Writer>,
+}
+
+struct Writer {
+    engine: Engine,
+    failure: Option<Failure>,
+}
+
+struct Failure {
+    why: String,
+    /// When to open the store again. Never, if it is damaged.
+    retry: Option<Instant>,
+}
+
+/// `work` gets an empty folder, with room for a copy of the store.
+fn with_scratch<T>(
+    dir: &Path,
+    work: impl FnOnce(&Path) -> Result<T, StoreError>,
+) -> Result<T, StoreError> {
+    let scratch = dir.join(SCRATCH);
+    optional(fs::remove_dir_all(&scratch))?;
+    ensure_room(dir, files::size(&dir.join(STORE))? + SPARE_BYTES)?;
+    DirBuilder::new().mode(0o700).create(&scratch)?;
+    let outcome = work(&scratch);
+    let _ = fs::remove_dir_all(&scratch);
+    outcome
+}
+
+impl Database {
+    pub fn open(dir: &Path) -> Result<Self, StoreError> {
+        let engine = with_scratch(dir, |scratch| Engine::open(dir, scratch))?;
+        let contents =
+            Contents { trees: Ok(engine.trees()?), waiting: Changes::new(), waiting_bytes: 0 };
+        let writer = Writer { engine, failure: None };
+        Ok(Self { dir: dir.into(), contents: contents.into(), writer: writer.into() })
+    }
+
+    /// No lock is held between items. An error is the last of them.
+    pub fn scan(
+        self: Arc<Self>,
+        shelf: IVec,
+        first: Vec<u8>,
+    ) -> impl Iterator<Item = Result<(IVec, IVec), StoreError>> {
+        let mut next = Some(first);
+        let pages = std::iter::from_fn(move || {
+            Some(match self.contents.read().page(&shelf, &next.take()?) {
+                Ok(page) => {
+                    next = page.last().map(|(key, _)| [&key[..], &[0]].concat());
+                    page.into_iter().filter_map(|(key, record)| Some(Ok((key, record?)))).collect()
+                }
+                Err(error) => vec![Err(error)],
+            })
+        });
+        pages.flatten()
+    }
+
+    /// Visits the shelf, key and record of everything, as it is at one moment. Flushes wait meanwhile.
+    pub fn visit_all(
+        &self,
+        mut visit: impl FnMut(&[u8], &[u8], &[u8]) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let _no_flush = self.writer.lock();
+        let moment = {
+            let contents = self.contents.read();
+            Contents {
+                trees: contents.trees.clone(),
+                waiting: contents.waiting.clone(),
+                ..*contents
+            }
+        };
+        for shelf in moment.shelves()? {
+            let mut page = moment.page(&shelf, &[])?;
+            while let Some((last, _)) = page.last() {
+                for (key, record) in &page {
+                    record.iter().try_for_each(|record| visit(&shelf, key, record))?;
+                }
+                page = moment.page(&shelf, &[&last[..], &[0]].concat())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn flush(&self) -> Result<(), StoreError> {
+        let writer = &mut *self.writer.lock();
+        let waiting = self.contents.read().waiting_bytes as u64;
+        if waiting == 0 {
+            return Ok(());
+        }
+        // A sled that is spared the failure stays readable, and needs no reopening.
+        let needed = 2 * waiting + SPARE_BYTES;
+        ensure_room(&self.dir, needed)?;
+        self.heal(writer, needed)?;
+        let saved = self.save(&mut writer.engine).inspect_err(|error| {
+            writer.failure = Some(Failure { why: error.to_string(), retry: Some(Instant::now()) });
+        })?;
+        stamp::note_saves(&self.dir, writer.engine.saves())?;
+        self.contents.write().settle(&saved);
+        Ok(())
+    }
+
+    fn save(&self, engine: &mut Engine) -> Result<Changes, StoreError> {
+        let mut contents = self.contents.write();
+        let changes = contents.waiting.clone();
+        if let Err(error) = engine.write(&changes) {
+            if !engine.knows_it_failed() {
+                contents.trees = Err(error.to_string());
+            }
+            return Err(error);
+        }
+        contents.trees = Ok(engine.trees()?);
+        drop(contents);
+        engine.sync(&self.dir).map(|()| changes)
+    }
+
+    /// After one failed write, sled refuses all others until it is opened again.
+    fn heal(&self, writer: &mut Writer, needed: u64) -> Result<(), StoreError> {
+        let Some(failure) = &mut writer.failure else { return Ok(()) };
+        let began = Instant::now();
+        if failure.retry.is_none_or(|retry| began < retry) {
+            return Err(StoreError::Failing(failure.why.clone()));
+        }
+        let engine = with_scratch(&self.dir, |scratch| {
+            // Only a write shows a quota, or a limit on the size of files.
+            io::copy(&mut io::repeat(0).take(needed), &mut tempfile::tempfile_in(scratch)?)?;
+            files::renew_log(&self.dir.join(STORE), scratch)?;
+            Engine::open(&self.dir, scratch)
+        });
+        let engine = engine.inspect_err(|error| {
+            let may_pass = !matches!(error, StoreError::Damaged(_));
+            failure.retry = may_pass.then(|| began + 4 * began.elapsed());
+            failure.why = error.to_string();
+        })?;
+        self.contents.write().trees = Ok(engine.trees()?);
+        std::mem::replace(&mut writer.engine, engine).abandon();
+        writer.failure = None;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use crate::Store;
+
+    #[test]
+    fn a_shelf_reads_the_same_whatever_part_of_it_is_on_disk() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        let (shelf, mut model) = (store.shelf("numbers").unwrap(), BTreeMap::new());
+        for step in 0..3000_u32 {
+            let key = (step * 7919 % 401).to_string().into_bytes();
+            // Long runs of removals leave whole pages with no record.
+            if step % 3 == 0 || step / 500 % 3 == 2 {
+                model.remove(&key);
+                shelf.remove(&key).unwrap();
+            } else {
+                model.insert(key.clone(), step);
+                shelf.put(&key, &step).unwrap();
+            }
+            if step % 350 == 0 {
+                store.flush().unwrap();
+            }
+            if step % 50 == 0 {
+                let found: Vec<(_, u32)> = shelf.scan(&key).map(Result::unwrap).collect();
+                assert_eq!(found, Vec::from_iter(model.clone().split_off(&key)), "step {step}");
+            }
+        }
+    }
+}

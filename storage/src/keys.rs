@@ -1,0 +1,70 @@
+//! The key files. One that is missing is made anew, which is how a key is changed.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::StoreError;
+use crate::data_dir::{optional, write_private};
+
+pub struct KeyFile {
+    pub name: &'static str,
+    /// What a key that the gateway made has before its hex digits, and how many of those.
+    shape: (&'static str, usize),
+    /// What follows from a new key.
+    loss: &'static str,
+}
+
+pub const ADMIN_KEY: KeyFile =
+    KeyFile { name: "admin.key", shape: ("gr_", 48), loss: "the old key opens nothing" };
+pub const TOKEN_KEY: KeyFile = KeyFile {
+    name: "token.key",
+    shape: ("", 64),
+    loss: "any logins that an earlier one sealed must be made again",
+};
+pub const KEY_FILES: [KeyFile; 2] = [ADMIN_KEY, TOKEN_KEY];
+
+pub fn admin_key_path(dir: &Path) -> PathBuf {
+    dir.join(ADMIN_KEY.name)
+}
+
+impl KeyFile {
+    pub fn read(&self, dir: &Path) -> Result<Option<String>, StoreError> {
+        let Some(bytes) = optional(fs::read(dir.join(self.name)))? else { return Ok(None) };
+        let text = String::from_utf8_lossy(&bytes);
+        match self.flaw(&text) {
+            Some(flaw) => Err(StoreError::DamagedKey { file: self.name, flaw, loss: self.loss }),
+            None => Ok(Some(text.trim().into())),
+        }
+    }
+
+    /// An operator may have put in a key of their own, so any line of text passes.
+    fn flaw(&self, text: &str) -> Option<&'static str> {
+        let (key, (prefix, digits)) = (text.trim(), self.shape);
+        let is_few = |hex: &str| hex.len() < digits && hex.bytes().all(|it| it.is_ascii_hexdigit());
+        let is_beginning = prefix.starts_with(key) || key.strip_prefix(prefix).is_some_and(is_few);
+        if key.is_empty() {
+            Some("it is empty")
+        } else if !key.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') {
+            Some("it is not one line of ASCII text")
+        } else {
+            (is_beginning && !text.ends_with('\n')).then_some("it is cut short")
+        }
+    }
+
+    pub fn read_or_make(
+        &self,
+        dir: &Path,
+        is_first_start: bool,
+        generate: impl FnOnce() -> String,
+    ) -> Result<String, StoreError> {
+        if let Some(key) = self.read(dir)? {
+            return Ok(key);
+        }
+        let key = generate();
+        write_private(&dir.join(self.name), format!("{key}\n"))?;
+        if !is_first_start {
+            tracing::warn!("{} was missing, so it has a new key: {}", self.name, self.loss);
+        }
+        Ok(key)
+    }
+}

@@ -1,0 +1,87 @@
+//! Puts a backup into a data directory. It is built beside what is there, and only then moved in.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
+use std::path::{Path, PathBuf};
+
+use crate::backup::Record;
+use crate::data_dir::{self, ACCEPT, MARKER, PINNED, STAMP, STORE, names, optional};
+use crate::keys::{ADMIN_KEY, KEY_FILES, TOKEN_KEY};
+use crate::{Backup, Store, StoreError};
+
+const DRAFT: &str = ".restoring";
+const BATCH_BYTES: usize = 1 << 20;
+/// The directory may be a mount point or a home folder, so only these move. The marker leaves
+/// first and arrives last, so no gateway starts on a restore that was interrupted.
+const OURS: [&str; 7] = [MARKER, ACCEPT, STORE, STAMP, PINNED, ADMIN_KEY.name, TOKEN_KEY.name];
+
+/// A directory that is not empty needs `aside`, the name of a folder in it for what is replaced.
+/// Returns that folder, if it was needed.
+pub fn restore(
+    backup: Backup,
+    dir: &Path,
+    aside: Option<&str>,
+) -> Result<Option<PathBuf>, StoreError> {
+    let _lock = data_dir::lock(dir)?;
+    let aside = match (data_dir::occupant(dir)?, aside) {
+        (None, _) => None,
+        (Some(_), Some(name)) => Some(dir.join(name)),
+        (Some(occupant), None) => return Err(StoreError::Occupied(occupant)),
+    };
+    let draft = dir.join(DRAFT);
+    optional(fs::remove_dir_all(&draft))?;
+    let restored = build(backup, dir, &draft).and_then(|()| Ok(move_in(&draft, dir, &aside)?));
+    let _ = fs::remove_dir_all(&draft);
+    restored.map(|()| aside)
+}
+
+fn build(backup: Backup, dir: &Path, draft: &Path) -> Result<(), StoreError> {
+    let store = Store::open(draft)?;
+    let mut unsaved = 0;
+    for Record { shelf, key, json } in backup.records {
+        unsaved += key.len() + json.len();
+        let change = (key.into(), Some(json.as_str().into()));
+        store.database.contents.write().change(&shelf.as_str().into(), [change])?;
+        if unsaved > BATCH_BYTES {
+            store.flush()?;
+            unsaved = 0;
+        }
+    }
+    store.flush()?;
+
+    fs::create_dir(store.pinned())?;
+    for (path, bytes) in backup.files {
+        data_dir::write_private(&draft.join(path), bytes)?;
+    }
+    KEY_FILES.iter().try_for_each(|file| file.read(draft).map(drop))?;
+    // A server that was pinned after the backup has lost its pins, and must not pass for new.
+    for name in names(&dir.join(PINNED))? {
+        File::create(store.pinned().join(name))?;
+    }
+    drop(store);
+    if rustix::process::geteuid().is_root() {
+        hand_over(draft, &dir.metadata()?)?;
+    }
+    Ok(())
+}
+
+/// What root restores must be readable by the gateway's user, who has the directory.
+fn hand_over(path: &Path, owner: &fs::Metadata) -> io::Result<()> {
+    if path.symlink_metadata()?.is_dir() {
+        names(path)?.iter().try_for_each(|name| hand_over(&path.join(name), owner))?;
+    }
+    lchown(path, Some(owner.uid()), Some(owner.gid()))
+}
+
+fn move_in(draft: &Path, dir: &Path, aside: &Option<PathBuf>) -> io::Result<()> {
+    let shift = |from: &Path, to: &Path, name| {
+        optional(fs::rename(from.join(name), to.join(name))).map(drop)
+    };
+    if let Some(aside) = aside {
+        DirBuilder::new().mode(0o700).create(aside)?;
+        OURS.into_iter().try_for_each(|name| shift(dir, aside, name))?;
+    }
+    OURS.into_iter().rev().try_for_each(|name| shift(draft, dir, name))?;
+    File::open(dir)?.sync_all()
+}

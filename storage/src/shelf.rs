@@ -1,0 +1,94 @@
+//! The records of one kind.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use sled::IVec;
+
+use crate::StoreError;
+use crate::database::Database;
+
+/// Records as JSON, so that a later release can add fields. Writes reach the disk at the next flush.
+#[derive(Clone)]
+pub struct Shelf {
+    database: Arc<Database>,
+    name: IVec,
+}
+
+fn encode(record: &impl Serialize) -> Result<IVec, StoreError> {
+    Ok(serde_json::to_vec(record)?.into())
+}
+
+fn decode<T: DeserializeOwned>(record: Option<IVec>) -> Result<Option<T>, StoreError> {
+    Ok(record.map(|record| serde_json::from_slice(&record)).transpose()?)
+}
+
+impl Shelf {
+    pub(crate) fn new(database: Arc<Database>, name: &str) -> Self {
+        Self { database, name: name.into() }
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: impl AsRef<[u8]>) -> Result<Option<T>, StoreError> {
+        decode(self.database.contents.read().get(&self.name, key.as_ref())?)
+    }
+
+    pub fn put(&self, key: impl AsRef<[u8]>, record: &impl Serialize) -> Result<(), StoreError> {
+        let change = (key.as_ref().into(), Some(encode(record)?));
+        self.database.contents.write().change(&self.name, [change])
+    }
+
+    pub fn remove(&self, key: impl AsRef<[u8]>) -> Result<(), StoreError> {
+        self.database.contents.write().change(&self.name, [(key.as_ref().into(), None)])
+    }
+
+    /// Removes the records whose keys fail the test.
+    pub fn retain(&self, keep: impl Fn(&[u8]) -> bool) -> Result<(), StoreError> {
+        self.scan::<IgnoredAny>(&[]).try_for_each(|entry| {
+            let (key, _) = entry?;
+            if keep(&key) { Ok(()) } else { self.remove(key) }
+        })
+    }
+
+    /// The keys and records from `first` on, in the order of their keys.
+    pub fn scan<T: DeserializeOwned>(
+        &self,
+        first: &[u8],
+    ) -> impl Iterator<Item = Result<(Vec<u8>, T), StoreError>> + use<T> {
+        self.database.clone().scan(self.name.clone(), first.to_vec()).map(|entry| {
+            let (key, record) = entry?;
+            Ok((key.to_vec(), serde_json::from_slice(&record)?))
+        })
+    }
+
+    /// Blocks until everything written so far is on disk.
+    pub fn flush(&self) -> Result<(), StoreError> {
+        self.database.flush()
+    }
+
+    /// Writes the record, or removes with None, if what is there at that moment passes the test.
+    pub(crate) fn put_if<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &[u8],
+        record: Option<&T>,
+        test: impl Fn(Option<T>) -> bool,
+    ) -> Result<bool, StoreError> {
+        let new = record.map(encode).transpose()?;
+        let mut contents = self.database.contents.write();
+        let passes = test(decode(contents.get(&self.name, key)?)?);
+        if passes {
+            contents.change(&self.name, [(key.into(), new)])?;
+        }
+        Ok(passes)
+    }
+
+    /// Writes all of the records or none.
+    pub(crate) fn put_all<T: Serialize>(
+        &self,
+        records: impl IntoIterator<Item = (Vec<u8>, T)>,
+    ) -> Result<(), StoreError> {
+        let changes = records.into_iter().map(|(key, it)| Ok((key.into(), Some(encode(&it)?))));
+        let changes = changes.collect::<Result<Vec<_>, StoreError>>()?;
+        self.database.contents.write().change(&self.name, changes)
+    }
+}
