@@ -69,11 +69,12 @@ pub struct Approved {
 ))]
 pub(super) async fn approve(
     admin: Admin,
+    request: actix_web::HttpRequest,
     server: web::Path<Named>,
     body: web::Payload,
 ) -> Result<Json<Approved>, AdminError> {
     let (server, gate) = find(admin.gateway, &server.name)?;
-    let body = body.to_bytes_limited(BODY_BYTES).await.ok().and_then(Result::ok);
+    let body = crate::web::read_body(admin.gateway, request.headers(), body, BODY_BYTES).await.ok();
     let shown = body.and_then(|body| match body.trim_ascii() {
         [] => Some(Shown { digest: None }),
         text => serde_json::from_slice(text).ok(),

@@ -276,8 +276,9 @@ pub(super) async fn call(
     body: web::Payload,
 ) -> Result<HttpResponse, AdminError> {
     let limit = find(admin.gateway, &server.name)?.spec().sizes.request;
-    let body = body.to_bytes_limited(limit).await.ok().and_then(Result::ok);
-    let params = body.and_then(|body| Object::parse(&body.try_into().ok()?).ok());
+    let body = crate::web::read_body(admin.gateway, request.headers(), body, limit).await;
+    let body = body.map_err(|error| AdminError::Invalid(error.to_string()))?;
+    let params = body.try_into().ok().and_then(|text| Object::parse(&text).ok());
     let params = params.ok_or_else(|| {
         AdminError::Invalid(format!("the body must be a JSON object of at most {limit} bytes"))
     })?;

@@ -63,9 +63,9 @@ impl Cluster {
                 self.leaving.run_until_cancelled(relay::serve(&backend, ask, stream)).await;
                 return;
             }
-            (Some(backend), _) => match gateway.drain.admit() {
-                Some(ticket) => return relay::serve_holding(&backend, ask, stream, ticket).await,
-                None => Fault::Overloaded,
+            (Some(backend), _) => match gateway.admit() {
+                Ok(ticket) => return relay::serve_holding(&backend, ask, stream, ticket).await,
+                Err(_) => Fault::Overloaded,
             },
         };
         let _ = stream.tx.send(&Report::Failed(fault)).await;
@@ -84,7 +84,7 @@ async fn pass_on(gateway: &Gateway, transfer: Transfer, stream: Stream) -> Optio
     let [from, to] = transfer.ends();
     let attachment = gateway.live.load().server(&to.or(from)?.slot)?.backend.attachment();
     let Attachment { mux, over, .. } = attachment.filter(|it| it.node.is_none())?;
-    let _ticket = gateway.drain.admit()?;
+    let _ticket = gateway.admit().ok()?;
     let onward = mux.open(&Opening::File(transfer)).await.ok()?;
     over.run_until_cancelled(stream.join(onward, LARGEST_PIECE * 2)).await
 }

@@ -50,6 +50,8 @@ impl Config {
             "allowedOrigins": self.allowed_origins,
             "timeouts": timeouts(&self.timeouts),
             "sizes": sizes(&self.sizes),
+            "capacity": self.capacity,
+            "clientTimeout": duration(self.client_timeout),
             "maxNameLength": self.max_name_length,
             "mcpServers": servers,
             "providers": self.llm.providers.iter().map(|spec| (spec.name.clone(), provider(spec))).collect::<Map<_, _>>(),

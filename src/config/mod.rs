@@ -4,6 +4,7 @@
 //! (`table`, `field`). To add a key, name it in its section's `Keys` and read it there.
 
 mod access;
+mod capacity;
 mod clients;
 mod cluster;
 mod curation;

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use greenroom_actors::{ServerSpec, Sizes, Timeouts};
 use tokio_rustls::rustls::sign::CertifiedKey;
 use url::Url;
 
+use super::capacity::Capacity;
 use super::error::{ConfigError, Place};
 use super::llm::Llm;
 use super::money::Usd;
@@ -30,6 +32,9 @@ pub struct Config {
     pub allowed_origins: Vec<String>,
     pub timeouts: Timeouts,
     pub sizes: Sizes,
+    pub capacity: Capacity,
+    /// How long a request's body may take, and how long a reply may lie unread.
+    pub client_timeout: Duration,
     pub max_name_length: usize,
     /// Sorted by name, without the disabled ones.
     pub servers: Vec<ServerSpec>,

@@ -4,6 +4,7 @@ use std::env;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use greenroom_actors::{Command, ServerSpec, Sizes, Timeouts, Transport};
 use tokio_rustls::rustls::RootCertStore;
@@ -19,7 +20,7 @@ use super::scope::Scope;
 use super::servers::{self, Origin, Servers};
 use super::table::{Keys, Table};
 use super::tree::Node;
-use super::{access, clients, cluster, hooks, parse_listen, tls};
+use super::{access, capacity, clients, cluster, hooks, parse_listen, tls};
 
 const KEYS: Keys = &[
     "listen",
@@ -30,6 +31,8 @@ const KEYS: Keys = &[
     "include",
     "timeouts",
     "sizes",
+    "capacity",
+    "clientTimeout",
     "envFile",
     "maxNameLength",
     "allowedOrigins",
@@ -62,6 +65,8 @@ fn defaults() -> Config {
         allowed_origins: Vec::new(),
         timeouts: Timeouts::default(),
         sizes: Sizes::default(),
+        capacity: Default::default(),
+        client_timeout: Duration::from_secs(120),
         max_name_length: 64,
         servers: Vec::new(),
         server_names: Vec::new(),
@@ -137,6 +142,8 @@ pub fn read(table: &Table, journal: &Journal) -> Result<Config> {
     table.set("maxNameLength", &mut config.max_name_length, |field| field.at_least(16))?;
     config.allowed_origins =
         table.get_or_excuse("allowedOrigins", |field| field.list(origin))?.unwrap_or_default();
+    table.set("capacity", &mut config.capacity, capacity::read)?;
+    table.set("clientTimeout", &mut config.client_timeout, Field::timeout)?;
     servers::read_bounds(table, &mut config.timeouts, &mut config.sizes)?;
 
     let extra_roots = table.get("caFile", roots)?;

@@ -6,7 +6,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-const MOST_REQUESTS: usize = 20_000;
+use super::Gateway;
+use crate::web::held;
+
+/// Which of its limits the gateway has reached.
+pub type Full = &'static str;
 
 #[derive(Default)]
 pub struct Drain {
@@ -24,15 +28,23 @@ pub struct Ticket {
     _token: TaskTrackerToken,
 }
 
+impl Gateway {
+    pub fn admit(&self) -> Result<Ticket, Full> {
+        let (drain, capacity) = (&self.drain, self.live.load().config.capacity);
+        let requests = if drain.is_draining() { &drain.late } else { &drain.early };
+        if requests.len() >= capacity.requests {
+            return Err("too many requests are under way (capacity.requests)");
+        }
+        if held::REPLIES.bytes() > capacity.reply_bytes {
+            return Err("too many replies wait for their clients (capacity.replyBytes)");
+        }
+        Ok(Ticket { _token: requests.token() })
+    }
+}
+
 impl Drain {
     pub fn is_draining(&self) -> bool {
         self.draining.load(Ordering::Relaxed)
-    }
-
-    /// None if the gateway is full.
-    pub fn admit(&self) -> Option<Ticket> {
-        let requests = if self.is_draining() { &self.late } else { &self.early };
-        (requests.len() < MOST_REQUESTS).then(|| Ticket { _token: requests.token() })
     }
 
     pub(super) fn begin(&self) {

@@ -5,14 +5,16 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix_http::error::DispatchError;
-use actix_http::{HttpService, Request};
+use actix_http::{HttpService, KeepAlive, Request};
 use actix_server::ServerBuilder;
 use actix_service::{
-    IntoServiceFactory, ServiceFactory, ServiceFactoryExt, fn_service, map_config,
+    IntoServiceFactory, Service, ServiceFactory, ServiceFactoryExt, fn_factory, fn_service,
+    map_config,
 };
 use actix_web::dev::{AppConfig, ServiceResponse};
 use tokio::net::TcpStream;
@@ -25,10 +27,12 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::crowd::Crowd;
 use super::{Door, Gateway};
 
 /// Longer than clients and balancers keep an idle connection, so that they are the ones to close it.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(120);
+const HEAD: Duration = Duration::from_secs(5);
 const HANDSHAKE: Duration = Duration::from_secs(10);
 pub const GOODBYE: Duration = Duration::from_secs(1);
 const BACKLOG: i32 = 4096;
@@ -42,12 +46,13 @@ pub fn bind(address: SocketAddr) -> Result<TcpListener, String> {
     bind().map_err(|error| format!("cannot listen on {address}: {error}"))
 }
 
-/// Adds a socket to the server. Each worker calls `app` once.
+/// Adds a socket to the server. Each worker calls `app` for the connections that are within the
+/// limit, with true, and for those that are past it.
 pub fn serve<A, S>(
     server: ServerBuilder,
     socket: TcpListener,
     gateway: &'static Gateway,
-    app: impl Fn() -> A + Clone + Send + 'static,
+    app: impl Fn(bool) -> A + Clone + Send + 'static,
 ) -> io::Result<ServerBuilder>
 where
     A: IntoServiceFactory<S, Request>,
@@ -65,27 +70,47 @@ where
         door.add_socket(socket.try_clone()?);
     }
     let stopping = server.graceful_shutdown_signal();
+    let crowd = Crowd::new();
     server.listen(socket.local_addr()?.to_string(), socket, move || {
-        let (tls, stopping) = (tls.clone(), stopping.clone());
         door.inspect(|door| door.add_worker());
-        let app = app().into_factory().map_err(|error| error.error_response());
-        let mut http = HttpService::build();
-        if let Some(door) = door {
-            http = http.on_connect_ext(|_, data| door.connected(data));
-        }
-        let http = http
-            .keep_alive(KEEP_ALIVE)
-            .client_disconnect_timeout(GOODBYE)
-            // Without this, a client's disconnect would drop neither its handler nor its stream.
-            .h1_allow_half_closed(false)
-            // Closes the idle connections, which would otherwise hold up a shutdown.
-            .graceful_shutdown_signal(move || {
-                let stopping = stopping.clone();
-                async move { stopping.notified().await }
-            })
-            .h1(map_config(app, |()| AppConfig::default()));
-        fn_service(move |stream| greet(stream, tls.clone(), door.map(Door::accepted)))
-            .and_then(http)
+        let [seated, standing] = [true, false].map(|seated| {
+            let app = app(seated).into_factory().map_err(|error| error.error_response());
+            let (mut http, stopping) = (HttpService::build(), stopping.clone());
+            if let Some(door) = door {
+                http = http.on_connect_ext(|_, data| door.connected(data));
+            }
+            http.keep_alive(if seated { KEEP_ALIVE.into() } else { KeepAlive::Disabled })
+                .client_request_timeout(HEAD)
+                .client_disconnect_timeout(GOODBYE)
+                // Without this, a client's disconnect would drop neither its handler nor its stream.
+                .h1_allow_half_closed(false)
+                // Closes the idle connections, which would otherwise hold up a shutdown.
+                .graceful_shutdown_signal(move || {
+                    let stopping = stopping.clone();
+                    async move { stopping.notified().await }
+                })
+                .h1(map_config(app, |()| AppConfig::default()))
+        });
+        let (tls, crowd) = (tls.clone(), crowd.clone());
+        fn_factory(move || {
+            let (tls, crowd) = (tls.clone(), crowd.clone());
+            let (seated, standing) = (seated.new_service(()), standing.new_service(()));
+            async move {
+                let services = Rc::new((seated.await?, standing.await?));
+                Ok::<_, ()>(fn_service(move |stream: TcpStream| {
+                    let config = &gateway.live.load().config;
+                    let (place, services) =
+                        (crowd.enter(config.capacity.connections), services.clone());
+                    let unread = door.map(Door::accepted);
+                    let greeted = greet(stream, tls.clone(), config.client_timeout, unread);
+                    async move {
+                        let Some(place) = place else { return Ok(()) };
+                        let http = if place.is_seat { &services.0 } else { &services.1 };
+                        http.call(greeted.await?).await
+                    }
+                }))
+            }
+        })
     })
 }
 
@@ -94,13 +119,19 @@ type Connection = (Either<TcpStream, Box<TlsStream<TcpStream>>>, Option<SocketAd
 async fn greet(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
+    patience: Duration,
     _unread: Option<TaskTrackerToken>,
 ) -> Result<Connection, DispatchError> {
     stream.set_nodelay(true)?;
+    // The kernel drops a client that takes nothing for this long. It counts in 31 bits of milliseconds.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&stream)
+        .set_tcp_user_timeout(Some(patience.min(Duration::from_millis(i32::MAX as u64))))?;
     let peer = stream.peer_addr().ok();
     let Some(tls) = tls else { return Ok((Either::Left(stream), peer)) };
-    let shaken =
-        timeout(HANDSHAKE, tls.accept(stream)).await.unwrap_or_else(|late| Err(late.into()));
+    let shaken = timeout(HANDSHAKE.min(patience), Box::pin(tls.accept(stream)))
+        .await
+        .unwrap_or_else(|late| Err(late.into()));
     let stream = shaken.inspect_err(|error| tracing::debug!(?peer, "no TLS handshake: {error}"))?;
     Ok((Either::Right(Box::new(stream)), peer))
 }

@@ -1,5 +1,6 @@
 //! The running gateway: what every request can reach, from start to shutdown.
 
+mod crowd;
 mod door;
 mod drain;
 mod listener;
@@ -23,7 +24,7 @@ use greenroom_storage::{Claims, Counters, Day, EndedSessions, Records, Store, St
 use tokio_util::sync::CancellationToken;
 
 use self::door::Door;
-pub use self::drain::{Drain, Ticket};
+pub use self::drain::{Drain, Full, Ticket};
 pub use self::piped::serve_stream;
 pub use self::reload::Reloaded;
 pub use self::server::run;

@@ -9,14 +9,14 @@ use actix_web::dev::{
     Server, ServerHandle, Service, ServiceFactory, ServiceRequest, ServiceResponse,
 };
 use actix_web::http::ConnectionType;
-use actix_web::web::ServiceConfig;
+use actix_web::web::{self, ServiceConfig};
 use futures_util::TryFutureExt;
 use greenroom_actors::{Quiesce, Shutdown};
 use greenroom_storage::Store;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Gateway, listener, systemd, watch};
+use super::{Gateway, crowd, listener, systemd, watch};
 use crate::cli::ServeArgs;
 use crate::config::Config;
 use crate::telemetry::RequestId;
@@ -65,8 +65,10 @@ pub async fn run(
         Gateway::start(args, config, store, socket.local_addr()?).await.map_err(unusable)?;
 
     let server = match admin_socket {
-        None => serve(gateway, [(socket, all_routes)]),
-        Some(admin) => serve(gateway, [(socket, client_routes), (admin, admin::routes)]),
+        None => serve(gateway, [(socket, all_routes, admin::routes)]),
+        Some(admin) => {
+            serve(gateway, [(socket, client_routes, |_| {}), (admin, admin::routes, admin::routes)])
+        }
     }?;
     let handle = server.handle();
     actix::spawn(server);
@@ -104,15 +106,21 @@ fn all_routes(config: &mut ServiceConfig) {
     config.configure(client_routes).configure(admin::routes);
 }
 
-/// Each socket gets the probes beside its own routes.
+/// Each socket has its routes, and those of them that it serves even when it is crowded.
 fn serve<const N: usize>(
     gateway: &'static Gateway,
-    sockets: [(TcpListener, Routes); N],
+    sockets: [(TcpListener, Routes, Routes); N],
 ) -> std::io::Result<Server> {
     let mut server = Server::build().disable_signals().shutdown_timeout(u32::MAX.into());
-    for (socket, routes) in sockets {
-        server = listener::serve(server, socket, gateway, move || {
-            app(gateway).configure(routes).configure(admin::probes)
+    // At this limit every listener would stop accepting, the admin's too. `Crowd` has its own.
+    server = server.max_concurrent_connections(usize::MAX);
+    for (socket, routes, vital) in sockets {
+        server = listener::serve(server, socket, gateway, move |seated| {
+            let app = match seated {
+                true => app(gateway).configure(routes),
+                false => app(gateway).configure(vital).default_service(web::to(crowd::refuse)),
+            };
+            app.configure(admin::probes)
         })?;
     }
     Ok(server.run())

@@ -43,7 +43,7 @@ impl Bill {
 
     /// Lets the request in, unless it is sure to be refused: its body may be large, and is not read yet.
     pub fn check(&mut self) -> Result<(), LlmError> {
-        self.ticket = Some(self.gateway.drain.admit().ok_or(LlmError::Overloaded)?);
+        self.ticket = Some(self.gateway.admit().map_err(LlmError::Overloaded)?);
         let Principal { account, limits, .. } = &*self.principal;
         self.gateway.counters.glance(account, limits, clock::now()).map_err(LlmError::Limit)
     }

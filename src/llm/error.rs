@@ -11,6 +11,7 @@ use greenroom_protocol::llm::{Dialect, Rejected, errors};
 use greenroom_storage::{Exceeded, Refusal};
 
 use crate::access::Denial;
+use crate::gateway::Full;
 use crate::web::BodyError;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,14 +31,16 @@ pub enum LlmError {
     TooLarge(usize),
     #[error("the request's body did not arrive")]
     Stalled,
+    #[error("{}", BodyError::Compressed)]
+    Compressed,
     #[error("{}", .0.message)]
     Rejected(Rejected),
     #[error("{0}")]
     Limit(Exceeded),
     #[error("{0} has no price in `pricing`, so it cannot be used under a cost limit")]
     Unpriced(Arc<str>),
-    #[error("overloaded: too many requests are under way")]
-    Overloaded,
+    #[error("overloaded: {0}")]
+    Overloaded(Full),
     #[error("this request needs Redis, which is unavailable")]
     Outage,
     #[error("the gateway is shutting down")]
@@ -68,6 +71,8 @@ impl From<BodyError> for LlmError {
         match error {
             BodyError::TooLarge(limit) => Self::TooLarge(limit),
             BodyError::Stalled => Self::Stalled,
+            BodyError::Compressed => Self::Compressed,
+            BodyError::Full(full) => Self::Overloaded(full),
         }
     }
 }
@@ -107,12 +112,13 @@ impl LlmError {
             Self::Method(_) => (StatusCode::METHOD_NOT_ALLOWED, None, Some("invalid")),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, None, Some("too_large")),
             Self::Stalled => (StatusCode::REQUEST_TIMEOUT, None, Some("invalid")),
+            Self::Compressed => (StatusCode::UNSUPPORTED_MEDIA_TYPE, None, Some("invalid")),
             Self::Rejected(_) => (StatusCode::BAD_REQUEST, None, Some("invalid")),
             Self::Limit(_) => {
                 (StatusCode::TOO_MANY_REQUESTS, Some("rate_limit_exceeded"), Some("limit"))
             }
             Self::Unpriced(_) => (StatusCode::FORBIDDEN, Some("model_not_priced"), Some("limit")),
-            Self::Overloaded | Self::ShuttingDown => {
+            Self::Overloaded(_) | Self::ShuttingDown => {
                 (StatusCode::SERVICE_UNAVAILABLE, None, Some("overloaded"))
             }
             Self::Outage => (StatusCode::SERVICE_UNAVAILABLE, None, Some("outage")),
@@ -156,7 +162,7 @@ impl LlmError {
             Self::Denied(denial) => denial.header(),
             Self::Method(allowed) => Some((header::ALLOW, HeaderValue::from_static(allowed))),
             Self::Limit(exceeded) => Some((header::RETRY_AFTER, exceeded.retry_after.into())),
-            Self::Overloaded | Self::Outage | Self::ShuttingDown => {
+            Self::Overloaded(_) | Self::Outage | Self::ShuttingDown => {
                 Some((header::RETRY_AFTER, 1.into()))
             }
             Self::Answered(answered) => {

@@ -22,7 +22,7 @@ pub async fn serve(
     bill: &mut Bill,
 ) -> Result<Answer, LlmError> {
     let limit = if *kind == Kind::Form { LARGEST_FORM } else { LARGEST_JSON };
-    let body = read_body(visit.request.headers(), payload, limit).await?;
+    let body = read_body(visit.gateway, visit.request.headers(), payload, limit).await?;
     let asked = match Asked::read(visit, kind, body) {
         Ok(asked) => asked,
         Err(error) => return Err(bill.refuse(error).await),
@@ -80,7 +80,7 @@ pub async fn pass_through(
         .as_ref()
         .filter(|provider| visit.may_use(provider))
         .ok_or(LlmError::Closed)?;
-    let body = read_body(visit.request.headers(), payload, LARGEST_JSON).await?;
+    let body = read_body(visit.gateway, visit.request.headers(), payload, LARGEST_JSON).await?;
     bill.name(Some(&provider.spec.name), None, false);
     bill.charge(false).await?;
     let plan =

@@ -7,11 +7,14 @@ use greenroom_protocol::llm::{Dialect, models};
 use url::form_urlencoded::Serializer;
 
 const MOST_PAGES: usize = 50;
+/// Of all the pages together.
+const LARGEST_LIST: usize = 16 << 20;
 
 pub struct Pager {
     dialect: Dialect,
     query: Option<String>,
     pages_read: usize,
+    bytes_read: usize,
 }
 
 pub struct Page {
@@ -21,7 +24,7 @@ pub struct Page {
 
 impl Pager {
     pub fn new(dialect: Dialect, first_query: String) -> Self {
-        Self { dialect, query: Some(first_query), pages_read: 0 }
+        Self { dialect, query: Some(first_query), pages_read: 0, bytes_read: 0 }
     }
 
     /// What asks for the next page, while there is one.
@@ -30,6 +33,10 @@ impl Pager {
     }
 
     pub fn read(&mut self, body: Bytes) -> Result<Page, CallError> {
+        self.bytes_read += body.len();
+        if self.bytes_read > LARGEST_LIST {
+            return Err(CallError::TooLarge(LARGEST_LIST));
+        }
         let body = super::provider::json(body)?;
         let (ids, next) =
             models::page(self.dialect, &body).map_err(|why| CallError::Garbled(why.0))?;

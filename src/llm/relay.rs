@@ -16,6 +16,7 @@ use super::error::LlmError;
 use super::plan::{Plan, Shape};
 use super::{Visit, provider, stream as events};
 use crate::clock;
+use crate::web::held::unsent;
 
 pub fn respond(visit: &Visit, answer: Answer, mut bill: Bill) -> HttpResponse {
     let made = match answer {
@@ -33,7 +34,7 @@ pub fn respond(visit: &Visit, answer: Answer, mut bill: Bill) -> HttpResponse {
     match made {
         Ok(json) => {
             bill.succeed();
-            HttpResponse::Ok().content_type("application/json").body(json.into_bytes())
+            HttpResponse::Ok().content_type("application/json").body(unsent(json.into_bytes()))
         }
         Err(error) => bill.fail(error).respond(visit.endpoint.dialect),
     }

@@ -11,6 +11,7 @@ use greenroom_protocol::{Json, Object};
 use greenroom_storage::{Exceeded, Refusal};
 
 use crate::access::Denial;
+use crate::web::BodyError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum McpError {
@@ -28,6 +29,8 @@ pub enum McpError {
     TooLarge(usize),
     #[error("the request's body did not arrive")]
     Stalled,
+    #[error("{}", BodyError::Compressed)]
+    Compressed,
     #[error("{0}")]
     Limit(Exceeded),
     #[error("overloaded: {0}")]
@@ -144,6 +147,7 @@ impl McpError {
             Self::NoStream | Self::NoQuestion => (StatusCode::GONE, SERVER_ERROR),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, INVALID_REQUEST),
             Self::Stalled => (StatusCode::REQUEST_TIMEOUT, INVALID_REQUEST),
+            Self::Compressed => (StatusCode::UNSUPPORTED_MEDIA_TYPE, INVALID_REQUEST),
             Self::Limit(_) => (StatusCode::TOO_MANY_REQUESTS, SERVER_ERROR),
             Self::Outage
             | Self::Overloaded(_)
@@ -193,6 +197,7 @@ impl McpError {
                 "unknown_name"
             }
             Self::Stalled
+            | Self::Compressed
             | Self::Malformed(_)
             | Self::InvalidRequest(_)
             | Self::InvalidParams(_)

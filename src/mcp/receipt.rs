@@ -74,9 +74,7 @@ impl Receipt {
     /// Lets the request in, and counts it against every limit that applies.
     pub async fn charge(&mut self, trip: &Trip) -> Result<(), McpError> {
         let gateway = trip.visit.gateway;
-        self.ticket = Some(
-            gateway.drain.admit().ok_or(McpError::Overloaded("too many requests are under way"))?,
-        );
+        self.ticket = Some(gateway.admit().map_err(McpError::Overloaded)?);
         let Principal { account, limits, .. } = &**trip.visit.principal();
         let tools = trip.journey.borrow().tool_limits.clone();
         let bill = Bill { tools: &tools, ..Bill::request(account, limits) };

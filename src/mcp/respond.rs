@@ -16,10 +16,11 @@ use super::error::Reply;
 use super::outbox::{Reader, Whole};
 use super::session::Session;
 use super::visit::Visit;
+use crate::web::held::unsent;
 use crate::web::{KEEP_ALIVE, event_stream};
 
 pub fn json(Reply { message, status, header }: Reply) -> HttpResponse {
-    let mut response = HttpResponse::with_body(status, BoxBody::new(message.into_bytes()));
+    let mut response = HttpResponse::with_body(status, BoxBody::new(unsent(message.into_bytes())));
     response
         .headers_mut()
         .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));

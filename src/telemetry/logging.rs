@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::clock;
@@ -20,7 +20,11 @@ pub enum LogFormat {
 
 /// `RUST_LOG` takes a level, or `target=level` pairs.
 pub fn start_logging(format: LogFormat) {
-    let usual = || Targets::new().with_default(Level::WARN).with_target("greenroom", Level::INFO);
+    let usual = || {
+        let ours = Targets::new().with_default(Level::WARN).with_target("greenroom", Level::INFO);
+        // It logs an error for each request that is not HTTP, which anybody can send at any rate.
+        ours.with_target("actix_http::h1::dispatcher", LevelFilter::OFF)
+    };
     let chosen = std::env::var("RUST_LOG").ok().filter(|text| !text.is_empty());
     let filter = chosen.and_then(|text| text.parse().ok()).unwrap_or_else(usual);
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);

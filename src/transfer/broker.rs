@@ -51,7 +51,7 @@ impl<'a> Broker<'a> {
     }
 
     async fn pipe(&self, transfer: Transfer, stream: &mut Stream) -> Result<Copied> {
-        let _ticket = self.gateway.drain.admit().ok_or(FileFault::Busy)?;
+        let _ticket = self.gateway.admit().map_err(|_| FileFault::Busy)?;
         self.charge().await?;
         let meter = Meter::default();
         let work = async {

@@ -2,6 +2,7 @@
 
 mod body;
 pub mod cors;
+pub mod held;
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use actix_web::HttpResponse;
 use actix_web::http::header;
 use bytes::Bytes;
-use futures_util::Stream;
+use futures_util::{Stream, TryStreamExt};
 use greenroom_protocol::sse;
 
 pub use self::body::{BodyError, read_body};
@@ -25,5 +26,5 @@ pub fn event_stream(
         .content_type(sse::MEDIA_TYPE)
         .insert_header((header::CACHE_CONTROL, "no-cache, no-transform"))
         .insert_header(("x-accel-buffering", "no"))
-        .streaming(events)
+        .streaming(events.map_ok(held::unsent))
 }

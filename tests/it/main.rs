@@ -30,6 +30,8 @@ mod login;
 mod matrix;
 mod naming;
 mod operate;
+#[cfg(target_os = "linux")]
+mod overload;
 mod passthrough;
 mod personal;
 mod proxies;

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustix::io::Errno;
+use rustls_native_certs::ErrorKind;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
@@ -17,8 +19,13 @@ pub fn config(extra_roots: Option<&str>) -> Result<Arc<ClientConfig>, String> {
     if let Some(config) = configs.get(extra) {
         return Ok(config.clone());
     }
+    let system = rustls_native_certs::load_native_certs();
+    // Kept, a list that was cut short would distrust good servers for ever.
+    if let Some(error) = system.errors.iter().find(|error| is_shortage(&error.kind)) {
+        return Err(error.to_string());
+    }
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots.add_parsable_certificates(system.certs);
     for certificate in CertificateDer::pem_slice_iter(extra.as_bytes()) {
         let certificate = certificate.map_err(|error| format!("caFile is not PEM: {error}"))?;
         roots
@@ -31,6 +38,11 @@ pub fn config(extra_roots: Option<&str>) -> Result<Arc<ClientConfig>, String> {
     let config = Arc::new(builder.with_root_certificates(roots).with_no_client_auth());
     configs.insert(extra.to_owned(), config.clone());
     Ok(config)
+}
+
+fn is_shortage(error: &ErrorKind) -> bool {
+    let ErrorKind::Io { inner, .. } = error else { return false };
+    matches!(Errno::from_io_error(inner), Some(Errno::MFILE | Errno::NFILE))
 }
 
 #[allow(

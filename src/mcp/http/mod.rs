@@ -116,9 +116,12 @@ pub async fn read_body(
         [only] if !visit.route.is_merged() => only.spec.sizes.request,
         _ => visit.gateway.live.load().config.sizes.request,
     };
-    crate::web::read_body(headers, payload, limit).await.map_err(|error| match error {
+    crate::web::read_body(visit.gateway, headers, payload, limit).await.map_err(|error| match error
+    {
         BodyError::TooLarge(limit) => McpError::TooLarge(limit),
         BodyError::Stalled => McpError::Stalled,
+        BodyError::Compressed => McpError::Compressed,
+        BodyError::Full(full) => McpError::Overloaded(full),
     })
 }
 

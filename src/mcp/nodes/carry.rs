@@ -155,8 +155,7 @@ pub async fn to(
     request: Option<(Json, Manner)>,
 ) -> Result<HttpResponse, McpError> {
     let cluster = visit.gateway.cluster.ok_or(McpError::NodeGone)?;
-    let full = McpError::Overloaded("too many requests are under way");
-    let ticket = visit.gateway.drain.admit().ok_or(full)?;
+    let ticket = visit.gateway.admit().map_err(McpError::Overloaded)?;
     let gone = match door {
         Door::Post => McpError::NodeGone,
         Door::Get => McpError::NoStream,

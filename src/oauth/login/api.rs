@@ -61,7 +61,7 @@ pub async fn begin(request: HttpRequest, server: Path<String>) -> Reply<Link> {
 
 pub async fn finish(request: HttpRequest, server: Path<String>, body: Payload) -> Reply<Standing> {
     let caller = applicant(&request, &server).await?;
-    let body = read_body(request.headers(), body, LARGEST_ANSWER).await;
+    let body = read_body(caller.gateway, request.headers(), body, LARGEST_ANSWER).await;
     let answer = body.ok().and_then(|body| pasted_answer(&body)).ok_or(LoginError::NoAnswer)?;
     let found = Found::by_answer(caller.gateway, &answer).await?;
     if found.applicant.principal.id() != caller.principal.id() || found.attempt.server != *server {

@@ -27,6 +27,8 @@ const LOG_FILE: &str = "stderr.log";
 pub struct Gateway {
     dir: TempDir,
     env: Vec<(String, String)>,
+    /// Arguments for `prlimit`.
+    rlimits: Vec<String>,
     process: Option<Child>,
     /// If None, each launch gets a new one.
     port: Option<Port>,
@@ -47,6 +49,7 @@ impl Gateway {
         Self {
             dir: TempDir::new().unwrap(),
             env: Vec::new(),
+            rlimits: Vec::new(),
             process: None,
             port: None,
             address,
@@ -98,6 +101,12 @@ impl Gateway {
         self.env.push((name.into(), value.into()));
     }
 
+    /// As `prlimit` takes it, for the processes started from now on.
+    #[cfg(target_os = "linux")]
+    pub fn set_rlimit(&mut self, limit: &str) {
+        self.rlimits.push(limit.into());
+    }
+
     /// Starts the process, or starts it again on the same folder and a new port.
     #[track_caller]
     pub fn launch(&mut self) {
@@ -134,7 +143,11 @@ impl Gateway {
     pub fn command(&self, args: &[&str]) -> Command {
         let passed = ["PATH", "RUST_LOG", "RUST_BACKTRACE", "LLVM_PROFILE_FILE"];
         let inherited = std::env::vars().filter(|(name, _)| passed.contains(&name.as_str()));
-        let mut command = Command::new(env!("CARGO_BIN_EXE_greenroom"));
+        let program = env!("CARGO_BIN_EXE_greenroom");
+        let mut command = Command::new(if self.rlimits.is_empty() { program } else { "prlimit" });
+        if !self.rlimits.is_empty() {
+            command.args(&self.rlimits).arg(program);
+        }
         command.args(args).current_dir(self.dir()).env_clear().envs(inherited);
         command.env("HOME", self.dir()).envs(self.env.clone());
         command

@@ -67,14 +67,35 @@ impl Request {
         self.try_start().expect("the gateway takes the request")
     }
 
+    /// Writes all but the last `missing` bytes, or as much as the gateway takes before it hangs up.
+    #[cfg(target_os = "linux")]
+    pub fn start_without(&self, missing: usize) -> Exchange {
+        let (mut exchange, bytes) = (self.connect().unwrap(), self.bytes());
+        exchange.socket.get_mut().write_all(&bytes[..bytes.len() - missing]).ok();
+        exchange
+    }
+
     fn try_start(&self) -> io::Result<Exchange> {
+        let mut exchange = self.connect()?;
+        exchange.write(self)?;
+        Ok(exchange)
+    }
+
+    fn connect(&self) -> io::Result<Exchange> {
         let socket = TcpStream::connect(self.address)?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(PATIENCE))?;
         socket.set_write_timeout(Some(PATIENCE))?;
-        let mut exchange = Exchange { socket: BufReader::new(socket), response: None };
-        exchange.write(self)?;
-        Ok(exchange)
+        Ok(Exchange { socket: BufReader::new(socket), response: None })
+    }
+
+    fn bytes(&self) -> Vec<u8> {
+        let Self { verb, path, headers, body, .. } = self;
+        let headers: String =
+            headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        let head =
+            format!("{verb} {path} HTTP/1.1\r\n{headers}content-length: {}\r\n\r\n", body.len());
+        [head.as_bytes(), body].concat()
     }
 }
 
@@ -204,18 +225,18 @@ impl Exchange {
         self.try_finish()
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn socket(&self) -> &TcpStream {
+        self.socket.get_ref()
+    }
+
     fn is_stream(&mut self) -> bool {
         self.header("content-type").is_some_and(|kind| kind.starts_with("text/event-stream"))
     }
 
     fn write(&mut self, request: &Request) -> io::Result<()> {
-        let Request { verb, path, headers, body, .. } = request;
-        let headers: String =
-            headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        let head =
-            format!("{verb} {path} HTTP/1.1\r\n{headers}content-length: {}\r\n\r\n", body.len());
         self.response = None;
-        self.socket.get_mut().write_all(&[head.as_bytes(), body].concat())
+        self.socket.get_mut().write_all(&request.bytes())
     }
 
     fn response(&mut self) -> io::Result<&mut Response> {
