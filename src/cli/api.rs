@@ -14,7 +14,7 @@ use greenroom_actors::http::{Incoming, Piece, Response};
 use greenroom_protocol::{Json, Object, jsonrpc, uri};
 use serde::de::DeserializeOwned;
 
-use super::connection::{Connection, ConnectionArgs, Routes};
+use super::connection::{Connection, ConnectionArgs, Routes, mcp_path};
 use super::failure::{Exit, Failure};
 
 /// The gateway answers a GET from memory.
@@ -51,6 +51,11 @@ pub fn server_route(name: &str) -> String {
     format!("servers/{}", uri::segment(name))
 }
 
+/// What follows the base URL for a route of the admin API.
+pub fn admin_path(route: &str) -> String {
+    format!("admin/api/{route}")
+}
+
 pub fn decode<T: DeserializeOwned>(reply: &Json) -> Result<T, Failure> {
     serde_json::from_str(reply.text()).map_err(|error| {
         Exit::Failed.because(format!("the gateway's reply is not as expected: {error}"))
@@ -60,41 +65,29 @@ pub fn decode<T: DeserializeOwned>(reply: &Json) -> Result<T, Failure> {
 impl Api {
     /// `route` is what follows `/admin/api/`.
     pub async fn get(&self, route: &str) -> Result<Json, Failure> {
-        self.parse(&self.get_text(route).await?)
+        self.ask(Method::GET, &admin_path(route), None).await
     }
 
     pub async fn get_text(&self, route: &str) -> Result<ByteString, Failure> {
-        self.within(READ_PATIENCE, async {
-            match self.admin(Method::GET, route).await? {
-                response if response.status().is_success() => self.text(response).await,
-                response => Err(self.refusal(response).await),
-            }
-        })
-        .await
+        self.text(self.fetch(Method::GET, &admin_path(route), None).await?)
     }
 
     /// Gives the reply, and whether the change succeeded.
     pub async fn post(&self, route: &str) -> Result<(Json, bool), Failure> {
         self.within(ACTION_PATIENCE, async {
-            let response = self.admin(Method::POST, route).await?;
+            let response = self.send(Method::POST, &admin_path(route), None).await?;
             let succeeded = response.status().is_success();
             if !succeeded && response.status() != StatusCode::BAD_GATEWAY {
                 return Err(self.refusal(response).await);
             }
-            Ok((self.parse(&self.text(response).await?)?, succeeded))
+            Ok((self.parse(self.body(response).await?)?, succeeded))
         })
         .await
     }
 
     /// A POST whose reply is a file.
     pub async fn download(&self, route: &str) -> Result<Bytes, Failure> {
-        self.within(ACTION_PATIENCE, async {
-            match self.admin(Method::POST, route).await? {
-                response if response.status().is_success() => self.bytes(response).await,
-                response => Err(self.refusal(response).await),
-            }
-        })
-        .await
+        self.fetch(Method::POST, &admin_path(route), None).await
     }
 
     /// `path` is what follows the base URL.
@@ -104,16 +97,7 @@ impl Api {
         path: &str,
         body: Option<Json>,
     ) -> Result<Json, Failure> {
-        let patience = if method == Method::GET { READ_PATIENCE } else { ACTION_PATIENCE };
-        self.within(patience, async {
-            match self.send(method, path, body).await? {
-                response if response.status().is_success() => {
-                    self.parse(&self.text(response).await?)
-                }
-                response => Err(self.refusal(response).await),
-            }
-        })
-        .await
+        self.parse(self.fetch(method, path, body).await?)
     }
 
     /// One MCP request, with no handshake. `notified` gets the messages that precede the reply.
@@ -124,10 +108,9 @@ impl Api {
         params: &Object,
         notified: impl Fn(&Json),
     ) -> Result<Result<Json, Json>, Failure> {
-        let path = server.map_or("mcp".into(), |name| format!("mcp/{}", uri::segment(name)));
         let request = jsonrpc::request(&Json::of(&1), method, params);
         self.within(ACTION_PATIENCE, async {
-            let response = self.send(Method::POST, &path, Some(request)).await?;
+            let response = self.send(Method::POST, &mcp_path(server), Some(request)).await?;
             if !response.status().is_success() {
                 return Err(self.refusal(response).await);
             }
@@ -135,7 +118,7 @@ impl Api {
             while let Some(Piece::Message(bytes)) =
                 incoming.next().await.map_err(|error| self.unreachable(error))?
             {
-                let message = self.parse(&bytes.try_into().map_err(|_| self.stranger())?)?;
+                let message = self.parse(bytes)?;
                 match (message.at(&["result"]), message.at(&["error"])) {
                     (Some(result), _) => return Ok(Ok(result)),
                     (None, Some(error)) => return Ok(Err(error)),
@@ -147,8 +130,21 @@ impl Api {
         .await
     }
 
-    async fn admin(&self, method: Method, route: &str) -> Result<Response, Failure> {
-        self.send(method, &format!("admin/api/{route}"), None).await
+    /// The body of a reply that is a success.
+    async fn fetch(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Json>,
+    ) -> Result<Bytes, Failure> {
+        let patience = if method == Method::GET { READ_PATIENCE } else { ACTION_PATIENCE };
+        self.within(patience, async {
+            match self.send(method, path, body).await? {
+                response if response.status().is_success() => self.body(response).await,
+                response => Err(self.refusal(response).await),
+            }
+        })
+        .await
     }
 
     async fn send(
@@ -185,24 +181,24 @@ impl Api {
         outcome.unwrap_or_else(|_| Err(self.unreachable(CallError::TimedOut)))
     }
 
-    async fn bytes(&self, mut response: Response) -> Result<Bytes, Failure> {
+    async fn body(&self, mut response: Response) -> Result<Bytes, Failure> {
         let body = response.body().limit(LARGEST_REPLY).await;
         body.map_err(|error| self.unreachable(CallError::Lost(error.to_string())))
     }
 
-    async fn text(&self, response: Response) -> Result<ByteString, Failure> {
-        self.bytes(response).await?.try_into().map_err(|_| self.stranger())
+    fn text(&self, body: Bytes) -> Result<ByteString, Failure> {
+        body.try_into().map_err(|_| self.stranger())
     }
 
-    fn parse(&self, text: &ByteString) -> Result<Json, Failure> {
-        Json::parse(text).map_err(|_| self.stranger())
+    fn parse(&self, body: Bytes) -> Result<Json, Failure> {
+        Json::parse(&self.text(body)?).map_err(|_| self.stranger())
     }
 
     async fn refusal(&self, response: Response) -> Failure {
         let status = response.status();
         let wait = response.headers().get(header::RETRY_AFTER).and_then(|it| it.to_str().ok());
         let wait = wait.map(|seconds| format!("; try again in {seconds}s")).unwrap_or_default();
-        let body = self.text(response).await.and_then(|text| self.parse(&text));
+        let body = self.body(response).await.and_then(|body| self.parse(body));
         // Admin routes give the cause as text, and MCP routes as a JSON-RPC error.
         let error = body.ok().and_then(|body| body.at(&["error"]));
         let cause = error.map(|it| it.string().unwrap_or_else(|| jsonrpc::error_message(&it)));

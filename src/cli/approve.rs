@@ -8,7 +8,7 @@ use greenroom_protocol::{Json, Object};
 use serde::Deserialize;
 
 use super::Outcome;
-use super::api::{ApiArgs, decode, server_route};
+use super::api::{ApiArgs, admin_path, decode, server_route};
 use super::connection::Routes;
 use super::failure::Exit;
 use super::output;
@@ -72,7 +72,7 @@ pub async fn run(args: ApproveArgs) -> Outcome {
     }
     if approves {
         let shown = Object::default().with("digest", Json::of(&review.digest)).to_json();
-        let path = format!("admin/api/{}/approve", server_route(name));
+        let path = admin_path(&format!("{}/approve", server_route(name)));
         api.ask(Method::POST, &path, Some(shown)).await?;
     }
     Ok(if json {

@@ -5,9 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use awc::http::Method;
 use clap::Args;
 use greenroom_actors::http::Target;
+use greenroom_protocol::uri;
 use greenroom_storage::admin_key_path;
 use tokio_rustls::rustls::ClientConfig;
 use url::Url;
@@ -64,11 +64,6 @@ enum Key {
     None,
 }
 
-/// One URL of the gateway, with the headers to send there.
-pub struct Destination {
-    target: Target,
-}
-
 impl ConnectionArgs {
     /// For the MCP routes.
     pub fn resolve(&self) -> Result<Connection, Box<dyn Error>> {
@@ -112,10 +107,10 @@ impl ConnectionArgs {
     fn elsewhere(&self, base: Url, key: Key) -> Connection {
         let file = self.config.as_deref().filter(|_| base.scheme() == "https");
         let extra_roots = file.and_then(|file| {
-            let roots = config::extra_roots(file);
-            roots
-                .inspect_err(|error| eprintln!("warning: going on without `caFile`: {error}"))
-                .ok()?
+            config::extra_roots(file).unwrap_or_else(|error| {
+                eprintln!("warning: going on without `caFile`: {error}");
+                None
+            })
         });
         Connection { base, key, place: Place::Elsewhere { extra_roots } }
     }
@@ -137,30 +132,19 @@ impl ConnectionArgs {
     }
 }
 
-impl Destination {
-    pub fn request(&self, method: Method) -> awc::ClientRequest {
-        self.target.request(method)
-    }
-
-    pub fn websocket(&self) -> awc::ws::WebsocketsRequest {
-        self.target.websocket()
-    }
-}
-
 impl Connection {
     /// `path`, such as `admin/api/servers`, with these headers and the key if there is one.
-    pub fn target(&self, path: &str, headers: &[(String, String)]) -> Result<Destination, String> {
+    pub fn target(&self, path: &str, headers: &[(String, String)]) -> Result<Target, String> {
         let url = self.base.join(path).map_err(|error| error.to_string())?;
         let bearer = self.key().ok().map(|key| format!("Bearer {key}"));
         let authorization = bearer.as_deref().map(|bearer| ("authorization", bearer));
         let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let with_roots = |roots| Target::new(&url, headers.chain(authorization), roots);
-        let target = match &self.place {
+        Ok(match &self.place {
             Place::Here { pin: Some(pin) } => with_roots(None)?.direct().trusting(pin.clone()),
             Place::Here { pin: None } => with_roots(None)?.direct(),
             Place::Elsewhere { extra_roots } => with_roots(extra_roots.as_deref())?,
-        };
-        Ok(Destination { target })
+        })
     }
 
     /// For messages. It holds no secret.
@@ -184,6 +168,11 @@ impl Connection {
             Key::None => Err("the admin key goes only to the config's own listener".into()),
         }
     }
+}
+
+/// What follows the base URL for one server, or for all of them merged.
+pub fn mcp_path(server: Option<&str>) -> String {
+    server.map_or("mcp".into(), |name| format!("mcp/{}", uri::segment(name)))
 }
 
 /// Clients' config files often set a variable to nothing.

@@ -95,7 +95,9 @@ pub async fn run(api: &Api, only: Option<&str>, json: bool) -> Outcome {
         output::say(&format!("\n/mcp lists {tools} for this key, in about {tokens} tokens."))?;
     }
     for ServerCost { name, error, .. } in &report.servers {
-        error.iter().for_each(|error| output::note(&format!("{name} is not counted: {error}")));
+        if let Some(error) = error {
+            output::note(&format!("{name} is not counted: {error}"));
+        }
     }
     Ok(())
 }

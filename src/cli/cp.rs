@@ -6,11 +6,11 @@ use clap::Args;
 use greenroom_actors::tunnel::Mux;
 use greenroom_protocol::tunnel::files::{Copied, FileFault, Location, Progress, Transfer};
 use indicatif::{ProgressBar, ProgressStyle};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::connection::ConnectionArgs;
 use super::dial::dial;
 use super::failure::{Exit, Failure};
+use super::signals::Signals;
 use super::{Outcome, output};
 use crate::transfer::disk::{Place, Reader, Writer};
 use crate::transfer::{Meter, carry, wire};
@@ -40,9 +40,7 @@ pub async fn run(args: CpArgs) -> Outcome {
     let way = Way::of(args.from, args.to)?;
     let connection = args.connection.resolve()?;
     let (mux, carrying) = dial(&connection, drop).await?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hangup = signal(SignalKind::hangup())?;
+    let mut signals = Signals::catch()?;
 
     // It is drawn only on a terminal.
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(BAR)?);
@@ -53,16 +51,12 @@ pub async fn run(args: CpArgs) -> Outcome {
     // The end of the tunnel fails its streams, once they have given what came before it.
     let carrying = actix::spawn(carrying);
     let meter = Meter::default();
-    let outcome = tokio::select! {
-        outcome = meter.watch(way.go(&mux, args.force, &meter), draw) => outcome.map_err(explain),
-        _ = interrupt.recv() => Err(Exit::Interrupted.because("interrupted")),
-        _ = terminate.recv() => Err(Exit::Interrupted.because("interrupted")),
-        _ = hangup.recv() => Err(Exit::Interrupted.because("interrupted")),
-    };
+    let outcome = signals.race(meter.watch(way.go(&mux, args.force, &meter), draw)).await;
     mux.sever();
     carrying.await?;
     bar.finish_and_clear();
-    let Copied { to, size, sha256 } = outcome?;
+    let outcome = outcome.ok_or_else(|| Exit::Interrupted.because("interrupted"))?;
+    let Copied { to, size, sha256 } = outcome.map_err(explain)?;
     output::note(&format!("copied {size} bytes to {to} (sha256 {sha256})"));
     Ok(())
 }

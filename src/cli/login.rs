@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Outcome;
-use super::api::{Api, ApiArgs, decode, server_route};
+use super::api::{Api, ApiArgs, admin_path, decode, server_route};
 use super::connection::Routes;
 use super::failure::{Exit, Failure};
 use super::output;
@@ -159,7 +159,7 @@ fn prompt(question: &str) -> Result<String, Box<dyn Error>> {
 pub async fn logout(LogoutArgs { name, user, api: args }: LogoutArgs) -> Outcome {
     let (routes, path) = match user.as_deref().map(uri::segment) {
         Some(user) => {
-            (Routes::Admin, format!("admin/api/{}/logout?user={user}", server_route(&name)))
+            (Routes::Admin, admin_path(&format!("{}/logout?user={user}", server_route(&name))))
         }
         None => (Routes::Mcp, route(&name, "logout")),
     };

@@ -55,7 +55,9 @@ pub async fn run(args: LogsArgs) -> Outcome {
     if args.api.json && !args.follow {
         return Ok(output::json(&Log { lines, node: reader.node.node })?);
     }
-    reader.node.node.iter().for_each(|node| output::note(&format!("The log of the node {node}.")));
+    if let Some(node) = &reader.node.node {
+        output::note(&format!("The log of the node {node}."));
+    }
     print(&lines, args.api.json)?;
     if args.follow { follow(reader, args.api.json).await } else { Ok(()) }
 }

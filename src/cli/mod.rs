@@ -25,6 +25,7 @@ mod pinned;
 mod reports;
 mod sample;
 mod serve;
+mod signals;
 mod status;
 mod stdio;
 mod supervised;

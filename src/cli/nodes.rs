@@ -132,11 +132,10 @@ struct Turn {
 
 impl Round {
     pub fn print(&self) -> io::Result<()> {
-        let columns = match self.nodes.iter().any(|turn| turn.state.is_some()) {
-            _ if self.nodes.is_empty() => return Ok(()),
-            true => 4,
-            false => 2,
-        };
+        if self.nodes.is_empty() {
+            return Ok(());
+        }
+        let columns = if self.nodes.iter().any(|turn| turn.state.is_some()) { 4 } else { 2 };
         let rows = self.nodes.iter().map(|turn| {
             let cells = [
                 Cell::text(&turn.id),

@@ -110,10 +110,7 @@ fn print(
     for server in servers {
         let facts: Vec<_> =
             server.login().into_iter().chain(server.withheld()).chain(server.troubles()).collect();
-        if !facts.is_empty() {
-            output::say(&format!("\n{}", output::inert(&server.name)))?;
-            output::facts(&facts)?;
-        }
+        output::facts_of(&server.name, &facts)?;
     }
     Ok(())
 }
@@ -136,8 +133,7 @@ fn print_providers(providers: &[ProviderReport]) -> io::Result<()> {
     Table::new(&["provider", "state", "type", "models", "failures in a row"], rows).print()?;
     for provider in providers {
         if let Some(error) = &provider.last_error {
-            output::say(&format!("\n{}", output::inert(&provider.name)))?;
-            output::facts(&[("last error", error.clone())])?;
+            output::facts_of(&provider.name, &[("last error", error.clone())])?;
         }
     }
     Ok(())

@@ -9,25 +9,22 @@ use actix::{Actor, Addr};
 use greenroom_actors::{Apply, Backend, ServerSpec, Shutdown, Supervisor, Surroundings};
 use greenroom_storage::Store;
 use tempfile::TempDir;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::signals::Signals;
 
 pub struct Supervised {
     /// In the order of their names.
     pub backends: Vec<Backend>,
     supervisor: Addr<Supervisor>,
     /// The servers have process groups of their own, so a terminal's signals do not reach them.
-    signals: [Signal; 3],
+    pub signals: Signals,
     _store: (Store, TempDir),
 }
 
 impl Supervised {
     /// No server starts until it is asked for.
     pub async fn start(specs: Vec<ServerSpec>) -> Result<Self, Box<dyn Error>> {
-        let signals = [
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
-        ];
+        let signals = Signals::catch()?;
         let folder = tempfile::Builder::new().prefix("greenroom-").tempdir()?;
         let store = Store::open(folder.path())?;
         let supervisor = Supervisor::new(&store, Surroundings::default())?.start();
@@ -35,16 +32,6 @@ impl Supervised {
         let applied = supervisor.send(Apply(on_request.collect())).await?;
         let backends = applied.backends.into_iter().map(|(_, backend)| backend).collect();
         Ok(Self { backends, supervisor, signals, _store: (store, folder) })
-    }
-
-    pub async fn unless_signalled<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        let [interrupt, terminate, hangup] = &mut self.signals;
-        tokio::select! {
-            outcome = work => Some(outcome),
-            _ = interrupt.recv() => None,
-            _ = terminate.recv() => None,
-            _ = hangup.recv() => None,
-        }
     }
 
     pub async fn shut_down(self) -> Result<(), Box<dyn Error>> {

@@ -25,7 +25,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 type Line = watch::Receiver<Option<Mux>>;
 
 pub fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
-    let address = text.trim().replacen("localhost:", "127.0.0.1:", 1).parse::<SocketAddr>();
+    let address = crate::config::parse_listen(text.trim());
     match address.map_err(|_| "it must be an address and a port, like 127.0.0.1:7331")? {
         address if address.ip().is_loopback() => Ok(address),
         _ => Err("it must be a loopback address, since whoever reaches it needs no key"),

@@ -77,7 +77,7 @@ pub async fn run(args: AttachArgs) -> Outcome {
             failure = unrunnable => failure,
         }
     };
-    let failure = supervised.unless_signalled(attached).await;
+    let failure = supervised.signals.race(attached).await;
     supervised.shut_down().await?;
     failure.map_or(Ok(()), |failure| Err(failure.into()))
 }

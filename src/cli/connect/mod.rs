@@ -7,15 +7,15 @@ use std::error::Error;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use greenroom_protocol::uri;
 use serde_json::json;
-use url::{Host, Url};
+use url::Url;
 
 use self::models::ModelSettings;
-use super::connection::{base_url, filled};
+use super::connection::{base_url, filled, mcp_path};
 use super::failure::Exit;
 use super::serve::local_url;
 use super::{Outcome, output};
+use crate::access::is_loopback;
 use crate::config::{self, ProviderSpec};
 
 const KEY_VARIABLE: &str = "GREENROOM_KEY";
@@ -56,10 +56,8 @@ enum Client {
 }
 
 pub fn run(args: &ConnectArgs) -> Outcome {
-    let path =
-        args.server.as_deref().map_or("mcp".into(), |it| format!("mcp/{}", uri::segment(it)));
     let (base, providers) = args.gateway()?;
-    let url = base.join(&path)?;
+    let url = base.join(&mcp_path(args.server.as_deref()))?;
     let models = ModelSettings::new(args.client, &base, &providers, filled(&args.model))?;
     let name = legal(filled(&args.name).or(args.server.as_deref()).unwrap_or("greenroom"));
     let (snippet, instructions) = (args.client.snippet(&name, &url)?, args.client.instructions());
@@ -119,14 +117,6 @@ fn legal(name: &str) -> String {
     let words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let words = words.filter(|word| !word.is_empty()).map(String::from);
     words.reduce(|all, word| all + "-" + &word).unwrap_or_else(|| "greenroom".into())
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        other => other == Some(Host::Domain("localhost")),
-    }
 }
 
 impl Client {

@@ -88,10 +88,7 @@ fn print(findings: &[Finding], warnings: &[String]) -> io::Result<()> {
         let advice = finding.advice.iter().map(|text| ("next step", text.clone()));
         let warnings = finding.warnings.iter().map(|text| ("warning", text.clone()));
         let facts: Vec<_> = error.chain(advice).chain(warnings).collect();
-        if !facts.is_empty() {
-            output::say(&format!("\n{}", output::inert(&finding.name)))?;
-            output::facts(&facts)?;
-        }
+        output::facts_of(&finding.name, &facts)?;
     }
     warnings.iter().try_for_each(|warning| output::say(&format!("\nwarning: {warning}")))
 }

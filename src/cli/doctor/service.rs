@@ -56,16 +56,14 @@ impl Service {
     /// What the gateway knows of a server that is not tried.
     pub fn in_place_of_trial(&self, spec: &ServerSpec) -> Option<Finding> {
         let objection = self.objection(spec)?;
+        let transport = match spec.transport {
+            Transport::Tunnel(_) => "tunnel",
+            Transport::Http(_) => "http",
+            _ => "stdio",
+        };
         let mut finding = Finding {
             name: spec.name.clone(),
-            transport: Some(
-                match spec.transport {
-                    Transport::Tunnel(_) => "tunnel",
-                    Transport::Http(_) => "http",
-                    _ => "stdio",
-                }
-                .into(),
-            ),
+            transport: Some(transport.into()),
             warnings: vec![format!("not started, because {objection}")],
             ..Finding::default()
         };

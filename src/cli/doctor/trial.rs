@@ -30,7 +30,7 @@ pub async fn run(specs: Vec<ServerSpec>) -> Result<Vec<Finding>, Box<dyn Error>>
     });
     let label = || format!("Trying {}", Vec::from_iter(starting.borrow().clone()).join(", "));
     let findings = output::waiting(label, trials.buffer_unordered(AT_ONCE).collect());
-    let findings = supervised.unless_signalled(findings).await;
+    let findings = supervised.signals.race(findings).await;
     supervised.shut_down().await?;
     Ok(findings.ok_or_else(|| Exit::Interrupted.because("interrupted"))?)
 }

@@ -85,6 +85,15 @@ pub fn facts(facts: &[(&str, String)]) -> io::Result<()> {
     Ok(())
 }
 
+/// The [`facts`] under a name, if there are any.
+pub fn facts_of(name: &str, all: &[(&str, String)]) -> io::Result<()> {
+    if all.is_empty() {
+        return Ok(());
+    }
+    say(&format!("\n{}", inert(name)))?;
+    facts(all)
+}
+
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

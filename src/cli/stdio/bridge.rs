@@ -58,7 +58,9 @@ impl Bridge {
 
     /// Ends the session, if there is one.
     pub async fn close(&mut self) {
-        self.listener.take().inspect(|listener| listener.abort());
+        if let Some(listener) = self.listener.take() {
+            listener.abort();
+        }
         if let Some(session) = self.relay.session.take() {
             // A gateway that misses this lets the session lapse.
             let _ = timeout(GOODBYE_TIMEOUT, session.end(&self.relay.route)).await;

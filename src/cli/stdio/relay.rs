@@ -123,9 +123,8 @@ impl Relay {
                 return Ok(());
             }
             // A stream that was taken up and gave nothing new will not do better next time.
-            let reached =
+            last_event =
                 reply.incoming.last_event_id().filter(|id| Some(id) != last_event.as_ref());
-            last_event = reached;
             reply =
                 self.resume(last_event.as_deref()).await.ok_or_else(|| self.route.unanswered())?;
         }

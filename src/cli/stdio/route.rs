@@ -8,9 +8,9 @@ use bytes::Bytes;
 use greenroom_actors::CallError;
 use greenroom_actors::http::{Incoming, Piece};
 use greenroom_protocol::jsonrpc::{self, Frame, Message};
-use greenroom_protocol::{Json, mirror, uri};
+use greenroom_protocol::{Json, mirror};
 
-use crate::cli::connection::Connection;
+use crate::cli::connection::{Connection, mcp_path};
 
 /// The gateway caps results by its config. This only bounds what a wrong address can make us hold.
 const LONGEST_MESSAGE: usize = 1 << 30;
@@ -49,8 +49,7 @@ impl Failure {
 
 impl Route {
     pub fn new(connection: Connection, server: Option<&str>) -> Self {
-        let path = server.map_or("mcp".into(), |name| format!("mcp/{}", uri::segment(name)));
-        Self { connection, path }
+        Self { connection, path: mcp_path(server) }
     }
 
     pub async fn send(
