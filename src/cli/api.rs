@@ -208,6 +208,10 @@ impl Api {
                 .because(format!("the gateway at {origin}: {}", self.connection.key_advice())),
             (403, Some(cause)) => Exit::Denied.because(cause),
             (404, Some(cause)) => Exit::NotFound.because(cause),
+            // A spent limit says so itself.
+            (429 | 503, Some(cause)) if cause.contains("try again in") => {
+                Exit::TryLater.because(cause)
+            }
             (429 | 503, Some(cause)) => Exit::TryLater.because(format!("{cause}{wait}")),
             (_, Some(cause)) => Exit::Failed.because(cause),
             (_, None) => Exit::Unreachable

@@ -15,7 +15,8 @@ fn a_user_sees_and_calls_only_what_the_rules_allow_and_within_the_limits() {
     assert_eq!(tools.out, "TOOL     DESCRIPTION\nfx_echo  Gives `text`\n");
     gateway.cli_as("bob", &["call", "fx_echo", r#"{"text": "hi"}"#]).exits(0).prints("hi");
     gateway.cli_as("bob", &["call", "fx_whoami"]).exits(5).complains("greenroom tools");
-    gateway.cli_as("bob", &["call", "fx_echo"]).exits(6).complains("try again in");
+    let spent = gateway.cli_as("bob", &["call", "fx_echo"]).exits(6);
+    assert_eq!(spent.err.matches("try again in").count(), 1, "{}", spent.err);
 }
 
 #[test]
