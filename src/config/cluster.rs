@@ -23,7 +23,7 @@ pub fn secret_keys(field: Field) -> Result<Vec<String>> {
             "needs {SHORTEST_SECRET} characters or more; `openssl rand -hex 32` makes one"
         ))),
     };
-    field.one_or_more().into_iter().map(read).collect()
+    field.each(read)
 }
 
 pub fn redis(field: Field, has_secret: bool, roots: Option<&String>) -> Result<Redis> {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use url::{Position, Url};
 
 use super::llm::ProviderSpec;
-use super::model::{Config, Limits};
+use super::model::{Config, Group, Limits};
 use super::pattern::Pattern;
 
 const MASK: &str = "***";
@@ -17,26 +17,7 @@ impl Config {
     pub fn effective(&self) -> Value {
         let servers: Map<_, _> =
             self.servers.iter().map(|spec| (spec.name.clone(), server(spec))).collect();
-        let groups = self.groups.iter().map(|group| {
-            let rules =
-                group.rules.written.iter().map(|(key, list)| (key.to_string(), json!(list)));
-            let flags = [
-                ("fileTransfer", group.rules.file_transfer),
-                ("readOnly", group.rules.read_only),
-                ("toolSearch", group.rules.tool_search),
-            ];
-            let set = flags.into_iter().filter(|(_, on)| *on);
-            let rules = rules.chain(set.map(|(key, on)| (key.into(), json!(on))));
-            let rules = rules.chain(tool_limits(&group.rules).map(|it| ("toolLimits".into(), it)));
-            let model = group.rules.search_model.iter().filter(|_| group.rules.tool_search);
-            let rules = rules.chain(model.map(|model| ("toolSearchModel".into(), json!(model))));
-            let each = (group.user_limits != Limits::default()).then(|| json!(group.user_limits));
-            let rules = rules.chain(each.map(|limits| ("userLimits".into(), limits)));
-            (
-                group.name.clone(),
-                Value::Object(rules.chain([("limits".into(), json!(group.limits))]).collect()),
-            )
-        });
+        let groups = self.groups.iter().map(|it| (it.name.clone(), group(it)));
         let users = self.users.iter().map(|user| {
             json!({"name": user.name, "group": user.group, "admin": user.admin, "apiKey": MASK, "limits": user.limits})
         });
@@ -161,12 +142,30 @@ fn server(spec: &ServerSpec) -> Value {
     )
 }
 
-fn tool_limits(rules: &super::Rules) -> Option<Value> {
-    let mut all = None;
-    for (_, limit) in &rules.tool_limits {
-        let of_glob = &mut all.get_or_insert(Value::Null)[&*limit.tools];
-        of_glob[format!("requestsPer{:?}", limit.window)] = json!(limit.most);
+/// Of its rules, only those that are set.
+fn group(Group { rules, limits, user_limits, .. }: &Group) -> Value {
+    let mut all: Value = rules.written.iter().map(|(key, list)| (*key, json!(list))).collect();
+    let flags = [
+        ("fileTransfer", rules.file_transfer),
+        ("readOnly", rules.read_only),
+        ("toolSearch", rules.tool_search),
+    ];
+    for (key, _) in flags.into_iter().filter(|(_, on)| *on) {
+        all[key] = json!(true);
     }
+    for (_, limit) in &rules.tool_limits {
+        let window = format!("requestsPer{:?}", limit.window);
+        all["toolLimits"][&*limit.tools][window] = json!(limit.most);
+    }
+    if rules.tool_search
+        && let Some(model) = &rules.search_model
+    {
+        all["toolSearchModel"] = json!(model);
+    }
+    if *user_limits != Limits::default() {
+        all["userLimits"] = json!(user_limits);
+    }
+    all["limits"] = json!(limits);
     all
 }
 

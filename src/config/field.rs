@@ -50,6 +50,11 @@ impl<'a> Field<'a> {
         self.items().unwrap_or_else(|_| vec![self])
     }
 
+    /// As `list`, but one value may stand alone.
+    pub fn each<T>(self, read: impl FnMut(Self) -> Result<T>) -> Result<Vec<T>> {
+        self.one_or_more().into_iter().map(read).collect()
+    }
+
     pub fn list<T>(self, read: impl FnMut(Self) -> Result<T>) -> Result<Vec<T>> {
         self.items()?.into_iter().map(read).collect()
     }
@@ -108,7 +113,11 @@ impl<'a> Field<'a> {
 
     /// Text that is not blank, without the space around it.
     pub fn word(self) -> Result<String> {
-        match self.text()?.trim() {
+        self.filled(&self.text()?)
+    }
+
+    fn filled(self, text: &str) -> Result<String> {
+        match text.trim() {
             "" => Err(self.error("must not be empty")),
             word => Ok(word.into()),
         }
@@ -200,10 +209,7 @@ impl<'a> Field<'a> {
             Some(("file", path)) => self.scope.file(path.trim(), self.place)?,
             _ => self.text()?,
         };
-        match secret.trim() {
-            "" => Err(self.error("must not be empty")),
-            secret => Ok(secret.into()),
-        }
+        self.filled(&secret)
     }
 
     pub fn json(self) -> Result<serde_json::Value> {

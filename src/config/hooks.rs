@@ -42,9 +42,7 @@ pub fn read(field: Field, servers: &[String], roots: Option<&String>) -> Result<
         let lacks = |what| item.place.error(format!("a hook needs {what}"));
         let mut url = table.get("url", Field::url)?.ok_or_else(|| lacks("a `url`"))?;
         let mut headers = table.get("headers", transport::headers)?.unwrap_or_default();
-        if let Some(credentials) = transport::take_credentials(&mut url) {
-            headers.entry("authorization".into()).or_insert(credentials);
-        }
+        transport::move_credentials(&mut url, &mut headers);
         let tools = allow_list(&table, "tools")?.map(|list| ToolGlobs::read(list, &servers));
         let phases = [("before", Phase::Before), ("after", Phase::After)];
         let phase = table.get("phase", |it| it.choice(&phases))?;

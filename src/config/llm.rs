@@ -98,9 +98,7 @@ pub fn read(root: &Table, extra_roots: Option<&String>) -> Result<Llm> {
     llm.providers.sort_by(|a, b| a.name.cmp(&b.name));
     let names: Vec<&str> = llm.providers.iter().map(|provider| provider.name.as_str()).collect();
     for alias in root.get("modelAliases", Field::entries)?.unwrap_or_default() {
-        let targets =
-            alias.with_value()?.one_or_more().into_iter().map(|field| target(field, &names));
-        let targets = targets.collect::<Result<Vec<_>>>()?;
+        let targets = alias.with_value()?.each(|field| target(field, &names))?;
         if targets.is_empty() {
             return Err(alias.error("needs at least one `provider/model`"));
         }
@@ -108,11 +106,8 @@ pub fn read(root: &Table, extra_roots: Option<&String>) -> Result<Llm> {
     }
     for entry in root.get("pricing", Field::entries)?.unwrap_or_default() {
         let spelt = entry.key.split(['*', '?', '[', '{']).next().unwrap_or_default();
-        if !names
-            .iter()
-            .map(|name| format!("{name}/"))
-            .any(|prefix| prefix.starts_with(spelt) || spelt.starts_with(&prefix))
-        {
+        let mut prefixes = names.iter().map(|name| format!("{name}/"));
+        if !prefixes.any(|prefix| prefix.starts_with(spelt) || spelt.starts_with(&prefix)) {
             entry.warn(format!("the price of `{}` fits no model of any provider", entry.key));
         }
         llm.pricing.push((super::pattern::of_models(entry, entry.key)?, price(entry)?));
@@ -154,14 +149,12 @@ fn provider(entry: Field) -> Result<ProviderSpec> {
         .or(vendor.parse().ok())
         .ok_or_else(|| entry.error("needs a `baseUrl`"))?;
     let mut headers = table.get_or_excuse("headers", transport::headers)?.unwrap_or_default();
-    headers.extend(
-        transport::take_credentials(&mut base_url).map(|basic| ("authorization".into(), basic)),
-    );
-    headers.extend(
-        table
-            .get_or_excuse("apiKey", api_key)?
-            .map(|key| (key_header.into(), format!("{scheme}{key}"))),
-    );
+    if let Some(basic) = transport::take_credentials(&mut base_url) {
+        headers.insert("authorization".into(), basic);
+    }
+    if let Some(key) = table.get_or_excuse("apiKey", api_key)? {
+        headers.insert(key_header.into(), format!("{scheme}{key}"));
+    }
     let models = table.get("models", Field::words)?;
     let path = |field: Field| {
         Pattern::new(field.word()?.trim_start_matches('/'))

@@ -66,7 +66,7 @@ pub fn read(field: Field, config: &Config, extra_roots: Option<&String>) -> Resu
     let (issuer, url) =
         table.get("issuer", issuer)?.ok_or_else(|| field.error("needs an `issuer`"))?;
     let words =
-        |key| table.get(key, |field| each(field, Field::word)).map(Option::unwrap_or_default);
+        |key| table.get(key, |field| field.each(Field::word)).map(Option::unwrap_or_default);
     let mut audiences = words("audience")?;
     let public = config.public_url.iter().map(|url| url.as_str().trim_end_matches('/'));
     let own = public.map(|base| format!("{base}/mcp")).find(|own| !audiences.contains(own));
@@ -85,7 +85,7 @@ pub fn read(field: Field, config: &Config, extra_roots: Option<&String>) -> Resu
         refresh => Ok(refresh),
     })?;
     let algorithms = table.get("algorithms", |field| {
-        let chosen = each(field, |item| item.choice(&ALGORITHMS))?;
+        let chosen = field.each(|item| item.choice(&ALGORITHMS))?;
         if chosen.is_empty() { Err(field.error("needs at least one")) } else { Ok(chosen) }
     })?;
     let denied = words("denySubjects")?;
@@ -99,13 +99,9 @@ pub fn read(field: Field, config: &Config, extra_roots: Option<&String>) -> Resu
         subject_claim: table.get("subjectClaim", Field::word)?.unwrap_or("sub".into()),
         admin_groups: words("adminGroups")?,
         deny_subjects: pasted.chain(denied.iter().cloned()).collect(),
-        scopes: table.get("scopes", |field| each(field, scope))?.unwrap_or_default(),
+        scopes: table.get("scopes", |field| field.each(scope))?.unwrap_or_default(),
         algorithms: algorithms.unwrap_or_else(|| ALGORITHMS.map(|(_, it)| it).into()),
     })
-}
-
-fn each<'a, T>(field: Field<'a>, read: impl FnMut(Field<'a>) -> Result<T>) -> Result<Vec<T>> {
-    field.one_or_more().into_iter().map(read).collect()
 }
 
 fn issuer(field: Field) -> Result<(String, Url)> {

@@ -59,7 +59,7 @@ impl Rules {
 
     /// `tool` is the server's own name for it. No tool of a forbidden server is allowed.
     pub fn allows_tool(&self, server: &str, tool: &str) -> bool {
-        let matches = |rule: &ToolRule| rule.server.matches(server) && rule.tool.matches(tool);
+        let matches = |rule: &ToolRule| rule.matches(server, tool);
         self.allows_server(server)
             && !self.denied_tools.iter().any(matches)
             && self.tools.as_ref().is_none_or(|allowed| allowed.iter().any(matches))
@@ -126,6 +126,12 @@ struct ToolRule {
     tool: Pattern,
 }
 
+impl ToolRule {
+    fn matches(&self, server: &str, tool: &str) -> bool {
+        self.server.matches(server) && self.tool.matches(tool)
+    }
+}
+
 /// Some tools, by `server/tool` globs.
 #[derive(Clone)]
 pub struct ToolGlobs {
@@ -145,7 +151,7 @@ impl ToolGlobs {
     }
 
     pub fn matches(&self, server: &str, tool: &str) -> bool {
-        self.rules.iter().any(|rule| rule.server.matches(server) && rule.tool.matches(tool))
+        self.rules.iter().any(|rule| rule.matches(server, tool))
     }
 
     fn touch(&self, server: &str) -> bool {

@@ -22,9 +22,7 @@ pub fn read(field: Field) -> Result<Telemetry> {
     if let Some(url) = &mut telemetry.traces_url {
         let root = url.path().trim_end_matches('/').trim_end_matches(TRACES).to_owned();
         url.set_path(&(root + TRACES));
-        if let Some(credentials) = transport::take_credentials(url) {
-            telemetry.otlp_headers.entry("authorization".into()).or_insert(credentials);
-        }
+        transport::move_credentials(url, &mut telemetry.otlp_headers);
     }
     Ok(telemetry)
 }

@@ -35,9 +35,7 @@ pub fn read(field: Field) -> Result<Arc<CertifiedKey>> {
         key.error(format!("must hold a PEM private key with no passphrase; {key_name} does not"))
     })?;
     let provider = greenroom_actors::http::crypto_provider();
-    let identity =
-        CertifiedKey::from_der(chain, private, &provider).map_err(|error| {
-            match error {
+    let explain = |error: Error| match error {
         Error::InconsistentKeys(InconsistentKeys::KeyMismatch) => key.error(format!(
             "in {key_name} does not match the first certificate in {cert_name}, \
              which must be the gateway's own"
@@ -48,8 +46,8 @@ pub fn read(field: Field) -> Result<Arc<CertifiedKey>> {
         _ => key.error(format!(
             "in {key_name} must be RSA of 2048 to 4096 bits, ECDSA on P-256 or P-384, or Ed25519"
         )),
-    }
-        })?;
+    };
+    let identity = CertifiedKey::from_der(chain, private, &provider).map_err(explain)?;
     Ok(Arc::new(identity))
 }
 

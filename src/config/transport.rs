@@ -141,9 +141,7 @@ fn split_command_line(command: &mut Command) {
 fn endpoint(field: Field, flavor: Option<HttpFlavor>, table: &Table) -> Result<Endpoint> {
     let mut url = field.url()?;
     let mut headers = table.get("headers", headers)?.unwrap_or_default();
-    if let Some(credentials) = take_credentials(&mut url) {
-        headers.entry("authorization".into()).or_insert(credentials);
-    }
+    move_credentials(&mut url, &mut headers);
     Ok(Endpoint {
         url,
         flavor,
@@ -157,7 +155,14 @@ fn forward_headers(server: &Table) -> Result<Vec<String>> {
     Ok(server.get("forwardHeaders", |names| names.list(forwarded))?.unwrap_or_default())
 }
 
-/// Moves `user:password@` out of the URL, into the value of an `Authorization` header.
+/// An `Authorization` header that was written wins over the URL's credentials.
+pub(super) fn move_credentials(url: &mut Url, headers: &mut BTreeMap<String, String>) {
+    if let Some(credentials) = take_credentials(url) {
+        headers.entry("authorization".into()).or_insert(credentials);
+    }
+}
+
+/// Takes `user:password@` out of the URL, as the value of an `Authorization` header.
 pub(super) fn take_credentials(url: &mut Url) -> Option<String> {
     let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
     url.set_username("").and(url.set_password(None)).ok()?;
