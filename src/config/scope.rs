@@ -115,7 +115,7 @@ impl Scope {
             ));
         }
         let value = (self.variables.get(name).cloned().or_else(|| env::var(name).ok()))
-            .ok_or_else(|| place.unavailable(format!("the variable {name} is not set")))?;
+            .ok_or_else(|| place.unavailable(format!("the variable {} is not set", shown(name))))?;
         if !secrets::is_harmless(name) {
             self.substituted.borrow_mut().push(value.clone());
         }
@@ -136,6 +136,17 @@ fn workspace_of(file: &Path) -> PathBuf {
     let folder = file.parent().unwrap_or(file);
     let of_editor = folder.ends_with(".vscode") || folder.ends_with(".cursor");
     folder.parent().filter(|_| of_editor).unwrap_or(folder).into()
+}
+
+/// A name, safe to show. When `${API_KEY:-secret}` loses its `:-`, the default runs on from the capitals.
+fn shown(name: &str) -> String {
+    let is_joint = |&at: &usize| {
+        let (head, tail) = name.as_bytes().split_at(at);
+        head[at - 2..].iter().all(u8::is_ascii_uppercase)
+            && tail.len() >= secrets::SHORTEST
+            && tail.iter().find(|byte| !byte.is_ascii_digit()).is_some_and(u8::is_ascii_lowercase)
+    };
+    (2..name.len()).find(is_joint).map_or(name.into(), |at| format!("{}...", &name[..at]))
 }
 
 fn home(place: &Place) -> Result<String> {

@@ -16,7 +16,7 @@ use super::env_file::Variables;
 use super::scope::Scope;
 
 /// Masking anything shorter would garble ordinary words and numbers.
-const SHORTEST: usize = 6;
+pub const SHORTEST: usize = 6;
 /// Below so many pairs within pairs, the rest counts as one secret.
 const DEEPEST: usize = 32;
 

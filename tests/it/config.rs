@@ -137,6 +137,10 @@ fn faults_in_a_server_have_a_line_and_a_cause() {
         &[
             ("    args: --token SECRET", "must be a list"),
             ("    args:\n    - ok\n    - ${NOT_SET}", "the variable NOT_SET is not set"),
+            ("    args: ['${S3_KEYhunter2}']", "the variable S3_KEY... is not set"),
+            ("    args: ['${TOKEN0123abcd}']", "the variable TOKEN... is not set"),
+            ("    args: ['${TF_VAR_region}']", "the variable TF_VAR_region is not set"),
+            ("    args: ['${myAPIKey}']", "the variable myAPIKey is not set"),
             ("    args: ['${input:api-key}']", "the variable API_KEY is not set"),
             ("    args: ['${SECRET']", "no closing `}`"),
             ("    args: ['${SECRET%x}']", "write `$${`"),
