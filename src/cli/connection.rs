@@ -89,7 +89,7 @@ impl ConnectionArgs {
 
     /// As much of the config as this shell can read, and what it lacks for the rest.
     pub fn config(&self) -> Result<(Config, Vec<String>), ConfigError> {
-        let (mut config, lacking) = config::load_leniently(self.config_file().as_deref())?;
+        let (mut config, lacking) = config::load_for_diagnosis(self.config_file().as_deref())?;
         config.data_dir = self.data_dir.clone().unwrap_or(config.data_dir);
         Ok((config, lacking))
     }

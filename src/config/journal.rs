@@ -13,11 +13,17 @@ pub struct Journal {
     warnings: RefCell<Vec<String>>,
     /// Only a lenient load has this: what it went on without.
     excused: Option<RefCell<Vec<String>>>,
+    /// Whether it also goes on without a file that the top level names.
+    excuses_files: bool,
 }
 
 impl Journal {
     pub fn lenient() -> Self {
         Self { excused: Some(RefCell::default()), ..Self::default() }
+    }
+
+    pub fn for_diagnosis() -> Self {
+        Self { excuses_files: true, ..Self::lenient() }
     }
 
     pub fn is_lenient(&self) -> bool {
@@ -33,6 +39,11 @@ impl Journal {
             }
             (outcome, _) => outcome.map(Some),
         }
+    }
+
+    /// As `excuse`, for a file without which servers may run otherwise than they were meant to.
+    pub fn excuse_file<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
+        if self.excuses_files { self.excuse(outcome) } else { outcome.map(Some) }
     }
 
     pub fn excused(&self) -> Vec<String> {

@@ -77,6 +77,16 @@ pub fn load_leniently(path: Option<&Path>) -> Result<(Config, Vec<String>), Conf
     Ok((read(path, &journal)?, journal.excused()))
 }
 
+/// As `load_leniently`, but it also goes on without an `envFile`, an include, `tls` or `caFile`.
+pub fn load_for_diagnosis(path: Option<&Path>) -> Result<(Config, Vec<String>), ConfigError> {
+    let journal = Rc::new(Journal::for_diagnosis());
+    match read(path, &journal) {
+        Ok(config) => Ok((config, journal.excused())),
+        // A missing file may be the cause of this fault, so it is the one to name.
+        Err(_) => load_leniently(path),
+    }
+}
+
 /// Reads only the settings that say where the gateway is.
 pub fn locate(path: Option<&Path>) -> Result<Site, ConfigError> {
     let Some(path) = path else { return root::site(None) };

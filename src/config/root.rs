@@ -117,7 +117,7 @@ pub fn parse<T>(
     let tree = Node::parse(text, path)?;
     let scope = Scope::new(path, journal);
     let table = clients::root_table(Field::root(&tree, &scope), KEYS)?;
-    let scope = scope.with(&table.get("envFile", Field::env_file)?.unwrap_or_default());
+    let scope = scope.with(&table.get_file("envFile", Field::env_file)?.unwrap_or_default());
     read(&table.within(&scope))
 }
 
@@ -129,7 +129,7 @@ pub fn site(table: Option<&Table>) -> Result<Site> {
     let Some(table) = table else { return Ok(site) };
     table.set("listen", &mut site.listen, listen)?;
     site.admin_listen = table.get("adminListen", |field| admin_listen(field, site.listen))?;
-    site.tls = table.get("tls", tls::read)?;
+    site.tls = table.get_file("tls", tls::read)?;
     table.set("dataDir", &mut site.data_dir, Field::path)?;
     site.public_url = table.get("publicUrl", Field::url);
     Ok(site)
@@ -146,11 +146,11 @@ pub fn read(table: &Table, journal: &Journal) -> Result<Config> {
     table.set("clientTimeout", &mut config.client_timeout, Field::timeout)?;
     servers::read_bounds(table, &mut config.timeouts, &mut config.sizes)?;
 
-    let extra_roots = table.get("caFile", roots)?;
+    let extra_roots = table.get_file("caFile", roots)?;
     let mut servers = Servers::new(config.timeouts, config.sizes, extra_roots.clone());
     servers.read(table, Origin::MainFile)?;
     for field in table.field("include").into_iter().flat_map(Field::one_or_more) {
-        include(field, &mut servers)?;
+        journal.excuse_file(include(field, &mut servers))?;
     }
     config.servers = servers.take_sorted();
     config.server_names = servers.names();

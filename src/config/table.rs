@@ -78,6 +78,15 @@ impl<'a> Table<'a> {
         self.field(key).map_or(Ok(None), |field| field.scope.journal.excuse(read(field)))
     }
 
+    /// As `get`, for a file that only a diagnosis can do without.
+    pub fn get_file<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(Field<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.field(key).map_or(Ok(None), |field| field.scope.journal.excuse_file(read(field)))
+    }
+
     /// Leaves the default in `slot` when the key is absent.
     pub fn set<T>(
         &self,

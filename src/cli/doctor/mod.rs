@@ -15,7 +15,7 @@ use self::service::Service;
 use super::Outcome;
 use super::api::ApiArgs;
 use super::connection::Routes;
-use super::failure::Exit;
+use super::failure::{Exit, Failure};
 use super::output::{self, Cell, Mood, Table};
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
@@ -43,14 +43,19 @@ struct Finding {
 }
 
 pub async fn run(args: ApiArgs) -> Outcome {
-    let (config, mut elsewhere) = args.connection.config()?;
+    let (config, mut errors) = args.connection.config()?;
     if let Some(redis) = &config.redis
         && let Err(outage) = Redis::new(redis.settings.clone()).connect(&[]).await
     {
-        elsewhere.push(format!("Redis is unavailable: {outage}"));
+        errors.push(format!("Redis is unavailable: {outage}"));
     }
-    let api = args.open(Routes::Admin)?;
-    let service = output::waiting(|| "Asking the gateway".into(), Service::ask(&api)).await;
+    let service = match args.open(Routes::Admin) {
+        Ok(api) => output::waiting(|| "Asking the gateway".into(), Service::ask(&api)).await,
+        Err(error) if error.is::<Failure>() || errors.is_empty() => return Err(error),
+        Err(_) => {
+            Service::Closed(Exit::Failed.because("it cannot be found with part of the config"))
+        }
+    };
 
     let tried = config.servers.iter().filter(|spec| service.objection(spec).is_none());
     let mut findings = trial::run(tried.cloned().collect()).await?;
@@ -64,7 +69,7 @@ pub async fn run(args: ApiArgs) -> Outcome {
 
     let warnings = [config.warnings.clone(), service.differences(&config)].concat();
     if args.json {
-        output::json(&json!({"servers": findings, "errors": elsewhere, "warnings": warnings}))?;
+        output::json(&json!({"servers": findings, "errors": errors, "warnings": warnings}))?;
     } else {
         print(&findings, &warnings)?;
     }
@@ -72,7 +77,7 @@ pub async fn run(args: ApiArgs) -> Outcome {
     let failed = findings.iter().filter(|finding| finding.result == Verdict::Failed).count();
     let all = output::count(findings.len(), "server");
     let summary = (failed > 0).then(|| format!("{failed} of {all} failed"));
-    let problems: Vec<_> = summary.into_iter().chain(elsewhere).collect();
+    let problems: Vec<_> = summary.into_iter().chain(errors).collect();
     if problems.is_empty() { Ok(()) } else { Err(Exit::Failed.because(problems.join("\n")).into()) }
 }
 

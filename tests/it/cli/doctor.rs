@@ -90,6 +90,25 @@ fn a_missing_secret_file_or_a_variable_for_a_number_fails_only_its_own_server() 
 }
 
 #[test]
+fn missing_top_level_files_are_reported_and_the_servers_still_tried() {
+    let fixture = Fixture::stdio(Script::default());
+    let machine = Machine::new(json!({
+        "envFile": "absent.env",
+        "tls": {"cert": "absent.crt", "key": "absent.key"},
+        "caFile": "absent.pem",
+        "include": ["absent.json"],
+        "mcpServers": {"well": fixture.entry()},
+    }));
+    let ran = machine.run(&["doctor"]).exits(1).complains("absent.env").complains("absent.crt");
+    let ran = ran.complains("absent.pem").complains("absent.json");
+    assert_eq!(ran.row("well")[1], "ok");
+    machine.run(&["check"]).exits(1).complains("absent.env");
+
+    machine.configure(json!({"envFile": "absent.env", "maxNameLength": "${LENGTH}"}));
+    machine.run(&["doctor"]).exits(1).complains("absent.env");
+}
+
+#[test]
 fn a_running_gateway_keeps_its_servers_and_its_containers() {
     let [plain, alone, boxed] = [(); 3].map(|()| Fixture::stdio(Script::default()));
     let locking = Fixture::stdio(Script::default().quirk(Quirk::HoldsLock));
