@@ -93,11 +93,7 @@ pub(super) async fn approve(
             let tools: Vec<_> = approved.changes.iter().map(|change| &change.tool).collect();
             let entry = json!({"id": id, "user": user, "server": name, "tools": tools, "digest": approved.digest});
             tracing::info!(request_id = %id, user, server = name, "an admin approved its changes");
-            gateway.telemetry.approval_changed(
-                &gateway.live.load().config.telemetry,
-                "approval",
-                &entry,
-            );
+            gateway.telemetry.audit(&gateway.live.load().config.telemetry, "approval", &entry);
         }
         let server = servers::report(gateway, &server.backend).await;
         Ok::<_, AdminError>(Json(Approved { server, approved }))

@@ -128,13 +128,15 @@ impl AdminError {
 
 impl ResponseError for AdminError {
     fn error_response(&self) -> HttpResponse {
-        let challenge = match self {
+        let extra = match self {
             Self::Denied(denial) => denial.header(),
             Self::Outage(_) => Some((header::RETRY_AFTER, 1.into())),
             _ => None,
         };
         let mut reply = HttpResponse::build(self.status());
-        challenge.map(|challenge| reply.insert_header(challenge));
+        if let Some(header) = extra {
+            reply.insert_header(header);
+        }
         reply.json(Failure { error: self.to_string() })
     }
 }

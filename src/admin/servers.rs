@@ -103,9 +103,7 @@ pub async fn report(gateway: &'static Gateway, backend: &Backend) -> ServerRepor
 
 /// Each server's, as its report has it.
 pub async fn states(gateway: &'static Gateway) -> BTreeMap<String, String> {
-    let live = gateway.live.load_full();
-    let reports = join_all(live.servers.iter().map(|it| report(gateway, &it.backend))).await;
-    reports.into_iter().map(|it| (it.name, it.state.into())).collect()
+    all(gateway).await.servers.into_iter().map(|it| (it.name, it.state.into())).collect()
 }
 
 /// The gateway's own tools of the server, or else a user's.

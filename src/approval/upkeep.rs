@@ -241,7 +241,7 @@ impl Watch {
                 tracing::warn!(server = name, tool, change, "withheld until it is approved");
                 let entry = serde_json::json!({"server": name, "tool": tool, "change": change, "digest": offer.digest});
                 let settings = &gateway.live.load().config.telemetry;
-                gateway.telemetry.approval_changed(settings, "withheld", &entry);
+                gateway.telemetry.audit(settings, "withheld", &entry);
             }
             current.insert(key);
         }

@@ -31,6 +31,7 @@ pub struct Metrics {
     cost: CounterVec,
     unpriced: IntCounterVec,
     estimated: IntCounterVec,
+    /// The tools and models that have series of their own.
     tools: RwLock<HashSet<String>>,
 }
 
@@ -119,7 +120,9 @@ impl Metrics {
         ];
         self.requests.with_label_values(&labels).inc();
         self.durations.with_label_values(&labels[..3]).observe(call.duration_ms / 1000.0);
-        call.labels.refusal.inspect(|reason| self.count_refusal(reason));
+        if let Some(reason) = call.labels.refusal {
+            self.count_refusal(reason);
+        }
     }
 
     pub fn count_usage(&self, model: &str, used: &Tally) {
@@ -200,9 +203,10 @@ impl Metrics {
                 .set((provider.report().state == "healthy").into());
         }
         let health = gateway.telemetry.health();
-        let flag = |name, help, value: bool| {
-            gauge(&now, name, help, &[]).with_label_values::<&str>(&[]).set(value.into())
+        let single = |name, help, value: i64| {
+            gauge(&now, name, help, &[]).with_label_values::<&str>(&[]).set(value);
         };
+        let flag = |name, help, value: bool| single(name, help, value.into());
         flag(
             "config_reload_ok",
             "0 if the last reload was rejected",
@@ -216,14 +220,12 @@ impl Metrics {
         if let Some(redis) = gateway.cluster.map(|it| it.redis_health()) {
             flag("redis_up", "0 while Redis is unavailable", redis.error.is_none());
             let help = "When Redis was found to have lost its state, or 0";
-            gauge(&now, "redis_state_lost_timestamp_seconds", help, &[])
-                .with_label_values::<&str>(&[])
-                .set((redis.state_lost_at.unwrap_or(0) / 1000) as i64);
+            let lost_at = redis.state_lost_at.unwrap_or(0) / 1000;
+            single("redis_state_lost_timestamp_seconds", help, lost_at as i64);
         }
         if let Some(cluster) = gateway.cluster {
-            gauge(&now, "cluster_nodes", "The nodes that this one knows of, itself included", &[])
-                .with_label_values::<&str>(&[])
-                .set(cluster.peers().len() as i64 + 1);
+            let help = "The nodes that this one knows of, itself included";
+            single("cluster_nodes", help, cluster.peers().len() as i64 + 1);
         }
         TextEncoder::new().encode_to_string(&[self.registry.gather(), now.gather()].concat())
     }

@@ -113,7 +113,18 @@ impl Telemetry {
         let _ = tokio::time::timeout(otlp::EXPORT_INTERVAL, self.exporter.export(settings)).await;
     }
 
-    fn audit(
+    /// For what goes to the audit log alone. `kind` is the entry's `type`.
+    pub fn audit(
+        &self,
+        settings: &config::Telemetry,
+        kind: &'static str,
+        entry: &serde_json::Value,
+    ) {
+        self.audit_with(settings, kind, || Json::of(entry));
+    }
+
+    /// Makes the entry only if there is an audit log.
+    fn audit_with(
         &self,
         settings: &config::Telemetry,
         kind: &'static str,
@@ -136,17 +147,14 @@ impl Telemetry {
         log(&call);
         self.metrics.count_call(&call);
         self.history.lock().add(call.clone());
-        self.audit(
-            settings,
-            if call.outcome == Ending::Refused { "denial" } else { "call" },
-            || {
-                let entry: Object = Json::of(&call).object().unwrap_or_default();
-                entry
-                    .with_some("reason", call.labels.refusal.map(Json::of))
-                    .with_some("arguments", arguments)
-                    .to_json()
-            },
-        );
+        let kind = if call.outcome == Ending::Refused { "denial" } else { "call" };
+        self.audit_with(settings, kind, || {
+            let entry: Object = Json::of(&call).object().unwrap_or_default();
+            entry
+                .with_some("reason", call.labels.refusal.map(Json::of))
+                .with_some("arguments", arguments)
+                .to_json()
+        });
         if let Some((trace, details)) = traced.filter(|(trace, _)| trace.sampled) {
             self.exporter.add((call.clone(), trace, details));
         }
@@ -163,7 +171,7 @@ impl Telemetry {
         if logging::may_log_failure() {
             tracing::info!(request_id = %id, user, path, reason, "refused: {error}");
         }
-        self.audit(settings, "denial", || {
+        self.audit_with(settings, "denial", || {
             Json::of(
                 &json!({"id": id, "user": user, "path": path, "reason": reason, "error": error}),
             )
@@ -179,9 +187,8 @@ impl Telemetry {
         server: Option<&str>,
     ) {
         tracing::info!(request_id = %id, user, server, "an admin asked for {action}");
-        self.audit(settings, "admin", || {
-            Json::of(&json!({"id": id, "user": user, "action": action, "server": server}))
-        });
+        let entry = json!({"id": id, "user": user, "action": action, "server": server});
+        self.audit(settings, "admin", &entry);
         let _ = self.feed.send(News::Admin {
             user: user.into(),
             action,
@@ -189,40 +196,9 @@ impl Telemetry {
         });
     }
 
-    /// A user has filled a tunnel's slot, left it, or been kept from it.
-    pub fn slot_changed(&self, settings: &config::Telemetry, user: &str, slot: &str, event: &str) {
-        self.audit(settings, "tunnel", || {
-            Json::of(&json!({"user": user, "server": slot, "event": event}))
-        });
-    }
-
-    /// `kind` is `login` or `logout`.
-    pub fn login_changed(
-        &self,
-        settings: &config::Telemetry,
-        kind: &'static str,
-        entry: &serde_json::Value,
-    ) {
-        self.audit(settings, kind, || Json::of(entry));
-    }
-
-    /// `kind` is `withheld` or `approval`.
-    pub fn approval_changed(
-        &self,
-        settings: &config::Telemetry,
-        kind: &'static str,
-        entry: &serde_json::Value,
-    ) {
-        self.audit(settings, kind, || Json::of(entry));
-    }
-
-    pub fn transfer_ended(&self, settings: &config::Telemetry, entry: &serde_json::Value) {
-        self.audit(settings, "transfer", || Json::of(entry));
-    }
-
     pub fn reloaded(&self, settings: &config::Telemetry, error: Option<String>) {
         let reload = Reload { at: unix_millis(), error };
-        self.audit(settings, "reload", || Json::of(&json!({"error": reload.error})));
+        self.audit(settings, "reload", &json!({"error": reload.error}));
         self.health.lock().reload = Some(reload.clone());
         let _ = self.feed.send(News::Reload(reload));
     }

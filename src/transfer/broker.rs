@@ -168,6 +168,10 @@ impl Drop for Broker<'_> {
             "durationMs": self.began.elapsed().as_micros() as f64 / 1000.0,
             "error": self.outcome.as_ref().err().map(|fault| excerpt(&fault.to_string())),
         });
-        self.gateway.telemetry.transfer_ended(&self.gateway.live.load().config.telemetry, &entry);
+        self.gateway.telemetry.audit(
+            &self.gateway.live.load().config.telemetry,
+            "transfer",
+            &entry,
+        );
     }
 }

@@ -60,7 +60,8 @@ impl Dialer {
         };
         let (settings, user) =
             (&self.gateway.live.load().config.telemetry, access::subject(self.pass.principal.id()));
-        self.gateway.telemetry.slot_changed(settings, user, &excerpt(slot), event);
+        let entry = serde_json::json!({"user": user, "server": excerpt(slot), "event": event});
+        self.gateway.telemetry.audit(settings, "tunnel", &entry);
         self.gateway.cluster.inspect(|cluster| cluster.slots_changed());
     }
 }

@@ -59,7 +59,9 @@ pub(super) async fn summary(gateway: &'static Gateway) -> Node {
             Some(attachment) => attachment.node.is_none(),
             None => server.spec.singleton && status.state == State::Ready && status.node.is_none(),
         };
-        holds.extend(is_here.then(|| name.clone()));
+        if is_here {
+            holds.push(name.clone());
+        }
     }
     Node {
         id: super::own_id(gateway).to_string(),

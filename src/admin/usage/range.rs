@@ -57,6 +57,20 @@ fn day(name: &str, text: Option<&str>, default: Day) -> Result<Day, AdminError> 
         .ok_or_else(|| AdminError::Invalid(format!("`{name}` must be a date such as 2026-11-30")))
 }
 
+/// Those that `by` names, each once.
+fn columns(by: &str) -> Result<Vec<&'static str>, AdminError> {
+    let mut columns = Vec::new();
+    for name in by.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+        let unknown =
+            || AdminError::Invalid(format!("`by` takes {}, not {name:?}", COLUMNS.join(", ")));
+        let column = COLUMNS.into_iter().find(|column| *column == name).ok_or_else(unknown)?;
+        if !columns.contains(&column) {
+            columns.push(column);
+        }
+    }
+    Ok(columns)
+}
+
 fn cell(row: &Usage, column: &str) -> Option<String> {
     match (column, &row.part) {
         ("day", _) => Some(row.day.date().to_string()),
@@ -78,16 +92,7 @@ pub async fn report(gateway: &'static Gateway, asked: &Asked) -> Result<Report, 
             "usage is kept for {DAYS_KEPT} days, and this range is older"
         )));
     }
-    let mut by = Vec::new();
-    for name in
-        asked.by.iter().flat_map(|by| by.split(',')).map(str::trim).filter(|name| !name.is_empty())
-    {
-        let unknown =
-            || AdminError::Invalid(format!("`by` takes {}, not {name:?}", COLUMNS.join(", ")));
-        let column = COLUMNS.into_iter().find(|column| *column == name).ok_or_else(unknown)?;
-        by.extend((!by.contains(&column)).then_some(column));
-    }
-
+    let by = columns(asked.by.as_deref().unwrap_or_default())?;
     let parts = (by.contains(&"server"), by.contains(&"model"));
     if parts == (true, true) {
         return Err(AdminError::Invalid(

@@ -142,7 +142,9 @@ pub async fn report(gateway: &Gateway) -> Result<Today, AdminError> {
             Part::Model(model) => models.add(model, &row.tally),
             Part::All => {
                 users.add(access::subject(&row.account.principal), &row.tally);
-                row.account.group.inspect(|group| groups.add(group, &row.tally));
+                if let Some(group) = &row.account.group {
+                    groups.add(group, &row.tally);
+                }
             }
         }
     }

@@ -122,5 +122,5 @@ pub(super) fn audit(
     tracing::info!(request_id = %request, user, server, owner, error, "{kind} {outcome}");
     let entry =
         json!({"id": request, "user": user, "server": server, "owner": owner, "error": error});
-    gateway.telemetry.login_changed(&gateway.live.load().config.telemetry, kind, &entry);
+    gateway.telemetry.audit(&gateway.live.load().config.telemetry, kind, &entry);
 }
