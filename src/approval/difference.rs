@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use icu_properties::props::{DefaultIgnorableCodePoint, GeneralCategory, GeneralCategoryGroup};
 use icu_properties::{CodePointMapData, CodePointSetData};
-use similar::TextDiff;
+use similar::algorithms::{Capture, Compact, Replace, myers};
 
 use super::canonical;
 
@@ -15,15 +15,18 @@ const BLANK_BRAILLE: char = '\u{2800}';
 /// deadline the difference is still whole, though maybe not the shortest.
 pub fn lines(old: Option<&str>, new: &str, deadline: Instant) -> Vec<String> {
     let (old, new) = (old.map(canonical::lines).unwrap_or_default(), canonical::lines(new));
-    let diff = TextDiff::configure().deadline(deadline).diff_lines(old.as_str(), new.as_str());
+    let [old, new] = [&old, &new].map(|text| text.lines().collect::<Vec<_>>());
+    // `TextDiff` picks its algorithm as it runs, which would put all of them in the binary.
+    let mut ops = Compact::new(Replace::new(Capture::new()), &old, &new);
+    let Ok(()) =
+        myers::diff_deadline(&mut ops, &old, 0..old.len(), &new, 0..new.len(), Some(deadline));
     let mut lines = Vec::new();
-    for group in diff.grouped_ops(CONTEXT_LINES) {
+    for group in ops.into_inner().into_inner().into_grouped_ops(CONTEXT_LINES) {
         if !lines.is_empty() {
             lines.push("…".into());
         }
-        for change in group.iter().flat_map(|op| diff.iter_changes(op)) {
-            let text = visible(change.to_string_lossy().trim_end_matches('\n'));
-            lines.push(format!("{} {text}", change.tag()));
+        for change in group.iter().flat_map(|op| op.iter_changes(&old, &new)) {
+            lines.push(format!("{} {}", change.tag(), visible(change.value())));
         }
     }
     lines
