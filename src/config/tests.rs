@@ -310,3 +310,16 @@ fn deny_wins_and_a_slash_in_a_name_opens_nothing() {
     );
     assert!(!Rules::everything().restricts_tools("files"));
 }
+
+#[test]
+fn a_group_is_shown_with_the_rules_that_it_sets() {
+    let group = json!({
+        "tools": ["a/*"],
+        "readOnly": true,
+        "toolLimits": {"a/b": {"requestsPerMinute": 1, "requestsPerDay": 2}},
+    });
+    let shown = config(&json!({"groups": {"set": group, "bare": {}}}).to_string()).effective();
+    let mut expected = group;
+    expected["limits"] = json!(Limits::default());
+    assert_eq!(shown["groups"], json!({"set": expected, "bare": {"limits": Limits::default()}}));
+}
