@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 use crate::StoreError;
+use crate::keys::KEY_FILES;
 
 pub const FORMAT: u32 = 1;
 pub const MARKER: &str = "FORMAT";
@@ -55,6 +56,13 @@ pub fn occupant(dir: &Path) -> io::Result<Option<String>> {
         name.starts_with('.') || name.starts_with("greenroom.") || name == "lost+found"
     };
     Ok(names(dir)?.into_iter().find(|name| !is_harmless(name)))
+}
+
+/// No gateway has got as far as its keys, which come before its first record. An earlier release
+/// left such a directory when its first start failed, and put no [`ACCEPT`] in it.
+pub fn is_unused(dir: &Path) -> io::Result<bool> {
+    let shows_use = |name: &String| name == STAMP || KEY_FILES.iter().any(|file| file.name == name);
+    Ok(!names(dir)?.iter().any(shows_use))
 }
 
 /// Sorted. A folder that is not there has none.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::files;
 use super::stamp::{self, Stamp};
 use crate::StoreError;
-use crate::data_dir::{ACCEPT, STORE};
+use crate::data_dir::{ACCEPT, STORE, is_unused};
 
 /// How long one record may take. sled looks for ever for a page that is lost.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -26,16 +26,17 @@ struct Found {
 /// Gives the stamp that fits what the store holds.
 pub fn check(dir: &Path, scratch: &Path) -> Result<Stamp, StoreError> {
     let (store, is_accepted) = (dir.join(STORE), dir.join(ACCEPT).try_exists()?);
+    let may_be_empty = is_accepted || is_unused(dir)?;
     let damaged = |why: &str| Err(StoreError::Damaged(why.into()));
     let Found { stamp, sum, has_records } = match files::has_log(&store)? {
         true => read_copy(&store, scratch)?,
-        false if is_accepted => Found::default(),
+        false if may_be_empty => Found::default(),
         false => return damaged("`store/db` is missing"),
     };
     let saves = stamp.map_or(0, |it| it.saves);
     if !is_accepted {
         let (known, snapshot) = (stamp::read_saves(dir)?, files::last_snapshot(&store)?);
-        if !has_records {
+        if !has_records && !may_be_empty {
             return damaged("it reads as empty");
         } else if saves < known {
             return damaged(&format!("it has only {saves} of the {known} saves that were made"));

@@ -68,3 +68,18 @@ fn an_emptied_store_is_noticed_although_its_release_kept_no_stamp() {
         assert_says(&gateway.log(), &["its store is damaged"]);
     });
 }
+
+/// As when its port was taken: it had opened the store, and made no key and no record.
+#[test]
+fn a_directory_whose_only_start_failed_is_not_damaged() {
+    each([true, false], |has_log| {
+        let mut gateway = Gateway::prepare();
+        gateway.write_config(&json!({}));
+        gateway.write("data/FORMAT", "greenroom 1\n");
+        if has_log {
+            gateway.write("data/store/db", "");
+        }
+        gateway.launch();
+        gateway.admin().get("/admin/api/status").ok();
+    });
+}
