@@ -58,17 +58,18 @@ pub fn renew_log(store: &Path, scratch: &Path) -> io::Result<()> {
 /// sled's own flush does not outlast a power cut. Blobs are numbered in order, and those below
 /// `next_blob` are safe already.
 pub fn sync(store: &Path, next_blob: &mut u64) -> io::Result<()> {
-    let (blobs, first) = (store.join(BLOBS), *next_blob);
+    let (blobs, mut next) = (store.join(BLOBS), *next_blob);
     for number in names(&blobs)?.iter().filter_map(|name| name.parse::<u64>().ok()) {
-        if number >= first
+        if number >= *next_blob
             && let Some(blob) = optional(File::open(blobs.join(number.to_string())))?
         {
             blob.sync_all()?;
-            *next_blob = (number + 1).max(*next_blob);
+            next = next.max(number + 1);
         }
     }
-    if *next_blob > first {
+    if next > *next_blob {
         File::open(blobs)?.sync_all()?;
+        *next_blob = next;
     }
     File::open(store.join(LOG))?.sync_data()
 }

@@ -7,7 +7,7 @@ mod engine;
 mod files;
 mod stamp;
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock};
+use rustix::io::Errno;
 use sled::IVec;
 
 use self::contents::{Changes, Contents};
@@ -56,6 +57,17 @@ fn with_scratch<T>(
     let outcome = work(&scratch);
     let _ = fs::remove_dir_all(&scratch);
     outcome
+}
+
+fn ensure_descriptor(dir: &Path) -> io::Result<()> {
+    File::open(dir).map(drop)
+}
+
+/// Whether only our own sync has failed, to open a file. That is no time to open sled again: it
+/// takes a blob that it cannot open for the end of its log, and wipes the rest.
+fn lacks_descriptors(error: &StoreError) -> bool {
+    let StoreError::Io(error) = error else { return false };
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
 impl Database {
@@ -104,7 +116,9 @@ impl Database {
             let mut page = moment.page(&shelf, &[])?;
             while let Some((last, _)) = page.last() {
                 for (key, record) in &page {
-                    record.iter().try_for_each(|record| visit(&shelf, key, record))?;
+                    if let Some(record) = record {
+                        visit(&shelf, key, record)?;
+                    }
                 }
                 page = moment.page(&shelf, &[&last[..], &[0]].concat())?;
             }
@@ -121,9 +135,13 @@ impl Database {
         // A sled that is spared the failure stays readable, and needs no reopening.
         let needed = 2 * waiting + SPARE_BYTES;
         ensure_room(&self.dir, needed)?;
+        ensure_descriptor(&self.dir)?;
         self.heal(writer, needed)?;
         let saved = self.save(&mut writer.engine).inspect_err(|error| {
-            writer.failure = Some(Failure { why: error.to_string(), retry: Some(Instant::now()) });
+            if !lacks_descriptors(error) {
+                writer.failure =
+                    Some(Failure { why: error.to_string(), retry: Some(Instant::now()) });
+            }
         })?;
         stamp::note_saves(&self.dir, writer.engine.saves())?;
         self.contents.write().settle(&saved);

@@ -1,5 +1,6 @@
 //! The limit on open files, and running out of them.
 
+use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
@@ -93,6 +94,24 @@ fn servers_that_could_not_start_for_want_of_descriptors_serve_once_there_are_som
     }
     gateway.chat("p/m", json!({})).send().ok();
     gateway.assert_sound(48);
+}
+
+/// sled would wipe the part of its log that it could not read just then.
+#[test]
+fn the_store_waits_for_descriptors_and_is_not_opened_again() {
+    let gateway = Capped::launch(with_files("512"), json!({}));
+    let log = || gateway.data_dir().join("store/db").metadata().unwrap().ino();
+    let (first, status) = (log(), gateway.admin().http("GET", "/admin/api/status"));
+    let counted = gateway.admin().connect(Kind::Bare).request("tools/list", json!({}));
+    let mut kept = gateway.keyless().http("GET", "/healthz").start();
+    kept.finish();
+
+    allow_files(&gateway, 3);
+    kept.then(&counted).unwrap();
+    eventually("it cannot save", || kept.then(&status).unwrap().body.contains(NO_FILES));
+    allow_files(&gateway, 512);
+    eventually("it has saved", || kept.then(&status).unwrap().ok()["storeError"].is_null());
+    assert_eq!(log(), first);
 }
 
 fn allow_files(gateway: &Gateway, files: u64) {
