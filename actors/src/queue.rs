@@ -48,7 +48,7 @@ impl<T> Sender<T> {
         if fits {
             state.queued += size + OVERHEAD;
             state.items.push_back((item, size + OVERHEAD));
-            state.receiver.take().into_iter().for_each(Waker::wake);
+            state.wake();
         }
         fits
     }
@@ -58,13 +58,19 @@ impl<T> Drop for Sender<T> {
     fn drop(&mut self) {
         let mut state = self.state.lock();
         state.closed = true;
-        state.receiver.take().into_iter().for_each(Waker::wake);
+        state.wake();
     }
 }
 
 pub struct Receiver<T>(Arc<Mutex<State<T>>>);
 
 impl<T> State<T> {
+    fn wake(&mut self) {
+        if let Some(receiver) = self.receiver.take() {
+            receiver.wake();
+        }
+    }
+
     fn pop(&mut self) -> Option<T> {
         let (item, cost) = self.items.pop_front()?;
         self.queued -= cost;

@@ -63,7 +63,9 @@ impl Curation {
         else {
             return;
         };
-        description.iter().for_each(|text| definition.set("description", Json::of(text)));
+        if let Some(text) = description {
+            definition.set("description", Json::of(text));
+        }
         if !annotations.is_empty() {
             definition.edit("annotations", |all| all.overlay(annotations));
         }

@@ -140,14 +140,15 @@ impl Cluster {
             let expected = std::mem::replace(&mut link.received, number + 1);
             (link.peer == from && number == expected).then(|| link.mux.clone())
         });
-        let fed = mux.is_some_and(|mux| {
-            frames.map(|frame| mux.feed(frame)).all(|opened| {
-                opened
-                    .map(|stream| stream.map(|it| self.run(move || self.take(gateway, it))))
-                    .is_ok()
-            })
-        });
-        if !fed {
+        let feed = |mux: Mux| {
+            for frame in frames {
+                if let Some(stream) = mux.feed(frame).ok()? {
+                    self.run(move || self.take(gateway, stream));
+                }
+            }
+            Some(())
+        };
+        if mux.and_then(feed).is_none() {
             self.links.sever(id);
             self.newsroom.send(Some(from), Post::Reset { link: id });
         }

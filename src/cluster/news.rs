@@ -45,7 +45,9 @@ fn act(gateway: &'static Gateway, from: &NodeId, news: News) {
         News::SessionEnded(ended) => copies::hear_ended(gateway, ended),
         News::Catalog { server, sealed } => copies::hear_catalog(gateway, &server, &sealed),
         News::Stored => {
-            gateway.cluster.iter().for_each(|it| it.upkeep.exchange_soon());
+            if let Some(cluster) = gateway.cluster {
+                cluster.upkeep.exchange_soon();
+            }
             gateway.keyring.review_soon();
         }
         News::Login(seat) => crate::oauth::renew_here(gateway, &seat),
@@ -72,7 +74,9 @@ impl Default for Newsroom {
 
 impl Newsroom {
     pub fn note_receipt(&self, receipt: u64) {
-        self.receipts.lock().get(&receipt).inspect(|count| count.add_permits(1));
+        if let Some(count) = self.receipts.lock().get(&receipt) {
+            count.add_permits(1);
+        }
     }
 
     /// Posts in the background, in order. With no node, to all.

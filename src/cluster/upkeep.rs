@@ -57,7 +57,9 @@ impl Cluster {
     }
 
     pub fn recall_state(&self, store: &Store) -> Result<(), StoreError> {
-        store.shelf(SHELF)?.get(self.redis.prefix())?.inspect(|began| self.redis.recall(*began));
+        if let Some(began) = store.shelf(SHELF)?.get(self.redis.prefix())? {
+            self.redis.recall(began);
+        }
         Ok(())
     }
 

@@ -116,7 +116,9 @@ fn refuse(request: &HttpRequest, refusal: &Refusal) -> HttpResponse {
     };
     let (gateway, error) = (Gateway::of(request), refusal.to_string());
     let mut response = HttpResponse::build(status).json(json!({"error": error}));
-    header.map(|(name, value)| response.headers_mut().insert(name, value));
+    if let Some((name, value)) = header {
+        response.headers_mut().insert(name, value);
+    }
     let denied = Denied {
         id: RequestId::of(request),
         principal: access::verified_id(request),

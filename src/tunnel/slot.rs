@@ -62,6 +62,8 @@ impl Dialer {
             (&self.gateway.live.load().config.telemetry, access::subject(self.pass.principal.id()));
         let entry = serde_json::json!({"user": user, "server": excerpt(slot), "event": event});
         self.gateway.telemetry.audit(settings, "tunnel", &entry);
-        self.gateway.cluster.inspect(|cluster| cluster.slots_changed());
+        if let Some(cluster) = self.gateway.cluster {
+            cluster.slots_changed();
+        }
     }
 }

@@ -73,8 +73,10 @@ impl Store {
                 serde_json::to_writer(&mut lines, &line)?;
                 lines.push(b'\n');
             }
-            let fits = (lines.len() as u64) < MOST_BYTES;
-            Ok(fits.then_some(()).ok_or_else(|| io::Error::other("the records exceed 1 GiB"))?)
+            if lines.len() as u64 >= MOST_BYTES {
+                return Err(io::Error::other("the records exceed 1 GiB").into());
+            }
+            Ok(())
         })?;
 
         let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
@@ -144,8 +146,8 @@ impl Backup {
             return Err(flaw("it unpacks to more than 1 GiB".into()));
         }
 
-        let needed = KEY_FILES.iter().map(|file| file.name).chain([RECORDS]);
-        if let Some(name) = needed.into_iter().find(|name| !files.contains_key(*name)) {
+        let mut needed = KEY_FILES.iter().map(|file| file.name).chain([RECORDS]);
+        if let Some(name) = needed.find(|name| !files.contains_key(*name)) {
             return Err(flaw(format!("it lacks {name}")));
         }
         let lines = files.remove(RECORDS).unwrap_or_default();

@@ -31,3 +31,7 @@ pub use restore::restore;
 pub use shelf::Shelf;
 pub use store::Store;
 pub use tally::{DOLLAR, Exceeded, Limit, Owner, Picodollars, Refusal, Tally, Unit, dollars};
+
+fn unix_millis() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}

@@ -2,12 +2,12 @@
 //!
 //! `Ok(None)` says that a record is not there, and an error that nobody can tell.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Redis, Shelf, Store, StoreError};
+use crate::{Redis, Shelf, Store, StoreError, unix_millis};
 
 /// Redis holds a record as it is given, so a secret must be sealed first. The name of a shelf has no `:`.
 #[derive(Clone)]
@@ -26,13 +26,9 @@ struct Stored {
     expires: Option<u64>,
 }
 
-fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
-}
-
 impl Stored {
     fn is_live(&self) -> bool {
-        self.expires.is_none_or(|expires| expires > now())
+        self.expires.is_none_or(|expires| expires > unix_millis())
     }
 }
 
@@ -58,7 +54,7 @@ impl Raw {
     /// False if Redis has one of its own, which is kept.
     pub async fn offer_to(self, redis: &Redis) -> Result<bool, StoreError> {
         let Self { shelf, key, stored: Stored { text, expires } } = self;
-        let life = expires.map(|expires| expires.saturating_sub(now()).max(1));
+        let life = expires.map(|expires| expires.saturating_sub(unix_millis()).max(1));
         Ok(redis.write_record(&shelf, &key, Expect::Exactly(None), Some(text), life).await?)
     }
 }
@@ -204,7 +200,8 @@ impl Records {
         match &self.0 {
             Side::Redis(redis) => Ok(redis.write_record(shelf, key, expect, text, life).await?),
             Side::Disk(disk) => {
-                let new = text.map(|text| Stored { text, expires: life.map(|life| now() + life) });
+                let new = text
+                    .map(|text| Stored { text, expires: life.map(|life| unix_millis() + life) });
                 disk.put_if(path(shelf, key).as_bytes(), new.as_ref(), |found| match expect {
                     Expect::Anything => true,
                     Expect::Exactly(text) => {

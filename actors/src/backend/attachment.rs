@@ -75,7 +75,9 @@ impl Backend {
     pub fn attach_by(&self, attachment: Attachment) -> Attached {
         let over = attachment.over.clone();
         let mut current = self.server().attachment.lock();
-        current.replace(attachment).inspect(|replaced| replaced.over.cancel());
+        if let Some(replaced) = current.replace(attachment) {
+            replaced.over.cancel();
+        }
         self.actor().do_send(Rewire);
         Attached { backend: self.clone(), over }
     }

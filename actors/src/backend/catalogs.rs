@@ -33,17 +33,14 @@ impl Handler<Refresh> for BackendActor {
     type Result = ResponseFuture<Result<(), CallError>>;
 
     fn handle(&mut self, Refresh(caller): Refresh, ctx: &mut Context<Self>) -> Self::Result {
-        let personal = self.scoped.iter().filter(|(_, slot)| slot.catalog.is_some());
-        let slots: Vec<&Slot> =
-            match caller.map(|caller| self.shared.snapshot.load().scope_of(&caller)) {
-                Some(own) => vec![
-                    personal
-                        .into_iter()
-                        .find(|(scope, _)| **scope == own)
-                        .map_or(&self.own, |(_, slot)| slot),
-                ],
-                None => personal.map(|(_, slot)| slot).chain([&self.own]).collect(),
-            };
+        let has_catalog = |slot: &&Slot| slot.catalog.is_some();
+        let slots: Vec<&Slot> = match caller {
+            Some(caller) => {
+                let scope = self.shared.snapshot.load().scope_of(&caller);
+                vec![self.scoped.get(&scope).filter(has_catalog).unwrap_or(&self.own)]
+            }
+            None => self.scoped.values().filter(has_catalog).chain([&self.own]).collect(),
+        };
         let running: Vec<Arc<Instance>> =
             slots.into_iter().filter_map(Slot::instance).cloned().collect();
         self.listed = Instant::now();
@@ -108,9 +105,8 @@ impl BackendActor {
             stderr: Vec::new(),
             advice: crate::advice::LIST_FAILED,
         });
-        if let Some(new) = trouble
-            .as_ref()
-            .filter(|new| slot.trouble.as_ref().is_none_or(|old| old.cause != new.cause))
+        if let Some(new) = &trouble
+            && slot.trouble.as_ref().is_none_or(|old| old.cause != new.cause)
         {
             server.warn(&new.cause);
         }
@@ -128,7 +124,9 @@ impl BackendActor {
         if *scope == Scope::Shared {
             if !slot.catalog_is_stale {
                 server.services.catalogs.save(&spec, &revised);
-                server.services.around.catalog_saved.as_ref().inspect(|saved| saved(&spec.name));
+                if let Some(saved) = &server.services.around.catalog_saved {
+                    saved(&spec.name);
+                }
             }
             for slot in self.scoped.values_mut().filter(|slot| !slot.personal) {
                 slot.catalog.take_if(|own| own.lists == revised.lists);

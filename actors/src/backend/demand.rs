@@ -15,13 +15,10 @@ impl Handler<Acquire> for BackendActor {
 
     fn handle(&mut self, Acquire { scope, caller, reply }: Acquire, ctx: &mut Context<Self>) {
         // The caller may know of an end that the instance's own report has yet to bring.
-        if let Some(ended) = self
-            .slot(&scope)
-            .and_then(|slot| slot.instance())
-            .filter(|it| it.ending().is_some())
-            .cloned()
+        if let Some(instance) = self.slot(&scope).and_then(|slot| slot.instance().cloned())
+            && instance.ending().is_some()
         {
-            self.ended(&scope, &ended);
+            self.ended(&scope, &instance);
         }
         if let Some(caller) = caller.filter(|_| scope != Scope::Shared) {
             if let Err(refusal) = self.make_room(&scope) {
@@ -96,9 +93,8 @@ impl BackendActor {
             _ => Input::Stop,
         };
         let idle = self.scoped.iter().filter(|(_, slot)| slot.is_unused_for(limit));
-        for (scope, input) in
-            idle.map(|(scope, slot)| (scope.clone(), ending(slot))).collect::<Vec<_>>()
-        {
+        let idle: Vec<_> = idle.map(|(scope, slot)| (scope.clone(), ending(slot))).collect();
+        for (scope, input) in idle {
             self.step(&scope, input);
         }
         let needed = self

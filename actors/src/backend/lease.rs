@@ -40,16 +40,16 @@ impl Drop for Lease {
 }
 
 /// One of a bounded number of places.
-pub(super) struct Place<'a>(&'a AtomicUsize);
+pub(super) struct Permit<'a>(&'a AtomicUsize);
 
-impl<'a> Place<'a> {
+impl<'a> Permit<'a> {
     pub fn take(taken: &'a AtomicUsize, most: usize) -> Option<Self> {
-        let place = Self(taken);
-        (taken.fetch_add(1, Ordering::Relaxed) < most).then_some(place)
+        let permit = Self(taken);
+        (taken.fetch_add(1, Ordering::Relaxed) < most).then_some(permit)
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }
@@ -100,8 +100,8 @@ impl Backend {
         sending: impl FnOnce(),
     ) -> Result<Outcome, CallError> {
         let full = CallError::Overloaded("it has too many calls in flight (maxInFlight)");
-        let _place =
-            Place::take(&self.0.in_flight, self.0.server.spec.load().max_in_flight).ok_or(full)?;
+        let _permit =
+            Permit::take(&self.0.in_flight, self.0.server.spec.load().max_in_flight).ok_or(full)?;
         let mut sending = Some(sending);
         for _ in 0..=MOST_RESENDS {
             let lease = self.lease(caller).await?;

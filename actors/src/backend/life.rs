@@ -247,12 +247,8 @@ impl Task {
     /// What the server announces while it starts is read before anybody sees the catalog.
     async fn first_list(&self, peer: &Peer) -> Option<Listed> {
         let board = &peer.connection.board;
-        if self
-            .plan
-            .client_capabilities
-            .as_ref()
-            .is_some_and(|declared| declared.at(&["roots"]).is_some())
-        {
+        let declared = self.plan.client_capabilities.as_ref();
+        if declared.is_some_and(|it| it.at(&["roots"]).is_some()) {
             // A server asks for roots as soon as it is initialised, and should have them before a call.
             let mut asking = board.asking.subscribe();
             let _ = timeout(ROOTS_PATIENCE, async {

@@ -20,6 +20,7 @@ mod subscription;
 #[cfg(test)]
 mod tests;
 
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -170,13 +171,10 @@ impl Backend {
             tools: tools.filter(|tools| !tools.placeholder).map_or(0, |tools| tools.entries.len()),
             in_flight: self.0.in_flight.load(Ordering::Relaxed),
             instances: snapshot.scoped.values().filter(|seat| seat.instance.is_some()).count(),
-            last_error: own.trouble.as_ref().map(|trouble| {
-                std::iter::once(&trouble.cause)
-                    .chain(&trouble.stderr)
-                    .cloned()
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            }),
+            last_error: own
+                .trouble
+                .as_ref()
+                .map(|it| [slice::from_ref(&it.cause), &it.stderr].concat().join("\n")),
         }
     }
 

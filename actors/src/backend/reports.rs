@@ -15,7 +15,7 @@ use super::messages::{News, Report};
 use super::snapshot::Trouble;
 use crate::server::Notice;
 use crate::upstream::lists::Listed;
-use crate::upstream::{Ending, StartError};
+use crate::upstream::{Ending, Peer, StartError};
 use crate::{CallError, Scope, advice};
 
 impl Handler<Report> for BackendActor {
@@ -94,20 +94,15 @@ impl BackendActor {
             self.retiring.push(old);
         }
         if *scope == Scope::Shared {
-            let process = instance
-                .peer
-                .connection
-                .pid()
-                .map(|pid| format!(", pid {pid}"))
-                .unwrap_or_default();
-            self.server()
-                .info(&format!("ready (protocol {}{process})", instance.peer.hello.version));
+            let Peer { connection, hello, .. } = &instance.peer;
+            let process = connection.pid().map(|pid| format!(", pid {pid}")).unwrap_or_default();
+            self.server().info(&format!("ready (protocol {}{process})", hello.version));
         }
         if let Some(listed) = listed {
             self.listed(scope, &instance, listed, Reach::NewSessions);
         }
-        if let Some(catalog) =
-            self.slot(scope).and_then(|slot| slot.catalog.clone()).filter(|_| reconfigured)
+        if reconfigured
+            && let Some(catalog) = self.slot(scope).and_then(|slot| slot.catalog.clone())
         {
             // Published first, so that a client that lists again at once finds it.
             self.publish();
@@ -179,11 +174,10 @@ impl BackendActor {
         let server = self.server().clone();
         self.step(scope, input);
         let Some(slot) = self.slot(scope) else { return };
-        server.warn(
-            &scope
-                .principal()
-                .map_or(cause.to_owned(), |user| format!("{cause} (the instance of {user})")),
-        );
+        match scope.principal() {
+            Some(user) => server.warn(&format!("{cause} (the instance of {user})")),
+            None => server.warn(cause),
+        }
         slot.trouble = Some(Trouble { cause: server.journal.clean(cause), ..trouble });
         slot.first_start = None;
         if slot.lifecycle.launch().is_none() {

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Backend;
-use super::lease::Place;
+use super::lease::Permit;
 use crate::{CallError, Caller, Scope, Sink};
 
 const MOST_PER_SERVER: usize = 10_000;
@@ -49,7 +49,7 @@ impl Backend {
         end: &CancellationToken,
         verdict: oneshot::Sender<Verdict>,
     ) {
-        let Some(_place) = Place::take(&self.0.subscriptions, MOST_PER_SERVER) else {
+        let Some(_permit) = Permit::take(&self.0.subscriptions, MOST_PER_SERVER) else {
             return drop(verdict.send(Err(CallError::Overloaded("it has too many subscriptions"))));
         };
         let (mut verdict, mut misses) = (Some(verdict), 0);

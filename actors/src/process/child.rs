@@ -46,7 +46,9 @@ impl Process {
         groups: Groups,
     ) -> Self {
         let group = child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
-        group.inspect(|leader| groups.record(*leader));
+        if let Some(leader) = group {
+            groups.record(leader);
+        }
         Self { child, group, container, containers, groups }
     }
 
@@ -67,7 +69,9 @@ impl Process {
         self.signal(Signal::CONT);
         let _ = timeout(patience.after_term, self.emptied()).await;
         self.signal(Signal::KILL);
-        self.group.take().inspect(|leader| self.groups.forget(*leader));
+        if let Some(leader) = self.group.take() {
+            self.groups.forget(leader);
+        }
         // A child stuck in the kernel must not hold up its replacement for ever.
         let status = timeout(Duration::from_secs(5), self.child.wait()).await;
         if let Some(container) = self.container.take() {

@@ -28,11 +28,11 @@ impl Groups {
     }
 
     pub fn kill_leftovers(&self) {
-        for (key, (pid, recorded)) in
-            self.0.scan::<(i32, Option<String>)>(&[]).map_while(Result::ok)
-        {
-            if let Some(leader) =
-                Pid::from_raw(pid).filter(|pid| recorded.is_some() && identity(*pid) == recorded)
+        let records = self.0.scan::<(i32, Option<String>)>(&[]);
+        for (key, (pid, recorded)) in records.map_while(Result::ok) {
+            if let Some(leader) = Pid::from_raw(pid)
+                && recorded.is_some()
+                && identity(leader) == recorded
             {
                 let _ = kill_process_group(leader, Signal::KILL);
             }

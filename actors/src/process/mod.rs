@@ -111,7 +111,9 @@ impl Host {
                 Ok(Process::new(child, container, self.containers.clone(), self.groups.clone()))
             }
             Err(error) => {
-                container.inspect(|container| container.forget(&self.containers));
+                if let Some(container) = container {
+                    container.forget(&self.containers);
+                }
                 Err(error)
             }
         }

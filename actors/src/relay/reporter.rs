@@ -63,7 +63,10 @@ pub async fn converse<F: Future<Output = ()>>(
         loop {
             match rx.recv(answer_limit).await {
                 Ok(Word::Answer { id, answers }) => {
-                    asked.borrow_mut().remove(&id).zip(answers).map(|(to, it)| to.send(it));
+                    if let (Some(asker), Some(answers)) = (asked.borrow_mut().remove(&id), answers)
+                    {
+                        let _ = asker.send(answers);
+                    }
                 }
                 other => return Hangup { released: matches!(other, Ok(Word::Release)) },
             }

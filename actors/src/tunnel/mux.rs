@@ -100,7 +100,9 @@ impl Table {
     }
 
     fn remove(&mut self, id: u64) -> bool {
-        self.lanes.remove(&id).inspect(|_| self.open[(id % 2) as usize] -= 1).is_some()
+        let was_open = self.lanes.remove(&id).is_some();
+        self.open[(id % 2) as usize] -= usize::from(was_open);
+        was_open
     }
 }
 

@@ -49,7 +49,8 @@ impl Socket {
         loop {
             match timeout(SILENCE, frames.next()).await {
                 Ok(Some(Ok(Frame::Binary(frame)))) => match self.mux.feed(frame) {
-                    Ok(opened) => opened.into_iter().for_each(&mut accept),
+                    Ok(Some(opened)) => accept(opened),
+                    Ok(None) => {}
                     Err(violation) => return violation.to_string(),
                 },
                 Ok(Some(Ok(Frame::Ping(ping)))) => drop(self.pings.try_send(ping)),

@@ -76,8 +76,9 @@ impl Sender {
         let send = async {
             loop {
                 let piece = message.split_to(message.len().min(LARGEST_PIECE));
-                let credit = self.credit.acquire_many(cost(&piece) as u32).await;
-                credit.into_iter().for_each(|credit| credit.forget());
+                if let Ok(credit) = self.credit.acquire_many(cost(&piece) as u32).await {
+                    credit.forget();
+                }
                 self.end.mux.write(self.end.id, piece, message.is_empty()).await;
                 if message.is_empty() {
                     return;

@@ -55,10 +55,8 @@ impl Peer {
         }
         let (mut cursors, mut cursor, mut size) = (HashSet::new(), None, 0);
         while cursors.len() < MOST_PAGES {
-            let page = match self
-                .ask(kind.method(), Object::default().with_some("cursor", cursor))
-                .await?
-            {
+            let params = Object::default().with_some("cursor", cursor);
+            let page = match self.ask(kind.method(), params).await? {
                 Ok(page) => page,
                 Err(error) if jsonrpc::error_code(&error) == Some(jsonrpc::METHOD_NOT_FOUND) => {
                     return Ok(entries);
@@ -95,7 +93,7 @@ impl Peer {
             return None;
         };
         let mirrors = self.hello.era == Era::Modern && self.connection.streamable().is_some();
-        if let (true, Err(fault)) = (mirrors, mirror::params(&definition)) {
+        if mirrors && let Err(fault) = mirror::params(&definition) {
             server.warn(&format!("left out the tool {key}: {fault}"));
             return None;
         }

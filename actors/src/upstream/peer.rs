@@ -133,10 +133,8 @@ impl Peer {
             let asks = checkpoint.object("inputRequests").unwrap_or_default();
             let (reply, answers) = oneshot::channel();
             sink(Event::Question(Question { asks, checkpoint: Some(checkpoint), reply }));
-            let answers = match timeout(spec.timeouts.call, answers)
-                .await
-                .map_err(|_| CallError::TimedOut)?
-            {
+            let answered = timeout(spec.timeouts.call, answers).await;
+            let answers = match answered.map_err(|_| CallError::TimedOut)? {
                 Ok(Ok(answers)) => answers,
                 Ok(Err(error)) => return Ok(Err(error)),
                 Err(_) => {
@@ -264,14 +262,12 @@ impl Peer {
                 .filter(|(name, _)| name.as_str().starts_with(mirror::PARAM_PREFIX));
             headers.extend(theirs.cloned());
             let tool = request.params.string("name").unwrap_or_default();
-            headers.extend(catalog.iter().flat_map(|catalog| catalog.mirrored(&tool)).filter_map(
-                |param| {
-                    let value =
-                        HeaderValue::from_str(&mirror::encode(&param.value(&request.params)?))
-                            .ok()?;
-                    Some((HeaderName::try_from(&param.header).ok()?, value))
-                },
-            ));
+            let mirrored = catalog.iter().flat_map(|catalog| catalog.mirrored(&tool));
+            headers.extend(mirrored.filter_map(|param| {
+                let argument = param.value(&request.params)?;
+                let value = HeaderValue::from_str(&mirror::encode(&argument)).ok()?;
+                Some((HeaderName::try_from(&param.header).ok()?, value))
+            }));
         }
         headers
     }

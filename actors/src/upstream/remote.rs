@@ -86,13 +86,15 @@ impl Remote {
         loop {
             let token =
                 OptionFuture::from(self.bearer.as_ref().map(|it| it.token())).await.transpose()?;
-            token.iter().for_each(|token| self.mask(token));
             let theirs = own.unwrap_or(&self.credentials).iter();
             let mut headers = HeaderMap::new();
             for (name, value) in theirs.filter(|(name, _)| name != header::ACCEPT).chain(extra) {
                 headers.insert(name.clone(), value.clone());
             }
-            token.clone().map(|token| headers.insert(header::AUTHORIZATION, token));
+            if let Some(token) = &token {
+                self.mask(token);
+                headers.insert(header::AUTHORIZATION, token.clone());
+            }
             let target = self.target.load_full();
             let prepared = |request, headers: HeaderMap| {
                 headers.into_iter().fold(request, ClientRequest::insert_header)

@@ -171,14 +171,13 @@ async fn read(stdout: ChildStdout, board: &Arc<Switchboard>) {
             }
             (Line::Whole(tail), Some(mut outline)) => {
                 outline.feed(&tail);
-                match outline.finish() {
-                    Some(Message::Response { id, .. })
-                        if board.settle(
-                            &id,
-                            Err(CallError::TooLarge(sizes.result)),
-                            usize::MAX,
-                        ) => {}
-                    _ => board.server.warn("dropped a line that was past the size limit"),
+                let too_large = Err(CallError::TooLarge(sizes.result));
+                let settled = match outline.finish() {
+                    Some(Message::Response { id, .. }) => board.settle(&id, too_large, usize::MAX),
+                    _ => false,
+                };
+                if !settled {
+                    board.server.warn("dropped a line that was past the size limit");
                 }
             }
         }

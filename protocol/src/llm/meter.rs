@@ -111,10 +111,9 @@ impl Meter {
             "" => {
                 self.count(reply, &["text", "output"]);
                 if !self.settled {
-                    reply
-                        .children("data")
-                        .iter()
-                        .for_each(|image| self.count(image, &["b64_json"]));
+                    for image in reply.children("data") {
+                        self.count(&image, &["b64_json"]);
+                    }
                 }
                 Sign::Finished
             }
@@ -165,10 +164,9 @@ impl Meter {
                 self.count(&part, &["text", "functionCall", "inlineData"]);
             }
         }
-        reply
-            .children("predictions")
-            .iter()
-            .for_each(|image| self.count(image, &["bytesBase64Encoded"]));
+        for image in reply.children("predictions") {
+            self.count(&image, &["bytesBase64Encoded"]);
+        }
         let is_whole = reply.child("promptFeedback").present("blockReason").is_some()
             || ["embedding", "embeddings", "predictions"]
                 .iter()

@@ -3,12 +3,12 @@
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::SystemTime;
 
 use redis::aio::MultiplexedConnection;
 use redis::{InfoDict, Script};
 
 use super::{Outage, PATIENCE, Redis, promptly};
+use crate::unix_millis;
 
 const FORMAT: u32 = 1;
 
@@ -32,10 +32,6 @@ static GREET: LazyLock<Script> = LazyLock::new(|| {
 #[derive(Default)]
 pub(crate) struct Clock(AtomicI64);
 
-fn millis() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
-}
-
 impl Clock {
     /// From our seconds to Redis's.
     pub fn correct(&self, now: u64) -> u64 {
@@ -44,7 +40,8 @@ impl Clock {
 
     /// When, on Redis's clock, a command that is sent now will have been given up.
     pub fn deadline(&self) -> u64 {
-        millis().saturating_add_signed(self.0.load(Ordering::Relaxed)) + PATIENCE.as_millis() as u64
+        unix_millis().saturating_add_signed(self.0.load(Ordering::Relaxed))
+            + PATIENCE.as_millis() as u64
     }
 }
 
@@ -66,7 +63,7 @@ impl Redis {
     pub(super) async fn greet(&self, connection: &mut MultiplexedConnection) -> Result<(), Outage> {
         let mut script = GREET.key(self.key("state"));
         script.arg(FORMAT).arg(self.began().unwrap_or(0));
-        let asked = millis();
+        let asked = unix_millis();
         let (format, now, began, lost): (u32, u64, u64, u64) =
             promptly(script.invoke_async(connection)).await?;
         if format > FORMAT {

@@ -68,7 +68,9 @@ impl Hearing {
                     Event::Question(Question { asks, checkpoint, reply: self.await_answer(id)? })
                 }
                 Ok(Report::Withdrawn(id)) => {
-                    self.asked.remove(&id).inspect(|waiting| waiting.abort());
+                    if let Some(waiting) = self.asked.remove(&id) {
+                        waiting.abort();
+                    }
                     continue;
                 }
                 Ok(other) => return Ok(other),

@@ -56,17 +56,13 @@ impl Switchboard {
         if bytes.trim_ascii_start().starts_with(b"{") {
             outline.feed(bytes);
         }
-        match outline.finish() {
-            Some(Message::Response { id, outcome: Some(_) })
-                if self.settle(&id, Err(UNREADABLE), bytes.len()) =>
-            {
-                true
-            }
-            _ => {
-                self.overhear(bytes);
-                false
-            }
+        if let Some(Message::Response { id, outcome: Some(_) }) = outline.finish()
+            && self.settle(&id, Err(UNREADABLE), bytes.len())
+        {
+            return true;
         }
+        self.overhear(bytes);
+        false
     }
 
     /// Takes a piece of the HTTP response to `call`, and gives the outcome if that is in it.
