@@ -9,7 +9,6 @@ use greenroom_protocol::{Json, jsonrpc};
 use rustix::process::{Resource, getrlimit};
 
 use super::Gateway;
-use crate::telemetry::{Denied, RequestId};
 
 const MOST_STANDING: usize = 1024;
 const FULL: &str = "overloaded: too many connections are open (capacity.connections)";
@@ -58,15 +57,7 @@ impl Drop for Place {
 
 /// Clients of tools and of models alike find the cause in `error.message`.
 pub async fn refuse(request: HttpRequest) -> HttpResponse {
-    let gateway = Gateway::of(&request);
-    let denied = Denied {
-        id: RequestId::of(&request),
-        principal: None,
-        path: request.path(),
-        reason: "overloaded",
-        error: FULL.into(),
-    };
-    gateway.telemetry.denied(&gateway.live.load().config.telemetry, &denied);
+    Gateway::of(&request).note_refusal(&request, None, "overloaded", FULL.into());
     let error = jsonrpc::error(jsonrpc::INTERNAL_ERROR, FULL, None);
     HttpResponse::ServiceUnavailable()
         .insert_header((header::RETRY_AFTER, 1))

@@ -55,7 +55,9 @@ impl Door {
 
     pub fn read(&self, request: &ServiceRequest) -> TaskTrackerToken {
         let token = self.unanswered.token();
-        request.conn_data::<Unread>().inspect(|unread| unread.0.set(None));
+        if let Some(unread) = request.conn_data::<Unread>() {
+            unread.0.set(None);
+        }
         token
     }
 

@@ -72,7 +72,9 @@ where
     let stopping = server.graceful_shutdown_signal();
     let crowd = Crowd::new();
     server.listen(socket.local_addr()?.to_string(), socket, move || {
-        door.inspect(|door| door.add_worker());
+        if let Some(door) = door {
+            door.add_worker();
+        }
         let [seated, standing] = [true, false].map(|seated| {
             let app = app(seated).into_factory().map_err(|error| error.error_response());
             let (mut http, stopping) = (HttpService::build(), stopping.clone());

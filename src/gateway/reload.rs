@@ -7,7 +7,7 @@ use greenroom_actors::{Apply, Changes};
 use serde::Serialize;
 
 use super::{Gateway, Live, systemd};
-use crate::config::ConfigError;
+use crate::config::{Config, ConfigError};
 use crate::mcp;
 
 #[derive(Debug, Serialize, utoipa::ToSchema)]
@@ -44,17 +44,22 @@ impl Gateway {
         }
         let result = self.swap_config().await;
         if announced() {
-            result.as_ref().map_or_else(systemd::reload_refused, |_| systemd::ready());
+            match &result {
+                Ok(_) => systemd::ready(),
+                Err(error) => systemd::reload_refused(error),
+            }
         }
         let error = result.as_ref().err().map(ToString::to_string);
         self.telemetry.reloaded(&self.live.load().config.telemetry, error);
         match &result {
             Ok((Reloaded { changes, needs_restart, warnings }, _)) => {
                 tracing::info!(?changes, "reloaded the config");
-                warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-                needs_restart.iter().for_each(|key| {
-                    tracing::warn!("the new `{key}` needs a restart of the gateway")
-                });
+                for warning in warnings {
+                    tracing::warn!("{warning}");
+                }
+                for key in needs_restart {
+                    tracing::warn!("the new `{key}` needs a restart of the gateway");
+                }
             }
             Err(error) => {
                 tracing::error!("the config was not reloaded, and nothing has changed: {error}")
@@ -76,25 +81,7 @@ impl Gateway {
         if let Some(file) = old.filled.iter().find(is_emptied) {
             return Err(ReloadError::Emptied(file.clone()));
         }
-        let fixed = [
-            ("listen", config.listen != old.config.listen),
-            ("adminListen", config.admin_listen != old.config.admin_listen),
-            ("tls", config.tls.is_some() != old.config.tls.is_some()),
-            ("dataDir", config.data_dir != old.config.data_dir),
-            ("redis", config.redis != old.config.redis),
-        ];
-        let needs_restart =
-            fixed.into_iter().filter_map(|(key, changed)| changed.then_some(key)).collect();
-        // The listener stays where it is, so the new rules must be safe there.
-        config.override_listen(old.config.listen)?;
-        config.admin_listen = old.config.admin_listen;
-        // A listener can change its certificate, but not whether it speaks TLS.
-        config.tls = old.config.tls.clone().map(|old| config.tls.take().unwrap_or(old));
-        config.data_dir.clone_from(&old.config.data_dir);
-        config.redis.clone_from(&old.config.redis);
-        if config.redis.is_some() && config.secret_keys.is_empty() {
-            config.secret_keys.clone_from(&old.config.secret_keys);
-        }
+        let needs_restart = keep_fixed(&mut config, &old.config)?;
         if self.drain.is_draining() {
             return Err(ReloadError::ShuttingDown);
         }
@@ -102,10 +89,13 @@ impl Gateway {
         let applied = self.supervisor.send(Apply(config.servers.clone())).await;
         let applied = applied.map_err(|_| ReloadError::ShuttingDown)?;
         let warnings = config.warnings.clone();
-        self.cluster.inspect(|cluster| cluster.rekey(&config.secret_keys));
+        if let Some(cluster) = self.cluster {
+            cluster.rekey(&config.secret_keys);
+        }
         let new = Arc::new(Live::new(config, &applied, self.admin_key, &self.store, Some(&old)));
         crate::approval::settle(self, &new.servers).await;
         self.live.store(new.clone());
+        // It learns nothing, but takes up the new `secretKey`.
         self.learn_secrets(Vec::new());
         self.keyring.reconfigure(&new.config.secret_keys);
         old.superseded.cancel();
@@ -122,4 +112,28 @@ impl Gateway {
         let settled = async { drop(join_all(applied.settling).await) };
         Ok((Reloaded { changes: applied.changes, needs_restart, warnings }, settled))
     }
+}
+
+/// Gives the keys that only a restart can change their running values. Returns those that differed.
+fn keep_fixed(config: &mut Config, old: &Config) -> Result<Vec<&'static str>, ReloadError> {
+    let fixed = [
+        ("listen", config.listen != old.listen),
+        ("adminListen", config.admin_listen != old.admin_listen),
+        ("tls", config.tls.is_some() != old.tls.is_some()),
+        ("dataDir", config.data_dir != old.data_dir),
+        ("redis", config.redis != old.redis),
+    ];
+    let needs_restart =
+        fixed.into_iter().filter_map(|(key, changed)| changed.then_some(key)).collect();
+    // The listener stays where it is, so the new rules must be safe there.
+    config.override_listen(old.listen)?;
+    config.admin_listen = old.admin_listen;
+    // A listener can change its certificate, but not whether it speaks TLS.
+    config.tls = old.tls.clone().map(|old| config.tls.take().unwrap_or(old));
+    config.data_dir.clone_from(&old.data_dir);
+    config.redis.clone_from(&old.redis);
+    if config.redis.is_some() && config.secret_keys.is_empty() {
+        config.secret_keys.clone_from(&old.secret_keys);
+    }
+    Ok(needs_restart)
 }

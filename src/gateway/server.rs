@@ -98,8 +98,9 @@ fn client_routes(config: &mut ServiceConfig) {
         .configure(llm::chat_route)
         .configure(mcp::routes)
         .configure(tunnel::routes)
-        .configure(crate::access::metadata::routes);
-    config.configure(oauth::login::routes).configure(llm::routes);
+        .configure(crate::access::metadata::routes)
+        .configure(oauth::login::routes)
+        .configure(llm::routes);
 }
 
 fn all_routes(config: &mut ServiceConfig) {
@@ -168,8 +169,12 @@ async fn shut_down(
     }
 
     let stop_listening = || {
-        gateway.door.as_ref().inspect(|door| door.release_sockets());
-        gateway.cluster.inspect(|cluster| cluster.leaving.cancel());
+        if let Some(door) = &gateway.door {
+            door.release_sockets();
+        }
+        if let Some(cluster) = gateway.cluster {
+            cluster.leaving.cancel();
+        }
         actix::spawn(server.stop(true))
     };
     let mut stopped = None;
