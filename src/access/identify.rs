@@ -114,7 +114,7 @@ impl Pass {
         Ok(Self { principal, proof: Proof::Token(token) })
     }
 
-    /// Or a token.
+    /// A token counts as one.
     pub fn has_key(&self) -> bool {
         matches!(self.proof, Proof::Key(Some(_)) | Proof::Token(_))
     }
@@ -186,8 +186,7 @@ pub async fn identify_for_models(request: &HttpRequest) -> Result<Pass, Denial> 
     let query = url::form_urlencoded::parse(request.query_string().as_bytes());
     let in_query =
         query.filter(|(name, _)| name == "key").take(1).map(|(_, key)| config::digest(&key));
-    let by_key = by_key(gateway, in_headers().map(config::digest).chain(in_query), headers);
-    match by_key {
+    match by_key(gateway, in_headers().map(config::digest).chain(in_query), headers) {
         Err(Denial::UnknownKey) => {
             Box::pin(oidc::enter(gateway, request, in_headers(), None)).await
         }

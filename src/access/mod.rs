@@ -22,6 +22,8 @@ use crate::mcp::{Routes, Server};
 
 /// The id of whoever has the key in `admin.key`.
 pub const OWN_ADMIN: &str = "gateway:admin";
+/// The id of every caller who shows no key, where the config lets them in.
+pub const ANONYMOUS: &str = "gateway:anonymous";
 
 /// A caller, as the current config knows them.
 pub struct Principal {
@@ -90,7 +92,7 @@ impl Access {
             by_key.extend(user.keys.iter().map(|key| (*key, principal.clone())));
         }
         let anonymous = config.anonymous.as_ref().map(|anonymous| {
-            let (id, person) = builtin("gateway:anonymous", Some(anonymous.group.clone()));
+            let (id, person) = builtin(ANONYMOUS, Some(anonymous.group.clone()));
             principal(id, person, false, Limits::default())
         });
         let earlier = earlier.and_then(|it| it.sign_in.as_ref());

@@ -100,7 +100,8 @@ pub(super) fn adopt(gateway: &Gateway, server: &Server, gate: &Gate, standing: S
     mcp::announce_tools(gateway, server.backend.name());
 }
 
-/// The same, after pinning the first catalog if that is due.
+/// Takes in what the store holds, after pinning the first catalog if that is due. The caller has the
+/// gate's turn.
 pub async fn catch_up(
     gateway: &Gateway,
     server: &Server,

@@ -67,11 +67,8 @@ fn pause(error: &LlmError, backoff: Duration) -> Option<Duration> {
 fn retry_after(value: &HeaderValue) -> Option<Duration> {
     let text = value.to_str().ok()?;
     let until = || {
-        Some(
-            SystemTime::from(text.parse::<HttpDate>().ok()?)
-                .duration_since(SystemTime::now())
-                .unwrap_or_default(),
-        )
+        let date = SystemTime::from(text.parse::<HttpDate>().ok()?);
+        Some(date.duration_since(SystemTime::now()).unwrap_or_default())
     };
     text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).or_else(until)
 }
@@ -83,13 +80,10 @@ pub async fn with_retries(
     metered: Option<&Target>,
     bill: &mut Bill,
 ) -> Result<Answer, LlmError> {
-    let settings = &visit.live.config.llm;
+    let (settings, dialect) = (&visit.live.config.llm, plan.provider.spec.dialect);
     let mut retries = 0;
     loop {
-        bill.run(
-            metered
-                .map(|target| (target.clone(), Meter::new(plan.provider.spec.dialect, &plan.body))),
-        );
+        bill.run(metered.map(|target| (target.clone(), Meter::new(dialect, &plan.body))));
         let error = match begin(visit, &plan).await {
             Ok(received) => {
                 // A stream shows how well its provider is only as it ends.
@@ -115,11 +109,7 @@ pub async fn with_retries(
 /// Reads as much of the answer as can be held back: all of a whole one, and the first event of a stream.
 async fn begin(visit: &Visit, plan: &Plan) -> Result<Received, LlmError> {
     let response = once(visit, plan).await?;
-    let media_type = response
-        .headers()
-        .get(header::CONTENT_TYPE)
-        .and_then(|value| value.to_str().ok())
-        .unwrap_or_default();
+    let media_type = super::media_type(response.headers());
     let (streamed, json) = (media_type.starts_with(sse::MEDIA_TYPE), media_type.contains("json"));
     let verbatim = matches!(plan.shape, Shape::Verbatim { .. });
     if verbatim && !streamed && !json {
@@ -174,14 +164,16 @@ fn answered(
 
 fn send(visit: &Visit, plan: &Plan) -> Result<SendClientRequest, CallError> {
     let (provider, theirs) = (&plan.provider, visit.request.headers());
-    let location = provider.location(plan.version.as_deref(), &plan.path, &plan.query);
+    let location = provider.location(plan.version, &plan.path, &plan.query);
     let forwarded = theirs.iter().filter(|(name, _)| FORWARDED.contains(&name.as_str()));
     let mut extra: HeaderMap = forwarded.map(|(name, it)| (name.clone(), it.clone())).collect();
     // What has been read as JSON is labelled so, whatever curl's default made of it.
     if plan.body.starts_with(b"{") && !matches!(visit.endpoint.job, super::Job::Opened) {
         return provider.target()?.post(Some(&location), extra, plan.body.clone());
     }
-    theirs.get(header::CONTENT_TYPE).map(|it| extra.insert(header::CONTENT_TYPE, it.clone()));
+    if let Some(media_type) = theirs.get(header::CONTENT_TYPE) {
+        extra.insert(header::CONTENT_TYPE, media_type.clone());
+    }
     let mut request = provider.target()?.request_at(visit.request.method().clone(), location)?;
     extra.keys().for_each(|name| drop(request.headers_mut().remove(name)));
     Ok(extra.into_iter().fold(request, ClientRequest::append_header).send_body(plan.body.clone()))
@@ -202,12 +194,8 @@ pub async fn once(visit: &Visit, plan: &Plan) -> Result<Response, LlmError> {
         400.. => {
             let retry_after = response.headers().get(header::RETRY_AFTER).cloned();
             let body = timeout(ERROR_TIMEOUT, Incoming::new(response, LARGEST_ERROR).whole()).await;
-            Err(answered(
-                provider,
-                status,
-                &body.ok().and_then(Result::ok).unwrap_or_default(),
-                retry_after,
-            ))
+            let body = body.ok().and_then(Result::ok).unwrap_or_default();
+            Err(answered(provider, status, &body, retry_after))
         }
         other => Err(provider.blame(CallError::Status(other))),
     }

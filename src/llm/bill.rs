@@ -1,11 +1,12 @@
 //! What one request is charged. It is settled when it is dropped, so a client that leaves pays too.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
 use greenroom_actors::CallError;
 use greenroom_protocol::llm::meter::Meter;
-use greenroom_storage::{Limit, Tally, Unit};
+use greenroom_storage::{Tally, Unit};
 
 use super::Visit;
 use super::error::LlmError;
@@ -51,8 +52,10 @@ impl Bill {
     /// Counts the request. Token budgets apply only if it is `metered`.
     pub async fn charge(&mut self, metered: bool) -> Result<(), LlmError> {
         let Principal { account, limits, budgets, .. } = &*self.principal;
-        let tokens = budgets.iter().filter(|limit| metered && limit.unit == Unit::Tokens);
-        let all: Vec<Limit> = limits.iter().chain(tokens).copied().collect();
+        let mut all = Cow::Borrowed(&limits[..]);
+        for budget in budgets.iter().filter(|limit| metered && limit.unit == Unit::Tokens) {
+            all.to_mut().push(*budget);
+        }
         Ok(self.gateway.counters.charge(account, &all, clock::now()).await?)
     }
 
@@ -81,7 +84,9 @@ impl Bill {
     }
 
     pub fn succeed(mut self) {
-        self.call.iter_mut().for_each(|call| call.outcome = Ending::Ok);
+        if let Some(call) = &mut self.call {
+            call.outcome = Ending::Ok;
+        }
     }
 
     pub fn fail(mut self, error: LlmError) -> LlmError {

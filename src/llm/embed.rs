@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use actix_web::http::Method;
 use greenroom_actors::CallError;
-use greenroom_actors::http::Incoming;
 use greenroom_protocol::llm::meter::Meter;
 use greenroom_protocol::llm::{Dialect, media};
 use greenroom_protocol::{Json, Object};
@@ -15,6 +14,7 @@ use tokio::time::timeout;
 use super::resolve::Target;
 use super::{bill, plan, provider, relay};
 use crate::gateway::Gateway;
+use crate::web::successful_body;
 
 const LARGEST_ANSWER: usize = 16 << 20;
 const NO_VECTORS: CallError = CallError::Garbled("it lacks an embedding for some input");
@@ -89,10 +89,7 @@ impl Embedder {
         let request = provider.target()?.request_at(Method::POST, location)?;
         let response =
             request.content_type("application/json").send_body(body.into_bytes()).await?;
-        if !response.status().is_success() {
-            return Err(CallError::Status(response.status().as_u16()));
-        }
-        let answer = provider::json(Incoming::new(response, LARGEST_ANSWER).whole().await?)?;
+        let answer = provider::json(successful_body(response, LARGEST_ANSWER).await?)?;
         meter.see(&answer);
         self.gateway.telemetry.metrics.count_usage(name, &bill::tally(&self.target, &meter));
         if dialect != Dialect::Gemini {

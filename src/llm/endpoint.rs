@@ -18,7 +18,7 @@ pub struct Endpoint {
     /// That of a native route.
     pub provider: Option<Arc<Provider>>,
     /// The version segment, if the client gave one.
-    pub version: Option<String>,
+    pub version: Option<&'static str>,
     /// Below the version, as the client wrote it.
     pub path: String,
     pub job: Job,
@@ -75,6 +75,7 @@ const POSTS: [(Dialect, &str, Kind); 12] = [
     (Dialect::Anthropic, "messages", Kind::Json),
     (Dialect::Anthropic, "messages/count_tokens", Kind::Count),
 ];
+const VERSIONS: [&str; 3] = ["v1", "v1beta", "v1alpha"];
 const GEMINI_VERBS: [&str; 6] = [
     "generateContent",
     "streamGenerateContent",
@@ -88,15 +89,22 @@ fn split(request: &HttpRequest) -> (&str, &str) {
     request.uri().path().trim_matches('/').split_once('/').unwrap_or_default()
 }
 
+fn split_version(path: &str) -> (Option<&'static str>, &str) {
+    let below = |version: &'static str| {
+        Some((Some(version), path.strip_prefix(version)?.strip_prefix('/')?))
+    };
+    VERSIONS.into_iter().find_map(below).unwrap_or((None, path))
+}
+
 /// The format in which to answer, even if the path leads nowhere.
 pub fn dialect(request: &HttpRequest, live: &Live) -> Dialect {
     let (first, rest) = split(request);
+    if let Some(provider) = live.provider(first) {
+        return provider.spec.dialect;
+    }
     let anthropic = rest.starts_with("messages")
         || (rest.starts_with("models") && request.headers().contains_key("anthropic-version"));
-    live.provider(first)
-        .map_or(if anthropic { Dialect::Anthropic } else { Dialect::OpenAi }, |provider| {
-            provider.spec.dialect
-        })
+    if anthropic { Dialect::Anthropic } else { Dialect::OpenAi }
 }
 
 /// Whether no server could read a segment as a way up or as two, however often it decodes.
@@ -112,14 +120,11 @@ impl Endpoint {
     pub fn of(request: &HttpRequest, live: &Live) -> Result<Self, LlmError> {
         let (first, rest) = split(request);
         let provider = live.provider(first).cloned();
-        let (version, path) = match (&provider, rest.split_once('/')) {
-            (None, _) if first == "v1" => (None, rest),
-            (None, _) => return Err(LlmError::NoRoute),
-            (Some(_), _) if !rest.split('/').all(is_plain) => return Err(LlmError::Closed),
-            (Some(_), Some((version @ ("v1" | "v1beta" | "v1alpha"), path))) => {
-                (Some(version.to_owned()), path)
-            }
-            (Some(_), _) => (None, rest),
+        let (version, path) = match &provider {
+            None if first == "v1" => (None, rest),
+            None => return Err(LlmError::NoRoute),
+            Some(_) if !rest.split('/').all(is_plain) => return Err(LlmError::Closed),
+            Some(_) => split_version(rest),
         };
         let dialect = dialect(request, live);
         let opened = || {

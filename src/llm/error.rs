@@ -140,16 +140,14 @@ impl LlmError {
             |message: &str, param| errors::body(dialect, status.as_u16(), message, code, param);
         match self {
             Self::Answered(answered) => {
-                let own = Json::parse(&answered.body.as_str().into())
-                    .ok()
-                    .filter(|body| body.at(&["error", "message"]).is_some());
-                own.filter(|_| answered.dialect == dialect).unwrap_or_else(|| {
-                    shaped(
-                        &errors::message(answered.body.as_bytes())
-                            .unwrap_or_else(|| self.to_string()),
-                        None,
-                    )
-                })
+                if answered.dialect == dialect
+                    && let Ok(own) = Json::parse(&answered.body.as_str().into())
+                    && own.at(&["error", "message"]).is_some()
+                {
+                    return own;
+                }
+                let message = errors::message(answered.body.as_bytes());
+                shaped(&message.unwrap_or_else(|| self.to_string()), None)
             }
             Self::Rejected(Rejected { param, message }) => shaped(message, Some(param.as_str())),
             _ => shaped(&self.to_string(), None),
@@ -170,7 +168,9 @@ impl LlmError {
             }
             _ => None,
         };
-        extra.map(|extra| response.insert_header(extra));
+        if let Some(extra) = extra {
+            response.insert_header(extra);
+        }
         response.content_type("application/json").body(self.body(dialect).into_bytes())
     }
 }

@@ -83,8 +83,7 @@ pub async fn pass_through(
     let body = read_body(visit.gateway, visit.request.headers(), payload, LARGEST_JSON).await?;
     bill.name(Some(&provider.spec.name), None, false);
     bill.charge(false).await?;
-    let plan =
-        Plan { version: visit.endpoint.version.clone(), ..Plan::verbatim(visit, provider, body) };
+    let plan = Plan { version: visit.endpoint.version, ..Plan::verbatim(visit, provider, body) };
     attempt::once(visit, &plan)
         .await
         .map(|response| Answer::Relayed(Received::Opaque(Box::new(response)), plan))

@@ -57,13 +57,8 @@ fn merged(visit: &Visit, id: Option<&str>) -> Result<Value, LlmError> {
             provider.models().into_iter().filter_map(|model| visit.target(provider, &model));
         usable.map(|target| (target.name.to_string(), provider.spec.name.as_str()))
     });
-    let aliases = visit
-        .live
-        .config
-        .llm
-        .aliases
-        .iter()
-        .filter(|(_, targets)| !visit.alias_targets(targets).is_empty());
+    let aliases = &visit.live.config.llm.aliases;
+    let aliases = aliases.iter().filter(|(_, targets)| !visit.alias_targets(targets).is_empty());
     let mut all: Vec<(String, &str)> =
         own.chain(aliases.map(|(alias, _)| (alias.clone(), "greenroom"))).collect();
     all.sort();

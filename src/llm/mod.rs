@@ -21,6 +21,7 @@ mod stream;
 use std::sync::Arc;
 
 use actix_web::http::Method;
+use actix_web::http::header::{CONTENT_TYPE, HeaderMap};
 use actix_web::{HttpRequest, HttpResponse, web};
 use greenroom_protocol::llm::Dialect;
 
@@ -31,7 +32,7 @@ use self::error::LlmError;
 pub use self::provider::{Provider, ProviderReport, providers};
 use crate::access::{self, Pass};
 use crate::gateway::{Gateway, Live};
-use crate::telemetry::{Denied, RequestId};
+
 use crate::web::cors;
 
 /// One request, and who makes it.
@@ -81,17 +82,10 @@ async fn handle(request: HttpRequest, payload: web::Payload) -> HttpResponse {
 }
 
 fn turn_away(request: &HttpRequest, pass: Option<Pass>, error: LlmError) -> LlmError {
-    let gateway = Gateway::of(request);
-    let denied = Denied {
-        id: RequestId::of(request),
-        principal: pass
-            .map(|pass| pass.principal.id().clone())
-            .or_else(|| access::verified_id(request)),
-        path: request.path(),
-        reason: error.refusal().unwrap_or("invalid"),
-        error: error.to_string(),
-    };
-    gateway.telemetry.denied(&gateway.live.load().config.telemetry, &denied);
+    let principal =
+        pass.map(|pass| pass.principal.id().clone()).or_else(|| access::verified_id(request));
+    let reason = error.refusal().unwrap_or("invalid");
+    Gateway::of(request).note_refusal(request, principal, reason, error.to_string());
     error
 }
 
@@ -105,19 +99,18 @@ async fn serve(visit: Visit, payload: web::Payload) -> HttpResponse {
             Job::Opened => Box::pin(inference::pass_through(&visit, payload, &mut bill)).await,
         }
     };
-    let answer = visit
-        .gateway
-        .drain
-        .closing
-        .run_until_cancelled(answer)
-        .await
-        .unwrap_or(Err(LlmError::ShuttingDown));
-    match answer {
+    let closing = &visit.gateway.drain.closing;
+    match closing.run_until_cancelled(answer).await.unwrap_or(Err(LlmError::ShuttingDown)) {
         Ok(answer) => relay::respond(&visit, answer, bill),
         Err(error) => bill.fail(error).respond(visit.endpoint.dialect),
     }
 }
 
+/// The version segment of an API's paths, unless a client names another.
 fn version(dialect: Dialect) -> &'static str {
     if dialect == Dialect::Gemini { "v1beta" } else { "v1" }
+}
+
+fn media_type(headers: &HeaderMap) -> &str {
+    headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }

@@ -8,7 +8,7 @@ use url::form_urlencoded::Serializer;
 
 const MOST_PAGES: usize = 50;
 /// Of all the pages together.
-const LARGEST_LIST: usize = 16 << 20;
+pub const LARGEST_LIST: usize = 16 << 20;
 
 pub struct Pager {
     dialect: Dialect,

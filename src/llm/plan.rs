@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use actix_web::http::header;
 use bytes::Bytes;
 use bytestring::ByteString;
 use greenroom_protocol::llm::{Dialect, chat, edit, media};
@@ -30,7 +29,7 @@ enum Body {
 
 pub struct Plan {
     pub provider: Arc<Provider>,
-    pub version: Option<String>,
+    pub version: Option<&'static str>,
     pub path: String,
     pub query: String,
     pub body: Bytes,
@@ -72,12 +71,7 @@ fn set(body: &Json, key: &'static str, value: &Json) -> Result<Json, LlmError> {
 
 impl Asked {
     pub fn read(visit: &Visit, kind: &Kind, body: Bytes) -> Result<Self, LlmError> {
-        let media_type = visit
-            .request
-            .headers()
-            .get(header::CONTENT_TYPE)
-            .and_then(|value| value.to_str().ok())
-            .unwrap_or_default();
+        let media_type = super::media_type(visit.request.headers());
         if *kind == Kind::Form && !media_type.contains("json") {
             let (model, place) = edit::form_model(media_type, &body)?;
             return Ok(Self { model, body: Body::Form(body, place) });
@@ -211,10 +205,9 @@ fn translate(
             (path, query, chat::request(dialect, asked, id)?, Shape::Chat { model, include_usage })
         }
     };
-    let version = Some(super::version(dialect).into());
     Ok(Plan {
         provider: target.provider.clone(),
-        version,
+        version: Some(super::version(dialect)),
         path,
         query: query.into(),
         body: body.into_bytes(),
@@ -236,15 +229,15 @@ impl Plan {
             query(pair)
                 .any(|(name, value)| name == "key" || visit.live.access.is_credential(&value))
         };
-        let pairs: Vec<&str> =
-            visit.request.query_string().split('&').filter(|pair| !is_key(pair)).collect();
+        let pairs: Vec<&str> = visit
+            .request
+            .query_string()
+            .split_terminator('&')
+            .filter(|pair| !is_key(pair))
+            .collect();
         Self {
             provider: provider.clone(),
-            version: visit
-                .endpoint
-                .version
-                .clone()
-                .or(Some(super::version(provider.spec.dialect).into())),
+            version: visit.endpoint.version.or(Some(super::version(provider.spec.dialect))),
             path: visit.endpoint.path.clone(),
             query: pairs.join("&"),
             body,

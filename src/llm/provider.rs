@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use actix_web::http::Method;
 use greenroom_actors::CallError;
-use greenroom_actors::http::{Incoming, Poster, Target};
+use greenroom_actors::http::{Poster, Target};
 use greenroom_protocol::Json;
 use greenroom_protocol::llm::Dialect;
 use parking_lot::Mutex;
@@ -16,8 +16,9 @@ use tokio::time::{sleep, timeout};
 use utoipa::ToSchema;
 
 use super::error::LlmError;
-use super::pager::Pager;
+use super::pager::{LARGEST_LIST, Pager};
 use crate::config::ProviderSpec;
+use crate::web::successful_body;
 
 const FAILURES_TO_SKIP: u32 = 3;
 const SKIPPED_FOR: Duration = Duration::from_secs(30);
@@ -26,7 +27,7 @@ const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(20);
 const DISCOVERY_PATIENCE: Duration = Duration::from_secs(5);
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(300);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LARGEST_PAGE: usize = 16 << 20;
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const ANTHROPIC_VERSION: (&str, &str) = ("anthropic-version", "2023-06-01");
 
 enum Discovery {
@@ -95,7 +96,6 @@ impl Provider {
                 && (path.rsplit('/').next().is_some_and(is_version)
                     || path.ends_with("/v1beta/openai")),
             root: root.unwrap_or(path).into(),
-
             born: Instant::now(),
             discovery: watch::Sender::new(if spec.discovery {
                 Discovery::Pending
@@ -162,30 +162,25 @@ impl Provider {
     async fn keep_discovering(provider: std::sync::Weak<Self>) {
         let mut retry = FIRST_RETRY;
         while let Some(provider) = provider.upgrade() {
-            let pause = match timeout(DISCOVERY_TIMEOUT, provider.discover())
-                .await
-                .unwrap_or(Err(CallError::TimedOut))
-            {
+            let found = timeout(DISCOVERY_TIMEOUT, provider.discover()).await;
+            let pause = match found.unwrap_or(Err(CallError::TimedOut)) {
                 Ok(found) => {
                     provider.discovery.send_replace(Discovery::Found(found));
                     retry = FIRST_RETRY;
                     DISCOVERY_INTERVAL
                 }
                 Err(cause) => {
+                    let why = format!("cannot list its models: {cause}");
                     if retry == FIRST_RETRY {
-                        tracing::warn!(
-                            provider = provider.spec.name,
-                            "cannot list its models: {cause}"
-                        );
+                        tracing::warn!(provider = provider.spec.name, "{why}");
                     }
                     // A list that was had once is better than none.
                     provider.discovery.send_modify(|discovery| {
                         if !matches!(discovery, Discovery::Found(_)) {
-                            *discovery =
-                                Discovery::Failed(format!("cannot list its models: {cause}"));
+                            *discovery = Discovery::Failed(why);
                         }
                     });
-                    retry = SKIPPED_FOR.min(retry * 2);
+                    retry = LONGEST_RETRY.min(retry * 2);
                     retry / 2
                 }
             };
@@ -195,28 +190,22 @@ impl Provider {
     }
 
     async fn discover(&self) -> Result<BTreeSet<String>, CallError> {
-        let (mut found, mut pager) =
-            (BTreeSet::new(), Pager::new(self.spec.dialect, String::new()));
+        let dialect = self.spec.dialect;
+        let (mut found, mut pager) = (BTreeSet::new(), Pager::new(dialect, String::new()));
         while let Some(query) = pager.query() {
-            let response = self
-                .target()?
-                .request_at(
-                    Method::GET,
-                    self.location(Some(super::version(self.spec.dialect)), "models", query),
-                )?
-                .send()
-                .await?;
-            if !response.status().is_success() {
-                return Err(CallError::Status(response.status().as_u16()));
-            }
-            found.extend(pager.read(Incoming::new(response, LARGEST_PAGE).whole().await?)?.ids);
+            let location = self.location(Some(super::version(dialect)), "models", query);
+            let response = self.target()?.request_at(Method::GET, location)?.send().await?;
+            found.extend(pager.read(successful_body(response, LARGEST_LIST).await?)?.ids);
         }
         Ok(found)
     }
 
     pub(super) fn note(&self, failure: Option<&LlmError>) {
         let mut health = self.health.lock();
-        let Some(failure) = failure else { return health.failures = 0 };
+        let Some(failure) = failure else {
+            health.failures = 0;
+            return;
+        };
         health.failures = health.failures.saturating_add(1);
         health.last_failure = Some((Instant::now(), failure.to_string()));
     }
@@ -229,26 +218,19 @@ impl Provider {
     }
 
     pub fn report(&self) -> ProviderReport {
-        let undiscovered = if let Discovery::Failed(why) = &*self.discovery.borrow() {
-            Some(why.clone())
-        } else {
-            None
+        let undiscovered = match &*self.discovery.borrow() {
+            Discovery::Failed(why) => Some(why.clone()),
+            Discovery::Pending | Discovery::Found(_) => None,
         };
         let health = self.health.lock();
+        let is_failing = health.failures >= FAILURES_TO_SKIP || undiscovered.is_some();
+        let last_failure = health.last_failure.as_ref().map(|(_, error)| error.clone());
         ProviderReport {
             name: self.spec.name.clone(),
             r#type: self.spec.type_name(),
-            state: if health.failures >= FAILURES_TO_SKIP || undiscovered.is_some() {
-                "failing"
-            } else {
-                "healthy"
-            },
+            state: if is_failing { "failing" } else { "healthy" },
             failures: health.failures,
-            last_error: health
-                .last_failure
-                .as_ref()
-                .map(|(_, error)| error.clone())
-                .or(undiscovered),
+            last_error: last_failure.or(undiscovered),
             models: self.models(),
         }
     }

@@ -109,7 +109,6 @@ impl Relay {
                 self.provider.spec.idle_timeout.saturating_sub(self.incoming.silent_for());
             let end = match timeout(patience.min(KEEP_ALIVE), self.incoming.next_data()).await {
                 Ok(Ok(Some(data))) => self.take(data),
-
                 Ok(Ok(None)) => self.bare_error().or_else(|| Some(self.ended())),
                 Ok(Err(cause)) => self.bare_error().or(Some(End::Broken(cause))),
                 Err(_) if self.incoming.silent_for() >= self.provider.spec.idle_timeout => {
@@ -174,7 +173,9 @@ impl Relay {
                 }
             }
             None if self.hide_usage => {
-                without_usage(event).into_iter().for_each(|event| self.write_own(event))
+                if let Some(event) = without_usage(event) {
+                    self.write_own(event);
+                }
             }
             None => self.write_own(event),
         }

@@ -63,7 +63,10 @@ impl Source {
         let Client { id, secret, secret_in_body, .. } = self.client.clone();
         let auth = if secret_in_body { AuthType::RequestBody } else { AuthType::BasicAuth };
         let client = BasicClient::new(ClientId::new(id)).set_auth_type(auth);
-        secret.into_iter().map(ClientSecret::new).fold(client, BasicClient::set_client_secret)
+        match secret {
+            Some(secret) => client.set_client_secret(ClientSecret::new(secret)),
+            None => client,
+        }
     }
 
     fn token_url(&self) -> TokenUrl {
@@ -110,11 +113,10 @@ impl Source {
         if let Some(pem) = private_key {
             let signed =
                 SigningKey::read(pem).and_then(|key| key.assertion(&self.client.id, &self.issuer));
-            request =
-                request.add_extra_param("client_assertion_type", assertion::TYPE).add_extra_param(
-                    "client_assertion",
-                    signed.ok_or(OAuthError::Unfit("the `privateKey` cannot sign"))?,
-                );
+            let signed = signed.ok_or(OAuthError::Unfit("the `privateKey` cannot sign"))?;
+            request = request
+                .add_extra_param("client_assertion_type", assertion::TYPE)
+                .add_extra_param("client_assertion", signed);
         }
         let send = |request| self.send(roots, TOKENS, &self.token_endpoint, request);
         Tokens::read(unix_millis(), request.request_async(&send).await)

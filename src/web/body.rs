@@ -8,6 +8,8 @@ use actix_web::http::header::{self, ContentEncoding, HeaderMap};
 use actix_web::web;
 use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
+use greenroom_actors::CallError;
+use greenroom_actors::http::{Incoming, Response};
 use tokio::time::timeout;
 
 use super::held::{REQUESTS, SMALL};
@@ -90,4 +92,12 @@ async fn gather(
         body.extend_from_slice(&chunk);
     }
     Ok(share.tie_to(body.freeze()))
+}
+
+/// The whole body of a response to a request of ours, if its status is a success.
+pub async fn successful_body(response: Response, limit: usize) -> Result<Bytes, CallError> {
+    if !response.status().is_success() {
+        return Err(CallError::Status(response.status().as_u16()));
+    }
+    Incoming::new(response, limit).whole().await
 }

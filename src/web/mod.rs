@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
 use greenroom_protocol::sse;
 
-pub use self::body::{BodyError, read_body};
+pub use self::body::{BodyError, read_body, successful_body};
 
 /// How long a stream may be silent. Proxies give up on one after a minute or so.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);

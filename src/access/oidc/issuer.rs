@@ -6,7 +6,7 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use awc::http::Method;
 use greenroom_actors::CallError;
-use greenroom_actors::http::{Incoming, Reach, Target};
+use greenroom_actors::http::{Reach, Target};
 use greenroom_storage::{Shelf, Store};
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{DecodingKey, Header};
@@ -19,6 +19,7 @@ use url::Url;
 
 use crate::config::KeySource;
 use crate::oauth::Site;
+use crate::web::successful_body;
 
 const LARGEST_DOCUMENT: usize = 1 << 20;
 const MOST_KEYS: usize = 100;
@@ -125,8 +126,11 @@ impl Issuer {
         match timeout(PATIENCE, self.fetch()).await.unwrap_or(Err(FetchError::Late)) {
             Ok(published) if self.keys().is_some_and(|it| it.published == published) => {}
             Ok(published) => {
-                let put = self.saved.as_ref().map(|shelf| shelf.put(issuer, &published));
-                put.and_then(Result::err).inspect(unsaved);
+                if let Some(shelf) = &self.saved
+                    && let Err(error) = shelf.put(issuer, &published)
+                {
+                    unsaved(&error);
+                }
                 let set = KeySet::new(published);
                 tracing::info!(issuer, keys = set.keys.len(), "has the identity provider's keys");
                 self.keys.store(Some(set.into()));
@@ -185,13 +189,11 @@ impl Issuer {
         let body = async {
             let roots = self.source.extra_roots.as_deref();
             let target = Target::new(&url, [("accept", "application/json")], roots);
-            let target = target.map_err(CallError::Unreachable)?;
-            let target = reach.into_iter().fold(target, Target::within);
-            let response = target.request(Method::GET).send().await?;
-            if !response.status().is_success() {
-                return Err(CallError::Status(response.status().as_u16()));
+            let mut target = target.map_err(CallError::Unreachable)?;
+            if let Some(reach) = reach {
+                target = target.within(reach);
             }
-            Incoming::new(response, LARGEST_DOCUMENT).whole().await
+            successful_body(target.request(Method::GET).send().await?, LARGEST_DOCUMENT).await
         };
         match body.await {
             Ok(body) => {

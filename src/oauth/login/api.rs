@@ -12,7 +12,7 @@ use super::flow::Found;
 use super::{Applicant, Link, LoggedOut, LoginError, Standing, base_url};
 use crate::access;
 use crate::gateway::Gateway;
-use crate::telemetry::{Denied, RequestId};
+use crate::telemetry::RequestId;
 use crate::web::read_body;
 
 const LARGEST_ANSWER: usize = 64 << 10;
@@ -27,14 +27,8 @@ async fn applicant(request: &HttpRequest, server: &str) -> Result<Applicant, Log
         Err(denial) => Err(denial),
     };
     let pass = pass.inspect_err(|denial| {
-        let denied = Denied {
-            id: RequestId::of(request),
-            principal: access::verified_id(request),
-            path: request.path(),
-            reason: denial.reason(),
-            error: denial.to_string(),
-        };
-        gateway.telemetry.denied(&live.config.telemetry, &denied);
+        let principal = access::verified_id(request);
+        gateway.note_refusal(request, principal, denial.reason(), denial.to_string());
     })?;
     Applicant::new(gateway, &pass.principal, server)
 }

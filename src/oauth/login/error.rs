@@ -64,8 +64,10 @@ impl ResponseError for LoginError {
 
     fn error_response(&self) -> HttpResponse {
         let mut reply = HttpResponse::build(self.status_code());
-        if let Self::Denied(denial) = self {
-            denial.header().map(|challenge| reply.insert_header(challenge));
+        if let Self::Denied(denial) = self
+            && let Some(challenge) = denial.header()
+        {
+            reply.insert_header(challenge);
         }
         reply.json(serde_json::json!({"error": self.to_string()}))
     }

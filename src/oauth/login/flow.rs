@@ -61,9 +61,11 @@ impl Applicant {
         };
         attempts::edit(self.gateway, self.principal.id(), |all| {
             all.retain(|it| it.server != new.server || !matches!(it.stage, Stage::Failed(_)));
-            let earlier = all.iter().find(will_do).cloned();
-            all.extend(earlier.is_none().then(|| new.clone()));
-            Ok(earlier.unwrap_or_else(|| new.clone()))
+            if let Some(earlier) = all.iter().find(will_do) {
+                return Ok(earlier.clone());
+            }
+            all.push(new.clone());
+            Ok(new.clone())
         })
         .await
     }

@@ -21,7 +21,7 @@ pub use self::error::LoginError;
 pub use self::flow::{Link, has_ended};
 pub use self::standing::{LoggedOut, LoginReport, Standing, log_out, logins};
 use super::Grantee;
-use crate::access::Principal;
+use crate::access::{ANONYMOUS, Principal};
 use crate::gateway::Gateway;
 
 pub fn routes(config: &mut web::ServiceConfig) {
@@ -63,7 +63,7 @@ impl Applicant {
                 return Err(LoginError::NoLogin(server.into()));
             }
         };
-        if &**principal.id() == "gateway:anonymous" {
+        if &**principal.id() == ANONYMOUS {
             return Err(LoginError::Anonymous);
         }
         Ok(Self { gateway, principal: principal.clone(), grantee: Grantee { spec, owner } })
