@@ -72,11 +72,8 @@ impl Call {
                 }
                 Some(_) => {}
                 None => {
-                    return Step::Done(
-                        std::pin::Pin::new(&mut self.result)
-                            .take_output()
-                            .unwrap_or(Err(McpError::Cancelled)),
-                    );
+                    let result = std::pin::Pin::new(&mut self.result).take_output();
+                    return Step::Done(result.unwrap_or(Err(McpError::Cancelled)));
                 }
             }
         }

@@ -122,6 +122,17 @@ impl Reply {
     }
 }
 
+impl From<BodyError> for McpError {
+    fn from(error: BodyError) -> Self {
+        match error {
+            BodyError::TooLarge(limit) => Self::TooLarge(limit),
+            BodyError::Stalled => Self::Stalled,
+            BodyError::Compressed => Self::Compressed,
+            BodyError::Full(full) => Self::Overloaded(full),
+        }
+    }
+}
+
 impl From<Refusal> for McpError {
     fn from(refusal: Refusal) -> Self {
         match refusal {

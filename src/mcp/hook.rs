@@ -3,11 +3,12 @@
 use actix_web::http::Method;
 use bytestring::ByteString;
 use greenroom_actors::CallError;
-use greenroom_actors::http::{Incoming, Target};
+use greenroom_actors::http::Target;
 use greenroom_protocol::jsonrpc::{self, Outcome};
 use greenroom_protocol::{Json, Object};
 
 use crate::config::{Hook, Phase};
+use crate::web::successful_body;
 
 pub enum Verdict {
     Allow,
@@ -32,10 +33,7 @@ pub async fn ask(hook: &Hook, message: &Object, limit: usize) -> Result<Verdict,
             .map_err(CallError::Unreachable)?;
         let request = target.request(Method::POST).content_type("application/json");
         let response = request.send_body(message.to_json().into_bytes()).await?;
-        if !response.status().is_success() {
-            return Err(CallError::Status(response.status().as_u16()));
-        }
-        Incoming::new(response, limit).whole().await
+        successful_body(response, limit).await
     };
     let body = tokio::time::timeout(hook.timeout, exchange).await;
     let text: ByteString =

@@ -15,6 +15,7 @@ use super::nodes::lists::Change;
 use super::route::Route;
 use super::selection::Selection;
 use super::session::Session;
+use super::view::View;
 use crate::clock;
 use crate::gateway::{Gateway, Live};
 
@@ -54,14 +55,15 @@ pub fn list_changed(gateway: &Gateway, change: &Change, at: Instant) {
         route.is_some_and(|it| it.position(server).is_some() && it.may_list(*kind, server))
     };
     if *announced {
-        let sessions = clients.sessions.opened_by(at).into_iter();
-        sessions
-            .filter(|it| concerns(&it.principal, Some(it.nonce)) && covers(&live, it, server))
-            .filter(|it| {
-                let name = it.extras().route.clone();
-                shows(&it.principal, name.as_deref())
-            })
-            .for_each(|session| tell(&session, *kind));
+        for session in clients.sessions.opened_by(at) {
+            let name = session.extras().route.clone();
+            if concerns(&session.principal, Some(session.nonce))
+                && covers(&live, &session, server)
+                && shows(&session.principal, name.as_deref())
+            {
+                tell(&session, *kind);
+            }
+        }
     }
     for listener in clients.listeners.opened_by(at) {
         if concerns(&listener.principal, None)
@@ -141,7 +143,11 @@ pub fn deliver(gateway: &'static Gateway, server: &Arc<str>, scope: &Scope, noti
             let ears = Ears::for_logs(session.extras().logs);
             match event {
                 Event::Question(question) => session.ask(question, Some(session.standing.clone())),
-                other => _ = ears.notification(other).map(|message| session.courier.push(message)),
+                other => {
+                    if let Some(message) = ears.notification(other) {
+                        session.courier.push(message);
+                    }
+                }
             }
         }
     }
@@ -193,39 +199,42 @@ pub fn announce_reload(gateway: &Gateway, old: &Live, new: &Live) {
             logs: Logs::None,
             headers: Vec::new(),
         };
-        let [before, after] = [&before, &after].map(|route| {
+        let views = [&before, &after].map(|route| {
             let mut catalogs = route.catalogs(&caller);
-            session.inspect(|session| session.recall(route, &mut catalogs));
-            (route, route.view(catalogs))
+            if let Some(session) = session {
+                session.recall(route, &mut catalogs);
+            }
+            route.view(catalogs)
         });
-        let differs = |kind| {
-            before.1.result(before.0, kind, Era::Legacy)
-                != after.1.result(after.0, kind, Era::Legacy)
-        };
-        let compare = || {
-            let announced = Kind::ANNOUNCED.into_iter();
-            announced
-                .filter(|&kind| {
-                    differs(kind) || (kind == Kind::Resources && differs(Kind::Templates))
-                })
-                .collect()
-        };
         // Most sessions share their views. Each is kept here, so that no other can come by its address.
-        let views = [before.1.clone(), after.1.clone()];
-        let (kinds, _): &(Vec<Kind>, _) =
-            known.entry(views.each_ref().map(Arc::as_ptr)).or_insert_with(|| (compare(), views));
+        let (kinds, _) = known
+            .entry(views.each_ref().map(Arc::as_ptr))
+            .or_insert_with(|| (changed_lists((&before, &views[0]), (&after, &views[1])), views));
         kinds.clone()
     };
     for session in gateway.clients.sessions.all() {
         let name = session.extras().route.clone();
         let selection = session.extras().selection.clone();
-        changed(&session.principal, name.as_deref(), selection, Some(&session))
-            .into_iter()
-            .for_each(|kind| tell(&session, kind));
+        for kind in changed(&session.principal, name.as_deref(), selection, Some(&session)) {
+            tell(&session, kind);
+        }
     }
     for listener in gateway.clients.listeners.all() {
-        changed(&listener.principal, listener.route.as_deref(), listener.selection.clone(), None)
-            .into_iter()
-            .for_each(|kind| listener.list_changed(kind));
+        let (name, selection) = (listener.route.as_deref(), listener.selection.clone());
+        for kind in changed(&listener.principal, name, selection, None) {
+            listener.list_changed(kind);
+        }
     }
+}
+
+/// Templates are announced as resources.
+fn changed_lists(before: (&Route, &View), after: (&Route, &View)) -> Vec<Kind> {
+    let differs = |kind| {
+        let [before, after] =
+            [before, after].map(|(route, view)| view.result(route, kind, Era::Legacy));
+        before != after
+    };
+    let changed =
+        |&kind: &Kind| differs(kind) || (kind == Kind::Resources && differs(Kind::Templates));
+    Kind::ANNOUNCED.into_iter().filter(changed).collect()
 }

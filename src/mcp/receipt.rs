@@ -32,10 +32,9 @@ impl Receipt {
         let [parent_key, _] = era::TRACE_CONTEXT;
         // A batch or a stream has one set of headers for many requests, so `_meta` comes first.
         if request.meta.get(parent_key).is_none() {
-            visit
-                .trace_context
-                .iter()
-                .for_each(|(key, value)| request.meta.set(key, value.clone()));
+            for (key, value) in &visit.trace_context {
+                request.meta.set(key, value.clone());
+            }
         }
         let traced = settings.traces_url.is_some().then(|| {
             let trace = Trace::join(request.meta.string(parent_key).as_deref());

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 pub use self::wrapper::wrapped_name;
 use super::call::Inbox;
-use super::road::{Answer, Trip};
+use super::road::{Answer, Trip, failure};
 use super::route::Server;
 use crate::config::Rules;
 
@@ -66,13 +66,8 @@ impl Builtin {
             Self::Search => search::call(trip, &request).await,
             Self::Call { .. } => return wrapper::call(trip, request, inbox).await,
         };
-        Ok(Ok(outcome.unwrap_or_else(failure)))
+        Ok(Ok(outcome.unwrap_or_else(|cause| failure(&cause))))
     }
-}
-
-/// A failure is a result, so that the model reads it and can correct itself.
-fn failure(cause: String) -> Json {
-    Json::of(&json!({"content": [text(cause)], "isError": true}))
 }
 
 fn arguments<T: DeserializeOwned>(request: &Request) -> Result<T, String> {

@@ -7,10 +7,9 @@ use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object};
 use serde_json::{Value, json};
 
-use super::failure;
 use crate::mcp::call::Inbox;
 use crate::mcp::error::McpError;
-use crate::mcp::road::{Answer, Trip};
+use crate::mcp::road::{Answer, Trip, failure};
 use crate::mcp::route::Route;
 
 pub const NAME: &str = "call_tool";
@@ -48,7 +47,7 @@ fn object(given: Option<&Json>) -> Option<Json> {
 }
 
 /// The inner tool's name and arguments.
-fn unwrap(params: &Object) -> Result<(ByteString, Json), &'static str> {
+fn inner_call(params: &Object) -> Result<(ByteString, Json), &'static str> {
     let outer = object(params.get("arguments")).and_then(|it| it.object()).unwrap_or_default();
     let name = outer.string("name").filter(|_| !outer.repeats("name"));
     let name = name.ok_or("call_tool needs one `name`, as a string")?;
@@ -64,13 +63,13 @@ fn unwrap(params: &Object) -> Result<(ByteString, Json), &'static str> {
 /// The tool that a `tools/call` with these params would run, if it is a call of `call_tool`.
 pub fn wrapped_name(route: &Route, params: &Object) -> Option<ByteString> {
     let wraps = route.searches() && params.string("name").is_some_and(|name| name == NAME);
-    Some(wraps.then(|| unwrap(params))?.ok()?.0)
+    if wraps { inner_call(params).ok().map(|(name, _)| name) } else { None }
 }
 
 pub async fn call(trip: &Trip, mut request: Request, inbox: &Inbox) -> Answer {
-    let (name, arguments) = match unwrap(&request.params) {
+    let (name, arguments) = match inner_call(&request.params) {
         Ok(inner) => inner,
-        Err(cause) => return Ok(Ok(failure(cause.into()))),
+        Err(cause) => return Ok(Ok(failure(cause))),
     };
     request.params.set("name", Json::of(&name));
     request.params.set("arguments", arguments);
@@ -88,7 +87,7 @@ pub async fn call(trip: &Trip, mut request: Request, inbox: &Inbox) -> Answer {
             };
             let near = tokio::task::spawn_blocking(suggest).await.unwrap_or_default();
             let hint = if near.is_empty() { near } else { format!(" Did you mean: {near}?") };
-            Ok(Ok(failure(format!("{unknown}.{hint} search_tools finds tools by what they do."))))
+            Ok(Ok(failure(&format!("{unknown}.{hint} search_tools finds tools by what they do."))))
         }
         answer => answer,
     }

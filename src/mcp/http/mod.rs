@@ -13,9 +13,9 @@ use super::visit::Visit;
 use super::{directory, respond, sse_entrance};
 use crate::access::{self, metadata};
 use crate::gateway::Gateway;
-use crate::telemetry::{Denied, RequestId};
+
 use crate::tunnel::Guest;
-use crate::web::{BodyError, cors};
+use crate::web::cors;
 
 #[derive(PartialEq)]
 enum Entrance {
@@ -77,11 +77,8 @@ async fn enter(
         Entrance::Directory => method == Method::GET,
     };
     if !allowed {
-        return Err(McpError::HttpMethod(if entrance == Entrance::Streamable {
-            "POST"
-        } else {
-            "GET"
-        }));
+        let usual = if entrance == Entrance::Streamable { "POST" } else { "GET" };
+        return Err(McpError::HttpMethod(usual));
     }
     let visit = {
         let pass = match Guest::of(request) {
@@ -116,13 +113,7 @@ pub async fn read_body(
         [only] if !visit.route.is_merged() => only.spec.sizes.request,
         _ => visit.gateway.live.load().config.sizes.request,
     };
-    crate::web::read_body(visit.gateway, headers, payload, limit).await.map_err(|error| match error
-    {
-        BodyError::TooLarge(limit) => McpError::TooLarge(limit),
-        BodyError::Stalled => McpError::Stalled,
-        BodyError::Compressed => McpError::Compressed,
-        BodyError::Full(full) => McpError::Overloaded(full),
-    })
+    Ok(crate::web::read_body(visit.gateway, headers, payload, limit).await?)
 }
 
 /// `*/*`, as curl sends it, is not taken for a yes.
@@ -140,14 +131,7 @@ fn refuse(request: &HttpRequest, error: McpError) -> HttpResponse {
             Some(guest) => guest.pass(&live).ok().map(|pass| pass.principal.id().clone()),
             None => live.access.caller(request, &live.config),
         };
-        let denied = Denied {
-            id: RequestId::of(request),
-            principal,
-            path: request.path(),
-            reason,
-            error: error.to_string(),
-        };
-        gateway.telemetry.denied(&live.config.telemetry, &denied);
+        gateway.note_refusal(request, principal, reason, error.to_string());
     }
     let challenge = match error {
         McpError::Denied(denial) if Guest::of(request).is_none() => {
@@ -156,6 +140,8 @@ fn refuse(request: &HttpRequest, error: McpError) -> HttpResponse {
         _ => None,
     };
     let mut response = respond::json(Reply::refusal(error, Manner::LEGACY));
-    challenge.map(|it| response.headers_mut().insert(header::WWW_AUTHENTICATE, it));
+    if let Some(challenge) = challenge {
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+    }
     response
 }

@@ -1,22 +1,23 @@
 //! The Streamable HTTP entrance, which modern, legacy and bare clients share.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue};
 use bytes::Bytes;
+use bytestring::ByteString;
 use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::{Frame, Message};
-use greenroom_protocol::{Json, mirror};
+use greenroom_protocol::{Json, Object, mirror};
 use tokio::time::timeout;
 
+use crate::cluster::{Cluster, NodeId};
 use crate::mcp::error::{McpError, Reply};
 use crate::mcp::legacy::{self, Legacy, Parsed};
 use crate::mcp::modern::{self, Mirrors};
-use crate::mcp::nodes::{
-    self,
-    carry::{self, Door},
-};
+use crate::mcp::nodes;
+use crate::mcp::nodes::carry::{self, Door};
 use crate::mcp::outbox::Outbox;
 use crate::mcp::respond::{self, Events};
 use crate::mcp::session::{Session, Ticket, tag_in, tag_of};
@@ -31,51 +32,68 @@ fn ticket(visit: &Visit, headers: &HeaderMap) -> Result<Option<Ticket>, McpError
     headers.get(SESSION).map(open).transpose()
 }
 
+/// None for a client that has no session.
+fn session(visit: &Visit, ticket: Option<Ticket>) -> Result<Option<Arc<Session>>, McpError> {
+    ticket.map(|ticket| visit.gateway.clients.sessions.enter(visit, ticket)).transpose()
+}
+
+/// What the body of a POST holds.
+enum Posted {
+    Request {
+        id: Json,
+        method: ByteString,
+        params: Object,
+    },
+    /// A notification or a response.
+    Other(Message),
+    Batch(Vec<Parsed>),
+}
+
+impl Posted {
+    fn parse(body: Bytes, era: Era) -> Result<Self, McpError> {
+        match Frame::parse_bounded(body)? {
+            Frame::One(message) => Ok(match legacy::expected(Ok(message))? {
+                Message::Request { id, method, params } => Self::Request { id, method, params },
+                other => Self::Other(other),
+            }),
+            Frame::Batch(_) if era == Era::Modern => {
+                Err(McpError::InvalidRequest("this protocol version has no batches"))
+            }
+            Frame::Batch(items) => legacy::unbatch(&items).map(Self::Batch),
+        }
+    }
+}
+
+/// Hands the body to the edge of its era, or to the node that holds its state.
 pub async fn post(
     visit: Visit,
     headers: &HeaderMap,
     body: Bytes,
 ) -> Result<HttpResponse, McpError> {
     let mirrors = Mirrors::of(headers);
-    let era = if mirrors.say_modern() { Era::Modern } else { Era::Legacy };
-    let refuse = |error| Ok(respond::json(Reply::refusal(error, visit.manner(era))));
+    let claimed = if mirrors.say_modern() { Era::Modern } else { Era::Legacy };
     let onward = visit.onward().map(|cluster| (cluster, body.clone()));
-    let message = match Frame::parse_bounded(body) {
-        Ok(Frame::One(message)) => legacy::expected(Ok(message)),
-        Ok(Frame::Batch(_)) if era == Era::Modern => {
-            return refuse(McpError::InvalidRequest("this protocol version has no batches"));
-        }
-        Ok(Frame::Batch(items)) => {
-            return match legacy::unbatch(&items) {
-                Ok(messages) => serve_legacy(visit, headers, messages, true).await,
-                Err(error) => refuse(error),
-            };
-        }
-        Err(malformed) => Err(malformed),
-    };
-    let (id, method, params) = match message {
-        Ok(Message::Request { id, method, params }) => (id, method, params),
-        Err(malformed) => return refuse(malformed.into()),
+    let (id, method, params) = match Posted::parse(body, claimed) {
+        Ok(Posted::Request { id, method, params }) => (id, method, params),
         // Over HTTP the modern era has no notification to act on.
-        Ok(_) if era == Era::Modern => {
+        Ok(Posted::Other(_)) if claimed == Era::Modern => {
             return ticket(&visit, headers).map(|_| HttpResponse::Accepted().finish());
         }
-        Ok(other) => return serve_legacy(visit, headers, vec![Ok(other)], false).await,
+        Ok(Posted::Other(other)) => return serve_legacy(&visit, headers, [Ok(other)], false).await,
+        Ok(Posted::Batch(messages)) => return serve_legacy(&visit, headers, messages, true).await,
+        Err(error) => return Ok(respond::json(Reply::refusal(error, visit.manner(claimed)))),
     };
 
     let meta = params.object(era::META).unwrap_or_default();
     // Some legacy clients offer the modern version in `initialize`, and in its header too.
-    let modern = era::is_modern(&meta) || (era == Era::Modern && method != "initialize");
+    let modern = era::is_modern(&meta) || (claimed == Era::Modern && method != "initialize");
+    let manner = visit.manner(if modern { Era::Modern } else { Era::Legacy });
     if let Some((cluster, body)) = onward
         && nodes::may_be_kept_elsewhere(&method, &params)
-        && let Ok(ticket) = ticket(&visit, headers)
     {
-        let manner = visit.manner(if modern { Era::Modern } else { Era::Legacy });
         let carried = Box::pin(async {
-            let session = ticket.map(|ticket| visit.gateway.clients.sessions.enter(&visit, ticket));
-            let session = session.transpose()?;
-            let keeper = nodes::keeper_of(cluster, &visit, session.as_deref(), &method, &params);
-            let Some(node) = keeper.await? else { return Ok(None) };
+            let keeper = keeper(cluster, &visit, headers, &method, &params).await?;
+            let Some(node) = keeper else { return Ok(None) };
             let request = Some((id.clone(), manner));
             carry::to(&node, &visit, Door::Post, headers, body, request).await.map(Some)
         });
@@ -85,58 +103,71 @@ pub async fn post(
             Ok(None) => {}
         }
     }
-    if !modern && method != "initialize" {
-        return serve_legacy(
-            visit,
-            headers,
-            vec![Ok(Message::Request { id, method, params })],
-            false,
-        )
-        .await;
+    if !modern && method == "initialize" {
+        return Ok(Box::pin(open_session(&visit, &id, &params)).await);
+    }
+    if !modern {
+        let request = Ok(Message::Request { id, method, params });
+        return serve_legacy(&visit, headers, [request], false).await;
+    }
+    if let Err(error) = ticket(&visit, headers) {
+        return Ok(respond::json(Reply::new(&id, Err(error), manner)));
     }
     let outbox = Outbox::for_replies(1);
     let reader = outbox.attach(None);
-    let mut opened = None;
-    if !modern {
-        opened =
-            Legacy { visit: visit.clone(), session: None, outbox }.initialize(&id, &params).await;
-    } else if let Err(error) = ticket(&visit, headers) {
-        outbox.finish(Some(Reply::new(&id, Err(error), visit.manner(Era::Modern))));
-    } else {
-        modern::request(visit.clone(), &mirrors, id, method, params, meta, outbox).await;
-    }
-    let mut response = respond::replies(&visit, None, reader, false).await;
-    if let Some(id) =
-        opened.and_then(|ticket| ticket.seal(visit.gateway, visit.principal().id()).try_into().ok())
-    {
-        response.headers_mut().insert(SESSION, id);
-    }
-    Ok(response)
+    modern::request(visit.clone(), &mirrors, id, method, params, meta, outbox).await;
+    Ok(respond::replies(&visit, None, reader, false).await)
 }
 
-async fn serve_legacy(
-    visit: Visit,
+/// The other node that should serve a request. One with a bad session id is refused on this one.
+async fn keeper(
+    cluster: &Cluster,
+    visit: &Visit,
     headers: &HeaderMap,
-    messages: Vec<Parsed>,
+    method: &str,
+    params: &Object,
+) -> Result<Option<NodeId>, McpError> {
+    let Ok(ticket) = ticket(visit, headers) else { return Ok(None) };
+    let session = session(visit, ticket)?;
+    nodes::keeper_of(cluster, visit, session.as_deref(), method, params).await
+}
+
+async fn open_session(visit: &Visit, id: &Json, params: &Object) -> HttpResponse {
+    let outbox = Outbox::for_replies(1);
+    let reader = outbox.attach(None);
+    let edge = Legacy { visit: visit.clone(), session: None, outbox };
+    let ticket = edge.initialize(id, params).await;
+    let mut response = respond::replies(visit, None, reader, false).await;
+    if let Some(ticket) = ticket
+        && let Ok(sealed) = ticket.seal(visit.gateway, visit.principal().id()).try_into()
+    {
+        response.headers_mut().insert(SESSION, sealed);
+    }
+    response
+}
+
+/// A single message comes as an array, which costs no allocation.
+async fn serve_legacy(
+    visit: &Visit,
+    headers: &HeaderMap,
+    messages: impl AsRef<[Parsed]> + IntoIterator<Item = Parsed>,
     batch: bool,
 ) -> Result<HttpResponse, McpError> {
-    let enter = |ticket| visit.gateway.clients.sessions.enter(&visit, ticket);
-    let session = match ticket(&visit, headers).and_then(|ticket| ticket.map(enter).transpose()) {
+    let session = match ticket(visit, headers).and_then(|ticket| session(visit, ticket)) {
         Ok(session) => session,
         Err(error) => {
-            let id = if let [Ok(Message::Request { id, .. })] = &messages[..] {
-                id
-            } else {
-                &Json::NULL
+            let id = match messages.as_ref() {
+                [Ok(Message::Request { id, .. })] => id,
+                _ => &Json::NULL,
             };
             return Ok(respond::json(Reply::new(id, Err(error), visit.manner(Era::Legacy))));
         }
     };
-    let awaited = messages.iter().filter(|message| legacy::wants_reply(message)).count();
+    let awaited = messages.as_ref().iter().filter(|message| legacy::wants_reply(message)).count();
     if let (Some(cluster), Some(session)) = (visit.onward(), &session)
-        && awaited < messages.len()
+        && awaited < messages.as_ref().len()
     {
-        Box::pin(nodes::spread(cluster, session, &messages)).await?;
+        Box::pin(nodes::spread(cluster, session, messages.as_ref())).await?;
     }
     let outbox = Outbox::for_replies(awaited);
     let reader = outbox.attach(None);
@@ -147,7 +178,7 @@ async fn serve_legacy(
     if awaited == 0 {
         return Ok(HttpResponse::Accepted().finish());
     }
-    Ok(respond::replies(&visit, session, reader, batch).await)
+    Ok(respond::replies(visit, session, reader, batch).await)
 }
 
 /// Opens a session's standing stream, or resumes one of its streams.

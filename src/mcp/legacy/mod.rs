@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytestring::ByteString;
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
-use greenroom_actors::{Event, Logs, Request};
+use greenroom_actors::{Event, Logs, Question, Request};
 use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::{self, Malformed, Message};
 use greenroom_protocol::{Json, Object};
@@ -103,10 +103,9 @@ impl Legacy {
                 .outbox
                 .finish(Some(Reply::refusal(malformed.into(), self.visit.manner(Era::Legacy)))),
             Ok(Message::Response { id, outcome }) => {
-                self.session
-                    .zip(outcome)
-                    .into_iter()
-                    .for_each(|(session, outcome)| session.answer(&id, outcome));
+                if let (Some(session), Some(outcome)) = (self.session, outcome) {
+                    session.answer(&id, outcome);
+                }
             }
             Ok(Message::Notification { method, params }) => self.notified(method, params),
             Ok(Message::Request { id, method, params }) => self.request(id, method, params),
@@ -140,10 +139,9 @@ impl Legacy {
         match (method.as_ref(), &self.session) {
             // With no session, nothing says which of a user's clients chose that id.
             ("notifications/cancelled", session) => {
-                session
-                    .as_ref()
-                    .zip(params.get("requestId"))
-                    .inspect(|(session, id)| session.cancel_call(id));
+                if let (Some(session), Some(id)) = (session, params.get("requestId")) {
+                    session.cancel_call(id);
+                }
             }
             // These speak of our session or our ids, and mean nothing upstream.
             ("notifications/initialized" | "notifications/progress", _) => {}
@@ -209,28 +207,29 @@ impl Legacy {
                 (Step::Event(Event::Question(question)), Some(session)) => {
                     session.ask(question, stream.cloned())
                 }
-                (Step::Event(Event::Question(question)), None) => {
-                    let text = "the client has no session, so it has declared no capability to be asked anything";
-                    let missing = question
-                        .missing(&Json::EMPTY)
-                        .map(|missing| McpError::MissingCapability(missing).to_json());
-                    match question.asks.is_empty() {
-                        true => drop(question.reply.send(Ok(Object::default()))),
-                        false => question.refuse(missing.unwrap_or(jsonrpc::error(
-                            jsonrpc::INVALID_REQUEST,
-                            text,
-                            None,
-                        ))),
-                    }
-                }
+                (Step::Event(Event::Question(question)), None) => answer_for_bare_client(question),
                 (Step::Event(event), _) => {
-                    stream
-                        .zip(ears.notification(event))
-                        .map(|(stream, message)| stream.push(message));
+                    if let (Some(stream), Some(message)) = (stream, ears.notification(event)) {
+                        stream.push(message);
+                    }
                 }
             }
         }
     }
+}
+
+/// With no session a client cannot be asked, so only a question that asks nothing goes on.
+fn answer_for_bare_client(question: Question) {
+    if question.asks.is_empty() {
+        let _ = question.reply.send(Ok(Object::default()));
+        return;
+    }
+    let text = "the client has no session, so it has declared no capability to be asked anything";
+    let error = match question.missing(&Json::EMPTY) {
+        Some(missing) => McpError::MissingCapability(missing).to_json(),
+        None => jsonrpc::error(jsonrpc::INVALID_REQUEST, text, None),
+    };
+    question.refuse(error);
 }
 
 /// A task's progress token stays good after the call that began it, whose own stream has ended.
@@ -239,6 +238,8 @@ async fn relay_task_progress(call: Call, ears: Ears, courier: Courier) {
     let denied = call.trip.until_denied(server);
     let mut progress = std::pin::pin!(call.into_later_progress().take_until(denied));
     while let Some(event) = progress.next().await {
-        ears.notification(event).map(|message| courier.push(message));
+        if let Some(message) = ears.notification(event) {
+            courier.push(message);
+        }
     }
 }

@@ -60,6 +60,18 @@ impl Listener {
         self.outbox.push(jsonrpc::notification(method, &self.tagged(params)));
     }
 
+    /// Tells the client which of its wishes are honoured.
+    fn acknowledge(&self, uris: &[&ByteString]) {
+        let honoured = self
+            .kinds
+            .iter()
+            .fold(Object::default(), |all, kind| all.with(kind.filter(), Json::TRUE));
+        let honoured = honoured.with_some(URIS, (!uris.is_empty()).then(|| Json::of(uris)));
+        let params = Object::default().with("notifications", honoured.to_json());
+        self.send("notifications/subscriptions/acknowledged", params);
+        self.acknowledged.store(true, Ordering::Release);
+    }
+
     pub fn list_changed(&self, kind: Kind) {
         if self.kinds.contains(&kind) {
             self.outbox.push_once(jsonrpc::notification(
@@ -76,15 +88,12 @@ pub(super) async fn listen(trip: Trip, request: Request, leg: Leg) {
     let filter = request.params.object("notifications").unwrap_or_default();
     let uris: BTreeSet<ByteString> = filter.get(URIS).and_then(Json::decode).unwrap_or_default();
     if !leg.streams {
-        return leg.finish(
-            &trip,
-            Err(McpError::InvalidRequest("subscriptions/listen needs `Accept: text/event-stream`")),
-        );
-    } else if uris.len() > MOST_URIS {
-        return leg.finish(
-            &trip,
-            Err(McpError::InvalidRequest("at most 1000 resources may be subscribed to")),
-        );
+        let why = "subscriptions/listen needs `Accept: text/event-stream`";
+        return leg.finish(&trip, Err(McpError::InvalidRequest(why)));
+    }
+    if uris.len() > MOST_URIS {
+        let why = "at most 1000 resources may be subscribed to";
+        return leg.finish(&trip, Err(McpError::InvalidRequest(why)));
     }
     let Some(_place) = gateway.clients.listening.take((), MOST_LISTENERS) else {
         return leg.finish(&trip, Err(McpError::Overloaded("too many streams are open")));
@@ -120,17 +129,7 @@ pub(super) async fn listen(trip: Trip, request: Request, leg: Leg) {
         };
         let (accepted, _subscriptions): (Vec<_>, Vec<_>) =
             join_all(uris.iter().map(subscribe)).await.into_iter().flatten().unzip();
-        let honoured = listener
-            .kinds
-            .iter()
-            .fold(Object::default(), |all, kind| all.with(kind.filter(), Json::TRUE));
-        let honoured =
-            honoured.with_some(URIS, (!accepted.is_empty()).then(|| Json::of(&accepted)));
-        listener.send(
-            "notifications/subscriptions/acknowledged",
-            Object::default().with("notifications", honoured.to_json()),
-        );
-        listener.acknowledged.store(true, Ordering::Release);
+        listener.acknowledge(&accepted);
         listeners.lock().insert(key, listener.clone());
         std::future::pending().await
     };

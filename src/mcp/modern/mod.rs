@@ -117,23 +117,22 @@ async fn follow(trip: Trip, request: Request, binding: Binding, mut leg: Leg) {
                 }
             }
             Step::Event(event) => {
-                leg.ears
-                    .notification(event)
-                    .filter(|_| leg.streams)
-                    .map(|message| leg.outbox.push(message));
+                if leg.streams
+                    && let Some(message) = leg.ears.notification(event)
+                {
+                    leg.outbox.push(message);
+                }
             }
             Step::Done(answer) => {
-                return leg.finish(
-                    &call.trip,
-                    match (answer, lacking) {
-                        (Ok(outcome), Some(missing)) if is_failure(&outcome) => {
-                            Err(McpError::MissingCapability(missing))
-                        }
-                        (Ok(Ok(result)), _) => Ok(Ok(modern_result(&method, result))),
-                        (Ok(Err(error)), _) => modern_error(&call.trip, &binding, error),
-                        (Err(error), _) => Err(error),
-                    },
-                );
+                let answer = match (answer, lacking) {
+                    (Ok(outcome), Some(missing)) if is_failure(&outcome) => {
+                        Err(McpError::MissingCapability(missing))
+                    }
+                    (Ok(Ok(result)), _) => Ok(Ok(modern_result(&method, result))),
+                    (Ok(Err(error)), _) => modern_error(&call.trip, &binding, error),
+                    (Err(error), _) => Err(error),
+                };
+                return leg.finish(&call.trip, answer);
             }
         }
     }
@@ -145,10 +144,10 @@ fn is_failure(outcome: &jsonrpc::Outcome) -> bool {
 
 fn modern_result(method: &str, result: Json) -> Json {
     // Lists come ready for their era.
-    let Some(mut members) = Kind::listed_by(method).is_none().then(|| result.object()).flatten()
-    else {
+    if Kind::listed_by(method).is_some() {
         return result;
-    };
+    }
+    let Some(mut members) = result.object() else { return result };
     let cacheable = method == "resources/read";
     if members.get("resultType").is_some() && !cacheable {
         return result;
@@ -164,11 +163,10 @@ fn modern_result(method: &str, result: Json) -> Json {
 /// Two legacy errors have another form in this era.
 fn modern_error(trip: &Trip, binding: &Binding, error: Json) -> Answer {
     match jsonrpc::error_code(&error) {
-        Some(jsonrpc::RESOURCE_NOT_FOUND) => Ok(Err(error
-            .object()
-            .unwrap_or_default()
-            .with("code", Json::of(&jsonrpc::INVALID_PARAMS))
-            .to_json())),
+        Some(jsonrpc::RESOURCE_NOT_FOUND) => {
+            let members = error.object().unwrap_or_default();
+            Ok(Err(members.with("code", Json::of(&jsonrpc::INVALID_PARAMS)).to_json()))
+        }
         Some(jsonrpc::URL_ELICITATION_REQUIRED) => questions::pages_to_visit(trip, binding, error),
         _ => Ok(Err(error)),
     }

@@ -80,17 +80,20 @@ fn declines(answers: &Json) -> bool {
     })
 }
 
+/// The state that a request carries, if that is good for it.
+fn state_of(visit: &Visit, method: &ByteString, params: &Object) -> Option<State> {
+    let sealed = params.get(STATE)?;
+    Binding::of(visit, method, params).open(sealed)
+}
+
 /// The node that has the call to which a request returns.
 pub fn parked_at(visit: &Visit, method: &str, params: &Object) -> Option<NodeId> {
-    let sealed = params.get(STATE)?;
-    Binding::of(visit, &method.into(), params).open(sealed)?.node
+    state_of(visit, &method.into(), params)?.node
 }
 
 /// Whether a request only brings answers to a call that is under way.
 pub fn resumes_parked(visit: &Visit, method: &ByteString, params: &Object) -> bool {
-    let state =
-        params.get(STATE).and_then(|sealed| Binding::of(visit, method, params).open(sealed));
-    state.is_some_and(|state| matches!(state.carries, Carried::Parked(_)))
+    state_of(visit, method, params).is_some_and(|state| matches!(state.carries, Carried::Parked(_)))
 }
 
 impl Binding {
@@ -194,11 +197,10 @@ impl Binding {
                 return None;
             }
             parked.lock().insert(number, back);
+            let state = self.seal(Carried::Parked(number));
             leg.finish(
                 &call.trip,
-                Ok(Ok(input_required(&question.asks)
-                    .with(STATE, self.seal(Carried::Parked(number)))
-                    .to_json())),
+                Ok(Ok(input_required(&question.asks).with(STATE, state).to_json())),
             );
             let returned = tokio::select! {
                 returned = tokio::time::timeout(patience, returned) => returned,
@@ -226,10 +228,8 @@ pub(super) fn pages_to_visit(trip: &Trip, binding: &Binding, error: Json) -> Ans
         return Err(McpError::MissingCapability(missing));
     }
     let asks = pages.into_iter().enumerate().map(|(index, params)| {
-        (
-            format!("page{index}").into(),
-            Object::default().with("method", Json::of(METHOD)).with("params", params).to_json(),
-        )
+        let ask = Object::default().with("method", Json::of(METHOD)).with("params", params);
+        (format!("page{index}").into(), ask.to_json())
     });
     let carried = trip.journey.borrow_mut().detour.take().map_or(Carried::Pages, Carried::Login);
     Ok(Ok(input_required(&asks.collect()).with(STATE, binding.seal(carried)).to_json()))

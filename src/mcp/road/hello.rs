@@ -28,12 +28,10 @@ impl Trip {
         // A session hears the capabilities once, and servers may be added while it lasts.
         let open_ended =
             hellos.iter().any(Option::is_none) || (route.is_merged() && self.era == Era::Legacy);
-        let base = Json::literal(if open_ended {
-            ANYTHING
-        } else if route.is_merged() {
-            r#"{"tools":{}}"#
-        } else {
-            "{}"
+        let base = Json::literal(match (open_ended, route.is_merged()) {
+            (true, _) => ANYTHING,
+            (false, true) => r#"{"tools":{}}"#,
+            (false, false) => "{}",
         });
         let declared = hellos.iter().flatten().map(|hello| self.usable_capabilities(hello));
         let mut capabilities = declared
@@ -55,10 +53,8 @@ impl Trip {
                 let sections = route.servers.iter().zip(&hellos).filter_map(|(server, hello)| {
                     Some(format!("## {}\n\n{}", server.spec.name, server.instructions((*hello)?)?))
                 });
-                (
-                    None,
-                    Some(sections.collect::<Vec<_>>().join("\n\n")).filter(|text| !text.is_empty()),
-                )
+                let text = sections.collect::<Vec<_>>().join("\n\n");
+                (None, (!text.is_empty()).then_some(text))
             }
         };
         let members = Object::default().with("capabilities", capabilities.to_json());

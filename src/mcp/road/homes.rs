@@ -133,14 +133,18 @@ impl Trip {
     }
 
     /// Records a new task's home, and returns `alias` or, if another node has given that out, another.
-    pub(super) async fn house_task(&self, server: usize, id: &str, alias: Arc<str>) -> Arc<str> {
+    pub(super) async fn house_task(
+        &self,
+        server: usize,
+        id: &str,
+        mut alias: Arc<str>,
+    ) -> Arc<str> {
         let Some(cluster) = self.visit.gateway.cluster.filter(|_| id.len() <= LONGEST_ID) else {
             return alias;
         };
         let (records, name) = (&self.visit.gateway.records, self.name(server));
         let (user, is_common) = (&self.caller.principal, self.if_common(server).is_some());
         let own = Home { server: name.clone(), node: (!is_common).then(|| cluster.id.clone()) };
-        let mut alias = alias;
         let housed = async {
             if is_common && self.is_shared(server) {
                 records.put(OWNERS, &key(name, id), user, LIFE).await?;

@@ -5,7 +5,7 @@ use greenroom_actors::Request;
 use greenroom_protocol::{Json, Object, era, mirror};
 use serde_json::json;
 
-use super::{Answer, Trip, tasks};
+use super::{Answer, Trip, failure, tasks};
 use crate::config::{Hook, Phase};
 use crate::mcp::ambiguity::{miscased_parameter, repeats_a_key};
 use crate::mcp::call::Inbox;
@@ -171,8 +171,4 @@ impl Trip {
         };
         failure(&cause.map_or(format!("{what}."), |cause| format!("{what}: {cause}")))
     }
-}
-
-fn failure(text: &str) -> Json {
-    Json::of(&json!({"content": [{"type": "text", "text": text}], "isError": true}))
 }

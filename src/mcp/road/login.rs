@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::{Answer, Trip};
+use super::{Answer, Trip, text_result};
 use crate::mcp::error::McpError;
 use crate::oauth::login::{self, Applicant, Link, LoginError};
 
@@ -37,11 +37,6 @@ pub enum Asker {
     Other,
 }
 
-fn text_result(text: &str, is_error: bool) -> Answer {
-    let content = json!([{"type": "text", "text": text}]);
-    Ok(Ok(Json::of(&json!({"content": content, "isError": is_error}))))
-}
-
 impl Trip {
     pub(super) async fn call_login(&self, server: usize) -> Answer {
         match self.wake(server).await {
@@ -49,7 +44,7 @@ impl Trip {
                 let name = self.name(server);
                 let text =
                     format!("{name} is connected. List the tools again to see what it offers.");
-                text_result(&text, false)
+                Ok(Ok(text_result(&text, false)))
             }
             Err(error) => self.offer_login(error, Asker::LoginTool).await,
         }
@@ -76,7 +71,7 @@ impl Trip {
         };
         // Not as an error of ours, whose text is logged. A model reads a tool's result.
         match asker {
-            Asker::LoginTool | Asker::Tool => text_result(&text, is_error),
+            Asker::LoginTool | Asker::Tool => Ok(Ok(text_result(&text, is_error))),
             Asker::Reader | Asker::Other => Ok(Err(jsonrpc::error(error.code(), &text, None))),
         }
     }

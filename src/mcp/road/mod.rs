@@ -22,6 +22,7 @@ use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object};
 use greenroom_storage::ToolLimit;
+use serde_json::json;
 
 pub use self::homes::{Claim, migrate_tasks, node_of_task};
 use self::login::Asker;
@@ -66,6 +67,16 @@ pub fn known(method: &str) -> Option<&'static str> {
 pub fn is_tool_error(result: &Json) -> bool {
     // A search is much cheaper than opening a large result.
     result.text().contains(r#""isError""#) && result.at(&["isError"]) == Some(Json::TRUE)
+}
+
+/// A tool's result in the gateway's own words.
+fn text_result(text: &str, is_error: bool) -> Json {
+    Json::of(&json!({"content": [{"type": "text", "text": text}], "isError": is_error}))
+}
+
+/// A failure is a result, so that the model reads it and can correct itself.
+pub fn failure(cause: &str) -> Json {
+    text_result(cause, true)
 }
 
 /// One request's caller.

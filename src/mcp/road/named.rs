@@ -86,7 +86,9 @@ impl Trip {
         let (route, session) =
             (&self.visit.route, self.session.as_ref().filter(|_| kind == Kind::Tools));
         let view = |mut catalogs: Vec<_>| {
-            session.inspect(|session| session.recall(route, &mut catalogs));
+            if let Some(session) = session {
+                session.recall(route, &mut catalogs);
+            }
             route.view(catalogs)
         };
         let recent = session.map_or(&route.recent, |session| &session.recent);

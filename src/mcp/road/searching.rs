@@ -29,7 +29,9 @@ impl Trip {
     /// The view in which this caller's names are resolved.
     fn recalled_view(&self) -> Arc<View> {
         let mut catalogs = self.route().catalogs(&self.caller);
-        self.session.as_ref().inspect(|session| session.recall(self.route(), &mut catalogs));
+        if let Some(session) = &self.session {
+            session.recall(self.route(), &mut catalogs);
+        }
         self.route().view(catalogs)
     }
 

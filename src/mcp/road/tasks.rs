@@ -39,12 +39,8 @@ impl Trip {
 
     /// The id by which the caller knows a task, if the task is the caller's.
     fn alias(&self, server: usize, id: &str) -> Option<Arc<str>> {
-        Some(
-            self.claimants(server, id)
-                .into_iter()
-                .find(|it| it.principal == self.caller.principal)?
-                .alias,
-        )
+        let mut claimants = self.claimants(server, id).into_iter();
+        claimants.find(|it| it.principal == self.caller.principal).map(|it| it.alias)
     }
 
     fn is_anothers(&self, server: usize, id: &str) -> bool {

@@ -12,7 +12,7 @@ use crate::mcp::modern;
 
 impl Trip {
     /// The name by which a request calls a tool, if it does. That of `call_tool` is the inner one.
-    pub fn tool_name(&self, request: &Request) -> Option<ByteString> {
+    fn tool_name(&self, request: &Request) -> Option<ByteString> {
         let outer = request.params.string("name").filter(|_| request.method == "tools/call")?;
         Some(wrapped_name(self.route(), &request.params).unwrap_or(outer))
     }

@@ -75,7 +75,9 @@ impl Sessions {
     /// Frees what a session holds, here and upstream.
     pub fn release(&self, gateway: &Gateway, nonce: u128) {
         let session = self.0.write().remove(&nonce);
-        session.inspect(|session| session.end());
+        if let Some(session) = session {
+            session.end();
+        }
         for server in &gateway.live.load().servers {
             server.backend.release(move |scope| scope.session() == Some(nonce));
         }
