@@ -1,4 +1,4 @@
-//! Reads a request's body, within its limits of size, time and memory.
+//! Reads bodies, within their limits of size, time and memory.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
