@@ -34,11 +34,14 @@ impl Service {
     /// Why a second copy of this server must not be started.
     pub fn objection(&self, spec: &ServerSpec) -> Option<&'static str> {
         let command = match &spec.transport {
-            Transport::Stdio(command) => command,
             Transport::Tunnel(_) => return Some("`greenroom attach` brings it"),
             Transport::Http(_) if spec.oauth.is_some() => {
                 return Some("it has `oauth`, and only the gateway holds its tokens");
             }
+            Transport::Http(_) | Transport::Stdio(_) if spec.personal => {
+                return Some("it runs only for a user, with that user's own values");
+            }
+            Transport::Stdio(command) => command,
             Transport::Http(_) | Transport::Invalid(_) => return None,
         };
         let program = Path::new(&command.program);

@@ -30,6 +30,18 @@ fn every_kind_of_server_is_tried_and_nothing_is_left() {
 }
 
 #[test]
+fn a_server_that_needs_a_users_values_is_skipped_and_not_called_ok() {
+    let who = json!({"WHO": "{user.name}"});
+    let (local, remote) = (Fixture::stdio(Script::default()), Fixture::http(Script::default()));
+    let machine = Machine::new(json!({"mcpServers": {
+        "local": local.entry().with(json!({"env": who})),
+        "remote": remote.entry().with(json!({"headers": who})),
+    }}));
+    let ran = machine.run(&["doctor"]).exits(0).prints("that user's own values");
+    assert_eq!(["local", "remote"].map(|name| ran.row(name)[1]), ["skipped"; 2]);
+}
+
+#[test]
 fn each_usual_failure_is_explained_beside_a_server_that_works() {
     let [well, unset] = [(); 2].map(|()| Fixture::stdio(Script::default()));
     let locked = Fixture::http(Script::default().fault("*", Fault::status(401)));
