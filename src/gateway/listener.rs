@@ -27,6 +27,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::backlog::Backlogged;
 use super::crowd::Crowd;
 use super::{Door, Gateway};
 
@@ -108,7 +109,8 @@ where
                     async move {
                         let Some(place) = place else { return Ok(()) };
                         let http = if place.is_seat { &services.0 } else { &services.1 };
-                        http.call(greeted.await?).await
+                        let (stream, peer) = greeted.await?;
+                        http.call((Backlogged::new(stream), peer)).await
                     }
                 }))
             }

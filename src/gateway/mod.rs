@@ -1,5 +1,6 @@
 //! The running gateway: what every request can reach, from start to shutdown.
 
+mod backlog;
 mod crowd;
 mod door;
 mod drain;

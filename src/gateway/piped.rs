@@ -6,6 +6,7 @@ use actix_web::dev::{AppConfig, Extensions};
 use greenroom_actors::tunnel::Stream;
 
 use super::Gateway;
+use super::backlog::Backlogged;
 use super::listener::{GOODBYE, KEEP_ALIVE};
 use super::server::{Routes, app};
 
@@ -25,7 +26,7 @@ pub async fn serve_stream(
         .on_connect_ext(move |_, data| describe(data))
         .h1(map_config(app, |()| AppConfig::default()));
     if let Ok(http) = http.new_service(()).await
-        && let Err(error) = http.call((stream.into_pipe(), None)).await
+        && let Err(error) = http.call((Backlogged::new(stream.into_pipe()), None)).await
     {
         tracing::debug!("a connection through a tunnel has broken: {error}");
     }

@@ -1,7 +1,8 @@
 //! Senders and readers that stop, on either side of the gateway.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::mpsc;
+use std::time::Duration;
 
 use super::*;
 
@@ -38,6 +39,34 @@ fn a_head_that_never_comes_or_trickles_gets_408_and_a_huge_one_431() {
     eventually("the gateway hangs up", || trickling.write_all(b"x").is_err());
     assert_eq!([status(&silent), status(&trickling)], ["408"; 2]);
     gateway.assert_sound(48);
+}
+
+#[test]
+fn a_client_that_pipelines_is_read_only_as_fast_as_it_takes_its_replies() {
+    const REQUESTS: usize = 4000;
+    let gateway = Capped::ready(json!({}));
+    // The reply has no body, and repeats this name.
+    let name = "x".repeat(16 << 10);
+    let preflight = format!(
+        "OPTIONS /mcp HTTP/1.1\r\nhost: localhost\r\norigin: http://localhost\r\n\
+         access-control-request-method: POST\r\naccess-control-request-headers: {name}\r\n\r\n"
+    );
+    let all = preflight.repeat(REQUESTS).into_bytes();
+    let (mut socket, mut rest) = (&gateway.connect(), &all[..]);
+    socket.set_write_timeout(Some(Duration::from_millis(500))).unwrap();
+    while let Ok(sent) = socket.write(rest) {
+        rest = &rest[sent..];
+        assert!(!rest.is_empty(), "it took every request, though no reply was read");
+    }
+
+    socket.set_write_timeout(Some(PATIENCE)).unwrap();
+    std::thread::scope(|threads| {
+        threads.spawn(move || socket.write_all(rest).unwrap());
+        let lines = BufReader::new(socket).lines().map(Result::unwrap);
+        let replies = lines.filter(|line| line.starts_with("HTTP/1.1 204")).take(REQUESTS);
+        assert_eq!(replies.count(), REQUESTS);
+    });
+    gateway.assert_sound(64);
 }
 
 #[test]
