@@ -77,6 +77,9 @@ impl Engine {
 
     pub fn sync(&mut self, dir: &Path) -> Result<(), StoreError> {
         self.db.flush()?;
+        // sled leaves the log buffers that it has finished with on a list of this thread's, which
+        // would hold on to them, at 512 KiB each, until dozens more flushes had filled it.
+        sled::crossbeam_pin().flush();
         Ok(files::sync(&dir.join(STORE), &mut self.next_blob)?)
     }
 

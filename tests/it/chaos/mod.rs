@@ -6,6 +6,7 @@
 
 mod actor;
 mod books;
+mod heap;
 mod judge;
 mod saboteur;
 mod stage;
@@ -21,8 +22,9 @@ use self::saboteur::Saboteur;
 use self::stage::{Stage, USERS};
 use crate::support::*;
 
-/// For what the allocator and the bounded caches keep. It does not grow with the run, as a leak does.
-const MEMORY_ALLOWANCE: usize = 8 << 20;
+/// For the servers' logs, which take a few rounds to fill, a log buffer of sled's, and the error of
+/// sampling. Ten rounds make about 14,000 calls and 250 reloads, so it is 225 bytes a call.
+const MEMORY_ALLOWANCE: usize = 3 << 20;
 
 /// What has been done so far, which is printed if the run fails.
 struct Story {
@@ -95,22 +97,22 @@ fn under_chaos_every_request_gets_its_own_reply_once_and_nothing_is_left_behind(
 
     stage.set_patience(false);
     storm(&stage, &story, &mut dice, 1);
-    let warm = memory(pid);
+    let warm = heap::in_use(&stage.gateway);
     storm(&stage, &story, &mut dice, rounds);
     stage.set_patience(true);
 
     stage.gateway.wait_until_ready();
     assert_falls_to(running, "child processes", || children(pid));
     assert_falls_to(open, "descriptors", || descriptors(pid));
-    assert_falls_to(warm + MEMORY_ALLOWANCE, "bytes of memory", || memory(pid));
+    assert_falls_to(warm + MEMORY_ALLOWANCE, "bytes in use", || heap::in_use(&stage.gateway));
     stage.books.audit(&stage);
     assert!(!stage.gateway.log().contains("panicked"), "something in the gateway panicked");
     println!(
-        "{} faults, {}; descriptors {open} to {}, memory {} to {} KiB",
+        "{} faults, {}; descriptors {open} to {}, heap {} to {} KiB",
         story.faults.lock().len(),
         stage.books,
         descriptors(pid),
         warm >> 10,
-        memory(pid) >> 10,
+        heap::in_use(&stage.gateway) >> 10,
     );
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use parking_lot::Mutex;
 
 use super::books::Books;
+use super::heap;
 use crate::support::*;
 
 pub const USERS: [&str; 3] = ["alice", "bob", "carol"];
@@ -80,8 +81,7 @@ impl Stage {
             "users": USERS.map(|name| user(name, "all")),
         });
         let mut gateway = Gateway::prepare();
-        // What is freed goes back to the system at once, so that what is resident is what is in use.
-        gateway.set_env("MIMALLOC_PURGE_DELAY", "0");
+        heap::profile(&mut gateway);
         gateway.write_config(&config);
         gateway.launch();
         gateway.wait_until_ready();

@@ -13,10 +13,3 @@ pub fn children(pid: u32) -> usize {
     let parent = |stat: String| stat.rsplit(')').next()?.split_whitespace().nth(1)?.parse().ok();
     stats.filter(|stat| fs::read_to_string(stat).ok().and_then(parent) == Some(pid)).count()
 }
-
-/// In bytes, without its code and other mapped files.
-pub fn memory(pid: u32) -> usize {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let size = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-    size.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
-}

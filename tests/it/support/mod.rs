@@ -47,7 +47,7 @@ pub use config::{With, key_of, user};
 pub use entrance::Entrance;
 pub use fixture::{Fixture, Port, REMOTE_KINDS, SERVER_KINDS, tool};
 #[cfg(target_os = "linux")]
-pub use footprint::{children, descriptors, memory};
+pub use footprint::{children, descriptors};
 pub use gateway::Gateway;
 pub use http::{Exchange, Request, SseEvent};
 pub use journal::{Event, Received};
