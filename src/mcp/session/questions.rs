@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use greenroom_actors::{Answers, Question};
 use greenroom_protocol::jsonrpc::{self, Outcome};
@@ -36,7 +37,7 @@ impl Session {
             return question.refuse(McpError::MissingCapability(missing).to_json());
         }
         let session = self.clone();
-        tokio::spawn(async move {
+        let mut asking = Box::pin(async move {
             let parts: Vec<_> = question.parts().collect();
             let mut reply = question.reply;
             let asks = parts.into_iter().map(async |(key, method, params)| {
@@ -48,6 +49,10 @@ impl Session {
             };
             let _ = reply.send(answers);
         });
+        // It is begun here, or the reply of a call that has failed meanwhile would overtake it.
+        if asking.as_mut().now_or_never().is_none() {
+            tokio::spawn(asking);
+        }
     }
 
     async fn request(&self, method: &str, mut params: Object, outbox: Option<&Outbox>) -> Outcome {
