@@ -1,7 +1,7 @@
 //! Gives a provider's answer to the client, in the client's format, and settles the bill by it.
 
 use actix_web::HttpResponse;
-use actix_web::http::header;
+use actix_web::http::{StatusCode, header};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use greenroom_actors::CallError;
@@ -15,8 +15,7 @@ use super::bill::Bill;
 use super::error::LlmError;
 use super::plan::{Plan, Shape};
 use super::{Visit, provider, stream as events};
-use crate::clock;
-use crate::web::held::unsent;
+use crate::{clock, web};
 
 pub fn respond(visit: &Visit, answer: Answer, mut bill: Bill) -> HttpResponse {
     let made = match answer {
@@ -34,7 +33,7 @@ pub fn respond(visit: &Visit, answer: Answer, mut bill: Bill) -> HttpResponse {
     match made {
         Ok(json) => {
             bill.succeed();
-            HttpResponse::Ok().content_type("application/json").body(unsent(json.into_bytes()))
+            web::json(StatusCode::OK, json)
         }
         Err(error) => bill.fail(error).respond(visit.endpoint.dialect),
     }

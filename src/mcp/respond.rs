@@ -5,8 +5,6 @@ use std::future::poll_fn;
 use std::sync::Arc;
 
 use actix_web::HttpResponse;
-use actix_web::body::BoxBody;
-use actix_web::http::header::{self, HeaderValue};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use greenroom_protocol::{Json, era, sse};
@@ -16,14 +14,10 @@ use super::error::Reply;
 use super::outbox::{Reader, Whole};
 use super::session::Session;
 use super::visit::Visit;
-use crate::web::held::unsent;
-use crate::web::{KEEP_ALIVE, event_stream};
+use crate::web::{self, KEEP_ALIVE, event_stream};
 
 pub fn json(Reply { message, status, header }: Reply) -> HttpResponse {
-    let mut response = HttpResponse::with_body(status, BoxBody::new(unsent(message.into_bytes())));
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    let mut response = web::json(status, message);
     if let Some((name, value)) = header {
         response.headers_mut().insert(name, value);
     }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use actix_http::Payload;
 use actix_http::encoding::Decoder;
+use awc::http::header::CONTENT_LENGTH;
 use bytes::{Bytes, BytesMut};
 use futures_util::{FutureExt, StreamExt};
 use sse_core::{SseDecoder, SseEvent};
@@ -17,6 +18,8 @@ use crate::CallError;
 
 const UNNAMED: &str = "message";
 const MOST_LEFT_OVER: usize = 8 * 1024;
+/// On a server's word alone.
+const MOST_RESERVED: usize = 16 << 20;
 const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
 
 pub type Response = awc::ClientResponse<Decoder<Payload>>;
@@ -161,10 +164,20 @@ impl Incoming {
                     joined.extend_from_slice(&last);
                     return Ok(joined.freeze());
                 }
-                Some(next) => joined.extend_from_slice(&std::mem::replace(&mut last, next)),
+                Some(next) => {
+                    if joined.is_empty() {
+                        joined.reserve(self.declared_length().min(self.limit).min(MOST_RESERVED));
+                    }
+                    joined.extend_from_slice(&std::mem::replace(&mut last, next));
+                }
             }
         }
         Err(CallError::TooLarge(self.limit))
+    }
+
+    fn declared_length(&self) -> usize {
+        let length = self.response.headers().get(CONTENT_LENGTH);
+        length.and_then(|it| it.to_str().ok()?.parse().ok()).unwrap_or(0)
     }
 
     /// Reads to the end in the background, for a moment: only then is the connection used again.
