@@ -45,7 +45,9 @@ pub fn stamp(model: &str) -> Stamp {
 
 fn whole(body: Bytes, plan: &Plan, bill: &mut Bill) -> Result<Json, CallError> {
     let answer = provider::json(body)?;
-    bill.meter().map(|meter| meter.see(&answer));
+    if let Some(meter) = bill.meter() {
+        meter.see(&answer);
+    }
     let shaped = match &plan.shape {
         Shape::Verbatim { .. } => Ok(answer),
         Shape::Chat { model, .. } => {
@@ -63,7 +65,9 @@ fn whole(body: Bytes, plan: &Plan, bill: &mut Bill) -> Result<Json, CallError> {
 fn opaque(visit: &Visit, response: Box<Response>, plan: Plan, bill: Bill) -> HttpResponse {
     let mut reply = HttpResponse::build(response.status());
     for name in [header::CONTENT_TYPE, header::CONTENT_DISPOSITION] {
-        response.headers().get(&name).map(|value| reply.insert_header((name, value.clone())));
+        if let Some(value) = response.headers().get(&name) {
+            reply.insert_header((name, value.clone()));
+        }
     }
     // It comes from our origin, and may be a file that somebody uploaded.
     reply.insert_header((header::CONTENT_SECURITY_POLICY, "sandbox"));

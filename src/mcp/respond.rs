@@ -113,8 +113,12 @@ impl Events {
         let first = stream::once(std::future::ready(self.first.clone()));
         let rest = stream::unfold((self, end.boxed_local()), async |(events, mut end)| {
             let next = timeout(KEEP_ALIVE, poll_fn(|cx| events.reader.poll_next(cx)));
-            let bytes = match tokio::select! { biased; () = &mut end => return None, next = next => next }
-            {
+            let next = tokio::select! {
+                biased;
+                () = &mut end => return None,
+                next = next => next,
+            };
+            let bytes = match next {
                 Ok(next) => {
                     let (position, message) = next?;
                     sse::message(
