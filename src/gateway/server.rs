@@ -58,6 +58,8 @@ pub async fn run(
     let data_dir = config.data_dir.clone();
     let unusable = |error| format!("cannot use the data directory {}: {error}", data_dir.display());
     let store = Store::open(&data_dir).map_err(unusable)?;
+    // The check of the store has read all of it, and the allocator would keep that memory.
+    mimalloc::collect(true);
     let socket = listener::bind(config.listen)?;
     let admin_socket = config.admin_listen.map(listener::bind).transpose()?;
     let admin_address = admin_socket.as_ref().map(TcpListener::local_addr).transpose()?;
