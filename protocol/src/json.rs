@@ -66,6 +66,11 @@ impl Json {
         Self::assembled(text)
     }
 
+    /// A search is much cheaper than opening a large value, and this one is quicker than `contains`.
+    pub fn mentions(&self, text: &str) -> bool {
+        memchr::memmem::find(self.0.as_ref(), text.as_bytes()).is_some()
+    }
+
     pub fn is_null(&self) -> bool {
         self.text() == "null"
     }

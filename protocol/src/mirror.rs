@@ -81,7 +81,7 @@ impl Param {
 /// The mirrored arguments of a tool, or why its annotations are invalid.
 pub fn params(tool: &Json) -> Result<Vec<Param>, &'static str> {
     let mut found = Vec::new();
-    if tool.text().contains(ANNOTATION)
+    if tool.mentions(ANNOTATION)
         && let Some(schema) = tool.at(&["inputSchema"]).and_then(|schema| schema.decode())
     {
         collect(&schema, Some(Vec::new()), &mut found)?;

@@ -45,8 +45,7 @@ pub fn fit_legacy_output(tool: &mut Object) {
 
 /// Makes a result agree with [`fit_legacy_output`]. `tool` gives the server's own definition.
 pub fn fit_legacy_result(result: Json, tool: impl FnOnce() -> Option<Object>) -> Json {
-    // A search is much cheaper than opening a large result.
-    let structured = result.text().contains(CONTENT);
+    let structured = result.mentions(CONTENT);
     let Some(members) = structured.then(|| result.object()).flatten() else { return result };
     let wraps =
         |content: &Json| !content.is_object() || tool().as_ref().and_then(output_to_wrap).is_some();

@@ -49,8 +49,7 @@ pub fn relink(
     value: &Json,
     change: &mut impl FnMut(&ByteString) -> Option<String>,
 ) -> Option<Json> {
-    // A search is much cheaper than opening a large result.
-    value.text().contains("ri\"").then(|| walk(value, false, DEEPEST_LINK, change))?
+    value.mentions("ri\"").then(|| walk(value, false, DEEPEST_LINK, change))?
 }
 
 fn walk(

@@ -243,8 +243,7 @@ impl Relay {
 
 /// A chunk as it would have been had usage not been asked for. None if it is nothing but usage.
 fn without_usage(event: Json) -> Option<Json> {
-    let Some(mut chunk) = event.text().contains(r#""usage""#).then(|| event.object()).flatten()
-    else {
+    let Some(mut chunk) = event.mentions(r#""usage""#).then(|| event.object()).flatten() else {
         return Some(event);
     };
     let had_usage = chunk.take("usage").is_some_and(|usage| !usage.is_null());

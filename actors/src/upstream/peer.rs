@@ -293,8 +293,7 @@ impl Peer {
             .as_ref()
             .ok()
             .filter(|_| self.hello.era == Era::Modern && era::may_ask(method))?;
-        // A search is much cheaper than opening a large result.
-        result.text().contains("input_required").then_some(())?;
+        result.mentions("input_required").then_some(())?;
         result.object().filter(|result| {
             result.string("resultType").is_some_and(|kind| kind == "input_required")
         })

@@ -65,8 +65,7 @@ pub fn known(method: &str) -> Option<&'static str> {
 }
 
 pub fn is_tool_error(result: &Json) -> bool {
-    // A search is much cheaper than opening a large result.
-    result.text().contains(r#""isError""#) && result.at(&["isError"]) == Some(Json::TRUE)
+    result.mentions(r#""isError""#) && result.at(&["isError"]) == Some(Json::TRUE)
 }
 
 /// A tool's result in the gateway's own words.

@@ -21,9 +21,8 @@ const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
 const MOST_PAGES: usize = 100;
 const MOST_ELICITATIONS: usize = 100;
 
-/// A search is much cheaper than opening a large result.
 pub fn may_name_one(result: &Json) -> bool {
-    result.text().contains(r#""taskId""#)
+    result.mentions(r#""taskId""#)
 }
 
 pub fn begins_one(result: &Json) -> bool {
