@@ -19,6 +19,7 @@ pub const MISSING_CAPABILITY: i64 = -32021;
 pub const UNSUPPORTED_VERSION: i64 = -32022;
 
 const MOST_IN_BATCH: usize = 100;
+const LARGEST_JOINED: usize = 64 << 10;
 
 /// A `result`, or an `error` object.
 pub type Outcome = Result<Json, Json>;
@@ -158,11 +159,68 @@ fn call(id: Option<&Json>, method: &str, params: &Object) -> Json {
 }
 
 pub fn response(id: &Json, outcome: &Outcome) -> Json {
+    Json::assembled(response_parts(id, outcome).concat())
+}
+
+fn response_parts<'a>(id: &'a Json, outcome: &'a Outcome) -> [&'a str; 5] {
     let (key, value) = match outcome {
         Ok(result) => (r#","result":"#, result),
         Err(error) => (r#","error":"#, error),
     };
-    Json::assembled([r#"{"jsonrpc":"2.0","id":"#, id.text(), key, value.text(), "}"].concat())
+    [r#"{"jsonrpc":"2.0","id":"#, id.text(), key, value.text(), "}"]
+}
+
+/// A message on its way out.
+#[derive(Debug, PartialEq)]
+pub enum Outgoing {
+    Joined(Json),
+    /// A large result is not copied into its envelope, unless it must be.
+    Split {
+        head: Box<str>,
+        result: Json,
+    },
+}
+
+impl Outgoing {
+    pub fn response(id: &Json, outcome: Outcome) -> Self {
+        match &outcome {
+            Ok(result) if result.text().len() > LARGEST_JOINED => Self::Split {
+                head: response_parts(id, &outcome)[..3].concat().into(),
+                result: result.clone(),
+            },
+            _ => Self::Joined(response(id, &outcome)),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Joined(message) => message.text().len(),
+            Self::Split { head, result } => head.len() + result.text().len() + 1,
+        }
+    }
+
+    pub fn joined(self) -> Json {
+        match self {
+            Self::Joined(message) => message,
+            Self::Split { head, result } => Json::assembled([&head, result.text(), "}"].concat()),
+        }
+    }
+
+    /// The text, in parts of which some may be empty.
+    pub fn into_parts(self) -> [Bytes; 3] {
+        match self {
+            Self::Joined(message) => [message.into_bytes(), Bytes::new(), Bytes::new()],
+            Self::Split { head, result } => {
+                [head.into_boxed_bytes().into(), result.into_bytes(), Bytes::from_static(b"}")]
+            }
+        }
+    }
+}
+
+impl From<Json> for Outgoing {
+    fn from(message: Json) -> Self {
+        Self::Joined(message)
+    }
 }
 
 /// An `error` object.
@@ -258,6 +316,20 @@ mod tests {
             let valid = serde_json::from_slice::<&serde_json::value::RawValue>(&bytes).is_ok();
             let refused = matches!(Frame::parse(bytes.into()), Err(Malformed::Syntax(_)));
             prop_assert_eq!(refused, !valid);
+        }
+    }
+
+    #[test]
+    fn a_response_reads_the_same_joined_and_in_parts() {
+        for length in [0, LARGEST_JOINED - 2, LARGEST_JOINED] {
+            let (id, value) = (Json::of("é"), Json::of(&"x".repeat(length)));
+            for outcome in [Ok(value.clone()), Err(value)] {
+                let expected = response(&id, &outcome);
+                let outgoing = || Outgoing::response(&id, outcome.clone());
+                assert_eq!(outgoing().size(), expected.text().len());
+                assert_eq!(outgoing().into_parts().concat(), expected.text().as_bytes());
+                assert_eq!(outgoing().joined(), expected);
+            }
         }
     }
 

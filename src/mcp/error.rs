@@ -6,7 +6,7 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderName, HeaderValue};
 use greenroom_actors::CallError;
 use greenroom_protocol::era::{self, Era};
-use greenroom_protocol::jsonrpc::{self, Malformed, Outcome};
+use greenroom_protocol::jsonrpc::{self, Malformed, Outcome, Outgoing};
 use greenroom_protocol::{Json, Object};
 use greenroom_storage::{Exceeded, Refusal};
 
@@ -86,7 +86,7 @@ impl Manner {
 
 /// The end of one request.
 pub struct Reply {
-    pub message: Json,
+    pub message: Outgoing,
     pub status: StatusCode,
     pub header: Option<(HeaderName, HeaderValue)>,
 }
@@ -107,7 +107,7 @@ impl Reply {
             Ok(outcome) => (outcome, StatusCode::OK, None),
             Err(error) => (Err(error.to_json()), error.wire(manner).0, error.header()),
         };
-        Self { message: jsonrpc::response(id, &outcome), status, header }
+        Self { message: Outgoing::response(id, outcome), status, header }
     }
 
     /// For a request whose id is not known, unless the error knows it.

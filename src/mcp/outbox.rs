@@ -12,6 +12,7 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::{HeaderName, HeaderValue};
 use futures_util::task::AtomicWaker;
 use greenroom_protocol::Json;
+use greenroom_protocol::jsonrpc::Outgoing;
 use parking_lot::Mutex;
 
 use super::error::Reply;
@@ -29,7 +30,7 @@ pub struct Outbox {
 
 #[derive(Default)]
 struct State {
-    unread: VecDeque<Json>,
+    unread: VecDeque<Outgoing>,
     unread_bytes: usize,
     /// The last of them has the number `read`.
     kept: VecDeque<Json>,
@@ -54,8 +55,8 @@ fn cost(message: &Json) -> usize {
 }
 
 impl State {
-    fn add(&mut self, message: Json) {
-        self.unread_bytes += cost(&message);
+    fn add(&mut self, message: Outgoing) {
+        self.unread_bytes += message.size() + OVERHEAD;
         self.unread.push_back(message);
         self.wake();
     }
@@ -67,7 +68,7 @@ impl State {
             self.read -= 1;
             self.kept_bytes -= cost(&message);
             self.unread_bytes += cost(&message);
-            self.unread.push_front(message);
+            self.unread.push_front(message.into());
         }
     }
 
@@ -105,14 +106,14 @@ impl Outbox {
         let fits = !state.is_over() && !state.is_full();
         if fits {
             state.interim = true;
-            state.add(message);
+            state.add(message.into());
         }
         fits
     }
 
     /// For a message that says nothing new if its twin is still unread, and must not be dropped otherwise.
     pub fn push_once(&self, message: Json) {
-        let mut state = self.state.lock();
+        let (mut state, message) = (self.state.lock(), message.into());
         if !state.is_over() && !state.unread.contains(&message) {
             state.add(message);
         }
@@ -168,12 +169,12 @@ impl Outbox {
     }
 
     /// Ends any reader, and takes out what one that attached `after` would be given.
-    pub fn take_back(&self, after: Option<u64>) -> VecDeque<Json> {
+    pub fn take_back(&self, after: Option<u64>) -> Vec<Json> {
         let mut state = self.state.lock();
         state.rewind(after);
         (state.attached, state.unread_bytes) = (None, 0);
         state.wake();
-        std::mem::take(&mut state.unread)
+        state.unread.drain(..).map(Outgoing::joined).collect()
     }
 
     /// Takes over from any other reader. With `after`, goes back to the message that follows that
@@ -196,7 +197,7 @@ pub struct Reader {
 
 /// Every reply, with nothing before them.
 pub struct Whole {
-    pub replies: VecDeque<Json>,
+    pub replies: VecDeque<Outgoing>,
     pub status: StatusCode,
     pub header: Option<(HeaderName, HeaderValue)>,
 }
@@ -237,7 +238,7 @@ impl Reader {
         if state.attached != Some(self.number) {
             return Poll::Ready(None);
         }
-        let Some(message) = state.unread.pop_front() else {
+        let Some(message) = state.unread.pop_front().map(Outgoing::joined) else {
             state.waker = Some(cx.waker().clone());
             return if state.is_over() { Poll::Ready(None) } else { Poll::Pending };
         };

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use actix_web::HttpResponse;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
+use greenroom_protocol::jsonrpc::Outgoing;
 use greenroom_protocol::{Json, era, sse};
 use tokio::time::timeout;
 
@@ -37,7 +38,8 @@ pub async fn replies(
     };
     match whole {
         Some(Whole { replies, status, header }) if batch && !replies.is_empty() => {
-            json(Reply { message: Json::array(&replies), status, header })
+            let replies: Vec<Json> = replies.into_iter().map(Outgoing::joined).collect();
+            json(Reply { message: Json::array(&replies).into(), status, header })
         }
         Some(Whole { mut replies, status, header }) => match replies.pop_front() {
             Some(message) => json(Reply { message, status, header }),

@@ -13,7 +13,8 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderValue};
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
-use greenroom_protocol::{Json, sse};
+use greenroom_protocol::jsonrpc::Outgoing;
+use greenroom_protocol::sse;
 
 pub use self::body::{BodyError, read_body, successful_body};
 
@@ -33,17 +34,23 @@ pub fn event_stream(
 }
 
 /// actix copies whatever it is given into the connection's buffer, so a large body goes in pieces.
-pub fn json(status: StatusCode, json: Json) -> HttpResponse {
-    let whole = held::unsent(json.into_bytes());
-    let body = if whole.len() <= PIECE {
-        BoxBody::new(whole)
-    } else {
-        let (length, starts) = (whole.len(), (0..whole.len()).step_by(PIECE));
-        let piece = move |at| Ok::<_, Infallible>(whole.slice(at..length.min(at + PIECE)));
-        BoxBody::new(SizedStream::new(length as u64, stream::iter(starts.map(piece))))
+pub fn json(status: StatusCode, json: impl Into<Outgoing>) -> HttpResponse {
+    let body = match json.into() {
+        Outgoing::Joined(small) if small.text().len() <= PIECE => {
+            BoxBody::new(held::unsent(small.into_bytes()))
+        }
+        large => {
+            let (size, parts) = (large.size() as u64, large.into_parts().map(held::unsent));
+            let pieces = parts.into_iter().flat_map(pieces).map(Ok::<_, Infallible>);
+            BoxBody::new(SizedStream::new(size, stream::iter(pieces)))
+        }
     };
     let mut response = HttpResponse::with_body(status, body);
     let media_type = HeaderValue::from_static("application/json");
     response.headers_mut().insert(header::CONTENT_TYPE, media_type);
     response
+}
+
+fn pieces(mut rest: Bytes) -> impl Iterator<Item = Bytes> {
+    std::iter::from_fn(move || (!rest.is_empty()).then(|| rest.split_to(rest.len().min(PIECE))))
 }

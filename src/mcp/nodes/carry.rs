@@ -182,7 +182,7 @@ pub async fn to(
                     Err(_) => {
                         let (id, manner) = request?;
                         let reply = Reply::new(&id, Err(lost(cluster, McpError::NodeGone)), manner);
-                        Some((sse::message(None, reply.message), None))
+                        Some((sse::message(None, reply.message.joined()), None))
                     }
                 }
             });
