@@ -130,8 +130,8 @@ pub const CATALOG_SHELF: &str = "catalogs";
 pub type CatalogSaved = Box<dyn Fn(&str) + Send + Sync>;
 
 impl CatalogCache {
-    pub fn open(store: &Store) -> Result<Self, StoreError> {
-        store.shelf(CATALOG_SHELF).map(Self)
+    pub fn open(store: &Store) -> Self {
+        Self(store.shelf(CATALOG_SHELF))
     }
 
     pub fn load(&self, spec: &ServerSpec) -> Option<Arc<Catalog>> {

@@ -78,7 +78,7 @@ impl Message for Shutdown {
 impl Supervisor {
     pub fn new(store: &Store, around: Surroundings) -> Result<Self, StoreError> {
         let services =
-            Services { host: Host::open(store)?, catalogs: CatalogCache::open(store)?, around };
+            Services { host: Host::open(store)?, catalogs: CatalogCache::open(store), around };
         let (backends, threads, actors) = Default::default();
         Ok(Self { services: Arc::new(services), backends, threads, started: 0, actors })
     }

@@ -53,7 +53,7 @@ pub async fn run(MigrateArgs { config, data_dir }: MigrateArgs) -> Outcome {
 
 async fn copy(config: &Config, store: &Store, cluster: &Cluster) -> Result<String, StoreError> {
     let _subscription = cluster.redis.connect(&[]).await?;
-    let (shared, secret) = (Records::open(store, Some(&cluster.redis))?, stored_secret(store)?);
+    let (shared, secret) = (Records::open(store, Some(&cluster.redis)), stored_secret(store)?);
     // The ends come first, so that no node ever takes an ended session for an open one.
     let (_, ended) =
         cluster::exchange_ended(&shared, &EndedSessions::open(store, clock::now())?).await?;

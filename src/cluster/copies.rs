@@ -70,7 +70,7 @@ impl Cluster {
 
     /// A catalog is sealed, since it tells models what to do.
     fn sealed_catalog(&self, store: &Store, server: &str) -> Result<Option<String>, StoreError> {
-        let catalog: Option<Json> = store.shelf(CATALOG_SHELF)?.get(server)?;
+        let catalog: Option<Json> = store.shelf(CATALOG_SHELF).get(server)?;
         Ok(catalog.map(|catalog| self.sealer.seal(&[CATALOGS, server], &catalog)))
     }
 

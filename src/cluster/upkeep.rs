@@ -57,7 +57,7 @@ impl Cluster {
     }
 
     pub fn recall_state(&self, store: &Store) -> Result<(), StoreError> {
-        if let Some(began) = store.shelf(SHELF)?.get(self.redis.prefix())? {
+        if let Some(began) = store.shelf(SHELF).get(self.redis.prefix())? {
             self.redis.recall(began);
         }
         Ok(())
@@ -85,7 +85,7 @@ impl Cluster {
             return;
         }
         // A full disk is reported elsewhere.
-        let _ = gateway.store.shelf(SHELF).and_then(|shelf| shelf.put(self.redis.prefix(), &began));
+        let _ = gateway.store.shelf(SHELF).put(self.redis.prefix(), &began);
         if knew.is_some() {
             tracing::error!(
                 "Redis has lost its state, so limits and usage start from zero; give it persistence"

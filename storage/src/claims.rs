@@ -45,8 +45,8 @@ pub struct Claims {
 impl Claims {
     pub fn open(store: &Store) -> Result<Self, StoreError> {
         Ok(Self {
-            tasks: Register::open(store.shelf("task claims")?, 30 * SECONDS_PER_DAY, 10_000),
-            elicitations: Register::open(store.shelf("elicitation claims")?, 3600, 1000),
+            tasks: Register::open(store.shelf("task claims"), 30 * SECONDS_PER_DAY, 10_000),
+            elicitations: Register::open(store.shelf("elicitation claims"), 3600, 1000),
         })
     }
 
@@ -174,7 +174,7 @@ mod tests {
     fn claims_expire_and_a_user_with_too_many_loses_only_their_own_oldest() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
-        let open = || Register::open(store.shelf("claims").unwrap(), 100, 2);
+        let open = || Register::open(store.shelf("claims"), 100, 2);
         for (now, (user, id)) in
             (0..).zip([("bob", "1"), ("alice", "1"), ("alice", "2"), ("alice", "3")])
         {

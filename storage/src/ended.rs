@@ -34,7 +34,7 @@ pub struct EndedSessions {
 
 impl EndedSessions {
     pub fn open(store: &Store, now: u64) -> Result<Self, StoreError> {
-        let ended = Self { shelf: store.shelf("ended-sessions")?, index: RwLock::default() };
+        let ended = Self { shelf: store.shelf("ended-sessions"), index: RwLock::default() };
         for record in ended.shelf.scan(&[]) {
             ended.remember(record?.1, now)?;
         }

@@ -15,7 +15,7 @@ pub async fn migrate(store: &Store, source: &str, redis: &Redis) -> Result<Migra
     // A record that the cluster has removed since must not come back.
     let marks = redis.key(&format!("migrated:{source}:records"));
     let mut records = 0;
-    for record in Records::open(store, None)?.everything()? {
+    for record in Records::open(store, None).everything()? {
         let path = format!("{}:{}", record.shelf, record.key);
         if redis.query(redis::cmd("SISMEMBER").arg(&marks).arg(&path)).await? {
             continue;

@@ -61,11 +61,11 @@ impl Raw {
 
 impl Records {
     /// With Redis, the data directory's records are left alone.
-    pub fn open(store: &Store, redis: Option<&Redis>) -> Result<Self, StoreError> {
-        Ok(Self(match redis {
+    pub fn open(store: &Store, redis: Option<&Redis>) -> Self {
+        Self(match redis {
             Some(redis) => Side::Redis(redis.clone()),
-            None => Side::Disk(store.shelf("records")?),
-        }))
+            None => Side::Disk(store.shelf("records")),
+        })
     }
 
     /// When Redis was last found to have lost its state, in milliseconds since 1970. A record from

@@ -37,8 +37,8 @@ impl Store {
         self.database.dir.join(PINNED)
     }
 
-    pub fn shelf(&self, name: &str) -> Result<Shelf, StoreError> {
-        Ok(Shelf::new(self.database.clone(), name))
+    pub fn shelf(&self, name: &str) -> Shelf {
+        Shelf::new(self.database.clone(), name)
     }
 
     /// Blocks until everything written so far is on disk. After a failure it all waits in memory,
@@ -63,7 +63,7 @@ impl Store {
         name: &str,
         generate: impl FnOnce() -> String,
     ) -> Result<String, StoreError> {
-        let secrets = self.shelf("secrets")?;
+        let secrets = self.shelf("secrets");
         if let Some(secret) = secrets.get(name)? {
             return Ok(secret);
         }

@@ -67,8 +67,8 @@ impl Host {
         let owner = hex::encode(&place.as_ref()[..8]);
         let host = Self {
             owner,
-            containers: store.shelf(CONTAINERS)?,
-            groups: Groups(store.shelf(GROUPS)?),
+            containers: store.shelf(CONTAINERS),
+            groups: Groups(store.shelf(GROUPS)),
             cleanup: TaskTracker::new(),
         };
         host.kill_strays();

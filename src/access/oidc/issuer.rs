@@ -35,7 +35,7 @@ pub struct Issuer {
     keys: ArcSwapOption<KeySet>,
     /// Held through a fetch. Has the end of the last one that a token caused.
     turn: Arc<Mutex<Option<Instant>>>,
-    saved: Option<Shelf>,
+    saved: Shelf,
 }
 
 pub struct KeySet {
@@ -79,8 +79,8 @@ impl KeySet {
 
 impl Issuer {
     pub fn start(source: KeySource, store: &Store) -> Arc<Self> {
-        let saved = store.shelf("issuers").inspect_err(unsaved).ok();
-        let known = saved.as_ref().and_then(|shelf| shelf.get(&source.issuer).ok()?);
+        let saved = store.shelf("issuers");
+        let known = saved.get(&source.issuer).ok().flatten();
         let keys = ArcSwapOption::from_pointee(known.map(KeySet::new));
         let issuer = Arc::new(Self { source, keys, turn: Arc::default(), saved });
         actix::spawn(Self::keep_fresh(Arc::downgrade(&issuer)));
@@ -126,10 +126,10 @@ impl Issuer {
         match timeout(PATIENCE, self.fetch()).await.unwrap_or(Err(FetchError::Late)) {
             Ok(published) if self.keys().is_some_and(|it| it.published == published) => {}
             Ok(published) => {
-                if let Some(shelf) = &self.saved
-                    && let Err(error) = shelf.put(issuer, &published)
-                {
-                    unsaved(&error);
+                if let Err(error) = self.saved.put(issuer, &published) {
+                    tracing::warn!(
+                        "the identity provider's keys will not outlast a restart: {error}"
+                    );
                 }
                 let set = KeySet::new(published);
                 tracing::info!(issuer, keys = set.keys.len(), "has the identity provider's keys");
@@ -202,8 +202,4 @@ impl Issuer {
             Err(error) => Err(FetchError::Call(url.into(), error)),
         }
     }
-}
-
-fn unsaved(error: &greenroom_storage::StoreError) {
-    tracing::warn!("the identity provider's keys will not outlast a restart: {error}");
 }

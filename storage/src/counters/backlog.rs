@@ -23,8 +23,8 @@ pub struct Backlogs {
 }
 
 impl Backlogs {
-    pub fn open(store: &Store) -> Result<Self, StoreError> {
-        Ok(Self { shelf: store.shelf("unsent counts")?, has_own: Mutex::new(false) })
+    pub fn open(store: &Store) -> Self {
+        Self { shelf: store.shelf("unsent counts"), has_own: Mutex::new(false) }
     }
 
     pub fn all(&self) -> Result<Vec<(String, Backlog)>, StoreError> {

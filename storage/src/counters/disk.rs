@@ -33,7 +33,7 @@ pub struct Disk {
 
 impl Disk {
     pub fn open(store: &Store, now: u64) -> Result<Self, StoreError> {
-        let shelf = store.shelf(SHELF)?;
+        let shelf = store.shelf(SHELF);
         let mut ledger = Ledger::default();
         for record in shelf.scan(&Day::of(now).0.to_be_bytes()) {
             let (_, Record { counter, period, tally }) = record?;

@@ -15,7 +15,7 @@ pub(crate) async fn migrate(
     redis: &Redis,
 ) -> Result<usize, StoreError> {
     let marks = redis.key(&format!("migrated:{source}:counters"));
-    let records = store.shelf(disk::SHELF)?.scan::<Record>(&[]).map(|entry| Ok(entry?.1));
+    let records = store.shelf(disk::SHELF).scan::<Record>(&[]).map(|entry| Ok(entry?.1));
     let records: Vec<Record> = records.collect::<Result<_, StoreError>>()?;
     let field = |Record { counter, period, .. }: &Record| {
         serde_json::to_string::<(&u64, &Counter)>(&(period, counter))

@@ -72,7 +72,7 @@ impl Shared {
         node: &str,
         on_outage: OnOutage,
     ) -> Result<Self, StoreError> {
-        let backlogs = Backlogs::open(store)?;
+        let backlogs = Backlogs::open(store);
         let (books, inherited) = (Mutex::default(), backlogs.all()?.into());
         Ok(Self { redis, node: node.into(), on_outage, books, backlogs, inherited })
     }

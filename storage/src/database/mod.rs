@@ -197,7 +197,7 @@ mod tests {
     fn a_shelf_reads_the_same_whatever_part_of_it_is_on_disk() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
-        let (shelf, mut model) = (store.shelf("numbers").unwrap(), BTreeMap::new());
+        let (shelf, mut model) = (store.shelf("numbers"), BTreeMap::new());
         for step in 0..3000_u32 {
             let key = (step * 7919 % 401).to_string().into_bytes();
             // Long runs of removals leave whole pages with no record.

@@ -24,9 +24,9 @@ async fn on_both(test: impl AsyncFn(Counters, Records)) {
     avoid_end_of(DAY);
     let (dir, server) = (tempfile::tempdir().unwrap(), Redis::start());
     let (store, redis) = (Store::open(dir.path()).unwrap(), client(&server));
-    test(Counters::open(&store, now()).unwrap(), Records::open(&store, None).unwrap()).await;
+    test(Counters::open(&store, now()).unwrap(), Records::open(&store, None)).await;
     redis.connect(&[]).await.unwrap();
-    let records = Records::open(&store, Some(&redis)).unwrap();
+    let records = Records::open(&store, Some(&redis));
     test(Counters::shared(&store, redis, "node", OnOutage::Refuse).unwrap(), records).await;
 }
 
@@ -153,7 +153,7 @@ async fn counts_that_one_run_left_on_disk_are_added_once_by_the_next() {
 async fn migration_copies_records_of_any_shelf_once() {
     let (dir, server) = (tempfile::tempdir().unwrap(), Redis::start());
     let (store, redis) = (Store::open(dir.path()).unwrap(), client(&server));
-    let [old, new] = [None, Some(&redis)].map(|redis| Records::open(&store, redis).unwrap());
+    let [old, new] = [None, Some(&redis)].map(|redis| Records::open(&store, redis));
     assert!(matches!(new.get::<u8>("tokens", "kept").await, Err(StoreError::Outage(_))));
     redis.connect(&[]).await.unwrap();
     for key in ["kept", "removed"] {
