@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
 use std::time::Duration;
 
 use actix_web::App;
@@ -12,7 +13,8 @@ use actix_web::http::ConnectionType;
 use actix_web::web::{self, ServiceConfig};
 use futures_util::TryFutureExt;
 use greenroom_actors::{Quiesce, Shutdown};
-use greenroom_storage::Store;
+use greenroom_storage::{Store, StoreError};
+use mimalloc::sys::mi_option_purge_delay;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -57,9 +59,7 @@ pub async fn run(
     let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let data_dir = config.data_dir.clone();
     let unusable = |error| format!("cannot use the data directory {}: {error}", data_dir.display());
-    let store = Store::open(&data_dir).map_err(unusable)?;
-    // The check of the store has read all of it, and the allocator would keep that memory.
-    mimalloc::collect(true);
+    let store = open_store(&data_dir).map_err(unusable)?;
     let socket = listener::bind(config.listen)?;
     let admin_socket = config.admin_listen.map(listener::bind).transpose()?;
     let admin_address = admin_socket.as_ref().map(TcpListener::local_addr).transpose()?;
@@ -90,6 +90,17 @@ pub async fn run(
 
     signals.stop().await;
     shut_down(gateway, &handle, &mut signals).await
+}
+
+/// The check of the store reads all of it. The allocator would keep that memory, unless it is told
+/// to give each page back as soon as it is free.
+fn open_store(dir: &Path) -> Result<Store, StoreError> {
+    let usual_delay = mimalloc::option_get(mi_option_purge_delay);
+    mimalloc::option_set(mi_option_purge_delay, 0);
+    let store = Store::open(dir);
+    mimalloc::collect(true);
+    mimalloc::option_set(mi_option_purge_delay, usual_delay);
+    store
 }
 
 pub type Routes = fn(&mut ServiceConfig);
