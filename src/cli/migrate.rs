@@ -62,7 +62,7 @@ async fn copy(config: &Config, store: &Store, cluster: &Cluster) -> Result<Strin
         greenroom_storage::migrate(store, &cluster::source_of(&secret), &cluster.redis).await?;
     // No node has the key file of this data directory.
     Vault::open(store, shared.clone(), &config.secret_keys)?.reseal().await?;
-    let tasks = migrate_tasks(&Claims::open(store)?, &shared).await?;
+    let tasks = migrate_tasks(&Claims::open(store), &shared).await?;
     let mut catalogs = 0;
     for server in &config.servers {
         catalogs += usize::from(cluster.offer_catalog(store, &shared, &server.name).await?);

@@ -118,7 +118,7 @@ impl Gateway {
             .redis
             .as_ref()
             .map(|redis| Cluster::new(redis, &config.secret_keys, address.port()));
-        let claims = Claims::open(&store)?;
+        let claims = Claims::open(&store);
         let records = Records::open(&store, cluster.map(|it| &it.redis));
         let keyring = Keyring::new(Vault::open(&store, records.clone(), &config.secret_keys)?);
         let counters = match cluster {

@@ -43,11 +43,11 @@ pub struct Claims {
 }
 
 impl Claims {
-    pub fn open(store: &Store) -> Result<Self, StoreError> {
-        Ok(Self {
+    pub fn open(store: &Store) -> Self {
+        Self {
             tasks: Register::open(store.shelf("task claims"), 30 * SECONDS_PER_DAY, 10_000),
             elicitations: Register::open(store.shelf("elicitation claims"), 3600, 1000),
-        })
+        }
     }
 
     pub fn prune(&self, now: u64) -> Result<(), StoreError> {
