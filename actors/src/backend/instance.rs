@@ -1,5 +1,6 @@
 //! One running copy of a server, as its callers and its actor see it.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,8 @@ pub struct Instance {
     /// Closed once the instance is retired. It lives until this is empty.
     pub leases: TaskTracker,
     pub retired: CancellationToken,
+    /// Fixed as it retires: the closing of its transport, which follows, ends it too but is no death.
+    death: OnceLock<String>,
     born: Instant,
     /// Milliseconds after `born`.
     last_used: AtomicU64,
@@ -40,6 +43,7 @@ impl Instance {
             peer,
             leases: TaskTracker::new(),
             retired: CancellationToken::new(),
+            death: OnceLock::new(),
             born: Instant::now(),
             last_used: AtomicU64::new(0),
             used: AtomicBool::new(false),
@@ -62,6 +66,21 @@ impl Instance {
 
     pub fn ending(&self) -> Option<&Ending> {
         self.peer.connection.board.ending()
+    }
+
+    /// Takes no more leases.
+    pub fn retire(&self) {
+        if let Some(Ending::Died(cause)) = self.ending() {
+            self.death.get_or_init(|| cause.clone());
+        }
+        self.leases.close();
+        self.retired.cancel();
+    }
+
+    /// Returns once it is retired, with the cause if it died.
+    pub async fn retirement(&self) -> Option<&str> {
+        self.retired.cancelled().await;
+        self.death.get().map(String::as_str)
     }
 
     /// Servers announce changes as they start, some of them from a timer.

@@ -181,7 +181,7 @@ impl Task {
             }
         };
         let life = async {
-            let retired = instance.retired.clone().drop_guard();
+            let _even_by_a_panic = instance.retired.clone().drop_guard();
             tokio::select! {
                 () = self.retire.cancelled() => {
                     // A process that is still starting has nothing to save, and gets no time for it.
@@ -204,8 +204,7 @@ impl Task {
                     self.report(News::Ended(instance.clone()));
                 }
             }
-            instance.leases.close();
-            drop(retired);
+            instance.retire();
             self.kill.run_until_cancelled(instance.leases.wait()).await;
         };
         // Calls that outlast retirement may still be asked questions on the server's own stream.

@@ -1,4 +1,4 @@
-//! A real panic in a backend actor. The message that causes it exists only in this test build.
+//! What the binary cannot be made to do at will: panic in an actor, or be late to read an ending.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -91,6 +91,28 @@ fn a_panic_costs_only_its_own_server_its_calls_in_flight() {
         let old_process = rustix::process::Pid::from_raw(victim_pid.decode().unwrap()).unwrap();
         assert!(rustix::process::test_kill_process(old_process).is_err());
         assert_eq!(bystander.status().restarts, 0);
+        supervisor.send(Shutdown).await.unwrap();
+    });
+}
+
+#[test]
+fn an_instance_that_was_replaced_has_not_died_however_late_that_is_asked() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(dir.path()).unwrap();
+    actix::System::new().block_on(async {
+        let supervisor = Supervisor::new(&store, Default::default()).unwrap().start();
+        let applied = supervisor.send(Apply(vec![spec("server")])).await.unwrap();
+        let backend = &applied.backends[0].1;
+        let current = async || backend.lease_for(None).await.unwrap().instance.clone();
+
+        let replaced = current().await;
+        assert!(backend.operate(Operation::Restart).await);
+        replaced.peer.connection.board.ended().await;
+        assert_eq!(replaced.retirement().await, None);
+
+        let broken = current().await;
+        broken.peer.connection.board.close("it broke");
+        assert_eq!(broken.retirement().await, Some("it broke"));
         supervisor.send(Shutdown).await.unwrap();
     });
 }

@@ -11,7 +11,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::reporter::{Reporter, converse};
 use crate::tunnel::Stream;
-use crate::upstream::Ending;
 use crate::{Backend, CallError, Caller, Hello, Isolation, Operation, Request, Scope, State};
 
 /// For what a message holds beside its payload.
@@ -97,10 +96,9 @@ async fn hold(
     drop(lease);
     let (hello, isolation) = (instance.peer.hello.clone(), backend.isolation());
     reporter.report(Report::Held { hello, isolation });
-    instance.retired.cancelled().await;
-    match instance.ending() {
-        Some(Ending::Died(cause)) => Err(Fault::Other(cause.clone())),
-        Some(Ending::Expired | Ending::Moved) | None => Ok(Report::Retired),
+    match instance.retirement().await {
+        Some(death) => Err(Fault::Other(death.into())),
+        None => Ok(Report::Retired),
     }
 }
 
