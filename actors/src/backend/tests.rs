@@ -44,6 +44,18 @@ fn spec(name: &str) -> ServerSpec {
     ServerSpec::new(name, Transport::Stdio(command))
 }
 
+fn with_servers<const N: usize>(names: [&str; N], test: impl AsyncFnOnce([&Backend; N])) {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(dir.path()).unwrap();
+    actix::System::new().block_on(async {
+        let supervisor = Supervisor::new(&store, Default::default()).unwrap().start();
+        let applied = supervisor.send(Apply(names.map(spec).into())).await.unwrap();
+        assert_eq!(applied.backends.len(), N);
+        test(std::array::from_fn(|at| &applied.backends[at].1)).await;
+        supervisor.send(Shutdown).await.unwrap();
+    });
+}
+
 async fn call(
     backend: &Backend,
     method: &'static str,
@@ -65,13 +77,7 @@ async fn call(
 
 #[test]
 fn a_panic_costs_only_its_own_server_its_calls_in_flight() {
-    let dir = tempfile::tempdir().unwrap();
-    let store = Store::open(dir.path()).unwrap();
-    actix::System::new().block_on(async {
-        let supervisor = Supervisor::new(&store, Default::default()).unwrap().start();
-        let applied =
-            supervisor.send(Apply(vec![spec("bystander"), spec("victim")])).await.unwrap();
-        let [(_, bystander), (_, victim)] = &applied.backends[..] else { panic!("two backends") };
+    with_servers(["bystander", "victim"], async |[bystander, victim]| {
         let bystander_pid = call(bystander, "pid", || {}).await.unwrap();
         let victim_pid = call(victim, "pid", || {}).await.unwrap();
 
@@ -91,18 +97,12 @@ fn a_panic_costs_only_its_own_server_its_calls_in_flight() {
         let old_process = rustix::process::Pid::from_raw(victim_pid.decode().unwrap()).unwrap();
         assert!(rustix::process::test_kill_process(old_process).is_err());
         assert_eq!(bystander.status().restarts, 0);
-        supervisor.send(Shutdown).await.unwrap();
     });
 }
 
 #[test]
 fn an_instance_that_was_replaced_has_not_died_however_late_that_is_asked() {
-    let dir = tempfile::tempdir().unwrap();
-    let store = Store::open(dir.path()).unwrap();
-    actix::System::new().block_on(async {
-        let supervisor = Supervisor::new(&store, Default::default()).unwrap().start();
-        let applied = supervisor.send(Apply(vec![spec("server")])).await.unwrap();
-        let backend = &applied.backends[0].1;
+    with_servers(["server"], async |[backend]| {
         let current = async || backend.lease_for(None).await.unwrap().instance.clone();
 
         let replaced = current().await;
@@ -113,6 +113,5 @@ fn an_instance_that_was_replaced_has_not_died_however_late_that_is_asked() {
         let broken = current().await;
         broken.peer.connection.board.close("it broke");
         assert_eq!(broken.retirement().await, Some("it broke"));
-        supervisor.send(Shutdown).await.unwrap();
     });
 }
