@@ -16,6 +16,7 @@ pub mod outline;
 pub mod pattern;
 #[cfg(test)]
 mod properties;
+pub mod redact;
 pub mod schema;
 pub mod settings;
 mod split;
