@@ -1,4 +1,4 @@
-//! `--listen`: hands each local connection to the gateway, which speaks the HTTP on it.
+//! `--listen`: hands each connection from this account to the gateway, which speaks the HTTP on it.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,6 +13,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
+use super::peer;
+
 /// Half of the streams that a gateway takes on one socket.
 const MOST_CONNECTIONS: usize = 512;
 /// Beyond these too, a connection waits to be accepted.
@@ -21,6 +23,17 @@ const MOST_REFUSALS: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(3);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+/// Each lookup of a connection's account takes a thread and a descriptor.
+const MAX_LOOKUPS: usize = 4;
+const FORBIDDEN: &str = "403 Forbidden";
+const UNAVAILABLE: &str = "503 Service Unavailable\r\nretry-after: 1";
+
+/// The bound socket, and the one account that may use it.
+pub struct Listener {
+    socket: TcpListener,
+    owner: u32,
+}
+
 /// The newest socket to the gateway, which may have closed since.
 type Line = watch::Receiver<Option<Mux>>;
 
@@ -28,12 +41,14 @@ pub fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
     let address = crate::config::parse_listen(text.trim());
     match address.map_err(|_| "it must be an address and a port, like 127.0.0.1:7331")? {
         address if address.ip().is_loopback() => Ok(address),
-        _ => Err("it must be a loopback address, since whoever reaches it needs no key"),
+        _ => Err("it must be a loopback address, since it asks for no key"),
     }
 }
 
 /// Also tells the servers where it is.
-pub async fn bind(address: SocketAddr, specs: &mut [ServerSpec]) -> Result<TcpListener, String> {
+pub async fn bind(address: SocketAddr, specs: &mut [ServerSpec]) -> Result<Listener, String> {
+    let owner = peer::own_uid()
+        .map_err(|error| format!("--listen cannot tell which account is calling: {error}"))?;
     let failed = |error| format!("cannot listen on {address}: {error}");
     let listener = TcpListener::bind(address).await.map_err(failed)?;
     let url = format!("http://{}", listener.local_addr().map_err(failed)?);
@@ -43,10 +58,11 @@ pub async fn bind(address: SocketAddr, specs: &mut [ServerSpec]) -> Result<TcpLi
             command.env.entry("GREENROOM_URL".into()).or_insert_with(|| url.clone());
         }
     }
-    Ok(listener)
+    Ok(Listener { socket: listener, owner })
 }
 
-pub async fn serve(listener: TcpListener, line: Line) {
+pub async fn serve(Listener { socket: listener, owner }: Listener, line: Line) {
+    let lookups = Arc::new(Semaphore::new(MAX_LOOKUPS));
     let [accepted, carried] =
         [MOST_CONNECTIONS + MOST_REFUSALS, MOST_CONNECTIONS].map(|n| Arc::new(Semaphore::new(n)));
     while let Ok(accepted) = accepted.clone().acquire_owned().await {
@@ -59,19 +75,46 @@ pub async fn serve(listener: TcpListener, line: Line) {
             }
         };
         let (place, line) = (carried.clone().try_acquire_owned(), line.clone());
+        let lookups = lookups.clone();
         actix::spawn(async move {
             let _ = connection.set_nodelay(true);
             if place.is_err() {
                 let cause =
                     format!("`greenroom attach` carries at most {MOST_CONNECTIONS} connections");
-                refuse(connection, &cause).await;
+                refuse(connection, UNAVAILABLE, &cause).await;
+            } else if let Err((status, cause)) = admit(&connection, owner, &lookups).await {
+                drop(place);
+                refuse(connection, status, cause).await;
+                return drop(accepted);
             } else if let Ok(Some(stream)) = timeout(PATIENCE, open(line)).await {
                 stream.splice(connection).await;
             } else {
-                refuse(connection, "the tunnel to the gateway is down").await;
+                refuse(connection, UNAVAILABLE, "the tunnel to the gateway is down").await;
             }
             drop((place, accepted));
         });
+    }
+}
+
+/// Checks that a connection is from the owner's account. The error is a status and a cause.
+async fn admit(
+    connection: &TcpStream,
+    owner: u32,
+    lookups: &Semaphore,
+) -> Result<(), (&'static str, &'static str)> {
+    let lookup = async {
+        let _turn = lookups.acquire().await;
+        let (far, near) = (connection.peer_addr()?, connection.local_addr()?);
+        let uid = tokio::task::spawn_blocking(move || peer::uid_of(far, near)).await??;
+        // If the connection has been reset meanwhile, the row may be that of a later one.
+        connection.peer_addr().map(|_| uid)
+    };
+    match lookup.await {
+        Ok(Some(uid)) if uid == owner => Ok(()),
+        Ok(_) => {
+            Err((FORBIDDEN, "only the account that runs `greenroom attach` may use this address"))
+        }
+        Err(_) => Err((UNAVAILABLE, "`greenroom attach` cannot tell which account is calling")),
     }
 }
 
@@ -81,11 +124,11 @@ async fn open(mut line: Line) -> Option<Stream> {
     mux.open(&Opening::Http).await.ok()
 }
 
-async fn refuse(mut connection: TcpStream, cause: &str) {
+async fn refuse(mut connection: TcpStream, status: &str, cause: &str) {
     let error = jsonrpc::error(jsonrpc::INTERNAL_ERROR, cause, None);
     let body = jsonrpc::response(&Json::NULL, &Err(error));
     let reply = format!(
-        "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\n\
+        "HTTP/1.1 {status}\r\nconnection: close\r\n\
          content-type: application/json\r\ncontent-length: {}\r\n\r\n{}",
         body.text().len(),
         body.text()

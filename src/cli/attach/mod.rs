@@ -3,6 +3,7 @@
 
 mod line;
 mod listen;
+mod peer;
 mod servers;
 
 use std::net::SocketAddr;
@@ -31,7 +32,7 @@ pub struct AttachArgs {
     /// A header to send to that server
     #[arg(long, value_name = "NAME: VALUE", requires = "upstream")]
     header: Vec<String>,
-    /// Serve the gateway's MCP routes on this loopback address, as the key's user and with no key
+    /// Serve the gateway's MCP routes to this account's programs on this loopback address, with no key
     #[arg(long, value_name = "ADDR", value_parser = listen::loopback)]
     listen: Option<SocketAddr>,
     /// A folder to offer for file transfers, through every slot that this fills

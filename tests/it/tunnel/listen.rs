@@ -229,3 +229,33 @@ fn an_address_that_cannot_be_used_starts_no_server() {
     }
     assert!(fixture.starts().is_empty());
 }
+
+#[test]
+fn another_account_on_the_machine_is_refused() {
+    use std::os::unix::process::CommandExt;
+
+    // Only root can run a program as somebody else.
+    if !rustix::process::geteuid().is_root() {
+        return;
+    }
+    let fixture = Fixture::stdio(Script::default());
+    let gateway = Gateway::start(ruled(&fixture));
+    let has_ipv6 = std::net::TcpListener::bind("[::1]:0").is_ok();
+    let cases =
+        [("127.0.0.1:0", "127.0.0.1"), ("127.0.0.1:0", "::ffff:127.0.0.1"), ("[::1]:0", "::1")];
+    for (address, host) in cases.into_iter().filter(|it| has_ipv6 || !it.1.contains(':')) {
+        let attach = gateway.attach("alice", &["--listen", address]);
+        eventually("the tunnel is up", || attach.guest().get("/v1/mcp/servers").status == 200);
+        let line = attach.wait_for_log("listening on http://");
+        let port = line.split('/').nth(2).unwrap().rsplit(':').next().unwrap();
+        let reply_to = |uid| {
+            let script = r#"exec 3<>"/dev/tcp/$0/$1"
+                printf 'GET /v1/mcp/servers HTTP/1.1\r\nHost: localhost\r\n\r\n' >&3; head -n 1 <&3"#;
+            let mut bash = std::process::Command::new("/bin/bash");
+            let output = bash.args(["-c", script, host, port]).current_dir("/").uid(uid).output();
+            String::from_utf8(output.unwrap().stdout).unwrap()
+        };
+        assert_eq!(reply_to(0).trim(), "HTTP/1.1 200 OK", "{host}");
+        assert_eq!(reply_to(4242).trim(), "HTTP/1.1 403 Forbidden", "{host}");
+    }
+}
