@@ -36,7 +36,7 @@ pub struct Principal {
     pub budgets: Vec<Limit>,
     pub rules: Arc<Rules>,
     pub person: Arc<Person>,
-    /// Shared by the members of a group, unless they differ in which secrets they have.
+    /// Shared by the members of a group, unless they differ in which secrets or slots they have.
     pub routes: Arc<Routes>,
 }
 
@@ -173,7 +173,17 @@ impl Maker<'_> {
         let (limits, budgets) = all.partition(|limit| limit.unit == Unit::Requests);
         let mut rules = group.map_or_else(Rules::everything, |group| group.rules.clone());
         rules.hooks = self.config.hooks.clone();
-        let suits = |server: &Server| !server.spec.personal || person.suits(&server.spec);
+        // A slot leads to its user's own machine, so `*` opens it to nobody else.
+        let reaches = |server: &Server| {
+            server.spec.slot().is_none_or(|slot| {
+                user_id(&slot.user) == id
+                    || group.is_none()
+                    || rules.names_server(&server.spec.name)
+            })
+        };
+        let suits = |server: &Server| {
+            reaches(server) && (!server.spec.personal || person.suits(&server.spec))
+        };
         let kind = (person.group.clone(), self.servers.iter().map(suits).collect());
         let routes = self.routes.entry(kind).or_insert_with(|| {
             let servers: Vec<Server> =

@@ -57,6 +57,12 @@ impl Rules {
         self.servers.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name.matches(server)))
     }
 
+    /// Returns true if `mcpServers` has the server's name, or a glob other than `*` that fits it.
+    pub fn names_server(&self, server: &str) -> bool {
+        let mut names = self.servers.iter().flatten();
+        names.any(|name| !matches!(name, Pattern::Any) && name.matches(server))
+    }
+
     /// `tool` is the server's own name for it. No tool of a forbidden server is allowed.
     pub fn allows_tool(&self, server: &str, tool: &str) -> bool {
         let matches = |rule: &ToolRule| rule.matches(server, tool);

@@ -122,9 +122,10 @@ impl<'a> Broker<'a> {
         let caller = self.pass.renewed(&live.access);
         let caller =
             caller.filter(|it| it.rules.file_transfer || (it.admin && it.account.group.is_none()));
-        let rules = &caller.ok_or(FileFault::Forbidden)?.rules;
-        let usable =
-            live.server(name).filter(|it| it.spec.slot().is_some() && rules.allows_server(name));
+        let routes = &caller.ok_or(FileFault::Forbidden)?.routes;
+        let usable = live
+            .server(name)
+            .filter(|it| it.spec.slot().is_some() && routes.get(Some(name)).is_some());
         usable.map(|server| server.backend.clone()).ok_or_else(|| FileFault::NoSlot(excerpt(name)))
     }
 

@@ -42,7 +42,8 @@ fn of_a_server_that_the_gateway_runs() {
 
 #[test]
 fn of_a_server_behind_a_tunnel() {
-    let gateway = Gateway::start(config(slot("alice")));
+    let named = json!({"groups": {"all": {"mcpServers": ["fx"]}}});
+    let gateway = Gateway::start(config(slot("alice")).with(named));
     assert!(listed(&gateway).is_empty());
     assert_eq!(review(&gateway)["state"], "unpinned");
     let (first, second) = (fixture(), Fixture::stdio(script("Reads more")));

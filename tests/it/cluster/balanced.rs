@@ -41,7 +41,8 @@ impl Scene {
             "single": single.entry().with(json!({"singleton": true})),
             "slot": slot("alice"),
         });
-        let nodes = Nodes::start(3, json!({"mcpServers": servers}));
+        let groups = json!({"all": {"mcpServers": ["*", "slot"]}});
+        let nodes = Nodes::start(3, json!({"mcpServers": servers, "groups": groups}));
         let balancer = Balancer::before(&nodes);
         let mut attach = nodes[0].attach_command("alice", &[]);
         attach.args(tunnelled.attach_args("slot")).env("GREENROOM_URL", balancer.url());

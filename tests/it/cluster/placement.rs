@@ -161,7 +161,8 @@ fn ending_a_session_on_any_node_ends_its_process() {
 
 fn with_slots() -> Nodes {
     let servers = json!({"fx": slot("alice"), "other": slot("alice")});
-    Nodes::start(3, json!({"mcpServers": servers, "groups": {"all": {"fileTransfer": true}}}))
+    let all = json!({"fileTransfer": true, "mcpServers": ["fx", "other"]});
+    Nodes::start(3, json!({"mcpServers": servers, "groups": {"all": all}}))
 }
 
 #[test]

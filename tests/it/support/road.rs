@@ -65,6 +65,11 @@ fn tunnelled(config: Value) -> Gateway {
         }
         *entry = slot("owner").with(entry.take());
     }
+    // A slot is open to other users only if their group names it.
+    let slots: Vec<_> = far.as_object().unwrap().keys().collect();
+    for group in config["groups"].as_object_mut().unwrap().values_mut() {
+        group.as_object_mut().unwrap().entry("mcpServers").or_insert(json!(slots));
+    }
     let mut gateway = Gateway::start(config);
     gateway.write("far.json", &json!({"mcpServers": far}).to_string());
     let cable = Cable::to(&gateway);

@@ -17,7 +17,7 @@ use crate::support::*;
 pub fn config(settings: Value) -> Value {
     json!({
         "mcpServers": {"fx": slot("alice").with(settings)},
-        "groups": {"all": {}},
+        "groups": {"all": {"mcpServers": ["*", "fx"]}},
         "users": [user("alice", "all"), user("bob", "all")],
     })
 }

@@ -68,3 +68,29 @@ fn an_address_that_has_no_tunnel_ends_it_with_the_reason() {
         gateway.attach("alice", &args).assert_exits(1, words);
     });
 }
+
+#[test]
+fn a_slot_is_its_users_alone_until_a_group_names_it() {
+    let gateway = Gateway::start(json!({
+        "mcpServers": {"fx": slot("alice")},
+        "groups": {
+            "all": {"fileTransfer": true},
+            "star": {"mcpServers": ["*"]},
+            "named": {"mcpServers": ["fx"]},
+        },
+        "users": [user("alice", "all"), user("bob", "all"), user("carol", "star"), user("dave", "named")],
+    }));
+    let fixture = Fixture::stdio(Script::default());
+    let _attach = gateway.fill("alice", "fx", &fixture);
+    for name in ["alice", "dave"] {
+        gateway.user(name).connect(Kind::Bare).assert_echoes("fx_echo");
+    }
+    for name in ["bob", "carol"] {
+        let client = gateway.user(name).connect(Kind::Bare);
+        assert!(client.tool_names().is_empty());
+        client.call("fx_echo", json!({})).assert_error(200, -32602);
+    }
+    let mut copy = gateway.command(&["cp", "--url", &gateway.url(), "fx:file", "./file"]);
+    let copied = copy.env("GREENROOM_KEY", key_of("bob")).output().unwrap();
+    assert_eq!(copied.status.code(), Some(5), "{copied:?}");
+}

@@ -22,7 +22,7 @@ fn config() -> Value {
     json!({
         "mcpServers": {"a": slot("alice"), "b": slot("bob"), "c": slot("alice")},
         "groups": {
-            "all": {"fileTransfer": true},
+            "all": {"fileTransfer": true, "mcpServers": ["*", "[a-d]"]},
             "plain": {},
             "narrow": {"fileTransfer": true, "mcpServers": ["a"]},
         },
