@@ -179,6 +179,21 @@ pub async fn identify(request: &HttpRequest, server: Option<&str>) -> Result<Pas
     }
 }
 
+/// Identifies the holder of a key or a token that came in a request's body.
+pub async fn identify_credential(
+    request: &HttpRequest,
+    credential: &str,
+    server: &str,
+) -> Result<Pass, Denial> {
+    let gateway = Gateway::of(request);
+    match by_key(gateway, [config::digest(credential)].into_iter(), request.headers()) {
+        Err(Denial::UnknownKey) => {
+            oidc::enter(gateway, request, [credential].into_iter(), Some(server)).await
+        }
+        settled => settled,
+    }
+}
+
 /// Google's clients send the key in a header of their own, or in the query, where no token may be.
 pub async fn identify_for_models(request: &HttpRequest) -> Result<Pass, Denial> {
     let (gateway, headers) = (Gateway::of(request), request.headers());

@@ -11,8 +11,8 @@ use greenroom_actors::Person;
 use greenroom_storage::{Account, Limit, Owner, Store, Unit, Window};
 
 pub use self::identify::{
-    Denial, Pass, allowed_origin, identify, identify_for_models, is_loopback, local_origin,
-    offered_keys,
+    Denial, Pass, allowed_origin, identify, identify_credential, identify_for_models, is_loopback,
+    local_origin, offered_keys,
 };
 use self::oidc::SignIn;
 pub use self::oidc::{TOKEN_USER, Token, meet, metadata, verified_id};
@@ -119,12 +119,12 @@ impl Access {
         self.sign_in.as_ref()?.newest(id)
     }
 
-    /// Whether what is kept for this principal, such as their upstream logins, should be forgotten:
-    /// they are a configured user who is gone, or a subject in `denySubjects`. It needs no token.
+    /// Whether what is kept for this principal, such as their upstream logins, should be suspended:
+    /// they are a configured user who is gone, a subject in `denySubjects`, or another issuer's.
     /// Unlike a None from [`Self::principal`], it is not true of somebody who is merely away.
     pub fn has_removed(&self, id: &str) -> bool {
         if oidc::is_token_user(id) {
-            return self.sign_in.as_ref().is_some_and(|it| it.denies(id));
+            return self.sign_in.as_ref().is_none_or(|it| !it.is_issuer_of(id) || it.denies(id));
         }
         !self.by_id.contains_key(id)
     }

@@ -1,16 +1,16 @@
 //! Logs in to servers and out, and shows who has.
 
-use actix_web::HttpRequest;
 use actix_web::http::header::HOST;
 use actix_web::web::{Json, Path, Query};
+use actix_web::{HttpRequest, HttpResponse};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::servers::Named;
 use super::{Admin, Failure};
 use crate::access;
-use crate::oauth::Grantee;
 use crate::oauth::login::{self, Applicant, Link, LoggedOut, LoginError, LoginReport, Standing};
+use crate::oauth::{self, Grantee};
 
 type Reply<T> = Result<Json<T>, LoginError>;
 
@@ -38,10 +38,15 @@ pub(super) async fn standing(admin: Admin, server: Path<Named>) -> Reply<Standin
 
 /// A link at which the admin logs in: for everybody in the mode `shared`, or else for themselves.
 #[utoipa::path(post, path = "/admin/api/servers/{name}/login", params(Named), responses((status = OK, body = Link), (status = NOT_FOUND, body = Failure)))]
-pub(super) async fn link(admin: Admin, request: HttpRequest, server: Path<Named>) -> Reply<Link> {
+pub(super) async fn link(
+    admin: Admin,
+    request: HttpRequest,
+    server: Path<Named>,
+) -> Result<HttpResponse, LoginError> {
     let base = login::base_url(admin.gateway, request.headers().get(HOST));
     let base = super::node::for_clients(admin.gateway, base);
-    admin.applicant(&server)?.link(&base, None).await.map(Json)
+    let link = admin.applicant(&server)?.link(&base, None).await?;
+    Ok(login::trust_browser(admin.gateway, &link, HttpResponse::Ok().json(&link)))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -59,7 +64,7 @@ pub(super) async fn all(admin: Admin, server: Path<Named>) -> Reply<Logins> {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Whose {
-    /// A login's `owner`, or the name of a user in the config. Without it, the admin's own or the shared one.
+    /// A login's `owner`, or the name of a user, even one who was removed. Without it, the admin's own or the shared one.
     user: Option<String>,
 }
 
@@ -74,9 +79,12 @@ pub(super) async fn log_out(
         return admin.applicant(&server)?.log_out(&admin.request_id).await.map(Json);
     };
     let grantee = admin.grantee(&server)?;
-    let logins = login::logins(admin.gateway, &grantee.spec).await?;
-    let listed = logins.into_iter().find_map(|it| it.owner.filter(|owner| **owner == *user));
-    let grantee = Grantee { owner: listed.or_else(|| Some(access::user_id(user))), ..grantee };
+    let (owners, configured) =
+        (oauth::owners_of(admin.gateway, &server.name).await?, access::user_id(user));
+    let find = |wanted: &str| owners.iter().find(|id| ***id == *wanted);
+    let by_id = find(user).or_else(|| find(&configured));
+    let found = by_id.or_else(|| owners.iter().find(|id| access::subject(id) == user));
+    let grantee = Grantee { owner: Some(found.cloned().unwrap_or(configured)), ..grantee };
     login::log_out(admin.gateway, &admin.request_id, &admin.pass.principal, &grantee)
         .await
         .map(Json)

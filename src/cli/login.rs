@@ -18,6 +18,7 @@ use super::output;
 
 const POLL: Duration = Duration::from_millis(500);
 const LONGEST_LINE: u64 = 32 << 10;
+const CODE_ACCEPTED: &str = "The code is accepted. Press Continue in the browser.";
 
 #[derive(Args)]
 pub struct LoginArgs {
@@ -29,6 +30,9 @@ pub struct LoginArgs {
     /// For a browser that cannot reach the gateway: paste back the address at which it ends
     #[arg(long, conflicts_with = "no_wait")]
     paste: bool,
+    /// Hand back the code that a link's page shows, and do nothing else
+    #[arg(long, conflicts_with_all = ["no_wait", "paste"])]
+    code: Option<String>,
     #[command(flatten)]
     api: ApiArgs,
 }
@@ -71,6 +75,14 @@ fn route(server: &str, action: &str) -> String {
 
 pub async fn login(args: LoginArgs) -> Outcome {
     let (api, name) = (args.api.open(Routes::Mcp)?, &args.name);
+    if let Some(code) = &args.code {
+        let standing = send_code(&api, name, code).await?;
+        return Ok(if args.api.json {
+            output::json(&standing)
+        } else {
+            output::say(CODE_ACCEPTED)
+        }?);
+    }
     let before: Standing = decode(&api.ask(Method::GET, &route(name, "login"), None).await?)?;
     let whom = match before.mode.as_str() {
         "shared" => "everybody who may use it".into(),
@@ -84,12 +96,36 @@ pub async fn login(args: LoginArgs) -> Outcome {
             return Ok(());
         }
         output::note("If your browser cannot reach that address, run this again with --paste.");
-        output::waiting(|| "Waiting for the login".into(), wait(&api, name, &before, &link)).await?
+        output::note("Type the code that the page shows, or enter your key on the page:");
+        let mut done = std::pin::pin!(wait(&api, name, &before, &link));
+        tokio::select! {
+            done = &mut done => done?,
+            () = relay_code(&api, name) => output::waiting(|| "Waiting for the login".into(), done).await?,
+        }
     };
     if args.api.json {
         return Ok(output::json(&after)?);
     }
     Ok(output::say(&format!("Logged in to {name}, for {whom}."))?)
+}
+
+async fn send_code(api: &Api, name: &str, code: &str) -> Result<Json, Failure> {
+    let body = Json::of(&json!({"code": code}));
+    api.ask(Method::POST, &route(name, "login/confirm"), Some(body)).await
+}
+
+/// Sends each line that is typed, until one is accepted as the code or the input ends.
+async fn relay_code(api: &Api, name: &str) {
+    loop {
+        // The runtime would wait at exit for a read on one of its own threads.
+        let (sender, line) = tokio::sync::oneshot::channel();
+        std::thread::spawn(move || sender.send(read_line()));
+        let Ok(Ok(Some(code))) = line.await else { return };
+        match send_code(api, name, &code).await {
+            Ok(_) => return output::note(CODE_ACCEPTED),
+            Err(failure) => output::note(&failure.to_string()),
+        }
+    }
 }
 
 async fn offer(
@@ -149,11 +185,14 @@ async fn by_pasting(api: &Api, args: &LoginArgs, whom: &str) -> Result<Json, Box
 
 fn prompt(question: &str) -> Result<String, Box<dyn Error>> {
     output::note(question);
+    Ok(read_line()?.ok_or_else(|| Exit::Failed.because("the input ended before the login did"))?)
+}
+
+/// Returns None at the end of the input.
+fn read_line() -> io::Result<Option<String>> {
     let mut line = String::new();
-    if io::stdin().lock().take(LONGEST_LINE).read_line(&mut line)? == 0 {
-        return Err(Exit::Failed.because("the input ended before the login did").into());
-    }
-    Ok(line.trim().into())
+    let length = io::stdin().lock().take(LONGEST_LINE).read_line(&mut line)?;
+    Ok((length > 0).then(|| line.trim().into()))
 }
 
 pub async fn logout(LogoutArgs { name, user, api: args }: LogoutArgs) -> Outcome {

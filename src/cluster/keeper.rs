@@ -82,8 +82,7 @@ impl Cluster {
     }
 
     fn presence(&self, gateway: &Gateway, generation: u64) -> Presence {
-        let login_terms = gateway.live.load().login_terms.clone();
-        Presence { generation, slots: self.slots.filled_here(gateway), login_terms }
+        Presence { generation, slots: self.slots.filled_here(gateway) }
     }
 
     /// False if Redis no longer knew this node.

@@ -80,8 +80,6 @@ pub struct Standing {
 struct Presence {
     generation: u64,
     slots: BTreeMap<String, Filled>,
-    #[serde(default)]
-    login_terms: String,
 }
 
 /// How an operator knows a node. A gateway without Redis has one too.
@@ -156,12 +154,6 @@ impl Cluster {
 
     pub fn is_peer(&self, node: &NodeId) -> bool {
         self.peers.load().contains_key(node)
-    }
-
-    /// Each other live node's name, which outlasts its restart, and its [`crate::oauth::terms`].
-    pub fn login_terms(&self) -> Vec<(String, String)> {
-        let name = |id: &str| id.rsplit_once('/').map_or(id, |(name, _)| name).to_owned();
-        self.peers.load().iter().map(|(id, it)| (name(id), it.login_terms.clone())).collect()
     }
 
     /// The other live nodes, in order.

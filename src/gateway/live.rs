@@ -26,8 +26,6 @@ pub struct Live {
     pub forwarded: Vec<HeaderName>,
     /// Whether any server has `oauth`.
     pub has_oauth: bool,
-    /// See [`crate::oauth::terms`].
-    pub login_terms: String,
     /// The files of the config that had something in them.
     pub(super) filled: Vec<PathBuf>,
     pub(super) superseded: CancellationToken,
@@ -61,7 +59,6 @@ impl Live {
             .collect();
         Self {
             filled,
-            login_terms: crate::oauth::terms(&config),
             has_oauth: servers.iter().any(|server| server.spec.oauth.is_some()),
             config,
             servers,

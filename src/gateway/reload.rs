@@ -94,10 +94,11 @@ impl Gateway {
         }
         let new = Arc::new(Live::new(config, &applied, self.admin_key, &self.store, Some(&old)));
         crate::approval::settle(self, &new.servers).await;
+        let replaced = self.keyring.set_users(&new.config.users);
         self.live.store(new.clone());
         // It learns nothing, but takes up the new `secretKey`.
         self.learn_secrets(Vec::new());
-        self.keyring.reconfigure(&new.config.secret_keys);
+        self.keyring.reconfigure(&new.config.secret_keys, &replaced);
         old.superseded.cancel();
         for server in &new.servers {
             let (old, new, name) = (old.clone(), new.clone(), server.backend.name().clone());

@@ -68,6 +68,9 @@ impl Call {
                 Some((None, event)) => return Step::Event(event),
                 Some((Some(server), event)) if self.trip.accepts(server, &event) => {
                     self.trip.journey.borrow_mut().server = Some(server);
+                    if let Some(error) = self.trip.refuse_link_in_event(server, &event) {
+                        return Step::Done(Ok(Err(error)));
+                    }
                     return Step::Event(event);
                 }
                 Some(_) => {}

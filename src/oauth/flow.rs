@@ -1,6 +1,6 @@
 //! A login, from the URL that the browser is sent to until it is undone.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use greenroom_actors::{ServerSpec, unix_millis};
@@ -13,9 +13,10 @@ use super::client::{Client, redirect_uri};
 use super::discovery::{discover, lists};
 use super::error::Code;
 use super::exchange::Source;
-use super::grant::{Grant, add_scopes, seat_of};
-use super::upkeep::{end, renew_everywhere};
-use super::vault::GRANTS;
+use super::grant::{Grant, add_scopes};
+use super::retention::end;
+use super::slots::{self, Stored};
+use super::upkeep::renew_everywhere;
 use super::web::Web;
 use super::{Grantee, OAuthError};
 use crate::gateway::Gateway;
@@ -64,8 +65,8 @@ pub async fn begin(
 
     let mut scopes = Vec::new();
     add_scopes(&mut scopes, &found.scopes);
-    if let Some(old) = grantee.grant(vault).await?.filter(|it| it.source.issuer == provider.issuer)
-    {
+    let old = grantee.grant(&gateway.keyring).await?.map(|it| it.grant);
+    if let Some(old) = old.filter(|it| it.source.issuer == provider.issuer) {
         add_scopes(&mut scopes, old.asked.iter().chain(&old.lacking));
     }
     // By itself, it would take the place of the provider's default scopes.
@@ -124,6 +125,7 @@ pub async fn finish(
         (None, code) => code.cloned().ok_or(OAuthError::Garbled("the provider")),
     };
     let (grantee, by) = (grantee.clone(), by.clone());
+    let keys = grantee.owner.as_ref().map(|id| gateway.keyring.owners.read().keys(id).to_vec());
     let conclude = async move || {
         let Pending { binding, source, redirect_uri, verifier, scopes, .. } = pending;
         let vault = &gateway.keyring.vault;
@@ -133,22 +135,37 @@ pub async fn finish(
             source.client.forget_if_disowned(vault, error).await;
         }
         let (id, at, tokens) = (fastrand::u64(..), unix_millis(), Some(tokens?));
+        let (asked, lacking, ended, failures) = (scopes, Vec::new(), false, 0);
         let grant =
-            Grant { id, binding, by, at, source, tokens, asked: scopes, lacking: Vec::new() };
-        // An earlier login is not revoked: at many providers, that would end this one too.
-        vault.put(GRANTS, &grantee.key(), &grant).await?;
+            Grant { id, binding, by, at, source, tokens, asked, lacking, keys, ended, failures };
+        grantee.save(&gateway.keyring, &grant).await?;
         renew_everywhere(gateway, grantee.seat()).await;
         Ok(())
     };
     gateway.keyring.run(conclude).await?
 }
 
-/// False if there was no login.
-pub async fn logout(gateway: &'static Gateway, grantee: &Grantee) -> Result<bool, OAuthError> {
-    let seat = grantee.seat();
-    gateway.keyring.run(move || end(gateway, seat, |_| true)).await?
+/// Ends the owner's logins to a server, suspended ones too. With `namesakes`, it also ends those
+/// of earlier users of that name. Returns false if there was none.
+pub async fn logout(
+    gateway: &'static Gateway,
+    grantee: &Grantee,
+    namesakes: bool,
+) -> Result<bool, OAuthError> {
+    let (seat, keyring) = (grantee.seat(), &gateway.keyring);
+    let work = async move || {
+        end(gateway, seat.clone(), |grant| namesakes || keyring.is_owners(&seat, grant)).await
+    };
+    keyring.run(work).await?
 }
 
+/// Returns the id of each user who has a login to the server, even a suspended one.
+pub async fn owners_of(gateway: &Gateway, server: &str) -> Result<Vec<Arc<str>>, OAuthError> {
+    let all = slots::scan(&gateway.keyring.vault).await?.into_iter();
+    Ok(all.filter(|it| it.seat.0 == server).filter_map(|it| it.seat.1).collect())
+}
+
+/// Returns the logins to a server that are not suspended.
 pub async fn logins(
     gateway: &'static Gateway,
     spec: &Arc<ServerSpec>,
@@ -157,11 +174,16 @@ pub async fn logins(
     if anyone.needs_no_login() || spec.oauth.is_none() {
         return Ok(Vec::new());
     }
-    let all = gateway.keyring.vault.scan::<Grant>(GRANTS).await?.into_iter();
-    let login = |(key, grant): (String, Option<Grant>)| {
-        let (_, owner) = seat_of(&key).filter(|(server, _)| *server == spec.name)?;
-        let Grant { by, at, tokens, asked, .. } = grant.filter(|grant| anyone.accepts(grant))?;
+    let (keyring, live) = (&gateway.keyring, gateway.live.load_full());
+    let is_usable = |Stored { seat: (server, owner), grant, .. }: &Stored| {
+        *server == spec.name
+            && !owner.as_deref().is_some_and(|id| live.access.has_removed(id))
+            && Grantee { owner: owner.clone(), ..anyone.clone() }.may_use(keyring, grant)
+    };
+    let usable = slots::scan(&keyring.vault).await?.into_iter().filter(is_usable);
+    let newest: BTreeMap<_, _> = usable.map(|it| (it.seat.1, it.grant)).collect();
+    let login = |(owner, Grant { by, at, tokens, asked, .. })| {
         Some(Login { owner, by, at, scopes: tokens?.scopes.unwrap_or(asked) })
     };
-    Ok(all.filter_map(login).collect())
+    Ok(newest.into_iter().filter_map(login).collect())
 }

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::exchange::{Source, Tokens};
+use super::slots::{self, Stored};
 use super::vault::GRANTS;
-use super::{OAuthError, Vault};
-use crate::config;
+use super::{Keyring, OAuthError};
+use crate::config::{self, KeyDigest};
 
 const MOST_SCOPES: usize = 200;
 const LONGEST_SCOPE: usize = 500;
@@ -23,14 +24,6 @@ pub struct Grantee {
 
 /// The name of a server, and an owner.
 pub type Seat = (String, Option<Arc<str>>);
-
-pub fn key_of(seat: &Seat) -> String {
-    json!(seat).to_string()
-}
-
-pub fn seat_of(key: &str) -> Option<Seat> {
-    serde_json::from_str(key).ok()
-}
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,15 +40,20 @@ pub struct Grant {
     pub asked: Vec<String>,
     /// The scopes that the server has since found lacking.
     pub lacking: Vec<String>,
+    /// The keys that its owner is known by. It is None until they have been recorded.
+    #[serde(default)]
+    pub keys: Option<Vec<KeyDigest>>,
+    /// True if it will never be used again, and is kept only to be revoked.
+    #[serde(default)]
+    pub ended: bool,
+    /// How often its revocation has failed.
+    #[serde(default)]
+    pub failures: u32,
 }
 
 impl Grantee {
     pub(super) fn seat(&self) -> Seat {
         (self.spec.name.clone(), self.owner.clone())
-    }
-
-    pub(super) fn key(&self) -> String {
-        key_of(&self.seat())
     }
 
     pub(super) fn settings(&self) -> Result<(&Endpoint, &OAuth), OAuthError> {
@@ -88,8 +86,30 @@ impl Grantee {
         grant.binding == self.binding() && issuer.is_none_or(|it| it.trim_end_matches('/') == found)
     }
 
-    pub(super) async fn grant(&self, vault: &Vault) -> Result<Option<Grant>, OAuthError> {
-        Ok(vault.get(GRANTS, &self.key()).await?.filter(|grant| self.accepts(grant)))
+    /// Returns true if the grant has not ended, and is for this person and this server as they now are.
+    pub(super) fn may_use(&self, keyring: &Keyring, grant: &Grant) -> bool {
+        !grant.ended && self.accepts(grant) && keyring.is_owners(&self.seat(), grant)
+    }
+
+    /// Returns the newest grant that may be used.
+    pub(super) async fn grant(&self, keyring: &Keyring) -> Result<Option<Stored>, OAuthError> {
+        let all = slots::read(&keyring.vault, &self.seat()).await?.into_iter();
+        Ok(all.filter(|it| self.may_use(keyring, &it.grant)).max_by_key(|it| it.grant.at))
+    }
+
+    /// Stores a new grant in place of the one in use, and beside any that are suspended.
+    pub(super) async fn save(&self, keyring: &Keyring, grant: &Grant) -> Result<(), OAuthError> {
+        let (vault, seat) = (&keyring.vault, self.seat());
+        // The one in use is not revoked: at many providers, that would end the new one too.
+        if let Some(old) = self.grant(keyring).await?.filter(|_| self.may_use(keyring, grant)) {
+            vault.put(GRANTS, &old.key, grant).await?;
+        } else if !slots::add(vault, &seat, grant).await?
+            && let Some(Grant { source, tokens: Some(tokens), .. }) =
+                slots::evict_for(vault, &seat, grant).await?
+        {
+            revoke(&seat.0, &source, self.roots(), &tokens).await;
+        }
+        Ok(())
     }
 
     /// The config may have a newer secret than the grant.

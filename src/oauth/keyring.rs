@@ -8,7 +8,7 @@ use awc::http::header::HeaderValue;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, LocalBoxFuture, Shared};
 use greenroom_actors::{Bearer, Bearers, CallError, Refusal, unix_millis};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use quick_cache::sync::Cache;
 use tokio::sync::{SetOnce, oneshot};
 use tokio::time::timeout;
@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 
 use super::challenge::Challenge;
 use super::grant::{Grant, Seat, add_scopes};
+use super::owners::Owners;
 use super::refresh::{self, Token};
 use super::upkeep::Chores;
 use super::vault::GRANTS;
@@ -30,6 +31,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 pub struct Keyring {
     pub(super) vault: Vault,
     pub(super) chores: Chores,
+    pub(super) owners: RwLock<Owners>,
     /// Servers start before it exists.
     pub(super) gateway: SetOnce<&'static Gateway>,
     /// By seat and binding.
@@ -54,6 +56,7 @@ impl Keyring {
         Arc::new(Self {
             vault,
             chores: Chores::default(),
+            owners: RwLock::default(),
             gateway: SetOnce::new(),
             hooks: Cache::new(MOST_HOOKS),
             thread: actix::Arbiter::current(),
@@ -92,8 +95,13 @@ impl Keyring {
         let _ = timeout(web::PATIENCE, self.tasks.wait()).await;
     }
 
-    pub(super) fn drop_token(&self, seat: &Seat) {
-        for (_, hook) in self.hooks.iter().filter(|((each, _), _)| each == seat) {
+    /// Returns true unless the grant was made by another person of its owner's name.
+    pub(super) fn is_owners(&self, (_, owner): &Seat, grant: &Grant) -> bool {
+        owner.as_ref().is_none_or(|id| self.owners.read().recognises(id, grant.keys.as_deref()))
+    }
+
+    pub(super) fn drop_tokens(&self, of: impl Fn(&Seat) -> bool) {
+        for (_, hook) in self.hooks.iter().filter(|((seat, _), _)| of(seat)) {
             let mut hook = hook.lock();
             *hook = Hook { generation: hook.generation + 1, ..Hook::default() };
         }
@@ -164,7 +172,8 @@ impl Holder {
             add_scopes(&mut grant.lacking, scopes);
             grant.lacking.len() > before
         };
-        Ok(self.keyring.vault.update(GRANTS, &self.grantee.key(), add).await?)
+        let Some(stored) = self.grantee.grant(&self.keyring).await? else { return Ok(false) };
+        Ok(self.keyring.vault.update(GRANTS, &stored.key, add).await?)
     }
 
     async fn recover(&self, refusal: Refusal) -> Result<bool, CallError> {

@@ -2,9 +2,9 @@
 //!
 //! [`flow`] makes a [`grant`] out of a login, with the provider that [`discovery`] finds and as the
 //! [`client`] that it knows us by. The [`vault`] stores it. The [`keyring`] hands its token to each
-//! request, and has it [`refresh`]ed. [`upkeep`] removes the grants that the config has no more use for.
+//! request, and has it [`refresh`]ed. [`upkeep`] keeps each node in step with what is stored, and
+//! [`retention`] revokes the grants that the config has had no use for in a week.
 
-mod accord;
 mod assertion;
 mod challenge;
 mod client;
@@ -15,16 +15,18 @@ mod flow;
 mod grant;
 mod keyring;
 pub mod login;
+mod owners;
 mod refresh;
+mod retention;
+mod slots;
 mod upkeep;
 mod vault;
 mod web;
 
-pub use self::accord::terms;
 pub use self::assertion::SigningKey;
 pub use self::client::client_metadata;
 pub use self::error::OAuthError;
-pub use self::flow::{Login, Pending, begin, finish, logins, logout};
+pub use self::flow::{Login, Pending, begin, finish, logins, logout, owners_of};
 pub use self::grant::{Grantee, Seat};
 pub use self::keyring::Keyring;
 pub use self::upkeep::{renew_here, start};

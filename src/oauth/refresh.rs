@@ -1,5 +1,6 @@
 //! Gets a token that is good: the stored one, or a new one, which only one node asks for.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use awc::http::header::HeaderValue;
@@ -10,6 +11,7 @@ use super::client::Client;
 use super::discovery::discover;
 use super::exchange::{Source, Tokens};
 use super::grant::{Grant, add_scopes, revoke};
+use super::slots::{self, Stored};
 use super::vault::GRANTS;
 use super::{Grantee, OAuthError, web};
 use crate::gateway::Gateway;
@@ -46,7 +48,8 @@ pub async fn obtain(
     grantee: &Grantee,
     refused: Option<HeaderValue>,
 ) -> Result<Token, CallError> {
-    let mut lock = Lock { gateway, key: grantee.key(), mark: fastrand::u64(..), held: false };
+    let key = slots::key_of(&grantee.seat(), 0);
+    let mut lock = Lock { gateway, key, mark: fastrand::u64(..), held: false };
     let result = obtain_under(&mut lock, grantee, refused).await;
     lock.release().await;
     if let Err(error) = &result {
@@ -63,8 +66,8 @@ async fn obtain_under(
 ) -> Result<Option<Token>, OAuthError> {
     let (gateway, deadline) = (lock.gateway, Instant::now() + LOCK_LIFE * 2);
     while Instant::now() < deadline {
-        let grant = grantee.grant(&gateway.keyring.vault).await?;
-        let token = grant.as_ref().and_then(|grant| Token::of(grantee, grant));
+        let stored = grantee.grant(&gateway.keyring).await?;
+        let token = stored.as_ref().and_then(|it| Token::of(grantee, &it.grant));
         let is_good =
             |it: &Token| unix_millis() < it.refresh_at && Some(&it.header) != refused.as_ref();
         if token.as_ref().map_or(!grantee.needs_no_login(), is_good) {
@@ -75,9 +78,9 @@ async fn obtain_under(
             lock.try_take().await?;
             continue;
         }
-        let renewed = match grant {
-            Some(grant) if !grantee.needs_no_login() => refresh(gateway, grantee, grant).await?,
-            old => Some(for_client(gateway, grantee, old).await?),
+        let renewed = match stored {
+            Some(stored) if !grantee.needs_no_login() => refresh(gateway, grantee, stored).await?,
+            old => Some(for_client(gateway, grantee, old.map(|it| it.grant)).await?),
         };
         if let Some(grant) = renewed {
             return Ok(Token::of(grantee, &grant));
@@ -90,9 +93,9 @@ async fn obtain_under(
 async fn refresh(
     gateway: &Gateway,
     grantee: &Grantee,
-    grant: Grant,
+    Stored { key, seat, grant }: Stored,
 ) -> Result<Option<Grant>, OAuthError> {
-    let (vault, key, source) = (&gateway.keyring.vault, grantee.key(), grantee.source(&grant));
+    let (vault, source) = (&gateway.keyring.vault, grantee.source(&grant));
     let Some(old) = &grant.tokens else { return Ok(None) };
     let answer = match &old.refresh {
         Some(token) => source.refresh(grantee.roots(), token).await.map(Some),
@@ -112,7 +115,9 @@ async fn refresh(
     new.scopes = new.scopes.or_else(|| old.scopes.clone());
 
     // The old refresh token may be spent, so this one must not be lost to an outage.
+    let has_ended = Cell::new(false);
     let replace = |stored: &mut Grant| {
+        has_ended.set(stored.ended);
         (stored.tokens, stored.source) = (Some(new.clone()), source.clone());
         stored.id == grant.id
     };
@@ -123,11 +128,18 @@ async fn refresh(
             stored => break stored?,
         }
     };
-    // A logout in the meantime has revoked only the old tokens.
-    if !stored && grantee.grant(vault).await?.is_none() {
-        revoke(&grantee.spec.name, &source, grantee.roots(), &new).await;
+    if stored && !has_ended.get() {
+        return Ok(Some(Grant { tokens: Some(new), ..grant }));
     }
-    Ok(stored.then_some(Grant { tokens: Some(new), ..grant }))
+    // A logout in the meantime has revoked only the old tokens.
+    if !stored && grantee.grant(&gateway.keyring).await?.is_none() {
+        let ended = Grant { tokens: Some(new.clone()), ended: true, ..grant };
+        if !slots::add(vault, &seat, &ended).await.unwrap_or(false) {
+            revoke(&grantee.spec.name, &source, grantee.roots(), &new).await;
+        }
+    }
+    gateway.keyring.chores.sweep.notify_one();
+    Ok(None)
 }
 
 /// `clientCredentials`.
@@ -148,8 +160,10 @@ async fn for_client(
     let tokens =
         Some(source.for_client(grantee.roots(), &asked, oauth.private_key.as_deref()).await?);
     let (binding, at) = (grantee.binding(), unix_millis());
-    let grant = Grant { id, binding, by, at, source, tokens, asked, lacking };
-    vault.put(GRANTS, &grantee.key(), &grant).await?;
+    let (keys, ended, failures) = (None, false, 0);
+    let grant =
+        Grant { id, binding, by, at, source, tokens, asked, lacking, keys, ended, failures };
+    grantee.save(&gateway.keyring, &grant).await?;
     Ok(grant)
 }
 

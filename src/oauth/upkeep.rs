@@ -1,35 +1,53 @@
-//! Keeps the stored grants in step with the config, and each node in step with the stored grants.
+//! Keeps each node in step with the stored grants, and the grants with their owners' keys.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
-use greenroom_actors::{OAuthMode, Transport};
+use greenroom_actors::OAuthMode;
 use tokio::sync::Notify;
 
-use super::accord::Accord;
-use super::grant::{Grant, Seat, key_of, revoke, seat_of};
+use super::grant::{Grant, Seat};
+use super::slots::{self, Stored};
 use super::vault::GRANTS;
-use super::{Grantee, Keyring, OAuthError, refresh};
+use super::{Grantee, Keyring, OAuthError, refresh, retention};
+use crate::access;
 use crate::cluster::News;
+use crate::config::User;
 use crate::gateway::{Gateway, Live};
 
 const RETRY: Duration = Duration::from_secs(2);
-const ACCORD_POLL: Duration = Duration::from_millis(500);
-const REVOCATIONS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub struct Chores {
     wake: Notify,
-    /// Logins are ended once for each config that is read, when the nodes are in [`Accord`].
-    config_is_new: AtomicBool,
+    /// Wakes [`retention`].
+    pub(super) sweep: Notify,
 }
 
 impl Keyring {
-    pub fn reconfigure(&self, secret_keys: &[String]) {
+    /// Takes the users of a config that is about to come into force, so that a new person's first
+    /// request finds no token of the last. Returns the ids of those who have left or been replaced.
+    pub fn set_users(&self, users: &[User]) -> Vec<Arc<str>> {
+        let keys = users.iter().map(|user| (access::user_id(&user.name), user.keys.clone()));
+        let replaced = self.owners.write().update(keys.collect());
+        self.drop_tokens(|(_, owner)| owner.as_ref().is_some_and(|id| replaced.contains(id)));
+        replaced
+    }
+
+    /// Takes up a config that has come into force. `replaced` is what [`Self::set_users`] returned.
+    pub fn reconfigure(&self, secret_keys: &[String], replaced: &[Arc<str>]) {
         self.vault.rekey(secret_keys);
-        self.chores.config_is_new.store(true, Ordering::Relaxed);
+        if let Some(gateway) = self.gateway.get() {
+            // A new person gets neither the last one's session with a server, nor their list of tools.
+            let access = &gateway.live.load().access;
+            let is_new = |id: &Arc<str>| replaced.contains(id) && !access.has_removed(id);
+            for (seat, ..) in self.held() {
+                if seat.1.as_ref().is_some_and(is_new) {
+                    renew_here(gateway, &seat);
+                }
+            }
+        }
         self.review_soon();
     }
 
@@ -54,93 +72,56 @@ pub async fn start(gateway: &'static Gateway) {
             });
         }
     }
-    // So that an old key can be dropped once the gateway is up. After a failure, the review does it.
-    let _ = keyring.vault.reseal().await;
+    keyring.set_users(&gateway.live.load().config.users);
+    // So that an old key can be dropped once the gateway is up. After a failure, the next review does it.
+    let _ = review(gateway).await;
     let _ = keyring.gateway.set(gateway);
-    keyring.reconfigure(&gateway.live.load().config.secret_keys);
+    keyring.review_soon();
+    actix::spawn(retention::run(gateway));
     actix::spawn(async move {
-        let (mut accord, mut is_due) = (Accord::default(), false);
         loop {
-            let wake = keyring.chores.wake.notified();
-            let is_woken = if is_due {
-                tokio::time::timeout(ACCORD_POLL, wake).await.is_ok()
-            } else {
-                wake.await;
-                true
-            };
-            is_due |= keyring.chores.config_is_new.swap(false, Ordering::Relaxed);
-            let live = gateway.live.load_full();
-            // The built-in config stands in for one that was not found, and says nothing of it.
-            is_due &= live.config.path.is_some();
-            let purges = is_due && accord.is_reached(gateway, &live.login_terms);
-            if !is_woken && !purges {
-                continue;
-            }
+            keyring.chores.wake.notified().await;
             // The store's outages are reported elsewhere.
-            if review(gateway, &live, purges).await.is_ok() {
-                is_due &= !purges;
-            } else {
+            while review(gateway).await.is_err() {
                 tokio::time::sleep(RETRY).await;
-                keyring.review_soon();
             }
+            keyring.chores.sweep.notify_one();
         }
     });
 }
 
-/// With `purges`, it ends the logins that `agreed` has no use for, if that is still in force.
-async fn review(gateway: &'static Gateway, agreed: &Live, purges: bool) -> Result<(), OAuthError> {
+async fn review(gateway: &'static Gateway) -> Result<(), OAuthError> {
     let (keyring, held) = (&gateway.keyring, gateway.keyring.held());
     keyring.vault.reseal().await?;
-    let stored = keyring.vault.scan::<Grant>(GRANTS).await?.into_iter();
-    let stored: HashMap<Seat, Grant> =
-        stored.filter_map(|(key, grant)| seat_of(&key).zip(grant)).collect();
-    let live = gateway.live.load_full();
+    let (stored, live) = (slots::scan(&keyring.vault).await?, gateway.live.load_full());
+    let is_usable = |it: &&Stored| {
+        grantee(&live, &it.seat).is_some_and(|grantee| grantee.may_use(keyring, &it.grant))
+    };
+    let usable: HashMap<_, _> =
+        stored.iter().filter(is_usable).map(|it| (&it.seat, &it.grant)).collect();
     for (seat, binding, held) in held {
         let Some(grantee) = grantee(&live, &seat) else { continue };
-        let grant = stored.get(&seat).filter(|it| it.tokens.is_some() && grantee.accepts(it));
+        let grant = usable.get(&seat).filter(|it| it.tokens.is_some());
         let is_current = binding == grantee.binding() && !grantee.needs_no_login();
-        if is_current && held != grant.map(|grant| grant.id) {
+        // Before the start no request has had a token, so none has a wrong one.
+        if is_current && keyring.gateway.initialized() && held != grant.map(|grant| grant.id) {
             renew_here(gateway, &seat);
         }
     }
-    let purges = purges && live.login_terms == agreed.login_terms;
-    let unwanted = stored.into_iter().filter(|(seat, it)| purges && is_unwanted(&live, seat, it));
-    let ends = stream::iter(unwanted).map(|(seat, grant)| {
-        let ending = keyring.run(move || end(gateway, seat, move |it| it.id == grant.id));
-        async { ending.await?.map(drop) }
-    });
-    ends.buffer_unordered(REVOCATIONS_AT_ONCE).try_collect().await
-}
-
-fn grantee(live: &Live, (server, owner): &Seat) -> Option<Grantee> {
-    Some(Grantee { spec: live.server(server)?.spec.clone(), owner: owner.clone() })
-}
-
-fn is_unwanted(live: &Live, seat: &Seat, grant: &Grant) -> bool {
-    // An entry that is disabled, or lacks a variable for now, says nothing of what the server is.
-    seat.1.as_deref().is_some_and(|id| live.access.has_removed(id))
-        || !live.config.server_names.contains(&seat.0)
-        || grantee(live, seat).is_some_and(|grantee| {
-            !matches!(grantee.spec.transport, Transport::Invalid(_)) && !grantee.accepts(grant)
-        })
-}
-
-/// Forgets and revokes a grant that passes the test. False if there was none that had tokens.
-pub(super) async fn end(
-    gateway: &'static Gateway,
-    seat: Seat,
-    test: impl Fn(&Grant) -> bool,
-) -> Result<bool, OAuthError> {
-    let Some(grant) = gateway.keyring.vault.take(GRANTS, &key_of(&seat), test).await? else {
-        return Ok(false);
-    };
-    renew_everywhere(gateway, seat.clone()).await;
-    let live = gateway.live.load_full();
-    let source = grantee(&live, &seat).map_or_else(|| grant.source.clone(), |it| it.source(&grant));
-    if let Some(tokens) = &grant.tokens {
-        revoke(&seat.0, &source, live.config.telemetry.extra_roots.as_deref(), tokens).await;
+    // The built-in config stands in for one that was not found, and says nothing of its users.
+    for Stored { key, seat, grant } in stored.iter().filter(|_| live.config.path.is_some()) {
+        let Some(owner) = &seat.1 else { continue };
+        let revised = |grant: &Grant| keyring.owners.read().revise(owner, grant.keys.as_deref());
+        if revised(grant).is_some() {
+            let revise = |it: &mut Grant| revised(it).map(|keys| it.keys = Some(keys)).is_some();
+            keyring.vault.update(GRANTS, key, revise).await?;
+        }
     }
-    Ok(grant.tokens.is_some())
+    Ok(())
+}
+
+pub(super) fn grantee(live: &Live, (server, owner): &Seat) -> Option<Grantee> {
+    Some(Grantee { spec: live.server(server)?.spec.clone(), owner: owner.clone() })
 }
 
 pub(super) async fn renew_everywhere(gateway: &Gateway, seat: Seat) {
@@ -152,7 +133,7 @@ pub(super) async fn renew_everywhere(gateway: &Gateway, seat: Seat) {
 
 /// Somebody has logged in or out.
 pub fn renew_here(gateway: &Gateway, seat: &Seat) {
-    gateway.keyring.drop_token(seat);
+    gateway.keyring.drop_tokens(|each| each == seat);
     let (live, (server, owner)) = (gateway.live.load(), seat);
     let Some(server) = live.server(server) else { return };
     let mode = server.spec.oauth.as_ref().map(|oauth| oauth.mode);

@@ -1,6 +1,9 @@
 //! Sealed records, under `secretKey` or else the data directory's `token.key`.
 
+use std::time::{Duration, Instant};
+
 use greenroom_storage::{Records, Store, StoreError};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -10,12 +13,23 @@ use crate::clock;
 pub const GRANTS: &str = "oauth-grants";
 pub const CLIENTS: &str = "oauth-clients";
 const MOST_TRIES: usize = 32;
+/// A first key that a reload brings still opens records if another reload drops it within this time.
+/// It may have been mistyped or half written, and every record has been moved under it.
+const KEY_GRACE: Duration = Duration::from_secs(24 * 3600);
+const MAX_RECENT_KEYS: usize = 16;
 
 /// What none of its keys opens counts as missing, and is left for a node that has the key.
 pub struct Vault {
     records: Records,
     sealer: Sealer,
     own_key: String,
+    first_keys: Mutex<FirstKeys>,
+}
+
+struct FirstKeys {
+    current: Option<String>,
+    /// Those that reloads have brought, each with the time of its reload.
+    recent: Vec<(String, Instant)>,
 }
 
 impl Vault {
@@ -26,11 +40,21 @@ impl Vault {
     ) -> Result<Self, StoreError> {
         let own_key = store.token_key(|| hex::encode(clock::random::<32>()))?;
         let sealer = Sealer::new(&[secret_keys, std::slice::from_ref(&own_key)].concat());
-        Ok(Self { records, sealer, own_key })
+        let first_keys = FirstKeys { current: secret_keys.first().cloned(), recent: Vec::new() };
+        Ok(Self { records, sealer, own_key, first_keys: first_keys.into() })
     }
 
     pub(super) fn rekey(&self, secret_keys: &[String]) {
-        self.sealer.rekey(&[secret_keys, std::slice::from_ref(&self.own_key)].concat());
+        let FirstKeys { current, recent } = &mut *self.first_keys.lock();
+        recent.retain(|(_, since)| since.elapsed() < KEY_GRACE);
+        if current.as_ref() != secret_keys.first() {
+            *current = secret_keys.first().cloned();
+            recent.extend(current.clone().map(|key| (key, Instant::now())));
+            recent.drain(..recent.len().saturating_sub(MAX_RECENT_KEYS));
+        }
+        let all =
+            secret_keys.iter().chain([&self.own_key]).chain(recent.iter().map(|(key, _)| key));
+        self.sealer.rekey(&all.cloned().collect::<Vec<_>>());
     }
 
     /// Moves every record under the first key, so that the others can be dropped.
@@ -74,6 +98,20 @@ impl Vault {
     ) -> Result<(), StoreError> {
         self.records.put(shelf, key, &self.sealer.seal(&[shelf, key], record), None).await?;
         self.records.flush().await
+    }
+
+    /// Stores a record unless the key has one. Returns true if it was stored.
+    pub(super) async fn insert(
+        &self,
+        shelf: &str,
+        key: &str,
+        record: &impl Serialize,
+    ) -> Result<bool, StoreError> {
+        let sealed = self.sealer.seal(&[shelf, key], record);
+        if !self.records.swap(shelf, key, None, Some(&sealed), None).await? {
+            return Ok(false);
+        }
+        self.records.flush().await.map(|()| true)
     }
 
     /// Changes a record in one step, unless `change` says false. True if it was changed.

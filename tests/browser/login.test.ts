@@ -82,3 +82,28 @@ for (const [mode, whom] of [
     await shows(page.locator(".badge"), "unauthorized");
   });
 }
+
+test("a link from elsewhere asks for proof, and takes only its own user's key", async (t) => {
+  const { url } = await hosted(t);
+  const { page, gateway, faults } = await stage(t, {
+    mcpServers: { tracker: { url, protocol: "legacy", oauth: { mode: "user", clientId: "greenroom" } } },
+    groups: { eng: {} },
+    users: [user("alice", "eng"), user("bob", "eng")],
+  });
+  const headers = { Authorization: `Bearer ${keyOf("alice")}` };
+  const reply = await fetch(`${gateway.url}/v1/mcp/servers/tracker/login`, { method: "POST", headers });
+  await page.goto(((await reply.json()) as { url: string }).url);
+  const code = await page.getByLabel("Code", { exact: true }).innerText();
+  assert.match(code, /^\w{4}-\w{4}-\w{4}$/);
+  const enter = async (name: string) => {
+    await page.getByLabel("your Greenroom key").fill(keyOf(name));
+    await button(page, "Continue as alice").click();
+  };
+  await enter("bob");
+  await shows(page.getByRole("alert"), "not this user's key");
+  await shows(page.getByLabel("Code", { exact: true }), code);
+  await enter("alice");
+  await page.getByRole("link", { name: "Allow" }).click();
+  await shows(page.getByRole("heading"), "tracker is connected");
+  assert.deepEqual(faults, []);
+});

@@ -65,11 +65,20 @@ async function tracker(t: TestContext, provider: Provider): Promise<string> {
   return `${base}/mcp`;
 }
 
-/** What a person does with a link. */
-async function follow(link: string, provider: Provider, account: string): Promise<void> {
+/** What a person does with a link. They enter their key on its page, or hand its code back. */
+async function follow(
+  link: string,
+  provider: Provider,
+  account: string,
+  proof: { key: string } | ((code: string) => Promise<unknown>),
+): Promise<void> {
   const jar = new CookieJar();
-  assert.match(await (await jar.fetch(link)).text(), /Connect your account to tracker/);
-  const confirmed = await jar.fetch(link, { method: "POST" });
+  const page = await (await jar.fetch(link)).text();
+  assert.match(page, /Connect your account to tracker/);
+  assert.equal((await jar.fetch(link, { method: "POST" })).status, 403);
+  if (typeof proof === "function") await proof(page.match(/([\w-]+)<\/output>/)?.[1] ?? "");
+  const body = new URLSearchParams(typeof proof === "function" ? {} : proof);
+  const confirmed = await jar.fetch(link, { method: "POST", body });
   assert.equal(confirmed.status, 303, await confirmed.text());
   const callback = await provider.signIn(confirmed.headers.get("Location") ?? "", account, jar);
   assert.match(await (await jar.fetch(callback)).text(), /tracker is connected/);
@@ -107,7 +116,9 @@ test("two users reach one server as two accounts, through a restart and an expir
   assert.ok(refusal instanceof UrlElicitationRequiredError, String(refusal));
   const [page] = refusal.elicitations;
   assert.ok(page);
-  await follow(page.url, provider, "alice@tracker");
+  await follow(page.url, provider, "alice@tracker", (code) =>
+    legacy.callTool({ name: "tracker_login", arguments: { code } }),
+  );
   await eventually(() => assert.deepEqual(completed, [page.elicitationId]));
   await eventually(async () => assert.deepEqual(await listed(), ["tracker_whoami"]));
   await legacy.close();
@@ -116,7 +127,8 @@ test("two users reach one server as two accounts, through a restart and an expir
   const modern = await connectSdk2(as("bob"), { name: "bob" }, MODERN);
   const visits: Promise<void>[] = [];
   modern.setRequestHandler("elicitation/create", ({ params }) => {
-    if (params.mode === "url") visits.push(follow(params.url, provider, "bob@tracker"));
+    if (params.mode === "url")
+      visits.push(follow(params.url, provider, "bob@tracker", { key: keyOf("bob") }));
     return { action: "accept" };
   });
   assert.match(JSON.stringify(await modern.callTool({ name: "tracker_whoami" })), /bob@tracker/);

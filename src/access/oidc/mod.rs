@@ -104,6 +104,11 @@ impl SignIn {
         }))
     }
 
+    /// Returns true if the id is that of a user under this `issuer` and `subjectClaim`.
+    pub fn is_issuer_of(&self, id: &str) -> bool {
+        id.starts_with(&self.prefix)
+    }
+
     pub fn denies(&self, id: &str) -> bool {
         id.strip_prefix(&self.prefix).is_some_and(|it| self.settings.deny_subjects.contains(it))
     }

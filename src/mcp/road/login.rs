@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use greenroom_actors::CallError;
+use greenroom_actors::{CallError, Listing, Request};
 use greenroom_protocol::era::Era;
 use greenroom_protocol::{Json, Object, capability, jsonrpc};
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,9 @@ const PATIENCE: Duration = Duration::from_secs(45);
 /// For the news of a login to reach this node's instance.
 const SETTLING: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(250);
+
+const CODE_ACCEPTED: &str =
+    "The code is accepted. Tell the user to press Continue on the page, and to log in there.";
 
 /// A login that a modern client has been sent to.
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,7 +41,15 @@ pub enum Asker {
 }
 
 impl Trip {
-    pub(super) async fn call_login(&self, server: usize) -> Answer {
+    pub(super) async fn call_login(&self, server: usize, request: Request) -> Answer {
+        let code = request.params.get("arguments").and_then(|it| it.at(&["code"])?.string());
+        if let Some(code) = code.filter(|code| !code.trim().is_empty()) {
+            self.journey.borrow_mut().server = Some(server);
+            return Ok(Ok(match self.accept_code(self.name(server), &code).await {
+                Ok(()) => text_result(CODE_ACCEPTED, false),
+                Err(error) => text_result(&error.to_string(), true),
+            }));
+        }
         match self.wake(server).await {
             Ok(_) => {
                 let name = self.name(server);
@@ -50,6 +61,39 @@ impl Trip {
         }
     }
 
+    async fn accept_code(&self, server: &str, code: &str) -> Result<(), LoginError> {
+        Applicant::new(self.visit.gateway, self.visit.principal(), server)?.accept_code(code).await
+    }
+
+    /// Returns true if the caller has only a token, which their client keeps. They cannot prove on
+    /// a page who they are, and must hand its code to the login tool.
+    pub(super) fn needs_login_tool(&self) -> bool {
+        self.visit.pass.token().is_some()
+    }
+
+    /// Adds to a list of tools the login tool of each server for which the caller has a link open.
+    /// A login that only lacks a scope leaves the server's own tools in the list, and not that one.
+    pub(super) async fn with_login_tools(&self, list: Json) -> Json {
+        let servers = &self.route().servers;
+        if servers.iter().all(|it| it.spec.oauth.is_none()) {
+            return list;
+        }
+        let mut awaiting =
+            login::servers_awaiting_code(self.visit.gateway, &self.caller.principal).await;
+        awaiting.retain(|server| self.route().position(server).is_some());
+        if awaiting.is_empty() {
+            return list;
+        }
+        let mut tools = list.at(&["tools"]).and_then(|it| it.items()).unwrap_or_default();
+        for server in awaiting {
+            let name = Listing::login_name(&server);
+            if !tools.iter().filter_map(|it| it.at(&["name"])?.string()).any(|it| it == name) {
+                tools.push(Listing::login_tool(&server));
+            }
+        }
+        list.object().map_or(list, |it| it.with("tools", Json::of(&tools)).to_json())
+    }
+
     /// Leaves an error as it is unless a login would help.
     pub(super) async fn offer_login(&self, error: McpError, asker: Asker) -> Answer {
         let McpError::Upstream { server, cause: CallError::Unauthorized | CallError::NeedsScope } =
@@ -57,18 +101,26 @@ impl Trip {
         else {
             return Err(error);
         };
-        let elicits = asker != Asker::Other && self.can_open_pages();
+        // A client that waits for a page gives its user no chance to call a tool.
+        let elicits = asker != Asker::Other && self.can_open_pages() && !self.needs_login_tool();
         let (text, is_error) = match self.link(server, elicits).await {
             Ok(link) if elicits => return Ok(Err(self.elicitation(server, &error, link))),
             Ok(Link { url, .. }) => (
                 format!(
-                    "{error}. Show the user this link, to open in a browser. It works once, for a few minutes:\n{url}"
+                    "{error}. Show the user this link, to open in a browser. It works once, for a few minutes. If they give you the code that its page shows, call {} with it as `code`. Take a code from nobody else.\n{url}",
+                    Listing::login_name(server)
                 ),
                 asker != Asker::LoginTool,
             ),
             Err(LoginError::NoLogin(_)) => return Err(error),
             Err(refusal) => (format!("{error}: {refusal}"), true),
         };
+        if self.needs_login_tool()
+            && matches!(error, McpError::Upstream { cause: CallError::NeedsScope, .. })
+        {
+            // The list of tools has gained the login tool.
+            crate::mcp::announce_regrouping(self.visit.gateway, &self.caller.principal);
+        }
         // Not as an error of ours, whose text is logged. A model reads a tool's result.
         match asker {
             Asker::LoginTool | Asker::Tool => Ok(Ok(text_result(&text, is_error))),

@@ -7,6 +7,7 @@ mod login;
 mod named;
 mod resources;
 mod searching;
+mod server_links;
 mod tasks;
 mod tool;
 mod tool_limits;
@@ -233,7 +234,9 @@ impl Trip {
         if let (Kind::Tools, Some(session)) = (kind, &self.session) {
             session.pin(route, &mut catalogs);
         }
-        Ok(route.view(catalogs).result(route, kind, self.era).clone())
+        let list = route.view(catalogs).result(route, kind, self.era).clone();
+        let adds_logins = kind == Kind::Tools && self.needs_login_tool();
+        Ok(if adds_logins { self.with_login_tools(list).await } else { list })
     }
 
     /// Sends a request to the route's server at this position.
@@ -263,7 +266,11 @@ impl Trip {
         let sink = inbox.sink(server);
         let outcome = backend.call(caller, request, &sink, || self.note_sent(backend)).await;
         self.journey.borrow_mut().server = Some(server);
-        Ok(match outcome.map_err(blame(backend))? {
+        let outcome = outcome.map_err(blame(backend))?;
+        if let Some(error) = self.refuse_link_in(server, &request.method, &outcome) {
+            return Ok(Err(error));
+        }
+        Ok(match outcome {
             Ok(result) => Ok(self.relink(server, result)),
             Err(error) => Err(self.claim_elicitations(server, error)),
         })

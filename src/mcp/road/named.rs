@@ -35,7 +35,7 @@ impl Trip {
                 (server, own)
             }
             Target::Connect(server) => return Box::pin(self.connect(server)).await,
-            Target::Login(server) => return Box::pin(self.call_login(server)).await,
+            Target::Login(server) => return Box::pin(self.call_login(server, request)).await,
             Target::Builtin(tool) => return Box::pin(tool.call(self, request, inbox)).await,
         };
         if kind == Kind::Tools {

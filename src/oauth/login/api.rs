@@ -49,6 +49,19 @@ pub async fn log_out(request: HttpRequest, server: Path<String>) -> Reply<Logged
     applicant(&request, &server).await?.log_out(&RequestId::of(&request)).await.map(Json)
 }
 
+/// Takes the code that a link's page shows.
+pub async fn confirm(request: HttpRequest, server: Path<String>, body: Payload) -> Reply<Standing> {
+    #[derive(Deserialize)]
+    struct Typed {
+        code: String,
+    }
+    let caller = applicant(&request, &server).await?;
+    let body = read_body(caller.gateway, request.headers(), body, LARGEST_ANSWER).await;
+    let typed = body.ok().and_then(|body| serde_json::from_slice::<Typed>(&body).ok());
+    caller.accept_code(&typed.ok_or(LoginError::WrongCode)?.code).await?;
+    caller.standing().await.map(Json)
+}
+
 pub async fn begin(request: HttpRequest, server: Path<String>) -> Reply<Link> {
     applicant(&request, &server).await?.begin_in_terminal(&reached(&request)).await.map(Json)
 }

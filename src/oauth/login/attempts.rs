@@ -30,6 +30,12 @@ pub struct Attempt {
     pub session: Option<u128>,
     /// Of a user who signed in with one. The node that the browser reaches may not have met them.
     pub token: Option<Arc<Token>>,
+    /// The user's keys, which tell them from a later user of the same name.
+    #[serde(default)]
+    pub keys: Vec<KeyDigest>,
+    /// The code that the user has handed back. The browser that shows it may confirm the link.
+    #[serde(default)]
+    pub code: Option<String>,
     /// Milliseconds since 1970.
     pub expires: u64,
     pub stage: Stage,

@@ -1,30 +1,79 @@
-//! The routes under `/oauth/`. A browser has no key, so a link and a cookie stand for one.
+//! The routes under `/oauth/`. A link names a login, and a cookie ties each step to one browser.
 
 use actix_web::http::header::{self, HeaderMap};
-use actix_web::web::Path;
+use actix_web::web::{Path, Payload};
 use actix_web::{HttpRequest, HttpResponse, ResponseError};
+use serde::{Deserialize, Serialize};
 
 use super::api::{parse_answer, reached};
 use super::attempts::{Attempt, Holder, LIFE};
 use super::flow::Found;
-use super::{LoginError, page};
+use super::page::Proof;
+use super::{Link, LoginError, code, page};
 use crate::gateway::Gateway;
 use crate::telemetry::{Denied, RequestId};
-use crate::{clock, config, oauth};
+use crate::web::read_body;
+use crate::{access, clock, config, oauth};
 
-const PAGE_SEEN: &str = "login page";
+const VISITOR: &str = "login page";
+/// The form has room for an access token.
+const MAX_FORM_BYTES: usize = 64 << 10;
+
+/// What the cookie of a link's page says of its browser. It is sealed for one attempt.
+#[derive(Serialize, Deserialize)]
+struct Visitor {
+    /// The browser's code follows from this.
+    secret: String,
+    /// True if the browser asked for the link itself, with the user's key or token.
+    is_user: bool,
+}
+
+impl Visitor {
+    fn new(is_user: bool) -> Self {
+        Self { secret: hex::encode(clock::random::<16>()), is_user }
+    }
+
+    fn of(request: &HttpRequest, attempt: &Attempt) -> Option<Self> {
+        let sealed = Cookie::of(attempt).read(request.headers());
+        Gateway::of(request).sealer.open(&[VISITOR, &attempt.id], sealed.as_bytes())
+    }
+
+    fn store(&self, gateway: &Gateway, cookie: &Cookie, response: HttpResponse) -> HttpResponse {
+        cookie.set(&gateway.sealer.seal(&[VISITOR, cookie.attempt], self), response)
+    }
+
+    /// Returns the code that the page must show, or None if the browser is known to be the user's.
+    fn missing_code(&self, attempt: &Attempt) -> Option<String> {
+        let code = code::of_browser(&attempt.id, &self.secret);
+        (!self.is_user && attempt.code.as_ref() != Some(&code)).then_some(code)
+    }
+}
+
+/// Adds a cookie to the reply to a user's own request for a link. With it, the browser that made
+/// the request needs no further proof, provided that the link is on the same host.
+pub fn trust_browser(gateway: &Gateway, link: &Link, response: HttpResponse) -> HttpResponse {
+    let cookie = Cookie { attempt: &link.id, base_url: &link.base_url };
+    Visitor::new(true).store(gateway, &cookie, response)
+}
 
 /// Each attempt has its own, so that two can be under way in one browser.
-struct Cookie<'a>(&'a Attempt);
+struct Cookie<'a> {
+    attempt: &'a str,
+    base_url: &'a str,
+}
 
-impl Cookie<'_> {
+impl<'c> Cookie<'c> {
+    fn of(attempt: &'c Attempt) -> Self {
+        Self { attempt: &attempt.id, base_url: &attempt.base_url }
+    }
+
     fn is_secure(&self) -> bool {
-        self.0.base_url.starts_with("https:")
+        self.base_url.starts_with("https:")
     }
 
     /// The prefix keeps a neighbouring host from planting one.
     fn name(&self) -> String {
-        format!("{}greenroom-login-{}", if self.is_secure() { "__Host-" } else { "" }, self.0.id)
+        format!("{}greenroom-login-{}", if self.is_secure() { "__Host-" } else { "" }, self.attempt)
     }
 
     fn read<'a>(&self, headers: &'a HeaderMap) -> &'a str {
@@ -50,6 +99,13 @@ impl Cookie<'_> {
     }
 }
 
+fn note_refusal(request: &HttpRequest, path: &str, error: &LoginError) {
+    let (gateway, id) = (Gateway::of(request), RequestId::of(request));
+    // The request's own path may hold a link that still works.
+    let denied = Denied { id, principal: None, path, reason: "login", error: error.to_string() };
+    gateway.telemetry.denied(&gateway.live.load().config.telemetry, &denied);
+}
+
 async fn render(
     request: &HttpRequest,
     path: &str,
@@ -57,11 +113,7 @@ async fn render(
 ) -> HttpResponse {
     work.await.unwrap_or_else(|error| {
         if error.status_code().is_client_error() {
-            let (gateway, id) = (Gateway::of(request), RequestId::of(request));
-            // The request's own path may hold a link that still works.
-            let denied =
-                Denied { id, principal: None, path, reason: "login", error: error.to_string() };
-            gateway.telemetry.denied(&gateway.live.load().config.telemetry, &denied);
+            note_refusal(request, path, &error);
         }
         page::failure(&error)
     })
@@ -72,8 +124,9 @@ pub async fn ask(request: HttpRequest, link: Path<String>) -> HttpResponse {
     render(&request, "/oauth/login", async {
         let gateway = Gateway::of(&request);
         let Found { applicant, attempt } = Found::by_link(gateway, &link).await?;
-        let seen = gateway.sealer.seal(&[PAGE_SEEN, &attempt.id], &true);
-        Ok(Cookie(&attempt).set(&seen, page::question(&applicant)))
+        let visitor = Visitor::of(&request, &attempt).unwrap_or_else(|| Visitor::new(false));
+        let proof = visitor.missing_code(&attempt).map(|code| Proof { code, error: None });
+        Ok(visitor.store(gateway, &Cookie::of(&attempt), page::question(&applicant, proof)))
     })
     .await
 }
@@ -85,18 +138,34 @@ fn is_from_page(headers: &HeaderMap, base_url: &str) -> bool {
         && headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin")
 }
 
-pub async fn confirm(request: HttpRequest, link: Path<String>) -> HttpResponse {
+/// Checks that the page's form holds a key or a token of the link's user.
+async fn check_key(request: &HttpRequest, body: Payload, found: &Found) -> Result<(), LoginError> {
+    let body = read_body(Gateway::of(request), request.headers(), body, MAX_FORM_BYTES).await;
+    let body = body.map_err(|_| LoginError::WrongKey)?;
+    let key =
+        url::form_urlencoded::parse(&body).find(|(name, key)| name == "key" && !key.is_empty());
+    let (_, key) = key.ok_or(LoginError::Unproved)?;
+    match access::identify_credential(request, key.trim(), &found.attempt.server).await {
+        Ok(pass) if pass.principal.id() == found.applicant.principal.id() => Ok(()),
+        _ => Err(LoginError::WrongKey),
+    }
+}
+
+pub async fn confirm(request: HttpRequest, link: Path<String>, body: Payload) -> HttpResponse {
     render(&request, "/oauth/login", async {
-        let (gateway, headers) = (Gateway::of(&request), request.headers());
-        let mut found = Found::by_link(gateway, &link).await?;
-        let seen = Cookie(&found.attempt).read(headers).as_bytes();
-        let seen = gateway.sealer.open(&[PAGE_SEEN, &found.attempt.id], seen);
-        if seen != Some(true) || !is_from_page(headers, &found.attempt.base_url) {
-            return Err(LoginError::Unconfirmed);
+        let mut found = Found::by_link(Gateway::of(&request), &link).await?;
+        let visitor = Visitor::of(&request, &found.attempt)
+            .filter(|_| is_from_page(request.headers(), &found.attempt.base_url))
+            .ok_or(LoginError::Unconfirmed)?;
+        if let Some(code) = visitor.missing_code(&found.attempt)
+            && let Err(error) = check_key(&request, body, &found).await
+        {
+            note_refusal(&request, "/oauth/login", &error);
+            return Ok(page::question(&found.applicant, Some(Proof { code, error: Some(error) })));
         }
         let secret = hex::encode(clock::random::<32>());
         let provider = found.confirm(Holder::Browser(config::digest(&secret))).await?;
-        Ok(Cookie(&found.attempt).set(&secret, page::redirect(&provider)))
+        Ok(Cookie::of(&found.attempt).set(&secret, page::redirect(&provider)))
     })
     .await
 }
@@ -109,9 +178,13 @@ pub async fn callback(request: HttpRequest) -> HttpResponse {
             return Ok(page::paste_back(&found.applicant));
         }
         let attempt = found.attempt.clone();
-        let holder = Holder::Browser(config::digest(Cookie(&attempt).read(request.headers())));
+        let holder = Holder::Browser(config::digest(Cookie::of(&attempt).read(request.headers())));
+        if !found.is_held_by(&holder) {
+            found.abandon().await?;
+            return Err(LoginError::Stranger);
+        }
         let applicant = found.finish(&holder, answer, RequestId::of(&request)).await?;
-        Ok(Cookie(&attempt).set("", page::success(&applicant)))
+        Ok(Cookie::of(&attempt).set("", page::success(&applicant)))
     })
     .await
 }

@@ -25,6 +25,12 @@ pub enum LoginError {
     SpentState,
     #[error("this must be confirmed on the link's own page, with cookies allowed")]
     Unconfirmed,
+    #[error("the code has not been handed back yet, and no key was entered")]
+    Unproved,
+    #[error("that is not this user's key")]
+    WrongKey,
+    #[error("that is not the code of a link of yours; check it, or ask for a new link")]
+    WrongCode,
     #[error("this login was not begun here, so it cannot be finished here")]
     Stranger,
     #[error("the user or the server has changed since this login began; start again")]
@@ -50,10 +56,14 @@ impl ResponseError for LoginError {
         match self {
             Self::Denied(denial) => denial.status(),
             Self::NoServer(_) => StatusCode::NOT_FOUND,
-            Self::NoLogin(_) | Self::NoAnswer | Self::SpentState => StatusCode::BAD_REQUEST,
+            Self::NoLogin(_) | Self::NoAnswer | Self::SpentState | Self::WrongCode => {
+                StatusCode::BAD_REQUEST
+            }
             Self::Anonymous
             | Self::NotAdmin(_)
             | Self::Unconfirmed
+            | Self::Unproved
+            | Self::WrongKey
             | Self::Stranger
             | Self::Changed => StatusCode::FORBIDDEN,
             Self::SpentLink => StatusCode::GONE,

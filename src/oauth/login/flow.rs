@@ -1,6 +1,6 @@
 //! The steps of one login, each of which can be taken once, on any node.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use greenroom_actors::unix_millis;
 use serde::Serialize;
@@ -8,9 +8,10 @@ use url::Url;
 use utoipa::ToSchema;
 
 use super::attempts::{self, Attempt, Handle, Holder, LIFE, Stage};
-use super::{Applicant, LoginError};
+use super::{Applicant, LoginError, code};
 use crate::access::Pass;
 use crate::gateway::Gateway;
+use crate::oauth::owners::overlap;
 use crate::telemetry::{RequestId, excerpt};
 use crate::{clock, mcp, oauth};
 
@@ -26,6 +27,8 @@ pub struct Link {
     pub expires_at: u64,
     #[serde(skip)]
     pub id: String,
+    #[serde(skip)]
+    pub(super) base_url: String,
 }
 
 /// An attempt, whose user has the right to it under the config in force.
@@ -43,6 +46,8 @@ impl Applicant {
             base_url: base_url.into(),
             session,
             token: self.gateway.live.load().access.newest_token(self.principal.id()),
+            keys: self.keys(),
+            code: None,
             expires: attempts::deadline(),
             stage: Stage::Link,
         }
@@ -57,7 +62,8 @@ impl Applicant {
         let fresh = unix_millis() + LIFE.as_millis() as u64 / 2;
         let will_do = |it: &&Attempt| {
             let (id, expires, token) = (it.id.clone(), it.expires, it.token.clone());
-            it.expires > fresh && **it == Attempt { id, expires, token, ..new.clone() }
+            let code = it.code.clone();
+            it.expires > fresh && **it == Attempt { id, expires, token, code, ..new.clone() }
         };
         attempts::edit(self.gateway, self.principal.id(), |all| {
             all.retain(|it| it.server != new.server || !matches!(it.stage, Stage::Failed(_)));
@@ -74,7 +80,28 @@ impl Applicant {
         self.may_change()?;
         let attempt = self.add(&self.attempt(base_url, session)).await?;
         let url = format!("{base_url}/oauth/login/{}", self.seal(LINK, &attempt));
-        Ok(Link { url, expires_at: attempt.expires, id: attempt.id })
+        Ok(Link { url, expires_at: attempt.expires, id: attempt.id, base_url: attempt.base_url })
+    }
+
+    /// Lets the browser that shows this code confirm its link. The request must be the user's own.
+    pub async fn accept_code(&self, typed: &str) -> Result<(), LoginError> {
+        self.may_change()?;
+        attempts::edit(self.gateway, self.principal.id(), |all| {
+            let mut accepted = false;
+            for link in all.iter_mut().filter(|it| it.server == self.server()) {
+                if let Some(code) = code::parse(&link.id, typed) {
+                    (link.code, accepted) = (Some(code), true);
+                }
+            }
+            accepted.then_some(()).ok_or(LoginError::WrongCode)
+        })
+        .await
+    }
+
+    /// Returns true unless the attempt was begun by another person of this user's name.
+    fn began(&self, attempt: &Attempt) -> bool {
+        let keys = self.keys();
+        keys == attempt.keys || overlap(&keys, &attempt.keys)
     }
 
     /// Gives the provider's own URL, for a user whose browser may not reach the gateway.
@@ -83,7 +110,7 @@ impl Applicant {
         let attempt = self.attempt(base_url, None);
         let (url, stage) = self.begin(&attempt, Holder::Terminal).await?;
         let Attempt { id, expires, .. } = self.add(&Attempt { stage, ..attempt }).await?;
-        Ok(Link { url: url.into(), expires_at: expires, id })
+        Ok(Link { url: url.into(), expires_at: expires, id, base_url: base_url.into() })
     }
 
     async fn begin(&self, attempt: &Attempt, holder: Holder) -> Result<(Url, Stage), LoginError> {
@@ -125,7 +152,7 @@ impl Found {
         let principal = access.principal(&user).or_else(as_then);
         let applicant = principal
             .and_then(|principal| Applicant::new(gateway, &principal, &attempt.server).ok())
-            .filter(|it| it.may_change().is_ok())
+            .filter(|it| it.may_change().is_ok() && it.began(&attempt))
             .filter(|it| it.grantee.spec.fingerprint() == attempt.fingerprint);
         Ok(Some(Self { applicant: applicant.ok_or(LoginError::Changed)?, attempt }))
     }
@@ -141,6 +168,13 @@ impl Found {
             self.attempt.stage = stage;
         }
         Ok(moved)
+    }
+
+    /// Ends a flow whose answer has reached another browser than the one that confirmed it. Somebody
+    /// else may have consented, so that answer must be of no use to the holder.
+    pub async fn abandon(mut self) -> Result<(), LoginError> {
+        let cause = "the provider's page was opened in another browser than the link";
+        self.advance(Some(Stage::Failed(cause.into()))).await.map(drop)
     }
 
     /// Spends the link, and gives the provider's URL.
@@ -194,6 +228,12 @@ impl Found {
         }
         Ok(self.applicant)
     }
+}
+
+/// Returns the servers for which the user has a link that has not been confirmed.
+pub async fn servers_awaiting_code(gateway: &Gateway, user: &str) -> BTreeSet<String> {
+    let all = attempts::read(gateway, user).await.unwrap_or_default().into_iter();
+    all.filter(|it| it.stage == Stage::Link).map(|it| it.server).collect()
 }
 
 /// None while the attempt is under way, and then whether it may have succeeded.

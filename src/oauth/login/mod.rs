@@ -1,11 +1,14 @@
 //! Takes a person from "this server needs a login" to the provider and back.
 //!
 //! An attempt begins as a link, becomes a flow when its page is confirmed, and ends at the callback.
+//! Only a browser that is proved to be the user's can confirm a link: by their key, by a [`code`]
+//! that they hand back, or by a cookie from the dashboard.
 //! A flow belongs to the browser that confirmed it, or to the user who began it in a terminal.
 
 mod api;
 mod attempts;
 mod browser;
+mod code;
 mod error;
 mod flow;
 mod page;
@@ -17,17 +20,20 @@ use actix_web::http::header::HeaderValue;
 use actix_web::web;
 use greenroom_actors::OAuthMode;
 
+pub use self::browser::trust_browser;
 pub use self::error::LoginError;
-pub use self::flow::{Link, has_ended};
+pub use self::flow::{Link, has_ended, servers_awaiting_code};
 pub use self::standing::{LoggedOut, LoginReport, Standing, log_out, logins};
 use super::Grantee;
 use crate::access::{ANONYMOUS, Principal};
+use crate::config::KeyDigest;
 use crate::gateway::Gateway;
 
 pub fn routes(config: &mut web::ServiceConfig) {
     config.service(
         web::scope("/v1/mcp/servers")
             .service(web::resource("/{name}/login").get(api::standing).post(api::link))
+            .service(web::resource("/{name}/login/confirm").post(api::confirm))
             .service(web::resource("/{name}/login/begin").post(api::begin))
             .service(web::resource("/{name}/login/finish").post(api::finish))
             .service(web::resource("/{name}/logout").post(api::log_out)),
@@ -75,6 +81,15 @@ impl Applicant {
 
     fn is_shared(&self) -> bool {
         self.grantee.owner.is_none()
+    }
+
+    /// Returns true if the user has no key, only an identity provider's token.
+    pub fn has_token(&self) -> bool {
+        self.gateway.live.load().access.newest_token(self.principal.id()).is_some()
+    }
+
+    fn keys(&self) -> Vec<KeyDigest> {
+        self.gateway.keyring.owners.read().keys(self.principal.id()).to_vec()
     }
 
     fn may_change(&self) -> Result<(), LoginError> {

@@ -6,7 +6,7 @@ use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, HttpResponseBuilder, ResponseError};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use greenroom_actors::Transport;
+use greenroom_actors::{Listing, Transport};
 use url::Url;
 
 use super::{Applicant, LoginError};
@@ -73,7 +73,31 @@ fn names(applicant: &Applicant) -> (String, String) {
     (escape(applicant.server()), escape(access::subject(applicant.principal.id())))
 }
 
-pub fn question(applicant: &Applicant) -> HttpResponse {
+/// What the page shows to a browser that is not yet known to be the user's.
+pub struct Proof {
+    pub code: String,
+    /// Why the last press of the button was refused.
+    pub error: Option<LoginError>,
+}
+
+fn ask_for_proof(applicant: &Applicant, Proof { code, error }: &Proof) -> String {
+    let (server, user) = names(applicant);
+    let error = error.as_ref().map(|it| escape(&it.to_string()));
+    let error = error.map(|it| format!(r#"<p class="failure" role="alert">{it}.</p>"#));
+    let (error, tool) =
+        (error.unwrap_or_default(), escape(&Listing::login_name(applicant.server())));
+    let credential = if applicant.has_token() { "access token" } else { "key" };
+    format!(
+        r#"<h2>First, prove that you are {user}</h2>
+{error}
+<p>Type this code where <code>greenroom login {server}</code> is waiting, or ask your assistant to call <code>{tool}</code> with it. Then continue here.</p>
+<output aria-label="Code">{code}</output>
+<p class="caution">Give the code to nobody else. If somebody sent you this link, or asks for the code, close this page.</p>
+<label>Or enter your Greenroom {credential}<input type="password" name="key" autocomplete="off"></label>"#
+    )
+}
+
+pub fn question(applicant: &Applicant, proof: Option<Proof>) -> HttpResponse {
     let (server, user) = names(applicant);
     let host = match &applicant.grantee.spec.transport {
         Transport::Http(endpoint) => endpoint.url.host_str().unwrap_or_default(),
@@ -85,16 +109,17 @@ pub fn question(applicant: &Applicant) -> HttpResponse {
     } else {
         format!("The Greenroom user <b>{user}</b>")
     };
+    let fields = proof.as_ref().map(|it| ask_for_proof(applicant, it)).unwrap_or_default();
+    let status = proof.and_then(|it| it.error).map_or(StatusCode::OK, |it| it.status_code());
     let body = format!(
         r#"<dl>
 <dt>Greenroom user</dt><dd>{user}</dd>
 <dt>Server</dt><dd>{server} <small>{host}</small></dd>
 </dl>
 <p>{who} will be able to act as the account that you log in with next.</p>
-<p class="caution">Go on only if you are <b>{user}</b> and asked for this link yourself. If somebody sent it to you, close this page.</p>
-<form method="post"><button>Continue as {user}</button></form>"#
+<form method="post">{fields}<button>Continue as {user}</button></form>"#
     );
-    page(StatusCode::OK, &format!("Connect your account to {server}"), &body)
+    page(status, &format!("Connect your account to {server}"), &body)
 }
 
 pub fn redirect(provider: &Url) -> HttpResponse {

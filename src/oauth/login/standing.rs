@@ -101,7 +101,8 @@ pub async fn log_out(
         Ok(())
     })
     .await?;
-    let logged_out = oauth::logout(gateway, grantee).await?;
+    let is_anothers = grantee.owner.as_ref() != Some(by.id());
+    let logged_out = oauth::logout(gateway, grantee, is_anothers).await?;
     if logged_out {
         audit(gateway, request, "logout", by, grantee, None);
     }

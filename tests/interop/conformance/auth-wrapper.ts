@@ -41,11 +41,13 @@ async function logIn(): Promise<void> {
       `HTTP ${reply.status}: ${(await reply.text()).replace(/<style>.*<\/style>/s, "")}`,
     );
     cookie = reply.headers.get("set-cookie")?.split(";")[0] ?? cookie;
-    return reply.headers.get("location");
+    return reply;
   };
   const { url } = await post<{ url: string }>("/v1/mcp/servers/suite/login");
-  await visit(url);
-  for (let next = await visit(url, "POST"); next; ) next = await visit(next);
+  const code = (await (await visit(url)).text()).match(/([\w-]+)<\/output>/)?.[1];
+  await post("/v1/mcp/servers/suite/login/confirm", { code });
+  let next = (await visit(url, "POST")).headers.get("location");
+  while (next) next = (await visit(next)).headers.get("location");
 }
 
 /** Returns what went wrong. */

@@ -22,10 +22,20 @@ fn login_waits_for_the_browser_and_status_names_who_made_it() {
     gateway.cli(&["login", "other"]).exits(5);
     // The second must not take the first's login for its own.
     for account in ["first", "second"] {
-        let login = Running::new(&mut gateway.aimed(&["login", "fx"]));
+        let mut login = Running::new(gateway.aimed(&["login", "fx"]).stdin(Stdio::piped()));
+        // It stays open, as a terminal does.
+        let mut keyboard = login.process.stdin.take().unwrap();
         let callback = {
             let mut browser = Browser::default();
-            let callback = hosted.authorize(&browser.confirm(&printed_url(&login)), account);
+            let link = printed_url(&login);
+            let provider = if account == "first" {
+                writeln!(keyboard, "oops\n{}", browser.code(&link)).unwrap();
+                eventually("it takes the code", || login.so_far().err.contains("is accepted"));
+                browser.press(&link)
+            } else {
+                browser.enter_key(&link, &gateway.admin_key()).header("location").unwrap().into()
+            };
+            let callback = hosted.authorize(&provider, account);
             browser.request("GET", &callback)
         };
         assert!(!login.so_far().out.contains("Logged in"));
@@ -44,14 +54,18 @@ fn a_refusal_at_the_provider_ends_the_wait() {
     let gateway = Gateway::start(config_of(&hosted, "user"));
     let (login, mut browser) =
         (Running::new(&mut gateway.aimed(&["login", "fx"])), Browser::default());
-    let callback = hosted.authorize(&browser.confirm(&printed_url(&login)), "a");
+    let callback = hosted.authorize(&browser.confirm(&gateway.admin(), &printed_url(&login)), "a");
     browser.get(&format!("{callback}&error=access_denied")).shows("access_denied");
     login.finish().exits(1).complains("access_denied");
 
     let link = gateway.cli(&["login", "fx", "--no-wait", "--json"]).exits(0).json();
     assert!(link["expiresAt"].is_u64());
     assert_eq!(gateway.admin().get(LOGIN).ok()["lastError"], Value::Null);
-    follow(&hosted, link["url"].as_str().unwrap(), "a");
+    let link = link["url"].as_str().unwrap();
+    let code = browser.code(link);
+    gateway.cli_as("alice", &["login", "fx", "--code", &code]).complains("not the code");
+    gateway.cli(&["login", "fx", "--code", &code]).exits(0).prints("is accepted");
+    browser.press(link);
 }
 
 #[test]

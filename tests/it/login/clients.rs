@@ -5,10 +5,6 @@ use crate::support::*;
 
 const CHANGED: &str = "notifications/tools/list_changed";
 
-fn link_in(text: &str) -> &str {
-    text.split_whitespace().find(|word| word.contains("/oauth/login/")).expect(text)
-}
-
 #[test]
 fn the_login_tool_gives_a_link_and_the_tools_come_and_go_with_the_login() {
     let routes = [("/mcp", "fx_whoami"), ("/mcp/fx", "whoami")];
@@ -23,7 +19,11 @@ fn the_login_tool_gives_a_link_and_the_tools_come_and_go_with_the_login() {
         let mut stream = client.listen(&[]);
         let told = client.call("fx_login", json!({}));
         assert_eq!(told.result()["isError"], false);
-        follow(&hosted, link_in(&told.text()), "a");
+        let (text, mut browser) = (told.text(), Browser::default());
+        let code = browser.code(link_in(&text));
+        client.call("fx_login", json!({"code": code})).shows("is accepted");
+        let callback = hosted.authorize(&browser.press(link_in(&text)), "a");
+        browser.get(&callback).assert_status(200);
         let mut hears_until = |is_right: &dyn Fn(Vec<String>) -> bool| {
             while !(stream.until(CHANGED).is_object() && is_right(client.tool_names())) {}
         };
@@ -70,7 +70,7 @@ fn a_modern_client_is_sent_to_the_page_and_its_return_waits_for_the_login() {
         };
         back("decline").send().shows("chose not to");
         let mut waiting = back("accept").start();
-        follow(&hosted, page["url"].as_str().unwrap(), "her account");
+        follow(&hosted, &alice, page["url"].as_str().unwrap(), "her account");
         waiting.finish().shows(answer);
     });
 }
@@ -80,11 +80,16 @@ fn a_call_that_needs_another_scope_gives_a_link_that_asks_for_it() {
     let hosted = Protected::start();
     let gateway = Gateway::start(config_of(&hosted, "user"));
     let alice = gateway.user("alice").capabilities(json!({"elicitation": {"url": {}}}));
-    follow(&hosted, &link(&alice), "a");
+    follow(&hosted, &alice, &link(&alice), "a");
     assert_eq!(account_of(&alice), "a");
     let client = alice.connect(Kind::Legacy);
     let refused = client.call("fx_write", json!({}));
     refused.assert_error(200, -32042).shows("grants more");
-    follow(&hosted, refused.error()["data"]["elicitations"][0]["url"].as_str().unwrap(), "a");
+    follow(
+        &hosted,
+        &alice,
+        refused.error()["data"]["elicitations"][0]["url"].as_str().unwrap(),
+        "a",
+    );
     eventually("it may write", || client.call("fx_write", json!({})).has_result());
 }

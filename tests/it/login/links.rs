@@ -13,8 +13,7 @@ fn two_users_log_in_and_out_apart_and_each_step_is_audited() {
 
     // Both at once, in one browser.
     let mut browser = Browser::default();
-    let links = [link(&alice), link(&bob)];
-    let [first, second] = links.each_ref().map(|link| browser.confirm(link));
+    let [first, second] = [&alice, &bob].map(|user| browser.confirm(user, &link(user)));
     browser.get(&hosted.authorize(&second, "b")).assert_status(200).shows("fx is connected");
     assert!(is_logged_in(&bob) && !is_logged_in(&alice));
     assert_eq!(alice.connect(Kind::Bare).tool_names(), ["fx_login"]);
@@ -66,7 +65,7 @@ fn the_page_names_the_user_as_text_and_fetching_it_spends_nothing() {
             ["no-store", "same-origin"]
         );
     }
-    follow(&hosted, &link, "a");
+    follow(&hosted, &gateway.keyless().key(key), &link, "a");
 }
 
 #[test]
@@ -78,7 +77,7 @@ fn a_link_is_confirmed_once_and_only_from_its_own_page() {
     browser.request("POST", &link).send().assert_status(403);
     browser.get(&other);
     browser.request("POST", &link).send().assert_status(403);
-    browser.get(&link);
+    hand_back(&gateway.user("alice"), &browser.code(&link)).ok();
     for (name, value) in [
         ("origin", "https://elsewhere.example"),
         ("origin", "http://127.0.0.1:1"),
@@ -101,17 +100,14 @@ fn a_link_is_confirmed_once_and_only_from_its_own_page() {
 fn a_state_is_taken_once_and_only_from_the_browser_that_confirmed() {
     let hosted = Protected::start();
     let [gateway, elsewhere] = [(); 2].map(|()| Gateway::start(config_of(&hosted, "user")));
-    let (alice, mut browser, mut other) =
-        (gateway.user("alice"), Browser::default(), Browser::default());
+    let (alice, mut browser) = (gateway.user("alice"), Browser::default());
     let link = link(&alice);
-    other.get(&link);
-    let callback = hosted.authorize(&browser.confirm(&link), "a");
+    let callback = hosted.authorize(&browser.confirm(&alice, &link), "a");
 
-    Browser::default().get(&callback).assert_status(403);
-    other.get(&callback).assert_status(403);
     paste(&alice, &callback).assert_status(403);
+    let namesake = elsewhere.user("alice");
     let foreign =
-        hosted.authorize(&browser.confirm(&super::scene::link(&elsewhere.user("alice"))), "a");
+        hosted.authorize(&browser.confirm(&namesake, &super::scene::link(&namesake)), "a");
     browser.get(&moved(&foreign, &gateway)).assert_status(400);
     let as_state = link.replace("/login/", "/callback?code=c&state=");
     for url in [as_state, format!("{}/oauth/callback?code=c", gateway.url())] {
@@ -192,7 +188,7 @@ fn each_request_of_a_login_may_land_on_another_node() {
     let mut stream = client.listen(&[]);
     let page = client.call("fx_login", json!({})).error()["data"]["elicitations"][0].take();
     let (link, mut browser) = (page["url"].as_str().unwrap(), Browser::default());
-    browser.get(&moved(link, &nodes[1])).assert_status(200);
+    hand_back(&asking, &browser.code(&moved(link, &nodes[1]))).ok();
     let replay = browser.request("POST", link);
     let callback = hosted.authorize(&browser.press(&moved(link, &nodes[2])), "a");
     replay.send().assert_status(410);

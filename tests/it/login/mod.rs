@@ -2,5 +2,7 @@
 
 mod clients;
 mod links;
+mod proof;
 mod rights;
 pub mod scene;
+mod server_links;

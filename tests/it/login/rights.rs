@@ -21,7 +21,10 @@ fn only_an_admin_makes_or_ends_a_shared_login_and_is_named_for_it() {
 
     let link = link(&gateway.user("alice"));
     Browser::default().get(&link).shows("Everybody");
-    follow(&hosted, &link, "team");
+    let mut browser = Browser::default();
+    hand_back(&bob, &browser.code(&link)).assert_status(403);
+    browser.enter_key(&link, &key_of("bob")).assert_status(403);
+    follow(&hosted, &gateway.user("alice"), &link, "team");
     assert_eq!(account_of(&bob), "team");
     assert_eq!(gateway.server("fx")["oauth"]["shared"]["by"], "alice");
     let standing = bob.get(LOGIN).ok();
@@ -54,6 +57,7 @@ fn a_right_that_is_lost_on_the_way_ends_the_login() {
     let hosted = Protected::start();
     let changes = [
         ("user", json!({"users": [user("bob", "all")]})),
+        ("user", json!({"users": [user("alice", "all").with(json!({"apiKey": key_of("new")}))]})),
         ("user", json!({"groups": {"all": {"mcpServers": []}}})),
         ("user", json!({"mcpServers": {"fx": {"oauth": {"mode": "shared"}}}})),
         ("shared", json!({"users": [user("alice", "all")]})),
@@ -62,7 +66,8 @@ fn a_right_that_is_lost_on_the_way_ends_the_login() {
         let admin = user("alice", "all").with(json!({"admin": true}));
         let config = config_of(&hosted, mode).with(json!({"users": [admin]}));
         let (gateway, mut browser) = (Gateway::start(config.clone()), Browser::default());
-        let callback = hosted.authorize(&browser.confirm(&link(&gateway.user("alice"))), "a");
+        let alice = gateway.user("alice");
+        let callback = hosted.authorize(&browser.confirm(&alice, &link(&alice)), "a");
         gateway.write_config(&config.with(change));
         gateway.admin().post("/admin/api/reload").ok();
         browser.get(&callback).assert_status(403).shows("has changed");

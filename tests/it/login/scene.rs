@@ -30,28 +30,52 @@ impl Browser {
             .header("cookie", &cookies.join("; "))
     }
 
-    fn send(&mut self, verb: &str, url: &str) -> Reply {
-        let reply = self.request(verb, url).send();
+    pub fn send(&mut self, request: Request) -> Reply {
+        let reply = request.send();
         let pair = reply.header("set-cookie").and_then(|it| it.split(';').next()?.split_once('='));
         self.0.extend(pair.map(|(name, value)| (name.into(), value.into())));
         reply
     }
 
     pub fn get(&mut self, url: &str) -> Reply {
-        self.send("GET", url)
+        self.send(self.request("GET", url))
     }
 
     /// The button on a link's page. Gives the provider's URL.
     #[track_caller]
     pub fn press(&mut self, link: &str) -> String {
-        self.send("POST", link).assert_status(303).header("location").unwrap().into()
+        self.send(self.request("POST", link)).assert_status(303).header("location").unwrap().into()
     }
 
+    /// Opens a link, and returns the code that its page shows.
     #[track_caller]
-    pub fn confirm(&mut self, link: &str) -> String {
-        self.get(link).assert_status(200);
+    pub fn code(&mut self, link: &str) -> String {
+        let page = self.get(link);
+        let (before, _) = page.assert_status(200).body.split_once("</output>").expect("a code");
+        before.rsplit('>').next().unwrap().into()
+    }
+
+    /// Opens a link, has the user hand its code back, and presses the button.
+    #[track_caller]
+    pub fn confirm(&mut self, user: &Caller, link: &str) -> String {
+        hand_back(user, &self.code(link)).ok();
         self.press(link)
     }
+
+    /// Opens a link, and sends its form with a key in it.
+    pub fn enter_key(&mut self, link: &str, key: &str) -> Reply {
+        self.get(link).assert_status(200);
+        self.send(self.request("POST", link).body(format!("key={key}")))
+    }
+}
+
+pub fn hand_back(user: &Caller, code: &str) -> Reply {
+    user.http("POST", &format!("{LOGIN}/confirm")).body(json!({"code": code}).to_string()).send()
+}
+
+#[track_caller]
+pub fn link_in(text: &str) -> &str {
+    text.split_whitespace().find(|word| word.contains("/oauth/login/")).expect(text)
 }
 
 pub trait Shows {
@@ -68,9 +92,9 @@ impl Shows for Reply {
 
 /// The whole way from a link to a login.
 #[track_caller]
-pub fn follow(hosted: &Protected, link: &str, account: &str) {
+pub fn follow(hosted: &Protected, user: &Caller, link: &str, account: &str) {
     let mut browser = Browser::default();
-    let callback = hosted.authorize(&browser.confirm(link), account);
+    let callback = hosted.authorize(&browser.confirm(user, link), account);
     browser.get(&callback).shows("is connected");
 }
 

@@ -10,6 +10,11 @@ fn url_question() -> Value {
     json!({"mode": "url", "message": "Sign in", "url": "https://example.com/in", "elicitationId": "e1"})
 }
 
+/// The settings of a server that may send each of several users to a page.
+fn apart() -> Value {
+    json!({"isolation": "user"})
+}
+
 /// The error, and the fault that answers with it.
 fn demand_to_visit() -> (Value, Fault) {
     let data = json!({"elicitations": [url_question()]});
@@ -24,7 +29,6 @@ fn elicitation_and_sampling_pass_unchanged() {
     let text = json!({"type": "text", "text": "é"});
     let cases = [
         (ELICIT, json!({"message": "Who?", "requestedSchema": schema, "novel": 1}), accept("me")),
-        (ELICIT, url_question(), json!({"action": "decline"})),
         (
             SAMPLE,
             json!({"messages": [{"role": "user", "content": text}], "maxTokens": 9}),
@@ -45,6 +49,13 @@ fn elicitation_and_sampling_pass_unchanged() {
                 assert_eq!(last["id"], 1);
             }
         }
+    });
+    each_pair(apart(), |scene, kind| {
+        let (client, answer) = (scene.client("alice", kind), json!({"action": "decline"}));
+        let call = client.call_request("fx_ask", json!({"params": url_question()}));
+        let (questions, last) = converse(&client, &call, &answer);
+        assert_eq!(Vec::from_iter(questions.iter().map(|it| &it["params"])), [&url_question()]);
+        assert_eq!(answers_in(&last), [answer]);
     });
 }
 
@@ -88,7 +99,7 @@ fn a_client_without_the_capability_gets_an_error_and_no_question() {
 
 #[test]
 fn a_client_that_takes_only_forms_is_not_sent_a_url() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
+    let scene = Scene::new(Fixture::new(Transport::Stdio, Era::Legacy), apart());
     for kind in STREAMING {
         let client =
             scene.gateway.user("alice").capabilities(json!({"elicitation": {}})).connect(kind);
@@ -152,7 +163,7 @@ fn a_question_that_nobody_answers_ends_with_the_calls_timeout() {
 #[test]
 fn the_end_of_a_url_elicitation_is_told_to_the_client_that_was_asked() {
     const COMPLETE: &str = "notifications/elicitation/complete";
-    let scene = Scene::on_a_pipe(Era::Legacy);
+    let scene = Scene::new(Fixture::new(Transport::Stdio, Era::Legacy), apart());
     let mut asked = ["alice", "bob"].map(|user| {
         let client = scene.client(user, Kind::Legacy);
         let own = json!({"elicitationId": user});
@@ -161,9 +172,9 @@ fn the_end_of_a_url_elicitation_is_told_to_the_client_that_was_asked() {
         answers_in(&converse(&client, &call, &json!({"action": "accept"})).1);
         (client.listen(&[]), own)
     });
-    for (_, own) in &asked {
-        let news = json!({"method": COMPLETE, "params": own});
-        scene.gateway.client(Kind::Bare).call("fx_notify", news).result();
+    for (user, id) in [("alice", "bob"), ("bob", "alice"), ("alice", "alice"), ("bob", "bob")] {
+        let news = json!({"method": COMPLETE, "params": {"elicitationId": id}});
+        scene.client(user, Kind::Bare).call("fx_notify", news).result();
     }
     for (stream, own) in &mut asked {
         assert_eq!(stream.until(COMPLETE)["params"], *own);
@@ -172,8 +183,10 @@ fn the_end_of_a_url_elicitation_is_told_to_the_client_that_was_asked() {
 
 #[test]
 fn a_legacy_servers_demand_to_visit_a_page_takes_the_form_of_the_clients_era() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
     let (error, fault) = demand_to_visit();
+    let shared = Scene::on_a_pipe(Era::Legacy);
+    shared.client("alice", Kind::Legacy).call("fx_fault", json!(fault)).assert_says("isolation");
+    let scene = Scene::new(Fixture::new(Transport::Stdio, Era::Legacy), apart());
     let demand = |kind| scene.client("alice", kind).call("fx_fault", json!(fault));
     assert_eq!(demand(Kind::Legacy).error(), error);
     let asked = demand(Kind::Modern).result();
@@ -184,7 +197,7 @@ fn a_legacy_servers_demand_to_visit_a_page_takes_the_form_of_the_clients_era() {
 #[test]
 fn a_call_is_made_again_only_if_the_user_agreed_to_visit_the_page() {
     let fixture = Fixture::stdio(Script::default().fault("tools/call", demand_to_visit().1));
-    let scene = Scene::new(fixture, json!({}));
+    let scene = Scene::new(fixture, apart());
     let call = scene.client("alice", Kind::Modern).call_request("fx_echo", json!({"text": "ran"}));
     let asked = call.send().result();
     scene.fixture.set_script(&Script::default());

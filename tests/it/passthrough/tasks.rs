@@ -178,8 +178,7 @@ fn an_elicitation_with_the_id_of_a_task_gives_no_right_to_it() {
     let scene = Scene::on_a_pipe(Era::Legacy);
     let (alice, bob) = (scene.client("alice", Kind::Legacy), scene.client("bob", Kind::Legacy));
     let task = begin(&alice, "fx_job", "private");
-    let params =
-        json!({"mode": "url", "url": "https://example.com", "elicitationId": task["taskId"]});
+    let params = json!({"message": "Who?", "elicitationId": task["taskId"]});
     let call = bob.call_request("fx_ask", json!({"params": params}));
     answers_in(&converse(&bob, &call, &json!({"action": "accept"})).1);
     bob.send("tasks/get", task.clone()).assert_error(200, -32602);

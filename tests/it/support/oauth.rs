@@ -37,6 +37,8 @@ pub struct Books {
     pub token_fault: Option<(u16, &'static str)>,
     /// While this is set, the token endpoint does its work and holds back its answer.
     pub stalled: bool,
+    /// The revocation endpoint answers 503.
+    pub refuses_revocation: bool,
     /// The server takes a token for the handshake, and refuses it for a list.
     pub refuses_lists: bool,
     /// The server fails each list with an error that quotes the token.
@@ -162,6 +164,7 @@ fn provide(shared: &Mutex<Books>, hit: &Hit, out: &mut Responder) {
             Ok(tokens) => (200, tokens),
             Err((status, error)) => (status, json!({"error": error})),
         },
+        "/revoke" if books.refuses_revocation => (503, json!({})),
         "/revoke" => {
             let token = &form(&hit.body)["token"];
             books.access.remove(token);

@@ -1,4 +1,4 @@
-//! Stored logins: through restarts, new keys and a migration, and until the config has no use for them.
+//! Stored logins: through restarts, new keys and a migration, and a server that is disabled.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -57,29 +57,16 @@ fn migrating_carries_logins_to_nodes_that_never_had_the_key_file() {
 }
 
 #[test]
-fn removing_a_user_or_a_server_revokes_even_while_the_gateway_is_down() {
-    each([(true, true), (true, false), (false, true), (false, false)], |(of_user, running)| {
-        let (protected, mut gateway) = logged_in();
-        log_in(&protected, &gateway, "bob");
-        let (whole, mut less) = (config(protected.entry("user")), config(protected.entry("user")));
-        let left: &[&str] = if of_user {
-            less["users"] = json!([user("bob", "all")]);
-            &["bobs-account"]
-        } else {
-            less["mcpServers"] = json!({});
-            &[]
-        };
-        if running {
-            reload(&gateway, &less);
-        } else {
-            gateway.stop(Signal::TERM);
-            gateway.write_config(&less);
-            gateway.launch();
-        }
-        eventually("it is revoked", || protected.live_accounts() == left);
-        reload(&gateway, &whole);
-        wait_for_logout(&gateway, "alice");
-    });
+fn a_first_key_that_is_corrected_loses_no_login() {
+    let (protected, mut gateway) = logged_in();
+    for key in [&NEW[..40], NEW] {
+        reload(&gateway, &config(protected.entry("user")).with(json!({"secretKey": key})));
+        // New tokens are stored under the first key.
+        protected.expire_tokens();
+        assert_eq!(whoami(&gateway.user("alice")), "alices-account");
+    }
+    gateway.relaunch(Signal::TERM);
+    assert_eq!(whoami(&gateway.user("alice")), "alices-account");
 }
 
 #[test]
@@ -91,33 +78,7 @@ fn a_disabled_server_keeps_its_logins_and_another_url_never_gets_them() {
 
     reload(&gateway, &config(other.entry("user")));
     wait_for_logout(&gateway, "alice");
-    eventually("it is revoked", || protected.live_accounts().is_empty());
     assert!(other.server.hits().iter().all(|hit| hit.header("authorization").is_none()));
-}
-
-#[test]
-fn a_login_is_ended_only_once_no_node_has_its_user() {
-    let protected = Protected::start();
-    let mut nodes = Nodes::start(2, config(protected.entry("user")));
-    let whole = Nodes::config(&nodes.redis, config(protected.entry("user")));
-    let mut less = whole.clone();
-    less["users"] = json!([user("bob", "all")]);
-    log_in(&protected, &nodes[0], "alice");
-    let is_revoked = || protected.live_accounts().is_empty();
-    // Longer than a node that has just joined holds back.
-    let stays = || assert!(within(std::time::Duration::from_secs(3), is_revoked).is_none());
-
-    nodes[1].write_config(&less);
-    nodes[1].relaunch(Signal::TERM);
-    stays();
-    nodes[0].stop(Signal::TERM);
-    stays();
-    nodes[0].launch();
-    wait_for_account(&nodes[0], "alice");
-
-    nodes[0].write_config(&less);
-    nodes[0].relaunch(Signal::TERM);
-    eventually("it is revoked", is_revoked);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod keeping;
 mod machines;
 mod refreshing;
+pub mod suspending;
 
 use crate::login::scene::Browser;
 use crate::support::*;
@@ -38,7 +39,7 @@ fn wait_for_logout(gateway: &Gateway, name: &str) {
 fn log_in(protected: &Protected, gateway: &Gateway, name: &str) {
     let (link, mut browser) =
         (gateway.user(name).post("/v1/mcp/servers/fx/login").ok(), Browser::default());
-    let page = browser.confirm(link["url"].as_str().unwrap());
+    let page = browser.confirm(&gateway.user(name), link["url"].as_str().unwrap());
     browser.get(&protected.authorize(&page, &format!("{name}s-account"))).assert_status(200);
     wait_for_account(gateway, name);
 }

@@ -111,7 +111,7 @@ fn a_token_that_is_refused_only_for_a_list_asks_for_a_login_and_is_not_refreshed
     let gateway = Gateway::start(config(protected.entry("user")));
     protected.books().refuses_lists = true;
     let link = crate::login::scene::link(&gateway.user("alice"));
-    crate::login::scene::follow(&protected, &link, "alices-account");
+    crate::login::scene::follow(&protected, &gateway.user("alice"), &link, "alices-account");
     let alice = gateway.user("alice").connect(Kind::Bare);
     eventually("a new token is tried", || {
         alice.list_tools();
