@@ -17,7 +17,7 @@ use super::output;
 pub struct ApproveArgs {
     /// The server
     name: String,
-    /// Do not ask, even on a terminal
+    /// Do not ask. Without a terminal, nothing is approved unless this is given
     #[arg(long, short)]
     yes: bool,
     /// Show the difference, and approve nothing
@@ -66,6 +66,11 @@ pub async fn run(args: ApproveArgs) -> Outcome {
     // Whoever is asked must have seen it, wherever the output goes.
     if asks && (json || !io::stdout().is_terminal()) {
         output::note(&review.text());
+    }
+    if approves && !args.yes && !asks {
+        let cause =
+            "nothing was approved, since there is no terminal to ask on; give --yes to approve";
+        return Err(Exit::Failed.because(cause).into());
     }
     if asks && !agrees(&format!("Approve {changes} to {name}?"))? {
         return Err(Exit::Failed.because("nothing was approved").into());

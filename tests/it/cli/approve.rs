@@ -6,7 +6,7 @@ use super::*;
 use crate::approval::{config, fixture, reword};
 
 #[test]
-fn a_script_is_shown_the_difference_and_approves_it() {
+fn a_script_is_shown_the_difference_and_approves_it_only_with_yes() {
     let fixture = fixture();
     let gateway = Gateway::ready(config(fixture.entry()));
     let approve = |flags: &[&str]| {
@@ -16,12 +16,14 @@ fn a_script_is_shown_the_difference_and_approves_it() {
     reword(&gateway, &fixture, "Reads\u{200b}");
     gateway.cli(&["status"]).prints("1 change; review with `greenroom approve fx`");
     assert_eq!(approve(&["--dry-run", "--json"]).json()["approved"], false);
-    approve(&[])
+    run(gateway.aimed(&["approve", "fx"]).stdin(Stdio::null())).exits(1).complains("--yes");
+    assert_eq!(gateway.server("fx")["withheld"], 1);
+    approve(&["--yes"])
         .prints("tool read (changed)")
         .prints(r#"+   "description": "Reads\u{200b}","#)
         .prints("Approved 1 change to fx.");
     reword(&gateway, &fixture, "Reads again");
-    assert_eq!(approve(&["--json"]).json()["changes"][0]["tool"], "read");
+    assert_eq!(approve(&["--json", "--yes"]).json()["changes"][0]["tool"], "read");
     assert_eq!(gateway.server("fx")["withheld"], 0);
     gateway.cli(&["approve", "nobody"]).exits(5);
 }
