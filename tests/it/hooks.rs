@@ -146,7 +146,11 @@ fn a_later_leg_cannot_change_the_arguments_past_a_hook() {
 
 #[test]
 fn what_a_hook_and_the_other_side_might_read_differently_is_refused() {
-    let schema = json!({"inputSchema": {"properties": {"task": {}, "id": {}, "ID": {}}}});
+    let file = json!({"properties": {"path": {}, "next": {"$ref": "#/$defs/File"}}});
+    let files = json!({"anyOf": [{"type": "null"}, {"items": {"$ref": "#/$defs/File"}}]});
+    let properties = json!({"task": {}, "id": {}, "ID": {}, "files": files});
+    let schema = json!({"inputSchema": {"properties": properties, "$defs": {"File": file}}});
+    let deep = format!(r#"{{"files": [{}1{}]}}"#, r#"{"next":"#.repeat(40), "}".repeat(40));
     let tools = Some(vec![tool("put").with(schema), tool("fault")]);
     let fixture = Fixture::stdio(Script { tools, ..Script::default() });
     let stub = replying(json!({"action": "allow"}));
@@ -162,13 +166,15 @@ fn what_a_hook_and_the_other_side_might_read_differently_is_refused() {
         (r#"{"task": 1, "x": {}, "task": 2}"#, "repeats a key"),
         (r#"{"task": 1, "t\u0061sk": 2}"#, "repeats a key"),
         (r#"{"x": [{"a\\": "}", "a\\": 2}]}"#, "repeats a key"),
+        (r#"{"files": [{"path": 1}, {"next": {"PATH": 2}}]}"#, "`path` in another case"),
+        (&deep, "nested too deeply"),
         (r#"{"task": 1, "TASK": 2}"#, "`task` in another case"),
         (r#"{"ta\u017f\u212a": 2}"#, "`task` in another case"),
     ] {
         call(arguments).assert_error(200, -32602).assert_says(words);
     }
     assert!(stub.hits().is_empty() && fixture.received("tools/call").is_empty());
-    let plain = r#"{"id": {"id": "\":{", "x": 1}, "x": [{"a": "a", "A": 1}, {"a": 2}], "ID": 3}"#;
+    let plain = r#"{"id": {"id": "\":{", "x": 1}, "x": [{"a": "a", "A": 1}, {"a": 2}], "ID": 3, "files": [{"path": 1}]}"#;
     assert_eq!(call(plain).structured()["arguments"], plain.parse::<Value>().unwrap());
 
     let twice = r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":["unseen"],"content":[]}}"#;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Answer, Trip, failure, tasks};
 use crate::config::{Hook, Phase};
-use crate::mcp::ambiguity::{miscased_parameter, repeats_a_key};
+use crate::mcp::ambiguity::{Miscased, check_case, repeats_a_key};
 use crate::mcp::call::Inbox;
 use crate::mcp::error::McpError;
 use crate::mcp::hook::{self, Verdict};
@@ -91,12 +91,15 @@ impl Trip {
             return Err(McpError::InvalidParams("an object in `arguments` repeats a key".into()));
         }
         let tool = self.tool(server, tool);
-        match tool.and_then(|tool| miscased_parameter(arguments, &tool.definition)) {
-            Some(name) => Err(McpError::InvalidParams(format!(
+        match tool.map_or(Ok(()), |tool| check_case(whole.clone(), &tool.definition)) {
+            Err(Miscased::Parameter(name)) => Err(McpError::InvalidParams(format!(
                 "`arguments` has `{}` in another case",
                 telemetry::excerpt(&name)
             ))),
-            None => Ok(whole),
+            Err(Miscased::TooIntricate) => Err(McpError::InvalidParams(
+                "`arguments` is nested too deeply to be checked".into(),
+            )),
+            Ok(()) => Ok(whole),
         }
     }
 
