@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use awc::http::header::HeaderValue;
 use futures_util::future::LocalBoxFuture;
+use greenroom_protocol::redact::credentials_in;
 
 use crate::{CallError, ServerSpec, Transport};
 
@@ -79,7 +80,11 @@ impl Person {
     }
 
     pub(crate) fn personalise(&self, spec: &ServerSpec) -> ServerSpec {
+        let given =
+            spec.user_fields().filter_map(|it| self.secrets.get(it.strip_prefix("secrets.")?));
+        let given: Vec<String> = given.flat_map(|value| credentials_in("secret", value)).collect();
         let mut spec = spec.clone();
+        spec.credentials.extend(given);
         let fill = |text: &mut String| *text = self.fill(text);
         match &mut spec.transport {
             // An argument may repeat a variable of `env`.

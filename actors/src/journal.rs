@@ -1,15 +1,21 @@
 //! The recent lines from and about one server, for its operator, with its secrets masked.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use greenroom_protocol::redact::{MASK, Redactor};
 use parking_lot::Mutex;
 use serde::Serialize;
 
 const MOST_TOKENS: usize = 1024;
 const MOST_LINES: usize = 500;
 const LONGEST_LINE: usize = 2000;
+/// A shorter secret is masked only as a whole word, since it could be part of any other.
+const MIN_SUBSTRING_LENGTH: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,9 +45,10 @@ pub fn unix_millis() -> u64 {
 #[derive(Default)]
 pub(crate) struct Journal {
     lines: Mutex<VecDeque<Line>>,
-    secrets: Mutex<Vec<String>>,
+    /// The longest come first, so that masking one never leaves part of another showing.
+    secrets: Mutex<BTreeMap<(Reverse<usize>, String), Redactor>>,
     /// The latest OAuth tokens, which keep coming.
-    tokens: Mutex<VecDeque<String>>,
+    tokens: Mutex<VecDeque<(String, Redactor)>>,
 }
 
 impl Journal {
@@ -49,25 +56,29 @@ impl Journal {
     pub fn learn_secrets(&self, more: &[String]) {
         let mut secrets = self.secrets.lock();
         // Output is read by the line, so a secret of several lines is never seen whole.
-        let pieces = more.iter().flat_map(|secret| secret.lines()).filter(|piece| piece.len() > 3);
-        secrets.extend(pieces.map(str::to_owned));
-        secrets.sort_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
-        secrets.dedup();
+        for piece in more.iter().flat_map(|secret| secret.lines()).filter(|it| it.len() > 2) {
+            let key = (Reverse(piece.len()), piece.to_owned());
+            secrets.entry(key).or_insert_with(|| in_every_encoding(piece));
+        }
     }
 
     pub fn learn_token(&self, token: &str) {
         let mut tokens = self.tokens.lock();
-        tokens.retain(|each| each != token);
+        tokens.retain(|(each, _)| each != token);
         tokens.truncate(MOST_TOKENS - 1);
-        tokens.push_front(token.into());
+        tokens.push_front((token.into(), in_every_encoding(token)));
     }
 
     /// The text as one line of bounded length, with no secret and no terminal control in it.
     pub fn clean(&self, text: &str) -> String {
         let mut text = text.to_owned();
-        for secret in self.secrets.lock().iter().chain(self.tokens.lock().iter()) {
-            if text.contains(secret) {
-                text = text.replace(secret, "***");
+        let (secrets, tokens) = (self.secrets.lock(), self.tokens.lock());
+        let configured = secrets.iter().map(|((_, secret), redactor)| (secret, redactor));
+        for (secret, redactor) in tokens.iter().map(|(token, it)| (token, it)).chain(configured) {
+            if secret.len() < MIN_SUBSTRING_LENGTH {
+                text = mask_word(&text, secret);
+            } else if let Cow::Owned(masked) = redactor.text(&text) {
+                text = masked;
             }
         }
         text.truncate(text.floor_char_boundary(LONGEST_LINE));
@@ -88,4 +99,30 @@ impl Journal {
         let lines = self.lines.lock();
         lines.range(lines.partition_point(|line| line.seq <= seq)..).cloned().collect()
     }
+}
+
+/// Makes a redactor that also finds the secret in hex, and at any offset within base64.
+fn in_every_encoding(secret: &str) -> Redactor {
+    let mut forms = vec![secret.to_owned(), hex::encode(secret), hex::encode_upper(secret)];
+    for offset in 0..3 {
+        let shifted = [&[0; 2][..offset], secret.as_bytes()].concat();
+        // The digits at either end also depend on the bytes around the secret.
+        let own_digits = (offset * 8).div_ceil(6)..shifted.len() * 8 / 6;
+        for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
+            forms.extend(engine.encode(&shifted).get(own_digits.clone()).map(str::to_owned));
+        }
+    }
+    Redactor::new(forms)
+}
+
+fn mask_word(text: &str, word: &str) -> String {
+    let (mut masked, mut copied) = (String::new(), 0);
+    for (start, _) in text.match_indices(word) {
+        let (before, after) = (&text[..start], &text[start + word.len()..]);
+        if !before.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_alphanumeric) {
+            masked.extend([&text[copied..start], MASK]);
+            copied = start + word.len();
+        }
+    }
+    masked + &text[copied..]
 }

@@ -44,8 +44,10 @@ pub struct ServerSpec {
     pub curation: Curation,
     /// What it offers beyond its first catalog is withheld until an admin approves it.
     pub approval: bool,
-    /// Values to mask in whatever this server or its transport says.
+    /// Values to mask in this server's log. They are all that may be secrets.
     pub secrets: Vec<String>,
+    /// Values to mask in its replies too, beside those that the transport shows to be credentials.
+    pub credentials: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -149,6 +151,7 @@ impl ServerSpec {
             curation: Curation::default(),
             approval: false,
             secrets: Vec::new(),
+            credentials: Vec::new(),
         }
     }
 

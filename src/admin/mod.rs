@@ -21,7 +21,7 @@ use greenroom_storage::{Outage, StoreError};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-pub use self::cluster::{Ask, adopt_stops, serve};
+pub use self::cluster::{Ask, serve};
 use crate::access::{self, Denial, Pass};
 use crate::cluster::NodeId;
 use crate::gateway::Gateway;

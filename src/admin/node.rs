@@ -110,6 +110,7 @@ pub(super) async fn config(admin: Admin, on: Query<OnNode>) -> Result<HttpRespon
     (status = OK, body = Acted<Reloaded>),
     (status = BAD_GATEWAY, body = Acted<Reloaded>, description = "Only some nodes have reloaded"),
     (status = BAD_REQUEST, body = Failure, description = "Nothing has changed"),
+    (status = SERVICE_UNAVAILABLE, body = Failure, description = "A file could not be read just now; the reload is retried until it applies"),
 ))]
 pub(super) async fn reload(admin: Admin, on: Query<OnNode>) -> Result<HttpResponse, AdminError> {
     admin.act(&on, Action::Reload).await

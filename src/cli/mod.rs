@@ -134,7 +134,13 @@ pub struct ServeArgs {
 impl ServeArgs {
     /// The config, with these flags in place of its own settings.
     pub fn load(&self) -> Result<Config, ConfigError> {
-        let mut config = config::load(config::find(self.config.as_deref()).as_deref())?;
+        self.load_for(config::Occasion::Start)
+    }
+
+    /// Loads the same config for a start or for a reload.
+    pub fn load_for(&self, occasion: config::Occasion) -> Result<Config, ConfigError> {
+        let path = config::find(self.config.as_deref());
+        let mut config = config::load_to_serve(path.as_deref(), occasion)?;
         if let Some(address) = self.listen {
             config.override_listen(address)?;
         }

@@ -1,8 +1,8 @@
 //! Who may call the gateway: `groups`, `users` and `anonymous`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use super::error::{Result, suggest};
+use super::error::{Result, quote, suggest};
 use super::field::Field;
 use super::keys;
 use super::llm::Llm;
@@ -71,8 +71,13 @@ fn users(field: Field, groups: &[&str]) -> Result<Vec<User>> {
         if user.group.is_none() && !user.admin {
             return Err(complain("needs a `group`, or `admin: true`"));
         }
-        for key in table.field("apiKey").into_iter().flat_map(Field::one_or_more) {
-            let digest = keys::read(key)?;
+        let written = table.field("apiKey").map(Field::one_or_more).unwrap_or_default();
+        if written.is_empty() {
+            return Err(complain("needs an `apiKey`; `greenroom key` makes one"));
+        }
+        for key in written {
+            let what = format!("this key of `{}`", user.name);
+            let Some(digest) = keys::revocable(key, &what, keys::read)? else { continue };
             match owners.entry(digest).or_insert_with(|| user.name.clone()) {
                 owner if *owner == user.name => user.keys.push(digest),
                 owner => {
@@ -81,9 +86,6 @@ fn users(field: Field, groups: &[&str]) -> Result<Vec<User>> {
                     return Err(key.error(complaint));
                 }
             }
-        }
-        if user.keys.is_empty() {
-            return Err(complain("needs an `apiKey`; `greenroom key` makes one"));
         }
         Ok(user)
     })
@@ -96,10 +98,21 @@ fn user(item: Field, table: &Table, groups: &[&str]) -> Result<User> {
         name: name.ok_or_else(|| item.place.error("a user needs a `name`"))?,
         group: table.get("group", |field| group_name(field, groups))?,
         keys: Vec::new(),
-        secrets: table.get("secrets", super::personal::secrets)?.unwrap_or_default(),
+        secrets: table.get("secrets", secrets)?.unwrap_or_default(),
         admin: table.get("admin", Field::flag)?.unwrap_or(false),
         limits: table.get("limits", limits)?.unwrap_or_default(),
     })
+}
+
+/// Reads a user's `secrets`. A server that needs a revoked one is no longer offered to the user.
+fn secrets(field: Field) -> Result<BTreeMap<String, String>> {
+    let mut secrets = BTreeMap::new();
+    for entry in field.entries()? {
+        let what = format!("the secret {}", quote(entry.key));
+        let value = keys::revocable(entry.with_value()?, &what, |field| field.secret())?;
+        secrets.extend(value.map(|value| (entry.key.into(), value)));
+    }
+    Ok(secrets)
 }
 
 fn anonymous(field: Field, groups: &[&str]) -> Result<Anonymous> {

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use greenroom_actors::{HttpFlavor, ServerSpec, Sizes, Timeouts, Transport};
+use greenroom_protocol::redact::MASK;
 use serde_json::{Map, Value, json};
 use url::{Position, Url};
 
 use super::llm::ProviderSpec;
 use super::model::{Config, Group, Limits};
 use super::pattern::Pattern;
-
-const MASK: &str = "***";
+use super::{secrets, shown};
 
 impl Config {
     pub fn effective(&self) -> Value {
@@ -27,7 +27,7 @@ impl Config {
             "adminListen": self.admin_listen,
             "tls": self.tls.is_some(),
             "dataDir": self.data_dir.to_string_lossy(),
-            "publicUrl": self.public_url.as_ref().map(url),
+            "publicUrl": self.public_url.as_ref().map(public_url),
             "allowedOrigins": self.allowed_origins,
             "timeouts": timeouts(&self.timeouts),
             "sizes": sizes(&self.sizes),
@@ -64,21 +64,22 @@ impl Config {
 
 fn server(spec: &ServerSpec) -> Value {
     let mask = |text: &str| {
-        spec.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
+        let known = spec.secrets.iter().filter(|secret| secret.len() >= secrets::SHORTEST);
+        known.fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
     };
     let word = |choice: &dyn std::fmt::Debug| format!("{choice:?}").to_lowercase();
     let transport = match &spec.transport {
         Transport::Stdio(command) => json!({
             "type": "stdio",
-            "command": mask(&command.program),
-            "args": command.args.iter().map(|arg| mask(arg)).collect::<Vec<_>>(),
+            "command": mask(&command.shown_program()),
+            "args": shown::command_line(&command.program, &command.args).args.iter().map(|arg| mask(arg)).collect::<Vec<_>>(),
             "env": names_only(&command.env),
             "inheritEnv": command.inherit_env,
             "cwd": mask(&command.cwd.to_string_lossy()),
         }),
         Transport::Http(endpoint) => json!({
             "type": endpoint.flavor.map(|flavor| if flavor == HttpFlavor::Sse { "sse" } else { "http" }),
-            "url": mask(&url(&endpoint.url)),
+            "url": mask(&shown::url(&endpoint.url)),
             "headers": names_only(&endpoint.headers),
             "forwardHeaders": endpoint.forward_headers,
         }),
@@ -105,7 +106,7 @@ fn server(spec: &ServerSpec) -> Value {
     let settings = json!({
         "protocol": word(&spec.protocol),
         "isolation": word(&spec.isolation),
-        "clientCapabilities": spec.client_capabilities,
+        "clientCapabilities": without_text(json!(spec.client_capabilities)),
         "start": if spec.lazy { "lazy" } else { "background" },
         "singleton": spec.singleton,
         "oauth": spec.oauth.as_ref().map(|it| json!({
@@ -198,7 +199,7 @@ fn oidc(oidc: &super::Oidc) -> Value {
 fn provider(spec: &ProviderSpec) -> Value {
     json!({
         "type": spec.type_name(),
-        "baseUrl": spec.mask(&url(&spec.base_url)),
+        "baseUrl": spec.mask(&shown::url(&spec.base_url)),
         "headers": names_only(&spec.headers),
         "models": spec.models,
         "discovery": spec.discovery,
@@ -211,8 +212,18 @@ fn names_only(values: &BTreeMap<String, String>) -> BTreeMap<&str, &str> {
     values.keys().map(|name| (name.as_str(), MASK)).collect()
 }
 
-/// Without its credentials and its query.
-fn url(url: &Url) -> String {
+/// Masks every string in a value whose meaning only the server knows.
+fn without_text(value: Value) -> Value {
+    match value {
+        Value::String(_) => MASK.into(),
+        Value::Array(items) => items.into_iter().map(without_text).collect(),
+        Value::Object(all) => all.into_iter().map(|(key, it)| (key, without_text(it))).collect(),
+        other => other,
+    }
+}
+
+/// Every client is told this path, so only the credentials and the query are left out.
+fn public_url(url: &Url) -> String {
     let query = url.query().map(|_| format!("?{MASK}")).unwrap_or_default();
     format!("{}://{}{query}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath])
 }

@@ -31,14 +31,19 @@ impl Place {
         ConfigError {
             place: self.clone(),
             cause: cause.into(),
-            unavailable: false,
+            kind: Kind::Invalid,
             files: Vec::new(),
         }
     }
 
     /// The text is sound, but it needs a variable, a file or a transport that the gateway lacks.
     pub fn unavailable(&self, cause: impl Into<String>) -> ConfigError {
-        ConfigError { unavailable: true, ..self.error(cause) }
+        ConfigError { kind: Kind::Unavailable, ..self.error(cause) }
+    }
+
+    /// Makes the error for a file that could not be read just now, and may well be sound.
+    pub fn transient(&self, cause: impl Into<String>) -> ConfigError {
+        ConfigError { kind: Kind::Transient, ..self.error(cause) }
     }
 }
 
@@ -54,8 +59,15 @@ impl fmt::Display for Place {
 pub struct ConfigError {
     place: Place,
     cause: String,
-    unavailable: bool,
+    kind: Kind,
     files: Vec<PathBuf>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Kind {
+    Invalid,
+    Unavailable,
+    Transient,
 }
 
 impl ConfigError {
@@ -85,7 +97,12 @@ impl ConfigError {
     }
 
     pub(super) fn is_unavailable(&self) -> bool {
-        self.unavailable
+        self.kind == Kind::Unavailable
+    }
+
+    /// Returns true if the same files may load at the next try, as when descriptors had run out.
+    pub fn is_transient(&self) -> bool {
+        self.kind == Kind::Transient
     }
 }
 

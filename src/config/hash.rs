@@ -17,6 +17,10 @@ impl Config {
             shared[own] = Value::Null;
         }
         let key = self.secret_keys.first();
+        // How much of a path is shown depends on its folder. The whole of it is hashed below.
+        if let (Some(servers), Some(_)) = (shared["mcpServers"].as_object_mut(), key) {
+            servers.values_mut().for_each(|server| server["args"] = Value::Null);
+        }
         // The order of the groups decides which of them a token's user is in.
         if self.oidc.is_some() {
             shared["oidc"]["order"] = self.groups.iter().map(|it| it.name.as_str()).collect();
@@ -43,6 +47,7 @@ impl Config {
         });
         json!([
             servers.collect::<Value>(),
+            self.servers.iter().map(|it| json!(it.client_capabilities)).collect::<Value>(),
             self.servers
                 .iter()
                 .flat_map(|it| it.curation.overrides.values())

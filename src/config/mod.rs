@@ -31,6 +31,7 @@ mod scope;
 mod search;
 mod secrets;
 mod servers;
+mod shown;
 mod table;
 mod telemetry;
 #[cfg(test)]
@@ -49,7 +50,8 @@ pub use error::ConfigError;
 use greenroom_actors::ServerSpec;
 pub use hooks::{Hook, Phase};
 use journal::Journal;
-pub use keys::{digest, digest_text, generate_key};
+pub use journal::Occasion;
+pub use keys::{MIN_KEY_LENGTH, digest, digest_text, generate_key, offered_digest};
 pub use llm::{Price, ProviderSpec};
 pub use model::*;
 pub use oidc::{KeySource, Oidc};
@@ -68,6 +70,11 @@ pub fn find(explicit: Option<&Path>) -> Option<PathBuf> {
 /// Reads every file afresh and changes nothing, so a reload may call it at any time.
 pub fn load(path: Option<&Path>) -> Result<Config, ConfigError> {
     read(path, &Rc::default())
+}
+
+/// Reads the config as `load` does, but leaves out with a warning each key that has been revoked.
+pub fn load_to_serve(path: Option<&Path>, occasion: Occasion) -> Result<Config, ConfigError> {
+    read(path, &Rc::new(Journal::for_serving(occasion)))
 }
 
 /// For a shell that lacks some of the service's variables and secret files. A server that needs one
@@ -102,7 +109,13 @@ fn read(path: Option<&Path>, journal: &Rc<Journal>) -> Result<Config, ConfigErro
     let Some(path) = path.map(absolute) else { return root::built_in() };
     let config = root::open(&path, journal, |table| root::read(table, journal));
     let config = config.map_err(|error| error.with_files(journal.files()))?;
-    Ok(Config { path: Some(path), warnings: journal.warnings(), files: journal.files(), ..config })
+    Ok(Config {
+        path: Some(path),
+        warnings: journal.warnings(),
+        files: journal.files(),
+        revoking_files: journal.revoking_files(),
+        ..config
+    })
 }
 
 /// One server that was given on a command line, as the `entry` that a config would have for it.

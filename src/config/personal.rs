@@ -1,7 +1,5 @@
 //! Servers that each user reaches as themselves: by `oauth`, or with values of their own.
 
-use std::collections::BTreeMap;
-
 use greenroom_actors::{Isolation, OAuth, OAuthMode, ServerSpec, Transport, user_fields};
 
 use super::error::Result;
@@ -111,9 +109,4 @@ fn document_url(field: Field) -> Result<String> {
         return Err(field.error("takes an HTTPS URL with a path"));
     }
     field.word()
-}
-
-/// A user's `secrets`.
-pub fn secrets(field: Field) -> Result<BTreeMap<String, String>> {
-    field.pairs()?.into_iter().map(|entry| Ok((entry.key.into(), entry.secret()?))).collect()
 }

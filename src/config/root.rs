@@ -81,6 +81,7 @@ fn defaults() -> Config {
         redis: None,
         warnings: Vec::new(),
         files: Vec::new(),
+        revoking_files: Vec::new(),
     }
 }
 
@@ -117,8 +118,10 @@ pub fn parse<T>(
     let tree = Node::parse(text, path)?;
     let scope = Scope::new(path, journal);
     let table = clients::root_table(Field::root(&tree, &scope), KEYS)?;
-    let scope = scope.with(&table.get_file("envFile", Field::env_file)?.unwrap_or_default());
-    read(&table.within(&scope))
+    journal.with_env_file(
+        || table.get_file("envFile", Field::env_file),
+        |variables| read(&table.within(&scope.with(&variables))),
+    )
 }
 
 /// With no table, that of the built-in config.

@@ -21,7 +21,7 @@ pub struct Scope {
     /// These come before the process's own.
     variables: Variables,
     /// Shared with the scopes that `with` makes from this one.
-    substituted: Rc<RefCell<Vec<String>>>,
+    substituted: Rc<RefCell<Vec<(String, String)>>>,
 }
 
 impl Scope {
@@ -51,6 +51,11 @@ impl Scope {
 
     /// What variables and files have supplied so far, less what is known to be harmless.
     pub fn substituted(&self) -> Vec<String> {
+        self.substituted.borrow().iter().map(|(_, value)| value.clone()).collect()
+    }
+
+    /// Returns the same values, each after the name of its variable or the path of its file.
+    pub fn substitutions(&self) -> Vec<(String, String)> {
         self.substituted.borrow().clone()
     }
 
@@ -103,7 +108,10 @@ impl Scope {
         match self.variable(name, place) {
             Ok(value) if !value.is_empty() => Ok(value),
             Err(error) if !error.is_unavailable() => Err(error),
-            _ => self.expand(default, place),
+            _ => {
+                self.substituted.borrow_mut().pop_if(|(last, _)| last == name);
+                self.expand(default, place)
+            }
         }
     }
 
@@ -117,7 +125,7 @@ impl Scope {
         let value = (self.variables.get(name).cloned().or_else(|| env::var(name).ok()))
             .ok_or_else(|| place.unavailable(format!("the variable {} is not set", shown(name))))?;
         if !secrets::is_harmless(name) {
-            self.substituted.borrow_mut().push(value.clone());
+            self.substituted.borrow_mut().push((name.into(), value.clone()));
         }
         Ok(value)
     }
@@ -126,7 +134,7 @@ impl Scope {
     pub fn file(&self, path: &str, place: &Place) -> Result<String> {
         let text = self.journal.read(&self.resolve(&self.expand(path, place)?), place)?;
         let value = text.strip_suffix('\n').unwrap_or(&text);
-        self.substituted.borrow_mut().push(value.into());
+        self.substituted.borrow_mut().push((path.into(), value.into()));
         Ok(value.into())
     }
 }

@@ -1,5 +1,5 @@
 //! Finds the values in a server's entry that could be secrets, so that they can be masked in
-//! whatever the server says. Masking too much is the lesser harm.
+//! its log, where masking too much is the lesser harm. In its replies only credentials are masked.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -9,13 +9,15 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use greenroom_actors::{Command, Transport};
+use greenroom_protocol::redact::{credentials_in, is_secret_name, is_token_like};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::env_file::Variables;
 use super::scope::Scope;
+use super::shown;
 
-/// Masking anything shorter would garble ordinary words and numbers.
+/// A shorter value is masked only if it is sure to be a secret, and then only as a whole word.
 pub const SHORTEST: usize = 6;
 /// Below so many pairs within pairs, the rest counts as one secret.
 const DEEPEST: usize = 32;
@@ -26,6 +28,8 @@ const SECRET_PARTS: &[&str] =
     &["auth", "bearer", "cookie", "credential", "key", "pass", "private", "secret", "token"];
 /// These count only as whole words: `GITHUB_PAT` is a secret, and `PYTHONPATH` is not.
 const SECRET_WORDS: &[&str] = &["dsn", "jwt", "pat", "pw", "pwd", "webhook"];
+/// These are settings, whatever their names suggest.
+const SWITCH_VALUES: &[&str] = &["auto", "basic", "false", "none", "null", "off", "true", "yes"];
 
 pub fn is_harmless(variable: &str) -> bool {
     HARMLESS_VARIABLES.contains(&variable) || variable.starts_with("XDG_")
@@ -33,16 +37,31 @@ pub fn is_harmless(variable: &str) -> bool {
 
 /// Longest first, so that masking one never leaves part of another showing.
 pub fn gather(transport: &Transport, scope: &Scope, from_file: &Variables) -> Vec<String> {
+    let mut secrets = for_log(transport, scope, from_file);
+    secrets.retain(|secret| secret.len() >= SHORTEST);
+    secrets
+}
+
+/// Returns the credentials that only their variable's or file's name shows to be such.
+pub fn substituted_credentials(scope: &Scope) -> Vec<String> {
+    scope.substitutions().iter().flat_map(|(name, value)| credentials_in(name, value)).collect()
+}
+
+/// Returns what `gather` does, and the short values that are sure to be secrets.
+pub fn for_log(transport: &Transport, scope: &Scope, from_file: &Variables) -> Vec<String> {
     let mut found = Found::default();
     let filed = from_file.iter().filter(|(name, _)| !is_harmless(name)).map(|(_, value)| value);
     scope.substituted().iter().chain(filed).for_each(|value| found.secret(value));
+    scope.substitutions().iter().for_each(|(name, value)| found.named(name, value));
     match transport {
         Transport::Stdio(command) => found.in_command(command),
         Transport::Http(endpoint) => {
             found.in_url(&endpoint.url);
-            endpoint.headers.values().for_each(|value| found.secret(value));
+            endpoint.headers.iter().for_each(|(name, value)| found.header(name, value));
         }
-        Transport::Tunnel(slot) => slot.headers.values().for_each(|value| found.secret(value)),
+        Transport::Tunnel(slot) => {
+            slot.headers.iter().for_each(|(name, value)| found.header(name, value))
+        }
         Transport::Invalid(_) => {}
     }
     let folders = [dirs::home_dir(), Some(scope.folder.clone())];
@@ -51,6 +70,7 @@ pub fn gather(transport: &Transport, scope: &Scope, from_file: &Variables) -> Ve
         .values
         .into_iter()
         .filter(|value| value.len() >= SHORTEST && !is_folder(value))
+        .chain(found.short)
         .collect();
     secrets.sort_by_key(|secret| Reverse(secret.len()));
     secrets
@@ -66,10 +86,31 @@ fn looks_secret(name: &str) -> bool {
 #[derive(Default)]
 struct Found {
     values: BTreeSet<String>,
+    short: BTreeSet<String>,
     depth: usize,
 }
 
 impl Found {
+    /// Keeps a value that is sure to be a secret, however short it is.
+    fn certain(&mut self, value: &str) {
+        if value.len() >= SHORTEST {
+            self.values.insert(value.into());
+        } else if !value.is_empty() && !SWITCH_VALUES.contains(&value.to_lowercase().as_str()) {
+            self.short.insert(value.into());
+        }
+    }
+
+    fn named(&mut self, name: &str, value: &str) {
+        if is_secret_name(name) && !is_harmless(name) {
+            self.certain(value.trim());
+        }
+    }
+
+    fn header(&mut self, name: &str, value: &str) {
+        self.named(name, value.split_once(' ').map_or(value, |(_scheme, token)| token));
+        self.secret(value);
+    }
+
     /// Keeps the value, and the parts of it that a server might print alone.
     fn secret(&mut self, value: &str) {
         let value = value.trim();
@@ -89,7 +130,7 @@ impl Found {
     fn in_basic_credentials(&mut self, token: &str) {
         let pair = STANDARD.decode(token).unwrap_or_default();
         if let Some((user, password)) = String::from_utf8_lossy(&pair).split_once(':') {
-            self.values.insert(if password.is_empty() { user } else { password }.into());
+            self.certain(if password.is_empty() { user } else { password });
         }
     }
 
@@ -101,6 +142,8 @@ impl Found {
             }
         }
         self.in_args(&command.args);
+        // A server that rejects its arguments often prints them.
+        self.values.extend(shown::command_line(&command.program, &command.args).suspects);
     }
 
     fn in_args(&mut self, args: &[String]) {
@@ -119,9 +162,10 @@ impl Found {
 
     fn in_pair(&mut self, name: &str, value: &str) {
         self.depth += 1;
+        self.named(name, value);
         match self.depth {
             DEEPEST.. => _ = self.values.insert(value.into()),
-            _ if looks_secret(name) => self.secret(value),
+            _ if looks_secret(name) || is_token_like(value) => self.secret(value),
             _ => self.in_text(value),
         }
         self.depth -= 1;
@@ -146,9 +190,9 @@ impl Found {
         let pairs = url.query().unwrap_or_default().split('&');
         let values = pairs.filter_map(|pair| pair.splitn(2, '=').last());
         // Some hosted servers put the token in the path.
-        let is_token =
-            |segment: &&str| segment.len() >= 16 && segment.contains(|c: char| c.is_ascii_digit());
+        let is_token = |segment: &&str| shown::looks_generated(segment);
         let segments = url.path().split('/').filter(is_token);
+        self.certain(url.password().unwrap_or_default());
         // A user name with no password is a token.
         for part in values.chain(segments).chain([url.password().unwrap_or(url.username())]) {
             self.values.extend([part.into(), percent_decode_str(part).decode_utf8_lossy().into()]);

@@ -155,29 +155,38 @@ impl Servers {
     }
 
     fn server(&self, entry: Field, table: &Table, origin: Origin) -> Result<ServerSpec> {
-        let (transport, secrets) = match self.transport(entry, table) {
+        let (transport, secrets, credentials) = match self.transport(entry, table) {
             Ok(found) => found,
-            Err(error) => (origin.contain(error, entry)?, Vec::new()),
+            Err(error) => (origin.contain(error, entry)?, Vec::new(), Vec::new()),
         };
         let defaults = ServerSpec::new(entry.key, transport);
-        let mut spec =
-            ServerSpec { secrets, timeouts: self.timeouts, sizes: self.sizes, ..defaults };
+        let mut spec = ServerSpec {
+            secrets,
+            credentials,
+            timeouts: self.timeouts,
+            sizes: self.sizes,
+            ..defaults
+        };
         if let Err(error) = read_settings(table, &mut spec) {
             spec.transport = origin.contain(error, entry)?;
         }
         Ok(spec)
     }
 
-    /// The transport, and the secrets that went into it.
-    fn transport(&self, entry: Field, table: &Table) -> Result<(Transport, Vec<String>)> {
+    /// The transport, the secrets that went into it, and the credentials among them.
+    fn transport(
+        &self,
+        entry: Field,
+        table: &Table,
+    ) -> Result<(Transport, Vec<String>, Vec<String>)> {
         let from_file = table.get("envFile", Field::env_file)?.unwrap_or_default();
         let scope = entry.scope.for_server().with(&from_file);
         let mut transport = transport::read(entry, &table.within(&scope), &from_file)?;
         if let Transport::Http(endpoint) = &mut transport {
             endpoint.extra_roots.clone_from(&self.extra_roots);
         }
-        let secrets = secrets::gather(&transport, &scope, &from_file);
-        Ok((transport, secrets))
+        let secrets = secrets::for_log(&transport, &scope, &from_file);
+        Ok((transport, secrets, secrets::substituted_credentials(&scope)))
     }
 }
 

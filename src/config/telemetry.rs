@@ -14,7 +14,9 @@ pub fn read(field: Field) -> Result<Telemetry> {
     let mut telemetry = Telemetry {
         traces_url: table.get("otlpEndpoint", Field::url)?,
         audit_log: table.get("auditLog", Field::path)?,
-        metrics_key: table.get("metricsKey", keys::read)?,
+        metrics_key: table
+            .get("metricsKey", |field| keys::revocable(field, "the metrics key", keys::read))?
+            .flatten(),
         ..Telemetry::default()
     };
     table.set("otlpHeaders", &mut telemetry.otlp_headers, transport::headers)?;

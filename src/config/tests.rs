@@ -172,6 +172,7 @@ fn each_setting_reaches_its_server() {
             ..Default::default()
         },
         secrets: b.secrets.clone(),
+        credentials: b.credentials.clone(),
     };
     assert!(*b == expected);
     assert_eq!((c.max_in_flight, c.max_instances), (9, 3));
@@ -256,13 +257,19 @@ fn a_failed_load_names_the_files_to_watch() {
 
 #[test]
 fn every_form_of_a_key_gives_its_digest() {
-    let abc = "BA7816BF8F01CFEA414140DE5DAE2223B00361A396177A9CB410FF61F20015AD";
+    let keys =
+        ["a-key-as-a-digest", "a-key-in-a-variable", "a-key-in-its-file", "0000000000000007"];
+    let hex = hex::encode_upper(digest(keys[0]));
     let text = format!(
         "envFile: env\nusers:\n- {{name: alice, admin: true, limits: {{requestsPerDay: 5}},
-           apiKey: ['sha256:{abc}', 'env:KEY', 'file:key', 007]}}"
+           apiKey: ['sha256:{hex}', 'env:KEY', 'file:key', 0000000000000007]}}"
     );
-    let (_, config) = loaded(&[(FILE_NAME, &text), ("env", "KEY=one"), ("key", "two\n")]);
-    assert_eq!(config.users[0].keys, ["abc", "one", "two", "007"].map(digest));
+    let (_, config) = loaded(&[
+        (FILE_NAME, &text),
+        ("env", "KEY=a-key-in-a-variable"),
+        ("key", "a-key-in-its-file\n"),
+    ]);
+    assert_eq!(config.users[0].keys, keys.map(digest));
     assert_eq!(config.users[0].limits, Limits { requests_per_day: Some(5), ..Limits::default() });
 }
 

@@ -10,10 +10,12 @@ mod piped;
 mod reload;
 mod saving;
 mod server;
+mod stops;
 mod systemd;
 mod watch;
 
 use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use actix::{Actor, Addr};
@@ -26,8 +28,9 @@ use self::door::Door;
 pub use self::drain::{Drain, Full, Ticket};
 pub use self::live::Live;
 pub use self::piped::serve_stream;
-pub use self::reload::Reloaded;
+pub use self::reload::{ReloadError, Reloaded};
 pub use self::server::run;
+use self::stops::Stops;
 use crate::access::Sealer;
 use crate::cli::ServeArgs;
 use crate::clock;
@@ -48,6 +51,7 @@ pub struct Gateway {
     pub ended_sessions: EndedSessions,
     pub claims: Claims,
     pub records: Records,
+    pub stops: Arc<Stops>,
     pub sealer: Sealer,
     pub keyring: Arc<Keyring>,
     pub clients: Clients,
@@ -63,11 +67,23 @@ pub struct Gateway {
     args: ServeArgs,
     /// Held through a reload, so that one cannot overtake another.
     reloading: tokio::sync::Mutex<()>,
+    /// True if the last reload failed for a transient cause, so that the watcher must try again.
+    reload_is_pending: AtomicBool,
 }
 
 /// The data directory's own secret comes last, so that a `secretKey` that is added ends no session.
 fn secrets(config: &Config, stored: &[String]) -> Vec<String> {
     [&config.secret_keys[..], stored].concat()
+}
+
+fn admin_key(store: &Store) -> Result<KeyDigest, StoreError> {
+    config::offered_digest(&store.admin_key(config::generate_key)?).ok_or_else(|| {
+        let cause = format!(
+            "the key in admin.key needs {} characters or more; delete the file to get a new one",
+            config::MIN_KEY_LENGTH
+        );
+        std::io::Error::other(cause).into()
+    })
 }
 
 pub fn stored_secret(store: &Store) -> Result<String, StoreError> {
@@ -80,6 +96,7 @@ fn surroundings(
     started: &Arc<OnceLock<&'static Gateway>>,
     cluster: Option<&'static Cluster>,
     keyring: &Arc<Keyring>,
+    stops: &Stops,
 ) -> Surroundings {
     let (listener, sharer, asker) = (started.clone(), started.clone(), started.clone());
     let notices: Notices = Arc::new(move |server, scope, notice| {
@@ -96,7 +113,7 @@ fn surroundings(
         Box::new(move |id| Some(asker.get()?.live.load().access.principal(id)?.person.clone()));
     Surroundings {
         notices: Some(notices),
-        placement: cluster.map(Cluster::placement),
+        placement: Some(stops.gate(cluster.map(Cluster::placement))),
         people: Some(people),
         bearers: Some(keyring.clone().bearers()),
         catalog_saved: Some(share),
@@ -111,7 +128,7 @@ impl Gateway {
         store: Store,
         address: SocketAddr,
     ) -> Result<&'static Self, StoreError> {
-        let admin_key = config::digest(&store.admin_key(config::generate_key)?);
+        let admin_key = admin_key(&store)?;
         let stored_secrets = vec![stored_secret(&store)?];
         let sealer = Sealer::new(&secrets(&config, &stored_secrets));
         let cluster = config
@@ -131,7 +148,8 @@ impl Gateway {
         let ended_sessions = EndedSessions::open(&store, clock::now())?;
 
         let started = Arc::new(OnceLock::<&'static Self>::new());
-        let around = surroundings(&started, cluster, &keyring);
+        let stops = Stops::open(&store, records.clone())?;
+        let around = surroundings(&started, cluster, &keyring, &stops);
         let supervisor = Supervisor::new(&store, around)?.start();
         let applied =
             supervisor.send(Apply(config.servers.clone())).await.map_err(std::io::Error::other)?;
@@ -146,6 +164,7 @@ impl Gateway {
             ended_sessions,
             claims,
             records,
+            stops,
             sealer,
             keyring,
             clients: Clients::default(),
@@ -157,13 +176,14 @@ impl Gateway {
             admin_key,
             args,
             reloading: Default::default(),
+            reload_is_pending: AtomicBool::new(false),
         }));
         let gateway = *started.get_or_init(|| gateway);
         Telemetry::start(gateway)?;
         if let Some(cluster) = cluster {
             cluster.join(gateway).await;
-            crate::admin::adopt_stops(gateway).await;
         }
+        stops::follow(gateway).await;
         crate::oauth::start(gateway).await;
         crate::approval::start(gateway).await;
         Ok(gateway)

@@ -1,13 +1,14 @@
 //! Reloads the config as a transaction: it is read whole and checked before anything changes.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures_util::future::join_all;
 use greenroom_actors::{Apply, Changes};
 use serde::Serialize;
 
 use super::{Gateway, Live, systemd};
-use crate::config::{Config, ConfigError};
+use crate::config::{Config, ConfigError, Occasion};
 use crate::mcp;
 
 #[derive(Debug, Serialize, utoipa::ToSchema)]
@@ -25,11 +26,19 @@ pub struct Reloaded {
 #[derive(Debug, thiserror::Error)]
 pub enum ReloadError {
     #[error(transparent)]
-    Config(#[from] ConfigError),
+    Config(ConfigError),
+    #[error("{0}; the reload is retried until it applies")]
+    Transient(ConfigError),
     #[error("{} is now empty, and may be half-written; if it is meant to be, put a blank line in it", .0.display())]
     Emptied(std::path::PathBuf),
     #[error("the gateway is shutting down")]
     ShuttingDown,
+}
+
+impl From<ConfigError> for ReloadError {
+    fn from(error: ConfigError) -> Self {
+        if error.is_transient() { Self::Transient(error) } else { Self::Config(error) }
+    }
 }
 
 impl Gateway {
@@ -38,21 +47,34 @@ impl Gateway {
     pub async fn reload(
         &'static self,
     ) -> Result<(Reloaded, impl Future<Output = ()>), ReloadError> {
-        let announced = || !self.drain.is_draining();
-        if announced() {
+        if !self.drain.is_draining() {
             systemd::reloading();
         }
         let result = self.swap_config().await;
-        if announced() {
-            match &result {
+        self.report_reload(result.as_ref().map(|(reloaded, _)| reloaded));
+        result
+    }
+
+    /// Tries again a reload that failed for a transient cause. The same failure is not reported twice.
+    pub(super) async fn retry_reload(&'static self) -> Result<(), ReloadError> {
+        let result = self.swap_config().await.map(|(reloaded, _)| reloaded);
+        if !matches!(result, Err(ReloadError::Transient(_))) {
+            self.report_reload(result.as_ref());
+        }
+        result.map(drop)
+    }
+
+    fn report_reload(&self, result: Result<&Reloaded, &ReloadError>) {
+        if !self.drain.is_draining() {
+            match result {
                 Ok(_) => systemd::ready(),
                 Err(error) => systemd::reload_refused(error),
             }
         }
-        let error = result.as_ref().err().map(ToString::to_string);
+        let error = result.err().map(ToString::to_string);
         self.telemetry.reloaded(&self.live.load().config.telemetry, error);
-        match &result {
-            Ok((Reloaded { changes, needs_restart, warnings }, _)) => {
+        match result {
+            Ok(Reloaded { changes, needs_restart, warnings }) => {
                 tracing::info!(?changes, "reloaded the config");
                 for warning in warnings {
                     tracing::warn!("{warning}");
@@ -65,18 +87,22 @@ impl Gateway {
                 tracing::error!("the config was not reloaded, and nothing has changed: {error}")
             }
         }
-        result
     }
 
     async fn swap_config(
         &'static self,
     ) -> Result<(Reloaded, impl Future<Output = ()> + use<>), ReloadError> {
         let _turn = self.reloading.lock().await;
-        let loaded = tokio::task::spawn_blocking(|| self.args.load()).await;
-        let mut config = loaded.map_err(|_| ReloadError::ShuttingDown)??;
+        let loaded = tokio::task::spawn_blocking(|| self.args.load_for(Occasion::Reload)).await;
+        let loaded = loaded.map_err(|_| ReloadError::ShuttingDown)?;
+        let is_transient = loaded.as_ref().is_err_and(ConfigError::is_transient);
+        self.reload_is_pending.store(is_transient, Ordering::Relaxed);
+        let mut config = loaded?;
         let old = self.live.load_full();
         let is_emptied = |file: &&_| {
-            config.files.contains(file) && std::fs::metadata(file).is_ok_and(|it| it.len() == 0)
+            config.files.contains(file)
+                && !config.revoking_files.contains(file)
+                && std::fs::metadata(file).is_ok_and(|it| it.len() == 0)
         };
         if let Some(file) = old.filled.iter().find(is_emptied) {
             return Err(ReloadError::Emptied(file.clone()));
@@ -88,6 +114,8 @@ impl Gateway {
 
         let applied = self.supervisor.send(Apply(config.servers.clone())).await;
         let applied = applied.map_err(|_| ReloadError::ShuttingDown)?;
+        let added = applied.backends.iter().filter(|it| applied.changes.added.contains(&it.0.name));
+        self.stops.enforce(added.map(|(_, backend)| backend)).await;
         let warnings = config.warnings.clone();
         if let Some(cluster) = self.cluster {
             cluster.rekey(&config.secret_keys);

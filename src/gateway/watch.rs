@@ -1,10 +1,12 @@
-//! Reloads when a file that the config was made from changes.
+//! Reloads when a file that the config was made from changes, and retries a reload that failed
+//! for a transient cause, whoever asked for it.
 //!
 //! The files are polled by name. That follows a rename, a swapped symlink and a file that does not
 //! exist yet without any special case, and works on every file system.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Gateway;
@@ -56,12 +58,23 @@ pub fn watch(gateway: &'static Gateway) -> impl Future<Output = ()> {
                     .zip(&last)
                     .any(|((file, before), now)| looks_cut_off(file, before, now))
             };
-            if last != loaded && still >= STILL_POLLS && (still >= CUT_OFF_POLLS || !cut_off()) {
+            let outcome = if last == loaded && gateway.reload_is_pending.load(Ordering::Relaxed) {
+                Some(gateway.retry_reload().await)
+            } else if last != loaded
+                && still >= STILL_POLLS
+                && (still >= CUT_OFF_POLLS || !cut_off())
+            {
                 loaded.clone_from(&last);
-                refused = match gateway.reload().await {
-                    Err(ReloadError::Config(error)) => error.files().to_vec(),
-                    Ok(_) | Err(ReloadError::Emptied(_) | ReloadError::ShuttingDown) => Vec::new(),
-                };
+                Some(gateway.reload().await.map(drop))
+            } else {
+                None
+            };
+            match outcome {
+                Some(Err(ReloadError::Config(error))) => refused = error.files().to_vec(),
+                Some(Ok(()) | Err(ReloadError::Emptied(_) | ReloadError::ShuttingDown)) => {
+                    refused.clear()
+                }
+                Some(Err(ReloadError::Transient(_))) | None => {}
             }
             let live = gateway.live.load();
             let added =

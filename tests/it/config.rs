@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 /// Stands wherever a secret could, so that each test can see that it is never shown.
-const SECRET: &str = "hunter2secret";
+const SECRET: &str = "hunter2secret4you";
 
 /// A folder that is both the working directory and the home of the commands run in it.
 struct Home(TempDir);
@@ -206,11 +206,17 @@ fn faults_in_a_user_have_a_line_and_a_cause() {
         "groups: {eng: {}}\nusers:\n- {name: alice, group: eng, apiKey: 'env:TOKEN'}",
         &[
             ("- {name: alice, group: eng, apiKey: other}", "`alice` is a duplicate"),
-            ("- {name: bob, group: eng, apiKey: [b, SECRET]}", "duplicate of a key of `alice`"),
+            (
+                "- {name: bob, group: eng, apiKey: [the-own-key-of-bob, SECRET]}",
+                "duplicate of a key of `alice`",
+            ),
             ("- {name: bob, group: enq, apiKey: b}", "`enq` is not defined"),
             ("- {name: bob, apiKey: b}", "needs a `group`"),
             ("- {name: bob, group: eng}", "needs an `apiKey`"),
             ("- {name: bob, group: eng, apiKey: ''}", "must not be empty"),
+            ("- {name: bob, group: eng, apiKey: abc}", "16 characters or more; `greenroom key`"),
+            ("- {name: bob, admin: true, apiKey: 123456789012345}", "16 characters or more"),
+            ("telemetry: {metricsKey: x}", "16 characters or more"),
             ("- {name: bob, group: eng, apiKey: Bearer SECRET}", "no spaces"),
             ("- {name: bob, group: eng, apiKey: 'sha256:SECRET'}", "64 hex digits"),
             ("- {name: bob, group: eng, apiKey: 'env:NOT_SET'}", "NOT_SET is not set"),

@@ -92,3 +92,18 @@ fn no_key_or_secret_reaches_the_log_an_error_or_the_admin_api() {
         }
     }
 }
+
+#[test]
+fn a_gateway_does_not_start_with_a_short_key() {
+    let mut gateway = Gateway::start(json!({}));
+    gateway.stop(Signal::TERM);
+    gateway.write("data/admin.key", "admin\n");
+    gateway.try_launch().unwrap_err();
+    assert!(gateway.log().contains("admin.key needs 16 characters or more"));
+
+    std::fs::remove_file(gateway.path("data/admin.key")).unwrap();
+    gateway.set_env("KEY", "abc");
+    gateway.write_config(&json!({"users": [{"name": "root", "admin": true, "apiKey": "${KEY}"}]}));
+    gateway.try_launch().unwrap_err();
+    assert!(gateway.log().contains("`apiKey` needs 16 characters or more"));
+}

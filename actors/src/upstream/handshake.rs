@@ -130,7 +130,7 @@ impl Handshake<'_> {
             Transport::Http(endpoint) if sse => Ok(sse::open(self.plan, endpoint).await?),
             Transport::Http(endpoint) => Ok(streamable::open(self.plan, endpoint)?),
             Transport::Stdio(command) => stdio::open(self.plan, command).map_err(|error| {
-                let cause = format!("cannot run {:?}: {error}", command.program);
+                let cause = format!("cannot run {:?}: {error}", command.shown_program());
                 match rustix::io::Errno::from_io_error(&error) {
                     Some(errno) if SHORTAGES.contains(&errno) => CallError::Down(cause).into(),
                     _ => StartError::Unrunnable(cause),

@@ -7,6 +7,7 @@ mod connection;
 mod handshake;
 pub mod health;
 pub mod lists;
+mod masking;
 mod pace;
 mod peer;
 mod relay;

@@ -12,9 +12,9 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use greenroom_protocol::{Json, mirror, sse};
-use parking_lot::Mutex;
 
 use super::Plan;
+use super::masking::Masker;
 use crate::call::Headers;
 use crate::http::{Incoming, Poster, Response, Target};
 use crate::server::Server;
@@ -31,8 +31,7 @@ pub struct Remote {
     pub target: ArcSwap<Poster>,
     credentials: Headers,
     bearer: Option<Arc<dyn Bearer>>,
-    /// The last token that the journal was told to mask.
-    masked: Mutex<Option<HeaderValue>>,
+    masker: Arc<Masker>,
     server: Arc<Server>,
     in_session: AtomicBool,
 }
@@ -48,7 +47,7 @@ pub enum Errand {
 }
 
 impl Remote {
-    pub fn new(plan: &Plan, endpoint: &Endpoint) -> Result<Self, CallError> {
+    pub fn new(plan: &Plan, endpoint: &Endpoint, masker: Arc<Masker>) -> Result<Self, CallError> {
         let headers = endpoint.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let target = Target::new(&endpoint.url, headers, endpoint.extra_roots.as_deref());
         let accepted = HeaderValue::from_static("application/json, text/event-stream");
@@ -57,7 +56,7 @@ impl Remote {
             target: ArcSwap::from_pointee(target.into()),
             credentials: plan.credentials.clone(),
             bearer: plan.server.bearer(&plan.spec, &plan.scope),
-            masked: Mutex::default(),
+            masker,
             server: plan.server.clone(),
             in_session: AtomicBool::new(false),
         })
@@ -133,10 +132,10 @@ impl Remote {
         }
     }
 
-    /// A server may quote a token in an error.
+    /// A server may quote a token in an error or a result.
     fn mask(&self, token: &HeaderValue) {
-        if self.masked.lock().replace(token.clone()).as_ref() != Some(token)
-            && let Some((_, secret)) = token.to_str().ok().and_then(|it| it.split_once(' '))
+        if let Some((_, secret)) = token.to_str().ok().and_then(|it| it.split_once(' '))
+            && self.masker.learn_token(secret)
         {
             self.server.journal.learn_token(secret);
         }

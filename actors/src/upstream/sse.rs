@@ -17,7 +17,8 @@ use crate::{CallError, Endpoint};
 const HEADROOM: usize = 16 << 20;
 
 pub async fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
-    let remote = Arc::new(Remote::new(plan, endpoint)?);
+    let (board, queued) = Switchboard::new(plan);
+    let remote = Arc::new(Remote::new(plan, endpoint, board.masker.clone())?);
     let response = remote.send(Errand::GetStream, Bytes::new(), None, &[]).await?;
     if !response.status().is_success() {
         return Err(CallError::Status(response.status().as_u16()));
@@ -31,7 +32,6 @@ pub async fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
     let target = target.ok_or(CallError::Garbled("its endpoint is on another origin"))?;
     remote.target.store(Arc::new(target.into()));
 
-    let (board, queued) = Switchboard::new(plan);
     let connection = Connection::new(board.clone(), Wire::Sse(remote.clone()));
     Ok(Link::new(plan, connection, |stop| async move {
         tokio::select! {

@@ -28,8 +28,8 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_ERROR: usize = 64 << 10;
 
 pub fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
-    let remote = Arc::new(Remote::new(plan, endpoint)?);
     let (board, queued) = Switchboard::new(plan);
+    let remote = Arc::new(Remote::new(plan, endpoint, board.masker.clone())?);
     let connection = Connection::new(board.clone(), Wire::Streamable(remote.clone()));
     Ok(Link::new(plan, connection, |stop| async move {
         stop.run_until_cancelled(remote.pump(queued)).await;
@@ -61,7 +61,7 @@ pub async fn post(
             return Ok(Err(error));
         }
         let in_session = status.as_u16() == 404 && remote.has_session();
-        if in_session && let Some(error) = unknown_method(&mut incoming, call.id).await {
+        if in_session && let Some(error) = unknown_method(&mut incoming, board, call.id).await {
             return Ok(Err(error));
         }
         incoming.release();
@@ -79,8 +79,9 @@ pub async fn post(
 }
 
 /// Some legacy servers give this error a 404 too, which then says nothing about the session.
-async fn unknown_method(incoming: &mut Incoming, call: u64) -> Option<Json> {
+async fn unknown_method(incoming: &mut Incoming, board: &Switchboard, call: u64) -> Option<Json> {
     let Piece::Message(bytes) = incoming.next().await.ok()?? else { return None };
+    let bytes = board.masker.mask(bytes);
     let Frame::One(Message::Response { id, outcome }) = Frame::parse_bounded(bytes).ok()? else {
         return None;
     };

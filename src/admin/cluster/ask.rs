@@ -19,7 +19,6 @@ const LARGEST_ANSWER: usize = 64 << 20;
 #[serde(rename_all = "camelCase")]
 pub enum Ask {
     Summary,
-    Stops,
     Status { url: String },
     Config,
     Servers,
@@ -40,6 +39,9 @@ pub struct Order {
     pub request_id: RequestId,
     /// It is meant for every node, so also for those that join later.
     pub everywhere: bool,
+    /// This ranks a stop or start that is for every node among the others for the same server.
+    #[serde(default)]
+    pub serial: Option<u64>,
 }
 
 /// As it would go over HTTP. The body is untyped, since nodes may be of different releases.
@@ -90,7 +92,6 @@ impl Ask {
     async fn answer(self, gateway: &'static Gateway) -> Result<Answer, AdminError> {
         Ok(match self {
             Self::Summary => Answer::ok(survey::summary(gateway).await),
-            Self::Stops => Answer::ok(survey::stops(gateway)),
             Self::Status { url } => Answer::ok(node::about(gateway, url)),
             Self::Config => Answer::ok(gateway.live.load().config.effective()),
             Self::Servers => Answer::ok(servers::all(gateway).await),

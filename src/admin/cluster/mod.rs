@@ -15,7 +15,6 @@ use utoipa::IntoParams;
 
 pub use self::ask::{Answer, Ask, Order, serve};
 pub use self::round::{Acted, Action};
-pub use self::survey::adopt_stops;
 use super::{Admin, AdminError};
 use crate::cluster::{NodeId, node_name};
 use crate::gateway::Gateway;

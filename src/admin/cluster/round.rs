@@ -10,9 +10,9 @@ use utoipa::ToSchema;
 
 use super::{Answer, Ask, OnNode, Order, members, outage};
 use crate::access;
-use crate::admin::{Admin, AdminError, servers};
+use crate::admin::{Admin, AdminError, Failure, servers};
 use crate::cluster::NodeId;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, ReloadError};
 
 /// A server's own timeouts end an action long before this, and a node that dies ends it at once.
 const PATIENCE: Duration = Duration::from_secs(3600);
@@ -82,7 +82,12 @@ impl Action {
 
     /// What broke one node would break the next, which is still serving.
     fn ends_round(&self, answer: &Answer) -> bool {
-        matches!(self, Self::Restart(_) | Self::Reload) && !matches!(answer.status, 200 | 404)
+        match self {
+            Self::Restart(_) => !matches!(answer.status, 200 | 404),
+            // A 503 is that node's own shortage, and it goes on trying by itself.
+            Self::Reload => !matches!(answer.status, 200 | 404 | 503),
+            Self::Start(_) | Self::Stop(_) => false,
+        }
     }
 
     /// The others reach a singleton or a slot through its node, so that starts first and stops last.
@@ -106,8 +111,13 @@ impl Order {
         };
         let Some((server, operation)) = self.action.on_server() else {
             audit(None);
-            let reloaded = gateway.reload().await;
-            let (report, settled) = reloaded.map_err(|it| AdminError::Invalid(it.to_string()))?;
+            let (report, settled) = match gateway.reload().await {
+                Ok(reloaded) => reloaded,
+                Err(error @ ReloadError::Transient(_)) => {
+                    return Ok(Answer::new(503, Failure { error: error.to_string() }));
+                }
+                Err(error) => return Err(AdminError::Invalid(error.to_string())),
+            };
             settled.await;
             return Ok(Answer::new(200, report));
         };
@@ -118,15 +128,7 @@ impl Order {
             return Err(AdminError::CutOff(outage));
         }
         audit(Some(server));
-        if let Some(cluster) = gateway.cluster {
-            match operation {
-                Operation::Stop if self.everywhere => {
-                    _ = cluster.stops.lock().insert(server.into())
-                }
-                Operation::Stop => {}
-                Operation::Start | Operation::Restart => _ = cluster.stops.lock().remove(server),
-            }
-        }
+        gateway.stops.record(server, operation == Operation::Stop, self.serial).await;
         let status = if backend.operate(operation).await { 200 } else { 502 };
         Ok(Answer::new(status, servers::report(gateway, &backend).await))
     }
@@ -186,7 +188,11 @@ impl Admin {
         action: Action,
     ) -> Result<HttpResponse, AdminError> {
         let chosen = self.chosen(on)?;
+        // An order that is given during an outage reaches this node alone, and binds no other.
+        let binds_all = chosen.is_none() && outage(self.gateway).is_none();
+        let server = action.on_server().filter(|_| binds_all);
         let order = Order {
+            serial: server.map(|(server, _)| self.gateway.stops.next_serial(server)),
             action,
             user: access::subject(self.pass.principal.id()).into(),
             request_id: self.request_id.clone(),

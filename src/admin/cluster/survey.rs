@@ -1,10 +1,9 @@
-//! Every node at a glance, and what a node that joins learns from the others.
+//! Every node at a glance.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use actix_web::web::Json;
-use futures_util::future::join_all;
-use greenroom_actors::{Operation, State};
+use greenroom_actors::State;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -97,34 +96,4 @@ pub(in crate::admin) async fn cluster(Admin { gateway, .. }: Admin) -> Json<Clus
         node: gateway.cluster.map(|cluster| cluster.id.to_string()),
         outage: outage(gateway),
     })
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Stops {
-    servers: Vec<String>,
-}
-
-pub(super) fn stops(gateway: &Gateway) -> Stops {
-    let mut servers = gateway.cluster.map(|it| it.stops.lock().clone()).unwrap_or_default();
-    // A reload may since have removed it, and added it anew.
-    servers.retain(|name| {
-        servers::find(gateway, name).is_ok_and(|it| it.status().state == State::Stopped)
-    });
-    Stops { servers: servers.into_iter().collect() }
-}
-
-/// Stops the servers that the operator has stopped everywhere: now, or else once Redis is back.
-pub async fn adopt_stops(gateway: &'static Gateway) {
-    let Some(cluster) = gateway.cluster else { return };
-    let adopt = async move {
-        let _ = cluster.standing().wait_for(|it| it.connected.is_some()).await;
-        let answers = ask_each(gateway, cluster.peers(), &Ask::Stops).await.into_iter();
-        let stops = answers.filter_map(|(_, answer)| decode::<Stops>(answer));
-        let names: BTreeSet<String> = stops.flat_map(|it| it.servers).collect();
-        let backends: Vec<_> = names.iter().flat_map(|it| servers::find(gateway, it)).collect();
-        cluster.stops.lock().extend(backends.iter().map(|backend| backend.name().to_string()));
-        join_all(backends.iter().map(|backend| backend.operate(Operation::Stop))).await;
-    };
-    let is_connected = cluster.standing().borrow().connected.is_some();
-    if is_connected { adopt.await } else { drop(actix::spawn(adopt)) }
 }

@@ -105,12 +105,14 @@ fn a_singleton_is_restarted_once_and_its_node_starts_first_and_stops_last() {
 }
 
 #[test]
-fn a_stop_of_every_node_holds_for_one_that_restarts_and_a_stop_of_one_does_not() {
+fn a_stop_holds_through_a_restart_for_the_nodes_that_it_was_meant_for() {
     let (_fixture, mut nodes) = serving(json!({}));
     assert_eq!(cli(&nodes[0], &["stop", "fx", "--node", &id(&nodes[1])]).0, 0);
     assert_eq!(states(&nodes), json!(["ready", "stopped", "ready"]));
     nodes[2].relaunch(Signal::TERM);
     nodes[2].wait_for_state("fx", "ready");
+    nodes[1].relaunch(Signal::TERM);
+    assert_eq!(nodes[1].server("fx")["state"], "stopped");
 
     eventually("all three stop", || cli(&nodes[0], &["stop", "fx"]).1.matches("done").count() == 3);
     nodes[2].relaunch(Signal::TERM);

@@ -12,8 +12,10 @@ mod leaks;
 mod races;
 mod reload;
 mod restart;
+mod revocation;
 mod shutdown;
 mod stable_lists;
+mod stops;
 mod under_load;
 mod watched_files;
 

@@ -82,11 +82,15 @@ fn a_rotated_secret_restarts_only_the_servers_that_use_it() {
     gateway.launch();
     gateway.wait_until_ready();
     let client = gateway.client(Kind::Legacy);
-    assert_eq!(whoami(&client)["headers"]["x-token"], "first-secret");
+    let token = || {
+        client.assert_echoes("fx_echo");
+        remote.received("tools/call").pop().unwrap().header("x-token").unwrap().to_owned()
+    };
+    assert_eq!(token(), "first-secret");
 
     gateway.write("env", "TOKEN=second-secret\nOTHER=unchanged\n");
     gateway.admin().post("/admin/api/reload").ok();
-    assert_eq!(whoami(&client)["headers"]["x-token"], "second-secret");
+    assert_eq!(token(), "second-secret");
     assert_eq!(bystander.starts().len(), 1);
 }
 

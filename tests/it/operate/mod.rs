@@ -2,6 +2,7 @@
 
 mod api;
 mod audit;
+mod masking;
 mod metrics;
 mod secrets;
 mod traces;

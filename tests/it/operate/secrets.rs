@@ -39,11 +39,11 @@ fn no_secret_reaches_a_log_an_error_a_metric_a_trace_or_an_admin() {
             },
         },
         "groups": {"eng": {}},
-        "users": [{"name": "alice", "group": "eng", "apiKey": format!("{MARK}-user")}],
+        "users": [{"name": "alice", "group": "eng", "apiKey": format!("{MARK}-user-0123456789")}],
         "telemetry": {
             "otlpEndpoint": format!("{}?key={MARK}-otlp", collector.url()),
             "otlpHeaders": {"Authorization": format!("Bearer {MARK}-collector")},
-            "metricsKey": format!("{MARK}-metrics"),
+            "metricsKey": format!("{MARK}-metrics-0123456789"),
             "auditLog": "audit.jsonl",
         },
     });
@@ -56,7 +56,7 @@ fn no_secret_reaches_a_log_an_error_a_metric_a_trace_or_an_admin() {
     gateway.launch();
 
     let mut said = Vec::new();
-    let alice = gateway.keyless().key(&format!("{MARK}-user")).connect(Kind::Legacy);
+    let alice = gateway.keyless().key(&format!("{MARK}-user-0123456789")).connect(Kind::Legacy);
     alice.call("fx_stderr", json!({"text": format!("my token is {MARK}-fx")})).result();
     alice.call("fx_log", json!({"text": "hello"})).result();
     alice.call("fx_fault", json!(Fault::Error { code: 1, message: format!("{MARK}-fx") })).error();

@@ -115,7 +115,7 @@ fn what_loses_no_record_is_no_damage() {
     let (mut gateway, _) = used();
     // What a kill leaves while sled writes a snapshot.
     gateway.write("data/store/snap.7FFFFFFFFFFFFFFF.generating", "half");
-    gateway.write("data/admin.key", "one of my own\r\n");
+    gateway.write("data/admin.key", "a long one of my own\r\n");
     fs::remove_file(gateway.path("data/store.stamp")).unwrap();
     fs::remove_file(gateway.path("data/token.key")).unwrap();
     gateway.write_config(&for_two_users(json!({})));

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -12,6 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
 use crate::tunnel::{Stream, StreamError};
+use crate::upstream::masking::Masker;
 use crate::{Answers, CallError, Event, Question, Sink};
 
 /// For what a report holds beside its payload.
@@ -25,14 +27,23 @@ pub struct Hearing {
     pub stream: Stream,
     sink: Sink,
     limit: usize,
+    /// The far side masks what it can tell is a credential, but knows only a part of the config.
+    masker: Arc<Masker>,
     asked: HashMap<u64, AbortHandle>,
     answers: FuturesUnordered<Abortable<Answer>>,
 }
 
 impl Hearing {
     /// `limit` is on each report's payload.
-    pub fn new(stream: Stream, sink: Sink, limit: usize) -> Self {
-        Self { stream, sink, limit, asked: HashMap::new(), answers: FuturesUnordered::new() }
+    pub fn new(stream: Stream, sink: Sink, limit: usize, masker: Arc<Masker>) -> Self {
+        Self {
+            stream,
+            sink,
+            limit,
+            masker,
+            asked: HashMap::new(),
+            answers: FuturesUnordered::new(),
+        }
     }
 
     /// The next report that is no event. Progress, questions and answers start `patience` afresh.
@@ -46,7 +57,7 @@ impl Hearing {
                 }
             };
             let report = tokio::select! {
-                report = self.stream.rx.recv(self.limit + ENVELOPE) => report,
+                report = self.stream.rx.recv_bytes(self.limit + ENVELOPE) => report,
                 Some(answered) = self.answers.next() => {
                     if let Ok((id, answers)) = answered {
                         self.asked.remove(&id);
@@ -58,6 +69,9 @@ impl Hearing {
                 }
                 () = late => return Err(CallError::TimedOut),
             };
+            let report = report.and_then(|bytes| {
+                serde_json::from_slice(&self.masker.mask(bytes)).map_err(|_| StreamError::Garbled)
+            });
             let event = match report {
                 Ok(Report::Progress(params)) => Event::Progress(params),
                 Ok(Report::Log(params)) => Event::Log(params),

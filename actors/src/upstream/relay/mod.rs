@@ -133,7 +133,7 @@ impl Relay {
         let opening = Opening::Relay { server: offer.slot.clone(), ask: ask.into() };
         match mux.open(&opening).await {
             Err(StreamError::Severed) if self.node().is_some() => Err(self.moved()),
-            opened => Ok(Hearing::new(opened?, sink, limit)),
+            opened => Ok(Hearing::new(opened?, sink, limit, self.board.masker.clone())),
         }
     }
 

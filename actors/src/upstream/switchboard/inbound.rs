@@ -34,6 +34,7 @@ impl Switchboard {
     /// Takes a line or event that any call may have caused. True if it answered one.
     pub fn receive(self: &Arc<Self>, bytes: Bytes) -> bool {
         let size = bytes.len();
+        let bytes = self.masker.mask(bytes);
         let Ok(frame) = Frame::parse_bounded(bytes.clone()) else {
             return self.receive_garbled(&bytes);
         };
@@ -71,7 +72,7 @@ impl Switchboard {
         call: u64,
         bytes: Bytes,
     ) -> Result<Option<Outcome>, CallError> {
-        let frame = Frame::parse_bounded(bytes).map_err(|_| UNREADABLE)?;
+        let frame = Frame::parse_bounded(self.masker.mask(bytes)).map_err(|_| UNREADABLE)?;
         for message in frame.messages() {
             let Message::Response { id, outcome } = message else {
                 self.route(message, Some(call));

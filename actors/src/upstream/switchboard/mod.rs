@@ -23,6 +23,7 @@ use self::calls::Calls;
 pub use self::calls::{Party, Pending};
 pub use self::inbound::minted;
 use super::Plan;
+use super::masking::Masker;
 use crate::server::Server;
 use crate::{CallError, Scope, Sink, queue};
 
@@ -42,6 +43,8 @@ pub enum Ending {
 pub struct Switchboard {
     pub server: Arc<Server>,
     pub scope: Scope,
+    /// Every message from the server passes through this before it is read.
+    pub(super) masker: Arc<Masker>,
     state: Mutex<State>,
     /// For a pipe, every message. Over HTTP, those that no caller waits for.
     outbox: queue::Sender<Json>,
@@ -74,6 +77,7 @@ impl Switchboard {
         let board = Self {
             server: plan.server.clone(),
             scope: plan.scope.clone(),
+            masker: Arc::new(Masker::new(&plan.spec)),
             state: Mutex::default(),
             outbox,
             ending: OnceLock::new(),
