@@ -20,5 +20,8 @@ mod web;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|it| it == greenroom_sandbox::LAUNCHER_ARGUMENT) {
+        return greenroom_sandbox::run();
+    }
     cli::run()
 }

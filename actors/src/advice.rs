@@ -9,6 +9,10 @@ pub const DIED: &str =
 pub const LOG_IN: &str = "Run `greenroom login` with its name, and open the link.";
 pub const LIST_FAILED: &str = "The list is tried again by itself. A slow or large one needs a higher `timeouts.list` or `sizes.list`.";
 
+const DENIED: &str = "Its sandbox may have refused that. `greenroom status` with its name lists the folders where it \
+    cannot create files: move the gateway's files out of the one that it needs, or give it a `cwd` of its own. \
+    A narrowed server needs the path in `sandbox.read` or `sandbox.write`. Podman, snaps and sudo need `sandbox: false`.";
+
 pub fn for_empty_slot(name: &str, slot: &Slot) -> String {
     let (name, user) = (name.replace('\'', r"'\''"), &slot.user);
     format!(
@@ -17,13 +21,28 @@ pub fn for_empty_slot(name: &str, slot: &Slot) -> String {
     )
 }
 
+/// Whether a server's last words are those of a file or a call that it was refused.
+fn was_denied(stderr: &[String]) -> bool {
+    const SIGNS: [&str; 6] =
+        ["erofs", "eacces", "eperm", "read-only file", "permission denied", "not permitted"];
+    stderr.iter().any(|line| SIGNS.iter().any(|sign| line.to_lowercase().contains(sign)))
+}
+
 pub fn for_start(error: &StartError, spec: &ServerSpec) -> &'static str {
+    let is_sandboxed = matches!(&spec.transport, Transport::Stdio(it) if it.sandbox.is_some());
     let cause = match (error, &spec.transport) {
         (_, Transport::Invalid(_)) => {
             return "Put its entry right, or set the variable in `envFile`. It starts when that file is saved.";
         }
         (_, Transport::Tunnel(_)) => {
             return "The output of `greenroom attach` says why. A slow start needs a higher `timeouts.start`.";
+        }
+        (StartError::NoSandbox(_), _) => {
+            return "Run the gateway where the kernel offers Landlock or user namespaces. If you trust this \
+                    server with the gateway's keys, give it `sandbox: false`.";
+        }
+        (StartError::Failed { stderr, .. }, _) if is_sandboxed && was_denied(stderr) => {
+            return DENIED;
         }
         (StartError::Unrunnable(_), _) => {
             return "Install the command or give its full path, check `cwd`, then restart the server. \

@@ -36,7 +36,7 @@ pub use place::{Loss, Place, Placement};
 pub use process::PROCESS_SHELVES;
 pub use server::{Exit, History, Notice, Notices, Surroundings};
 pub use spec::*;
-pub use supervisor::{Applied, Apply, Changes, Quiesce, Shutdown, Supervisor};
+pub use supervisor::{Applied, Apply, Changes, Protect, Quiesce, Shutdown, Supervisor};
 
 /// A number that nothing else in this process has been given.
 fn mint() -> u64 {

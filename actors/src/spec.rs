@@ -7,6 +7,7 @@ use std::time::Duration;
 use greenroom_protocol::Json;
 use greenroom_protocol::curation::Curation;
 pub use greenroom_protocol::settings::{EraChoice, Isolation, Sizes, Timeouts};
+use greenroom_sandbox::Policy;
 use ring::digest::{SHA256, digest};
 use serde::Serialize;
 use url::Url;
@@ -67,6 +68,27 @@ pub struct Command {
     pub env: BTreeMap<String, String>,
     pub inherit_env: bool,
     pub cwd: PathBuf,
+    /// None for `sandbox: false`. The usual policy is not written, so that it changes no fingerprint.
+    #[serde(skip_serializing_if = "is_usual")]
+    pub sandbox: Option<Policy>,
+}
+
+fn is_usual(sandbox: &Option<Policy>) -> bool {
+    *sandbox == Some(Policy::default())
+}
+
+impl Command {
+    /// Makes a command that runs in the root folder, with no variables of its own and the usual sandbox.
+    pub fn new<'a>(program: &str, args: impl IntoIterator<Item = &'a str>) -> Self {
+        Self {
+            program: program.into(),
+            args: args.into_iter().map(Into::into).collect(),
+            env: BTreeMap::new(),
+            inherit_env: false,
+            cwd: "/".into(),
+            sandbox: Some(Policy::default()),
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Serialize)]

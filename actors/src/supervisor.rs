@@ -1,15 +1,17 @@
 //! Keeps one backend actor running for each server in the config, and restarts any that panics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix::dev::channel;
 use actix::{
-    Actor, Addr, Arbiter, AsyncContext, Context, Handler, Message, MessageResult, ResponseFuture,
+    Actor, ActorFutureExt, Addr, Arbiter, AsyncContext, Context, Handler, Message, MessageResult,
+    ResponseActFuture, ResponseFuture, WrapFuture,
 };
 use futures_util::FutureExt;
+use greenroom_sandbox::Protected;
 use greenroom_storage::{Store, StoreError};
 use serde::Serialize;
 use tokio::sync::oneshot;
@@ -35,6 +37,8 @@ pub struct Supervisor {
     started: usize,
     /// The actors that have not ended yet, those of removed servers included.
     actors: TaskTracker,
+    /// The servers whose sandboxes miss a protected path. The next [`Apply`] restarts them.
+    outdated: BTreeSet<Arc<str>>,
 }
 
 /// Starts, reconfigures and retires backend actors to match these specs.
@@ -57,6 +61,10 @@ pub struct Changes {
     pub updated: Vec<String>,
 }
 
+/// Keeps these paths from every stdio server, in place of the earlier ones. The reply comes when the
+/// running servers have been cut off from them, as far as that is possible without a restart.
+pub struct Protect(pub Vec<Protected>);
+
 /// Cancels the starts that are under way, and lets no more begin.
 pub struct Quiesce;
 
@@ -65,6 +73,10 @@ pub struct Shutdown;
 
 impl Message for Apply {
     type Result = Applied;
+}
+
+impl Message for Protect {
+    type Result = ();
 }
 
 impl Message for Quiesce {
@@ -76,11 +88,19 @@ impl Message for Shutdown {
 }
 
 impl Supervisor {
-    pub fn new(store: &Store, around: Surroundings) -> Result<Self, StoreError> {
-        let services =
-            Services { host: Host::open(store)?, catalogs: CatalogCache::open(store), around };
-        let (backends, threads, actors) = Default::default();
-        Ok(Self { services: Arc::new(services), backends, threads, started: 0, actors })
+    /// Makes a supervisor whose stdio servers are kept from the store and from the `protected` paths.
+    pub fn new(
+        store: &Store,
+        protected: Vec<Protected>,
+        around: Surroundings,
+    ) -> Result<Self, StoreError> {
+        let services = Services {
+            host: Host::open(store, protected)?,
+            catalogs: CatalogCache::open(store),
+            around,
+        };
+        let (backends, threads, actors, outdated) = Default::default();
+        Ok(Self { services: Arc::new(services), backends, threads, started: 0, actors, outdated })
     }
 
     fn start_backend(&mut self, spec: Arc<ServerSpec>) -> Backend {
@@ -135,19 +155,21 @@ impl Handler<Apply> for Supervisor {
             self.services.catalogs.keep_only(&specs);
         }
         let mut before = std::mem::take(&mut self.backends);
+        let outdated = std::mem::take(&mut self.outdated);
         let (mut changes, mut settling) = (Changes::default(), Vec::new());
         for spec in specs.into_iter().map(Arc::new) {
             let name = spec.name.clone();
             let backend = match before.remove(&name) {
                 Some((old, backend)) => {
-                    if old.fingerprint() != spec.fingerprint() {
+                    let is_outdated = outdated.contains(name.as_str());
+                    if is_outdated || old.fingerprint() != spec.fingerprint() {
                         changes.restarted.push(name.clone());
                     } else if old != spec {
                         changes.updated.push(name.clone());
                     }
                     // Even one that is unchanged: an earlier reload may not have taken effect yet.
                     let (done, settled) = oneshot::channel();
-                    backend.actor().do_send(Reconfigure(spec.clone(), done));
+                    backend.actor().do_send(Reconfigure { spec: spec.clone(), is_outdated, done });
                     settling.push(settled);
                     backend
                 }
@@ -171,6 +193,16 @@ impl Handler<Apply> for Supervisor {
     }
 }
 
+impl Handler<Protect> for Supervisor {
+    type Result = ResponseActFuture<Self, ()>;
+
+    fn handle(&mut self, Protect(paths): Protect, _: &mut Context<Self>) -> Self::Result {
+        let sandboxes = self.services.host.sandboxes.clone();
+        let outdated = async move { sandboxes.protect(paths).await };
+        Box::pin(outdated.into_actor(self).map(|names, this, _| this.outdated.extend(names)))
+    }
+}
+
 impl Handler<Quiesce> for Supervisor {
     type Result = ();
 
@@ -190,7 +222,7 @@ impl Handler<Shutdown> for Supervisor {
         Box::pin(async move {
             actors.close();
             actors.wait().await;
-            services.host.kill_strays();
+            services.host.shut_down().await;
         })
     }
 }

@@ -9,6 +9,7 @@ mod events;
 mod logins;
 mod node;
 mod openapi;
+mod sandbox;
 mod servers;
 mod usage;
 
@@ -22,6 +23,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 pub use self::cluster::{Ask, serve};
+pub use self::sandbox::SandboxReport;
 use crate::access::{self, Denial, Pass};
 use crate::cluster::NodeId;
 use crate::gateway::Gateway;

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::cluster::{Acted, Action, Ask, OnNode};
+use super::sandbox::{self, SandboxReport};
 use super::{Admin, AdminError, Failure};
 use crate::gateway::Gateway;
 use crate::oauth::login::{self, LoginReport};
@@ -55,6 +56,9 @@ pub struct ServerReport {
     /// Only for a server with `oauth`.
     #[serde(skip_serializing_if = "Option::is_none")]
     oauth: Option<OAuthReport>,
+    /// What confines it. Only a stdio server has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sandbox: Option<SandboxReport>,
 }
 
 #[derive(Clone, PartialEq, Serialize, ToSchema)]
@@ -75,6 +79,7 @@ struct Exit {
 
 pub async fn report(gateway: &'static Gateway, backend: &Backend) -> ServerReport {
     let (mut report, spec) = (glance(gateway, backend), backend.spec());
+    report.sandbox = sandbox::report(backend).await;
     if spec.approval
         && let Some(server) = gateway.live.load_full().server(&spec.name)
     {
@@ -146,6 +151,7 @@ pub fn glance(gateway: &Gateway, backend: &Backend) -> ServerReport {
         last_exit: status.history.last_exit.map(|exit| Exit { at: exit.at, cause: exit.cause }),
         next_retry: status.next_retry.map(from_now),
         oauth: None,
+        sandbox: None,
     }
 }
 

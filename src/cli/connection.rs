@@ -1,5 +1,6 @@
 //! Where a running gateway is, and which key to show it: for every command that talks to one.
 
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use clap::Args;
 use greenroom_actors::http::Target;
 use greenroom_protocol::uri;
+use greenroom_sandbox::{Protected, Protection};
 use greenroom_storage::admin_key_path;
 use tokio_rustls::rustls::ClientConfig;
 use url::Url;
@@ -92,6 +94,21 @@ impl ConnectionArgs {
         let (mut config, lacking) = config::load_for_diagnosis(self.config_file().as_deref())?;
         config.data_dir = self.data_dir.clone().unwrap_or(config.data_dir);
         Ok((config, lacking))
+    }
+
+    /// Gives the paths to keep from the servers of `attach`: those of its own config, and those of a
+    /// gateway that would run here.
+    pub fn protected(&self) -> Vec<Protected> {
+        let secret = |path| Protected { path, protection: Protection::Secret };
+        let configs = BTreeSet::from([self.config_file(), config::find(None), None]);
+        let files =
+            configs.iter().flat_map(|file| match config::load_for_diagnosis(file.as_deref()) {
+                Ok((config, _)) => config.protected(),
+                Err(error) => error.files().iter().cloned().map(secret).collect(),
+            });
+        files
+            .chain(self.data_dir.iter().filter_map(|it| it.canonicalize().ok()).map(secret))
+            .collect()
     }
 
     pub fn named_config(&self) -> Option<&Path> {

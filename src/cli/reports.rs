@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use serde::Deserialize;
 
 use super::output::{self, Cell, Mood, moment, span};
+use crate::admin::SandboxReport;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -56,6 +57,7 @@ pub struct ServerReport {
     last_exit: Option<LastExit>,
     next_retry: Option<u64>,
     oauth: Option<OAuth>,
+    sandbox: Option<SandboxReport>,
 }
 
 #[derive(Deserialize)]
@@ -131,6 +133,39 @@ impl ServerReport {
         let changes = output::count(self.withheld.filter(|it| *it > 0)?, "change");
         let name = shlex::try_quote(&self.name).unwrap_or("NAME".into());
         Some(("withheld", format!("{changes}; review with `greenroom approve {name}`")))
+    }
+
+    /// Says in a word or two what confines the server, if it is a process of the gateway's.
+    pub fn sandbox_cell(&self) -> Cell {
+        let Some(sandbox) = &self.sandbox else { return Cell::maybe(None) };
+        let text = match (sandbox.mechanisms.is_empty(), sandbox.read.is_some(), sandbox.network) {
+            (true, ..) => return Cell::text("off").colored(Mood::Doubtful),
+            (false, false, true) => "on",
+            (false, false, false) => "no network",
+            (false, true, true) => "narrowed",
+            (false, true, false) => "narrowed, no network",
+        };
+        Cell::text(text)
+    }
+
+    /// Gives the details of the server's sandbox.
+    pub fn sandbox_details(&self) -> Vec<(&'static str, String)> {
+        let Some(sandbox) = &self.sandbox else { return Vec::new() };
+        let lists = [
+            ("confined by", Some(&sandbox.mechanisms)),
+            ("reads", sandbox.read.as_ref()),
+            ("writes", sandbox.write.as_ref()),
+            ("no new files in", Some(&sandbox.no_new_files_in)),
+        ];
+        let filled = |(label, list): (_, Option<&Vec<String>>)| {
+            Some((label, list.filter(|it| !it.is_empty())?.join(", ")))
+        };
+        lists.into_iter().filter_map(filled).collect()
+    }
+
+    /// Gives what weakens the server's sandbox.
+    pub fn sandbox_warnings(&self) -> &[String] {
+        self.sandbox.as_ref().map_or(&[], |sandbox| &sandbox.warnings)
     }
 
     pub fn state_cell(&self) -> Cell {

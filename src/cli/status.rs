@@ -1,5 +1,6 @@
 //! `greenroom status`: which server or provider is in trouble, why, and what to do.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::SystemTime;
 
@@ -66,6 +67,7 @@ pub async fn run(mut args: StatusArgs) -> Outcome {
         output::json(&reply)?;
     } else {
         print(&gateway, &warnings, cluster.as_ref(), &servers)?;
+        print_sandboxes(&servers, args.name.is_some())?;
         print_providers(&providers)?;
     }
     let down = servers.iter().filter(|server| server.is_down());
@@ -104,8 +106,18 @@ fn print(
         return output::say("\nThe config has no servers.");
     }
     output::say(&gateway.node.as_ref().map(|node| format!("\nOn {node}:")).unwrap_or_default())?;
-    let titles =
-        ["server", "state", "type", "protocol", "version", "tools", "in flight", "restarts", "pid"];
+    let titles = [
+        "server",
+        "state",
+        "type",
+        "protocol",
+        "version",
+        "tools",
+        "in flight",
+        "restarts",
+        "pid",
+        "sandbox",
+    ];
     Table::new(&titles, servers.iter().map(row)).print()?;
     for server in servers {
         let facts: Vec<_> =
@@ -113,6 +125,22 @@ fn print(
         output::facts_of(&server.name, &facts)?;
     }
     Ok(())
+}
+
+/// Prints each warning once, since most hold for every server. Of a single server it prints the details too.
+fn print_sandboxes(servers: &[ServerReport], in_detail: bool) -> io::Result<()> {
+    let mut affected = BTreeMap::<&str, Vec<&str>>::new();
+    for server in servers {
+        if in_detail {
+            output::facts_of(&format!("{}'s sandbox", server.name), &server.sandbox_details())?;
+        }
+        for warning in server.sandbox_warnings() {
+            affected.entry(warning).or_default().push(&server.name);
+        }
+    }
+    affected.into_iter().try_for_each(|(warning, names)| {
+        output::facts_of(&names.join(", "), &[("sandbox", warning.into())])
+    })
 }
 
 fn print_providers(providers: &[ProviderReport]) -> io::Result<()> {
@@ -150,5 +178,6 @@ fn row(server: &ServerReport) -> Vec<Cell> {
         Cell::number(Some(server.in_flight)),
         Cell::number(Some(server.restarts)),
         Cell::number(server.pid),
+        server.sandbox_cell(),
     ]
 }

@@ -7,6 +7,7 @@ use std::error::Error;
 
 use actix::{Actor, Addr};
 use greenroom_actors::{Apply, Backend, ServerSpec, Shutdown, Supervisor, Surroundings};
+use greenroom_sandbox::Protected;
 use greenroom_storage::Store;
 use tempfile::TempDir;
 
@@ -22,12 +23,15 @@ pub struct Supervised {
 }
 
 impl Supervised {
-    /// No server starts until it is asked for.
-    pub async fn start(specs: Vec<ServerSpec>) -> Result<Self, Box<dyn Error>> {
+    /// Prepares the servers, which are kept from the `protected` paths. None starts until it is asked for.
+    pub async fn start(
+        specs: Vec<ServerSpec>,
+        protected: Vec<Protected>,
+    ) -> Result<Self, Box<dyn Error>> {
         let signals = Signals::catch()?;
         let folder = tempfile::Builder::new().prefix("greenroom-").tempdir()?;
         let store = Store::open(folder.path())?;
-        let supervisor = Supervisor::new(&store, Surroundings::default())?.start();
+        let supervisor = Supervisor::new(&store, protected, Surroundings::default())?.start();
         let on_request = specs.into_iter().map(|spec| ServerSpec { lazy: true, ..spec });
         let applied = supervisor.send(Apply(on_request.collect())).await?;
         let backends = applied.backends.into_iter().map(|(_, backend)| backend).collect();

@@ -32,7 +32,6 @@ const SERVER_KEYS: Keys = &[
     "icon",
     "name",
     "registry",
-    "sandbox",
     "sandboxEnabled",
     "timeout",
     "version",

@@ -36,6 +36,7 @@ pub enum Occasion {
 #[derive(Default)]
 pub struct Journal {
     files: RefCell<Vec<PathBuf>>,
+    public_files: RefCell<Vec<PathBuf>>,
     warnings: RefCell<Vec<String>>,
     /// Only a lenient load has this: what it went on without.
     excused: Option<RefCell<Vec<String>>>,
@@ -159,6 +160,18 @@ impl Journal {
 
     pub fn files(&self) -> Vec<PathBuf> {
         self.files.borrow().clone()
+    }
+
+    /// Notes that servers may read this file, unless its text also has a private key.
+    pub fn note_certificates(&self, path: &Path, pem: &str) {
+        if !pem.contains("PRIVATE KEY") {
+            self.public_files.borrow_mut().push(path.into());
+        }
+    }
+
+    /// Gives the files that hold only certificates.
+    pub fn public_files(&self) -> Vec<PathBuf> {
+        self.public_files.borrow().clone()
     }
 
     pub fn warnings(&self) -> Vec<String> {

@@ -27,6 +27,7 @@ mod personal;
 mod properties;
 mod root;
 mod rules;
+mod sandbox;
 mod scope;
 mod search;
 mod secrets;
@@ -113,6 +114,7 @@ fn read(path: Option<&Path>, journal: &Rc<Journal>) -> Result<Config, ConfigErro
         path: Some(path),
         warnings: journal.warnings(),
         files: journal.files(),
+        public_files: journal.public_files(),
         revoking_files: journal.revoking_files(),
         ..config
     })

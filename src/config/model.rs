@@ -54,6 +54,8 @@ pub struct Config {
     pub warnings: Vec<String>,
     /// Every file that was read, or looked for, to make this config.
     pub files: Vec<PathBuf>,
+    /// Those of `files` that hold only certificates, which servers may need to read.
+    pub public_files: Vec<PathBuf>,
     /// The files among those that no longer supply a key or a user's secret, which is thus revoked.
     pub revoking_files: Vec<PathBuf>,
 }

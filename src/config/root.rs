@@ -2,7 +2,7 @@
 
 use std::env;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -81,6 +81,7 @@ fn defaults() -> Config {
         redis: None,
         warnings: Vec::new(),
         files: Vec::new(),
+        public_files: Vec::new(),
         revoking_files: Vec::new(),
     }
 }
@@ -90,13 +91,7 @@ pub fn built_in() -> Result<Config> {
         Place::file(Path::new("built-in config"))
             .error(format!("cannot find this program: {error}"))
     })?;
-    let command = Command {
-        program: program.to_string_lossy().into(),
-        args: vec!["sample-server".into()],
-        env: Default::default(),
-        inherit_env: false,
-        cwd: PathBuf::from("/"),
-    };
+    let command = Command::new(&program.to_string_lossy(), ["sample-server"]);
     Ok(Config { servers: vec![ServerSpec::new("sample", Transport::Stdio(command))], ..defaults() })
 }
 
@@ -218,6 +213,7 @@ fn origin(field: Field) -> Result<String> {
 
 pub fn roots(field: Field) -> Result<String> {
     let (path, pem) = field.file()?;
+    field.scope.journal.note_certificates(&path, &pem);
     let certificates = CertificateDer::pem_slice_iter(pem.as_bytes());
     let usable = certificates.collect::<std::result::Result<Vec<_>, _>>().is_ok_and(|found| {
         let (added, _unusable) = RootCertStore::empty().add_parsable_certificates(found);

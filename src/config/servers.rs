@@ -25,6 +25,7 @@ const KEYS: Keys = &[
     "envFile",
     "inheritEnv",
     "cwd",
+    "sandbox",
     "url",
     "serverUrl",
     "tunnel",

@@ -19,6 +19,7 @@ pub fn read(field: Field) -> Result<Arc<CertifiedKey>> {
         return Err(field.error("needs both `cert` and `key`, each the path of a PEM file"));
     };
     let (cert_path, chain) = pem_file(cert)?;
+    field.scope.journal.note_certificates(&cert_path, &chain);
     let (key_path, private) = pem_file(key)?;
     let (cert_name, key_name) = (cert_path.display(), key_path.display());
     let no_certificate =

@@ -50,7 +50,11 @@ pub fn read(server: Field, table: &Table, from_file: &Variables) -> Result<Trans
             command(program, table, from_file).map(Transport::Stdio)
         }
         (None | Some(Some(_)), _, Some(url)) => {
-            warn_unused(table, &["command", "args", "env", "inheritEnv", "cwd"], "a URL");
+            warn_unused(
+                table,
+                &["command", "args", "env", "inheritEnv", "cwd", "sandbox"],
+                "a URL",
+            );
             endpoint(url, stated.flatten(), table).map(Transport::Http)
         }
         (Some(None), None, _) => Err(server.error("has the type stdio, so it needs a `command`")),
@@ -63,7 +67,11 @@ fn slot(field: Field, server: &Table) -> Result<Slot> {
     if let Some(other) = ["command", "url", "serverUrl"].iter().find_map(|key| server.field(key)) {
         return Err(other.error("cannot stand beside `tunnel`; give it to `greenroom attach`"));
     }
-    warn_unused(server, &["type", "transport", "args", "env", "inheritEnv", "cwd"], "a tunnel");
+    warn_unused(
+        server,
+        &["type", "transport", "args", "env", "inheritEnv", "cwd", "sandbox"],
+        "a tunnel",
+    );
     let needs_user = || field.error("needs the `user` whose key may fill it, as in {user: alice}");
     if field.node.entries().is_empty() {
         return Err(needs_user());
@@ -115,6 +123,7 @@ fn command(field: Field, table: &Table, from_file: &Variables) -> Result<Command
         env,
         inherit_env: table.get("inheritEnv", Field::flag)?.unwrap_or(false),
         cwd: cwd.unwrap_or_else(|| field.scope.folder.clone()),
+        sandbox: super::sandbox::read(table)?,
     };
     split_command_line(&mut command);
     if command.program.contains('/') {

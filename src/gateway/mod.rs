@@ -150,7 +150,7 @@ impl Gateway {
         let started = Arc::new(OnceLock::<&'static Self>::new());
         let stops = Stops::open(&store, records.clone())?;
         let around = surroundings(&started, cluster, &keyring, &stops);
-        let supervisor = Supervisor::new(&store, around)?.start();
+        let supervisor = Supervisor::new(&store, config.protected(), around)?.start();
         let applied =
             supervisor.send(Apply(config.servers.clone())).await.map_err(std::io::Error::other)?;
         args.config.clone_from(&config.path);

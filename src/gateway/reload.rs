@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use futures_util::future::join_all;
-use greenroom_actors::{Apply, Changes};
+use greenroom_actors::{Apply, Changes, Protect};
 use serde::Serialize;
 
 use super::{Gateway, Live, systemd};
@@ -112,6 +112,10 @@ impl Gateway {
             return Err(ReloadError::ShuttingDown);
         }
 
+        self.supervisor
+            .send(Protect(config.protected()))
+            .await
+            .map_err(|_| ReloadError::ShuttingDown)?;
         let applied = self.supervisor.send(Apply(config.servers.clone())).await;
         let applied = applied.map_err(|_| ReloadError::ShuttingDown)?;
         let added = applied.backends.iter().filter(|it| applied.changes.added.contains(&it.0.name));

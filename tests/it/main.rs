@@ -38,6 +38,7 @@ mod proxies;
 mod quirks;
 mod refusals;
 mod rules;
+mod sandbox;
 mod selection;
 mod sessions;
 mod sign_in;

@@ -29,7 +29,8 @@ impl Handler<Operate> for BackendActor {
 impl Handler<Reconfigure> for BackendActor {
     type Result = ();
 
-    fn handle(&mut self, Reconfigure(spec, done): Reconfigure, ctx: &mut Context<Self>) {
+    fn handle(&mut self, message: Reconfigure, ctx: &mut Context<Self>) {
+        let Reconfigure { spec, is_outdated, done } = message;
         self.server().journal.learn_secrets(&spec.secrets);
         let old = self.server().spec.swap(spec.clone());
         if old.isolation != spec.isolation {
@@ -42,6 +43,9 @@ impl Handler<Reconfigure> for BackendActor {
         let restarts = old.fingerprint() != spec.fingerprint();
         if restarts {
             self.replace_all();
+        } else if is_outdated {
+            self.server().info("it needs a new sandbox, since the config names new files");
+            self.scopes().iter().for_each(|scope| self.step(scope, Input::Reconfigured));
         }
         // Any change is a reason to try again what could not be run.
         for scope in self.scopes() {
@@ -54,7 +58,7 @@ impl Handler<Reconfigure> for BackendActor {
         if starts_unasked(&spec) {
             self.step(&Scope::Shared, Input::Wanted);
         }
-        if restarts || !self.operations.is_empty() {
+        if restarts || is_outdated || !self.operations.is_empty() {
             self.operations.push(done);
         } else {
             let _ = done.send(true);

@@ -73,7 +73,13 @@ pub type Done = oneshot::Sender<bool>;
 
 pub struct Operate(pub Operation, pub Done);
 
-pub struct Reconfigure(pub Arc<ServerSpec>, pub Done);
+/// Gives the server a new spec, and restarts it if what it runs has changed.
+pub struct Reconfigure {
+    pub spec: Arc<ServerSpec>,
+    /// True if its processes must be replaced in any case, to get a new sandbox.
+    pub is_outdated: bool,
+    pub done: Done,
+}
 
 /// Stops the instances of sessions that have ended, or of users who may no longer use the server.
 pub struct Release(pub Box<dyn Fn(&Scope) -> bool + Send>);

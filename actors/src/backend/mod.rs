@@ -178,6 +178,14 @@ impl Backend {
         }
     }
 
+    /// Says how this server's command is confined when it is started.
+    pub async fn confinement(
+        &self,
+        command: &crate::Command,
+    ) -> std::io::Result<greenroom_sandbox::Report> {
+        self.0.server.services.host.confinement(self.name(), command).await
+    }
+
     /// The recent lines whose `seq` is higher than `after`.
     pub fn journal(&self, after: u64) -> Vec<Line> {
         self.0.server.journal.lines_after(after)
@@ -211,7 +219,7 @@ impl Backend {
     /// Gives the server another spec, and returns once that has taken effect or failed to.
     pub async fn reconfigure(&self, spec: ServerSpec) {
         let (done, settled) = oneshot::channel();
-        self.0.actor.do_send(Reconfigure(spec.into(), done));
+        self.0.actor.do_send(Reconfigure { spec: spec.into(), is_outdated: false, done });
         let _ = settled.await;
     }
 

@@ -116,7 +116,7 @@ impl BackendActor {
             self.server().note_exit(exit);
         }
         let (fault, cause, stderr) = match error {
-            StartError::Unrunnable(why) => {
+            StartError::Unrunnable(why) | StartError::NoSandbox(why) => {
                 (Fault::Unrunnable, format!("failed to start: {why}"), Vec::new())
             }
             StartError::Failed {

@@ -1,6 +1,5 @@
 //! What the binary cannot be made to do at will: panic in an actor, or be late to read an ending.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message};
@@ -33,22 +32,17 @@ while read -r line; do
 done"#;
 
 fn spec(name: &str) -> ServerSpec {
-    let args = vec!["-c".into(), SERVER.into()];
-    let command = Command {
-        program: "sh".into(),
-        args,
-        env: BTreeMap::new(),
-        inherit_env: false,
-        cwd: "/".into(),
-    };
-    ServerSpec::new(name, Transport::Stdio(command))
+    ServerSpec::new(
+        name,
+        Transport::Stdio(Command { sandbox: None, ..Command::new("sh", ["-c", SERVER]) }),
+    )
 }
 
 fn with_servers<const N: usize>(names: [&str; N], test: impl AsyncFnOnce([&Backend; N])) {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(dir.path()).unwrap();
     actix::System::new().block_on(async {
-        let supervisor = Supervisor::new(&store, Default::default()).unwrap().start();
+        let supervisor = Supervisor::new(&store, Vec::new(), Default::default()).unwrap().start();
         let applied = supervisor.send(Apply(names.map(spec).into())).await.unwrap();
         assert_eq!(applied.backends.len(), N);
         test(std::array::from_fn(|at| &applied.backends[at].1)).await;

@@ -1,17 +1,17 @@
-//! A child and its process group. Signals go to the group, since `npx` passes none on.
+//! Holds a running stdio server, and ends it in stages.
 
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 use std::time::Duration;
 
-use greenroom_storage::Shelf;
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
-use tokio::process::Child;
-use tokio::time::{sleep, timeout};
+use greenroom_sandbox::{Order, processes, stat};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
-use super::container::Container;
-use super::groups::Groups;
-use super::strays;
+use super::launcher::{Orders, Progress};
+
+/// How long a launcher may take to kill its server and remove its container. One that is stuck must
+/// not hold up the replacement for ever.
+pub const LAUNCHER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How long a process gets to leave after its input is closed, and then after SIGTERM.
 #[derive(Clone, Copy)]
@@ -29,80 +29,47 @@ impl Patience {
         Self { after_eof: Duration::ZERO, after_term: Duration::from_millis(300) };
 }
 
-/// Dropping it kills the group.
+/// A server's process and all that it has started. Dropping it kills them.
 pub struct Process {
-    pub child: Child,
-    group: Option<Pid>,
-    container: Option<Container>,
-    containers: Shelf,
-    groups: Groups,
+    /// The server's own first process, which leads a process group.
+    pub pid: u32,
+    pub(super) orders: Orders,
+    pub(super) progress: watch::Receiver<Progress>,
 }
 
 impl Process {
-    pub(super) fn new(
-        child: Child,
-        container: Option<Container>,
-        containers: Shelf,
-        groups: Groups,
-    ) -> Self {
-        let group = child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
-        if let Some(leader) = group {
-            groups.record(leader);
-        }
-        Self { child, group, container, containers, groups }
-    }
-
-    /// Waits for the child itself to exit, and says how it did.
+    /// Waits for the first process to exit, and says how it did.
     pub async fn exited(&mut self) -> String {
-        let status = self.child.wait().await.ok();
-        match status.map(|status| (status.code(), status.signal())) {
-            Some((Some(code), _)) => format!("the process exited with status {code}"),
-            Some((_, Some(signal))) => format!("the process exited on signal {signal}"),
-            _ => "the process exited".into(),
-        }
+        let progress = self.progress.wait_for(|it| it.exit.is_some()).await;
+        progress.ok().and_then(|it| it.exit.clone()).unwrap_or_default()
     }
 
-    /// The caller has closed the child's input.
+    /// Ends every process, and returns once they are gone. The caller has closed the server's input.
     pub async fn end(mut self, patience: Patience) {
-        let _ = timeout(patience.after_eof, self.child.wait()).await;
-        self.signal(Signal::TERM);
-        self.signal(Signal::CONT);
-        let _ = timeout(patience.after_term, self.emptied()).await;
-        self.signal(Signal::KILL);
-        if let Some(leader) = self.group.take() {
-            self.groups.forget(leader);
-        }
-        // A child stuck in the kernel must not hold up its replacement for ever.
-        let status = timeout(Duration::from_secs(5), self.child.wait()).await;
-        if let Some(container) = self.container.take() {
-            let status: Option<ExitStatus> = status.ok().and_then(Result::ok);
-            container.release(status, &self.containers).await;
-        }
-    }
-
-    async fn emptied(&mut self) {
-        let _ = self.child.wait().await;
-        while self.group.is_some_and(|group| test_kill_process_group(group).is_ok()) {
-            sleep(Duration::from_millis(10)).await;
-        }
-    }
-
-    fn signal(&self, signal: Signal) {
-        if let Some(group) = self.group {
-            let _ = kill_process_group(group, signal);
-        }
+        let _ = timeout(patience.after_eof, self.exited()).await;
+        let _ = self.orders.send((Order::Terminate, None));
+        let mut progress = self.progress.clone();
+        let _ = timeout(patience.after_term, progress.wait_for(|it| it.is_empty)).await;
+        drop(self);
+        // The channel closes when the launcher has exited.
+        let _ = timeout(LAUNCHER_TIMEOUT, progress.wait_for(|_| false)).await;
     }
 }
 
 impl Drop for Process {
+    /// The launcher does the rest. This takes effect at once, and also if the launcher was killed.
     fn drop(&mut self) {
-        self.signal(Signal::KILL);
+        if !self.progress.borrow().is_empty
+            && let Some(group) = Pid::from_raw(self.pid.cast_signed())
+        {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
     }
 }
 
-/// Whether a process of this child's group has been stopped by a signal. Known on Linux only.
+/// Whether a process of this child's group has been stopped by a signal.
 pub fn is_suspended(child: u32) -> bool {
-    strays::processes().any(|pid| {
-        matches!(&strays::stat(pid)[..], [state, _parent, group, ..] if state == "T" && group.parse() == Ok(child))
+    processes().any(|pid| {
+        matches!(&stat(pid)[..], [state, _parent, group, ..] if state == "T" && group.parse() == Ok(child))
     })
 }

@@ -3,18 +3,14 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::process::{ExitStatus, Stdio};
-use std::time::Duration;
 
+use greenroom_sandbox::Program;
 use greenroom_storage::Shelf;
 use serde::{Deserialize, Serialize};
 
 use super::inherited;
 use crate::Command;
 
-const REMOVE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The engine's own failure, such as a name that somebody else's container has.
-const NOT_CREATED: i32 = 125;
 /// The variables that say which engine is meant. The others may be secrets.
 const ENGINE_VARIABLES: [&str; 9] = [
     "PATH",
@@ -35,6 +31,10 @@ pub struct Container {
     options: Vec<String>,
     env: BTreeMap<String, String>,
     name: String,
+    /// True if the engine's client ran in a sandbox. Its removal then does too, since a server may
+    /// have been able to change that program.
+    #[serde(default)]
+    pub is_sandboxed: bool,
 }
 
 fn run_position(command: &Command) -> Option<usize> {
@@ -99,7 +99,8 @@ impl Container {
             .collect();
         env.retain(|variable, _| ENGINE_VARIABLES.contains(&variable.as_str()));
         let options = command.args[..run].to_vec();
-        (Some(Self { engine: command.program.clone(), options, env, name }), args)
+        let (engine, is_sandboxed) = (command.program.clone(), command.sandbox.is_some());
+        (Some(Self { engine, options, env, name, is_sandboxed }), args)
     }
 
     pub fn record(&self, shelf: &Shelf) {
@@ -113,26 +114,26 @@ impl Container {
         let _ = shelf.remove(&self.name);
     }
 
-    pub async fn release(self, client: Option<ExitStatus>, shelf: &Shelf) {
-        if client.and_then(|status| status.code()) == Some(NOT_CREATED) {
-            self.forget(shelf);
-        } else {
-            self.remove(shelf).await;
+    /// Gives the command that removes the container. It reaches the engine that `run` did, whatever
+    /// the gateway's own environment says now.
+    pub fn removal(&self) -> Program {
+        let usual =
+            inherited(false).filter(|(name, _)| !ENGINE_VARIABLES.iter().any(|it| name == it));
+        let own = self.env.iter().map(|(name, value)| (name.into(), value.into()));
+        Program {
+            name: self.engine.clone(),
+            args: [&self.options[..], &["rm".into(), "-f".into(), self.name.clone()]].concat(),
+            env: usual.chain(own).collect(),
+            cwd: "/".into(),
         }
     }
 
-    pub async fn remove(self, shelf: &Shelf) {
-        let mut removal = tokio::process::Command::new(&self.engine);
-        removal.args(&self.options).args(["rm", "-f", &self.name]).kill_on_drop(true);
-        // It must reach the engine that `run` did, whatever the gateway's own environment says now.
-        let usual =
-            inherited(false).filter(|(name, _)| !ENGINE_VARIABLES.iter().any(|it| name == it));
-        removal.env_clear().envs(usual).envs(&self.env);
-        removal.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        match tokio::time::timeout(REMOVE_TIMEOUT, removal.status()).await {
-            // A container started with `--rm` may be gone already, which some engines call a failure.
-            Ok(Ok(_)) => self.forget(shelf),
-            Ok(Err(_)) | Err(_) => tracing::warn!(container = self.name, "could not be removed"),
+    /// Forgets a container that was removed, or warns of one that was not.
+    pub fn note_removal(&self, is_gone: bool, shelf: &Shelf) {
+        if is_gone {
+            self.forget(shelf);
+        } else {
+            tracing::warn!(container = self.name, "could not be removed");
         }
     }
 }
@@ -150,13 +151,7 @@ mod tests {
             ("run -i --rm image --name db", None),
             ("compose run --name db service", None),
         ] {
-            let command = Command {
-                program: "/usr/bin/docker".into(),
-                args: args.split(' ').map(str::to_owned).collect(),
-                env: BTreeMap::new(),
-                inherit_env: false,
-                cwd: "/".into(),
-            };
+            let command = Command::new("/usr/bin/docker", args.split(' '));
             assert_eq!(fixed_name(&command), name, "{args}");
         }
     }

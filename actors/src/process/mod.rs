@@ -2,21 +2,31 @@
 
 mod child;
 mod container;
-mod groups;
+mod launcher;
+mod sandboxes;
 mod strays;
 
 use std::ffi::OsString;
 use std::io;
-use std::process::Stdio;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
 
+use greenroom_sandbox::{
+    Event, Launch, Program, Protected, Report, Request, Sandbox, StartFailure,
+};
 use greenroom_storage::{Shelf, Store, StoreError};
 use ring::digest::{SHA256, digest};
+use tokio::net::unix::pipe;
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::child::{Patience, Process, is_suspended};
 use self::container::Container;
 pub(crate) use self::container::has_fixed_name;
-use self::groups::Groups;
+use self::launcher::{Launcher, Progress};
+use self::sandboxes::Sandboxes;
 use crate::Command;
 
 /// What a child gets of the gateway's environment, beside the `LC_*` variables.
@@ -45,9 +55,11 @@ const HARMLESS: &[&str] = &[
 ];
 
 const CONTAINERS: &str = "containers";
-const GROUPS: &str = "groups";
 /// Where the store names what is running, for the next start to end.
-pub const PROCESS_SHELVES: [&str; 2] = [CONTAINERS, GROUPS];
+pub const PROCESS_SHELVES: [&str; 1] = [CONTAINERS];
+
+/// How long the removal of an earlier run's container may take.
+const REMOVE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// This machine, as a place to run servers.
 pub(crate) struct Host {
@@ -55,34 +67,48 @@ pub(crate) struct Host {
     /// can hold, so a gateway that crashed had the same one.
     owner: String,
     containers: Shelf,
-    groups: Groups,
+    pub sandboxes: Arc<Sandboxes>,
     /// The removal of containers that an earlier run left behind.
     cleanup: TaskTracker,
+    /// The tasks that talk to launchers. Each ends when its launcher has.
+    launchers: TaskTracker,
+}
+
+/// The gateway's ends of a server's standard input, output and error.
+pub(crate) struct Pipes {
+    pub stdin: pipe::Sender,
+    pub stdout: pipe::Receiver,
+    pub stderr: pipe::Receiver,
 }
 
 impl Host {
     /// Also ends whatever a gateway that was killed left running.
-    pub fn open(store: &Store) -> Result<Self, StoreError> {
+    pub fn open(store: &Store, protected: Vec<Protected>) -> Result<Self, StoreError> {
         let place = digest(&SHA256, store.dir().as_os_str().as_encoded_bytes());
-        let owner = hex::encode(&place.as_ref()[..8]);
         let host = Self {
-            owner,
+            owner: hex::encode(&place.as_ref()[..8]),
             containers: store.shelf(CONTAINERS),
-            groups: Groups(store.shelf(GROUPS)),
+            sandboxes: Arc::new(Sandboxes::new(store.dir(), protected)),
             cleanup: TaskTracker::new(),
+            launchers: TaskTracker::new(),
         };
-        host.kill_strays();
-        host.groups.kill_leftovers();
+        strays::kill_all(&host.owner);
         for record in host.containers.scan::<Container>(&[]) {
             let (container, shelf) = (record?.1, host.containers.clone());
-            host.cleanup.spawn(async move { container.remove(&shelf).await });
+            let sandboxes = host.sandboxes.clone();
+            host.cleanup.spawn(async move {
+                let removal = timeout(REMOVE_TIMEOUT, remove_leftover(&container, &sandboxes));
+                container.note_removal(matches!(removal.await, Ok(Ok(true))), &shelf);
+            });
         }
         host.cleanup.close();
         Ok(host)
     }
 
-    /// Kills the descendants that got away from their process groups, or from an earlier run.
-    pub fn kill_strays(&self) {
+    /// Returns once no process of a server is left. Every [`Process`] must have been dropped.
+    pub async fn shut_down(&self) {
+        self.launchers.close();
+        let _ = timeout(child::LAUNCHER_TIMEOUT, self.launchers.wait()).await;
         strays::kill_all(&self.owner);
     }
 
@@ -93,31 +119,85 @@ impl Host {
         }
     }
 
-    pub fn spawn(&self, command: &Command) -> io::Result<Process> {
-        if !command.cwd.is_dir() {
-            return Err(io::Error::other("its working directory does not exist"));
-        }
-        let (container, args) = Container::prepare(command, &self.owner);
-        if let Some(container) = &container {
-            container.record(&self.containers);
-        }
-        let mut child = tokio::process::Command::new(&command.program);
-        child.args(args).current_dir(&command.cwd).process_group(0);
-        child.env_clear().envs(inherited(command.inherit_env)).envs(&command.env);
-        child.env(strays::MARKER, &self.owner);
-        child.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        match child.spawn() {
-            Ok(child) => {
-                Ok(Process::new(child, container, self.containers.clone(), self.groups.clone()))
-            }
-            Err(error) => {
-                if let Some(container) = container {
-                    container.forget(&self.containers);
-                }
-                Err(error)
-            }
-        }
+    /// Says how the server with this name and command is confined.
+    pub async fn confinement(&self, server: &str, command: &Command) -> io::Result<Report> {
+        let Some(sandbox) = self.sandboxes.for_command(server, command).await? else {
+            return Ok(Report::default());
+        };
+        Ok(Report::new(&sandbox, &self.program(command, Vec::new(), Some(&sandbox))))
     }
+
+    /// Starts the server with this name and command.
+    pub async fn spawn(
+        &self,
+        server: &Arc<str>,
+        command: &Command,
+    ) -> Result<(Process, Pipes), StartFailure> {
+        if !command.cwd.is_dir() {
+            return Err(io::Error::other("its working directory does not exist").into());
+        }
+        // It is registered first, so that it misses no path that a reload protects meanwhile.
+        let (orders, received) = mpsc::unbounded_channel();
+        self.sandboxes.register(server, &orders);
+        let sandbox = self.sandboxes.for_command(server, command).await?;
+        let (container, args) = Container::prepare(command, &self.owner);
+        let program = self.program(command, args, sandbox.as_ref());
+        let launch =
+            Launch { program, sandbox, cleanup: container.as_ref().map(Container::removal) };
+
+        let shelf = self.containers.clone();
+        container.iter().for_each(|container| container.record(&shelf));
+        let started = start(launch).await;
+        if started.is_err() {
+            container.iter().for_each(|container| container.forget(&shelf));
+        }
+        let (launcher, pid, pipes) = started?;
+        let (publisher, progress) = watch::channel(Progress::default());
+        self.launchers.spawn(async move {
+            let is_gone = launcher.run(received, &publisher).await;
+            container.iter().for_each(|container| container.note_removal(is_gone, &shelf));
+        });
+        Ok((Process { pid, orders, progress }, pipes))
+    }
+
+    fn program(&self, command: &Command, args: Vec<String>, sandbox: Option<&Sandbox>) -> Program {
+        let own = command.env.iter().map(|(name, value)| (name.into(), value.into()));
+        let implied = sandbox.map(Sandbox::variables).unwrap_or_default();
+        let mark = (strays::MARKER.into(), (&self.owner).into());
+        let env = inherited(command.inherit_env).chain(implied).chain(own).chain([mark]).collect();
+        Program { name: command.program.clone(), args, env, cwd: command.cwd.clone() }
+    }
+}
+
+/// Returns once the server's command is running, with its launcher and its process id.
+async fn start(launch: Launch) -> Result<(Launcher, u32, Pipes), StartFailure> {
+    let ((input, stdin), (stdout, output), (stderr, errors)) =
+        (io::pipe()?, io::pipe()?, io::pipe()?);
+    let pipes = Pipes {
+        stdin: pipe::Sender::from_owned_fd(stdin.into())?,
+        stdout: pipe::Receiver::from_owned_fd(stdout.into())?,
+        stderr: pipe::Receiver::from_owned_fd(stderr.into())?,
+    };
+    let request = Request::Launch(Box::new(launch));
+    let mut launcher =
+        Launcher::start(&request, [input.as_fd(), output.as_fd(), errors.as_fd()]).await?;
+    let failure = match launcher.next().await {
+        Some(Event::Started { pid }) => return Ok((launcher, pid, pipes)),
+        Some(Event::Failed(failure)) => failure,
+        _ => sandboxes::launcher_lost().into(),
+    };
+    launcher.finish().await;
+    Err(failure)
+}
+
+/// Returns whether the engine's client ran to its end.
+async fn remove_leftover(container: &Container, sandboxes: &Sandboxes) -> io::Result<bool> {
+    let sandbox = if container.is_sandboxed { Some(sandboxes.usual().await?) } else { None };
+    let launch = Launch { program: container.removal(), sandbox, cleanup: None };
+    let mut launcher = Launcher::start_silent(&Request::Launch(Box::new(launch))).await?;
+    let (_started, ended) = (launcher.next().await, launcher.next().await);
+    launcher.finish().await;
+    Ok(matches!(ended, Some(Event::Exited { .. })))
 }
 
 fn inherited(everything: bool) -> impl Iterator<Item = (OsString, OsString)> {

@@ -1,22 +1,12 @@
-//! Finds our descendants by a mark in their environment, which outlasts their parents, their process
-//! groups and the gateway itself. It needs Linux's `/proc`, and finds nothing elsewhere.
+//! Finds our descendants by a mark in their environment. A launcher ends its server's processes, so
+//! this matters only if the launcher was killed as well.
 
 use std::fs;
 
-use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process, kill_process_group};
+use greenroom_sandbox::processes;
+use rustix::process::{Signal, getpgid, getpgrp, kill_process, kill_process_group};
 
 pub const MARKER: &str = "GREENROOM_OWNER";
-
-pub fn processes() -> impl Iterator<Item = Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-}
-
-/// The fields of `/proc/PID/stat` that follow the name, which may itself hold anything.
-pub fn stat(pid: Pid) -> Vec<String> {
-    let line = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid())).unwrap_or_default();
-    line.rsplit(')').next().unwrap_or_default().split_whitespace().map(Into::into).collect()
-}
 
 pub fn kill_all(owner: &str) {
     let mark = format!("{MARKER}={owner}");

@@ -116,7 +116,7 @@ impl Connection {
     }
 
     pub fn pid(&self) -> Option<u32> {
-        self.child()?.pid
+        Some(self.child()?.pid)
     }
 
     pub fn stderr_tail(&self) -> Vec<String> {

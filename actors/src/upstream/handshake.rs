@@ -28,6 +28,8 @@ const SILENCE: Duration = Duration::from_secs(8);
 pub enum StartError {
     /// Trying again cannot help.
     Unrunnable(String),
+    /// Its sandbox cannot be set up on this machine.
+    NoSandbox(String),
     TimedOut,
     /// It is no longer where it was looked for.
     Moved,
@@ -129,10 +131,12 @@ impl Handshake<'_> {
             Transport::Tunnel(_) => Err(CallError::Down("nothing is attached".into()).into()),
             Transport::Http(endpoint) if sse => Ok(sse::open(self.plan, endpoint).await?),
             Transport::Http(endpoint) => Ok(streamable::open(self.plan, endpoint)?),
-            Transport::Stdio(command) => stdio::open(self.plan, command).map_err(|error| {
-                let cause = format!("cannot run {:?}: {error}", command.shown_program());
-                match rustix::io::Errno::from_io_error(&error) {
+            Transport::Stdio(command) => stdio::open(self.plan, command).await.map_err(|failure| {
+                let verb = if failure.in_sandbox { "sandbox" } else { "run" };
+                let cause = format!("cannot {verb} {:?}: {}", command.program, failure.cause);
+                match failure.errno.map(rustix::io::Errno::from_raw_os_error) {
                     Some(errno) if SHORTAGES.contains(&errno) => CallError::Down(cause).into(),
+                    _ if failure.in_sandbox => StartError::NoSandbox(cause),
                     _ => StartError::Unrunnable(cause),
                 }
             }),

@@ -9,9 +9,10 @@ use std::time::Duration;
 use greenroom_protocol::Json;
 use greenroom_protocol::jsonrpc::{self, Message};
 use greenroom_protocol::outline::Outline;
+use greenroom_sandbox::StartFailure;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::net::unix::pipe;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -20,7 +21,7 @@ use super::connection::Wire;
 use super::pace::Pace;
 use super::{Connection, Link, Plan, Switchboard};
 use crate::journal::Source;
-use crate::process::{Patience, Process};
+use crate::process::{Patience, Pipes, Process};
 use crate::{CallError, Command, queue};
 
 const READ_BUFFER: usize = 32 << 10;
@@ -30,7 +31,7 @@ const STDERR_TAIL: usize = 5;
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
 pub struct Child {
-    pub pid: Option<u32>,
+    pub pid: u32,
     input: Weak<OwnedFd>,
     stderr_tail: Arc<Mutex<Vec<String>>>,
 }
@@ -48,19 +49,12 @@ impl Child {
     }
 }
 
-pub fn open(plan: &Plan, command: &Command) -> io::Result<Link> {
-    let mut process = plan.server.services.host.spawn(command)?;
-    let pipes =
-        (process.child.stdin.take(), process.child.stdout.take(), process.child.stderr.take());
-    let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
-        return Err(io::Error::other("the process has no pipes"));
-    };
+pub async fn open(plan: &Plan, command: &Command) -> Result<Link, StartFailure> {
+    let (process, Pipes { stdin, stdout, stderr }) =
+        plan.server.services.host.spawn(&plan.server.name, command).await?;
     let input = Arc::new(stdin.as_fd().try_clone_to_owned()?);
-    let child = Child {
-        pid: process.child.id(),
-        input: Arc::downgrade(&input),
-        stderr_tail: Arc::default(),
-    };
+    let child =
+        Child { pid: process.pid, input: Arc::downgrade(&input), stderr_tail: Arc::default() };
     let (board, queued) = Switchboard::new(plan);
     let stderr = actix_rt::spawn(read_stderr(stderr, board.clone(), child.stderr_tail.clone()));
     let connection = Connection::new(board.clone(), Wire::Pipe(child));
@@ -78,7 +72,7 @@ async fn carry(
     mut process: Process,
     connection: Arc<Connection>,
     writing: impl Future<Output = io::Result<()>>,
-    stdout: ChildStdout,
+    stdout: pipe::Receiver,
     stderr: AbortOnDropHandle<()>,
     stop: CancellationToken,
 ) {
@@ -112,7 +106,7 @@ async fn carry(
     process.end(Patience::SHORT).await;
 }
 
-async fn write(stdin: ChildStdin, mut queued: queue::Receiver<Json>) -> io::Result<()> {
+async fn write(stdin: pipe::Sender, mut queued: queue::Receiver<Json>) -> io::Result<()> {
     let mut stdin = BufWriter::new(stdin);
     while let Some(first) = queued.recv().await {
         for message in std::iter::once(first).chain(std::iter::from_fn(|| queued.try_recv())) {
@@ -147,7 +141,7 @@ async fn next_line(reader: &mut (impl AsyncBufRead + Unpin), limit: usize) -> Op
     Some(Line::Whole(line))
 }
 
-async fn read(stdout: ChildStdout, board: &Arc<Switchboard>) {
+async fn read(stdout: pipe::Receiver, board: &Arc<Switchboard>) {
     let mut reader = BufReader::with_capacity(READ_BUFFER, stdout);
     let mut pace = Pace::default();
     let mut oversized: Option<Outline> = None;
@@ -184,7 +178,11 @@ async fn read(stdout: ChildStdout, board: &Arc<Switchboard>) {
     }
 }
 
-async fn read_stderr(stderr: ChildStderr, board: Arc<Switchboard>, tail: Arc<Mutex<Vec<String>>>) {
+async fn read_stderr(
+    stderr: pipe::Receiver,
+    board: Arc<Switchboard>,
+    tail: Arc<Mutex<Vec<String>>>,
+) {
     let mut reader = BufReader::new(stderr);
     let mut pace = Pace::default();
     let mut continued = false;

@@ -28,6 +28,7 @@ const SCRIPTS: &[(&str, &str)] = embed![
     "parts/log.js",
     "parts/logins.js",
     "parts/providers.js",
+    "parts/sandbox.js",
     "parts/schema-form.js",
     "parts/server.js",
     "parts/spending.js",

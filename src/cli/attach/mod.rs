@@ -38,6 +38,9 @@ pub struct AttachArgs {
     /// A folder to offer for file transfers, through every slot that this fills
     #[arg(long, value_name = "DIR")]
     share: Option<PathBuf>,
+    /// Run the command with no sandbox, so that it can read this process's key
+    #[arg(long, requires = "command")]
+    no_sandbox: bool,
     #[command(flatten)]
     connection: ConnectionArgs,
     /// How to write the log
@@ -61,7 +64,7 @@ pub async fn run(args: AttachArgs) -> Outcome {
         None => None,
     };
     // A server starts when the gateway has taken it, and has said on what terms.
-    let mut supervised = Supervised::start(specs.clone()).await?;
+    let mut supervised = Supervised::start(specs.clone(), args.connection.protected()).await?;
     let attacher = Rc::new(Attacher::new(
         connection,
         specs.into_iter().zip(supervised.backends.clone()),

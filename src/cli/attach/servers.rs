@@ -84,9 +84,9 @@ fn entry(args: &AttachArgs) -> Result<Option<serde_json::Value>, Failure> {
             let headers: Result<Map<_, _>, Failure> = args.header.iter().map(header).collect();
             Some(json!({"url": url, "headers": headers?}))
         }
-        (None, [program, rest @ ..]) => {
-            Some(json!({"command": program, "args": rest, "inheritEnv": true}))
-        }
+        (None, [program, rest @ ..]) => Some(
+            json!({"command": program, "args": rest, "inheritEnv": true, "sandbox": !args.no_sandbox}),
+        ),
         (None, []) => None,
     })
 }

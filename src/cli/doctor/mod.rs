@@ -58,7 +58,7 @@ pub async fn run(args: ApiArgs) -> Outcome {
     };
 
     let tried = config.servers.iter().filter(|spec| service.objection(spec).is_none());
-    let mut findings = trial::run(tried.cloned().collect()).await?;
+    let mut findings = trial::run(tried.cloned().collect(), config.protected()).await?;
     findings.extend(config.servers.iter().filter_map(|spec| service.in_place_of_trial(spec)));
     // Now they are in the order of the config's servers.
     findings.sort_by(|a, b| a.name.cmp(&b.name));

@@ -123,14 +123,8 @@ mod tests {
             ("docker run -i image@sha256:00", None),
             ("node server.js", None),
         ] {
-            let mut words = line.split(' ').map(String::from);
-            let command = Command {
-                program: words.next().expect("a program"),
-                args: words.collect(),
-                env: Default::default(),
-                inherit_env: false,
-                cwd: "/".into(),
-            };
+            let mut words = line.split(' ');
+            let command = Command::new(words.next().expect("a program"), words);
             let warning = unpinned(&ServerSpec::new("fx", Transport::Stdio(command)));
             assert_eq!(warning.as_deref().and_then(|it| it.rsplit(' ').next()), advice, "{line}");
         }

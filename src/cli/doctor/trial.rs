@@ -9,6 +9,7 @@ use futures_util::{StreamExt, stream};
 use greenroom_actors::{Backend, Operation, ServerSpec, Source};
 use greenroom_protocol::era::Era;
 use greenroom_protocol::listing::Kind;
+use greenroom_sandbox::Protected;
 
 use super::{Finding, Verdict, curation};
 use crate::cli::failure::Exit;
@@ -19,8 +20,11 @@ use crate::cli::supervised::Supervised;
 const AT_ONCE: usize = 4;
 const LAST_LINES: usize = 5;
 
-pub async fn run(specs: Vec<ServerSpec>) -> Result<Vec<Finding>, Box<dyn Error>> {
-    let mut supervised = Supervised::start(specs).await?;
+pub async fn run(
+    specs: Vec<ServerSpec>,
+    protected: Vec<Protected>,
+) -> Result<Vec<Finding>, Box<dyn Error>> {
+    let mut supervised = Supervised::start(specs, protected).await?;
     let starting = RefCell::new(BTreeSet::new());
     let trials = stream::iter(supervised.backends.clone()).map(async |backend| {
         starting.borrow_mut().insert(backend.name().to_string());

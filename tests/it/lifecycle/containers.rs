@@ -63,12 +63,27 @@ fn a_container_with_a_fixed_name_is_gone_before_its_replacement_starts() {
 }
 
 #[test]
-fn a_container_that_a_killed_gateway_left_is_removed_by_the_next_one() {
+fn a_container_does_not_outlive_a_killed_gateway() {
+    let fixture = Fixture::stdio(stubborn());
+    let mut gateway = launched("docker", &[], &fixture);
+    gateway.stop(Signal::KILL);
+    eventually("the container is removed", || containers(&gateway).is_empty());
+    wait_for_running(&fixture, 0);
+}
+
+#[test]
+fn a_container_whose_launcher_was_killed_too_is_removed_by_the_next_gateway() {
     each([&[][..], &["--name", "db"]], |options| {
         let fixture = Fixture::stdio(stubborn());
-        let mut gateway = launched("docker", options, &fixture);
+        let mut gateway = prepare("docker", options, &fixture);
+        // A real engine is in no sandbox, and so can signal any container.
+        let text = fs::read_to_string(gateway.path("greenroom.yaml")).unwrap();
+        let config: Value = serde_json::from_str(&text).unwrap();
+        gateway.write_config(&config.with(only(json!({"sandbox": false}))));
+        gateway.launch();
+        gateway.wait_until_ready();
         let left = fixture.running()[0];
-        gateway.stop(Signal::KILL);
+        gateway.kill_with_launcher("fx");
         assert!(fixture.is_alive(left));
 
         gateway.launch();

@@ -59,17 +59,32 @@ fn a_bursts_connections_close_though_a_stream_stays_open_and_another_server_is_b
 }
 
 #[test]
-fn what_a_killed_gateway_left_running_is_ended_by_the_next_one_and_nothing_else_is() {
+fn no_server_outlives_a_killed_gateway_whatever_it_does_to_get_away() {
+    each([true, false], |sandbox| {
+        let fixture = Fixture::stdio(stubborn().quirk(Quirk::Grandchild));
+        let wrapper = json!(["--wait", "--fork", "env", "-i", Fixture::program()]);
+        let args: Vec<String> = [serde_json::from_value(wrapper).unwrap(), fixture.args()].concat();
+        let mut gateway =
+            Gateway::ready(only(json!({"command": "setsid", "args": args, "sandbox": sandbox})));
+        let alive = || fixture.running().len() + fixture.running_grandchildren().len();
+        eventually("both processes run", || alive() == 2);
+        gateway.stop(Signal::KILL);
+        eventually("both are gone", || alive() == 0);
+    });
+}
+
+#[test]
+fn what_a_killed_launcher_left_running_is_ended_by_the_next_gateway_and_nothing_else_is() {
     let [ours, theirs] = [(); 2].map(|()| Fixture::stdio(stubborn().quirk(Quirk::Grandchild)));
     let (mut gateway, mut neighbour) = (Gateway::serving(&ours), Gateway::serving(&theirs));
     let alive = |fixture: &Fixture| fixture.running().len() + fixture.running_grandchildren().len();
     eventually("all four processes run", || alive(&ours) + alive(&theirs) == 4);
-    gateway.stop(Signal::KILL);
-    neighbour.stop(Signal::KILL);
-    assert_eq!(alive(&ours), 2);
+    gateway.kill_with_launcher("fx");
+    neighbour.kill_with_launcher("fx");
+    eventually("only the grandchildren are left", || (alive(&ours), alive(&theirs)) == (1, 1));
 
     gateway.write_config(&json!({}));
     gateway.launch();
-    eventually("ours are gone", || alive(&ours) == 0);
-    assert_eq!(alive(&theirs), 2);
+    eventually("ours is gone", || alive(&ours) == 0);
+    assert_eq!(alive(&theirs), 1);
 }

@@ -3,6 +3,7 @@
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
@@ -26,6 +27,9 @@ const LOG_FILE: &str = "stderr.log";
 
 pub struct Gateway {
     dir: TempDir,
+    program: PathBuf,
+    /// The account to run as, if not the test's own.
+    uid: Option<u32>,
     env: Vec<(String, String)>,
     /// Arguments for `prlimit`.
     rlimits: Vec<String>,
@@ -48,6 +52,8 @@ impl Gateway {
         let address = Arc::new(Mutex::new(([127, 0, 0, 1], 0).into()));
         Self {
             dir: TempDir::new().unwrap(),
+            program: env!("CARGO_BIN_EXE_greenroom").into(),
+            uid: None,
             env: Vec::new(),
             rlimits: Vec::new(),
             process: None,
@@ -101,6 +107,11 @@ impl Gateway {
         self.env.push((name.into(), value.into()));
     }
 
+    /// Runs this copy of the binary from now on, as this account if one is given.
+    pub fn set_program(&mut self, program: PathBuf, uid: Option<u32>) {
+        (self.program, self.uid) = (program, uid);
+    }
+
     /// As `prlimit` takes it, for the processes started from now on.
     #[cfg(target_os = "linux")]
     pub fn set_rlimit(&mut self, limit: &str) {
@@ -143,8 +154,12 @@ impl Gateway {
     pub fn command(&self, args: &[&str]) -> Command {
         let passed = ["PATH", "RUST_LOG", "RUST_BACKTRACE", "LLVM_PROFILE_FILE"];
         let inherited = std::env::vars().filter(|(name, _)| passed.contains(&name.as_str()));
-        let program = env!("CARGO_BIN_EXE_greenroom");
-        let mut command = Command::new(if self.rlimits.is_empty() { program } else { "prlimit" });
+        let program = self.program.as_os_str();
+        let mut command =
+            Command::new(if self.rlimits.is_empty() { program } else { "prlimit".as_ref() });
+        if let Some(uid) = self.uid {
+            command.uid(uid).gid(uid);
+        }
         if !self.rlimits.is_empty() {
             command.args(&self.rlimits).arg(program);
         }
@@ -166,6 +181,16 @@ impl Gateway {
     pub fn stop(&mut self, which: Signal) -> ExitStatus {
         self.signal(which);
         self.wait_for_exit()
+    }
+
+    /// Kills the gateway together with the launcher of this server, which so has no time to clean up.
+    #[track_caller]
+    pub fn kill_with_launcher(&mut self, server: &str) {
+        let server = rustix::process::Pid::from_raw(self.server_pid(server).cast_signed()).unwrap();
+        let launcher = greenroom_sandbox::stat(server)[1].parse().unwrap();
+        self.signal(Signal::STOP);
+        signal(launcher, Signal::KILL);
+        self.stop(Signal::KILL);
     }
 
     #[track_caller]

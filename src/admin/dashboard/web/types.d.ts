@@ -50,6 +50,7 @@ export interface Server {
   runsOn?: string;
   oauth?: { mode: string };
   withheld?: number;
+  sandbox?: Sandbox;
   restarts: number;
   tools: number;
   tokens: number;
@@ -61,6 +62,15 @@ export interface Server {
   advice: string | null;
   lastExit: { at: number; cause: string } | null;
   nextRetry: number | null;
+}
+
+export interface Sandbox {
+  mechanisms: string[];
+  read: string[] | null;
+  write: string[] | null;
+  network: boolean;
+  noNewFilesIn: string[];
+  warnings: string[];
 }
 
 export interface Review {

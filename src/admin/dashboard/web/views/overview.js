@@ -11,6 +11,7 @@ import { withheldBadge } from "../parts/approval.js";
 import { chart } from "../parts/chart.js";
 import { href, liveRegion, pageTitle, section } from "../parts/layout.js";
 import { isFailing, providerSection } from "../parts/providers.js";
+import { sandboxBadge } from "../parts/sandbox.js";
 import { mainButton, needsAttention, serverLink, stateBadge, troubleCard } from "../parts/server.js";
 import { table } from "../parts/table.js";
 
@@ -69,6 +70,7 @@ const COLUMNS = [
     cell: (server) => h("div", { class: "row" }, stateBadge(server), withheldBadge(server)),
   },
   { title: "Transport", cell: (server) => server.transport },
+  { title: "Sandbox", cell: sandboxBadge },
   { title: "Version", cell: (server) => server.version },
   { title: "Tools", kind: "number", cell: (server) => count(server.tools) },
   { title: "Tokens", kind: "number", cell: (server) => roughly(server.tokens) },

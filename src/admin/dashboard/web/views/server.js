@@ -9,6 +9,7 @@ import { callTable, readCalls } from "../parts/calls.js";
 import { facts, href, liveRegion, pageTitle, section } from "../parts/layout.js";
 import { logTail } from "../parts/log.js";
 import { loginButton, loginSection, takesLogin } from "../parts/logins.js";
+import { sandboxSection } from "../parts/sandbox.js";
 import { awaitsLogin, needsAttention, operationButton, stateBadge, troubleCard } from "../parts/server.js";
 
 /** @param {Server} server */
@@ -37,6 +38,7 @@ function summary(server) {
       ["Restarts", count(server.restarts)],
       ["Last exit", lastExit && `${clock(lastExit.at)}, ${lastExit.cause}`],
     ]),
+    sandboxSection(server),
   ];
 }
 

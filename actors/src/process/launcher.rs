@@ -1,0 +1,133 @@
+//! Starts launchers, and carries the messages between each of them and the gateway.
+//!
+//! A launcher is the gateway's own binary in another role, which [`greenroom_sandbox`] describes.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
+
+use greenroom_sandbox::{Event, LAUNCHER_ARGUMENT, Order, Request, send_request};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::process::{Child, Command};
+use tokio::sync::{mpsc, oneshot, watch};
+
+/// An order for a launcher. For [`Order::Protect`], the sender is told whether the server must be restarted.
+pub type Orders = mpsc::UnboundedSender<(Order, Option<oneshot::Sender<bool>>)>;
+
+/// What a launcher has reported of its server so far.
+#[derive(Default)]
+pub struct Progress {
+    /// How the server's first process ended, once it has.
+    pub exit: Option<String>,
+    /// True once none of the server's processes is left.
+    pub is_empty: bool,
+}
+
+/// A running launcher. Dropping it closes the socket, on which the launcher kills its server.
+pub struct Launcher {
+    process: Child,
+    events: Lines<BufReader<OwnedReadHalf>>,
+    orders: OwnedWriteHalf,
+}
+
+impl Launcher {
+    /// Starts a launcher and sends it the request, with the server's standard input, output and error.
+    pub async fn start(request: &Request, stdio: [BorrowedFd<'_>; 3]) -> io::Result<Self> {
+        let (socket, theirs) = std::os::unix::net::UnixStream::pair()?;
+        // This path still leads to the running version after an upgrade has replaced the file.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("mcp-launcher").args(arguments()).env_clear().current_dir("/");
+        let process = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+        drop(command);
+        let line = send_request(&socket, stdio, request)?;
+        socket.set_nonblocking(true)?;
+        let (events, mut orders) = UnixStream::from_std(socket)?.into_split();
+        orders.write_all(&line).await?;
+        Ok(Self { process, events: BufReader::new(events).lines(), orders })
+    }
+
+    /// Does the same for a request that has no use for input or output.
+    pub async fn start_silent(request: &Request) -> io::Result<Self> {
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        Self::start(request, [null.as_fd(); 3]).await
+    }
+
+    /// Gives the next event, or None once the launcher has exited.
+    pub async fn next(&mut self) -> Option<Event> {
+        serde_json::from_str(&self.events.next_line().await.ok()??).ok()
+    }
+
+    /// Passes orders on and publishes progress until the launcher exits, which it does soon after the
+    /// last sender of orders is dropped. Returns whether it removed the server's container.
+    pub async fn run(
+        mut self,
+        mut orders: mpsc::UnboundedReceiver<(Order, Option<oneshot::Sender<bool>>)>,
+        progress: &watch::Sender<Progress>,
+    ) -> bool {
+        let (mut waiting, mut is_open, mut cleaned_up) = (VecDeque::new(), true, false);
+        let note_exit = |cause: String| progress.send_modify(|it| _ = it.exit.get_or_insert(cause));
+        loop {
+            tokio::select! {
+                order = orders.recv(), if is_open => match order {
+                    Some((order, answer)) => {
+                        waiting.extend(answer);
+                        // A launcher that cannot be written to has exited, which the next read shows.
+                        let _ = self.send(&order).await;
+                    }
+                    None => {
+                        is_open = false;
+                        let _ = self.orders.shutdown().await;
+                    }
+                },
+                event = self.next() => match event {
+                    Some(Event::Exited { status }) => note_exit(describe(ExitStatus::from_raw(status))),
+                    Some(Event::Killing(why)) => note_exit(format!("the process was killed, since {why}")),
+                    Some(Event::Empty) => progress.send_modify(|it| it.is_empty = true),
+                    Some(Event::Protected { is_outdated }) => {
+                        let _ = waiting.pop_front().map(|answer| answer.send(is_outdated));
+                    }
+                    Some(Event::CleanedUp) => cleaned_up = true,
+                    Some(Event::Probed(_) | Event::Started { .. } | Event::Failed(_)) => {}
+                    None => break,
+                },
+            }
+        }
+        note_exit("the process exited".into());
+        self.finish().await;
+        cleaned_up
+    }
+
+    async fn send(&mut self, order: &Order) -> io::Result<()> {
+        self.orders.write_all(&[serde_json::to_vec(order)?, vec![b'\n']].concat()).await
+    }
+
+    /// Closes the socket, and waits for the launcher to exit.
+    pub async fn finish(mut self) {
+        drop(self.orders);
+        let _ = self.process.wait().await;
+    }
+}
+
+fn describe(status: ExitStatus) -> String {
+    match (status.code(), status.signal()) {
+        (Some(code), _) => format!("the process exited with status {code}"),
+        (_, Some(signal)) => format!("the process exited on signal {signal}"),
+        (None, None) => "the process exited".into(),
+    }
+}
+
+/// In this crate's unit tests the running binary is the test harness, and one of its tests is the launcher.
+fn arguments() -> &'static [&'static str] {
+    if cfg!(test) { &["--ignored", "acts_as_the_launcher"] } else { &[LAUNCHER_ARGUMENT] }
+}
+
+#[test]
+#[ignore = "it is the launcher of the other tests"]
+fn acts_as_the_launcher() {
+    assert_eq!(greenroom_sandbox::run(), std::process::ExitCode::SUCCESS);
+}

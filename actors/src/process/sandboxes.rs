@@ -1,0 +1,139 @@
+//! Holds what all of a gateway's sandboxes share: the protected paths, and what the kernel supports.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, io};
+
+use futures_util::future::join_all;
+use greenroom_sandbox::{Event, Order, Policy, Protected, Protection, Request, Sandbox, Support};
+use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::sync::{OnceCell, mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::container;
+use super::launcher::{Launcher, Orders};
+use crate::Command;
+
+/// How long a launcher may take to hide new paths. After that its server is restarted.
+const PROTECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What is escaped in the name of a server's own home folder.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+
+type WeakOrders = mpsc::WeakUnboundedSender<(Order, Option<oneshot::Sender<bool>>)>;
+
+/// The sandboxes of one gateway's servers.
+pub struct Sandboxes {
+    support: OnceCell<Support>,
+    /// The data directory and the gateway's binary, which no config changes.
+    fixed: Vec<Protected>,
+    configured: Mutex<Vec<Protected>>,
+    /// The running launchers, each with the name of its server.
+    launchers: Mutex<Vec<(Arc<str>, WeakOrders)>>,
+}
+
+impl Sandboxes {
+    /// Protects the data directory and the gateway's binary beside the `configured` paths.
+    pub fn new(data_dir: &Path, configured: Vec<Protected>) -> Self {
+        let data_dir = std::path::absolute(data_dir).unwrap_or_else(|_| data_dir.into());
+        let mut fixed = vec![Protected { path: data_dir, protection: Protection::Secret }];
+        fixed.extend(
+            binary_paths().map(|path| Protected { path, protection: Protection::ReadOnly }),
+        );
+        Self {
+            support: OnceCell::new(),
+            fixed,
+            configured: configured.into(),
+            launchers: Mutex::default(),
+        }
+    }
+
+    /// Gives the sandbox of a server that has no `sandbox` setting.
+    pub async fn usual(&self) -> io::Result<Sandbox> {
+        Ok(Sandbox {
+            support: *self.support.get_or_try_init(probe).await?,
+            policy: Policy::default(),
+            protected: self.protected(),
+            mentions: Vec::new(),
+            own_home: PathBuf::new(),
+            runs_container: false,
+        })
+    }
+
+    /// Gives the sandbox of the server with this name and command, or None for `sandbox: false`.
+    pub async fn for_command(
+        &self,
+        server: &str,
+        command: &Command,
+    ) -> io::Result<Option<Sandbox>> {
+        let Some(policy) = command.sandbox.clone() else { return Ok(None) };
+        let homes = env::home_dir().unwrap_or_default().join(".cache/greenroom");
+        Ok(Some(Sandbox {
+            policy,
+            mentions: command.args.iter().chain(command.env.values()).cloned().collect(),
+            own_home: homes.join(utf8_percent_encode(server, ESCAPED).to_string()),
+            runs_container: container::runs_container(command),
+            ..self.usual().await?
+        }))
+    }
+
+    fn protected(&self) -> Vec<Protected> {
+        [&self.fixed[..], &self.configured.lock()].concat()
+    }
+
+    /// Has later calls of `protect` reach this launcher, for as long as it takes orders.
+    pub fn register(&self, server: &Arc<str>, orders: &Orders) {
+        let mut launchers = self.launchers.lock();
+        launchers.retain(|(_, orders)| orders.strong_count() > 0);
+        launchers.push((server.clone(), orders.downgrade()));
+    }
+
+    /// Protects these paths in place of the earlier ones, in running servers too. Returns the names of
+    /// the servers that must be restarted for it to hold.
+    pub async fn protect(&self, configured: Vec<Protected>) -> BTreeSet<Arc<str>> {
+        *self.configured.lock() = configured;
+        let (protected, launchers) = (self.protected(), self.launchers.lock().clone());
+        let answers = launchers.into_iter().map(async |(server, orders)| {
+            let (answer, is_outdated) = oneshot::channel();
+            orders.upgrade()?.send((Order::Protect(protected.clone()), Some(answer))).ok()?;
+            let is_outdated = timeout(PROTECT_TIMEOUT, is_outdated).await.unwrap_or(Ok(true));
+            is_outdated.ok()?.then_some(server)
+        });
+        join_all(answers).await.into_iter().flatten().collect()
+    }
+}
+
+/// Gives the binary, and the symlink by which it was started if there is one. Of a folder named `bin`
+/// it gives the whole folder, which also covers the file that an upgrade puts there.
+fn binary_paths() -> impl Iterator<Item = PathBuf> {
+    let name = PathBuf::from(env::args_os().next().unwrap_or_default());
+    let started_as = match name.components().count() {
+        1 => env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            .map(|it| it.join(&name))
+            .find(|it| it.exists()),
+        _ => Some(name),
+    };
+    let paths = env::current_exe()
+        .into_iter()
+        .chain(started_as.and_then(|it| std::path::absolute(it).ok()));
+    paths.filter(|path| path.exists()).map(|path| match path.parent() {
+        Some(folder) if folder.ends_with("bin") || folder.ends_with("sbin") => folder.into(),
+        _ => path,
+    })
+}
+
+async fn probe() -> io::Result<Support> {
+    let mut launcher = Launcher::start_silent(&Request::Probe).await?;
+    let event = launcher.next().await;
+    launcher.finish().await;
+    if let Some(Event::Probed(support)) = event { Ok(support) } else { Err(launcher_lost()) }
+}
+
+/// Gives the error for a launcher that exited without a word. It was short of something, or killed,
+/// so the start is tried again.
+pub fn launcher_lost() -> io::Error {
+    rustix::io::Errno::AGAIN.into()
+}

@@ -1,0 +1,137 @@
+//! Decides what a server sees of each folder that holds a protected file.
+//!
+//! A mount over a file is lost when an editor replaces that file. So a server normally gets a
+//! [mirror](crate::mirror) of the folder, in which the name never appears, but nothing can be created.
+//! A server whose entry shows that it must create files there *shares* the real folder. The launcher
+//! then mounts over each new version of the file as soon as it is told of it.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::targets::{Kind, Targets};
+use crate::{Program, Protected, Protection, Sandbox};
+
+/// The endings of databases, which create a journal beside their file.
+const DATABASES: [&str; 4] = ["db", "sqlite", "sqlite3", "duckdb"];
+
+/// Gives the folders in which this server is meant to create files.
+pub fn working_folders(sandbox: &Sandbox, program: &Program) -> BTreeSet<PathBuf> {
+    let folders: Vec<PathBuf> = match &sandbox.policy.paths {
+        Some(paths) => paths.write.clone(),
+        None => {
+            let values = sandbox.mentions.iter().map(|it| it.rsplit('=').next().unwrap_or(it));
+            values.filter_map(|value| folder_for(value, &program.cwd)).collect()
+        }
+    };
+    folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect()
+}
+
+/// Gives the folder that this argument names, or that of a file which the server has yet to create.
+fn folder_for(argument: &str, cwd: &Path) -> Option<PathBuf> {
+    let path = cwd.join(argument);
+    if !argument.is_empty() && path.is_dir() {
+        return Some(path);
+    }
+    let is_new_file = (argument.starts_with('/') || argument.starts_with("./")) && !path.exists();
+    let is_database =
+        path.extension().is_some_and(|it| DATABASES.iter().any(|ending| it == *ending));
+    path.parent().filter(|_| is_new_file || is_database).map(Into::into)
+}
+
+/// Gives the folders with protected files that this server shares, where the others are mirrored.
+pub fn shared_folders(
+    sandbox: &Sandbox,
+    program: &Program,
+    targets: &Targets,
+) -> BTreeSet<PathBuf> {
+    let mut wanted = working_folders(sandbox, program);
+    // Every program needs its temporary folder, and a mount on the root folder has no effect.
+    let temp = program.folder("TMPDIR").unwrap_or(Path::new("/tmp"));
+    wanted.extend(temp.canonicalize());
+    let mut shared = targets.folders();
+    shared.retain(|folder| {
+        folder.parent().is_none() || (wanted.contains(folder) && !lacks_secret(targets, folder))
+    });
+    shared
+}
+
+/// Whether a file that the gateway reads is missing from this folder. Nothing can be mounted over a
+/// missing file, so a server that shares the folder could create it.
+pub fn lacks_secret(targets: &Targets, folder: &Path) -> bool {
+    let mut files = targets.directly_in(folder);
+    files.any(|(_, it)| it.kind == Kind::Missing && it.protection != Protection::Output)
+}
+
+/// Gives the machine's paths through which this server could leave its sandbox, and which it does not need.
+pub fn escape_routes(sandbox: &Sandbox, program: &Program) -> Vec<Protected> {
+    let mut sockets = service_manager_sockets();
+    if let Some(paths) = sandbox.policy.paths.as_ref().filter(|_| !sandbox.runs_container) {
+        let is_listed = |socket: &PathBuf| {
+            let mut listed =
+                paths.read.iter().chain(&paths.write).filter_map(|it| it.canonicalize().ok());
+            listed.any(|path| socket.starts_with(path))
+        };
+        sockets.extend(engine_sockets(program).into_iter().filter(|it| !is_listed(it)));
+    }
+    let hidden = |path| Protected { path, protection: Protection::Output };
+    let mut protected = Vec::from_iter(sockets.into_iter().map(hidden));
+    // A write to `cgroup.kill` would end the gateway.
+    let cgroups = Some(PathBuf::from("/sys/fs/cgroup")).filter(|it| it.is_dir());
+    protected.extend(cgroups.map(|path| Protected { path, protection: Protection::ReadOnly }));
+    protected
+}
+
+/// Gives the sockets through which this user's systemd would run a command outside the sandbox.
+pub fn service_manager_sockets() -> Vec<PathBuf> {
+    let runtime = runtime_folder();
+    let mut sockets = vec![runtime.join("bus"), runtime.join("systemd/private")];
+    if rustix::process::geteuid().is_root() {
+        sockets.extend(["/run/dbus/system_bus_socket", "/run/systemd/private"].map(PathBuf::from));
+    }
+    usable(sockets)
+}
+
+/// Gives the sockets of Docker and Podman that this user can connect to.
+pub fn engine_sockets(program: &Program) -> Vec<PathBuf> {
+    let runtime = runtime_folder();
+    let mut sockets =
+        Vec::from(["/var/run/docker.sock", "/run/podman/podman.sock"].map(PathBuf::from));
+    sockets.extend([runtime.join("docker.sock"), runtime.join("podman/podman.sock")]);
+    sockets.extend(program.folder("HOME").map(|home| home.join(".docker/desktop/docker.sock")));
+    let host = program.variable("DOCKER_HOST").and_then(|it| it.to_str()?.strip_prefix("unix://"));
+    sockets.extend(host.map(PathBuf::from));
+    usable(sockets)
+}
+
+fn runtime_folder() -> PathBuf {
+    format!("/run/user/{}", rustix::process::geteuid().as_raw()).into()
+}
+
+fn usable(sockets: Vec<PathBuf>) -> Vec<PathBuf> {
+    let found = sockets.iter().filter_map(|it| it.canonicalize().ok());
+    BTreeSet::from_iter(found.filter(|it| is_writable(it))).into_iter().collect()
+}
+
+/// Whether the file's permissions let this user write to it.
+pub fn is_writable(path: &Path) -> bool {
+    rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_is_needed_when_an_argument_names_it_or_a_file_to_create_in_it() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("server.js"), "").unwrap();
+        let needs =
+            |argument| folder_for(argument, dir.path()).and_then(|it| it.canonicalize().ok());
+        for argument in [".", dir.path().to_str().unwrap(), "./memory.json", "notes.db"] {
+            assert_eq!(needs(argument), dir.path().canonicalize().ok(), "{argument}");
+        }
+        for argument in ["", "-y", "./server.js", "@scope/package@1.2", "example.com", "stdio"] {
+            assert_eq!(needs(argument), None, "{argument}");
+        }
+    }
+}
