@@ -24,6 +24,11 @@ pub enum Denial {
     NoKey,
     #[error("the key is not known")]
     UnknownKey,
+    #[error(
+        "the key is not known: a key needs {} characters or more, and `greenroom key` makes one",
+        config::MIN_KEY_LENGTH
+    )]
+    ShortKey,
     #[error("this Origin is not allowed; see allowedOrigins")]
     Origin,
     #[error("without a key, the Host must be loopback or that of publicUrl")]
@@ -47,7 +52,9 @@ pub enum Denial {
 impl Denial {
     pub fn status(self) -> StatusCode {
         match self {
-            Self::NoKey | Self::UnknownKey | Self::Token(_) => StatusCode::UNAUTHORIZED,
+            Self::NoKey | Self::UnknownKey | Self::ShortKey | Self::Token(_) => {
+                StatusCode::UNAUTHORIZED
+            }
             Self::Origin
             | Self::Host
             | Self::NotLoopback
@@ -61,7 +68,7 @@ impl Denial {
 
     pub fn reason(self) -> &'static str {
         match self {
-            Self::NoKey | Self::UnknownKey => "key",
+            Self::NoKey | Self::UnknownKey | Self::ShortKey => "key",
             Self::Token(_) | Self::NoGroup | Self::Barred => "token",
             Self::Origin | Self::Host | Self::NotLoopback => "origin",
             Self::NotAdmin | Self::NotOwnKey => "not_admin",
@@ -72,7 +79,7 @@ impl Denial {
     pub fn header(self) -> Option<(HeaderName, HeaderValue)> {
         let challenge = match self {
             Self::NoKey => r#"Bearer realm="greenroom""#,
-            Self::UnknownKey | Self::Token(_) => {
+            Self::UnknownKey | Self::ShortKey | Self::Token(_) => {
                 r#"Bearer realm="greenroom", error="invalid_token""#
             }
             Self::IssuerDown => return Some((header::RETRY_AFTER, oidc::PAUSE.as_secs().into())),
@@ -164,8 +171,9 @@ fn offered(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     headers.get(header::AUTHORIZATION).and_then(bearer).into_iter().chain(text(headers, API_KEY))
 }
 
-pub fn offered_keys(headers: &HeaderMap) -> impl Iterator<Item = KeyDigest> {
-    offered(headers).map(config::digest)
+/// Returns the digest of each key in the headers, or `None` for one that is too short to count.
+pub fn offered_keys(headers: &HeaderMap) -> impl Iterator<Item = Option<KeyDigest>> {
+    offered(headers).map(config::offered_digest)
 }
 
 /// By a key, or else by a token. `server` is the one of `/mcp/{server}`, which a token may be for alone.
@@ -186,7 +194,7 @@ pub async fn identify_credential(
     server: &str,
 ) -> Result<Pass, Denial> {
     let gateway = Gateway::of(request);
-    match by_key(gateway, [config::digest(credential)].into_iter(), request.headers()) {
+    match by_key(gateway, [config::offered_digest(credential)].into_iter(), request.headers()) {
         Err(Denial::UnknownKey) => {
             oidc::enter(gateway, request, [credential].into_iter(), Some(server)).await
         }
@@ -199,9 +207,11 @@ pub async fn identify_for_models(request: &HttpRequest) -> Result<Pass, Denial> 
     let (gateway, headers) = (Gateway::of(request), request.headers());
     let in_headers = || offered(headers).chain(text(headers, GOOGLE_KEY));
     let query = url::form_urlencoded::parse(request.query_string().as_bytes());
-    let in_query =
-        query.filter(|(name, _)| name == "key").take(1).map(|(_, key)| config::digest(&key));
-    match by_key(gateway, in_headers().map(config::digest).chain(in_query), headers) {
+    let in_query = query
+        .filter(|(name, _)| name == "key")
+        .take(1)
+        .map(|(_, key)| config::offered_digest(&key));
+    match by_key(gateway, in_headers().map(config::offered_digest).chain(in_query), headers) {
         Err(Denial::UnknownKey) => {
             Box::pin(oidc::enter(gateway, request, in_headers(), None)).await
         }
@@ -211,7 +221,7 @@ pub async fn identify_for_models(request: &HttpRequest) -> Result<Pass, Denial> 
 
 fn by_key(
     gateway: &Gateway,
-    offered: impl Iterator<Item = KeyDigest>,
+    offered: impl Iterator<Item = Option<KeyDigest>>,
     headers: &HeaderMap,
 ) -> Result<Pass, Denial> {
     let live = gateway.live.load();
@@ -227,13 +237,15 @@ impl Access {
 
     fn identify_by(
         &self,
-        offered: impl Iterator<Item = KeyDigest>,
+        offered: impl Iterator<Item = Option<KeyDigest>>,
         headers: &HeaderMap,
         config: &Config,
     ) -> Result<Pass, Denial> {
         let mut offered = offered.peekable();
         if offered.peek().is_some() {
-            let known = offered.find_map(|key| Some((self.holder(Some(&key))?, key)));
+            let mut long_enough = offered.flatten().peekable();
+            long_enough.peek().ok_or(Denial::ShortKey)?;
+            let known = long_enough.find_map(|key| Some((self.holder(Some(&key))?, key)));
             let (principal, key) = known.ok_or(Denial::UnknownKey)?;
             return Ok(Pass { principal: principal.clone(), proof: Proof::Key(Some(key)) });
         }

@@ -121,7 +121,7 @@ pub(super) async fn reload(admin: Admin, on: Query<OnNode>) -> Result<HttpRespon
 pub(super) async fn metrics(request: HttpRequest) -> Result<HttpResponse, AdminError> {
     let gateway = Gateway::of(&request);
     let metrics_key = gateway.live.load().config.telemetry.metrics_key;
-    if !access::offered_keys(request.headers()).any(|key| Some(key) == metrics_key) {
+    if !access::offered_keys(request.headers()).flatten().any(|key| Some(key) == metrics_key) {
         Admin::of(&request).await?;
     }
     let states = super::servers::states(gateway).await;

@@ -14,7 +14,7 @@ mod placement;
 mod slots;
 mod upkeep;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -45,8 +45,6 @@ pub struct Cluster {
     pub on_outage: OnOutage,
     /// Stops the calls of other nodes, once those from before the shutdown have ended.
     pub leaving: CancellationToken,
-    /// The servers that the operator has stopped on every node.
-    pub stops: parking_lot::Mutex<BTreeSet<String>>,
     /// From `secretKey` alone, which every node has.
     sealer: Sealer,
     /// The other live nodes. Empty during an outage.
@@ -97,7 +95,6 @@ impl Cluster {
             redis: Redis::new(config.settings.clone()),
             on_outage: config.on_outage,
             leaving: CancellationToken::new(),
-            stops: Default::default(),
             sealer: Sealer::new(secret_keys),
             peers: ArcSwap::default(),
             standing: watch::Sender::default(),

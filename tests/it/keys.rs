@@ -107,3 +107,19 @@ fn a_gateway_does_not_start_with_a_short_key() {
     gateway.try_launch().unwrap_err();
     assert!(gateway.log().contains("`apiKey` needs 16 characters or more"));
 }
+
+#[test]
+fn a_short_key_opens_nothing_even_as_a_digest() {
+    let hashed = |key: &str| format!("sha256:{}", hex::encode(digest(&SHA256, key.as_bytes())));
+    let gateway = Gateway::start(json!({
+        "groups": {"all": {}},
+        "anonymous": {"group": "all"},
+        "users": [{"name": "root", "admin": true, "apiKey": [hashed("x"), hashed("sixteen-letters!")]}],
+        "telemetry": {"metricsKey": hashed("y")},
+    }));
+    let short = gateway.keyless().key("x").connect(Kind::Bare).send("ping", json!({}));
+    short.assert_status(401).assert_says("`greenroom key` makes one");
+    gateway.keyless().key("y").get("/metrics").assert_status(401);
+    gateway.keyless().get("/v1/models?key=x").assert_status(401);
+    assert_eq!(ping(gateway.keyless().key("sixteen-letters!")), 200);
+}

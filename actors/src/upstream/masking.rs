@@ -11,6 +11,8 @@ use bytes::Bytes;
 use greenroom_protocol::redact::{MASK, Redactor, credentials_in, credentials_in_args};
 use parking_lot::Mutex;
 
+use super::Plan;
+use crate::server::Server;
 use crate::{Command, ServerSpec, Transport};
 
 /// A reply may quote a token that was replaced while its call ran.
@@ -18,44 +20,69 @@ const MAX_TOKENS: usize = 4;
 
 /// The credentials of one instance of a server.
 pub struct Masker {
-    configured: Vec<String>,
+    server: Arc<Server>,
+    /// The credentials that the instance was started with.
+    given: Vec<String>,
     /// The latest OAuth access tokens, newest first.
     tokens: Mutex<VecDeque<String>>,
-    redactor: ArcSwap<Redactor>,
+    /// The redactor, with the spec whose fixed arguments it has. A reload changes those in place.
+    current: ArcSwap<(Arc<ServerSpec>, Redactor)>,
 }
 
 impl Masker {
-    /// Makes the masker for an instance that runs this spec, in which a user's values are filled in.
-    pub fn new(spec: &ServerSpec) -> Self {
-        let configured = credentials(spec);
-        let redactor = ArcSwap::from_pointee(Redactor::new(&configured));
-        Self { configured, tokens: Mutex::default(), redactor }
+    /// Makes the masker for the instance that this plan starts.
+    pub fn new(plan: &Plan) -> Self {
+        let masker = Self {
+            server: plan.server.clone(),
+            given: credentials(&plan.spec),
+            tokens: Mutex::default(),
+            current: ArcSwap::from_pointee((plan.spec.clone(), Redactor::default())),
+        };
+        masker.rebuild();
+        masker
     }
 
-    /// Masks an access token from now on. Returns false if it was known already.
-    pub fn learn_token(&self, token: &str) -> bool {
+    /// Masks an access token from now on, in the server's log too.
+    pub fn learn_token(&self, token: &str) {
         let mut tokens = self.tokens.lock();
-        if tokens.iter().any(|known| known == token) {
-            return false;
+        if !tokens.iter().any(|known| known == token) {
+            tokens.truncate(MAX_TOKENS - 1);
+            tokens.push_front(token.into());
+            self.server.journal.learn_token(token);
+            self.rebuild_with(&tokens);
         }
-        tokens.truncate(MAX_TOKENS - 1);
-        tokens.push_front(token.into());
-        self.redactor.store(Arc::new(Redactor::new(self.configured.iter().chain(&*tokens))));
-        true
     }
 
     /// Returns a JSON message with its credentials masked. One that has none is not copied.
     pub fn mask(&self, message: Bytes) -> Bytes {
-        self.redactor.load().json_bytes(message)
+        if !Arc::ptr_eq(&self.current.load().0, &self.server.spec.load()) {
+            self.rebuild();
+        }
+        self.current.load().1.json_bytes(message)
+    }
+
+    fn rebuild(&self) {
+        self.rebuild_with(&self.tokens.lock());
+    }
+
+    /// The caller holds the lock on the tokens, so that no rebuild overtakes another.
+    fn rebuild_with(&self, tokens: &VecDeque<String>) {
+        let spec = self.server.spec.load_full();
+        let arguments = spec.curation.overrides.values().flat_map(|it| it.arguments.iter());
+        let fixed: Vec<String> = arguments
+            .flat_map(|(name, it)| {
+                credentials_in(name, it.string().as_deref().unwrap_or(it.text()))
+            })
+            .collect();
+        self.server.journal.learn_secrets(&fixed);
+        let redactor = Redactor::new(self.given.iter().chain(&fixed).chain(tokens));
+        self.current.store(Arc::new((spec, redactor)));
     }
 }
 
 fn credentials(spec: &ServerSpec) -> Vec<String> {
     let mut found = spec.credentials.clone();
     let mut setting = |name: &str, value: &str| found.extend(credentials_in(name, value));
-    for (name, value) in spec.curation.overrides.values().flat_map(|it| it.arguments.iter()) {
-        setting(name, value.string().as_deref().unwrap_or(value.text()));
-    }
     match &spec.transport {
         Transport::Stdio(command) => {
             command.env.iter().for_each(|(name, value)| setting(name, value));

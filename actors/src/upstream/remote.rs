@@ -17,7 +17,6 @@ use super::Plan;
 use super::masking::Masker;
 use crate::call::Headers;
 use crate::http::{Incoming, Poster, Response, Target};
-use crate::server::Server;
 use crate::{Bearer, CallError, Endpoint, Refusal, queue};
 
 pub const SESSION: HeaderName = HeaderName::from_static(mirror::SESSION);
@@ -32,7 +31,6 @@ pub struct Remote {
     credentials: Headers,
     bearer: Option<Arc<dyn Bearer>>,
     masker: Arc<Masker>,
-    server: Arc<Server>,
     in_session: AtomicBool,
 }
 
@@ -57,7 +55,6 @@ impl Remote {
             credentials: plan.credentials.clone(),
             bearer: plan.server.bearer(&plan.spec, &plan.scope),
             masker,
-            server: plan.server.clone(),
             in_session: AtomicBool::new(false),
         })
     }
@@ -134,10 +131,8 @@ impl Remote {
 
     /// A server may quote a token in an error or a result.
     fn mask(&self, token: &HeaderValue) {
-        if let Some((_, secret)) = token.to_str().ok().and_then(|it| it.split_once(' '))
-            && self.masker.learn_token(secret)
-        {
-            self.server.journal.learn_token(secret);
+        if let Some((_, secret)) = token.to_str().ok().and_then(|it| it.split_once(' ')) {
+            self.masker.learn_token(secret);
         }
     }
 

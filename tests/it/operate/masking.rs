@@ -157,3 +157,25 @@ fn an_admin_is_shown_only_what_is_known_to_be_safe() {
         format!("http://{}/***/v1?***", closed.address())
     );
 }
+
+#[test]
+fn an_access_token_is_masked() {
+    let (protected, gateway) = crate::tokens::logged_in();
+    protected.books().quotes_tokens = true;
+    let reply = gateway.user("alice").connect(Kind::Bare).call("fx_whoami", json!({}));
+    assert!(reply.body.contains("***"), "{}", reply.body);
+    assert!(protected.books().issued.iter().all(|token| !reply.body.contains(token)));
+}
+
+#[test]
+fn a_fixed_argument_that_a_reload_adds_is_masked_without_a_restart() {
+    let fixture = Fixture::stdio(Script::default());
+    let gateway = Gateway::serving(&fixture);
+    let fixed =
+        json!({"overrides": {"whoami": {"arguments": {"apiKey": TOKEN, "repo": "shop-2"}}}});
+    gateway.write_config(&json!({"mcpServers": {"fx": fixture.entry().with(fixed)}}));
+    gateway.admin().post("/admin/api/reload").ok();
+    let seen = gateway.client(Kind::Bare).call("fx_whoami", json!({})).structured();
+    assert_eq!(seen["arguments"], json!({"apiKey": "***", "repo": "shop-2"}));
+    assert_eq!(fixture.starts().len(), 1);
+}

@@ -41,7 +41,7 @@ pub struct Books {
     pub refuses_revocation: bool,
     /// The server takes a token for the handshake, and refuses it for a list.
     pub refuses_lists: bool,
-    /// The server fails each list with an error that quotes the token.
+    /// The server fails each list and call with an error that quotes the token.
     pub quotes_tokens: bool,
     /// Secrets by client id.
     pub clients: HashMap<String, Option<String>>,
@@ -282,7 +282,7 @@ impl Books {
             }),
             ("ping", _) => json!({}),
             ("tools/list", _) if self.refuses_lists => return refuse(401, r#"scope="read""#),
-            ("tools/list", _) if self.quotes_tokens => {
+            ("tools/list" | "tools/call", _) if self.quotes_tokens => {
                 let error =
                     json!({"code": 1, "message": format!("no list for {}", token.unwrap())});
                 return out

@@ -77,7 +77,7 @@ impl Switchboard {
         let board = Self {
             server: plan.server.clone(),
             scope: plan.scope.clone(),
-            masker: Arc::new(Masker::new(&plan.spec)),
+            masker: Arc::new(Masker::new(plan)),
             state: Mutex::default(),
             outbox,
             ending: OnceLock::new(),
