@@ -38,8 +38,11 @@ impl Token {
         let mut header = HeaderValue::try_from(format!("Bearer {access}")).ok()?;
         header.set_sensitive(true);
         let renewable = refresh.is_some() || grantee.needs_no_login();
-        let refresh_at = *if renewable { refresh_at } else { expires };
-        Some(Self { header, grant: grant.id, refresh_at, expires: *expires })
+        // The expiry of a token that cannot be replaced ends the login, so the server decides it, and
+        // not this machine's clock.
+        let (refresh_at, expires) =
+            if renewable { (*refresh_at, *expires) } else { (u64::MAX, u64::MAX) };
+        Some(Self { header, grant: grant.id, refresh_at, expires })
     }
 }
 

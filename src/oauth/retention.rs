@@ -195,3 +195,33 @@ async fn revoke(gateway: &Gateway, stored: Stored) -> Result<bool, StoreError> {
     let is_revoked = |it: &Grant| it.id == grant.id && it.tokens == grant.tokens;
     Ok(vault.take(GRANTS, &key, is_revoked).await?.is_some())
 }
+
+#[cfg(test)]
+mod tests {
+    use greenroom_storage::Store;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn two_nodes_count_the_same_time_once_and_a_new_suspension_starts_at_zero() {
+        const SPAN: Duration = Duration::from_secs(20);
+        let dir = tempfile::tempdir().unwrap();
+        let records = Records::open(&Store::open(&dir.path().join("data")).unwrap(), None);
+        let counted = async |timers: &mut Timers| {
+            let stored = records.get(SUSPENSIONS, "1").await.unwrap();
+            GRACE - timers.advance(&records, "1", stored).await.unwrap()
+        };
+        let mut nodes = [Timers::default(), Timers::default()];
+        for node in &mut nodes {
+            counted(node).await;
+            node.0.get_mut("1").unwrap().1 -= SPAN;
+        }
+        for node in &mut nodes {
+            assert!((SPAN..SPAN * 2).contains(&counted(node).await));
+        }
+        records.remove(SUSPENSIONS, "1").await.unwrap();
+        for node in &mut nodes {
+            assert_eq!(counted(node).await, Duration::ZERO);
+        }
+    }
+}

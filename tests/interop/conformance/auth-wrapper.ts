@@ -36,18 +36,16 @@ async function logIn(): Promise<void> {
   let cookie = "";
   const visit = async (url: string, method = "GET") => {
     const reply = await fetch(url, { method, headers: { cookie }, redirect: "manual" });
-    assert.ok(
-      reply.status < 400,
-      `HTTP ${reply.status}: ${(await reply.text()).replace(/<style>.*<\/style>/s, "")}`,
-    );
+    const text = (await reply.text()).replace(/<style>.*<\/style>/s, "");
+    assert.ok(reply.status < 400, `HTTP ${reply.status}: ${text}`);
     cookie = reply.headers.get("set-cookie")?.split(";")[0] ?? cookie;
-    return reply;
+    return { text, location: reply.headers.get("location") };
   };
   const { url } = await post<{ url: string }>("/v1/mcp/servers/suite/login");
-  const code = (await (await visit(url)).text()).match(/([\w-]+)<\/output>/)?.[1];
+  const code = (await visit(url)).text.match(/([\w-]+)<\/output>/)?.[1];
   await post("/v1/mcp/servers/suite/login/confirm", { code });
-  let next = (await visit(url, "POST")).headers.get("location");
-  while (next) next = (await visit(next)).headers.get("location");
+  let next = (await visit(url, "POST")).location;
+  while (next) next = (await visit(next)).location;
 }
 
 /** Returns what went wrong. */

@@ -1,11 +1,15 @@
 //! A login that the config has no use for is suspended at once, and revoked after 7 days.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use greenroom_storage::{Records, Store};
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce};
+use ring::hkdf::{HKDF_SHA256, Salt};
 
 use super::*;
 use crate::login::scene::{LOGOUT, account_of, follow, is_logged_in, link};
 
 const WEEK_MS: u64 = 7 * 24 * 3600 * 1000;
+const GRANTS: &str = "oauth-grants";
 const SUSPENSIONS: &str = "oauth-suspensions";
 
 #[track_caller]
@@ -13,23 +17,47 @@ pub fn wait_for_suspensions(gateway: &Gateway, count: usize) {
     eventually("logins are suspended", || gateway.log().matches("is suspended").count() >= count);
 }
 
-/// Stops the gateway, sets how long each suspension has to go, and starts it again.
+/// Stops the gateway, changes each record of a shelf, and starts it again.
 #[track_caller]
-pub fn leave_ms(gateway: &mut Gateway, left: u64) {
+fn edit_records(gateway: &mut Gateway, shelf: &str, change: impl Fn(&str, Value) -> Value) {
     gateway.stop(Signal::TERM);
     let store = Store::open(&gateway.data_dir()).unwrap();
     let records = Records::open(&store, None);
     actix::System::new().block_on(async {
-        let all = records.scan::<Value>(SUSPENSIONS).await.unwrap();
+        let all = records.scan::<Value>(shelf).await.unwrap();
         assert!(!all.is_empty());
         for (key, record) in all {
-            let record = record.with(json!({"elapsedMs": WEEK_MS - left}));
-            records.put(SUSPENSIONS, &key, &record, None).await.unwrap();
+            records.put(shelf, &key, &change(&key, record), None).await.unwrap();
         }
         records.flush().await.unwrap();
     });
     drop((records, store));
     gateway.launch();
+}
+
+/// Restarts the gateway with this long to go for each suspension.
+#[track_caller]
+pub fn leave_ms(gateway: &mut Gateway, left: u64) {
+    edit_records(gateway, SUSPENSIONS, |_, it| it.with(json!({"elapsedMs": WEEK_MS - left})));
+}
+
+/// Rewrites alice's sealed grant with only the fields that the first release stored.
+fn as_first_release(secret: &str, key: &str, sealed: &Value) -> Value {
+    const FIELDS: [&str; 8] = ["id", "binding", "by", "at", "source", "tokens", "asked", "lacking"];
+    assert_eq!(key, r#"["fx","config:alice"]"#);
+    let material = Salt::new(HKDF_SHA256, b"greenroom seal").extract(secret.as_bytes());
+    let cipher = LessSafeKey::new(material.expand(&[], &CHACHA20_POLY1305).unwrap().into());
+    let part = |text: &str| [&(text.len() as u64).to_be_bytes(), text.as_bytes()].concat();
+    let binding = || Aad::from([part(GRANTS), part(key)].concat());
+    let mut sealed = BASE64_URL_SAFE_NO_PAD.decode(sealed.as_str().unwrap()).unwrap();
+    let (head, body) = sealed.split_at_mut(16);
+    let nonce = || Nonce::try_assume_unique_for_key(&head[4..]).unwrap();
+    let mut grant: Value =
+        serde_json::from_slice(cipher.open_in_place(nonce(), binding(), body).unwrap()).unwrap();
+    grant.as_object_mut().unwrap().retain(|name, _| FIELDS.contains(&name.as_str()));
+    let mut body = grant.to_string().into_bytes();
+    cipher.seal_in_place_append_tag(nonce(), binding(), &mut body).unwrap();
+    BASE64_URL_SAFE_NO_PAD.encode([&head[..], &body].concat()).into()
 }
 
 fn with_keys(protected: &Protected, keys: &[&str]) -> Value {
@@ -122,6 +150,40 @@ fn a_key_that_is_rotated_with_an_overlap_keeps_the_login() {
     assert_eq!(account_of(&gateway.user("new")), "alices-account");
     gateway.relaunch(Signal::TERM);
     assert_eq!(account_of(&gateway.user("new")), "alices-account");
+}
+
+#[test]
+fn a_login_with_no_record_of_keys_belongs_to_its_user_at_the_next_start() {
+    each([true, false], |is_there| {
+        let (protected, mut gateway) = logged_in();
+        let secret = std::fs::read_to_string(gateway.data_dir().join("token.key")).unwrap();
+        if !is_there {
+            gateway.write_config(&mistake(&protected, "user"));
+        }
+        edit_records(&mut gateway, GRANTS, |key, it| as_first_release(secret.trim(), key, &it));
+        if is_there {
+            assert_eq!(whoami(&gateway.user("alice")), "alices-account");
+        }
+        gateway.write_config(&with_keys(&protected, &["new"]));
+        gateway.relaunch(Signal::TERM);
+        assert!(!is_logged_in(&gateway.user("new")));
+        reload(&gateway, &config(protected.entry("user")));
+        assert_eq!(is_logged_in(&gateway.user("alice")), is_there);
+    });
+}
+
+#[test]
+fn only_the_server_ends_a_token_that_cannot_be_refreshed() {
+    let protected = Protected::start();
+    protected.books().token_answer = json!({"refresh_token": "", "expires_in": 1});
+    let gateway = Gateway::start(config(protected.entry("user")));
+    log_in(&protected, &gateway, "alice");
+    let expiry = std::time::Instant::now() + std::time::Duration::from_secs(1);
+    eventually("the clock says that it has expired", || std::time::Instant::now() > expiry);
+    assert_eq!(whoami(&gateway.user("alice")), "alices-account");
+    protected.expire_tokens();
+    whoami(&gateway.user("alice"));
+    assert!(!is_logged_in(&gateway.user("alice")));
 }
 
 #[test]
