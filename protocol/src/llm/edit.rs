@@ -36,17 +36,12 @@ pub fn set_member(body: &Json, key: &'static str, value: &Json) -> Option<Json> 
 pub fn form_model(content_type: &str, body: &[u8]) -> Result<(String, Range<usize>), Rejected> {
     let refuse = |problem| Rejected::new("model", problem);
     let malformed = || refuse("cannot be read: the body is not well-formed multipart/form-data");
-    let boundary = parameter(content_type, "multipart/form-data", "boundary")
-        .ok_or_else(|| refuse("must be sent as multipart/form-data, with one boundary"))?;
-    let mut values = Vec::new();
-    for part in parts(body, boundary).ok_or_else(malformed)? {
-        let bytes = body.get(part.clone()).ok_or_else(malformed)?;
-        let head = memmem::find(bytes, b"\r\n\r\n").ok_or_else(malformed)?;
-        let headers = String::from_utf8_lossy(&bytes[..head]);
-        if looks_like(field_name(&headers).ok_or_else(malformed)?, "model") {
-            values.push(part.start + head + 4..part.end);
-        }
+    if boundary(content_type).is_none() {
+        return Err(refuse("must be sent as multipart/form-data, with one boundary"));
     }
+    let fields = form_fields(content_type, body).ok_or_else(malformed)?.into_iter();
+    let values: Vec<_> =
+        fields.filter(|(name, _)| looks_like(name, "model")).map(|(_, place)| place).collect();
     match values.as_slice() {
         [] => Err(refuse("is required")),
         [place] => match str::from_utf8(&body[place.clone()]) {
@@ -55,6 +50,21 @@ pub fn form_model(content_type: &str, body: &[u8]) -> Result<(String, Range<usiz
         },
         _ => Err(refuse("is given more than once")),
     }
+}
+
+/// The name of each field of a multipart body, and where its value is. None if it is malformed.
+pub(super) fn form_fields(content_type: &str, body: &[u8]) -> Option<Vec<(String, Range<usize>)>> {
+    let field = |part: Range<usize>| {
+        let bytes = body.get(part.clone())?;
+        let head = memmem::find(bytes, b"\r\n\r\n")?;
+        let name = field_name(&String::from_utf8_lossy(&bytes[..head]))?.to_owned();
+        Some((name, part.start + head + 4..part.end))
+    };
+    parts(body, boundary(content_type)?)?.into_iter().map(field).collect()
+}
+
+fn boundary(content_type: &str) -> Option<&str> {
+    parameter(content_type, "multipart/form-data", "boundary")
 }
 
 /// Where each part is, with its headers.
@@ -89,7 +99,10 @@ fn field_name(headers: &str) -> Option<&str> {
         let (name, value) = line.split_once(':')?;
         let is_folded = name.contains([' ', '\t']) || line.contains(['\r', '\n']);
         let is_disposition = name.eq_ignore_ascii_case("content-disposition");
-        if is_folded || (is_disposition && disposition.replace(value).is_some()) {
+        // Go decodes a quoted-printable part before its handler sees it.
+        let is_encoded = name.eq_ignore_ascii_case("content-transfer-encoding")
+            && !["binary", "8bit", "7bit"].iter().any(|it| value.trim().eq_ignore_ascii_case(it));
+        if is_folded || is_encoded || (is_disposition && disposition.replace(value).is_some()) {
             return None;
         }
     }

@@ -10,6 +10,9 @@ pub mod media;
 pub mod meter;
 pub mod models;
 mod params;
+mod places;
+pub mod references;
+pub mod stored;
 #[cfg(test)]
 mod tests;
 mod usage;

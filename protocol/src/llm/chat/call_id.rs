@@ -38,3 +38,27 @@ impl CallId {
         Self { bare, carried: unpack().unwrap_or_default() }
     }
 }
+
+/// A chat request whose tool call ids carry nothing. None if none of them carried anything.
+pub fn with_bare_call_ids(request: &Json) -> Option<Json> {
+    let request = request.mentions(MARK).then(|| request.object())??;
+    let mut changed = false;
+    let mut cut = |holder: &Json, key: &'static str| {
+        let members = holder.object()?;
+        let bare = Json::of(members.string(key)?.split_once(MARK)?.0);
+        changed = true;
+        Some(members.with(key, bare).to_json())
+    };
+    let mut messages = request.get("messages")?.items()?;
+    for message in &mut messages {
+        if let Some(result) = cut(message, "tool_call_id") {
+            *message = result;
+        } else if let Some(members) = message.object()
+            && let Some(calls) = members.get("tool_calls").and_then(Json::items)
+        {
+            let calls: Vec<_> = calls.into_iter().map(|it| cut(&it, "id").unwrap_or(it)).collect();
+            *message = members.with("tool_calls", Json::array(&calls)).to_json();
+        }
+    }
+    changed.then(|| request.with("messages", Json::array(&messages)).to_json())
+}

@@ -13,6 +13,7 @@ mod gemini_reply;
 mod gemini_request;
 mod tools;
 
+pub use call_id::with_bare_call_ids;
 pub use completion::{Chunks, response};
 
 use super::{Dialect, Rejected};

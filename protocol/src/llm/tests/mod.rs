@@ -2,6 +2,7 @@ mod metering;
 mod mutations;
 mod plumbing;
 mod properties;
+mod references;
 mod replies;
 mod requests;
 

@@ -50,6 +50,7 @@ fn a_form_that_could_be_read_two_ways_is_refused() {
         form(&[model, (r#"name="x"; name*=utf-8''model"#, "b")]),
         form(&[model, (r#"name="mo\del""#, "b")]),
         form(&[model, ("name=x", "\n--B\nContent-Disposition: form-data; name=model\n\nb")]),
+        form(&[("name=model\r\nContent-Transfer-Encoding: quoted-printable", "=61")]),
         form(&[model]).repeat(2),
         form(&[model]).replace("--B--", ""),
     ] {
