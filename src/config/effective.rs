@@ -204,6 +204,7 @@ fn provider(spec: &ProviderSpec) -> Value {
         "models": spec.models,
         "discovery": spec.discovery,
         "paths": spec.paths.iter().map(|glob| glob.text()).collect::<Vec<_>>(),
+        "shared": spec.shared.iter().map(|glob| glob.text()).collect::<Vec<_>>(),
         "idleTimeout": duration(spec.idle_timeout),
     })
 }

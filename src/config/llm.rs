@@ -16,8 +16,17 @@ use super::pattern::Pattern;
 use super::table::{Keys, Table};
 use super::transport;
 
-const PROVIDER_KEYS: Keys =
-    &["type", "baseUrl", "apiKey", "headers", "models", "discovery", "paths", "idleTimeout"];
+const PROVIDER_KEYS: Keys = &[
+    "type",
+    "baseUrl",
+    "apiKey",
+    "headers",
+    "models",
+    "discovery",
+    "paths",
+    "shared",
+    "idleTimeout",
+];
 const PRICE_KEYS: Keys = &["inputPerM", "outputPerM", "cacheReadPerM", "cacheWritePerM"];
 const TYPES: [(&str, Dialect); 3] =
     [("openai", Dialect::OpenAi), ("anthropic", Dialect::Anthropic), ("gemini", Dialect::Gemini)];
@@ -50,11 +59,13 @@ pub struct ProviderSpec {
     pub discovery: bool,
     /// What else its native route forwards.
     pub paths: Vec<Pattern>,
+    /// The ids of stored objects that everyone who may use the provider may read. None by default.
+    pub shared: Vec<Pattern>,
     pub idle_timeout: Duration,
     /// The text of `caFile`.
     pub extra_roots: Option<String>,
-    /// The longest first.
-    secrets: Vec<String>,
+    /// The values that may be secrets, the longest first.
+    pub secrets: Vec<String>,
 }
 
 /// Each is the price of a million tokens.
@@ -180,6 +191,7 @@ fn provider(entry: Field) -> Result<ProviderSpec> {
         discovery: table.get("discovery", Field::flag)?.unwrap_or(models.is_none()),
         models: models.unwrap_or_default(),
         paths: table.get("paths", |field| field.list(path))?.unwrap_or_default(),
+        shared: table.get("shared", |field| field.list(path))?.unwrap_or_default(),
         idle_timeout: table.get("idleTimeout", Field::timeout)?.unwrap_or(Duration::from_secs(600)),
         extra_roots: None,
     })

@@ -9,12 +9,14 @@ use bytes::Bytes;
 use greenroom_actors::CallError;
 use greenroom_actors::http::{Incoming, Response};
 use greenroom_protocol::llm::meter::Meter;
+use greenroom_protocol::llm::{Dialect, chat};
 use greenroom_protocol::{Json, sse};
 use tokio::time::{sleep, timeout};
 
 use super::Visit;
 use super::bill::Bill;
 use super::error::{Answered, LlmError};
+use super::masking::mask_bytes;
 use super::plan::{Plan, Shape};
 use super::provider::Provider;
 use super::resolve::Target;
@@ -30,6 +32,8 @@ const FORWARDED: [&str; 3] = ["anthropic-version", "anthropic-beta", "openai-bet
 pub enum Answer {
     /// The gateway's own.
     Made(Json),
+    /// A provider's answer on an opened path, which has been read and masked.
+    Read(StatusCode, Json),
     Relayed(Received, Plan),
 }
 
@@ -76,7 +80,7 @@ fn retry_after(value: &HeaderValue) -> Option<Duration> {
 /// `metered` is who is paid if the provider takes the request.
 pub async fn with_retries(
     visit: &Visit,
-    plan: Plan,
+    mut plan: Plan,
     metered: Option<&Target>,
     bill: &mut Bill,
 ) -> Result<Answer, LlmError> {
@@ -95,6 +99,10 @@ pub async fn with_retries(
             Err(error) => error,
         };
         bill.run(None);
+        if let Some(body) = with_shorter_ids(&plan, &error) {
+            plan.body = body;
+            continue;
+        }
         plan.provider.note(Some(&error).filter(|error| is_providers_fault(error)));
         match pause(&error, settings.backoff.saturating_mul(1 << retries))
             .filter(|_| retries < settings.retries)
@@ -104,6 +112,16 @@ pub async fn with_retries(
         }
         retries += 1;
     }
+}
+
+/// The body to send again if OpenAI may have refused the long tool call ids of a translated turn.
+///
+/// They go whole at first, because the provider may be another gateway that wants them back.
+fn with_shorter_ids(plan: &Plan, error: &LlmError) -> Option<Bytes> {
+    let is_refusal = matches!(error, LlmError::Answered(answered)
+        if answered.status == StatusCode::BAD_REQUEST && answered.dialect == Dialect::OpenAi);
+    let request = is_refusal.then(|| super::provider::json(plan.body.clone()).ok())??;
+    chat::with_bare_call_ids(&request).map(Json::into_bytes)
 }
 
 /// Reads as much of the answer as can be held back: all of a whole one, and the first event of a stream.
@@ -131,8 +149,22 @@ async fn begin(visit: &Visit, plan: &Plan) -> Result<Received, LlmError> {
         Received::Whole(body) | Received::Events(_, body) if is_error(&body) => {
             Err(answered(&plan.provider, StatusCode::BAD_GATEWAY, &body, None))
         }
+        Received::Whole(body) => Ok(Received::Whole(plan.provider.masks.answers.json_bytes(body))),
         received => Ok(received),
     }
+}
+
+/// Reads a whole answer as JSON, with the provider's credentials masked.
+pub async fn read_json(provider: &Provider, response: Response) -> Result<Json, LlmError> {
+    let incoming = Incoming::new(response, LARGEST_ANSWER);
+    let body = timeout(provider.spec.idle_timeout, incoming.whole()).await;
+    let json = body.unwrap_or(Err(CallError::TimedOut)).and_then(super::provider::json);
+    Ok(provider.masks.answers.json(json.map_err(|cause| provider.blame(cause))?))
+}
+
+/// A header of the provider's that is passed on, with its credentials masked.
+pub fn masked_header(provider: &Provider, value: &HeaderValue) -> Option<HeaderValue> {
+    HeaderValue::from_bytes(&mask_bytes(&provider.masks.answers, value.as_bytes())).ok()
 }
 
 /// Providers report some failures under a 200. One that comes with usage is an answer all the same.
@@ -151,8 +183,10 @@ fn answered(
     body: &[u8],
     retry_after: Option<HeaderValue>,
 ) -> LlmError {
-    let (body, dialect) =
-        (provider.spec.mask(&String::from_utf8_lossy(body)), provider.spec.dialect);
+    let (body, dialect) = (
+        provider.masks.errors.text(&String::from_utf8_lossy(body)).into_owned(),
+        provider.spec.dialect,
+    );
     LlmError::Answered(Box::new(Answered {
         provider: provider.spec.name.clone(),
         status,
@@ -168,10 +202,12 @@ fn send(visit: &Visit, plan: &Plan) -> Result<SendClientRequest, CallError> {
     let forwarded = theirs.iter().filter(|(name, _)| FORWARDED.contains(&name.as_str()));
     let mut extra: HeaderMap = forwarded.map(|(name, it)| (name.clone(), it.clone())).collect();
     // What has been read as JSON is labelled so, whatever curl's default made of it.
-    if plan.body.starts_with(b"{") && !matches!(visit.endpoint.job, super::Job::Opened) {
+    if plan.is_json && !matches!(visit.endpoint.job, super::Job::Opened) {
         return provider.target()?.post(Some(&location), extra, plan.body.clone());
     }
-    if let Some(media_type) = theirs.get(header::CONTENT_TYPE) {
+    if plan.is_json {
+        extra.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    } else if let Some(media_type) = theirs.get(header::CONTENT_TYPE) {
         extra.insert(header::CONTENT_TYPE, media_type.clone());
     }
     let mut request = provider.target()?.request_at(visit.request.method().clone(), location)?;
@@ -192,7 +228,8 @@ pub async fn once(visit: &Visit, plan: &Plan) -> Result<Response, LlmError> {
         // Passed on, it would tell the client that its own key is wrong.
         401 | 403 => Err(LlmError::Credentials(provider.spec.name.clone())),
         400.. => {
-            let retry_after = response.headers().get(header::RETRY_AFTER).cloned();
+            let retry_after = response.headers().get(header::RETRY_AFTER);
+            let retry_after = retry_after.and_then(|value| masked_header(provider, value));
             let body = timeout(ERROR_TIMEOUT, Incoming::new(response, LARGEST_ERROR).whole()).await;
             let body = body.ok().and_then(Result::ok).unwrap_or_default();
             Err(answered(provider, status, &body, retry_after))

@@ -8,7 +8,7 @@ use actix_web::http::header::{self, HeaderValue};
 use greenroom_actors::CallError;
 use greenroom_protocol::Json;
 use greenroom_protocol::llm::{Dialect, Rejected, errors};
-use greenroom_storage::{Exceeded, Refusal};
+use greenroom_storage::{Exceeded, Refusal, StoreError};
 
 use crate::access::Denial;
 use crate::gateway::Full;
@@ -27,6 +27,13 @@ pub enum LlmError {
     /// Also for one that the caller may not use.
     #[error("the model {0:?} does not exist, or you may not use it")]
     NoModel(String),
+    /// The caller is told the same of an id that is somebody else's.
+    #[error("the stored object {0:?} does not exist, or you may not use it")]
+    NoObject(String),
+    #[error("the stored object {0:?} is shared, so you may not change it")]
+    ReadOnly(String),
+    #[error("the gateway cannot reach its records of who owns stored objects")]
+    Storage,
     #[error("the request is larger than the limit of {0} bytes")]
     TooLarge(usize),
     #[error("the request's body did not arrive")]
@@ -86,6 +93,16 @@ impl From<Refusal> for LlmError {
     }
 }
 
+impl From<StoreError> for LlmError {
+    fn from(error: StoreError) -> Self {
+        if matches!(error, StoreError::Outage(_)) {
+            return Self::Outage;
+        }
+        tracing::warn!("cannot use the records of stored objects: {error}");
+        Self::Storage
+    }
+}
+
 impl From<Rejected> for LlmError {
     fn from(rejected: Rejected) -> Self {
         Self::Rejected(rejected)
@@ -109,6 +126,8 @@ impl LlmError {
             Self::NoModel(_) => {
                 (StatusCode::NOT_FOUND, Some("model_not_found"), Some("unknown_name"))
             }
+            Self::NoObject(_) => (StatusCode::NOT_FOUND, Some("not_found"), Some("unknown_name")),
+            Self::ReadOnly(_) => (StatusCode::FORBIDDEN, None, Some("invalid")),
             Self::Method(_) => (StatusCode::METHOD_NOT_ALLOWED, None, Some("invalid")),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, None, Some("too_large")),
             Self::Stalled => (StatusCode::REQUEST_TIMEOUT, None, Some("invalid")),
@@ -121,7 +140,7 @@ impl LlmError {
             Self::Overloaded(_) | Self::ShuttingDown => {
                 (StatusCode::SERVICE_UNAVAILABLE, None, Some("overloaded"))
             }
-            Self::Outage => (StatusCode::SERVICE_UNAVAILABLE, None, Some("outage")),
+            Self::Outage | Self::Storage => (StatusCode::SERVICE_UNAVAILABLE, None, Some("outage")),
             Self::Upstream { cause: CallError::TimedOut, .. } => {
                 (StatusCode::GATEWAY_TIMEOUT, None, None)
             }

@@ -3,15 +3,18 @@
 use actix_web::web::Payload;
 
 use super::Visit;
-use super::attempt::{self, Answer, Received};
+use super::attempt::{self, Answer};
 use super::bill::Bill;
 use super::endpoint::Kind;
 use super::error::{LlmError, rejected};
-use super::plan::{Asked, Plan};
+use super::objects::{Objects, Recorder};
+use super::owners::Retention;
+use super::plan::{Asked, Plan, Shape, Storage};
 use super::resolve::Target;
+use super::screen::screen;
 use crate::web::read_body;
 
-const LARGEST_JSON: usize = 32 << 20;
+pub const LARGEST_JSON: usize = 32 << 20;
 /// The largest file that OpenAI takes, and room for the form around it.
 const LARGEST_FORM: usize = (25 << 20) + (64 << 10);
 
@@ -39,7 +42,7 @@ pub async fn serve(
     for target in targets {
         bill.name(Some(&target.provider.spec.name), Some(target.model()), true);
         // What one provider cannot honour, the next may. But a real failure says more than that.
-        let plan = match asked.plan(visit, kind, &target) {
+        let plan = match prepare(visit, kind, &asked, &target).await {
             Ok(plan) => plan,
             Err(error) => {
                 failure.get_or_insert(error);
@@ -68,23 +71,24 @@ async fn choose(visit: &Visit, kind: &Kind, asked: &Asked) -> Result<Vec<Target>
     if kind.is_metered() { visit.affordable(targets).await } else { Ok(targets) }
 }
 
-/// A path that the operator has opened. It is not metered, and may not be safe to repeat.
-pub async fn pass_through(
+/// Makes the request for one target, and checks everything else that it names.
+async fn prepare(
     visit: &Visit,
-    payload: Payload,
-    bill: &mut Bill,
-) -> Result<Answer, LlmError> {
-    let provider = visit
-        .endpoint
-        .provider
-        .as_ref()
-        .filter(|provider| visit.may_use(provider))
-        .ok_or(LlmError::Closed)?;
-    let body = read_body(visit.gateway, visit.request.headers(), payload, LARGEST_JSON).await?;
-    bill.name(Some(&provider.spec.name), None, false);
-    bill.charge(false).await?;
-    let plan = Plan { version: visit.endpoint.version, ..Plan::verbatim(visit, provider, body) };
-    attempt::once(visit, &plan)
-        .await
-        .map(|response| Answer::Relayed(Received::Opaque(Box::new(response)), plan))
+    kind: &Kind,
+    asked: &Asked,
+    target: &Target,
+) -> Result<Plan, LlmError> {
+    let mut plan = asked.plan(visit, kind, target)?;
+    let objects = Objects::new(&visit.gateway.records, &visit.pass.principal, &target.provider);
+    let screened = screen(visit, &mut plan, Some(target.model()), &objects).await?;
+    for model in screened.models.into_iter().filter(|_| kind.is_metered()) {
+        visit.affordable(vec![model]).await?;
+    }
+    let storage = asked.storage(visit.endpoint.dialect, kind);
+    if storage != Storage::Nothing && matches!(plan.shape, Shape::Verbatim { .. }) {
+        let mut recorder = Recorder::new(objects, screened.ids);
+        recorder.answer = (storage == Storage::Answer).then_some(Retention::Expiring);
+        plan.recorder = Some(Box::new(recorder));
+    }
+    Ok(plan)
 }

@@ -1,6 +1,6 @@
 //! Model providers behind the gateway's keys, rules and budgets.
 //!
-//! A request goes: endpoint → identify → read the model → resolve → charge → plan → attempt → relay.
+//! A request goes: endpoint → identify → read the model → resolve → charge → plan → screen → attempt → relay.
 //!
 //! The translations between the providers' formats are in `greenroom_protocol::llm`.
 
@@ -11,11 +11,17 @@ mod endpoint;
 mod error;
 mod inference;
 mod listing;
+mod masking;
+mod object_list;
+mod objects;
+mod opened;
+mod owners;
 mod pager;
 mod plan;
 mod provider;
 mod relay;
 mod resolve;
+mod screen;
 mod stream;
 
 use std::sync::Arc;
@@ -96,12 +102,12 @@ async fn serve(visit: Visit, payload: web::Payload) -> HttpResponse {
         match &visit.endpoint.job {
             Job::Infer(kind) => inference::serve(&visit, kind, payload, &mut bill).await,
             Job::Models(id) => Box::pin(listing::serve(&visit, id.as_deref(), &mut bill)).await,
-            Job::Opened => Box::pin(inference::pass_through(&visit, payload, &mut bill)).await,
+            Job::Opened => Box::pin(opened::serve(&visit, payload, &mut bill)).await,
         }
     };
     let closing = &visit.gateway.drain.closing;
     match closing.run_until_cancelled(answer).await.unwrap_or(Err(LlmError::ShuttingDown)) {
-        Ok(answer) => relay::respond(&visit, answer, bill),
+        Ok(answer) => relay::respond(&visit, answer, bill).await,
         Err(error) => bill.fail(error).respond(visit.endpoint.dialect),
     }
 }

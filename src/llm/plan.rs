@@ -12,6 +12,7 @@ use greenroom_protocol::{Json, Object, uri};
 use super::Visit;
 use super::endpoint::Kind;
 use super::error::{LlmError, rejected};
+use super::objects::Recorder;
 use super::provider::Provider;
 use super::resolve::Target;
 
@@ -33,7 +34,21 @@ pub struct Plan {
     pub path: String,
     pub query: String,
     pub body: Bytes,
+    /// True if the body has been read as JSON, which it must then be sent as.
+    pub is_json: bool,
     pub shape: Shape,
+    /// It is set if the answer may show objects that the provider has stored for the caller.
+    pub recorder: Option<Box<Recorder>>,
+}
+
+/// What a provider keeps of a call.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Storage {
+    Nothing,
+    /// It keeps only the containers, files and audio that the call makes.
+    ByProducts,
+    /// It keeps the answer too.
+    Answer,
 }
 
 /// What becomes of the answer.
@@ -112,9 +127,31 @@ impl Asked {
         Ok(Self { model, body: Body::Json(text, members) })
     }
 
+    /// What a provider of the client's own format stores for this request.
+    pub fn storage(&self, dialect: Dialect, kind: &Kind) -> Storage {
+        let Body::Json(_, members) = &self.body else { return Storage::Nothing };
+        let has = |key: &str| members.get(key).is_some_and(|value| !value.is_null());
+        match (dialect, kind) {
+            (_, Kind::Responses) if members.get("store").is_some_and(|it| it.text() == "false") => {
+                Storage::ByProducts
+            }
+            (_, Kind::Responses) => Storage::Answer,
+            (_, Kind::Chat) if is_true(members, "store") => Storage::Answer,
+            (_, Kind::Chat) if has("audio") => Storage::ByProducts,
+            (Dialect::Anthropic, Kind::Json)
+                if ["thread", "resumption", "diagnostics"].into_iter().any(has) =>
+            {
+                Storage::Answer
+            }
+            (Dialect::Anthropic, Kind::Json) => Storage::ByProducts,
+            _ => Storage::Nothing,
+        }
+    }
+
     pub fn plan(&self, visit: &Visit, kind: &Kind, target: &Target) -> Result<Plan, LlmError> {
         let (provider, model) = (&target.provider, target.model());
-        let verbatim = |body| Plan::verbatim(visit, provider, body);
+        let is_json = matches!(self.body, Body::Json(..));
+        let verbatim = |body| Plan { is_json, ..Plan::verbatim(visit, provider, body) };
         let (text, members) = match &self.body {
             Body::Form(form, _) if self.model == model => return Ok(verbatim(form.clone())),
             Body::Form(form, place) => {
@@ -211,7 +248,9 @@ fn translate(
         path,
         query: query.into(),
         body: body.into_bytes(),
+        is_json: true,
         shape,
+        recorder: None,
     })
 }
 
@@ -241,7 +280,9 @@ impl Plan {
             path: visit.endpoint.path.clone(),
             query: pairs.join("&"),
             body,
+            is_json: false,
             shape: Shape::Verbatim { hide_usage: false },
+            recorder: None,
         }
     }
 }

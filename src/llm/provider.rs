@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use utoipa::ToSchema;
 
 use super::error::LlmError;
+use super::masking::Masks;
 use super::pager::{LARGEST_LIST, Pager};
 use crate::config::ProviderSpec;
 use crate::web::successful_body;
@@ -45,6 +46,7 @@ struct Health {
 
 pub struct Provider {
     pub spec: ProviderSpec,
+    pub(super) masks: Masks,
     target: Result<Poster, String>,
     /// The path of `baseUrl`, less a version that is the usual one.
     root: String,
@@ -96,6 +98,7 @@ impl Provider {
                 && (path.rsplit('/').next().is_some_and(is_version)
                     || path.ends_with("/v1beta/openai")),
             root: root.unwrap_or(path).into(),
+            masks: Masks::new(&spec),
             born: Instant::now(),
             discovery: watch::Sender::new(if spec.discovery {
                 Discovery::Pending

@@ -10,18 +10,29 @@ use greenroom_protocol::Json;
 use greenroom_protocol::llm::{Stamp, chat, media};
 use tokio::time::timeout;
 
-use super::attempt::{Answer, Received};
+use super::attempt::{self, Answer, Received};
 use super::bill::Bill;
 use super::error::LlmError;
+use super::masking::ChunkMasker;
 use super::plan::{Plan, Shape};
 use super::{Visit, provider, stream as events};
 use crate::{clock, web};
 
-pub fn respond(visit: &Visit, answer: Answer, mut bill: Bill) -> HttpResponse {
+pub async fn respond(visit: &Visit, answer: Answer, mut bill: Bill) -> HttpResponse {
     let made = match answer {
         Answer::Made(json) => Ok(json),
-        Answer::Relayed(Received::Whole(body), plan) => {
-            whole(body, &plan, &mut bill).map_err(|cause| plan.provider.blame(cause))
+        Answer::Read(status, json) => {
+            bill.succeed();
+            return web::json(status, json);
+        }
+        Answer::Relayed(Received::Whole(body), mut plan) => {
+            let answer = whole(body, &plan, &mut bill);
+            if let (Ok(answer), Some(recorder)) = (&answer, &mut plan.recorder)
+                && recorder.is_interested(answer)
+            {
+                Box::pin(recorder.record_or_warn(answer)).await;
+            }
+            answer.map_err(|cause| plan.provider.blame(cause))
         }
         Answer::Relayed(Received::Events(incoming, first), plan) => {
             return events::respond(visit, incoming, first, plan, bill);
@@ -65,25 +76,37 @@ fn whole(body: Bytes, plan: &Plan, bill: &mut Bill) -> Result<Json, CallError> {
 fn opaque(visit: &Visit, response: Box<Response>, plan: Plan, bill: Bill) -> HttpResponse {
     let mut reply = HttpResponse::build(response.status());
     for name in [header::CONTENT_TYPE, header::CONTENT_DISPOSITION] {
-        if let Some(value) = response.headers().get(&name) {
-            reply.insert_header((name, value.clone()));
+        let value = response.headers().get(&name);
+        if let Some(value) = value.and_then(|it| attempt::masked_header(&plan.provider, it)) {
+            reply.insert_header((name, value));
         }
     }
     // It comes from our origin, and may be a file that somebody uploaded.
     reply.insert_header((header::CONTENT_SECURITY_POLICY, "sandbox"));
-    let chunks = stream::unfold(Some((response, plan.provider, bill)), async |state| {
-        let (mut response, provider, bill) = state?;
-        let cause = match timeout(provider.spec.idle_timeout, response.next()).await {
-            Ok(Some(Ok(chunk))) => return Some((Ok(chunk), Some((response, provider, bill)))),
-            Ok(None) => {
-                bill.succeed();
-                return None;
-            }
-            Ok(Some(Err(_))) => CallError::Lost("the connection broke during the reply".into()),
-            Err(_) => CallError::TimedOut,
-        };
-        Some((Err(bill.fail(provider.blame(cause))), None))
-    });
+    let chunks =
+        stream::unfold(Some((response, plan, ChunkMasker::default(), bill)), async |state| {
+            let (mut response, mut plan, mut masker, bill) = state?;
+            let provider = &plan.provider;
+            let cause = match timeout(provider.spec.idle_timeout, response.next()).await {
+                Ok(Some(Ok(chunk))) => {
+                    if let Some(recorder) = &mut plan.recorder {
+                        recorder.record_chunk(&chunk).await;
+                    }
+                    let chunk = masker.push(&provider.masks.answers, chunk);
+                    return Some((Ok(chunk), Some((response, plan, masker, bill))));
+                }
+                Ok(None) => {
+                    bill.succeed();
+                    return Some((Ok(masker.finish()), None));
+                }
+                Ok(Some(Err(_))) => CallError::Lost("the connection broke during the reply".into()),
+                Err(_) => CallError::TimedOut,
+            };
+            Some((Err(bill.fail(provider.blame(cause))), None))
+        });
+    // An empty chunk would end the body.
+    let chunks =
+        chunks.filter(|chunk| std::future::ready(!chunk.as_ref().is_ok_and(Bytes::is_empty)));
     // Dropping the stream settles its bill, in time for the last save.
     let closing = visit.gateway.drain.closing.cancelled();
     let cut_off = stream::once(closing).map(|()| Err(LlmError::ShuttingDown));

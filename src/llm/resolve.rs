@@ -48,6 +48,12 @@ impl Visit {
             .any(|model| self.target(provider, &model).is_some())
     }
 
+    /// Whether the caller's rules leave out none of a provider's models.
+    pub(super) fn may_use_all(&self, provider: &Arc<Provider>) -> bool {
+        // Only a rule that ends in a bare `*` matches both.
+        ["*", "any/model"].iter().all(|model| self.target(provider, model).is_some())
+    }
+
     pub(super) fn alias_targets(&self, targets: &[String]) -> Vec<Target> {
         let parts = targets.iter().filter_map(|target| target.split_once('/'));
         parts
@@ -56,10 +62,10 @@ impl Visit {
     }
 
     pub(super) async fn resolve(&self, asked: &str) -> Result<Vec<Target>, LlmError> {
-        let mut targets = self.look_up(asked, false);
+        let mut targets = self.look_up(asked, self.endpoint.provider.as_ref(), false);
         if targets.is_empty() {
             join_all(self.live.providers.iter().map(|provider| provider.discovered())).await;
-            targets = self.look_up(asked, true);
+            targets = self.look_up(asked, self.endpoint.provider.as_ref(), true);
         }
         if targets.is_empty() {
             return Err(LlmError::NoModel(excerpt(asked)));
@@ -67,16 +73,29 @@ impl Visit {
         Ok(targets)
     }
 
+    /// Resolves a further model in a request that is going to this provider.
+    pub(super) async fn resolve_at(
+        &self,
+        provider: &Arc<Provider>,
+        asked: &str,
+    ) -> Result<Target, LlmError> {
+        provider.discovered().await;
+        let first = |trusting| self.look_up(asked, Some(provider), trusting).into_iter().next();
+        first(false).or_else(|| first(true)).ok_or_else(|| LlmError::NoModel(excerpt(asked)))
+    }
+
     /// With `trusting`, a provider whose list could not be had is taken to have the model.
-    fn look_up(&self, asked: &str, trusting: bool) -> Vec<Target> {
+    fn look_up(&self, asked: &str, only: Option<&Arc<Provider>>, trusting: bool) -> Vec<Target> {
+        let is_wanted = |target: &Target| only.is_none_or(|it| Arc::ptr_eq(it, &target.provider));
         let aliases = &self.live.config.llm.aliases;
-        let aliased =
+        let mut aliased =
             aliases.get(asked).map(|targets| self.alias_targets(targets)).unwrap_or_default();
+        aliased.retain(is_wanted);
         if !aliased.is_empty() {
             return aliased;
         }
         let listed = |provider: &Arc<Provider>, model: &str, trusting: bool| {
-            let target = self.target(provider, model)?;
+            let target = self.target(provider, model).filter(is_wanted)?;
             let in_alias = || aliases.values().flatten().any(|each| **each == *target.name);
             (provider.lists(model).unwrap_or(trusting && is_plain(model)) || in_alias())
                 .then_some(target)
@@ -85,9 +104,10 @@ impl Visit {
             .split_once('/')
             .and_then(|(provider, model)| listed(self.live.provider(provider)?, model, trusting));
         let bare = || {
-            self.live.providers.iter().find_map(|provider| {
-                listed(provider, asked, trusting && self.endpoint.provider.is_some())
-            })
+            self.live
+                .providers
+                .iter()
+                .find_map(|provider| listed(provider, asked, trusting && only.is_some()))
         };
         qualified.or_else(bare).into_iter().collect()
     }

@@ -12,12 +12,14 @@ use greenroom_actors::http::Incoming;
 use greenroom_protocol::llm::chat::Chunks;
 use greenroom_protocol::llm::meter::Sign;
 use greenroom_protocol::llm::{Dialect, errors};
+use greenroom_protocol::redact::Redactor;
 use greenroom_protocol::{Json, sse};
 use tokio::time::timeout;
 
 use super::bill::Bill;
 use super::endpoint::{Job, Kind};
 use super::error::LlmError;
+use super::objects::Recorder;
 use super::plan::{Plan, Shape};
 use super::provider::{self, Provider};
 use super::{Visit, relay};
@@ -41,6 +43,9 @@ struct Relay {
     /// The answer is complete, though its usage may be yet to come.
     finished: bool,
     out: Vec<u8>,
+    recorder: Option<Box<Recorder>>,
+    /// An event in `out` whose ids must be recorded before the client reads it.
+    unrecorded: Option<Json>,
 }
 
 enum End {
@@ -75,6 +80,8 @@ pub fn respond(
             Shape::Verbatim { .. } | Shape::Embeddings { .. } | Shape::Images { .. } => None,
         },
         provider: plan.provider,
+        recorder: plan.recorder,
+        unrecorded: None,
         finished: false,
         out: Vec::new(),
     };
@@ -101,6 +108,14 @@ pub fn respond(
 impl Relay {
     /// Reads until there is something to write, or the stream has ended.
     async fn advance(&mut self) -> Option<End> {
+        let end = self.read().await;
+        if let (Some(event), Some(recorder)) = (self.unrecorded.take(), &mut self.recorder) {
+            Box::pin(recorder.record_or_warn(&event)).await;
+        }
+        end
+    }
+
+    async fn read(&mut self) -> Option<End> {
         if let Some(end) = self.first.take().and_then(|first| self.take(first)) {
             return Some(end);
         }
@@ -148,18 +163,22 @@ impl Relay {
             return Some(End::Complete);
         }
         let event = match provider::json(data) {
-            Ok(event) => event,
+            Ok(event) => self.provider.masks.answers.json(event),
             Err(cause) => return Some(End::Broken(cause)),
         };
         let sign = self.bill.meter().map_or(Sign::More, |meter| meter.see(&event));
+        let mask = &self.provider.masks.errors;
         if let Sign::Error(message) = &sign {
             match self.translation {
-                Some(_) => self.write_error(&self.provider.spec.mask(message)),
-                None => self.write_own(
-                    Json::parse(&self.provider.spec.mask(event.text()).into()).unwrap_or(event),
-                ),
+                Some(_) => self.write_error(&mask.text(message)),
+                None => self.write_own(mask.json(event)),
             }
             return Some(End::Reported);
+        }
+        let has_failed = sign == Sign::Last && event.mentions(r#""response.failed""#);
+        let event = if has_failed { with_masked_error(event, mask) } else { event };
+        if self.recorder.as_ref().is_some_and(|recorder| recorder.is_interested(&event)) {
+            self.unrecorded = Some(event.clone());
         }
         match &mut self.translation {
             Some(chunks) => {
@@ -186,7 +205,8 @@ impl Relay {
     }
 
     fn write_own(&mut self, event: Json) {
-        self.out.extend(sse::named(self.incoming.event_name(), event));
+        let name = self.incoming.event_name().map(|name| self.provider.masks.answers.text(name));
+        self.out.extend(sse::named(name.as_deref(), event));
     }
 
     fn write_error(&mut self, message: &str) {
@@ -239,6 +259,16 @@ impl Relay {
         }
         self.out.into()
     }
+}
+
+/// Masks the error of a failed response. The rest of the event is the user's data.
+fn with_masked_error(event: Json, mask: &Redactor) -> Json {
+    let (Some(mut members), Some(error)) = (event.object(), event.at(&["response", "error"]))
+    else {
+        return event;
+    };
+    members.edit("response", |response| response.set("error", mask.json(error)));
+    members.to_json()
 }
 
 /// A chunk as it would have been had usage not been asked for. None if it is nothing but usage.

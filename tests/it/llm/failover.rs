@@ -65,3 +65,21 @@ fn an_alias_fails_over_in_order_past_what_is_denied_and_then_skips_what_keeps_fa
         ["sound/m"]
     );
 }
+
+#[test]
+fn a_conversation_with_signed_call_ids_can_move_to_openai() {
+    let stub = Stub::new(|hit, reply| match hit.json()["messages"][1]["tool_call_id"].as_str() {
+        Some(id) if id.len() <= 40 => reply.json(200, &completion()),
+        _ => reply.json(400, &json!({"error": {"message": "string too long"}})),
+    });
+    let gateway = one_provider(&stub, json!({}));
+    let turns = |id: &str| {
+        let call = json!({"role": "assistant", "tool_calls": [{"id": id, "type": "function"}]});
+        json!([call, {"role": "tool", "tool_call_id": id, "content": "a__sig_b"}])
+    };
+    let ask = |id: &str| chat(&gateway, "m", json!({"messages": turns(id)})).send();
+    ask(&format!("toolu_1__sig_{}", "A".repeat(100))).ok();
+    assert_eq!(stub.hits()[1].json()["messages"], turns("toolu_1"));
+    assert_refused(&ask(&"A".repeat(100)), 400, "too long");
+    assert_eq!(stub.hits().len(), 3);
+}

@@ -3,9 +3,12 @@
 
 mod budgets;
 mod failover;
+mod masking;
 mod media;
+mod named_models;
 mod native;
 mod routing;
+mod stored_objects;
 mod streams;
 
 use crate::support::*;
@@ -35,6 +38,17 @@ fn post(gateway: &Gateway, path: &str, body: Value) -> Request {
 fn chat(gateway: &Gateway, model: &str, more: Value) -> Request {
     let body = json!({"model": model, "messages": [{"role": "user", "content": "hello"}]});
     post(gateway, "/v1/chat/completions", body.with(more))
+}
+
+fn multipart(request: Request, fields: &[(&str, &str)]) -> Request {
+    let part = |(name, value): &(&str, &str)| {
+        format!("--cut\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n{value}\r\n")
+    };
+    let body = fields.iter().map(part).collect::<String>() + "--cut--\r\n";
+    request
+        .body(body)
+        .without("content-type")
+        .header("Content-Type", "multipart/form-data; boundary=cut")
 }
 
 /// 100 tokens in, of which 40 were cached, and 10 out.

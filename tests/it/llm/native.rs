@@ -91,7 +91,7 @@ fn a_native_route_is_no_way_round_the_rules_or_out_of_the_base_url() {
 
     let alice = gateway.user("alice");
     assert_eq!(alice.get("/p/v1/models").ok()["data"], json!([{"id": "m"}]));
-    alice.http("DELETE", "/p/v1/files/file-1").send().ok();
+    gateway.admin().http("DELETE", "/p/v1/files/file-1").send().ok();
     post(&gateway, "/p/chat/completions", json!({"model": "m"})).send().ok();
     let paths: Vec<_> =
         stub.hits().into_iter().map(|hit| format!("{} {}", hit.verb, hit.path)).collect();
