@@ -179,9 +179,9 @@ fn connections_are_bounded() {
 #[test]
 fn a_server_that_calls_back_while_it_starts_is_not_kept_waiting() {
     const CALLING_BACK: &str = r#"
-        "$0" tools > listed
-        "$0" call other_echo '{"text": "from afar"}' > other
-        "$0" call fx_echo 2> own
+        "$0" tools > said/listed
+        "$0" call other_echo '{"text": "from afar"}' > said/other
+        "$0" call fx_echo 2> said/own
         exec "$@""#;
     each(["background", "lazy"], |start| {
         let [other, own] = [(); 2].map(|()| Fixture::stdio(Script::default()));
@@ -189,6 +189,8 @@ fn a_server_that_calls_back_while_it_starts_is_not_kept_waiting() {
         let config = super::config(patient).with(json!({"mcpServers": {"other": other.entry()}}));
         let gateway = Gateway::start(config);
         gateway.wait_for_state("other", "ready");
+        // A server can create no file directly in the folder of the config.
+        fs::create_dir(gateway.path("said")).unwrap();
         let mut command = gateway.attach_command("alice", &LISTEN);
         command.args([
             "--name",
@@ -204,7 +206,7 @@ fn a_server_that_calls_back_while_it_starts_is_not_kept_waiting() {
 
         // A guest that begins a start waits for it, however long it takes.
         attach.guest().connect(Kind::Bare).assert_echoes("fx_echo");
-        let said = |name| fs::read_to_string(gateway.path(name)).unwrap();
+        let said = |name| fs::read_to_string(gateway.path("said").join(name)).unwrap();
         assert!(said("listed").contains("other_echo"), "{}", said("listed"));
         assert_eq!(said("other").trim(), "from afar");
         assert!(said("own").contains("still starting"), "{}", said("own"));
