@@ -10,6 +10,8 @@ use utoipa::ToSchema;
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SandboxReport {
+    /// False for `sandbox: false`.
+    pub enabled: bool,
     /// The kernel features that confine it: any of `namespace`, `landlock` and `seccomp`. It is empty
     /// for `sandbox: false`, and where this machine cannot confine it.
     pub mechanisms: Vec<String>,
@@ -32,6 +34,7 @@ pub async fn report(backend: &Backend) -> Option<SandboxReport> {
     let policy = command.sandbox.clone().unwrap_or_default();
     let shown = |paths: &[PathBuf]| paths.iter().map(|it| it.display().to_string()).collect();
     Some(SandboxReport {
+        enabled: command.sandbox.is_some(),
         mechanisms: confinement.mechanisms.into_iter().map(Into::into).collect(),
         read: policy.paths.as_ref().map(|paths| shown(&paths.read)),
         write: policy.paths.as_ref().map(|paths| shown(&paths.write)),

@@ -139,6 +139,7 @@ impl ServerReport {
     pub fn sandbox_cell(&self) -> Cell {
         let Some(sandbox) = &self.sandbox else { return Cell::maybe(None) };
         let text = match (sandbox.mechanisms.is_empty(), sandbox.read.is_some(), sandbox.network) {
+            (true, ..) if sandbox.enabled => return Cell::text("unavailable").colored(Mood::Bad),
             (true, ..) => return Cell::text("off").colored(Mood::Doubtful),
             (false, false, true) => "on",
             (false, false, false) => "no network",

@@ -75,6 +75,11 @@ fn server(spec: &ServerSpec) -> Value {
             "args": shown::command_line(&command.program, &command.args).args.iter().map(|arg| mask(arg)).collect::<Vec<_>>(),
             "env": names_only(&command.env),
             "inheritEnv": command.inherit_env,
+            "sandbox": command.sandbox.as_ref().map_or(false.into(), |policy| json!({
+                "read": policy.paths.as_ref().map(|it| &it.read),
+                "write": policy.paths.as_ref().map(|it| &it.write),
+                "network": policy.network,
+            })),
             "cwd": mask(&command.cwd.to_string_lossy()),
         }),
         Transport::Http(endpoint) => json!({

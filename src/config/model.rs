@@ -56,6 +56,8 @@ pub struct Config {
     pub files: Vec<PathBuf>,
     /// Those of `files` that hold only certificates, which servers may need to read.
     pub public_files: Vec<PathBuf>,
+    /// The files that disabled servers name. They are not watched, but are kept from other servers.
+    pub unused_files: Vec<PathBuf>,
     /// The files among those that no longer supply a key or a user's secret, which is thus revoked.
     pub revoking_files: Vec<PathBuf>,
 }

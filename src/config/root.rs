@@ -82,6 +82,7 @@ fn defaults() -> Config {
         warnings: Vec::new(),
         files: Vec::new(),
         public_files: Vec::new(),
+        unused_files: Vec::new(),
         revoking_files: Vec::new(),
     }
 }
@@ -152,6 +153,7 @@ pub fn read(table: &Table, journal: &Journal) -> Result<Config> {
     }
     config.servers = servers.take_sorted();
     config.server_names = servers.names();
+    config.unused_files = std::mem::take(&mut servers.unused_files);
 
     config.llm = journal.excuse(super::llm::read(table, extra_roots.as_ref()))?.unwrap_or_default();
     if journal.excuse(access::read(table, &mut config))?.is_some() {

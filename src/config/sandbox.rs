@@ -2,7 +2,7 @@
 
 use greenroom_sandbox::{Paths, Policy, Protected, Protection};
 
-use super::error::Result;
+use super::error::{ConfigError, Result};
 use super::field::Field;
 use super::model::Config;
 use super::table::Table;
@@ -50,6 +50,24 @@ impl Config {
         let data =
             Some(&self.data_dir).filter(|it| it.exists()).map(|it| protect(it, Protection::Secret));
         let audit_log = self.telemetry.audit_log.as_ref().map(|it| protect(it, Protection::Output));
-        files.chain(data).chain(audit_log).collect()
+        let unused = self
+            .unused_files
+            .iter()
+            .filter(|it| it.exists())
+            .map(|it| protect(it, Protection::Output));
+        files.chain(data).chain(audit_log).chain(unused).collect()
+    }
+
+    /// Gives the same paths, and the new files of a later config that was refused. Their secrets will
+    /// count once its fault is put right.
+    pub fn protected_with(&self, refused: &ConfigError) -> Vec<Protected> {
+        let is_secret =
+            |text: String| !text.contains("BEGIN CERTIFICATE") || text.contains("PRIVATE KEY");
+        let new = refused.files().iter().filter(|file| !self.files.contains(file));
+        let secrets =
+            new.filter(|file| file.is_file() && std::fs::read_to_string(file).is_ok_and(is_secret));
+        let secrets =
+            secrets.map(|file| Protected { path: file.clone(), protection: Protection::Output });
+        self.protected().into_iter().chain(secrets).collect()
     }
 }

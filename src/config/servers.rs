@@ -1,6 +1,7 @@
 //! The entries of `mcpServers`, from the config and from the files that it includes.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use greenroom_actors::{EraChoice, HttpFlavor, Isolation, ServerSpec, Sizes, Timeouts, Transport};
 use serde_json::{Map, Value, json};
@@ -93,12 +94,21 @@ pub struct Servers {
     extra_roots: Option<String>,
     specs: Vec<ServerSpec>,
     defined_at: HashMap<String, Place>,
+    /// The files that disabled servers name.
+    pub unused_files: Vec<PathBuf>,
 }
 
 impl Servers {
     /// Takes what every server inherits from the top level.
     pub fn new(timeouts: Timeouts, sizes: Sizes, extra_roots: Option<String>) -> Self {
-        Self { timeouts, sizes, extra_roots, specs: Vec::new(), defined_at: HashMap::new() }
+        Self {
+            timeouts,
+            sizes,
+            extra_roots,
+            specs: Vec::new(),
+            defined_at: HashMap::new(),
+            unused_files: Vec::new(),
+        }
     }
 
     pub fn read(&mut self, root: &Table, origin: Origin) -> Result<()> {
@@ -110,13 +120,18 @@ impl Servers {
             for entry in root.get(section, Field::entries)?.unwrap_or_default() {
                 self.claim_name(entry)?;
                 let table = Table::tolerating(entry, KEYS, clients::is_server_key)?;
-                // Nothing more of a disabled server is read, so its variables need not be set.
+                // A disabled server is read only to find its files, so its variables need not be set.
                 if table.get("disabled", Field::flag)? != Some(true) {
                     let mut spec = self.server(entry, &table, origin)?;
                     if section == VS_CODE_SECTION {
                         allow_sse_fallback(&mut spec.transport);
                     }
                     self.specs.push(spec);
+                } else {
+                    let mut scope = entry.scope.for_server();
+                    scope.journal = Default::default();
+                    drop(self.transport(Field { scope: &scope, ..entry }, &table.within(&scope)));
+                    self.unused_files.extend(scope.journal.files());
                 }
             }
         }

@@ -97,8 +97,11 @@ impl Gateway {
         let loaded = loaded.map_err(|_| ReloadError::ShuttingDown)?;
         let is_transient = loaded.as_ref().is_err_and(ConfigError::is_transient);
         self.reload_is_pending.store(is_transient, Ordering::Relaxed);
-        let mut config = loaded?;
         let old = self.live.load_full();
+        if let Err(error) = &loaded {
+            let _ = self.supervisor.send(Protect(old.config.protected_with(error))).await;
+        }
+        let mut config = loaded?;
         let is_emptied = |file: &&_| {
             config.files.contains(file)
                 && !config.revoking_files.contains(file)

@@ -44,7 +44,9 @@ impl Handler<Reconfigure> for BackendActor {
         if restarts {
             self.replace_all();
         } else if is_outdated {
-            self.server().info("it needs a new sandbox, since the config names new files");
+            self.server().info(
+                "it needs a new sandbox, since its paths or those of the config have changed",
+            );
             self.scopes().iter().for_each(|scope| self.step(scope, Input::Reconfigured));
         }
         // Any change is a reason to try again what could not be run.

@@ -1,11 +1,12 @@
 //! Keeps the protected paths from one running server, by whichever means the machine allows.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::file_rules::FileRules;
-use crate::targets::Targets;
+use crate::targets::{FileId, Targets, file_id};
 use crate::view::{Findings, View};
+use crate::watch::Watched;
 use crate::{Program, Protected, Sandbox, layout, toolchain};
 
 /// The launcher's side of a sandbox.
@@ -16,6 +17,8 @@ pub struct Guard {
     fixed: Vec<Protected>,
     /// None where there is no mount namespace, and the Landlock rules hide the files.
     view: Option<View>,
+    /// What stood at each `read` and `write` path at the start. Landlock's rules stay with those files.
+    granted: Vec<Option<FileId>>,
 }
 
 impl Guard {
@@ -32,26 +35,38 @@ impl Guard {
             false => (None, Targets::resolve(Path::new("/"), &protected)),
         };
         let rules = FileRules::new(&sandbox, program, &targets);
-        Ok(Self { sandbox, rules, fixed, view })
+        Ok(Self { granted: granted(&sandbox), sandbox, rules, fixed, view })
     }
 
     /// Looks at the protected paths again, and hides what has changed where that is possible.
     pub fn refresh(&mut self) -> io::Result<Findings> {
         let protected = [&self.sandbox.protected[..], &self.fixed].concat();
-        let Some(view) = &mut self.view else {
-            let is_outdated = self.rules.expose(&Targets::resolve(Path::new("/"), &protected));
-            return Ok(Findings { is_outdated, ..Findings::default() });
+        let mut findings = match &mut self.view {
+            Some(view) => view.refresh(&protected)?,
+            None => {
+                let is_outdated = self.rules.expose(&Targets::resolve(Path::new("/"), &protected));
+                Findings { is_outdated, ..Findings::default() }
+            }
         };
-        view.refresh(&protected)
+        findings.is_outdated |= granted(&self.sandbox) != self.granted;
+        Ok(findings)
     }
 
-    /// Gives the folders whose changes call for a `refresh`.
-    pub fn watched(&self) -> &[PathBuf] {
-        self.view.as_ref().map_or(&[], |view| &view.watched)
+    /// Gives the folders whose changes call for a `refresh`, if any do.
+    pub fn watched(&self) -> Option<&Watched> {
+        self.view.as_ref().map(|view| &view.watched)
     }
 
     /// Whether a `refresh` is due shortly even if nothing changes.
     pub fn is_settling(&self) -> bool {
         self.view.as_ref().is_some_and(View::is_settling)
     }
+}
+
+fn granted(sandbox: &Sandbox) -> Vec<Option<FileId>> {
+    let paths = sandbox.policy.paths.iter().flat_map(|paths| paths.read.iter().chain(&paths.write));
+    let is_protected = |path: &Path| sandbox.protected.iter().any(|it| it.path == path);
+    paths
+        .map(|path| path.metadata().ok().filter(|_| !is_protected(path)).map(|it| file_id(&it)))
+        .collect()
 }

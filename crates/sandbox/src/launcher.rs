@@ -18,6 +18,7 @@ use crate::descendants::signal_all;
 use crate::exec::Exec;
 use crate::guard::Guard;
 use crate::seccomp::Parents;
+use crate::view::Findings;
 use crate::watch::Watcher;
 use crate::{Event, Launch, Order, Program, Request, StartFailure, Support};
 
@@ -63,6 +64,7 @@ struct Launcher {
     sender: SyncSender<Input>,
     guard: Option<Guard>,
     watcher: Option<Watcher>,
+    is_polling: bool,
     exec: Exec,
     cleanup: Option<Program>,
     /// The child whose exit is awaited, and then its status.
@@ -96,6 +98,7 @@ impl Launcher {
             sender,
             guard,
             watcher: None,
+            is_polling: false,
             exec,
             cleanup,
             child: getpid(),
@@ -103,14 +106,7 @@ impl Launcher {
             has_children: false,
             paused_at: None,
         };
-        // A file may have been replaced between its mount and the start of the watch.
-        launcher.watch();
-        launcher
-            .guard
-            .as_mut()
-            .map(Guard::refresh)
-            .transpose()
-            .map_err(StartFailure::of_sandbox)?;
+        launcher.refresh_mounts().map_err(StartFailure::of_sandbox)?;
         launcher.spawn(stdio)?;
         Ok(launcher)
     }
@@ -130,16 +126,23 @@ impl Launcher {
         Ok(())
     }
 
-    /// Leaves no watcher if the machine has run out of inotify instances. The folders are then polled.
-    fn watch(&mut self) {
-        let Some(folders) = self.guard.as_ref().map(Guard::watched).filter(|it| !it.is_empty())
-        else {
-            return;
-        };
-        let sender = self.sender.clone();
-        let start = || Watcher::start(move || drop(sender.send(Input::FolderChanged))).ok();
-        let watcher = self.watcher.take().or_else(start);
-        self.watcher = watcher.filter(|watcher| watcher.watch(folders).is_ok());
+    /// Refreshes the sandbox and watches its folders. A file may have been replaced before the watch of
+    /// its folder began, so a new watch calls for another refresh.
+    fn refresh_mounts(&mut self) -> io::Result<Findings> {
+        let Some(guard) = &mut self.guard else { return Ok(Findings::default()) };
+        loop {
+            let findings = guard.refresh()?;
+            let Some(folders) = guard.watched() else { return Ok(findings) };
+            let sender = self.sender.clone();
+            let start = || Watcher::start(move || drop(sender.send(Input::FolderChanged))).ok();
+            self.watcher = self.watcher.take().or_else(start);
+            // If the machine has run out of inotify instances or watches, the folders are polled.
+            let watching = self.watcher.as_ref().and_then(|watcher| watcher.watch(folders).ok());
+            self.is_polling = watching.is_none();
+            if watching != Some(true) {
+                return Ok(findings);
+            }
+        }
     }
 
     fn supervise(mut self, mut orders: Channel) -> ExitCode {
@@ -165,10 +168,8 @@ impl Launcher {
     /// Returns once the gateway has closed the socket or died, or no process of the server is left.
     fn serve(&mut self) -> io::Result<()> {
         while self.has_children {
-            let polls = self.paused_at.is_some()
-                || self.guard.as_ref().is_some_and(|guard| {
-                    guard.is_settling() || (self.watcher.is_none() && !guard.watched().is_empty())
-                });
+            let is_settling = self.guard.as_ref().is_some_and(Guard::is_settling);
+            let polls = self.is_polling || is_settling || self.paused_at.is_some();
             match self.inputs.recv_timeout(if polls { POLL } else { Duration::MAX }) {
                 Ok(Input::GatewayClosed) | Err(RecvTimeoutError::Disconnected) => break,
                 Ok(Input::FolderChanged) | Err(RecvTimeoutError::Timeout) => drop(self.refresh()?),
@@ -178,7 +179,6 @@ impl Launcher {
                         guard.sandbox.protected = protected;
                     }
                     let is_outdated = self.refresh()?;
-                    self.watch();
                     self.gateway.send(&Event::Protected { is_outdated });
                 }
                 Ok(input @ (Input::Reaped(..) | Input::NoChildren)) => self.note_exit(input),
@@ -189,10 +189,9 @@ impl Launcher {
 
     /// Returns whether the sandbox is outdated. An error means that the server must not go on.
     fn refresh(&mut self) -> io::Result<bool> {
-        let Some(guard) = &mut self.guard else { return Ok(false) };
-        let findings = guard
-            .refresh()
-            .map_err(|error| io::Error::other(format!("its sandbox failed at {error}")))?;
+        let findings = self
+            .refresh_mounts()
+            .map_err(|error| io::Error::other(format!("its sandbox failed: {error}")))?;
         match (findings.lacks_secret, self.paused_at) {
             (true, Some(since)) if since.elapsed() > MAX_ABSENCE => {
                 return Err(io::Error::other(

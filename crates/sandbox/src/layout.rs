@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use crate::targets::{Kind, Targets};
 use crate::{Program, Protected, Protection, Sandbox};
 
-/// The endings of databases, which create a journal beside their file.
-const DATABASES: [&str; 4] = ["db", "sqlite", "sqlite3", "duckdb"];
+/// The endings of data files, beside which a server creates a journal or the next version.
+const DATA_FILES: [&str; 9] =
+    [".db", ".sqlite", ".sqlite3", ".duckdb", ".jsonl", ".ndjson", ".log", ".lock", "memory.json"];
 
 /// Gives the folders in which this server is meant to create files.
 pub fn working_folders(sandbox: &Sandbox, program: &Program) -> BTreeSet<PathBuf> {
@@ -26,32 +27,30 @@ pub fn working_folders(sandbox: &Sandbox, program: &Program) -> BTreeSet<PathBuf
     folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect()
 }
 
-/// Gives the folder that this argument names, or that of a file which the server has yet to create.
+/// Gives the folder that this argument names, or that of the data file which it names.
 fn folder_for(argument: &str, cwd: &Path) -> Option<PathBuf> {
     let path = cwd.join(argument);
     if !argument.is_empty() && path.is_dir() {
         return Some(path);
     }
-    let is_new_file = (argument.starts_with('/') || argument.starts_with("./")) && !path.exists();
-    let is_database =
-        path.extension().is_some_and(|it| DATABASES.iter().any(|ending| it == *ending));
-    path.parent().filter(|_| is_new_file || is_database).map(Into::into)
+    let is_data_file = DATA_FILES.iter().any(|ending| argument.ends_with(ending));
+    path.parent().filter(|_| is_data_file).map(Into::into)
 }
 
-/// Gives the folders with protected files that this server shares, where the others are mirrored.
-pub fn shared_folders(
-    sandbox: &Sandbox,
-    program: &Program,
-    targets: &Targets,
-) -> BTreeSet<PathBuf> {
+/// Gives the server's working folders and its temporary folder, as far as it has the right to write there.
+pub fn wanted_folders(sandbox: &Sandbox, program: &Program) -> BTreeSet<PathBuf> {
     let mut wanted = working_folders(sandbox, program);
-    // Every program needs its temporary folder, and a mount on the root folder has no effect.
-    let temp = program.folder("TMPDIR").unwrap_or(Path::new("/tmp"));
-    wanted.extend(temp.canonicalize());
+    wanted.extend(program.folder("TMPDIR").unwrap_or(Path::new("/tmp")).canonicalize());
+    wanted.retain(|folder| is_writable(folder));
+    wanted
+}
+
+/// Gives the folders with protected files that a server shares, where the others are mirrored.
+pub fn shared_folders(wanted: &BTreeSet<PathBuf>, targets: &Targets) -> BTreeSet<PathBuf> {
     let mut shared = targets.folders();
-    shared.retain(|folder| {
-        folder.parent().is_none() || (wanted.contains(folder) && !lacks_secret(targets, folder))
-    });
+    // A mount on the root folder has no effect.
+    shared
+        .retain(|it| it.parent().is_none() || (wanted.contains(it) && !lacks_secret(targets, it)));
     shared
 }
 
@@ -122,7 +121,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_folder_is_needed_when_an_argument_names_it_or_a_file_to_create_in_it() {
+    fn a_folder_is_needed_when_an_argument_names_it_or_a_data_file_in_it() {
         let dir = tempfile::tempdir().unwrap();
         std::fs::write(dir.path().join("server.js"), "").unwrap();
         let needs =

@@ -59,8 +59,7 @@ impl Mirror {
         Ok(mirror)
     }
 
-    /// Gives a path to the real folder.
-    pub fn real_path(&self) -> PathBuf {
+    fn real_path(&self) -> PathBuf {
         path_of(&self.real)
     }
 

@@ -43,14 +43,16 @@ impl Report {
 
     fn describe_folders(&mut self, sandbox: &Sandbox, program: &Program) {
         let targets = Targets::resolve(Path::new("/"), &sandbox.protected);
-        let (closed, shared): (BTreeSet<PathBuf>, _) = if sandbox.support.namespace {
-            let shared = layout::shared_folders(sandbox, program, &targets);
+        let (mut closed, shared): (BTreeSet<PathBuf>, _) = if sandbox.support.namespace {
+            let shared =
+                layout::shared_folders(&layout::wanted_folders(sandbox, program), &targets);
             (&targets.folders() - &shared, shared)
         } else {
             let above = targets.targets.keys().flat_map(|path| path.ancestors().skip(1));
             (above.map(Into::into).collect(), BTreeSet::new())
         };
-        for folder in closed.intersection(&layout::working_folders(sandbox, program)) {
+        closed.retain(|folder| layout::is_writable(folder));
+        for folder in closed.intersection(&layout::wanted_folders(sandbox, program)) {
             let (missing, present): (Vec<_>, Vec<_>) =
                 targets.beneath(folder).partition(|(_, it)| it.kind == Kind::Missing);
             let cure = match sandbox.support.namespace {
@@ -65,7 +67,7 @@ impl Report {
                 folder.display()
             ));
         }
-        for folder in &shared {
+        for folder in shared.iter().filter(|folder| layout::is_writable(folder)) {
             let files = targets.directly_in(folder).filter(|(_, it)| it.is_replaceable()).collect();
             self.warnings.push(format!(
                 "It can create files in {}, so it has an instant's access to a file of the gateway's that \
@@ -74,7 +76,7 @@ impl Report {
                 list(files),
             ));
         }
-        self.no_new_files_in = closed.into_iter().filter(|it| layout::is_writable(it)).collect();
+        self.no_new_files_in = closed.into_iter().collect();
     }
 
     fn describe_escapes(&mut self, sandbox: &Sandbox, program: &Program) {

@@ -1,12 +1,14 @@
 //! Knows which files npx, uvx and other programs need in order to run at all.
 
-use std::fs::DirBuilder;
-use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, DirBuilder, DirEntry, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::process::geteuid;
+
 use crate::targets::Targets;
-use crate::{Program, Sandbox};
+use crate::{Program, Sandbox, mounts};
 
 /// The system's files, which a narrowed server may read.
 const SYSTEM: [&str; 16] = [
@@ -30,6 +32,9 @@ const SYSTEM: [&str; 16] = [
 
 /// The devices that a narrowed server may use.
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+
+const SHARED_MEMORY: &str = "/dev/shm";
+const SSH_INCLUDES: &str = "/etc/ssh/ssh_config.d";
 
 /// The variables that name certificates to trust.
 const CERTIFICATES: [&str; 5] = [
@@ -75,7 +80,37 @@ fn installation(program: &Path) -> &Path {
 
 /// Gives what a narrowed server may change beside its `write` paths.
 pub fn writable(sandbox: &Sandbox) -> Vec<PathBuf> {
-    DEVICES.map(PathBuf::from).into_iter().chain([sandbox.own_home.clone()]).collect()
+    let own =
+        [Some(sandbox.own_home.clone()), sandbox.support.namespace.then(|| SHARED_MEMORY.into())];
+    DEVICES.map(PathBuf::from).into_iter().chain(own.into_iter().flatten()).collect()
+}
+
+/// Makes the mounts without which common programs fail in a sandbox's namespace.
+pub fn adapt_system_files(sandbox: &Sandbox) -> io::Result<()> {
+    if sandbox.policy.paths.is_some() && Path::new(SHARED_MEMORY).is_dir() {
+        mounts::tmpfs(SHARED_MEMORY.as_ref(), 0o700)?;
+    }
+    // In a user namespace root's files seem to be nobody's, and ssh refuses to include those.
+    let is_foreign =
+        |it: &DirEntry| it.path().metadata().is_ok_and(|it| it.uid() != geteuid().as_raw());
+    let includes = fs::read_dir(SSH_INCLUDES).into_iter().flatten().flatten().collect::<Vec<_>>();
+    if includes.iter().any(is_foreign) {
+        let copies = Vec::from_iter(
+            includes.iter().filter_map(|it| Some((it.path(), fs::read(it.path()).ok()?))),
+        );
+        mounts::tmpfs(SSH_INCLUDES.as_ref(), 0o755)?;
+        for (path, text) in copies {
+            File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o644)
+                .open(path)?
+                .write_all(&text)?;
+        }
+        mounts::make_read_only(SSH_INCLUDES.as_ref())?;
+    }
+    Ok(())
 }
 
 /// Creates the folders for caches that the server could not create itself.

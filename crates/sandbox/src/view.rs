@@ -7,18 +7,25 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use rustix::io::Errno;
+
 use crate::mirror::{Mirror, open_folder, path_of};
 use crate::targets::{Kind, Target, Targets, file_id};
-use crate::{Program, Protected, Sandbox, layout, mounts, namespace};
+use crate::watch::Watched;
+use crate::{Program, Protected, Sandbox, layout, mounts, namespace, toolchain};
+
+/// How often the mounts are tried. One fails if its file is replaced at that very moment.
+const MAX_ATTEMPTS: usize = 100;
 
 /// The mounts of one sandbox.
 pub struct View {
     /// The root folder outside the namespace, where nothing is hidden.
     outside: OwnedFd,
-    shared: BTreeSet<PathBuf>,
+    /// The folders in which the server is meant to create files.
+    wanted: BTreeSet<PathBuf>,
     mirrors: BTreeMap<PathBuf, Mirror>,
-    /// The folders whose changes call for a `refresh`, by paths that lead past the mirrors.
-    pub watched: Vec<PathBuf>,
+    /// The folders whose changes call for a `refresh`.
+    pub watched: Watched,
 }
 
 /// What a refresh found that mounts cannot put right.
@@ -39,16 +46,32 @@ impl View {
     ) -> io::Result<Self> {
         let outside = open_folder(Path::new("/"))?;
         namespace::enter(sandbox.support.landlock > 0)?;
-        let targets = Targets::resolve(&path_of(&outside), protected);
-        let shared = layout::shared_folders(sandbox, program, &targets);
-        let mut view = Self { outside, shared, mirrors: BTreeMap::new(), watched: Vec::new() };
-        view.apply(&targets, true)?;
+        toolchain::adapt_system_files(sandbox)?;
+        let wanted = layout::wanted_folders(sandbox, program);
+        let mut view = Self { outside, wanted, mirrors: BTreeMap::new(), watched: Watched::new() };
+        view.apply_with_retries(protected, true)?;
         Ok(view)
     }
 
     /// Hides whatever has been replaced, or is newly protected.
     pub fn refresh(&mut self, protected: &[Protected]) -> io::Result<Findings> {
-        self.apply(&Targets::resolve(&path_of(&self.outside), protected), false)
+        self.apply_with_retries(protected, false)
+    }
+
+    fn apply_with_retries(
+        &mut self,
+        protected: &[Protected],
+        is_first: bool,
+    ) -> io::Result<Findings> {
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            match self.apply(&Targets::resolve(&path_of(&self.outside), protected), is_first) {
+                Err(error)
+                    if error.kind() == io::ErrorKind::InvalidInput && attempts < MAX_ATTEMPTS => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Whether a mirror has an entry that a later `refresh` will show.
@@ -65,7 +88,7 @@ impl View {
         let mirrored = Vec::from_iter(self.mirrors.keys().cloned());
         let paths =
             targets.ancestors.iter().chain(targets.targets.keys()).chain(&folders).chain(&mirrored);
-        self.watched.clear();
+        let shared = layout::shared_folders(&self.wanted, targets);
         // A folder sorts before its contents, so each mount is made on top of those above it.
         for path in BTreeSet::from_iter(paths) {
             let outcome = (|| {
@@ -74,23 +97,44 @@ impl View {
                     None => pin(path)?,
                 }
                 if let Some(mirror) = self.mirrors.get_mut(path) {
-                    findings.is_outdated |= mirror.refresh(targets)?;
-                } else if is_first && folders.contains(path) && !self.shared.contains(path) {
+                    findings.is_outdated |= mirror.refresh(targets)? || shared.contains(path);
+                } else if is_first && folders.contains(path) && !shared.contains(path) {
                     self.mirrors.insert(path.clone(), Mirror::mount(path, targets)?);
                 } else if folders.contains(path) {
-                    findings.is_outdated |= !self.shared.contains(path);
+                    findings.is_outdated |= !shared.contains(path);
                     findings.lacks_secret |= layout::lacks_secret(targets, path);
-                    self.watched.push(path.clone());
                     hide_copies(path, targets)?;
                 }
                 Ok(())
             })();
-            ignore_missing(outcome).map_err(|error| {
-                io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-            })?;
+            ignore_missing(outcome).map_err(|error| with_path(error, path))?;
         }
-        self.watched.extend(self.mirrors.values().map(Mirror::real_path));
+        self.list_watched(targets, &folders);
         Ok(findings)
+    }
+
+    /// Any entry matters in a folder that holds a protected file. Further up, only the way there does.
+    fn list_watched(&mut self, targets: &Targets, folders: &BTreeSet<PathBuf>) {
+        let root = path_of(&self.outside);
+        let outside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
+        self.watched =
+            folders.iter().chain(self.mirrors.keys()).map(|it| (outside(it), None)).collect();
+        for path in targets.ancestors.iter().chain(targets.targets.keys()) {
+            if let Some((folder, name)) = path.parent().zip(path.file_name())
+                && let Some(names) =
+                    self.watched.entry(outside(folder)).or_insert(Some(Default::default()))
+            {
+                names.insert(name.into());
+            }
+        }
+    }
+}
+
+/// A shortage keeps its error number, by which the gateway knows to try again.
+fn with_path(error: io::Error, path: &Path) -> io::Error {
+    match Errno::from_io_error(&error) {
+        Some(Errno::NOMEM | Errno::MFILE | Errno::NFILE) => error,
+        _ => io::Error::new(error.kind(), format!("{}: {error}", path.display())),
     }
 }
 

@@ -160,6 +160,10 @@ fn a_server_cannot_supply_a_key_file_that_was_deleted() {
             setup.gateway.wait_for_server("fx", |it| it["state"] == "ready" && it["pid"] != pid);
         }
         setup.assert_cannot("echo a-key-that-the-server-chose > dan.key");
+
+        setup.write("dan.key", &key_of("dan"));
+        setup.reload();
+        assert_eq!(setup.run("touch new").is_ok(), machine != Machine::NoNamespaces);
     });
 }
 
@@ -223,5 +227,58 @@ fn a_server_under_attach_is_kept_from_its_config_its_key_and_a_local_gateways_fi
         setup.assert_hidden("data/admin.key");
         setup.assert_hidden("greenroom.yaml");
         setup.assert_cannot(&format!("cat /proc/{}/environ", attach.pid()));
+    });
+}
+
+#[test]
+fn a_server_cannot_supply_a_folder_of_the_config_that_was_removed() {
+    each(Machine::all(), |machine| {
+        let mut setup = Setup::new(machine);
+        setup.write("deep/conf/more.json", r#"{"mcpServers": {}}"#);
+        setup.launch(
+            &json!({"include": ["deep/conf/more.json"], "mcpServers": {"fx": setup.entry()}}),
+        );
+        let pid = setup.gateway.server_pid("fx");
+        fs::remove_file(setup.gateway.path("deep/conf/more.json")).unwrap();
+        eventually("the reload is refused", || setup.gateway.log().contains("was not reloaded"));
+        fs::remove_dir(setup.gateway.path("deep/conf")).unwrap();
+        if machine != Machine::NoNamespaces {
+            setup.gateway.wait_for_server("fx", |it| it["state"] == "ready" && it["pid"] != pid);
+        }
+        setup.assert_cannot("mkdir deep/conf");
+    });
+}
+
+#[test]
+fn the_files_of_a_disabled_server_and_of_a_refused_config_are_hidden_too() {
+    on_each(Machine::with_namespaces(), |machine| {
+        let mut setup = Setup::new(machine);
+        setup.write("other.env", "TOKEN=0123456789abcdef\n");
+        setup.write("new.key", &key_of("dan"));
+        let other = json!({"command": "true", "envFile": "other.env", "disabled": true});
+        let config = json!({"mcpServers": {"fx": setup.entry(), "other": other}});
+        setup.launch(&config);
+        setup.assert_hidden("other.env");
+        setup.assert_can("cat new.key");
+
+        let dan = user("dan", "all").with(json!({"apiKey": "file:new.key"}));
+        let faulty = json!({"groups": {"all": {}}, "users": [dan], "secretKey": "too short"});
+        setup.write("greenroom.yaml", &config.with(faulty).to_string());
+        setup.gateway.admin().post("/admin/api/reload").assert_status(400);
+        setup.assert_hidden("new.key");
+    });
+}
+
+#[test]
+fn saving_the_config_again_and_again_does_not_end_a_server_that_shares_its_folder() {
+    on_each(Machine::with_namespaces(), |machine| {
+        let mut setup = Setup::new(machine);
+        let config = json!({"mcpServers": {"fx": setup.entry_on_config_folder()}});
+        setup.launch(&config);
+        let pid = setup.gateway.server_pid("fx");
+        (0..2000).for_each(|_| setup.write("greenroom.yaml", &config.to_string()));
+        setup.reload();
+        setup.assert_hidden("greenroom.yaml");
+        assert_eq!(setup.gateway.server_pid("fx"), pid);
     });
 }

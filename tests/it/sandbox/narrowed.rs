@@ -25,6 +25,11 @@ fn a_narrowed_server_has_only_the_system_its_own_home_and_the_named_paths() {
         {
             setup.assert_cannot(command);
         }
+
+        fs::rename(setup.gateway.path("docs"), setup.gateway.path("old")).unwrap();
+        setup.write("docs/a", "new text");
+        assert_eq!(setup.reload()["restarted"], json!(["fx"]));
+        setup.assert_can("cat docs/a");
     });
 }
 

@@ -87,6 +87,7 @@ fn where_the_kernel_cannot_confine_a_server_it_does_not_start() {
             let server = setup.gateway.wait_for_state("fx", "failed");
             assert!(server["lastError"].as_str().unwrap().contains("Landlock"), "{server}");
             assert!(server["advice"].as_str().unwrap().contains("`sandbox: false`"), "{server}");
+            assert!(status(&setup, &[]).contains("  unavailable\n"));
             assert_eq!(setup.fixture.starts(), []);
         },
     );

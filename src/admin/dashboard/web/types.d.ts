@@ -65,6 +65,7 @@ export interface Server {
 }
 
 export interface Sandbox {
+  enabled: boolean;
   mechanisms: string[];
   read: string[] | null;
   write: string[] | null;

@@ -5,8 +5,8 @@ import { h } from "../dom.js";
 import { facts, section } from "./layout.js";
 
 /** @param {Sandbox} sandbox */
-function summary({ mechanisms, read, network }) {
-  if (mechanisms.length === 0) return "off";
+function summary({ enabled, mechanisms, read, network }) {
+  if (mechanisms.length === 0) return enabled ? "unavailable" : "off";
   return [read && "narrowed", !network && "no network"].filter(Boolean).join(", ") || "on";
 }
 
@@ -28,7 +28,9 @@ export function sandboxBadge({ sandbox }) {
 export function sandboxSection({ sandbox }) {
   if (!sandbox) return null;
   if (sandbox.mechanisms.length === 0) {
-    const text = "Nothing confines this server, so it can read and change the gateway's files.";
+    const text = sandbox.enabled
+      ? "This machine cannot confine the server, so it is not started."
+      : "Nothing confines this server, so it can read and change the gateway's files.";
     return section("Sandbox", h("p", { class: "card trouble warn" }, text));
   }
   const { mechanisms, read, write, network, noNewFilesIn, warnings } = sandbox;
