@@ -133,7 +133,8 @@ impl Handshake<'_> {
             Transport::Http(endpoint) => Ok(streamable::open(self.plan, endpoint)?),
             Transport::Stdio(command) => stdio::open(self.plan, command).await.map_err(|failure| {
                 let verb = if failure.in_sandbox { "sandbox" } else { "run" };
-                let cause = format!("cannot {verb} {:?}: {}", command.program, failure.cause);
+                let cause =
+                    format!("cannot {verb} {:?}: {}", command.shown_program(), failure.cause);
                 match failure.errno.map(rustix::io::Errno::from_raw_os_error) {
                     Some(errno) if SHORTAGES.contains(&errno) => CallError::Down(cause).into(),
                     _ if failure.in_sandbox => StartError::NoSandbox(cause),
