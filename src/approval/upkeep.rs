@@ -42,7 +42,7 @@ fn mark(gateway: &Gateway, server: &Server) -> PathBuf {
 }
 
 fn leave_mark(gateway: &Gateway, server: &Server) -> io::Result<()> {
-    let path = mark(gateway, server);
+    let (path, _as_owner) = (mark(gateway, server), gateway.store.as_owner());
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     fs::File::create(path)?.sync_all()
 }

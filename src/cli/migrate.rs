@@ -10,7 +10,6 @@ use greenroom_storage::{
 
 use super::failure::Exit;
 use super::{Outcome, ServeArgs};
-use crate::clock;
 use crate::cluster::{self, Cluster, News};
 use crate::config::Config;
 use crate::gateway::stored_secret;
@@ -55,8 +54,7 @@ async fn copy(config: &Config, store: &Store, cluster: &Cluster) -> Result<Strin
     let _subscription = cluster.redis.connect(&[]).await?;
     let (shared, secret) = (Records::open(store, Some(&cluster.redis)), stored_secret(store)?);
     // The ends come first, so that no node ever takes an ended session for an open one.
-    let (_, ended) =
-        cluster::exchange_ended(&shared, &EndedSessions::open(store, clock::now())?).await?;
+    let (_, ended) = cluster::exchange_ended(&shared, &EndedSessions::open(store)?).await?;
     cluster.offer_seal(&shared, &secret).await?;
     let Migrated { counters, records } =
         greenroom_storage::migrate(store, &cluster::source_of(&secret), &cluster.redis).await?;

@@ -3,28 +3,67 @@
 //!
 //! Each exchange goes both ways, so it also mends an outage or a loss.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use greenroom_actors::{Backend, CATALOG_SHELF};
 use greenroom_protocol::Json;
-use greenroom_storage::{Ended, EndedSessions, Records, Store, StoreError};
+use greenroom_storage::{
+    Cutoff, Ended, EndedSessions, Records, SESSION_LIFETIME_SECONDS, Store, StoreError,
+};
 
 use super::{Cluster, News};
 use crate::gateway::Gateway;
 use crate::{clock, config};
 
 const ENDED: &str = "ended-sessions";
+const CUTOFFS: &str = "session-cutoffs";
+/// How often a cutoff is offered while other nodes keep changing it.
+const MAX_CUTOFF_TRIES: usize = 8;
 const CATALOGS: &str = "catalogs";
 const SEALS: &str = "seals";
 const CATALOG_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
 /// That of a session.
-const SEAL_LIFE: Duration = Duration::from_secs(90 * 24 * 3600);
+const SEAL_LIFE: Duration = Duration::from_secs(SESSION_LIFETIME_SECONDS);
+
+/// Returns how long Redis must keep the end of a session. A clock that is ahead cannot shorten it.
+fn life_until(expires: u64) -> Option<Duration> {
+    let left = expires.saturating_sub(clock::now());
+    Some(Duration::from_secs(left.max(SESSION_LIFETIME_SECONDS) + 1))
+}
 
 async fn put_ended(records: &Records, ended: &Ended) -> Result<(), StoreError> {
-    let life = Duration::from_secs(ended.expires.saturating_sub(clock::now()) + 1);
-    records.put(ENDED, &format!("{:x}", ended.nonce), ended, Some(life)).await
+    records.put(ENDED, &format!("{:x}", ended.nonce), ended, life_until(ended.expires)).await
+}
+
+/// Merges the cutoffs here with those in Redis. Returns what Redis then has, by user, and how many
+/// were news to it.
+async fn exchange_cutoffs(
+    records: &Records,
+    own: &EndedSessions,
+) -> Result<(HashMap<String, Cutoff>, usize), StoreError> {
+    let mut shared: HashMap<String, Cutoff> = records.scan(CUTOFFS).await?.into_iter().collect();
+    for (principal, cutoff) in &shared {
+        // It holds in memory, and a full disk is reported elsewhere.
+        let _ = own.merge_cutoff(principal, cutoff);
+    }
+    let mut given = 0;
+    for (principal, cutoff) in own.cutoffs(clock::now()) {
+        let mut found = shared.remove(&principal);
+        for _ in 0..MAX_CUTOFF_TRIES {
+            let merged = found.as_ref().unwrap_or(&cutoff).merged(&cutoff);
+            if found.as_ref() == Some(&merged) {
+                break;
+            }
+            let life = life_until(merged.through);
+            let swap = records.swap(CUTOFFS, &principal, found.as_ref(), Some(&merged), life);
+            given += usize::from(swap.await?);
+            found = records.get(CUTOFFS, &principal).await?;
+        }
+        shared.extend(found.map(|found| (principal, found)));
+    }
+    Ok((shared, given))
 }
 
 /// Returns those that were news here, and how many were news to Redis.
@@ -32,22 +71,29 @@ pub async fn exchange_ended(
     records: &Records,
     own: &EndedSessions,
 ) -> Result<(Vec<u128>, usize), StoreError> {
+    // A record is removed only after its cutoff is written, so reading in this order misses no end.
     let shared: Vec<(String, Ended)> = records.scan(ENDED).await?;
+    let (cutoffs, given) = exchange_cutoffs(records, own).await?;
     let mut learned = Vec::new();
-    for (_, ended) in shared.iter().filter(|(_, it)| !own.contains(it.nonce)) {
-        // It holds in memory, and a full disk is reported elsewhere.
-        let _ = own.add(ended.clone(), clock::now());
-        learned.push(ended.nonce);
+    for (_, ended) in &shared {
+        if !own.contains(&ended.principal, ended.nonce, ended.expires) {
+            // It holds in memory, and a full disk is reported elsewhere.
+            let _ = own.add(ended);
+            learned.push(ended.nonce);
+        }
     }
-    for (key, _) in shared.iter().filter(|(_, it)| !own.contains(it.nonce)) {
-        records.remove(ENDED, key).await?;
-    }
+    let covered = shared.iter().filter(|(_, ended)| {
+        cutoffs.get(&ended.principal).is_some_and(|it| it.covers(ended.expires, ended.nonce))
+    });
+    let removals = stream::iter(covered).map(|(key, _)| records.remove(ENDED, key));
+    removals.buffer_unordered(64).try_collect::<()>().await?;
+
     let shared: HashSet<u128> = shared.iter().map(|(_, ended)| ended.nonce).collect();
     let mut lacking = own.all(clock::now());
     lacking.retain(|ended| !shared.contains(&ended.nonce));
     let writes = stream::iter(&lacking).map(|ended| put_ended(records, ended));
     writes.buffer_unordered(64).try_collect::<()>().await?;
-    Ok((learned, lacking.len()))
+    Ok((learned, given + lacking.len()))
 }
 
 /// Names a data directory by its secret, which it does not give away.
@@ -126,29 +172,25 @@ impl Cluster {
         Ok(())
     }
 
-    /// After a failure, the next exchange writes it.
+    /// After a failure, the next exchange writes it. That also shares a new cutoff.
     pub async fn store_ended(
         &self,
         gateway: &Gateway,
         ended: &Ended,
-        forgotten: &[u128],
+        has_new_cutoff: bool,
     ) -> Result<(), StoreError> {
-        let stored = async {
-            put_ended(&gateway.records, ended).await?;
-            for nonce in forgotten {
-                gateway.records.remove(ENDED, &format!("{nonce:x}")).await?;
-            }
-            Ok(())
-        };
-        stored.await.inspect_err(|_| self.upkeep.exchange_soon())
+        let stored = put_ended(&gateway.records, ended).await;
+        if has_new_cutoff || stored.is_err() {
+            self.upkeep.exchange_soon();
+        }
+        stored
     }
 }
 
 pub(super) fn hear_ended(gateway: &Gateway, ended: Ended) {
-    let nonce = ended.nonce;
     // It holds in memory, and a full disk is reported elsewhere.
-    let _ = gateway.ended_sessions.add(ended, clock::now());
-    gateway.clients.release_session(gateway, nonce);
+    let _ = gateway.ended_sessions.add(&ended);
+    gateway.clients.release_session(gateway, ended.nonce);
 }
 
 pub(super) fn hear_catalog(gateway: &Gateway, server: &str, sealed: &str) {

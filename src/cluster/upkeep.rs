@@ -1,20 +1,20 @@
 //! Keeps this node's counts and copies in step with Redis, and reports a loss of its state.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use greenroom_actors::tunnel::Stream;
-use greenroom_storage::{Meter, OnOutage, Outage, Store, StoreError};
+use greenroom_storage::{Meter, OnOutage, Outage, Persistence, Store, StoreError};
 use serde::Serialize;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use utoipa::ToSchema;
 
-use super::{Cluster, Errand};
+use super::{Cluster, Errand, source_of};
 use crate::clock;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, stored_secret};
 
 const SEND_INTERVAL: Duration = Duration::from_millis(500);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
@@ -22,12 +22,23 @@ const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 const GATHER_PATIENCE: Duration = Duration::from_secs(1);
 /// In the data directory: when the state under each prefix began.
 const SHELF: &str = "redis";
+/// In the data directory: the last value of this node's mark, under each prefix.
+const MARKS: &str = "redis marks";
+/// The mark rises each second. A saved one that lags only hides a loss of that many seconds.
+const MARK_SAVE_STEP: u64 = 5;
+/// A jump of Redis's clock between two checks can expire a record unnoticed. This puts it back.
+const EXCHANGE_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(super) struct Upkeep {
     send: Notify,
     is_behind: AtomicBool,
     exchange: Notify,
+    /// The epoch of Redis and the count of its losses that have been acted on.
+    noted_epoch: AtomicU64,
+    noted_losses: AtomicU64,
+    /// The value from which the mark is saved again.
+    next_saved_mark: AtomicU64,
 }
 
 impl Upkeep {
@@ -60,6 +71,8 @@ impl Cluster {
         if let Some(began) = store.shelf(SHELF).get(self.redis.prefix())? {
             self.redis.recall(began);
         }
+        let mark = store.shelf(MARKS).get(self.redis.prefix())?.unwrap_or(0);
+        self.redis.keep_mark(&source_of(&stored_secret(store)?), mark);
         Ok(())
     }
 
@@ -76,22 +89,34 @@ impl Cluster {
                 "Redis may drop counters and ended sessions: its maxmemory-policy is {policy}, and should be noeviction"
             );
         }
+        if self.redis.persistence().await == Persistence::SnapshotsAtMost {
+            tracing::warn!(
+                "a crash of Redis would lose logins and approvals: run it with `appendonly yes`"
+            );
+        }
         self.exchange(gateway).await
     }
 
     fn note_state(&self, gateway: &Gateway, knew: Option<u64>) {
-        let began = self.redis.began();
-        if began == knew {
-            return;
-        }
+        let (redis, upkeep, store) = (&self.redis, &self.upkeep, &gateway.store);
+        let (began, mark, epoch, losses) =
+            (redis.began(), redis.mark(), redis.epoch(), redis.losses());
         // A full disk is reported elsewhere.
-        let _ = gateway.store.shelf(SHELF).put(self.redis.prefix(), &began);
-        if knew.is_some() {
+        if began != knew {
+            let _ = store.shelf(SHELF).put(redis.prefix(), &began);
+        }
+        if mark >= upkeep.next_saved_mark.load(Ordering::Relaxed) {
+            upkeep.next_saved_mark.store(mark + MARK_SAVE_STEP, Ordering::Relaxed);
+            let _ = store.shelf(MARKS).put(redis.prefix(), &mark);
+        }
+        if upkeep.noted_losses.swap(losses, Ordering::Relaxed) != losses {
             tracing::error!(
-                "Redis has lost its state, so limits and usage start from zero; give it persistence"
+                "Redis has lost its state, or gone back to an older one. Nodes restore the counts \
+                 and ended sessions that they know, but not logins or approvals; give it persistence"
             );
-            gateway.counters.forget_known();
-            self.upkeep.exchange_soon();
+        }
+        if upkeep.noted_epoch.swap(epoch, Ordering::Relaxed) != epoch {
+            upkeep.exchange_soon();
         }
     }
 
@@ -117,9 +142,13 @@ impl Cluster {
             }
         };
         let exchanging = async {
+            let mut last = Instant::now();
             loop {
                 let _ = timeout(REVIEW_INTERVAL, self.upkeep.exchange.notified()).await;
-                if self.upkeep.is_behind.load(Ordering::Relaxed) {
+                if self.upkeep.is_behind.load(Ordering::Relaxed)
+                    || last.elapsed() > EXCHANGE_INTERVAL
+                {
+                    last = Instant::now();
                     let _ = self.exchange(gateway).await;
                 }
             }

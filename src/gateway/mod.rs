@@ -145,7 +145,7 @@ impl Gateway {
             }
             None => Counters::open(&store, clock::now())?,
         };
-        let ended_sessions = EndedSessions::open(&store, clock::now())?;
+        let ended_sessions = EndedSessions::open(&store)?;
 
         let started = Arc::new(OnceLock::<&'static Self>::new());
         let stops = Stops::open(&store, records.clone())?;

@@ -65,6 +65,7 @@ pub async fn run(
     let admin_address = admin_socket.as_ref().map(TcpListener::local_addr).transpose()?;
     let gateway =
         Gateway::start(args, config, store, socket.local_addr()?).await.map_err(unusable)?;
+    gateway.end_sessions_after_loss().map_err(unusable)?;
 
     let server = match admin_socket {
         None => serve(gateway, [(socket, all_routes, admin::routes)]),
@@ -220,11 +221,13 @@ async fn shut_down(
         let _ = timeout(LAST_REPLIES, cluster.finish_links()).await;
         cluster.hand_over_slots().await;
     }
-    gateway.telemetry.flush(&gateway.live.load_full().config.telemetry).await;
+    gateway.telemetry.flush(&gateway.live.load_full().config.telemetry, &gateway.store).await;
     if let Err(outage) = gateway.counters.send().await {
         tracing::warn!(
             "the last counts wait in the data directory for the next start, since Redis is unavailable: {outage}"
         );
     }
-    gateway.save().map_err(|error| format!("the last counts were not saved: {error}").into())
+    let saved = gateway.save();
+    gateway.store.close();
+    saved.map_err(|error| format!("the last counts were not saved: {error}").into())
 }

@@ -29,7 +29,8 @@ impl Drop for Release {
 pub fn open(visit: &Visit, request: &HttpRequest) -> Result<HttpResponse, McpError> {
     let gateway = visit.gateway;
     let node = gateway.cluster.map(|cluster| cluster.id.clone());
-    let ticket = Ticket { node, ..Ticket::new(&Object::default()) };
+    let ticket = Ticket::issue(&gateway.ended_sessions, visit.principal().id(), &Object::default());
+    let ticket = Ticket { node, ..ticket };
     let id = ticket.seal(gateway, visit.principal().id());
     let session = gateway.clients.sessions.enter(visit, ticket)?;
     // Behind a proxy, the gateway may not be at the root.
@@ -84,7 +85,9 @@ pub async fn post(visit: Visit, id: &str, body: Bytes) -> Result<HttpResponse, M
         match message {
             Ok(Message::Request { id, method, params }) if method == "initialize" => {
                 if let Some(introduced) = edge.initialize(&id, &params).await {
-                    session.extras().ticket = Ticket { nonce, node: node.clone(), ..introduced };
+                    let ticket = &mut session.extras().ticket;
+                    *ticket =
+                        Ticket { nonce, expires: ticket.expires, node: node.clone(), ..introduced };
                 }
             }
             other => edge.clone().receive(other),

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use greenroom_protocol::{Json, Object, jsonrpc};
+use greenroom_storage::Store;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 
@@ -54,13 +55,14 @@ impl Audit {
         batch.path.get_or_insert_with(|| path.into());
     }
 
-    /// Blocks.
-    pub fn write(&self) {
+    /// Blocks. A log that root creates goes to the owner of the `store`, who must go on writing it.
+    pub fn write(&self, store: &Store) {
         let mut failing = self.failing.lock();
         let Batch { bytes, entries, path: Some(path) } = std::mem::take(&mut *self.waiting.lock())
         else {
             return;
         };
+        let _as_owner = store.as_owner();
         let written = append(&path, &bytes);
         if let Err(error) = &written {
             self.dropped.inc_by(entries);

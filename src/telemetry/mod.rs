@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use greenroom_actors::unix_millis;
 use greenroom_protocol::{Json, Object};
+use greenroom_storage::Store;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
@@ -101,15 +102,15 @@ impl Telemetry {
         let write = || {
             loop {
                 std::thread::sleep(audit::WRITE_INTERVAL);
-                gateway.telemetry.audit.write();
+                gateway.telemetry.audit.write(&gateway.store);
             }
         };
         std::thread::Builder::new().name("audit".into()).spawn(write).map(drop)
     }
 
     /// For the last moments of a shutdown.
-    pub async fn flush(&self, settings: &config::Telemetry) {
-        self.audit.write();
+    pub async fn flush(&self, settings: &config::Telemetry, store: &Store) {
+        self.audit.write(store);
         let _ = tokio::time::timeout(otlp::EXPORT_INTERVAL, self.exporter.export(settings)).await;
     }
 

@@ -8,11 +8,13 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::SECONDS_PER_DAY;
-use crate::{Nonce, Shelf, Store, StoreError};
+use crate::{ClockReadings, Nonce, Shelf, Store, StoreError};
 
 const LONGEST_ID: usize = 2048;
 /// Servers that count from 1 in each instance give many users the same id.
 const MOST_OWNERS: usize = 1024;
+/// How many marks stand for all the claims that users have lost by having too many.
+const MAX_EVICTION_MARKS: u32 = 1 << 18;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Claimant {
@@ -45,13 +47,14 @@ pub struct Claims {
 impl Claims {
     pub fn open(store: &Store) -> Self {
         Self {
-            tasks: Register::open(store.shelf("task claims"), 30 * SECONDS_PER_DAY, 10_000),
-            elicitations: Register::open(store.shelf("elicitation claims"), 3600, 1000),
+            tasks: Register::open(store, "task claims", 30 * SECONDS_PER_DAY, 10_000),
+            elicitations: Register::open(store, "elicitation claims", 3600, 1000),
         }
     }
 
-    pub fn prune(&self, now: u64) -> Result<(), StoreError> {
-        self.tasks.prune(now).and(self.elicitations.prune(now))
+    /// Forgets the claims that have expired by all of `readings`.
+    pub fn prune(&self, readings: ClockReadings) -> Result<(), StoreError> {
+        self.tasks.prune(readings.earliest).and(self.elicitations.prune(readings.earliest))
     }
 }
 
@@ -60,6 +63,8 @@ type Held = VecDeque<(u64, Vec<u8>)>;
 
 pub struct Register {
     shelf: Shelf,
+    /// When a claim was last evicted, by a hash of its key. Such an id must not pass for a new one.
+    evicted: Shelf,
     kept_seconds: u64,
     most_per_user: usize,
     /// By principal. It is locked for every write to the shelf.
@@ -70,8 +75,13 @@ fn key(server: &str, id: &str) -> Vec<u8> {
     format!("{}:{server}{id}", server.len()).into_bytes()
 }
 
+fn eviction_mark(key: &[u8]) -> [u8; 4] {
+    (crc32fast::hash(key) % MAX_EVICTION_MARKS).to_be_bytes()
+}
+
 impl Register {
-    fn open(shelf: Shelf, kept_seconds: u64, most_per_user: usize) -> Self {
+    fn open(store: &Store, name: &str, kept_seconds: u64, most_per_user: usize) -> Self {
+        let (shelf, evicted) = (store.shelf(name), store.shelf(&format!("evicted {name}")));
         let mut held: HashMap<_, Held> = HashMap::new();
         for (key, Record { at, claimants }) in shelf.scan(&[]).flatten() {
             for claimant in claimants {
@@ -79,7 +89,7 @@ impl Register {
             }
         }
         held.values_mut().for_each(|own| own.make_contiguous().sort());
-        Self { shelf, kept_seconds, most_per_user, held: Mutex::new(held) }
+        Self { shelf, evicted, kept_seconds, most_per_user, held: Mutex::new(held) }
     }
 
     /// What cannot be read is nobody's, so nobody reaches it.
@@ -94,6 +104,19 @@ impl Register {
     pub fn claimants(&self, server: &str, id: &str, now: u64) -> Vec<Claimant> {
         let record = self.record(&key(server, id)).filter(|it| !self.has_expired(it.at, now));
         record.map_or(Vec::new(), |record| record.claimants)
+    }
+
+    /// Returns whether an id may be somebody else's. That includes one whose claim has expired,
+    /// was evicted, cannot be read or was too long to keep.
+    pub fn is_anothers(&self, server: &str, id: &str, principal: &str) -> bool {
+        let key = key(server, id);
+        match self.shelf.get::<Record>(&key) {
+            Ok(Some(record)) => record.claimants.iter().all(|it| *it.principal != *principal),
+            Ok(None) if id.len() <= LONGEST_ID => {
+                !matches!(self.evicted.get::<u64>(eviction_mark(&key)), Ok(None))
+            }
+            Ok(None) | Err(_) => true,
+        }
     }
 
     /// Those that can be read, and have not expired.
@@ -120,7 +143,9 @@ impl Register {
         }
         let (key, principal) = (key(server, id), claimant.principal.clone());
         let mut held = self.held.lock();
-        let mut claimants = if sole { Vec::new() } else { self.claimants(server, id, now) };
+        // Others' claims stay even if they seem to have expired, since the clock may be wrong.
+        let earlier: Option<Record> = if sole { None } else { self.shelf.get(&key)? };
+        let mut claimants = earlier.map_or(Vec::new(), |record| record.claimants);
         claimants.retain(|other| other.principal != principal);
         claimants.insert(0, claimant);
         claimants.truncate(MOST_OWNERS);
@@ -130,7 +155,10 @@ impl Register {
         own.retain(|(_, other)| *other != key);
         own.push_back((now, key));
         let excess = own.len().saturating_sub(self.most_per_user);
-        own.drain(..excess).try_for_each(|(_, key)| self.release(&key, &principal))
+        own.drain(..excess).try_for_each(|(_, key)| {
+            self.evicted.put(eviction_mark(&key), &now)?;
+            self.release(&key, &principal)
+        })
     }
 
     /// Sends the news of a claim to another session, if the claim is still this user's.
@@ -157,11 +185,18 @@ impl Register {
     fn prune(&self, now: u64) -> Result<(), StoreError> {
         let mut held = self.held.lock();
         for (principal, own) in held.iter_mut() {
-            while let Some((_, key)) = own.pop_front_if(|(at, _)| self.has_expired(*at, now)) {
-                self.release(&key, principal)?;
-            }
+            // A clock that was set has left them out of order.
+            let mut expired = own.iter().filter(|(at, _)| self.has_expired(*at, now));
+            expired.try_for_each(|(_, key)| self.release(key, principal))?;
+            own.retain(|(at, _)| !self.has_expired(*at, now));
         }
         held.retain(|_, own| !own.is_empty());
+        for entry in self.evicted.scan(&[]) {
+            let (mark, at) = entry?;
+            if self.has_expired(at, now) {
+                self.evicted.remove(mark)?;
+            }
+        }
         Ok(())
     }
 }
@@ -174,7 +209,7 @@ mod tests {
     fn claims_expire_and_a_user_with_too_many_loses_only_their_own_oldest() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
-        let open = || Register::open(store.shelf("claims"), 100, 2);
+        let open = || Register::open(&store, "claims", 100, 2);
         for (now, (user, id)) in
             (0..).zip([("bob", "1"), ("alice", "1"), ("alice", "2"), ("alice", "3")])
         {
@@ -192,5 +227,33 @@ mod tests {
         assert_eq!(owners(103), ["", "", "alice"]);
         register.prune(103).unwrap();
         assert_eq!(owners(3), ["", "", "alice"]);
+    }
+
+    #[test]
+    fn a_clock_that_is_ahead_takes_no_claim_away_and_frees_none_for_others() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        let register = Register::open(&store, "claims", 100, 2);
+        let by = |user: &str| Claimant { principal: user.into(), session: None, alias: "1".into() };
+        register.claim("fx", "1", by("alice"), false, 0).unwrap();
+        assert!(register.claimants("fx", "1", 9999).is_empty());
+        assert!(register.is_anothers("fx", "1", "bob"));
+        register.claim("fx", "1", by("bob"), false, 9999).unwrap();
+        assert_eq!(register.claimants("fx", "1", 1).len(), 2);
+    }
+
+    #[test]
+    fn an_evicted_claim_does_not_pass_for_a_new_task_of_another_user() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        let open = || Register::open(&store, "claims", 100, 1);
+        for id in ["1", "2"] {
+            let alice = Claimant { principal: "alice".into(), session: None, alias: id.into() };
+            open().claim("fx", id, alice, true, 0).unwrap();
+        }
+        assert_eq!(
+            ["1", "2", "3"].map(|id| open().is_anothers("fx", id, "bob")),
+            [true, true, false]
+        );
     }
 }

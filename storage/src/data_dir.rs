@@ -11,6 +11,8 @@ use crate::keys::KEY_FILES;
 pub const FORMAT: u32 = 1;
 pub const MARKER: &str = "FORMAT";
 pub const STORE: &str = "store";
+/// The store, for the moment in which a recovered copy takes its place.
+pub const REPLACED_STORE: &str = ".store-replaced";
 pub const STAMP: &str = "store.stamp";
 pub const PINNED: &str = "pinned";
 /// Lets the next start take a store that is missing, empty or behind, as a first start must.
@@ -61,8 +63,12 @@ pub fn occupant(dir: &Path) -> io::Result<Option<String>> {
 /// No gateway has got as far as its keys, which come before its first record. An earlier release
 /// left such a directory when its first start failed, and put no [`ACCEPT`] in it.
 pub fn is_unused(dir: &Path) -> io::Result<bool> {
-    let shows_use = |name: &String| name == STAMP || KEY_FILES.iter().any(|file| file.name == name);
-    Ok(!names(dir)?.iter().any(shows_use))
+    Ok(!has_keys(dir)? && !dir.join(STAMP).try_exists()?)
+}
+
+/// Returns whether a gateway has made a key file in the directory.
+pub fn has_keys(dir: &Path) -> io::Result<bool> {
+    Ok(names(dir)?.iter().any(|name| KEY_FILES.iter().any(|file| file.name == name)))
 }
 
 /// Sorted. A folder that is not there has none.

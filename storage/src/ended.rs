@@ -1,18 +1,30 @@
-//! Sessions that their clients have ended. A sealed id cannot be taken back, so it is remembered
-//! until it would have expired.
+//! Sessions that their clients have ended. A sealed id cannot be taken back, so it is remembered.
+//!
+//! What is forgotten to keep that bounded is first covered by something smaller: a user's oldest
+//! by that user's [`Cutoff`], and those that have expired by a range of expiry times. So no ended
+//! session ever works again, even if the clock is set back.
 
 use std::collections::BTreeSet;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use crate::{Shelf, Store, StoreError};
+use crate::calendar::SECONDS_PER_DAY;
+use crate::{ClockReadings, Shelf, Store, StoreError};
 
-/// Past this, a user's oldest ended session is forgotten, and its id works for that user again.
-const MOST_PER_USER: usize = 10_000;
+/// How long a session's id works.
+pub const SESSION_LIFETIME_SECONDS: u64 = 90 * SECONDS_PER_DAY;
+/// Past this, the oldest tenth of a user's ended sessions is replaced by a cutoff.
+const MAX_PER_USER: usize = 10_000;
+/// How many open sessions a cutoff can leave alone.
+const MAX_SPARED: usize = 1000;
+/// The ended sessions, the cutoffs by user, and the ranges.
+pub(crate) const SHELVES: [&str; 3] = ["ended-sessions", "session-cutoffs", "ended-ranges"];
 
 pub type Nonce = u128;
+/// A session's expiry time and nonce.
+type SessionKey = (u64, Nonce);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ended {
@@ -21,35 +33,97 @@ pub struct Ended {
     pub expires: u64,
 }
 
-#[derive(Default)]
-struct Index {
-    all: HashSet<Nonce>,
-    by_expiry: HashMap<String, BTreeSet<(u64, Nonce)>>,
+/// Ends each session of one user that expires by some time, but for those that were seen open.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cutoff {
+    pub through: u64,
+    spared: BTreeSet<SessionKey>,
 }
 
+impl Cutoff {
+    /// Returns whether this ends the session.
+    pub fn covers(&self, expires: u64, nonce: Nonce) -> bool {
+        expires <= self.through && !self.spared.contains(&(expires, nonce))
+    }
+
+    /// Returns the cutoff that ends whatever either of the two does.
+    pub fn merged(&self, other: &Self) -> Self {
+        let is_open =
+            |&(at, nonce): &SessionKey| !self.covers(at, nonce) && !other.covers(at, nonce);
+        let spared = self.spared.union(&other.spared).copied().filter(is_open).collect();
+        Self { through: self.through.max(other.through), spared }
+    }
+}
+
+#[derive(Default)]
+struct UserSessions {
+    ended: BTreeSet<SessionKey>,
+    cutoff: Cutoff,
+}
+
+#[derive(Default)]
+struct Index {
+    users: HashMap<String, UserSessions>,
+    /// The first and last expiry time of each range in which everyone's sessions have ended.
+    ranges: BTreeSet<(u64, u64)>,
+}
+
+/// Changes take effect in memory even when writing them fails.
 pub struct EndedSessions {
     shelf: Shelf,
+    cutoffs: Shelf,
+    ranges: Shelf,
     index: RwLock<Index>,
 }
 
+fn range_key((first, last): (u64, u64)) -> String {
+    format!("{first}-{last}")
+}
+
 impl EndedSessions {
-    pub fn open(store: &Store, now: u64) -> Result<Self, StoreError> {
-        let ended = Self { shelf: store.shelf("ended-sessions"), index: RwLock::default() };
-        for record in ended.shelf.scan(&[]) {
-            ended.remember(record?.1, now)?;
+    pub fn open(store: &Store) -> Result<Self, StoreError> {
+        let [shelf, cutoffs, ranges] = SHELVES.map(|name| store.shelf(name));
+        let mut index = Index::default();
+        for entry in shelf.scan(&[]) {
+            let (_, Ended { principal, nonce, expires }) = entry?;
+            index.users.entry(principal).or_default().ended.insert((expires, nonce));
         }
-        Ok(ended)
+        for entry in cutoffs.scan(&[]) {
+            let (principal, cutoff) = entry?;
+            let principal = String::from_utf8_lossy(&principal).into_owned();
+            index.users.entry(principal).or_default().cutoff = cutoff;
+        }
+        for entry in ranges.scan(&[]) {
+            index.ranges.insert(entry?.1);
+        }
+        Ok(Self { shelf, cutoffs, ranges, index: index.into() })
     }
 
-    pub fn contains(&self, nonce: Nonce) -> bool {
-        self.index.read().all.contains(&nonce)
+    /// Returns whether a session of this user has ended.
+    pub fn contains(&self, principal: &str, nonce: Nonce, expires: u64) -> bool {
+        let index = self.index.read();
+        index.ranges.iter().any(|&(first, last)| (first..=last).contains(&expires))
+            || index.users.get(principal).is_some_and(|user| {
+                user.cutoff.covers(expires, nonce) || user.ended.contains(&(expires, nonce))
+            })
+    }
+
+    /// Returns the expiry time for a user's new session, which no cutoff or range covers.
+    pub fn expiry_for_new(&self, principal: &str, now: u64) -> u64 {
+        let index = self.index.read();
+        let cutoff = index.users.get(principal).map_or(0, |user| user.cutoff.through);
+        let skip = |expires, &(first, last): &(u64, u64)| match (first..=last).contains(&expires) {
+            true => last + 1,
+            false => expires,
+        };
+        index.ranges.iter().fold((now + SESSION_LIFETIME_SECONDS).max(cutoff + 1), skip)
     }
 
     /// Those that have not expired.
     pub fn all(&self, now: u64) -> Vec<Ended> {
         let index = self.index.read();
-        let all = index.by_expiry.iter().flat_map(|(principal, own)| {
-            own.range((now, 0)..).map(|&(expires, nonce)| Ended {
+        let all = index.users.iter().flat_map(|(principal, user)| {
+            user.ended.range((now, 0)..).map(|&(expires, nonce)| Ended {
                 principal: principal.clone(),
                 nonce,
                 expires,
@@ -58,30 +132,107 @@ impl EndedSessions {
         all.collect()
     }
 
-    /// Takes effect in memory even when the write fails. Returns those that are forgotten for it.
-    pub fn add(&self, record: Ended, now: u64) -> Result<Vec<Nonce>, StoreError> {
-        let written = self.shelf.put(record.nonce.to_be_bytes(), &record);
-        let forgotten = self.remember(record, now);
-        written.and(forgotten)
+    /// Returns each cutoff that covers a session that has not expired, with its user.
+    pub fn cutoffs(&self, now: u64) -> Vec<(String, Cutoff)> {
+        let index = self.index.read();
+        let users = index.users.iter().filter(|(_, user)| user.cutoff.through > now);
+        users.map(|(principal, user)| (principal.clone(), user.cutoff.clone())).collect()
     }
 
-    fn remember(&self, record: Ended, now: u64) -> Result<Vec<Nonce>, StoreError> {
-        let mut forgotten = Vec::new();
-        {
-            let Index { all, by_expiry } = &mut *self.index.write();
-            let own = by_expiry.entry(record.principal).or_default();
-            all.insert(record.nonce);
-            own.insert((record.expires, record.nonce));
-            while let Some(&(expires, nonce)) = own.first()
-                && (expires < now || own.len() > MOST_PER_USER)
-            {
-                own.pop_first();
-                all.remove(&nonce);
-                forgotten.push(nonce);
+    /// Remembers an end. The node that was asked to end the session then calls [`Self::compact`].
+    pub fn add(&self, record: &Ended) -> Result<(), StoreError> {
+        let mut index = self.index.write();
+        let user = index.users.entry(record.principal.clone()).or_default();
+        if user.cutoff.covers(record.expires, record.nonce) {
+            return Ok(());
+        }
+        user.ended.insert((record.expires, record.nonce));
+        self.shelf.put(record.nonce.to_be_bytes(), record)
+    }
+
+    /// Moves a user's cutoff, if they have too many ended sessions, and returns whether it did.
+    /// `open` gives the expiry time and nonce of each of the user's sessions that is in use.
+    pub fn compact(
+        &self,
+        principal: &str,
+        open: impl FnOnce() -> Vec<(u64, Nonce)>,
+    ) -> Result<bool, StoreError> {
+        let is_full = |user: &UserSessions| user.ended.len() > MAX_PER_USER;
+        if !self.index.read().users.get(principal).is_some_and(is_full) {
+            return Ok(false);
+        }
+        let (open, mut index) = (open(), self.index.write());
+        let Some(user) = index.users.get_mut(principal).filter(|user| is_full(user)) else {
+            return Ok(false);
+        };
+        let last_dropped = user.ended.iter().nth_back(MAX_PER_USER - MAX_PER_USER / 10);
+        let through = last_dropped.map_or(0, |(expires, _)| *expires).max(user.cutoff.through);
+        let candidates = open.into_iter().chain(user.cutoff.spared.iter().rev().copied());
+        let mut spared = BTreeSet::new();
+        for key in candidates.filter(|key| key.0 <= through && !user.ended.contains(key)) {
+            if spared.len() < MAX_SPARED && !user.cutoff.covers(key.0, key.1) {
+                spared.insert(key);
             }
         }
-        forgotten.iter().try_for_each(|nonce| self.shelf.remove(nonce.to_be_bytes()))?;
-        Ok(forgotten)
+        self.set_cutoff(principal, user, Cutoff { through, spared }).map(|()| true)
+    }
+
+    /// Takes in a cutoff that another node has made.
+    pub fn merge_cutoff(&self, principal: &str, cutoff: &Cutoff) -> Result<(), StoreError> {
+        let mut index = self.index.write();
+        let user = index.users.entry(principal.into()).or_default();
+        let merged = user.cutoff.merged(cutoff);
+        if merged == user.cutoff { Ok(()) } else { self.set_cutoff(principal, user, merged) }
+    }
+
+    fn set_cutoff(
+        &self,
+        principal: &str,
+        user: &mut UserSessions,
+        cutoff: Cutoff,
+    ) -> Result<(), StoreError> {
+        let is_covered = |&(expires, nonce): &SessionKey| cutoff.covers(expires, nonce);
+        let covered: Vec<_> = user.ended.extract_if(.., is_covered).collect();
+        user.cutoff = cutoff;
+        // No flush may take a removal without the cutoff.
+        self.cutoffs.put(principal, &user.cutoff)?;
+        covered.iter().try_for_each(|(_, nonce)| self.shelf.remove(nonce.to_be_bytes()))
+    }
+
+    /// Ends everyone's sessions that were opened from `first` to `last`, in seconds since 1970.
+    /// It is for when the record of which of them have ended is lost.
+    pub fn end_opened_between(&self, first: u64, last: u64) -> Result<(), StoreError> {
+        let range = (first + SESSION_LIFETIME_SECONDS, last + SESSION_LIFETIME_SECONDS);
+        self.index.write().ranges.insert(range);
+        self.ranges.put(range_key(range), &range)
+    }
+
+    /// Replaces all that has expired by every one of `readings` with a single range.
+    pub fn prune(&self, readings: ClockReadings) -> Result<(), StoreError> {
+        let Index { users, ranges } = &mut *self.index.write();
+        let is_over = |expires: u64| expires < readings.earliest;
+        let ends = users.values().flat_map(|user| {
+            user.ended.iter().map(|(expires, _)| *expires).chain([user.cutoff.through])
+        });
+        let ends = ends.chain(ranges.iter().map(|(_, last)| *last));
+        let Some(last) = ends.filter(|end| is_over(*end)).max() else { return Ok(()) };
+        let expired = (0, last);
+        self.ranges.put(range_key(expired), &expired)?;
+        ranges.insert(expired);
+        for range in ranges.extract_if(.., |range| *range != expired && is_over(range.1)) {
+            self.ranges.remove(range_key(range))?;
+        }
+        for (principal, user) in users.iter_mut() {
+            for (_, nonce) in user.ended.extract_if(.., |(expires, _)| is_over(*expires)) {
+                self.shelf.remove(nonce.to_be_bytes())?;
+            }
+            if user.cutoff.through > 0 && is_over(user.cutoff.through) {
+                self.cutoffs.remove(principal)?;
+                user.cutoff = Cutoff::default();
+            }
+        }
+        users.retain(|_, user| !user.ended.is_empty() || user.cutoff.through > 0);
+        Ok(())
     }
 }
 
@@ -89,21 +240,58 @@ impl EndedSessions {
 mod tests {
     use super::*;
 
+    /// Here a session's nonce is also its expiry time.
+    fn end(sessions: &EndedSessions, user: &str, nonce: u64, open: &[u64]) {
+        let record = Ended { principal: user.into(), nonce: nonce.into(), expires: nonce };
+        sessions.add(&record).unwrap();
+        let open = || open.iter().map(|nonce| (*nonce, Nonce::from(*nonce))).collect();
+        sessions.compact(user, open).unwrap();
+    }
+
+    fn has_ended(sessions: &EndedSessions, user: &str, nonce: u64) -> bool {
+        sessions.contains(user, nonce.into(), nonce)
+    }
+
     #[test]
-    fn one_user_cannot_push_out_the_ended_sessions_of_another() {
+    fn past_the_bound_ended_sessions_stay_ended_and_open_ones_stay_open() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
-        let ended = EndedSessions::open(&store, 0).unwrap();
-        let add = |user: &str, nonce, expires| {
-            ended.add(Ended { principal: user.into(), nonce, expires }, 0).unwrap()
-        };
-        add("alice", 0, 50);
-        for nonce in 1..=MOST_PER_USER as u128 + 1 {
-            add("bob", nonce, 100);
-        }
-        assert_eq!([0, 1, 2].map(|nonce| ended.contains(nonce)), [true, false, true]);
+        let sessions = EndedSessions::open(&store).unwrap();
+        (10..11_000).for_each(|nonce| end(&sessions, "bob", nonce, &[1, 2]));
+        // One that a cutoff has spared ends, and the other goes idle.
+        end(&sessions, "bob", 2, &[]);
+        (11_000..13_000).for_each(|nonce| end(&sessions, "bob", nonce, &[2]));
 
-        let later = EndedSessions::open(&store, 51).unwrap();
-        assert_eq!([0, 1, 2].map(|nonce| later.contains(nonce)), [false, false, true]);
+        for sessions in [sessions, EndedSessions::open(&store).unwrap()] {
+            assert!((10..13_000).chain([2]).all(|nonce| has_ended(&sessions, "bob", nonce)));
+            assert!(!has_ended(&sessions, "bob", 1) && !has_ended(&sessions, "alice", 3));
+            assert!(sessions.all(0).len() <= MAX_PER_USER);
+        }
+    }
+
+    #[test]
+    fn merged_cutoffs_end_what_either_ends() {
+        let cutoff = |through, spared: &[u64]| Cutoff {
+            through,
+            spared: spared.iter().map(|it| (*it, 0)).collect(),
+        };
+        let (older, newer) = (cutoff(10, &[1, 2]), cutoff(20, &[2, 3, 15]));
+        assert!(older.merged(&newer) == cutoff(20, &[2, 15]));
+        assert!(newer.merged(&older) == cutoff(20, &[2, 15]));
+    }
+
+    #[test]
+    fn no_reading_of_the_clock_reopens_a_session_or_ends_a_new_one() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        let sessions = EndedSessions::open(&store).unwrap();
+        let [first, second] = [100, 200].map(|opened| opened + SESSION_LIFETIME_SECONDS);
+        [first, second].into_iter().for_each(|nonce| end(&sessions, "bob", nonce, &[]));
+        sessions.prune(ClockReadings { earliest: first + 1, latest: u64::MAX }).unwrap();
+
+        let sessions = EndedSessions::open(&store).unwrap();
+        assert_eq!(sessions.all(0).len(), 1);
+        assert!(has_ended(&sessions, "bob", first) && has_ended(&sessions, "bob", second));
+        assert!(!has_ended(&sessions, "bob", sessions.expiry_for_new("bob", 50)));
     }
 }

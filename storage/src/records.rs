@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Redis, Shelf, Store, StoreError, unix_millis};
+use crate::{ClockReadings, Redis, Shelf, Store, StoreError, unix_millis};
 
 /// Redis holds a record as it is given, so a secret must be sealed first. The name of a shelf has no `:`.
 #[derive(Clone)]
@@ -24,11 +24,26 @@ struct Stored {
     text: String,
     /// Milliseconds since 1970.
     expires: Option<u64>,
+    /// The life that it was given, in milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    life: Option<u64>,
 }
+
+/// How far the clock may be set back, in milliseconds, without ending a record that is new.
+const CLOCK_TOLERANCE: u64 = 3_600_000;
 
 impl Stored {
     fn is_live(&self) -> bool {
-        self.expires.is_none_or(|expires| expires > unix_millis())
+        let now = unix_millis();
+        self.is_live_between(now, now)
+    }
+
+    /// A record that was written while the clock was far ahead must not outlive its purpose, as a
+    /// lock would. So it is not live at a time that is more than its life before it was written.
+    fn is_live_between(&self, earliest: u64, latest: u64) -> bool {
+        let Some(expires) = self.expires else { return true };
+        let from = |life: u64| expires.saturating_sub(life.saturating_mul(2) + CLOCK_TOLERANCE);
+        earliest < expires && self.life.map_or(0, from) <= latest
     }
 }
 
@@ -53,7 +68,7 @@ pub(crate) struct Raw {
 impl Raw {
     /// False if Redis has one of its own, which is kept.
     pub async fn offer_to(self, redis: &Redis) -> Result<bool, StoreError> {
-        let Self { shelf, key, stored: Stored { text, expires } } = self;
+        let Self { shelf, key, stored: Stored { text, expires, .. } } = self;
         let life = expires.map(|expires| expires.saturating_sub(unix_millis()).max(1));
         Ok(redis.write_record(&shelf, &key, Expect::Exactly(None), Some(text), life).await?)
     }
@@ -73,8 +88,13 @@ impl Records {
     pub fn lost_at(&self) -> Option<u64> {
         match &self.0 {
             Side::Disk(_) => None,
-            Side::Redis(redis) => redis.lost_at(),
+            Side::Redis(redis) => redis.emptied_at(),
         }
+    }
+
+    /// Returns whether Redis has gone back to an older snapshot, so that a record may be outdated.
+    pub fn is_rolled_back(&self) -> bool {
+        matches!(&self.0, Side::Redis(redis) if redis.rolled_back_at().is_some())
     }
 
     pub async fn get<T: DeserializeOwned>(
@@ -166,13 +186,15 @@ impl Records {
         Ok(all)
     }
 
-    /// Frees the disk of what has expired. Redis does that by itself.
-    pub fn prune(&self) -> Result<(), StoreError> {
+    /// Frees the disk of what has expired by all of `readings`. Redis does that by itself.
+    pub fn prune(&self, readings: ClockReadings) -> Result<(), StoreError> {
         let Side::Disk(disk) = &self.0 else { return Ok(()) };
+        let [earliest, latest] = [readings.earliest, readings.latest].map(|time| time * 1000);
+        let is_over = |stored: Stored| !stored.is_live_between(earliest, latest);
         for entry in disk.scan::<Stored>(&[]) {
             let (path, stored) = entry?;
-            if !stored.is_live() {
-                disk.put_if(&path, None::<&Stored>, |it| it.is_some_and(|it| !it.is_live()))?;
+            if is_over(stored) {
+                disk.put_if(&path, None::<&Stored>, |it| it.is_some_and(is_over))?;
             }
         }
         Ok(())
@@ -200,8 +222,11 @@ impl Records {
         match &self.0 {
             Side::Redis(redis) => Ok(redis.write_record(shelf, key, expect, text, life).await?),
             Side::Disk(disk) => {
-                let new = text
-                    .map(|text| Stored { text, expires: life.map(|life| unix_millis() + life) });
+                let new = text.map(|text| Stored {
+                    text,
+                    expires: life.map(|life| unix_millis() + life),
+                    life,
+                });
                 disk.put_if(path(shelf, key).as_bytes(), new.as_ref(), |found| match expect {
                     Expect::Anything => true,
                     Expect::Exactly(text) => {
@@ -210,5 +235,34 @@ impl Records {
                 })
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_clock_neither_deletes_a_record_nor_prolongs_one() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        let (shelf, now, day) = (store.shelf("records"), unix_millis(), 86_400_000);
+        for (key, written) in [("a:ahead", now + 40 * day), ("a:new", now), ("a:old", now - day)] {
+            let life = 600_000;
+            let stored =
+                Stored { text: "1".into(), expires: Some(written + life), life: Some(life) };
+            shelf.put(key, &stored).unwrap();
+        }
+        let records = Records::open(&store, None);
+        let live: Vec<_> = records.everything().unwrap().into_iter().map(|it| it.key).collect();
+        assert_eq!(live, ["new"]);
+
+        let kept_after = |days_ahead: u64| {
+            let (earliest, latest) = (now / 1000, (now + days_ahead * day) / 1000);
+            records.prune(ClockReadings { earliest, latest }).unwrap();
+            Vec::from_iter(shelf.scan::<Stored>(&[]).map(|entry| entry.unwrap().0))
+        };
+        assert_eq!(kept_after(500), [&b"a:ahead"[..], b"a:new"]);
+        assert_eq!(kept_after(0), [b"a:new"]);
     }
 }

@@ -6,15 +6,20 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
 use crate::backup::Record;
-use crate::data_dir::{self, ACCEPT, MARKER, PINNED, STAMP, STORE, names, optional};
+use crate::data_dir::{
+    self, ACCEPT, MARKER, PINNED, REPLACED_STORE, STAMP, STORE, names, optional,
+};
 use crate::keys::{ADMIN_KEY, KEY_FILES, TOKEN_KEY};
-use crate::{Backup, Store, StoreError};
+use crate::ownership::FileOwner;
+use crate::store::SECRETS;
+use crate::{Backup, EndedSessions, Store, StoreError, database, ended, unix_millis};
 
 const DRAFT: &str = ".restoring";
 const BATCH_BYTES: usize = 1 << 20;
 /// The directory may be a mount point or a home folder, so only these move. The marker leaves
 /// first and arrives last, so no gateway starts on a restore that was interrupted.
-const OURS: [&str; 7] = [MARKER, ACCEPT, STORE, STAMP, PINNED, ADMIN_KEY.name, TOKEN_KEY.name];
+const OURS: [&str; 8] =
+    [MARKER, ACCEPT, STORE, REPLACED_STORE, STAMP, PINNED, ADMIN_KEY.name, TOKEN_KEY.name];
 
 /// A directory that is not empty needs `aside`, the name of a folder in it for what is replaced.
 /// Returns that folder, if it was needed.
@@ -23,6 +28,7 @@ pub fn restore(
     dir: &Path,
     aside: Option<&str>,
 ) -> Result<Option<PathBuf>, StoreError> {
+    let _as_owner = FileOwner::of(dir).enter();
     let _lock = data_dir::lock(dir)?;
     let aside = match (data_dir::occupant(dir)?, aside) {
         (None, _) => None,
@@ -38,7 +44,7 @@ pub fn restore(
 
 fn build(backup: Backup, dir: &Path, draft: &Path) -> Result<(), StoreError> {
     let store = Store::open(draft)?;
-    let mut unsaved = 0;
+    let (made, mut unsaved) = (backup.made, 0);
     for Record { shelf, key, json } in backup.records {
         unsaved += key.len() + json.len();
         let change = (key.into(), Some(json.as_str().into()));
@@ -48,6 +54,7 @@ fn build(backup: Backup, dir: &Path, draft: &Path) -> Result<(), StoreError> {
             unsaved = 0;
         }
     }
+    keep_sessions_ended(&store, dir, made)?;
     store.flush()?;
 
     fs::create_dir(store.pinned())?;
@@ -64,6 +71,27 @@ fn build(backup: Backup, dir: &Path, draft: &Path) -> Result<(), StoreError> {
         hand_over(draft, &dir.metadata()?)?;
     }
     Ok(())
+}
+
+/// Keeps the sessions that were ended after the backup from working again, as far as can be known.
+fn keep_sessions_ended(restored: &Store, dir: &Path, made: u64) -> Result<(), StoreError> {
+    let own_seal: Option<String> = restored.shelf(SECRETS).get("seal")?;
+    let shelves = [&ended::SHELVES[..], &[SECRETS]].concat();
+    let mut is_same_gateway = false;
+    // The store that is replaced may well be missing or damaged.
+    for (shelf, key, record) in database::read_shelves(dir, &shelves).unwrap_or_default() {
+        if shelf == SECRETS {
+            is_same_gateway |= key == "seal" && serde_json::from_slice(&record).ok() == own_seal;
+        } else {
+            restored.database.contents.write().change(&shelf, [(key, Some(record))])?;
+        }
+    }
+    // A node of a cluster learns the rest from Redis.
+    let is_node = restored.shelf("redis").scan::<u64>(&[]).next().is_some();
+    if is_same_gateway || is_node {
+        return Ok(());
+    }
+    EndedSessions::open(restored)?.end_opened_between(made + 1, unix_millis() / 1000)
 }
 
 /// What root restores must be readable by the gateway's user, who has the directory.

@@ -7,24 +7,42 @@ use std::sync::Arc;
 use crate::data_dir::{self, ACCEPT, PINNED};
 use crate::database::Database;
 use crate::keys::{ADMIN_KEY, KEY_FILES, TOKEN_KEY};
-use crate::{Shelf, StoreError};
+use crate::ownership::FileOwner;
+use crate::{OwnerGuard, Shelf, StoreError};
+
+pub(crate) const SECRETS: &str = "secrets";
 
 pub struct Store {
     pub(crate) database: Arc<Database>,
     real_dir: PathBuf,
     is_new: bool,
+    has_accepted_loss: bool,
     _lock: File,
 }
 
 impl Store {
     /// What is foreign, newer or damaged is refused, and left as it is.
     pub fn open(dir: &Path) -> Result<Self, StoreError> {
+        let owner = FileOwner::of(dir);
+        let _as_owner = owner.enter();
         let lock = data_dir::lock(dir)?;
         data_dir::claim(dir)?;
         KEY_FILES.iter().try_for_each(|file| file.read(dir).map(drop))?;
         let is_new = dir.join(ACCEPT).try_exists()?;
-        let database = Arc::new(Database::open(dir)?);
-        Ok(Self { database, real_dir: dir.canonicalize()?, is_new, _lock: lock })
+        let has_accepted_loss = is_new && data_dir::has_keys(dir)?;
+        let database = Arc::new(Database::open(dir, owner)?);
+        Ok(Self { database, real_dir: dir.canonicalize()?, is_new, has_accepted_loss, _lock: lock })
+    }
+
+    /// Returns whether the operator has let this start go on with a store that lacks records.
+    pub fn has_accepted_loss(&self) -> bool {
+        self.has_accepted_loss
+    }
+
+    /// Hold the result while making a file that the gateway's next run must be able to use. If
+    /// this process is root's and the directory is another user's, the file becomes that user's.
+    pub fn as_owner(&self) -> OwnerGuard {
+        self.database.owner.enter()
     }
 
     /// The same, by whatever name it was opened.
@@ -47,13 +65,20 @@ impl Store {
         self.database.flush()
     }
 
+    /// Tidies the directory for a process that exits without dropping this. Nothing more is saved.
+    pub fn close(&self) {
+        self.database.close();
+    }
+
     /// The key in `admin.key`, which `generate` makes when the file is missing.
     pub fn admin_key(&self, generate: impl FnOnce() -> String) -> Result<String, StoreError> {
+        let _as_owner = self.as_owner();
         ADMIN_KEY.read_or_make(&self.database.dir, self.is_new, generate)
     }
 
     /// The key in `token.key`. It is kept out of the database, whose tokens it seals.
     pub fn token_key(&self, generate: impl FnOnce() -> String) -> Result<String, StoreError> {
+        let _as_owner = self.as_owner();
         TOKEN_KEY.read_or_make(&self.database.dir, self.is_new, generate)
     }
 
@@ -63,7 +88,7 @@ impl Store {
         name: &str,
         generate: impl FnOnce() -> String,
     ) -> Result<String, StoreError> {
-        let secrets = self.shelf("secrets");
+        let secrets = self.shelf(SECRETS);
         if let Some(secret) = secrets.get(name)? {
             return Ok(secret);
         }

@@ -56,6 +56,12 @@ impl Tally {
         }
     }
 
+    /// Returns the higher of each figure.
+    pub(crate) fn at_least(mut self, other: &Self) -> Self {
+        self += &other.beyond(&self);
+        self
+    }
+
     /// None if all that is known is that it was not free of charge.
     pub fn dollars(&self) -> Option<f64> {
         (self.cost > 0 || self.unpriced == 0).then(|| dollars(self.cost))

@@ -89,3 +89,37 @@ fn only_initialize_opens_a_session() {
         assert_eq!(reply.header("mcp-session-id"), None);
     }
 }
+
+/// Opens and ends 10,100 of alice's sessions on `gateway`, and returns the first and the last.
+fn end_many_sessions(gateway: &Gateway) -> [Client; 2] {
+    let end_one = || {
+        let client = gateway.user("alice").connect(Kind::Legacy);
+        client.http("DELETE").send().assert_status(200);
+        client
+    };
+    let first = end_one();
+    each(0..20, |_| (0..505).for_each(|_| drop(end_one())));
+    [first, end_one()]
+}
+
+#[test]
+fn ended_sessions_stay_ended_past_the_bound_on_every_node_and_open_ones_stay_open() {
+    let users = json!({"groups": {"all": {}}, "users": [user("alice", "all"), user("bob", "all")]});
+    let mut nodes = Nodes::start(1, users.clone());
+    let ping = |client: &Client, node: &Gateway| client.on(node).send("ping", json!({})).status;
+    let [own, bobs] = ["alice", "bob"].map(|name| nodes[0].user(name).connect(Kind::Legacy));
+    assert_eq!(ping(&own, &nodes[0]), 200);
+    let [first, last] = end_many_sessions(&nodes[0]);
+    let statuses = |node: &Gateway| [&first, &last, &own, &bobs].map(|client| ping(client, node));
+    assert_eq!(statuses(&nodes[0]), [404, 404, 200, 200]);
+
+    eventually("Redis holds no more than the bound", || {
+        let held = nodes.redis.command("ZCARD {greenroom}:shelf:ended-sessions");
+        held.trim_matches([':', '\r', '\n']).parse::<usize>().unwrap() <= 10_000
+    });
+    let newcomer = Gateway::start(Nodes::config(&nodes.redis, users));
+    assert_eq!(statuses(&newcomer), [404, 404, 200, 200]);
+    nodes.redis.stop(Signal::KILL);
+    nodes[0].relaunch(Signal::KILL);
+    assert_eq!(statuses(&nodes[0]), [404, 404, 200, 200]);
+}

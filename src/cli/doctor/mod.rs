@@ -2,12 +2,12 @@
 
 mod curation;
 mod packages;
+mod redis;
 mod service;
 mod trial;
 
 use std::io;
 
-use greenroom_storage::Redis;
 use serde::Serialize;
 use serde_json::json;
 
@@ -44,10 +44,12 @@ struct Finding {
 
 pub async fn run(args: ApiArgs) -> Outcome {
     let (config, mut errors) = args.connection.config()?;
-    if let Some(redis) = &config.redis
-        && let Err(outage) = Redis::new(redis.settings.clone()).connect(&[]).await
-    {
-        errors.push(format!("Redis is unavailable: {outage}"));
+    let mut of_redis = Vec::new();
+    if let Some(configured) = &config.redis {
+        match redis::check(&configured.settings).await {
+            Ok(warnings) => of_redis = warnings,
+            Err(outage) => errors.push(format!("Redis is unavailable: {outage}")),
+        }
     }
     let service = match args.open(Routes::Admin) {
         Ok(api) => output::waiting(|| "Asking the gateway".into(), Service::ask(&api)).await,
@@ -67,7 +69,7 @@ pub async fn run(args: ApiArgs) -> Outcome {
         finding.warnings.extend(packages::unpinned(spec));
     }
 
-    let warnings = [config.warnings.clone(), service.differences(&config)].concat();
+    let warnings = [config.warnings.clone(), of_redis, service.differences(&config)].concat();
     if args.json {
         output::json(&json!({"servers": findings, "errors": errors, "warnings": warnings}))?;
     } else {

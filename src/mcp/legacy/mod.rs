@@ -80,7 +80,8 @@ impl Legacy {
 
     /// Answers `initialize`, and gives the ticket of the new session.
     pub async fn initialize(&self, id: &Json, params: &Object) -> Option<Ticket> {
-        let ticket = Ticket::new(params);
+        let ended = &self.visit.gateway.ended_sessions;
+        let ticket = Ticket::issue(ended, self.visit.principal().id(), params);
         let trip = Trip::new(self.visit.clone(), Era::Legacy, ticket.profile(Logs::None), None);
         let mut receipt =
             Receipt::open(&trip, id, &mut Request::new("initialize", Object::default()));

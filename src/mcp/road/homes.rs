@@ -201,6 +201,10 @@ impl Trip {
         {
             return Ok(None);
         }
+        // An older snapshot of Redis may name the user who had this id before its present owner.
+        if sole && self.visit.gateway.records.is_rolled_back() && self.is_anothers(position, id) {
+            return Ok(None);
+        }
         Claim::Task.save(self.visit.gateway, &server, id, by, sole);
         Ok(Some(position))
     }

@@ -42,8 +42,8 @@ impl Trip {
         claimants.find(|it| it.principal == self.caller.principal).map(|it| it.alias)
     }
 
-    fn is_anothers(&self, server: usize, id: &str) -> bool {
-        self.alias(server, id).is_none() && !self.claimants(server, id).is_empty()
+    pub(super) fn is_anothers(&self, server: usize, id: &str) -> bool {
+        self.visit.gateway.claims.tasks.is_anothers(self.name(server), id, &self.caller.principal)
     }
 
     pub(super) fn claimant(&self, alias: Arc<str>) -> Claimant {

@@ -8,7 +8,6 @@ use greenroom_storage::{Ended, OnOutage};
 use parking_lot::RwLock;
 
 use super::{Session, Ticket};
-use crate::clock;
 use crate::cluster::{Cluster, News};
 use crate::gateway::Gateway;
 use crate::mcp::error::McpError;
@@ -83,6 +82,19 @@ impl Sessions {
         }
     }
 
+    /// Returns the expiry time and nonce of each of a user's sessions, the most recently used first.
+    fn in_use_by(&self, principal: &str) -> Vec<(u64, u128)> {
+        let describe = |session: &Arc<Session>| {
+            let extras = session.extras();
+            (extras.last_seen, extras.ticket.expires, session.nonce)
+        };
+        let sessions = self.0.read();
+        let own = sessions.values().filter(|session| *session.principal == *principal);
+        let mut own: Vec<_> = own.map(describe).collect();
+        own.sort_unstable();
+        own.into_iter().rev().map(|(_, expires, nonce)| (expires, nonce)).collect()
+    }
+
     /// Makes a session's id worthless, and returns once that would outlast a crash.
     /// If Redis misses it, the other nodes hear of it after the outage.
     pub async fn end(
@@ -96,12 +108,15 @@ impl Sessions {
         }
         let ended =
             Ended { principal: principal.into(), nonce: ticket.nonce, expires: ticket.expires };
-        let added = gateway.ended_sessions.add(ended.clone(), clock::now());
-        let forgotten = added
-            .inspect_err(|error| tracing::warn!("the end of a session was not saved: {error}"));
+        let added = gateway.ended_sessions.add(&ended);
         self.release(gateway, ticket.nonce);
+        let compacted = gateway.ended_sessions.compact(principal, || self.in_use_by(principal));
+        let may_have_compacted = !matches!(compacted, Ok(false));
+        if let Err(error) = added.and(compacted) {
+            tracing::warn!("the end of a session was not saved: {error}");
+        }
         if let Some(cluster) = gateway.cluster {
-            match cluster.store_ended(gateway, &ended, &forgotten.unwrap_or_default()).await {
+            match cluster.store_ended(gateway, &ended, may_have_compacted).await {
                 Ok(()) => cluster.announce(&News::SessionEnded(ended)).await,
                 Err(_) if cluster.on_outage == OnOutage::Refuse => return Err(McpError::Outage),
                 Err(_) => {}
@@ -132,7 +147,7 @@ mod tests {
 
     #[test]
     fn a_change_is_news_only_to_a_session_that_was_open_by_then() {
-        let session = Session::new("alice".into(), Ticket::new(&Object::default()), None, None);
+        let session = Session::new("alice".into(), Ticket::new(&Object::default(), 0), None, None);
         let (sessions, opened) = (Sessions::default(), session.opened);
         sessions.0.write().insert(session.nonce, session.into());
         assert_eq!(sessions.opened_by(opened).len(), 1);

@@ -3,6 +3,7 @@
 
 use greenroom_actors::Logs;
 use greenroom_protocol::{Json, Object, era};
+use greenroom_storage::EndedSessions;
 use serde::{Deserialize, Serialize};
 
 use crate::clock;
@@ -12,7 +13,6 @@ use crate::mcp::error::McpError;
 use crate::mcp::nodes::carry::lost;
 use crate::mcp::road::Profile;
 
-const LIFETIME_SECONDS: u64 = 90 * 24 * 3600;
 /// The id travels in a header, so what a client says of itself is cut down to fit.
 const LONGEST_CAPABILITIES: usize = 1500;
 const LONGEST_NAME: usize = 64;
@@ -35,8 +35,12 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    /// From the params of `initialize`.
-    pub fn new(params: &Object) -> Self {
+    /// Makes the ticket of a user's new session, from the params of `initialize`.
+    pub fn issue(ended: &EndedSessions, principal: &str, params: &Object) -> Self {
+        Self::new(params, ended.expiry_for_new(principal, clock::now()))
+    }
+
+    pub(super) fn new(params: &Object, expires: u64) -> Self {
         let mut capabilities = params.object("capabilities").unwrap_or_default();
         era::drop_tasks_extension(&mut capabilities);
         if capabilities.to_json().text().len() > LONGEST_CAPABILITIES {
@@ -57,7 +61,7 @@ impl Ticket {
         });
         Self {
             nonce: u128::from_be_bytes(clock::random()),
-            expires: clock::now() + LIFETIME_SECONDS,
+            expires,
             version: era::negotiate(params.string("protocolVersion").as_deref()).into(),
             capabilities: capabilities.to_json(),
             info,
@@ -81,9 +85,8 @@ impl Ticket {
             let cluster = gateway.cluster.filter(|_| gateway.sealer.lacks_key_of(id));
             return Err(cluster.map_or(McpError::NoSession, |it| lost(it, McpError::NoSession)));
         };
-        (ticket.expires > clock::now() && !gateway.ended_sessions.contains(ticket.nonce))
-            .then_some(ticket)
-            .ok_or(McpError::NoSession)
+        let has_ended = gateway.ended_sessions.contains(principal, ticket.nonce, ticket.expires);
+        (ticket.expires > clock::now() && !has_ended).then_some(ticket).ok_or(McpError::NoSession)
     }
 }
 
@@ -117,7 +120,7 @@ mod tests {
 
         #[test]
         fn whatever_a_client_says_its_id_fits_a_header_and_opens_whole(params in mutated(initialize())) {
-            let ticket = Ticket::new(&Object::parse(&params.into()).unwrap_or_default());
+            let ticket = Ticket::new(&Object::parse(&params.into()).unwrap_or_default(), clock::now());
             let sealer = Sealer::new(&["one".into()]);
             let id = sealer.seal(&[], &ticket);
             prop_assert!(id.len() <= LONGEST_ID, "{} bytes", id.len());
@@ -130,7 +133,7 @@ mod tests {
     fn a_capability_is_measured_with_the_escapes_in_its_name() {
         let params =
             format!(r#"{{"capabilities":{{"roots":{{}},"{}":{{}}}}}}"#, r"\u0001".repeat(1000));
-        let ticket = Ticket::new(&Object::parse(&params.into()).unwrap());
+        let ticket = Ticket::new(&Object::parse(&params.into()).unwrap(), 0);
         assert_eq!(ticket.capabilities.text(), r#"{"roots":{}}"#);
     }
 }

@@ -8,106 +8,192 @@ use std::ops::RangeInclusive;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::history::{Entry, History};
 use super::ledger::{Cell, Counter, Ledger, Record};
 use super::{Bill, DAYS_KEPT, Usage};
-use crate::{Day, Exceeded, Shelf, Store, StoreError};
+use crate::{ClockReadings, Day, Exceeded, Shelf, Store, StoreError, Tally};
 
 pub const SHELF: &str = "counters";
 /// Stands for the day in the keys of meters, which so sort last.
 const METERS: u64 = u64::MAX;
 
-impl Record {
-    /// Usage sorts by day. A meter needs no history, so each period overwrites the last.
-    fn key(&self) -> Result<Vec<u8>, StoreError> {
-        let day = if matches!(self.counter, Counter::Usage(..)) { self.period } else { METERS };
-        Ok([&day.to_be_bytes()[..], &serde_json::to_vec(&self.counter)?].concat())
-    }
+/// Usage sorts by day. A meter has one record for all its periods.
+fn key(day: u64, counter: &Counter) -> Result<Vec<u8>, StoreError> {
+    Ok([&day.to_be_bytes()[..], &serde_json::to_vec(counter)?].concat())
 }
 
 pub struct Disk {
     shelf: Shelf,
-    pub ledger: Mutex<Ledger>,
-    /// Held while saving, so that an older batch never lands on a newer one.
-    unwritten: Mutex<HashMap<Vec<u8>, Record>>,
+    counts: Mutex<Counts>,
+    /// The days whose rows in memory include what is on the shelf. The rows of any other day hold
+    /// only what has been counted since. It is locked while saving, and before `counts`.
+    loaded_days: Mutex<Vec<u64>>,
+}
+
+struct Counts {
+    meters: History,
+    rows: Ledger,
+}
+
+impl Counts {
+    fn add(&mut self, counts: impl IntoIterator<Item = (Counter, Tally)>, now: u64) {
+        for (counter, more) in counts {
+            match counter.is_meter() {
+                true => self.meters.add(counter, &more, now),
+                false => self.rows.add(counter, &more, now),
+            }
+        }
+    }
 }
 
 impl Disk {
     pub fn open(store: &Store, now: u64) -> Result<Self, StoreError> {
         let shelf = store.shelf(SHELF);
-        let mut ledger = Ledger::default();
-        for record in shelf.scan(&Day::of(now).0.to_be_bytes()) {
-            let (_, Record { counter, period, tally }) = record?;
-            ledger.cells.insert(counter, Cell { period, tally, unsaved: false });
-        }
-        Ok(Self { shelf, ledger: Mutex::new(ledger), unwritten: Mutex::default() })
+        let meters = shelf.scan::<Entry>(&METERS.to_be_bytes()).map(|entry| Ok(entry?.1));
+        let meters = meters.collect::<Result<_, StoreError>>()?;
+        let counts = Mutex::new(Counts { meters, rows: Ledger::default() });
+        let disk = Self { shelf, counts, loaded_days: Mutex::default() };
+        disk.follow_clock(now)?;
+        Ok(disk)
     }
 
     /// Counts one request, unless one of the limits is spent.
     pub fn charge(&self, bill: Bill, now: u64) -> Result<(), Exceeded> {
-        let mut ledger = self.ledger.lock();
-        ledger.check(bill, now)?;
-        ledger.add_all(bill.counts(), now);
+        let mut counts = self.counts.lock();
+        bill.check(now, |meter| counts.meters.used(meter, now))?;
+        counts.add(bill.counts(), now);
         Ok(())
     }
 
-    /// From memory alone, so it works when the disk does not.
-    pub fn usage_today(&self, now: u64) -> Vec<Usage> {
-        let today = Day::of(now).0;
-        let ledger = self.ledger.lock();
-        let cells = ledger.cells.iter().filter(|(_, cell)| cell.period == today);
-        cells.filter_map(|(counter, cell)| cell.record(counter).usage()).collect()
+    /// Counts, whatever the limits are.
+    pub fn add(&self, counts: impl IntoIterator<Item = (Counter, Tally)>, now: u64) {
+        self.counts.lock().add(counts, now);
     }
 
-    /// Reads the disk, so it blocks.
-    pub fn usage(&self, days: RangeInclusive<Day>, now: u64) -> Result<Vec<Usage>, StoreError> {
-        let today = Day::of(now);
-        let mut rows = if days.contains(&today) { self.usage_today(now) } else { Vec::new() };
-        for record in self.shelf.scan::<Record>(&days.start().0.to_be_bytes()) {
-            match record?.1.usage() {
-                Some(row) if days.contains(&row.day) && row.day < today => rows.push(row),
-                Some(_) | None => break,
+    /// Returns what a meter shows at `now`.
+    pub fn used(&self, meter: &Counter, now: u64) -> Tally {
+        self.counts.lock().meters.used(meter, now)
+    }
+
+    fn saved_rows(&self, days: RangeInclusive<u64>) -> Result<Vec<Record>, StoreError> {
+        let mut rows = Vec::new();
+        for entry in self.shelf.scan::<Record>(&days.start().to_be_bytes()) {
+            match entry?.1 {
+                row if !row.counter.is_meter() && days.contains(&row.period) => rows.push(row),
+                _ => break,
             }
         }
         Ok(rows)
     }
 
-    /// Forgets the usage from before [`DAYS_KEPT`], and the counters of periods that are over.
-    pub fn prune(&self, now: u64) -> Result<(), StoreError> {
-        let today = Day::of(now).0;
-        let is_over = |record: &Record, days_kept: u64| match record.counter {
-            Counter::Meter(..) => record.period < record.counter.period(now),
-            Counter::Usage(..) => record.period + days_kept <= today,
-        };
-        let _saving = self.unwritten.lock();
-        self.ledger
-            .lock()
-            .cells
-            .retain(|counter, cell| cell.unsaved || !is_over(&cell.record(counter), 1));
-        let oldest = self
-            .shelf
-            .scan(&[])
-            .take_while(|entry| entry.as_ref().is_ok_and(|(_, it)| is_over(it, DAYS_KEPT)));
-        for entry in oldest.chain(self.shelf.scan(&METERS.to_be_bytes())) {
-            let (key, record) = entry?;
-            if is_over(&record, DAYS_KEPT) {
-                self.shelf.remove(key)?;
+    fn load_day(&self, loaded_days: &mut Vec<u64>, day: u64) -> Result<(), StoreError> {
+        if !loaded_days.contains(&day) {
+            let saved = self.saved_rows(day..=day)?;
+            let rows = &mut self.counts.lock().rows;
+            for Record { counter, tally, .. } in saved {
+                rows.cell(counter, day).tally += &tally;
             }
+            loaded_days.push(day);
         }
         Ok(())
     }
 
+    /// Has today's usage in memory and no other day's that is saved, and no meter ahead of `now`.
+    pub fn follow_clock(&self, now: u64) -> Result<(), StoreError> {
+        let (today, loaded_days) = (Day::of(now).0, &mut *self.loaded_days.lock());
+        {
+            let Counts { meters, rows } = &mut *self.counts.lock();
+            meters.follow_clock(now);
+            let is_in_use = |day| rows.cells().any(|(_, cell)| cell.period == day && cell.unsaved);
+            let before = loaded_days.len();
+            loaded_days.retain(|day| *day == today || is_in_use(*day));
+            if loaded_days.len() < before {
+                rows.retain(|_, cell| cell.unsaved || loaded_days.contains(&cell.period));
+            }
+        }
+        self.load_day(loaded_days, today)
+    }
+
+    /// From memory alone, so it works when the disk does not.
+    pub fn usage_today(&self, now: u64) -> Vec<Usage> {
+        let (today, counts) = (Day::of(now).0, self.counts.lock());
+        let cells = counts.rows.cells().filter(|(_, cell)| cell.period == today);
+        cells.filter_map(|(counter, cell)| cell.record(counter).usage()).collect()
+    }
+
+    /// Reads the disk, so it blocks. It leaves out the days that are to come or to be deleted.
+    pub fn usage(&self, days: RangeInclusive<Day>, now: u64) -> Result<Vec<Usage>, StoreError> {
+        let today = Day::of(now).0;
+        let first = days.start().0.max((today + 1).saturating_sub(DAYS_KEPT));
+        let (days, loaded_days) = (first..=days.end().0.min(today), self.loaded_days.lock());
+        let mut rows = self.saved_rows(days.clone())?;
+        rows.retain(|row| !loaded_days.contains(&row.period));
+        let mut recent: HashMap<_, _> = (self.counts.lock().rows.cells())
+            .filter(|(_, cell)| days.contains(&cell.period))
+            .map(|(counter, cell)| ((counter.clone(), cell.period), cell.tally))
+            .collect();
+        for row in &mut rows {
+            row.tally += &recent.remove(&(row.counter.clone(), row.period)).unwrap_or_default();
+        }
+        let record = |((counter, period), tally)| Record { counter, period, tally };
+        let rows = rows.into_iter().chain(recent.into_iter().map(record));
+        Ok(rows.filter_map(Record::usage).collect())
+    }
+
+    /// Forgets the usage from before [`DAYS_KEPT`], and the meters of periods that are over.
+    pub fn prune(&self, readings: ClockReadings) -> Result<(), StoreError> {
+        let _saving = self.loaded_days.lock();
+        let over = self.counts.lock().meters.prune(readings);
+        over.iter().try_for_each(|meter| self.shelf.remove(key(METERS, meter)?))?;
+        let Some(last) = Day::of(readings.earliest).0.checked_sub(DAYS_KEPT) else { return Ok(()) };
+        let old = self.saved_rows(0..=last)?;
+        old.iter().try_for_each(|row| self.shelf.remove(key(row.period, &row.counter)?))
+    }
+
     /// Writes what has changed. After a failure, the next call writes it again.
     pub fn save(&self) -> Result<(), StoreError> {
-        let mut unwritten = self.unwritten.lock();
-        let changes = self.ledger.lock().take_changes();
-        for record in changes {
-            unwritten.insert(record.key()?, record);
+        let loaded_days = &mut *self.loaded_days.lock();
+        let is_partial = |cell: &Cell, loaded_days: &[u64]| !loaded_days.contains(&cell.period);
+        let partial_day = |loaded_days: &[u64]| {
+            let counts = self.counts.lock();
+            let mut cells = counts.rows.cells().map(|(_, cell)| cell);
+            cells.find(|cell| is_partial(cell, loaded_days)).map(|cell| cell.period)
+        };
+        while let Some(day) = partial_day(loaded_days) {
+            self.load_day(loaded_days, day)?;
         }
-        if !unwritten.is_empty() {
-            self.shelf.put_all(unwritten.iter().map(|(key, record)| (key.clone(), record)))?;
-            unwritten.clear();
+        let mut rows = Vec::new();
+        let meters = {
+            let mut counts = self.counts.lock();
+            counts.rows.retain(|counter, cell| {
+                if !is_partial(cell, loaded_days) && std::mem::take(&mut cell.unsaved) {
+                    rows.push(cell.record(counter));
+                }
+                true
+            });
+            counts.meters.take_changes()
+        };
+        self.write(&meters, &rows).inspect_err(|_| {
+            let mut counts = self.counts.lock();
+            counts.meters.mark_unsaved(&meters);
+            for Record { counter, period, .. } in &rows {
+                counts.rows.cell(counter.clone(), *period).unsaved = true;
+            }
+        })
+    }
+
+    /// Writes both in one batch, so that a crash leaves them in agreement.
+    fn write(&self, meters: &[Entry], rows: &[Record]) -> Result<(), StoreError> {
+        #[derive(serde::Serialize)]
+        #[serde(untagged)]
+        enum Stored<'a> {
+            Meter(&'a Entry),
+            Row(&'a Record),
         }
-        Ok(())
+        let meters = meters.iter().map(|it| Ok((key(METERS, &it.counter)?, Stored::Meter(it))));
+        let rows = rows.iter().map(|it| Ok((key(it.period, &it.counter)?, Stored::Row(it))));
+        let batch = meters.chain(rows).collect::<Result<Vec<_>, StoreError>>()?;
+        if batch.is_empty() { Ok(()) } else { self.shelf.put_all(batch) }
     }
 }
 
@@ -158,7 +244,9 @@ mod tests {
             counters.charge(Bill::request(&account("alice"), &[]), day(later)).unwrap();
         }
         counters.save().unwrap();
-        counters.prune(day(400)).unwrap();
+        counters.follow_clock(day(400)).unwrap();
+        counters.prune(ClockReadings { earliest: day(400), latest: day(900) }).unwrap();
+        assert_eq!(counters.saved_rows(0..=u64::MAX).unwrap().len(), 3);
 
         let mut rows = counters.usage(Day(0)..=Day::of(day(400)), day(400)).unwrap();
         rows.sort_by_key(|row| row.day);
@@ -167,12 +255,53 @@ mod tests {
         assert_eq!(kept, [(1, 2), (399, 1), (400, 1)]);
         assert_eq!(
             counters
-                .ledger
-                .lock()
                 .used(&Counter::Meter(Owner::User, "alice".into(), Window::Day), day(400))
                 .requests,
             1
         );
+    }
+
+    /// Each step is a day, how many calls alice tries on it, and how many a limit of 5 admits.
+    /// Returns her usage by day. The steps run once in one process, and once with restarts.
+    fn run_days(steps: &[(i64, usize, usize)]) -> Vec<(i64, u64)> {
+        let limits =
+            [Limit { owner: Owner::User, window: Window::Day, unit: Unit::Requests, most: 5 }];
+        let [continuous, restarted] = [false, true].map(|restarts| {
+            let dir = tempfile::tempdir().unwrap();
+            let store = Store::open(dir.path()).unwrap();
+            let (mut counters, alice) = (Disk::open(&store, NOON).unwrap(), account("alice"));
+            for &(day, tries, admitted) in steps {
+                let now = NOON.strict_add_signed(day * SECONDS_PER_DAY as i64);
+                if restarts {
+                    counters = Disk::open(&store, now).unwrap();
+                }
+                let charges =
+                    (0..tries).map(|_| counters.charge(Bill::request(&alice, &limits), now));
+                assert_eq!(charges.flatten().count(), admitted, "day {day}, restarts: {restarts}");
+                counters.follow_clock(now).and(counters.save()).unwrap();
+            }
+            let rows = counters.saved_rows(0..=u64::MAX).unwrap().into_iter();
+            Vec::from_iter(rows.map(|row| (row.period as i64 - 20_000, row.tally.requests)))
+        });
+        assert_eq!(continuous, restarted);
+        continuous
+    }
+
+    #[test]
+    fn a_clock_that_was_ahead_refills_nothing_and_the_limit_resets_daily_again() {
+        let usage = run_days(&[(0, 3, 3), (40, 1, 1), (0, 9, 2), (1, 9, 5), (2, 9, 5)]);
+        assert_eq!(usage, [(0, 5), (1, 5), (2, 5), (40, 1)]);
+        run_days(&[(0, 9, 5), (500, 0, 0), (0, 9, 0), (1, 9, 5)]);
+        // What was spent under the wrong date ends with the day of the correction.
+        run_days(&[(40, 9, 5), (0, 9, 0), (1, 9, 5)]);
+        run_days(&[(40, 9, 5), (0, 0, 0), (1, 9, 5)]);
+    }
+
+    #[test]
+    fn a_clock_that_was_behind_refills_nothing_and_overwrites_no_usage() {
+        run_days(&[(0, 9, 5), (-20_000, 9, 0), (0, 9, 0), (1, 9, 5)]);
+        let usage = run_days(&[(0, 2, 2), (1, 3, 3), (0, 1, 1), (1, 1, 1), (2, 9, 5)]);
+        assert_eq!(usage, [(0, 3), (1, 4), (2, 5)]);
     }
 
     #[test]
@@ -183,7 +312,7 @@ mod tests {
         let tomorrow = NOON + SECONDS_PER_DAY;
         for now in [NOON, NOON, tomorrow] {
             let row = Counter::Usage(account("alice"), crate::Part::Server("files".into()));
-            counters.ledger.lock().add_all([(row, one_request())], now);
+            counters.add([(row, one_request())], now);
         }
         counters.save().unwrap();
 

@@ -1,12 +1,12 @@
-//! Counts in memory, each for the period that it was last added to.
+//! What is counted, and counts in memory that are kept apart by period.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Bill, Meter, Part, Usage};
-use crate::{Day, Exceeded, Owner, Tally, Window};
+use super::{Account, Meter, Part, Usage};
+use crate::{Day, Owner, Tally, Window};
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,6 +21,11 @@ impl Counter {
             Self::Meter(_, _, window) => window.period(now),
             Self::Usage(..) => Window::Day.period(now),
         }
+    }
+
+    /// Returns whether this is held against limits, and is not a row of usage.
+    pub fn is_meter(&self) -> bool {
+        matches!(self, Self::Meter(..))
     }
 }
 
@@ -38,7 +43,7 @@ impl Record {
     }
 }
 
-#[derive(Default)]
+/// What one counter has counted in one period.
 pub struct Cell {
     pub period: u64,
     pub tally: Tally,
@@ -51,36 +56,31 @@ impl Cell {
     }
 }
 
+/// Counts by counter and period. A count never changes that of another period.
 #[derive(Default)]
-pub struct Ledger {
-    pub cells: HashMap<Counter, Cell>,
-    /// The last counts of days that ended before they were saved.
-    closed: Vec<Record>,
-}
+pub struct Ledger(HashMap<Counter, Vec<Cell>>);
 
 impl Ledger {
     pub fn used(&self, counter: &Counter, now: u64) -> Tally {
-        let current = self.cells.get(counter).filter(|cell| cell.period >= counter.period(now));
-        current.map(|cell| cell.tally).unwrap_or_default()
+        let (period, mut cells) = (counter.period(now), self.0.get(counter).into_iter().flatten());
+        cells.find(|cell| cell.period == period).map(|cell| cell.tally).unwrap_or_default()
     }
 
-    pub fn check(&self, bill: Bill, now: u64) -> Result<(), Exceeded> {
-        bill.check(now, |meter| self.used(meter, now))
+    /// Returns the cell of that period, which starts at zero.
+    pub fn cell(&mut self, counter: Counter, period: u64) -> &mut Cell {
+        let cells = self.0.entry(counter).or_default();
+        let place = cells.iter().position(|cell| cell.period == period).unwrap_or_else(|| {
+            cells.reserve_exact(1);
+            cells.push(Cell { period, tally: Tally::default(), unsaved: false });
+            cells.len() - 1
+        });
+        &mut cells[place]
     }
 
-    /// A caller whose clock reading is a moment older must not reopen the period before.
-    fn add(&mut self, counter: Counter, more: &Tally, now: u64) {
+    /// Adds to the period that `now` is in.
+    pub fn add(&mut self, counter: Counter, more: &Tally, now: u64) {
         let period = counter.period(now);
-        let Some(cell) = self.cells.get_mut(&counter) else {
-            self.cells.insert(counter, Cell { period, tally: *more, unsaved: true });
-            return;
-        };
-        if cell.period < period {
-            if cell.unsaved && matches!(counter, Counter::Usage(..)) {
-                self.closed.push(cell.record(&counter));
-            }
-            *cell = Cell { period, ..Cell::default() };
-        }
+        let cell = self.cell(counter, period);
         cell.tally += more;
         cell.unsaved = true;
     }
@@ -89,28 +89,26 @@ impl Ledger {
         counts.into_iter().for_each(|(counter, more)| self.add(counter, &more, now));
     }
 
-    pub fn set(&mut self, counter: &Counter, tally: Tally, now: u64) {
-        self.cells
-            .insert(counter.clone(), Cell { period: counter.period(now), tally, unsaved: false });
+    /// Returns every cell, with its counter.
+    pub fn cells(&self) -> impl Iterator<Item = (&Counter, &Cell)> {
+        self.0.iter().flat_map(|(counter, cells)| cells.iter().map(move |cell| (counter, cell)))
     }
 
-    pub fn take_changes(&mut self) -> Vec<Record> {
-        let mut changes = std::mem::take(&mut self.closed);
-        for (counter, cell) in self.cells.iter_mut().filter(|(_, cell)| cell.unsaved) {
-            cell.unsaved = false;
-            changes.push(cell.record(counter));
-        }
-        changes
+    /// Keeps the cells that pass the test, which may change them.
+    pub fn retain(&mut self, mut keep: impl FnMut(&Counter, &mut Cell) -> bool) {
+        self.0.retain(|counter, cells| {
+            cells.retain_mut(|cell| keep(counter, cell));
+            !cells.is_empty()
+        });
     }
 
     pub fn records(&self) -> Vec<Record> {
-        let open = self.cells.iter().map(|(counter, cell)| cell.record(counter));
-        self.closed.iter().cloned().chain(open).collect()
+        self.cells().map(|(counter, cell)| cell.record(counter)).collect()
     }
 
-    /// Takes the changes, and starts again from nothing.
+    /// Takes all that was counted, and starts again from nothing.
     pub fn drain(&mut self) -> Vec<Record> {
-        std::mem::take(self).take_changes()
+        std::mem::take(self).records()
     }
 }
 

@@ -4,6 +4,8 @@
 mod backlog;
 mod bill;
 mod disk;
+mod history;
+mod known;
 mod ledger;
 mod migration;
 mod script;
@@ -20,7 +22,8 @@ use self::ledger::Counter;
 pub(crate) use self::migration::migrate;
 use self::shared::Shared;
 use crate::{
-    Day, Exceeded, Limit, Outage, Owner, Redis, Refusal, Store, StoreError, Tally, Window,
+    ClockReadings, Day, Exceeded, Limit, Outage, Owner, Redis, Refusal, Store, StoreError, Tally,
+    Window,
 };
 
 /// How many days of usage are kept, today included.
@@ -143,14 +146,16 @@ impl Counters {
     /// Checks by what this node knows, so it may pass what a charge would refuse.
     pub fn glance(&self, account: &Account, limits: &[Limit], now: u64) -> Result<(), Exceeded> {
         match &self.0 {
-            Side::Disk(disk) => disk.ledger.lock().check(Bill::nothing(account, limits), now),
+            Side::Disk(disk) => {
+                Bill::nothing(account, limits).check(now, |meter| disk.used(meter, now))
+            }
             Side::Shared(shared) => shared.glance(Bill::nothing(account, limits), now),
         }
     }
 
     fn add(&self, counts: impl IntoIterator<Item = (Counter, Tally)>, now: u64) {
         match &self.0 {
-            Side::Disk(disk) => disk.ledger.lock().add_all(counts, now),
+            Side::Disk(disk) => disk.add(counts, now),
             Side::Shared(shared) => shared.add(counts, now),
         }
     }
@@ -173,10 +178,7 @@ impl Counters {
     pub async fn used(&self, meters: &[Meter], now: u64) -> Result<Vec<Tally>, Outage> {
         let meters: Vec<Counter> = meters.iter().cloned().map(Counter::from).collect();
         match &self.0 {
-            Side::Disk(disk) => {
-                let ledger = disk.ledger.lock();
-                Ok(meters.iter().map(|meter| ledger.used(meter, now)).collect())
-            }
+            Side::Disk(disk) => Ok(meters.iter().map(|meter| disk.used(meter, now)).collect()),
             Side::Shared(shared) => shared.used(&meters).await,
         }
     }
@@ -199,14 +201,16 @@ impl Counters {
     }
 
     /// Forgets the usage from before [`DAYS_KEPT`], and the counters of periods that are over.
-    pub fn prune(&self, now: u64) -> Result<(), StoreError> {
+    pub fn prune(&self, readings: ClockReadings) -> Result<(), StoreError> {
         match &self.0 {
-            Side::Disk(disk) => disk.prune(now),
-            Side::Shared(shared) => {
-                shared.prune(now);
-                Ok(())
-            }
+            Side::Disk(disk) => disk.prune(readings),
+            Side::Shared(shared) => shared.prune(readings),
         }
+    }
+
+    /// Brings the counts in line with a new day, or a clock that was set. The owner calls it often.
+    pub fn follow_clock(&self, now: u64) -> Result<(), StoreError> {
+        if let Side::Disk(disk) = &self.0 { disk.follow_clock(now) } else { Ok(()) }
     }
 
     /// Writes to the disk what has changed, or what Redis has failed to take. After a failure, the
@@ -222,12 +226,5 @@ impl Counters {
     /// nothing counts twice.
     pub async fn send(&self) -> Result<(), Outage> {
         if let Side::Shared(shared) = &self.0 { shared.send().await } else { Ok(()) }
-    }
-
-    /// For when Redis has lost its state, so that every node judges by the same counts.
-    pub fn forget_known(&self) {
-        if let Side::Shared(shared) = &self.0 {
-            shared.forget_known();
-        }
     }
 }

@@ -8,9 +8,7 @@ use std::sync::LazyLock;
 
 use redis::{Script, ScriptInvocation};
 
-use super::DAYS_KEPT;
 use super::ledger::{Counter, Record};
-use crate::calendar::SECONDS_PER_DAY;
 use crate::{Day, Redis, Tally};
 
 const PRELUDE: &str = "
@@ -52,22 +50,25 @@ const PRELUDE: &str = "
         return first, (first + 31) * 86400
     end
 
-    local function read(key, window)
-        local number, tally = string.match(redis.call('GET', key) or '', '^(%d+) (.*)$')
-        return number and tonumber(number) >= period(window) and tally or ZERO
-    end
-
     local function write(key, window, tally)
         local number, ends = period(window)
         redis.call('SET', key, number .. ' ' .. tally, 'EX', ends - now + 60)
         return tally
     end
 
-    -- A meter has a window and a period, and a row of usage a field and when its day is forgotten.
+    -- A count that is ahead of the clock is carried back, so that it ends with this period.
+    local function read(key, window)
+        local number, tally = string.match(redis.call('GET', key) or '', '^(%d+) (.*)$')
+        local ahead = number and tonumber(number) - period(window) or -1
+        return ahead < 0 and ZERO or ahead == 0 and tally or write(key, window, tally)
+    end
+
+    -- A meter has a window, and a row of usage a field. Both return their new total.
     local function count(key, name, when, more)
         if name:sub(1, 1) == '{' then
-            redis.call('HSET', key, name, sum(redis.call('HGET', key, name) or ZERO, more))
-            redis.call('EXPIREAT', key, when)
+            local total = sum(redis.call('HGET', key, name) or ZERO, more)
+            redis.call('HSET', key, name, total)
+            return total
         elseif tonumber(when) >= period(name) then
             return write(key, name, sum(read(key, name), more))
         end
@@ -112,6 +113,41 @@ pub static BATCH: LazyLock<Script> = LazyLock::new(|| {
             tallies[i - 1] = count(KEYS[i], ARGV[3 * i - 4], ARGV[3 * i - 3], is_new and ARGV[3 * i - 2] or ZERO)
         end
         return {millis, tallies}",
+    )
+});
+
+/// Raises each figure of some counts to the one that is given, and returns how many were lower.
+pub static RESTORE: LazyLock<Script> = LazyLock::new(|| {
+    script(
+        "local raised = 0
+        for i, key in ipairs(KEYS) do
+            local name, when, known = unpack(ARGV, 3 * i - 2, 3 * i)
+            local is_row = name:sub(1, 1) == '{'
+            if is_row or tonumber(when) == period(name) then
+                local found = is_row and (redis.call('HGET', key, name) or ZERO) or read(key, name)
+                local all = figures(found)
+                for j, figure in ipairs(figures(known)) do
+                    local own = all[j] or '0'
+                    all[j] = (#figure > #own or (#figure == #own and figure > own)) and figure or own
+                end
+                local total = table.concat(all, ' ')
+                if total ~= found then
+                    raised = raised + 1
+                    if is_row then redis.call('HSET', key, name, total) else write(key, name, total) end
+                end
+            end
+        end
+        return raised",
+    )
+});
+
+/// KEYS are days of usage. The first ARGV[1] of them are deleted, and the rest lose the expiry
+/// that an earlier release gave them.
+pub static PRUNE_USAGE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "for i, key in ipairs(KEYS) do
+            redis.call(i <= tonumber(ARGV[1]) and 'UNLINK' or 'PERSIST', key)
+        end",
     )
 });
 
@@ -168,9 +204,5 @@ pub fn locate(redis: &Redis, counter: &Counter, period: u64) -> (String, String)
 /// Appends the key and three arguments that `count` takes.
 pub fn push_count(script: &mut ScriptInvocation, redis: &Redis, record: &Record) {
     let (key, name) = locate(redis, &record.counter, record.period);
-    let when = match record.counter {
-        Counter::Meter(..) => record.period,
-        Counter::Usage(..) => (record.period + DAYS_KEPT) * SECONDS_PER_DAY,
-    };
-    script.key(key).arg(name).arg(when).arg(encode(&record.tally));
+    script.key(key).arg(name).arg(record.period).arg(encode(&record.tally));
 }

@@ -1,16 +1,19 @@
 //! The counters of a cluster. A request with a limit is judged and counted by one script. All else is
-//! counted in memory, and added to Redis in numbered batches.
+//! counted in memory, and added to Redis in numbered batches. After each connection and each sign of a
+//! loss, the totals that this node knows are restored before anything else is done.
 
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
 use super::backlog::{Backlog, Backlogs};
 use super::bill::{Bill, Term, longest};
+use super::known::KnownTotals;
 use super::ledger::{Counter, Ledger, Record};
-use super::script::{self, BATCH, JUDGE};
+use super::script::{self, BATCH, JUDGE, PRUNE_USAGE};
 use super::{DAYS_KEPT, OnOutage, Part, Usage, one_request};
-use crate::{Day, Exceeded, Outage, Redis, Refusal, Store, StoreError, Tally};
+use crate::{ClockReadings, Day, Exceeded, Outage, Redis, Refusal, Store, StoreError, Tally};
 
 /// Redis does nothing else while a script runs.
 pub const MOST_PER_SCRIPT: usize = 250;
@@ -20,6 +23,14 @@ pub struct Shared {
     node: String,
     on_outage: OnOutage,
     books: Mutex<Books>,
+    /// It is locked after `books`.
+    known: KnownTotals,
+    /// The last [`Redis::epoch`] in which the known totals were restored.
+    restored_epoch: AtomicU64,
+    /// The [`Redis::losses`] that have been made good. It is held while restoring.
+    restored_losses: tokio::sync::Mutex<u64>,
+    /// The [`Redis::settled_time`] by which old usage was last deleted.
+    pruned_at: Mutex<Option<u64>>,
     backlogs: Backlogs,
     /// Those of earlier runs. It is held while sending.
     inherited: tokio::sync::Mutex<Vec<(String, Backlog)>>,
@@ -27,13 +38,13 @@ pub struct Shared {
 
 #[derive(Default)]
 struct Books {
-    /// The meters as Redis last showed them.
-    known: Ledger,
     unsent: Ledger,
     /// Redis may have the first batch of these already, so they stay as they are.
     sending: Vec<Record>,
     /// The number of the last batch that Redis has confirmed.
     confirmed: u64,
+    /// The first batch of `sending` was sent without a reply, after this many [`Redis::losses`].
+    in_doubt_since: Option<u64>,
     /// The last attempt to send has failed.
     is_stuck: bool,
 }
@@ -45,16 +56,6 @@ impl Books {
         let batches: Vec<_> = batches.map(<[_]>::to_vec).collect();
         (!batches.is_empty()).then_some(Backlog { confirmed: self.confirmed, batches })
     }
-
-    fn used(&self, meter: &Counter, now: u64) -> Tally {
-        let mut used = self.known.used(meter, now);
-        used += &self.unsent.used(meter, now);
-        used
-    }
-
-    fn learn(&mut self, meter: &Counter, tally: &str, now: u64) {
-        self.known.set(meter, script::decode(tally), now);
-    }
 }
 
 /// What Redis made of a request.
@@ -63,6 +64,8 @@ struct Verdict {
     tallies: Vec<Tally>,
     /// Places in the list of limits.
     spent: Vec<usize>,
+    /// Redis showed less than it had before, so it has judged by too little.
+    is_short: bool,
 }
 
 impl Shared {
@@ -74,7 +77,62 @@ impl Shared {
     ) -> Result<Self, StoreError> {
         let backlogs = Backlogs::open(store);
         let (books, inherited) = (Mutex::default(), backlogs.all()?.into());
-        Ok(Self { redis, node: node.into(), on_outage, books, backlogs, inherited })
+        Ok(Self {
+            known: KnownTotals::open(store, &redis)?,
+            restored_epoch: AtomicU64::new(0),
+            restored_losses: Default::default(),
+            pruned_at: Mutex::default(),
+            redis,
+            node: node.into(),
+            on_outage,
+            books,
+            backlogs,
+            inherited,
+        })
+    }
+
+    /// Returns what Redis last showed of a meter, and what has been counted here since.
+    fn used_here(&self, books: &Books, meter: &Counter, now: u64) -> Tally {
+        let mut used = self.known.totals.lock().total_in(meter, meter.period(now));
+        used += &books.unsent.used(meter, now);
+        used
+    }
+
+    /// Puts back what Redis may have lost, unless that has been done since the last sign of a loss.
+    async fn restore(&self) -> Result<(), Outage> {
+        let is_due = || self.restored_epoch.load(Ordering::Acquire) != self.redis.epoch();
+        if !is_due() {
+            return Ok(());
+        }
+        let mut restored_losses = self.restored_losses.lock().await;
+        if is_due() {
+            let (epoch, losses) = (self.redis.epoch(), self.redis.losses());
+            let now = self.redis.clock().correct(crate::unix_millis() / 1000);
+            let has_lost = losses != *restored_losses;
+            if self.known.restore(&self.redis, now, has_lost).await? && !has_lost {
+                self.redis.report_loss();
+            }
+            *restored_losses = losses;
+            self.restored_epoch.store(epoch, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    /// Returns the totals known for these counters and periods. Redis cannot show less to a
+    /// command that is sent afterwards, unless it has lost something.
+    fn floors<'a>(&self, of: impl Iterator<Item = (&'a Counter, u64)>) -> Vec<(u64, Tally)> {
+        let known = self.known.totals.lock();
+        of.map(|(counter, period)| (period, known.total_in(counter, period))).collect()
+    }
+
+    /// Takes in a total that Redis has shown. Returns true if it is below its `floor`.
+    fn learn(&self, counter: &Counter, period: u64, total: &Tally, floor: (u64, Tally)) -> bool {
+        self.known.totals.lock().raise(counter, period, total);
+        let is_short = floor.0 == period && floor.1.beyond(total) != Tally::default();
+        if is_short {
+            self.redis.suspect_loss();
+        }
+        is_short
     }
 
     pub fn add(&self, counts: impl IntoIterator<Item = (Counter, Tally)>, now: u64) {
@@ -83,7 +141,7 @@ impl Shared {
 
     pub fn glance(&self, bill: Bill, now: u64) -> Result<(), Exceeded> {
         let now = self.redis.clock().correct(now);
-        bill.check(now, |meter| self.books.lock().used(meter, now))
+        bill.check(now, |meter| self.used_here(&self.books.lock(), meter, now))
     }
 
     pub async fn judge(&self, bill: Bill<'_>, now: u64) -> Result<(), Refusal> {
@@ -100,9 +158,12 @@ impl Shared {
             terms.push((place + 1, format!("{:?}", limit.unit), most.to_string()));
         }
         match self.ask(&meters, counted, &terms).await {
-            Ok(Verdict { now: then, spent, .. }) => {
+            Ok(Verdict { now: then, spent, is_short, .. }) => {
                 let spent = spent.iter().filter_map(|place| bill.terms().nth(*place));
                 longest(spent, then).map_err(Refusal::Limit)?;
+                if is_short {
+                    self.glance(bill, now).map_err(Refusal::Limit)?;
+                }
                 let row = (Counter::Usage(bill.account.clone(), Part::All), one_request());
                 self.add(bill.is_request.then_some(row), now);
                 Ok(())
@@ -117,8 +178,8 @@ impl Shared {
     fn judge_here(&self, bill: Bill, now: u64) -> Result<(), Exceeded> {
         let (now, mut books) = (self.redis.clock().correct(now), self.books.lock());
         bill.check(now, |meter| {
-            let mut used = books.used(meter, now);
-            let is_current = |it: &&Record| it.counter == *meter && it.period >= meter.period(now);
+            let mut used = self.used_here(&books, meter, now);
+            let is_current = |it: &&Record| it.counter == *meter && it.period == meter.period(now);
             books.sending.iter().filter(is_current).for_each(|record| used += &record.tally);
             used
         })?;
@@ -132,6 +193,9 @@ impl Shared {
         counted: usize,
         terms: &[(usize, String, String)],
     ) -> Result<Verdict, Outage> {
+        self.restore().await?;
+        let asked = self.redis.clock().correct(crate::unix_millis() / 1000);
+        let floors = self.floors(meters.iter().map(|meter| (meter, meter.period(asked))));
         let mut script = JUDGE.prepare_invoke();
         script.arg(if counted > 0 { self.redis.clock().deadline() } else { u64::MAX }).arg(counted);
         for meter in meters {
@@ -143,9 +207,12 @@ impl Shared {
         if tallies.len() != meters.len() {
             return Err(Outage("the request reached it too late".into()));
         }
-        let (now, mut books) = (millis / 1000, self.books.lock());
-        meters.iter().zip(&tallies).for_each(|(meter, tally)| books.learn(meter, tally, now));
-        Ok(Verdict { now, tallies: tallies.iter().map(|it| script::decode(it)).collect(), spent })
+        let tallies: Vec<Tally> = tallies.iter().map(|it| script::decode(it)).collect();
+        let (now, mut is_short) = (millis / 1000, false);
+        for ((meter, total), floor) in meters.iter().zip(&tallies).zip(floors) {
+            is_short |= self.learn(meter, meter.period(now), total, floor);
+        }
+        Ok(Verdict { now, tallies, spent, is_short })
     }
 
     pub async fn used(&self, meters: &[Counter]) -> Result<Vec<Tally>, Outage> {
@@ -161,8 +228,10 @@ impl Shared {
         days: RangeInclusive<Day>,
         now: u64,
     ) -> Result<Vec<Usage>, StoreError> {
+        self.restore().await?;
         let today = Day::of(self.redis.clock().correct(now)).0;
-        let (first, last) = (days.start().0.max(today + 1 - DAYS_KEPT), days.end().0.min(today));
+        let (first, last) =
+            (days.start().0.max((today + 1).saturating_sub(DAYS_KEPT)), days.end().0.min(today));
         let mut rows = Vec::new();
         for period in first..=last {
             let key = script::usage_key(&self.redis, Day(period));
@@ -184,6 +253,7 @@ impl Shared {
     }
 
     async fn send_all(&self, inherited: &mut Vec<(String, Backlog)>) -> Result<(), Outage> {
+        self.restore().await?;
         while let Some((node, Backlog { confirmed, batches })) = inherited.last() {
             for (number, batch) in (confirmed + 1..).zip(batches) {
                 self.send_batch(node, number, batch).await?;
@@ -202,7 +272,27 @@ impl Shared {
             // The batches on disk must be those that Redis gets. The next save reports a failure.
             let _ = self.save();
         }
-        self.send_own().await
+        self.send_own().await?;
+        self.prune_usage().await
+    }
+
+    /// Deletes old usage. It has no expiry, since one reading of Redis's clock would then do that.
+    async fn prune_usage(&self) -> Result<(), Outage> {
+        let settled = self.redis.settled_time();
+        if *self.pruned_at.lock() == Some(settled) || self.redis.outage().is_some() {
+            return Ok(());
+        }
+        let kept_from = |time| (Day::of(time).0 + 1).saturating_sub(DAYS_KEPT);
+        let now = self.redis.clock().correct(crate::unix_millis() / 1000);
+        let first_kept = kept_from(settled.min(now));
+        let old = first_kept.saturating_sub(DAYS_KEPT)..first_kept;
+        let mut script = PRUNE_USAGE.arg(old.end - old.start);
+        for day in old.chain(kept_from(now)..=Day::of(now).0) {
+            script.key(script::usage_key(&self.redis, Day(day)));
+        }
+        self.redis.invoke::<()>(&script).await?;
+        *self.pruned_at.lock() = Some(settled);
+        Ok(())
     }
 
     async fn send_own(&self) -> Result<(), Outage> {
@@ -214,35 +304,58 @@ impl Shared {
             if batch.is_empty() {
                 return Ok(());
             }
-            self.send_batch(&self.node, number, &batch).await?;
+            let (losses, in_doubt_since) = (self.redis.losses(), self.books.lock().in_doubt_since);
+            if in_doubt_since.is_some_and(|since| since != losses) {
+                self.merge_doubtful(&batch);
+            } else {
+                if self.redis.outage().is_none() {
+                    self.books.lock().in_doubt_since = Some(losses);
+                }
+                self.send_batch(&self.node, number, &batch).await?;
+            }
             let mut books = self.books.lock();
+            books.in_doubt_since = None;
             books.confirmed = number;
             books.sending.drain(..batch.len());
         }
     }
 
+    /// Takes a batch for counted, when Redis has lost the number that would show it. Another node
+    /// may restore totals that include it, so it raises the known totals and is not added again.
+    fn merge_doubtful(&self, batch: &[Record]) {
+        let mut known = self.known.totals.lock();
+        for Record { counter, period, tally } in batch {
+            let mut total = known.total_in(counter, *period);
+            total += tally;
+            known.raise(counter, *period, &total);
+        }
+        self.redis.suspect_loss();
+    }
+
     async fn send_batch(&self, node: &str, number: u64, batch: &[Record]) -> Result<(), Outage> {
+        let floors = self.floors(batch.iter().map(|record| (&record.counter, record.period)));
         let mut script = BATCH.key(self.redis.key(&format!("batch:{node}")));
         script.arg(number);
         batch.iter().for_each(|record| script::push_count(&mut script, &self.redis, record));
         let (millis, tallies): (u64, Vec<String>) = self.redis.invoke(&script).await?;
-        let mut books = self.books.lock();
-        for (record, tally) in batch.iter().zip(tallies).filter(|(_, it)| !it.is_empty()) {
-            books.learn(&record.counter, &tally, millis / 1000);
+        for ((Record { counter, period, .. }, total), floor) in
+            batch.iter().zip(tallies).zip(floors)
+        {
+            let period = if counter.is_meter() { counter.period(millis / 1000) } else { *period };
+            if !total.is_empty() {
+                self.learn(counter, period, &script::decode(&total), floor);
+            }
         }
         Ok(())
     }
 
-    /// Writes nothing while Redis takes the counts.
+    /// Writes the totals that Redis has shown, and the counts that it has failed to take.
     pub fn save(&self) -> Result<(), StoreError> {
-        self.backlogs.set_own(&self.node, || self.books.lock().backlog())
+        let known = self.known.save();
+        self.backlogs.set_own(&self.node, || self.books.lock().backlog()).and(known)
     }
 
-    pub fn prune(&self, now: u64) {
-        self.books.lock().known.cells.retain(|meter, cell| cell.period >= meter.period(now));
-    }
-
-    pub fn forget_known(&self) {
-        self.books.lock().known = Ledger::default();
+    pub fn prune(&self, readings: ClockReadings) -> Result<(), StoreError> {
+        self.known.prune(readings)
     }
 }

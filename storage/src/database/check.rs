@@ -1,6 +1,7 @@
-//! Reads a whole store before it is used. It reads a copy, since sled wipes what it cannot recover.
+//! Opens a copy of the store, reads all of it, and checks that nothing is missing.
 
 use std::io::ErrorKind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,6 +16,7 @@ use crate::data_dir::{ACCEPT, STORE, is_unused};
 
 /// How long one record may take. sled looks for ever for a page that is lost.
 const PATIENCE: Duration = Duration::from_secs(10);
+const LOST_PAGE: &str = "a page is lost";
 
 #[derive(Default)]
 struct Found {
@@ -23,35 +25,47 @@ struct Found {
     has_records: bool,
 }
 
-/// Gives the stamp that fits what the store holds.
-pub fn check(dir: &Path, scratch: &Path) -> Result<Stamp, StoreError> {
-    let (store, is_accepted) = (dir.join(STORE), dir.join(ACCEPT).try_exists()?);
-    let may_be_empty = is_accepted || is_unused(dir)?;
-    let damaged = |why: &str| Err(StoreError::Damaged(why.into()));
-    let Found { stamp, sum, has_records } = match files::has_log(&store)? {
-        true => read_copy(&store, scratch)?,
-        false if may_be_empty => Found::default(),
-        false => return damaged("`store/db` is missing"),
-    };
-    let saves = stamp.map_or(0, |it| it.saves);
-    if !is_accepted {
-        let (known, snapshot) = (stamp::read_saves(dir)?, files::last_snapshot(&store)?);
-        if !has_records && !may_be_empty {
-            return damaged("it reads as empty");
-        } else if saves < known {
-            return damaged(&format!("it has only {saves} of the {known} saves that were made"));
-        } else if stamp.is_some_and(|it| it.sum != sum && it.snapshot >= snapshot) {
-            return damaged("its records are not those that were saved");
-        }
-    }
-    Ok(Stamp { saves, sum, snapshot: 0 })
+/// Returns whether the check gave up on a thread, which goes on looking for a lost page.
+pub fn has_left_a_thread(error: &StoreError) -> bool {
+    matches!(error, StoreError::Damaged(why) if why.contains(LOST_PAGE))
 }
 
-fn read_copy(store: &Path, scratch: &Path) -> Result<Found, StoreError> {
-    let copy = tempfile::tempdir_in(scratch)?;
-    files::copy(store, copy.path())?;
-    files::remove_drafts(copy.path())?;
-    let config = files::config(copy.path()).temporary(true);
+/// Opens `copy`, a copy of the store in `dir`, and returns it with the stamp that fits what it
+/// holds. The store must have had at least `min_saves` saves, whatever `store.stamp` says.
+pub fn open_checked(
+    dir: &Path,
+    copy: &Path,
+    min_saves: u64,
+) -> Result<(sled::Db, Stamp), StoreError> {
+    let (store, is_accepted) = (dir.join(STORE), dir.join(ACCEPT).try_exists()?);
+    let may_be_empty = is_accepted || is_unused(dir)?;
+    if !may_be_empty && !files::has_log(&store)? {
+        return Err(StoreError::Damaged("`store/db` is missing".into()));
+    }
+    let known = if is_accepted { 0 } else { stamp::read_saves(dir)?.max(min_saves) };
+    let snapshot = files::last_snapshot(&store)?;
+    let (db, Found { stamp, sum, has_records }) = read_copy(copy)?;
+    let saves = stamp.map_or(0, |it| it.saves);
+    let flaw = if !has_records && !may_be_empty {
+        "it reads as empty".into()
+    } else if saves < known {
+        format!("it has only {saves} of the {known} saves that were made")
+    } else if !is_accepted && stamp.is_some_and(|it| it.sum != sum && it.snapshot >= snapshot) {
+        "its records are not those that were saved".into()
+    } else {
+        return Ok((db, Stamp { saves, sum, snapshot: 0 }));
+    };
+    close(db);
+    Err(StoreError::Damaged(flaw))
+}
+
+/// Drops a sled whose files are of no more use. It panics if its last sync fails.
+pub fn close(db: sled::Db) {
+    let _ = catch_unwind(AssertUnwindSafe(|| drop(db)));
+}
+
+fn read_copy(copy: &Path) -> Result<(sled::Db, Found), StoreError> {
+    let config = files::config(copy);
     let (progress, (done, outcome)) = (Arc::new(AtomicU64::new(0)), mpsc::channel());
     let steps = progress.clone();
     thread::Builder::new().name("check".into()).spawn(move || done.send(read(&config, &steps)))?;
@@ -68,7 +82,7 @@ fn read_copy(store: &Path, scratch: &Path) -> Result<Found, StoreError> {
             Err(RecvTimeoutError::Disconnected) => unreadable(&"sled panicked"),
             // Before the first step, sled is going through its log, which has an end.
             Err(_) if before == 0 || progress.load(Ordering::Relaxed) > before => continue,
-            Err(_) => unreadable(&"a page is lost"),
+            Err(_) => unreadable(&LOST_PAGE),
         };
     }
 }
@@ -77,7 +91,7 @@ fn is_damage(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::NotFound | ErrorKind::UnexpectedEof | ErrorKind::InvalidData)
 }
 
-fn read(config: &sled::Config, steps: &AtomicU64) -> sled::Result<Found> {
+fn read(config: &sled::Config, steps: &AtomicU64) -> sled::Result<(sled::Db, Found)> {
     let (db, mut found) = (config.open()?, Found::default());
     for shelf in db.tree_names() {
         steps.fetch_add(1, Ordering::Relaxed);
@@ -92,7 +106,7 @@ fn read(config: &sled::Config, steps: &AtomicU64) -> sled::Result<Found> {
             }
         }
     }
-    Ok(found)
+    Ok((db, found))
 }
 
 #[cfg(test)]
@@ -103,14 +117,19 @@ mod tests {
     /// As when sled skips a garbled segment, and recovers those after it.
     #[test]
     fn a_lost_record_is_noticed_under_the_newest_stamp() {
-        let (dir, scratch) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let dir = tempfile::tempdir().unwrap();
+        let check = || {
+            let copy = tempfile::tempdir().unwrap();
+            files::copy(&dir.path().join(STORE), copy.path()).unwrap();
+            open_checked(dir.path(), copy.path(), 0).map(drop)
+        };
         let store = Store::open(dir.path()).unwrap();
         store.secret("seal", || "text".into()).unwrap();
-        check(dir.path(), scratch.path()).unwrap();
+        check().unwrap();
 
         let tree = store.database.contents.read().trees().unwrap()[&b"secrets"[..]].clone();
         tree.remove("seal").and_then(|_| tree.flush()).unwrap();
-        let error = check(dir.path(), scratch.path()).err().unwrap();
+        let error = check().err().unwrap();
         assert!(error.to_string().contains("not those that were saved"), "{error}");
     }
 }

@@ -1,41 +1,68 @@
 //! One opening of sled, which is good until its first failed write.
 
 use std::convert::Infallible;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::Path;
 
 use sled::transaction::{TransactionError, TransactionalTree};
 use sled::{Transactional, Tree};
 
-use super::check::check;
+use super::check::{close, open_checked};
 use super::contents::{Changes, Trees};
 use super::files;
 use super::stamp::{self, Stamp, checksum};
+use super::working_copy::WorkingCopy;
 use crate::StoreError;
-use crate::data_dir::{ACCEPT, STORE, optional};
+use crate::data_dir::{ACCEPT, optional};
 
 pub struct Engine {
     db: sled::Db,
     stamp: Stamp,
     next_blob: u64,
+    copy: WorkingCopy,
 }
 
 impl Engine {
-    pub fn open(dir: &Path, scratch: &Path) -> Result<Self, StoreError> {
-        let (store, stamp) = (dir.join(STORE), check(dir, scratch)?);
-        files::remove_drafts(&store)?;
-        let db = files::config(&store).open()?;
-        let stamp = Stamp { snapshot: files::last_snapshot(&store)?, ..stamp };
-        let mut engine = Self { db, stamp, next_blob: 0 };
-        if let Err(error) = engine.write(&Changes::new()).and_then(|()| engine.sync(dir)) {
-            engine.abandon();
-            return Err(error);
+    /// Recovers and checks a copy of the store, and only then puts it in the store's place. So
+    /// whatever fails, the store keeps all that was saved. The scratch folder must be empty.
+    pub fn open(dir: &Path, min_saves: u64) -> Result<Self, StoreError> {
+        let copy = WorkingCopy::new(dir)?;
+        let (db, stamp) = open_checked(dir, copy.path(), min_saves)?;
+        let mut engine = Self { db, stamp, next_blob: 0, copy };
+        match engine.install(dir) {
+            Ok(()) => Ok(engine),
+            // Such an error is from our own work on the files, so sled has not failed.
+            Err(error @ StoreError::Io(_)) => {
+                close(engine.db);
+                Err(error)
+            }
+            Err(error) => {
+                engine.abandon();
+                Err(error)
+            }
         }
-        File::open(&store)?.sync_all()?;
-        stamp::reset_saves(dir, engine.saves())?;
+    }
+
+    fn install(&mut self, dir: &Path) -> Result<(), StoreError> {
+        self.stamp.snapshot = files::last_snapshot(self.copy.path())?;
+        self.write(&Changes::new())?;
+        self.sync()?;
+        files::sync_top(self.copy.path())?;
+        self.copy.install()?;
+        stamp::reset_saves(dir, self.saves())?;
         optional(fs::remove_file(dir.join(ACCEPT)))?;
-        Ok(engine)
+        Ok(())
+    }
+
+    /// Removes the path by which sled was opened. It must not be written to afterwards.
+    pub fn remove_link(&self) {
+        let _ = fs::remove_file(self.copy.path());
+    }
+
+    /// Clears away the paths by which earlier processes opened sled.
+    pub fn remove_other_links(&self) {
+        self.copy.remove_other_links();
     }
 
     pub fn saves(&self) -> u64 {
@@ -75,12 +102,12 @@ impl Engine {
         Ok(())
     }
 
-    pub fn sync(&mut self, dir: &Path) -> Result<(), StoreError> {
+    pub fn sync(&mut self) -> Result<(), StoreError> {
         self.db.flush()?;
         // sled leaves the log buffers that it has finished with on a list of this thread's, which
         // would hold on to them, at 512 KiB each, until dozens more flushes had filled it.
         sled::crossbeam_pin().flush();
-        Ok(files::sync(&dir.join(STORE), &mut self.next_blob)?)
+        Ok(files::sync(self.copy.path(), &mut self.next_blob)?)
     }
 
     /// sled does not notice that it has failed to write a blob. It then waits for that for ever,
@@ -91,8 +118,8 @@ impl Engine {
 
     /// For one that has failed.
     pub fn abandon(self) {
-        if !self.knows_it_failed() {
-            std::mem::forget(self);
-        }
+        let knows_it_failed = self.knows_it_failed();
+        drop(self.copy);
+        if knows_it_failed { close(self.db) } else { std::mem::forget(self.db) }
     }
 }

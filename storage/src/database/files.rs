@@ -19,25 +19,28 @@ pub fn has_log(store: &Path) -> io::Result<bool> {
     store.join(LOG).try_exists()
 }
 
-/// From the top of the store.
+/// The path of each file, from the top of the store. A file that cannot be examined is an error.
 fn all(store: &Path) -> io::Result<impl Iterator<Item = String>> {
+    let mut files = Vec::new();
+    for name in names(store)? {
+        if store.join(&name).metadata()?.is_file() {
+            files.push(name);
+        }
+    }
     let blobs = names(&store.join(BLOBS))?.into_iter().map(|name| format!("{BLOBS}/{name}"));
-    Ok(names(store)?.into_iter().filter(|name| store.join(name).is_file()).chain(blobs))
+    Ok(files.into_iter().chain(blobs))
 }
 
 pub fn size(store: &Path) -> io::Result<u64> {
     all(store)?.map(|name| Ok(store.join(name).metadata()?.len())).sum()
 }
 
+/// Copies the store into a new folder. A kill or a full disk can leave half a snapshot, which
+/// sled would take for a corrupt one, so that is left out.
 pub fn copy(store: &Path, to: &Path) -> io::Result<()> {
-    fs::create_dir(to.join(BLOBS))?;
-    all(store)?.try_for_each(|name| fs::copy(store.join(&name), to.join(&name)).map(drop))
-}
-
-/// A kill or a full disk can leave half a snapshot, which sled would take for a corrupt one.
-pub fn remove_drafts(store: &Path) -> io::Result<()> {
-    let mut drafts = names(store)?.into_iter().filter(|name| name.ends_with(".generating"));
-    drafts.try_for_each(|name| fs::remove_file(store.join(name)))
+    fs::create_dir_all(to.join(BLOBS))?;
+    let mut whole = all(store)?.filter(|name| !name.ends_with(".generating"));
+    whole.try_for_each(|name| fs::copy(store.join(&name), to.join(&name)).map(drop))
 }
 
 pub fn last_snapshot(store: &Path) -> io::Result<u64> {
@@ -45,13 +48,9 @@ pub fn last_snapshot(store: &Path) -> io::Result<u64> {
     Ok(names(store)?.iter().filter_map(place).max().unwrap_or(0))
 }
 
-/// Puts a copy in the log's place, since a sled that has failed may never let go of its lock.
-pub fn renew_log(store: &Path, scratch: &Path) -> io::Result<()> {
-    let Some(mut log) = optional(File::open(store.join(LOG)))? else { return Ok(()) };
-    let mut copy = tempfile::NamedTempFile::new_in(scratch)?;
-    io::copy(&mut log, copy.as_file_mut())?;
-    copy.as_file().sync_all()?;
-    copy.persist(store.join(LOG))?;
+/// Makes the files at the top of a new copy outlast a power cut. [`sync`] does so for the blobs.
+pub fn sync_top(store: &Path) -> io::Result<()> {
+    names(store)?.iter().try_for_each(|name| File::open(store.join(name))?.sync_all())?;
     File::open(store)?.sync_all()
 }
 

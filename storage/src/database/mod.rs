@@ -6,13 +6,14 @@ mod contents;
 mod engine;
 mod files;
 mod stamp;
+mod working_copy;
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 use rustix::io::Errno;
@@ -20,15 +21,21 @@ use sled::IVec;
 
 use self::contents::{Changes, Contents};
 use self::engine::Engine;
+use self::working_copy::{WorkingCopy, undo_interrupted_install};
 use crate::StoreError;
 use crate::data_dir::{STORE, ensure_room, optional};
+use crate::ownership::FileOwner;
 
 /// Two of sled's segments.
 const SPARE_BYTES: u64 = 1 << 20;
 const SCRATCH: &str = ".scratch";
+/// How many checks may each leave a thread behind before the store is given up.
+const MAX_STALLED_CHECKS: u32 = 3;
+const MIN_REOPEN_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Database {
     pub dir: PathBuf,
+    pub owner: FileOwner,
     pub contents: RwLock<Contents>,
     /// Held through a flush, and taken before `contents`.
     writer: Mutex<Writer>,
@@ -36,13 +43,16 @@ pub struct Database {
 
 struct Writer {
     engine: Engine,
+    /// The number of the last save that is known to be on disk.
+    synced_saves: u64,
     failure: Option<Failure>,
 }
 
 struct Failure {
     why: String,
-    /// When to open the store again. Never, if it is damaged.
+    /// When to open the store again. None if it has been given up.
     retry: Option<Instant>,
+    stalled_checks: u32,
 }
 
 /// `work` gets an empty folder, with room for a copy of the store.
@@ -51,32 +61,56 @@ fn with_scratch<T>(
     work: impl FnOnce(&Path) -> Result<T, StoreError>,
 ) -> Result<T, StoreError> {
     let scratch = dir.join(SCRATCH);
+    undo_interrupted_install(dir)?;
     optional(fs::remove_dir_all(&scratch))?;
     ensure_room(dir, files::size(&dir.join(STORE))? + SPARE_BYTES)?;
     DirBuilder::new().mode(0o700).create(&scratch)?;
     let outcome = work(&scratch);
+    let _ = undo_interrupted_install(dir);
     let _ = fs::remove_dir_all(&scratch);
     outcome
+}
+
+/// Returns the shelf, key and record of everything on some shelves of a store that is not open.
+/// It reads a copy, and fails unless that is whole.
+pub fn read_shelves(dir: &Path, shelves: &[&str]) -> Result<Vec<(IVec, IVec, IVec)>, StoreError> {
+    with_scratch(dir, |_| {
+        let copy = WorkingCopy::new(dir)?;
+        let (db, _) = check::open_checked(dir, copy.path(), 0)?;
+        let read = |shelf: &&str| -> sled::Result<Vec<_>> {
+            let entries = db.open_tree(shelf)?.iter();
+            entries.map(|entry| entry.map(|(key, record)| ((*shelf).into(), key, record))).collect()
+        };
+        let found = shelves.iter().map(read).collect::<sled::Result<Vec<_>>>();
+        check::close(db);
+        Ok(found?.concat())
+    })
 }
 
 fn ensure_descriptor(dir: &Path) -> io::Result<()> {
     File::open(dir).map(drop)
 }
 
-/// Whether only our own sync has failed, to open a file. That is no time to open sled again: it
-/// takes a blob that it cannot open for the end of its log, and wipes the rest.
+/// Whether only our own sync has failed, to open a file. sled is then still good.
 fn lacks_descriptors(error: &StoreError) -> bool {
     let StoreError::Io(error) = error else { return false };
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
 impl Database {
-    pub fn open(dir: &Path) -> Result<Self, StoreError> {
-        let engine = with_scratch(dir, |scratch| Engine::open(dir, scratch))?;
+    /// The caller has entered `owner`.
+    pub fn open(dir: &Path, owner: FileOwner) -> Result<Self, StoreError> {
+        let open = || with_scratch(dir, |_| Engine::open(dir, 0));
+        // One read that fails looks like damage, so damage is believed only if it is found twice.
+        let engine = open().or_else(|error| match error {
+            StoreError::Damaged(_) if !check::has_left_a_thread(&error) => open(),
+            error => Err(error),
+        })?;
+        engine.remove_other_links();
         let contents =
             Contents { trees: Ok(engine.trees()?), waiting: Changes::new(), waiting_bytes: 0 };
-        let writer = Writer { engine, failure: None };
-        Ok(Self { dir: dir.into(), contents: contents.into(), writer: writer.into() })
+        let writer = Writer { synced_saves: engine.saves(), engine, failure: None };
+        Ok(Self { dir: dir.into(), owner, contents: contents.into(), writer: writer.into() })
     }
 
     /// No lock is held between items. An error is the last of them.
@@ -132,6 +166,7 @@ impl Database {
         if waiting == 0 {
             return Ok(());
         }
+        let _as_owner = self.owner.enter();
         // A sled that is spared the failure stays readable, and needs no reopening.
         let needed = 2 * waiting + SPARE_BYTES;
         ensure_room(&self.dir, needed)?;
@@ -139,13 +174,22 @@ impl Database {
         self.heal(writer, needed)?;
         let saved = self.save(&mut writer.engine).inspect_err(|error| {
             if !lacks_descriptors(error) {
-                writer.failure =
-                    Some(Failure { why: error.to_string(), retry: Some(Instant::now()) });
+                let (why, retry) = (error.to_string(), Some(Instant::now()));
+                writer.failure = Some(Failure { why, retry, stalled_checks: 0 });
             }
         })?;
-        stamp::note_saves(&self.dir, writer.engine.saves())?;
+        writer.synced_saves = writer.engine.saves();
+        stamp::note_saves(&self.dir, writer.synced_saves)?;
         self.contents.write().settle(&saved);
         Ok(())
+    }
+
+    /// Waits for a flush that is under way, and refuses all later ones.
+    pub fn close(&self) {
+        let mut writer = self.writer.lock();
+        writer.engine.remove_link();
+        let why = "the gateway is stopping".into();
+        writer.failure = Some(Failure { why, retry: None, stalled_checks: 0 });
     }
 
     fn save(&self, engine: &mut Engine) -> Result<Changes, StoreError> {
@@ -159,7 +203,7 @@ impl Database {
         }
         contents.trees = Ok(engine.trees()?);
         drop(contents);
-        engine.sync(&self.dir).map(|()| changes)
+        engine.sync().map(|()| changes)
     }
 
     /// After one failed write, sled refuses all others until it is opened again.
@@ -172,16 +216,20 @@ impl Database {
         let engine = with_scratch(&self.dir, |scratch| {
             // Only a write shows a quota, or a limit on the size of files.
             io::copy(&mut io::repeat(0).take(needed), &mut tempfile::tempfile_in(scratch)?)?;
-            files::renew_log(&self.dir.join(STORE), scratch)?;
-            Engine::open(&self.dir, scratch)
+            Engine::open(&self.dir, writer.synced_saves)
         });
+        // What looks like damage may be a read that failed, so that is tried again too.
         let engine = engine.inspect_err(|error| {
-            let may_pass = !matches!(error, StoreError::Damaged(_));
-            failure.retry = may_pass.then(|| began + 4 * began.elapsed());
+            failure.stalled_checks += u32::from(check::has_left_a_thread(error));
+            let pause = MIN_REOPEN_INTERVAL.max(4 * began.elapsed());
+            failure.retry = (failure.stalled_checks < MAX_STALLED_CHECKS).then(|| began + pause);
             failure.why = error.to_string();
         })?;
-        self.contents.write().trees = Ok(engine.trees()?);
-        std::mem::replace(&mut writer.engine, engine).abandon();
+        let failed = std::mem::replace(&mut writer.engine, engine);
+        let trees = writer.engine.trees().map_err(|error| error.to_string());
+        let failed_trees = std::mem::replace(&mut self.contents.write().trees, trees);
+        drop(failed_trees);
+        failed.abandon();
         writer.failure = None;
         Ok(())
     }

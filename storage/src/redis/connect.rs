@@ -163,6 +163,7 @@ impl Redis {
         let (mut connection, subscription) =
             connected.map_err(|_| Outage(format!("no answer within {CONNECT_PATIENCE:?}")))??;
         self.greet(&mut connection).await?;
+        self.suspect_loss();
         *self.0.connection.write() = Ok(connection);
         Ok(subscription)
     }

@@ -3,6 +3,7 @@
 //! Every key has the same hash tag, so a script may touch any of them, under Redis Cluster too.
 
 mod connect;
+mod persistence;
 mod records;
 mod roster;
 mod state;
@@ -16,7 +17,8 @@ use redis::aio::MultiplexedConnection;
 use redis::{Cmd, FromRedisValue, RedisResult, ScriptInvocation};
 
 pub use self::connect::{RedisSettings, Sentinels, check_url};
-use self::state::Clock;
+pub use self::persistence::Persistence;
+use self::state::{Clock, Watch};
 
 /// A caller is to hear of an outage within a second.
 const PATIENCE: Duration = Duration::from_millis(750);
@@ -43,6 +45,7 @@ struct Inner {
     lost_at: AtomicU64,
     began: AtomicU64,
     clock: Clock,
+    watch: Watch,
 }
 
 async fn promptly<T>(reply: impl Future<Output = RedisResult<T>>) -> Result<T, Outage> {
@@ -53,8 +56,8 @@ async fn promptly<T>(reply: impl Future<Output = RedisResult<T>>) -> Result<T, O
 impl Redis {
     pub fn new(settings: RedisSettings) -> Self {
         let connection = RwLock::new(Err(Outage("not connected yet".into())));
-        let (lost_at, began, clock) = Default::default();
-        Self(Arc::new(Inner { settings, connection, lost_at, began, clock }))
+        let (lost_at, began, clock, watch) = Default::default();
+        Self(Arc::new(Inner { settings, connection, lost_at, began, clock, watch }))
     }
 
     /// Until the next connection, every command fails at once with this cause.
@@ -66,8 +69,13 @@ impl Redis {
         self.0.connection.read().as_ref().err().cloned()
     }
 
-    /// When it was last found to have lost its state, in milliseconds since 1970.
+    /// When it was last found to have lost all or part of its state, in milliseconds since 1970.
     pub fn lost_at(&self) -> Option<u64> {
+        self.emptied_at().max(self.rolled_back_at())
+    }
+
+    /// Returns when it was last found to have lost all of its state.
+    pub(crate) fn emptied_at(&self) -> Option<u64> {
         Some(self.0.lost_at.load(Ordering::Relaxed)).filter(|at| *at > 0)
     }
 

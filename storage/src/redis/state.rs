@@ -2,52 +2,169 @@
 //! node knew, its clock, and its eviction policy.
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::time::Instant;
 
+use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{InfoDict, Script};
 
 use super::{Outage, PATIENCE, Redis, promptly};
+use crate::pruning::PRUNE_INTERVAL;
 use crate::unix_millis;
 
 const FORMAT: u32 = 1;
+/// A change of Redis's clock by more milliseconds than this may have made keys expire.
+const MAX_CLOCK_STEP: u64 = 60_000;
 
-/// ARGV: our format, and when the state that this node knows began, or 0. The marker lives as long as usage.
+/// KEYS are the state and, for a node, its mark. ARGV has our format, when the state that this node
+/// knows began or 0, the mark's last value, whether this node has found a loss by itself, and
+/// how long the clock is watched.
+///
+/// The mark rises with each call, so one that is lower shows an older snapshot. `settled` is the
+/// lowest reading of the clock in the last span that was watched. The state has no expiry, which
+/// one wrong reading would set off.
 static GREET: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
-        "local format = tonumber(redis.call('HGET', KEYS[1], 'format') or ARGV[1])
-        if format > tonumber(ARGV[1]) then return {format, 0, 0, 0} end
+        "local function get(field) return redis.call('HGET', KEYS[1], field) end
+        local function set(field, number) redis.call('HSET', KEYS[1], field, string.format('%.0f', number)) end
+        local format = tonumber(get('format') or ARGV[1])
+        if format > tonumber(ARGV[1]) then return {format, 0, 0, 0, 0, 0, 0, 0} end
         local time = redis.call('TIME')
-        local now = string.format('%.0f', time[1] * 1000 + math.floor(time[2] / 1000))
-        redis.call('HSETNX', KEYS[1], 'format', format)
-        redis.call('HSETNX', KEYS[1], 'began', now)
-        local began = redis.call('HGET', KEYS[1], 'began')
-        if ARGV[2] ~= '0' and ARGV[2] ~= began then redis.call('HSETNX', KEYS[1], 'lost', now) end
-        redis.call('EXPIRE', KEYS[1], 400 * 86400)
-        return {format, now, began, redis.call('HGET', KEYS[1], 'lost') or 0}",
+        local now = time[1] * 1000 + math.floor(time[2] / 1000)
+        if not get('format') then set('format', format) end
+        if not get('began') then set('began', now) end
+        redis.call('PERSIST', KEYS[1])
+        local is_emptied = ARGV[2] ~= '0' and ARGV[2] ~= get('began')
+        if is_emptied and not get('lost') then set('lost', now) end
+
+        local mark, is_behind = 0, false
+        if KEYS[2] then
+            mark = tonumber(redis.call('GET', KEYS[2]) or 0)
+            is_behind = mark < tonumber(ARGV[3])
+            mark = math.max(mark, tonumber(ARGV[3])) + 1
+            redis.call('SET', KEYS[2], string.format('%.0f', mark), 'EX', 400 * 86400)
+        end
+        if (is_behind or ARGV[4] == '1') and not is_emptied then set('rolledBack', now) end
+
+        local step = now - (get('seen') or now)
+        local watched = (get('watched') or 0) + (step > 0 and step < 10000 and step or 0)
+        local earliest = math.min(now, tonumber(get('earliest') or now))
+        if watched >= tonumber(ARGV[5]) then
+            set('settled', earliest)
+            watched, earliest = 0, now
+        end
+        set('seen', now)
+        set('watched', watched)
+        set('earliest', earliest)
+        return {format, now, get('began'), get('lost') or 0, get('rolledBack') or 0,
+            get('settled') or 0, mark, (is_behind or is_emptied) and 1 or 0}",
     )
 });
 
-/// How many milliseconds Redis's clock is ahead of ours.
-#[derive(Default)]
-pub(crate) struct Clock(AtomicI64);
+/// Redis's clock, followed by the monotonic clock so that this machine's time of day has no part.
+pub(crate) struct Clock {
+    origin: Instant,
+    /// Redis's time at `origin`, in milliseconds since 1970. It is 0 until Redis has been reached.
+    at_origin: AtomicI64,
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        Self { origin: Instant::now(), at_origin: AtomicI64::new(0) }
+    }
+}
 
 impl Clock {
-    /// From our seconds to Redis's.
+    fn elapsed(&self) -> u64 {
+        self.origin.elapsed().as_millis() as u64
+    }
+
+    fn millis(&self) -> Option<u64> {
+        let at_origin = self.at_origin.load(Ordering::Relaxed);
+        (at_origin != 0).then(|| self.elapsed().saturating_add_signed(at_origin))
+    }
+
+    /// Returns Redis's time in seconds, or our own, `now`, if Redis has never been reached.
     pub fn correct(&self, now: u64) -> u64 {
-        now.saturating_add_signed(self.0.load(Ordering::Relaxed) / 1000)
+        self.millis().map_or(now, |millis| millis / 1000)
     }
 
     /// When, on Redis's clock, a command that is sent now will have been given up.
     pub fn deadline(&self) -> u64 {
-        unix_millis().saturating_add_signed(self.0.load(Ordering::Relaxed))
-            + PATIENCE.as_millis() as u64
+        self.millis().unwrap_or_else(unix_millis) + PATIENCE.as_millis() as u64
     }
+
+    /// Takes the reply to a command that was sent at `asked`. Returns true if the clock has jumped.
+    fn set(&self, millis: u64, asked: u64) -> bool {
+        // Against the time of asking, so that a slow reply makes no deadline too early.
+        let at_origin = millis as i64 - asked as i64;
+        let before = self.at_origin.swap(at_origin, Ordering::Relaxed);
+        before != 0 && before.abs_diff(at_origin) > MAX_CLOCK_STEP
+    }
+}
+
+/// What a node keeps in order to notice that Redis has lost part of its state.
+#[derive(Default)]
+pub(super) struct Watch {
+    /// The name of this node's mark, and the last value that Redis gave it.
+    mark: Mutex<Option<(String, u64)>>,
+    epoch: AtomicU64,
+    losses: AtomicU64,
+    has_unreported_loss: AtomicBool,
+    rolled_back_at: AtomicU64,
+    settled_time: AtomicU64,
 }
 
 impl Redis {
     pub(crate) fn clock(&self) -> &Clock {
         &self.0.clock
+    }
+
+    /// Has Redis keep a number under `name` that rises with each check, so that an older snapshot
+    /// is noticed. `last` is the [`Self::mark`] of an earlier run, or 0.
+    pub fn keep_mark(&self, name: &str, last: u64) {
+        *self.0.watch.mark.lock() = Some((self.key(&format!("mark:{name}")), last));
+    }
+
+    /// Returns the last value of this node's mark.
+    pub fn mark(&self) -> u64 {
+        self.0.watch.mark.lock().as_ref().map_or(0, |(_, value)| *value)
+    }
+
+    /// Returns a number that rises whenever Redis may have lost something.
+    pub fn epoch(&self) -> u64 {
+        self.0.watch.epoch.load(Ordering::Acquire)
+    }
+
+    /// Returns how often this node has found that Redis did lose something.
+    pub fn losses(&self) -> u64 {
+        self.0.watch.losses.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn suspect_loss(&self) {
+        self.0.watch.epoch.fetch_add(1, Ordering::AcqRel);
+    }
+
+    fn note_loss(&self) {
+        self.0.watch.losses.fetch_add(1, Ordering::AcqRel);
+        self.suspect_loss();
+    }
+
+    /// Notes a loss that the mark did not show. The next check tells the other nodes.
+    pub(crate) fn report_loss(&self) {
+        self.0.watch.has_unreported_loss.store(true, Ordering::Relaxed);
+        self.note_loss();
+    }
+
+    /// Returns when Redis was last found to have lost part of its state, in milliseconds since 1970.
+    pub fn rolled_back_at(&self) -> Option<u64> {
+        Some(self.0.watch.rolled_back_at.load(Ordering::Relaxed)).filter(|at| *at > 0)
+    }
+
+    /// Returns a time, in seconds, that Redis's clock has been past for a week. It is 0 at first.
+    pub(crate) fn settled_time(&self) -> u64 {
+        self.0.watch.settled_time.load(Ordering::Relaxed)
     }
 
     /// When the state that this node knows began, in milliseconds since 1970. It changes with a loss.
@@ -61,18 +178,33 @@ impl Redis {
     }
 
     pub(super) async fn greet(&self, connection: &mut MultiplexedConnection) -> Result<(), Outage> {
-        let mut script = GREET.key(self.key("state"));
-        script.arg(FORMAT).arg(self.began().unwrap_or(0));
-        let asked = unix_millis();
-        let (format, now, began, lost): (u32, u64, u64, u64) =
+        let (watch, mut script) = (&self.0.watch, GREET.key(self.key("state")));
+        let (mark_key, last_mark) = watch.mark.lock().clone().unzip();
+        let reports_loss = watch.has_unreported_loss.load(Ordering::Relaxed);
+        script.key(mark_key).arg(FORMAT).arg(self.began().unwrap_or(0)).arg(last_mark.unwrap_or(0));
+        script.arg(reports_loss).arg(PRUNE_INTERVAL.as_millis() as u64);
+        let asked = self.0.clock.elapsed();
+        let reply: (u32, u64, u64, u64, u64, u64, u64, bool) =
             promptly(script.invoke_async(connection)).await?;
+        let (format, now, began, lost, rolled_back, settled, mark, has_lost) = reply;
         if format > FORMAT {
             return Err(Outage(format!(
                 "it has format {format}, from a newer Greenroom; this one reads format {FORMAT}"
             )));
         }
-        // Against the time of asking, so that a slow reply makes no deadline too early.
-        self.0.clock.0.store(now as i64 - asked as i64, Ordering::Relaxed);
+        let has_jumped = self.0.clock.set(now, asked);
+        if let Some((_, last)) = &mut *watch.mark.lock() {
+            *last = mark.max(*last);
+        }
+        watch.has_unreported_loss.fetch_and(!reports_loss, Ordering::Relaxed);
+        watch.settled_time.store(settled / 1000, Ordering::Relaxed);
+        // Another node may have found a loss that this one would not see.
+        let is_news = watch.rolled_back_at.swap(rolled_back, Ordering::Relaxed) < rolled_back;
+        if has_lost {
+            self.note_loss();
+        } else if has_jumped || is_news {
+            self.suspect_loss();
+        }
         self.recall(began);
         self.0.lost_at.store(lost, Ordering::Relaxed);
         Ok(())

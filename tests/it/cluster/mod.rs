@@ -3,6 +3,7 @@
 mod balanced;
 mod connecting;
 mod placement;
+mod rollback;
 mod sessions;
 mod state;
 mod stores;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::support::*;
 
 /// alice has this limit, and bob has none.
-fn limited(redis: &Redis, on_outage: &str, most: u64) -> Value {
+pub fn limited(redis: &Redis, on_outage: &str, most: u64) -> Value {
     avoid_end_of(DAY);
     json!({
         "redis": {"url": redis.url(), "onOutage": on_outage},
@@ -35,13 +35,13 @@ pub fn migrate(old: &Gateway, config: &Value) -> Output {
     command.arg(old.data_dir()).output().unwrap()
 }
 
-fn wait_until_joined(nodes: &[Gateway]) {
+pub fn wait_until_joined(nodes: &[Gateway]) {
     for node in nodes {
         eventually("it has Redis", || health(node)["error"].is_null());
     }
 }
 
-fn requests(node: &Gateway, name: &str) -> Value {
+pub fn requests(node: &Gateway, name: &str) -> Value {
     node.usage()["users"][name]["requestsToday"].take()
 }
 
@@ -54,9 +54,10 @@ fn of_300_concurrent_requests_a_limit_of_100_admits_exactly_100() {
     assert_eq!([200, 429].map(|it| statuses.iter().filter(|s| **s == it).count()), [100, 200]);
     nodes.iter().for_each(|node| drop(ping(node, "bob").result()));
     assert_eq!(["alice", "bob"].map(|name| requests(&nodes[0], name)), [100, 3]);
+    // All keys expire but the state and the day's usage, which the nodes delete.
     let lasting = "EVAL \"local n = 0 for _, key in ipairs(redis.call('KEYS', '*')) do \
         if redis.call('TTL', key) == -1 then n = n + 1 end end return n\" 0";
-    assert_eq!(nodes.redis.command(lasting), ":0\r\n");
+    assert_eq!(nodes.redis.command(lasting), ":2\r\n");
 }
 
 #[test]

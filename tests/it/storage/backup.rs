@@ -128,6 +128,43 @@ fn a_restore_replaces_nothing_unless_forced_and_then_keeps_it_aside() {
     gateway.wait_for_server("fx", |it| it["state"] == "ready" && it["withheld"] == 2);
 }
 
+#[test]
+fn a_session_that_was_ended_after_the_backup_stays_ended() {
+    let config = for_two_users(json!({}));
+    let mut gateway = Gateway::start(config.clone());
+    let bob = gateway.user("bob");
+    let [open, older] = [(); 2].map(|()| bob.connect(Kind::Legacy));
+    let file = back_up(&gateway);
+    let made = jiff::Timestamp::now().as_second();
+    eventually("a new second begins", || jiff::Timestamp::now().as_second() > made);
+    older.http("DELETE").send().assert_status(200);
+    let newer = ended_session(&bob);
+    gateway.stop(Signal::TERM);
+    restore(&gateway, &file, &["--force"]).unwrap();
+    gateway.launch();
+    assert_eq!([&open, &older, &newer].map(ping), [200, 404, 404]);
+
+    // With no store to ask, whatever was opened after the backup is ended.
+    let mut elsewhere = Gateway::prepare();
+    restore(&elsewhere, &file, &[]).unwrap();
+    elsewhere.write_config(&config);
+    elsewhere.launch();
+    assert_eq!([&open, &newer].map(|client| ping(&client.on(&elsewhere))), [200, 404]);
+    assert_eq!(ping(&elsewhere.user("bob").connect(Kind::Legacy)), 200);
+}
+
+#[test]
+fn going_on_with_an_empty_store_reopens_no_session() {
+    let secret = json!({"secretKey": "a secret that outlasts the store of this test"});
+    let mut gateway = Gateway::start(for_two_users(json!({})).with(secret));
+    let ended = ended_session(&gateway.user("bob"));
+    gateway.stop(Signal::TERM);
+    fs::remove_dir_all(gateway.path("data/store")).unwrap();
+    gateway.write("data/.accept-store", "");
+    gateway.launch();
+    assert_eq!([&ended, &gateway.user("bob").connect(Kind::Legacy)].map(ping), [404, 200]);
+}
+
 fn archive(files: &[(&str, &str)]) -> Vec<u8> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Default::default()));
     for (path, text) in files {

@@ -46,14 +46,14 @@ impl Drop for SmallDisk {
     }
 }
 
-fn limit_files(gateway: &Gateway, bytes: Option<u64>) {
+pub fn limit_files(gateway: &Gateway, bytes: Option<u64>) {
     let maximum = getrlimit(Resource::Fsize).maximum;
     let pid = Pid::from_raw(gateway.pid().try_into().unwrap());
     prlimit(pid, Resource::Fsize, Rlimit { current: bytes.or(maximum), maximum }).unwrap();
 }
 
 #[track_caller]
-fn wait_until_failing(gateway: &Gateway, is_failing: bool) {
+pub fn wait_until_failing(gateway: &Gateway, is_failing: bool) {
     let status = || gateway.admin().get("/admin/api/status").ok();
     eventually("the status says so", || status()["storeError"].is_string() == is_failing);
     let metric = format!("store_ok {}\n", u8::from(!is_failing));

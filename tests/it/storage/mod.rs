@@ -5,6 +5,8 @@ mod damage;
 mod directory;
 mod full_disk;
 mod kills;
+mod owners;
+mod reopening;
 mod upgrades;
 
 use std::collections::BTreeMap;
@@ -17,6 +19,7 @@ use crate::support::*;
 /// At every depth. A folder has None.
 fn contents(dir: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
     let paths = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let paths = paths.filter(|path| !path.is_symlink());
     let with_inner = |path: PathBuf| {
         let own = (path.clone(), fs::read(&path).ok());
         contents(&path).into_iter().chain([own])

@@ -25,9 +25,8 @@ fn assert_has_usage(gateway: &Gateway) {
     let counters = Counters::open(&store, later).unwrap();
     let rows = actix::System::new().block_on(counters.usage(day..=day, later)).unwrap();
     let rows = rows.iter().map(|it| (&*it.account.principal, it.part.clone(), it.tally.requests));
-    // To the gateway its clock has been set back, so this test's two requests join that day's five.
     let expected =
-        [("config:alice", Part::All, 5 + 2), ("config:alice", Part::Server("sample".into()), 3)];
+        [("config:alice", Part::All, 5), ("config:alice", Part::Server("sample".into()), 3)];
     assert_eq!(rows.collect::<Vec<_>>(), expected);
 }
 
