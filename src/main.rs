@@ -1,20 +1,15 @@
-//! Greenroom puts a team's MCP servers behind one address.
+//! Builds the `greenroom` binary: it wires the services together, listens, reloads and shuts down.
 
-mod access;
-mod admin;
-mod approval;
-mod cli;
-mod clock;
-mod cluster;
-mod config;
-mod gateway;
-mod llm;
-mod mcp;
-mod oauth;
-mod telemetry;
-mod transfer;
-mod tunnel;
-mod web;
+mod embedder;
+mod flusher;
+mod http;
+mod migrate;
+mod reload;
+mod serve;
+mod services;
+mod shutdown;
+mod systemd;
+mod watch;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -23,5 +18,5 @@ fn main() -> std::process::ExitCode {
     if std::env::args_os().nth(1).is_some_and(|it| it == greenroom_sandbox::LAUNCHER_ARGUMENT) {
         return greenroom_sandbox::run();
     }
-    cli::run()
+    greenroom_cli::run(serve::run, migrate::run)
 }

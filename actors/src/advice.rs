@@ -1,8 +1,9 @@
 //! The operator's next step for each usual way in which a server fails.
 
-use crate::spec::Slot;
+use greenroom_net::CallError;
+use greenroom_protocol::spec::{ServerSpec, Slot, Transport};
+
 use crate::upstream::StartError;
-use crate::{CallError, ServerSpec, Transport};
 
 pub const DIED: &str =
     "It is started again by itself. If this keeps happening, its log may say why.";

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use awc::http::header::{HeaderName, HeaderValue};
 use bytestring::ByteString;
+use greenroom_protocol::spec::ServerSpec;
 use greenroom_protocol::{Json, Object, capability};
 use tokio::sync::oneshot;
 
-use crate::{Logs, ServerSpec};
+use crate::Logs;
 
 pub type Headers = Vec<(HeaderName, HeaderValue)>;
 
@@ -79,7 +80,7 @@ pub enum Event {
     Progress(Object),
     Log(Object),
     Notification { method: ByteString, params: Object },
-    Question(Question),
+    InputRequest(InputRequest),
 }
 
 impl Event {
@@ -89,7 +90,7 @@ impl Event {
             Self::Progress(params) | Self::Log(params) | Self::Notification { params, .. } => {
                 vec![params.clone()]
             }
-            Self::Question(question) => question.parts().map(|(_, _, params)| params).collect(),
+            Self::InputRequest(question) => question.parts().map(|(_, _, params)| params).collect(),
         }
     }
 
@@ -98,7 +99,7 @@ impl Event {
             Self::Progress(params) | Self::Log(params) | Self::Notification { params, .. } => {
                 params.size()
             }
-            Self::Question(question) => question.asks.size(),
+            Self::InputRequest(question) => question.asks.size(),
         }
     }
 }
@@ -106,11 +107,11 @@ impl Event {
 /// Takes a call's events, on any thread. It must not block: one reader serves many clients.
 pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;
 
-/// The client's result for each key of [`Question::asks`], or its error.
+/// The client's result for each key of [`InputRequest::asks`], or its error.
 pub type Answers = Result<Object, Json>;
 
 /// The server needs something from the client. Dropping the question refuses it.
-pub struct Question {
+pub struct InputRequest {
     /// `{method, params}` objects, by key.
     pub asks: Object,
     /// When the server keeps nothing while it waits: the input-required result with which the call
@@ -119,7 +120,7 @@ pub struct Question {
     pub reply: oneshot::Sender<Answers>,
 }
 
-impl Question {
+impl InputRequest {
     /// The key, method and params of each ask.
     pub fn parts(&self) -> impl Iterator<Item = (ByteString, ByteString, Object)> {
         self.asks.iter().map(|(key, ask)| {

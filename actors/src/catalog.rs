@@ -5,11 +5,13 @@ use std::sync::{Arc, LazyLock};
 
 use bytestring::ByteString;
 use greenroom_protocol::listing::Kind;
+use greenroom_protocol::spec::ServerSpec;
 use greenroom_protocol::{Json, mirror};
-use greenroom_storage::{Shelf, Store, StoreError};
+use greenroom_storage::{Store, StoreError, Table};
+use greenroom_util::next_id;
 use serde::{Deserialize, Serialize};
 
-use crate::{Hello, ServerSpec, mint};
+use crate::ServerInfo;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -87,13 +89,13 @@ pub struct Catalog {
     /// Stays the same across changes that open sessions are not to see.
     pub epoch: u64,
     /// None until the server has run.
-    pub hello: Option<Arc<Hello>>,
+    pub hello: Option<Arc<ServerInfo>>,
     pub(crate) lists: Lists,
 }
 
 impl Catalog {
-    pub(crate) fn new(epoch: u64, hello: Option<Arc<Hello>>, lists: Lists) -> Arc<Self> {
-        Arc::new(Self { serial: mint(), epoch, hello, lists })
+    pub(crate) fn new(epoch: u64, hello: Option<Arc<ServerInfo>>, lists: Lists) -> Arc<Self> {
+        Arc::new(Self { serial: next_id(), epoch, hello, lists })
     }
 
     /// What a server shows until it has been logged in to.
@@ -102,12 +104,12 @@ impl Catalog {
         lists[Kind::Tools as usize] = Some(
             Listing::of_own_tool(Listing::login_name(server), Listing::login_tool(server)).into(),
         );
-        Self::new(mint(), None, lists)
+        Self::new(next_id(), None, lists)
     }
 
     pub(crate) fn vacant() -> Arc<Self> {
         static VACANT: LazyLock<Arc<Catalog>> =
-            LazyLock::new(|| Catalog::new(mint(), None, Lists::default()));
+            LazyLock::new(|| Catalog::new(next_id(), None, Lists::default()));
         VACANT.clone()
     }
 
@@ -128,13 +130,13 @@ impl Catalog {
 #[derive(Serialize, Deserialize)]
 struct Record {
     fingerprint: String,
-    hello: Arc<Hello>,
+    hello: Arc<ServerInfo>,
     lists: [Option<Vec<Entry>>; 4],
 }
 
 /// A catalog is only a cache, so a failure here is logged and the server is asked instead.
 #[derive(Clone)]
-pub(crate) struct CatalogCache(Shelf);
+pub(crate) struct CatalogCache(Table);
 
 /// Holds a record for each server, under its name.
 pub const CATALOG_SHELF: &str = "catalogs";
@@ -162,7 +164,7 @@ impl CatalogCache {
         let current = record.fingerprint == spec.fingerprint();
         current.then(|| {
             let lists = record.lists.map(|entries| Some(Arc::new(Listing::new(entries?))));
-            Catalog::new(mint(), Some(record.hello), lists)
+            Catalog::new(next_id(), Some(record.hello), lists)
         })
     }
 

@@ -7,9 +7,9 @@ use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-const MOST_UNDER_WAY: usize = 16;
+const MAX_UNDER_WAY: usize = 16;
 /// A recipient that takes longer gives up its slot, and keeps its deadline.
-const SLOT_PATIENCE: Duration = Duration::from_secs(1);
+const SLOT_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, PartialEq)]
 pub struct Report<K, T> {
@@ -30,12 +30,12 @@ where
     T: Send,
     E: Send + ToString,
 {
-    let slots = Semaphore::new(MOST_UNDER_WAY);
+    let slots = Semaphore::new(MAX_UNDER_WAY);
     let ask = async |(key, recipient): (K, Recipient<M>)| {
         let slot = timeout_at(deadline, slots.acquire()).await;
         let mut reply = std::pin::pin!(recipient.send(message.clone()));
         if let Ok(prompt) =
-            timeout_at(deadline.min(Instant::now() + SLOT_PATIENCE), &mut reply).await
+            timeout_at(deadline.min(Instant::now() + SLOT_TIMEOUT), &mut reply).await
         {
             return (key, Ok(prompt));
         }

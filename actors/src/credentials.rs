@@ -1,34 +1,23 @@
 //! What an instance shows its server on somebody's behalf: a user's own values, or an OAuth token.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use awc::http::header::HeaderValue;
 use futures_util::future::LocalBoxFuture;
-use greenroom_protocol::redact::credentials_in;
-
-use crate::{CallError, ServerSpec, Transport};
-
-const OPENING: &str = "{user.";
-
-/// What `{user.name}`, `{user.group}` and `{user.secrets.NAME}` stand for.
-#[derive(Default, PartialEq)]
-pub struct Person {
-    pub name: String,
-    pub group: Option<String>,
-    pub secrets: BTreeMap<String, String>,
-}
+use greenroom_net::CallError;
+use greenroom_protocol::spec::ServerSpec;
+use greenroom_protocol::user::UserAttributes;
 
 /// Finds a principal under the config in force.
-pub type People = Box<dyn Fn(&str) -> Option<Arc<Person>> + Send + Sync>;
+pub type UserLookup = Box<dyn Fn(&str) -> Option<Arc<UserAttributes>> + Send + Sync>;
 
 /// Gives the tokens for a server with `oauth`: one principal's, or with None, those that all share.
-pub type Bearers =
-    Box<dyn Fn(&Arc<ServerSpec>, Option<&Arc<str>>) -> Arc<dyn Bearer> + Send + Sync>;
+pub type TokenSources =
+    Box<dyn Fn(&Arc<ServerSpec>, Option<&Arc<str>>) -> Arc<dyn TokenSource> + Send + Sync>;
 
 /// Is called on any thread, for each request. Where a login would help, the error is
 /// [`CallError::Unauthorized`] or [`CallError::NeedsScope`].
-pub trait Bearer: Send + Sync {
+pub trait TokenSource: Send + Sync {
     /// The value of `Authorization`.
     fn token(&self) -> LocalBoxFuture<'_, Result<HeaderValue, CallError>>;
 
@@ -44,82 +33,4 @@ pub struct Refusal {
     pub token: HeaderValue,
     /// This was the second try, and there will be no third.
     pub repeated: bool,
-}
-
-/// What stands between `{user.` and `}`, each time.
-pub fn user_fields(text: &str) -> impl Iterator<Item = &str> {
-    text.split(OPENING).skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
-}
-
-impl Person {
-    fn field(&self, field: &str) -> Option<&String> {
-        match field {
-            "name" => Some(&self.name),
-            "group" => self.group.as_ref(),
-            _ => self.secrets.get(field.strip_prefix("secrets.")?),
-        }
-    }
-
-    /// Whether this person has every value that the server is given.
-    pub fn suits(&self, spec: &ServerSpec) -> bool {
-        spec.user_fields().all(|field| self.field(field).is_some())
-    }
-
-    /// The values are put in as they are, and never read as fields themselves.
-    fn fill(&self, text: &str) -> String {
-        let mut parts = text.split(OPENING);
-        let first = parts.next().unwrap_or_default().to_owned();
-        parts.fold(first, |filled, part| {
-            let found =
-                part.split_once('}').and_then(|(field, rest)| Some((self.field(field)?, rest)));
-            found.map_or_else(
-                || [&filled, OPENING, part].concat(),
-                |(value, rest)| [&filled, value.as_str(), rest].concat(),
-            )
-        })
-    }
-
-    pub(crate) fn personalise(&self, spec: &ServerSpec) -> ServerSpec {
-        let given =
-            spec.user_fields().filter_map(|it| self.secrets.get(it.strip_prefix("secrets.")?));
-        let given: Vec<String> = given.flat_map(|value| credentials_in("secret", value)).collect();
-        let mut spec = spec.clone();
-        spec.credentials.extend(given);
-        let fill = |text: &mut String| *text = self.fill(text);
-        match &mut spec.transport {
-            // An argument may repeat a variable of `env`.
-            Transport::Stdio(command) => {
-                command.env.values_mut().chain(&mut command.args).for_each(fill)
-            }
-            Transport::Http(endpoint) => endpoint.headers.values_mut().for_each(fill),
-            Transport::Tunnel(_) | Transport::Invalid(_) => {}
-        }
-        spec
-    }
-}
-
-impl ServerSpec {
-    pub fn user_fields(&self) -> impl Iterator<Item = &str> {
-        let values = match &self.transport {
-            Transport::Stdio(command) => Some(&command.env),
-            Transport::Http(endpoint) => Some(&endpoint.headers),
-            Transport::Tunnel(_) | Transport::Invalid(_) => None,
-        };
-        values.into_iter().flat_map(BTreeMap::values).flat_map(|value| user_fields(value))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_value_that_looks_like_a_field_stays_text() {
-        let secrets = [("KEY".into(), "s3cret".into())].into();
-        let person = Person { name: "{user.secrets.KEY}".into(), group: None, secrets };
-        assert_eq!(
-            person.fill("{user.name}/{user.secrets.KEY} {user. {x}"),
-            "{user.secrets.KEY}/s3cret {user. {x}"
-        );
-    }
 }

@@ -3,17 +3,17 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use greenroom_protocol::redact::{MASK, Redactor};
+use greenroom_util::clock::unix_millis;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-const MOST_TOKENS: usize = 1024;
-const MOST_LINES: usize = 500;
-const LONGEST_LINE: usize = 2000;
+const MAX_TOKENS: usize = 1024;
+const MAX_LINES: usize = 500;
+const MAX_LINE: usize = 2000;
 /// A shorter secret is masked only as a whole word, since it could be part of any other.
 const MIN_SUBSTRING_LENGTH: usize = 6;
 
@@ -36,10 +36,6 @@ pub struct Line {
     pub at: u64,
     pub source: Source,
     pub text: String,
-}
-
-pub fn unix_millis() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
 #[derive(Default)]
@@ -65,7 +61,7 @@ impl Journal {
     pub fn learn_token(&self, token: &str) {
         let mut tokens = self.tokens.lock();
         tokens.retain(|(each, _)| each != token);
-        tokens.truncate(MOST_TOKENS - 1);
+        tokens.truncate(MAX_TOKENS - 1);
         tokens.push_front((token.into(), in_every_encoding(token)));
     }
 
@@ -81,17 +77,22 @@ impl Journal {
                 text = masked;
             }
         }
-        text.truncate(text.floor_char_boundary(LONGEST_LINE));
+        text.truncate(text.floor_char_boundary(MAX_LINE));
         text.replace(char::is_control, " ").trim_end().to_owned()
     }
 
     pub fn record(&self, source: Source, text: &str) -> String {
         let text = self.clean(text);
         let mut lines = self.lines.lock();
-        if lines.len() == MOST_LINES {
+        if lines.len() == MAX_LINES {
             lines.pop_front();
         }
-        lines.push_back(Line { seq: crate::mint(), at: unix_millis(), source, text: text.clone() });
+        lines.push_back(Line {
+            seq: greenroom_util::next_id(),
+            at: unix_millis(),
+            source,
+            text: text.clone(),
+        });
         text
     }
 

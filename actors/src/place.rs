@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use greenroom_protocol::spec::ServerSpec;
 
 use crate::server::Server;
-use crate::{Attachment, Scope, ServerSpec};
+use crate::{Attachment, Scope};
 
 /// Ends once the place has gone to another node.
-pub type Loss = LocalBoxFuture<'static, ()>;
+pub type OwnershipLost = LocalBoxFuture<'static, ()>;
 
-pub enum Place {
+pub enum Placement {
     Here {
-        lost: Loss,
+        lost: OwnershipLost,
     },
     There(Attachment),
     /// The nodes cannot agree on it just now.
@@ -21,10 +22,10 @@ pub enum Place {
 }
 
 /// Is asked before each start.
-pub type Placement =
-    Box<dyn Fn(Arc<ServerSpec>, Scope) -> LocalBoxFuture<'static, Place> + Send + Sync>;
+pub type PlacementResolver =
+    Box<dyn Fn(Arc<ServerSpec>, Scope) -> LocalBoxFuture<'static, Placement> + Send + Sync>;
 
-impl Place {
+impl Placement {
     /// For what every node may have a copy of.
     pub fn anywhere() -> Self {
         Self::Here { lost: std::future::pending().boxed_local() }
@@ -32,11 +33,11 @@ impl Place {
 }
 
 impl Server {
-    pub async fn locate(&self, spec: &Arc<ServerSpec>, scope: &Scope) -> Place {
+    pub async fn locate(&self, spec: &Arc<ServerSpec>, scope: &Scope) -> Placement {
         match (self.attachment(), &self.services.around.placement) {
-            (Some(attachment), _) => Place::There(attachment),
+            (Some(attachment), _) => Placement::There(attachment),
             (None, Some(placement)) => placement(spec.clone(), scope.clone()).await,
-            (None, None) => Place::anywhere(),
+            (None, None) => Placement::anywhere(),
         }
     }
 }

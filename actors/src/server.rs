@@ -7,15 +7,16 @@ use arc_swap::ArcSwap;
 use bytestring::ByteString;
 use greenroom_protocol::Object;
 use greenroom_protocol::listing::Kind;
+use greenroom_protocol::spec::{OAuthMode, ServerSpec, Transport};
+use greenroom_util::clock::unix_millis;
 use parking_lot::Mutex;
 
 use crate::catalog::{CatalogCache, CatalogSaved};
-use crate::journal::{Journal, Source, unix_millis};
+use crate::journal::{Journal, Source};
 use crate::process::Host;
 use crate::relay::Holders;
 use crate::{
-    Attachment, Bearer, Bearers, Event, Hello, OAuthMode, People, Placement, Scope, ServerSpec,
-    Transport,
+    Attachment, Event, PlacementResolver, Scope, ServerInfo, TokenSource, TokenSources, UserLookup,
 };
 
 /// News from a server that belongs to no call.
@@ -44,16 +45,16 @@ pub type Notices = Arc<dyn Fn(&Arc<str>, &Scope, Notice) + Send + Sync>;
 pub(crate) struct Services {
     pub host: Host,
     pub catalogs: CatalogCache,
-    pub around: Surroundings,
+    pub around: HostHooks,
 }
 
 /// What the servers may ask of the process that runs them. Only a gateway has any of it.
 #[derive(Default)]
-pub struct Surroundings {
+pub struct HostHooks {
     pub notices: Option<Notices>,
-    pub placement: Option<Placement>,
-    pub people: Option<People>,
-    pub bearers: Option<Bearers>,
+    pub placement: Option<PlacementResolver>,
+    pub people: Option<UserLookup>,
+    pub bearers: Option<TokenSources>,
     pub catalog_saved: Option<CatalogSaved>,
 }
 
@@ -128,7 +129,7 @@ impl Server {
         })
     }
 
-    pub fn bearer(&self, spec: &Arc<ServerSpec>, scope: &Scope) -> Option<Arc<dyn Bearer>> {
+    pub fn bearer(&self, spec: &Arc<ServerSpec>, scope: &Scope) -> Option<Arc<dyn TokenSource>> {
         let owner = scope
             .principal()
             .filter(|_| spec.oauth.as_ref().is_some_and(|it| it.mode == OAuthMode::User));
@@ -136,7 +137,7 @@ impl Server {
         Some(bearers(spec, owner))
     }
 
-    pub fn note_version(&self, hello: &Hello) {
+    pub fn note_version(&self, hello: &ServerInfo) {
         let version = hello.info.as_ref().and_then(|info| info.at(&["version"])?.string());
         let version = version.map(|version| self.journal.clean(&version));
         let history = &mut *self.history.lock();

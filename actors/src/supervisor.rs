@@ -11,7 +11,8 @@ use actix::{
     ResponseActFuture, ResponseFuture, WrapFuture,
 };
 use futures_util::FutureExt;
-use greenroom_sandbox::Protected;
+use greenroom_protocol::sandbox::Protected;
+use greenroom_protocol::spec::ServerSpec;
 use greenroom_storage::{Store, StoreError};
 use serde::Serialize;
 use tokio::sync::oneshot;
@@ -21,12 +22,12 @@ use crate::backend::{self, BackendActor, Reconfigure, Refresh, Retire};
 use crate::catalog::CatalogCache;
 use crate::process::Host;
 use crate::server::{Server, Services};
-use crate::{Backend, ServerSpec, Surroundings};
+use crate::{Backend, HostHooks};
 
 const REFRESH_CHECK: Duration = Duration::from_millis(250);
 /// Keeps an actor that panics whenever it starts from taking its thread.
 const PANIC_PAUSE: Duration = Duration::from_millis(10);
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 
 pub struct Supervisor {
     services: Arc<Services>,
@@ -92,7 +93,7 @@ impl Supervisor {
     pub fn new(
         store: &Store,
         protected: Vec<Protected>,
-        around: Surroundings,
+        around: HostHooks,
     ) -> Result<Self, StoreError> {
         let services = Services {
             host: Host::open(store, protected)?,
@@ -107,7 +108,7 @@ impl Supervisor {
         let (sender, mailbox) = channel::channel(16);
         let (backend, actor) =
             Backend::new(Server::new(spec, self.services.clone()), Addr::new(sender));
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         if self.threads.len() < threads {
             self.threads.push(Arbiter::new());
         }

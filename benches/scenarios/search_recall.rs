@@ -15,8 +15,8 @@ use crate::support::{client, install};
 use crate::{Options, Result};
 
 const LEAST_TOOLS: usize = 200;
-const MOST_MISSED_PERCENT: f64 = 10.0;
-const MOST_LISTED_PERCENT: f64 = 5.0;
+const MAX_MISSED_PERCENT: f64 = 10.0;
+const MAX_LISTED_PERCENT: f64 = 5.0;
 const MODEL: &str = "Xenova/all-MiniLM-L6-v2";
 /// What `embeddings.py` imports.
 const MODEL_PACKAGES: &str =
@@ -148,12 +148,7 @@ async fn evaluate(options: &Options, config: &Value, model: Option<&str>) -> Res
         100.0 - percent(searched, full),
     );
     Ok(vec![
-        Target::at_most(
-            "missed at 5",
-            percent(asked - among_five, asked),
-            MOST_MISSED_PERCENT,
-            "%",
-        ),
-        Target::at_most("share of the full list", percent(short, full), MOST_LISTED_PERCENT, "%"),
+        Target::at_most("missed at 5", percent(asked - among_five, asked), MAX_MISSED_PERCENT, "%"),
+        Target::at_most("share of the full list", percent(short, full), MAX_LISTED_PERCENT, "%"),
     ])
 }

@@ -18,7 +18,7 @@ use crate::{Store, StoreError};
 const MANIFEST: &str = "greenroom-backup.json";
 const RECORDS: &str = "records.jsonl";
 /// Unpacked.
-const MOST_BYTES: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
@@ -73,7 +73,7 @@ impl Store {
                 serde_json::to_writer(&mut lines, &line)?;
                 lines.push(b'\n');
             }
-            if lines.len() as u64 >= MOST_BYTES {
+            if lines.len() as u64 >= MAX_BYTES {
                 return Err(io::Error::other("the records exceed 1 GiB").into());
             }
             Ok(())
@@ -128,7 +128,7 @@ fn record(line: serde_json::Result<Line>) -> Option<Record> {
 
 impl Backup {
     pub fn read(source: impl Read) -> Result<Self, BackupError> {
-        let mut archive = tar::Archive::new(GzDecoder::new(source).take(MOST_BYTES + (1 << 20)));
+        let mut archive = tar::Archive::new(GzDecoder::new(source).take(MAX_BYTES + (1 << 20)));
         let mut entries = archive.entries()?;
         let is_manifest = |entry: &tar::Entry<_>| *entry.path_bytes() == *MANIFEST.as_bytes();
         let first = entries.next().and_then(Result::ok).filter(is_manifest);

@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::SECONDS_PER_DAY;
-use crate::{ClockReadings, Nonce, Shelf, Store, StoreError};
+use crate::{ClockReadings, Nonce, Store, StoreError, Table};
 
-const LONGEST_ID: usize = 2048;
+const MAX_ID: usize = 2048;
 /// Servers that count from 1 in each instance give many users the same id.
-const MOST_OWNERS: usize = 1024;
+const MAX_OWNERS: usize = 1024;
 /// How many marks stand for all the claims that users have lost by having too many.
 const MAX_EVICTION_MARKS: u32 = 1 << 18;
 
@@ -62,9 +62,9 @@ impl Claims {
 type Held = VecDeque<(u64, Vec<u8>)>;
 
 pub struct Register {
-    shelf: Shelf,
+    shelf: Table,
     /// When a claim was last evicted, by a hash of its key. Such an id must not pass for a new one.
-    evicted: Shelf,
+    evicted: Table,
     kept_seconds: u64,
     most_per_user: usize,
     /// By principal. It is locked for every write to the shelf.
@@ -112,7 +112,7 @@ impl Register {
         let key = key(server, id);
         match self.shelf.get::<Record>(&key) {
             Ok(Some(record)) => record.claimants.iter().all(|it| *it.principal != *principal),
-            Ok(None) if id.len() <= LONGEST_ID => {
+            Ok(None) if id.len() <= MAX_ID => {
                 !matches!(self.evicted.get::<u64>(eviction_mark(&key)), Ok(None))
             }
             Ok(None) | Err(_) => true,
@@ -138,7 +138,7 @@ impl Register {
         sole: bool,
         now: u64,
     ) -> Result<(), StoreError> {
-        if id.len() > LONGEST_ID {
+        if id.len() > MAX_ID {
             return Ok(());
         }
         let (key, principal) = (key(server, id), claimant.principal.clone());
@@ -148,7 +148,7 @@ impl Register {
         let mut claimants = earlier.map_or(Vec::new(), |record| record.claimants);
         claimants.retain(|other| other.principal != principal);
         claimants.insert(0, claimant);
-        claimants.truncate(MOST_OWNERS);
+        claimants.truncate(MAX_OWNERS);
         self.shelf.put(&key, &Record { at: now, claimants })?;
 
         let own = held.entry(principal.clone()).or_default();

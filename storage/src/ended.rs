@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::SECONDS_PER_DAY;
-use crate::{ClockReadings, Shelf, Store, StoreError};
+use crate::{ClockReadings, Store, StoreError, Table};
 
 /// How long a session's id works.
 pub const SESSION_LIFETIME_SECONDS: u64 = 90 * SECONDS_PER_DAY;
@@ -70,9 +70,9 @@ struct Index {
 
 /// Changes take effect in memory even when writing them fails.
 pub struct EndedSessions {
-    shelf: Shelf,
-    cutoffs: Shelf,
-    ranges: Shelf,
+    shelf: Table,
+    cutoffs: Table,
+    ranges: Table,
     index: RwLock<Index>,
 }
 

@@ -23,7 +23,9 @@ pub use self::redis::{Outage, Persistence, Redis, RedisSettings, Sentinels, chec
 pub use backup::{Backup, BackupError};
 pub use calendar::{Day, Window};
 pub use claims::{Claimant, Claimed, Claims};
-pub use counters::{Account, Bill, Counters, DAYS_KEPT, Meter, OnOutage, Part, ToolLimit, Usage};
+pub use counters::{
+    Account, Charge, Counters, DAYS_KEPT, Meter, OnOutage, Part, ToolLimit, UsageRow,
+};
 pub use ended::{Cutoff, Ended, EndedSessions, Nonce, SESSION_LIFETIME_SECONDS};
 pub use error::StoreError;
 pub use keys::admin_key_path;
@@ -32,10 +34,6 @@ pub use ownership::OwnerGuard;
 pub use pruning::{ClockReadings, PruneSchedule};
 pub use records::Records;
 pub use restore::restore;
-pub use shelf::Shelf;
+pub use shelf::Table;
 pub use store::Store;
-pub use tally::{DOLLAR, Exceeded, Limit, Owner, Picodollars, Refusal, Tally, Unit, dollars};
-
-fn unix_millis() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
-}
+pub use tally::{DOLLAR, Exceeded, Limit, Owner, Picodollars, Refusal, Unit, Usage, dollars};

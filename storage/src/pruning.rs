@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::SECONDS_PER_DAY;
-use crate::{Shelf, Store, StoreError};
+use crate::{Store, StoreError, Table};
 
 /// How long the clock is watched before each pruning.
 pub(crate) const PRUNE_INTERVAL: Duration = Duration::from_secs(7 * SECONDS_PER_DAY);
@@ -31,7 +31,7 @@ struct Progress {
 
 /// Watches the wall clock, and says when to prune and by what time.
 pub struct PruneSchedule {
-    shelf: Shelf,
+    shelf: Table,
     progress: Option<Progress>,
     unsaved: Duration,
 }

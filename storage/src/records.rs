@@ -4,10 +4,11 @@
 
 use std::time::Duration;
 
+use greenroom_util::clock::unix_millis;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClockReadings, Redis, Shelf, Store, StoreError, unix_millis};
+use crate::{ClockReadings, Redis, Store, StoreError, Table};
 
 /// Redis holds a record as it is given, so a secret must be sealed first. The name of a shelf has no `:`.
 #[derive(Clone)]
@@ -15,7 +16,7 @@ pub struct Records(Side);
 
 #[derive(Clone)]
 enum Side {
-    Disk(Shelf),
+    Disk(Table),
     Redis(Redis),
 }
 

@@ -5,6 +5,8 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
+use greenroom_util::clock::unix_millis;
+
 use crate::backup::Record;
 use crate::data_dir::{
     self, ACCEPT, MARKER, PINNED, REPLACED_STORE, STAMP, STORE, names, optional,
@@ -12,7 +14,7 @@ use crate::data_dir::{
 use crate::keys::{ADMIN_KEY, KEY_FILES, TOKEN_KEY};
 use crate::ownership::FileOwner;
 use crate::store::SECRETS;
-use crate::{Backup, EndedSessions, Store, StoreError, database, ended, unix_millis};
+use crate::{Backup, EndedSessions, Store, StoreError, database, ended};
 
 const DRAFT: &str = ".restoring";
 const BATCH_BYTES: usize = 1 << 20;

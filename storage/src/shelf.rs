@@ -11,7 +11,7 @@ use crate::database::Database;
 
 /// Records as JSON, so that a later release can add fields. Writes reach the disk at the next flush.
 #[derive(Clone)]
-pub struct Shelf {
+pub struct Table {
     database: Arc<Database>,
     name: IVec,
 }
@@ -24,7 +24,7 @@ fn decode<T: DeserializeOwned>(record: Option<IVec>) -> Result<Option<T>, StoreE
     Ok(record.map(|record| serde_json::from_slice(&record)).transpose()?)
 }
 
-impl Shelf {
+impl Table {
     pub(crate) fn new(database: Arc<Database>, name: &str) -> Self {
         Self { database, name: name.into() }
     }

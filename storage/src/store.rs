@@ -8,7 +8,7 @@ use crate::data_dir::{self, ACCEPT, PINNED};
 use crate::database::Database;
 use crate::keys::{ADMIN_KEY, KEY_FILES, TOKEN_KEY};
 use crate::ownership::FileOwner;
-use crate::{OwnerGuard, Shelf, StoreError};
+use crate::{OwnerGuard, StoreError, Table};
 
 pub(crate) const SECRETS: &str = "secrets";
 
@@ -55,8 +55,8 @@ impl Store {
         self.database.dir.join(PINNED)
     }
 
-    pub fn shelf(&self, name: &str) -> Shelf {
-        Shelf::new(self.database.clone(), name)
+    pub fn shelf(&self, name: &str) -> Table {
+        Table::new(self.database.clone(), name)
     }
 
     /// Blocks until everything written so far is on disk. After a failure it all waits in memory,

@@ -19,7 +19,7 @@ pub fn dollars(amount: Picodollars) -> f64 {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Tally {
+pub struct Usage {
     pub requests: u64,
     /// The four kinds of token do not overlap.
     pub input: u64,
@@ -33,7 +33,7 @@ pub struct Tally {
     pub estimated: u64,
 }
 
-impl Tally {
+impl Usage {
     pub fn tokens_in(&self) -> u64 {
         self.input.saturating_add(self.cache_read).saturating_add(self.cache_write)
     }
@@ -69,7 +69,7 @@ impl Tally {
 }
 
 /// Token counts come from providers, so no sum may overflow.
-impl AddAssign<&Self> for Tally {
+impl AddAssign<&Self> for Usage {
     fn add_assign(&mut self, more: &Self) {
         for (total, more) in [
             (&mut self.requests, more.requests),
@@ -110,7 +110,7 @@ pub struct Limit {
 }
 
 impl Unit {
-    pub(crate) fn of(self, used: &Tally) -> u128 {
+    pub(crate) fn of(self, used: &Usage) -> u128 {
         match self {
             Self::Requests => used.requests.into(),
             Self::Tokens => used.tokens().into(),

@@ -45,7 +45,7 @@ fn address(gateway: &Gateway, label: &str) -> SocketAddr {
 fn connect(address: SocketAddr, trusted: &Identity) -> io::Result<TlsSocket> {
     let mut roots = RootCertStore::empty();
     roots.add(trusted.cert.der().clone()).unwrap();
-    let mut config = ClientConfig::builder_with_provider(greenroom_actors::http::crypto_provider())
+    let mut config = ClientConfig::builder_with_provider(greenroom_net::http::crypto_provider())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_root_certificates(roots)

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use actix::{Actor, AsyncContext, Context, SpawnHandle, Supervised};
+use greenroom_protocol::spec::{ServerSpec, Transport};
 use tokio_util::task::TaskTracker;
 
 use super::Shared;
@@ -18,7 +19,7 @@ use super::slot::Slot;
 use super::snapshot::{Snapshot, State, Trouble};
 use crate::server::{Notice, Server};
 use crate::upstream::Plan;
-use crate::{Catalog, Hello, Scope, ServerSpec, Transport, process};
+use crate::{Catalog, Scope, ServerInfo, process};
 
 pub struct BackendActor {
     pub(super) shared: Arc<Shared>,
@@ -26,7 +27,7 @@ pub struct BackendActor {
     pub(super) scoped: HashMap<Scope, Slot>,
     /// Instances that take no more calls and are not yet gone.
     pub(super) retiring: Vec<Life>,
-    pub(super) remembered: Option<Arc<Hello>>,
+    pub(super) remembered: Option<Arc<ServerInfo>>,
     /// Operations that end when the instances have started, or failed to.
     pub(super) operations: Vec<Done>,
     pub(super) listed: Instant,

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use actix::{Context, Handler};
+use greenroom_net::tunnel::Mux;
 use greenroom_protocol::tunnel::{Ask, Offer, Opening, Report};
+use greenroom_util::clock::unix_millis;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -11,8 +13,7 @@ use super::Backend;
 use super::actor::{BackendActor, starts_unasked};
 use super::lifecycle::Input;
 use super::messages::Rewire;
-use crate::tunnel::Mux;
-use crate::{Scope, unix_millis};
+use crate::Scope;
 
 #[derive(Clone)]
 pub struct Attachment {

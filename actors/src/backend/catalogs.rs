@@ -5,8 +5,10 @@ use std::time::Instant;
 
 use actix::{Context, Handler, Message, ResponseFuture};
 use futures_util::future::join_all;
+use greenroom_net::CallError;
 use greenroom_protocol::Json;
 use greenroom_protocol::listing::Kind;
+use greenroom_util::next_id;
 
 use super::Backend;
 use super::actor::BackendActor;
@@ -16,7 +18,7 @@ use super::slot::Slot;
 use super::snapshot::Trouble;
 use crate::catalog::{Listing, Lists};
 use crate::upstream::lists::Listed;
-use crate::{CallError, Catalog, Hello, Scope, mint};
+use crate::{Catalog, Scope, ServerInfo};
 
 /// Who is to see a list of tools that was just read.
 #[derive(Clone, Copy)]
@@ -149,7 +151,7 @@ impl BackendActor {
             let mut lists = real.map(|catalog| catalog.lists.clone()).unwrap_or_default();
             lists[Kind::Tools as usize] = Some(Arc::new(Listing::placeholder(&self.server().name)));
             let hello = real.and_then(|catalog| catalog.hello.clone());
-            self.placeholder = Some((serial, Catalog::new(mint(), hello, lists)));
+            self.placeholder = Some((serial, Catalog::new(next_id(), hello, lists)));
         }
         self.placeholder.as_ref().map(|(_, catalog)| catalog.clone())
     }
@@ -158,12 +160,12 @@ impl BackendActor {
 /// `base` with the lists that were just read, or None if that changes nothing.
 fn revise(
     base: Option<&Arc<Catalog>>,
-    hello: &Arc<Hello>,
+    hello: &Arc<ServerInfo>,
     fresh: Lists,
     reach: Reach,
 ) -> Option<Arc<Catalog>> {
     let mut lists = fresh;
-    let Some(base) = base else { return Some(Catalog::new(mint(), Some(hello.clone()), lists)) };
+    let Some(base) = base else { return Some(Catalog::new(next_id(), Some(hello.clone()), lists)) };
     for (list, old) in lists.iter_mut().zip(&base.lists) {
         if list.is_none() || list == old {
             list.clone_from(old);
@@ -177,6 +179,6 @@ fn revise(
     };
     let changed = new_epoch || lists != base.lists || base.hello.as_ref() != Some(hello);
     changed.then(|| {
-        Catalog::new(if new_epoch { mint() } else { base.epoch }, Some(hello.clone()), lists)
+        Catalog::new(if new_epoch { next_id() } else { base.epoch }, Some(hello.clone()), lists)
     })
 }

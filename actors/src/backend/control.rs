@@ -36,7 +36,7 @@ impl Handler<Reconfigure> for BackendActor {
         if old.isolation != spec.isolation {
             // Those who wait for an instance of the old kind look again.
             for waiter in self.scoped.values_mut().flat_map(|slot| slot.waiters.drain(..)) {
-                let _ = waiter.send(Err(crate::CallError::NotRun));
+                let _ = waiter.send(Err(greenroom_net::CallError::NotRun));
             }
             self.release(|_| true);
         }

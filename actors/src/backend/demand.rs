@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use actix::{Context, Handler};
+use greenroom_net::CallError;
 
 use super::actor::BackendActor;
 use super::lifecycle::{Input, Phase};
 use super::messages::{Acquire, Release};
 use super::slot::Slot;
-use crate::{CallError, Scope};
+use crate::Scope;
 
 impl Handler<Acquire> for BackendActor {
     type Result = ();

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use greenroom_net::CallError;
 use greenroom_protocol::jsonrpc::Outcome;
 use tokio::sync::oneshot;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -12,10 +13,10 @@ use super::Backend;
 use super::instance::Instance;
 use super::messages::Acquire;
 use super::snapshot::Way;
-use crate::{CallError, Caller, Request, Scope, Sink};
+use crate::{Caller, Request, Scope, Sink};
 
 /// How often a call that provably did not run is offered to another instance.
-const MOST_RESENDS: usize = 2;
+const MAX_RESENDS: usize = 2;
 
 pub struct Lease {
     pub(crate) instance: Arc<Instance>,
@@ -103,7 +104,7 @@ impl Backend {
         let _permit =
             Permit::take(&self.0.in_flight, self.0.server.spec.load().max_in_flight).ok_or(full)?;
         let mut sending = Some(sending);
-        for _ in 0..=MOST_RESENDS {
+        for _ in 0..=MAX_RESENDS {
             let lease = self.lease(caller).await?;
             let instance = &lease.instance;
             instance.used.store(true, Ordering::Relaxed);

@@ -8,7 +8,10 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use greenroom_net::CallError;
 use greenroom_protocol::listing::Kind;
+use greenroom_protocol::spec::Transport;
+use greenroom_util::next_id;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -19,18 +22,18 @@ use super::instance::Instance;
 use super::messages::{News, Report};
 use crate::upstream::lists::Listed;
 use crate::upstream::{self, Ending, Link, Peer, Plan, StartError};
-use crate::{CallError, Loss, Place, Scope, Transport, mint};
+use crate::{OwnershipLost, Placement, Scope};
 
 /// How long the first list waits for the stream of announcements, so that none falls in between.
-const LISTEN_PATIENCE: Duration = Duration::from_millis(250);
+const LISTEN_TIMEOUT: Duration = Duration::from_millis(250);
 /// How long a session's instance waits for the client to tell the server its roots.
-const ROOTS_PATIENCE: Duration = Duration::from_secs(2);
+const ROOTS_TIMEOUT: Duration = Duration::from_secs(2);
 /// The least time between two lists that announcements cause.
 const COALESCE: Duration = Duration::from_millis(100);
 /// How often a server is looked for while it moves to another node.
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const MAX_RETRY: Duration = Duration::from_secs(30);
 
 /// The actor's hold on an instance's task. Dropping it ends the instance at once.
 pub struct Life {
@@ -55,7 +58,7 @@ impl Life {
     ) -> Self {
         let kill = CancellationToken::new();
         let life = Self {
-            id: mint(),
+            id: next_id(),
             scope: plan.scope.clone(),
             tasks: plan.tasks.clone(),
             handed_over: false,
@@ -152,13 +155,15 @@ impl Task {
         }
     }
 
-    async fn connect(&self) -> Result<(Link, Peer, Loss), StartError> {
+    async fn connect(&self) -> Result<(Link, Peer, OwnershipLost), StartError> {
         let Plan { server, spec, scope, .. } = &self.plan;
         let place = timeout(spec.timeouts.start, server.locate(spec, scope)).await;
         let (via, lost) = match place.map_err(|_| StartError::TimedOut)? {
-            Place::Here { lost } => (None, lost),
-            Place::Unknown => return Err(CallError::Unplaced.into()),
-            Place::There(attachment) => (Some(attachment), std::future::pending().boxed_local()),
+            Placement::Here { lost } => (None, lost),
+            Placement::Unknown => return Err(CallError::Unplaced.into()),
+            Placement::There(attachment) => {
+                (Some(attachment), std::future::pending().boxed_local())
+            }
         };
         if let (Transport::Stdio(command), None) = (&spec.transport, &via) {
             server.services.host.cleared_for(command).await;
@@ -167,7 +172,7 @@ impl Task {
         connected.unwrap_or(Err(StartError::TimedOut)).map(|(link, peer)| (link, peer, lost))
     }
 
-    async fn serve(&self, link: Link, peer: Peer, lost: Loss) {
+    async fn serve(&self, link: Link, peer: Peer, lost: OwnershipLost) {
         let instance = Arc::new(Instance::new(self.id, peer));
         let board = &link.connection.board;
         let opened = Arc::new(Notify::new());
@@ -218,7 +223,7 @@ impl Task {
 
     /// True if the first list failed. Never returns if the instance has ended meanwhile.
     async fn finish_start(&self, instance: &Arc<Instance>, opened: &Notify) -> bool {
-        let _ = timeout(LISTEN_PATIENCE, opened.notified()).await;
+        let _ = timeout(LISTEN_TIMEOUT, opened.notified()).await;
         let listed = self.first_list(&instance.peer).await;
         if instance.ending().is_some() {
             return std::future::pending().await;
@@ -250,7 +255,7 @@ impl Task {
         if declared.is_some_and(|it| it.at(&["roots"]).is_some()) {
             // A server asks for roots as soon as it is initialised, and should have them before a call.
             let mut asking = board.asking.subscribe();
-            let _ = timeout(ROOTS_PATIENCE, async {
+            let _ = timeout(ROOTS_TIMEOUT, async {
                 peer.round_trip().await;
                 drop(asking.wait_for(|open| *open == 0).await);
                 peer.round_trip().await;
@@ -291,7 +296,7 @@ impl Task {
                 return std::future::pending().await;
             }
             failed = listed.error.is_some() || (failed && !everything);
-            retry = if failed { (retry * 2).min(LONGEST_RETRY) } else { FIRST_RETRY };
+            retry = if failed { (retry * 2).min(MAX_RETRY) } else { FIRST_RETRY };
             let _ = self.shared.actor.send(self.message(News::Listed { listed, announced })).await;
             match number {
                 Some(number) => drop(instance.lists_ended.send_replace(number)),

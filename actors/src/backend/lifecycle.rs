@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
+const MAX_BACKOFF: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
@@ -153,8 +153,7 @@ impl Lifecycle {
         };
         let first_failure = self.failures == 0;
         let mut back_off = |retry| {
-            let longest =
-                FIRST_BACKOFF.saturating_mul(1 << self.failures.min(16)).min(LONGEST_BACKOFF);
+            let longest = FIRST_BACKOFF.saturating_mul(1 << self.failures.min(16)).min(MAX_BACKOFF);
             self.failures += 1;
             Backoff { until: now + longest.mul_f64(0.75 + jitter / 4.0), retry }
         };

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use actix::Message;
+use greenroom_net::CallError;
 use greenroom_protocol::listing::Kind;
+use greenroom_protocol::spec::ServerSpec;
 use tokio::sync::oneshot;
 
 use super::Lease;
 use super::instance::Instance;
 use crate::upstream::StartError;
 use crate::upstream::lists::Listed;
-use crate::{CallError, Caller, Scope, ServerSpec};
+use crate::{Caller, Scope};
 
 macro_rules! message {
     ($($name:ty => $result:ty),* $(,)?) => {

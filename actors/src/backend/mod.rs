@@ -28,6 +28,8 @@ use actix::Addr;
 use arc_swap::ArcSwap;
 use greenroom_protocol::Object;
 use greenroom_protocol::listing::Kind;
+use greenroom_protocol::settings::Isolation;
+use greenroom_protocol::spec::{ServerSpec, Transport};
 use greenroom_protocol::tunnel::Ask;
 use tokio::sync::{Notify, oneshot};
 
@@ -43,7 +45,7 @@ pub use self::snapshot::State;
 pub use self::snapshot::catalog_revision;
 use self::snapshot::{Snapshot, Way};
 use crate::server::Server;
-use crate::{Caller, Catalog, Hello, Isolation, Line, Scope, ServerSpec, Transport};
+use crate::{Caller, Catalog, Line, Scope, ServerInfo};
 
 #[derive(Clone)]
 pub struct Backend(Arc<Shared>);
@@ -62,7 +64,7 @@ struct Shared {
 pub struct Status {
     pub transport: &'static str,
     pub state: State,
-    pub hello: Option<Arc<Hello>>,
+    pub hello: Option<Arc<ServerInfo>>,
     pub pid: Option<u32>,
     /// The other node of the cluster that runs it.
     pub node: Option<Arc<str>>,
@@ -150,7 +152,7 @@ impl Backend {
         Status {
             transport: match &snapshot.spec.transport {
                 Transport::Http(endpoint) => {
-                    let chosen = endpoint.flavor == Some(crate::HttpFlavor::Sse);
+                    let chosen = endpoint.flavor == Some(greenroom_protocol::spec::HttpFlavor::Sse);
                     if hello.as_ref().map_or(chosen, |hello| hello.sse) { "sse" } else { "http" }
                 }
                 Transport::Stdio(_) => "stdio",
@@ -181,7 +183,7 @@ impl Backend {
     /// Says how this server's command is confined when it is started.
     pub async fn confinement(
         &self,
-        command: &crate::Command,
+        command: &greenroom_protocol::spec::Command,
     ) -> std::io::Result<greenroom_sandbox::Report> {
         self.0.server.services.host.confinement(self.name(), command).await
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use actix::{Context, Handler};
+use greenroom_net::CallError;
 use greenroom_protocol::listing::Kind;
 
 use super::actor::{BackendActor, starts_unasked};
@@ -16,7 +17,7 @@ use super::snapshot::Trouble;
 use crate::server::Notice;
 use crate::upstream::lists::Listed;
 use crate::upstream::{Ending, Peer, StartError};
-use crate::{CallError, Scope, advice};
+use crate::{Scope, advice};
 
 impl Handler<Report> for BackendActor {
     type Result = ();

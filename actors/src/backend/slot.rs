@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use greenroom_net::CallError;
 use greenroom_protocol::Json;
 use tokio::sync::oneshot;
 
@@ -12,8 +13,8 @@ use super::instance::Instance;
 use super::life::Life;
 use super::lifecycle::{Lifecycle, Phase};
 use super::snapshot::{Seat, State, Trouble};
+use crate::Catalog;
 use crate::call::Headers;
-use crate::{CallError, Catalog};
 
 #[derive(Default)]
 pub struct Slot {

@@ -6,11 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
+use greenroom_net::CallError;
 use greenroom_protocol::listing::Kind;
+use greenroom_protocol::settings::Isolation;
+use greenroom_protocol::spec::{ServerSpec, Transport};
 use serde::Serialize;
 
 use super::instance::Instance;
-use crate::{CallError, Caller, Catalog, Isolation, Scope, ServerSpec, Transport};
+use crate::{Caller, Catalog, Scope};
 
 static CATALOG_REVISION: AtomicU64 = AtomicU64::new(0);
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytestring::ByteString;
+use greenroom_net::CallError;
 use greenroom_protocol::Json;
 use greenroom_protocol::jsonrpc::Outcome;
 use tokio::sync::oneshot;
@@ -11,12 +12,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::Backend;
 use super::lease::Permit;
-use crate::{CallError, Caller, Scope, Sink};
+use crate::{Caller, Scope, Sink};
 
-const MOST_PER_SERVER: usize = 10_000;
+const MAX_PER_SERVER: usize = 10_000;
 const RETRY: Duration = Duration::from_secs(1);
 /// A subscribe that seems to meet a dead session costs a new session each time.
-const MOST_RESENDS: usize = 2;
+const MAX_RESENDS: usize = 2;
 const SLOW_RETRY: Duration = Duration::from_secs(60);
 
 type Verdict = Result<Outcome, CallError>;
@@ -49,7 +50,7 @@ impl Backend {
         end: &CancellationToken,
         verdict: oneshot::Sender<Verdict>,
     ) {
-        let Some(_permit) = Permit::take(&self.0.subscriptions, MOST_PER_SERVER) else {
+        let Some(_permit) = Permit::take(&self.0.subscriptions, MAX_PER_SERVER) else {
             return drop(verdict.send(Err(CallError::Overloaded("it has too many subscriptions"))));
         };
         let (mut verdict, mut misses) = (Some(verdict), 0);
@@ -67,12 +68,12 @@ impl Backend {
                 Err(error) => Err(error),
             };
             misses = if result == Err(CallError::NotRun) { misses + 1 } else { 0 };
-            if !(1..=MOST_RESENDS).contains(&misses)
+            if !(1..=MAX_RESENDS).contains(&misses)
                 && let Some(verdict) = verdict.take()
             {
                 return drop(verdict.send(result));
             }
-            if misses > MOST_RESENDS {
+            if misses > MAX_RESENDS {
                 end.run_until_cancelled(sleep(SLOW_RETRY)).await;
             }
             end.run_until_cancelled(timeout(RETRY, changed)).await;

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message};
+use greenroom_net::CallError;
+use greenroom_protocol::spec::{Command, ServerSpec, Transport};
 use greenroom_protocol::{Json, Object};
 use greenroom_storage::Store;
 

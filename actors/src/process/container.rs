@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use greenroom_protocol::spec::Command;
 use greenroom_sandbox::Program;
-use greenroom_storage::Shelf;
+use greenroom_storage::Table;
 use serde::{Deserialize, Serialize};
 
 use super::inherited;
-use crate::Command;
 
 /// The variables that say which engine is meant. The others may be secrets.
 const ENGINE_VARIABLES: [&str; 9] = [
@@ -103,13 +103,13 @@ impl Container {
         (Some(Self { engine, options, env, name, is_sandboxed }), args)
     }
 
-    pub fn record(&self, shelf: &Shelf) {
+    pub fn record(&self, shelf: &Table) {
         if let Err(error) = shelf.put(&self.name, self).and_then(|()| shelf.flush()) {
             tracing::warn!(container = self.name, "a crash would leave it running: {error}");
         }
     }
 
-    pub fn forget(&self, shelf: &Shelf) {
+    pub fn forget(&self, shelf: &Table) {
         // If the record stays, the next start removes a container that is already gone.
         let _ = shelf.remove(&self.name);
     }
@@ -129,7 +129,7 @@ impl Container {
     }
 
     /// Forgets a container that was removed, or warns of one that was not.
-    pub fn note_removal(&self, is_gone: bool, shelf: &Shelf) {
+    pub fn note_removal(&self, is_gone: bool, shelf: &Table) {
         if is_gone {
             self.forget(shelf);
         } else {

@@ -12,10 +12,10 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use greenroom_sandbox::{
-    Event, Launch, Program, Protected, Report, Request, Sandbox, StartFailure,
-};
-use greenroom_storage::{Shelf, Store, StoreError};
+use greenroom_protocol::sandbox::Protected;
+use greenroom_protocol::spec::Command;
+use greenroom_sandbox::{Event, Launch, Program, Report, Request, Sandbox, StartFailure};
+use greenroom_storage::{Store, StoreError, Table};
 use ring::digest::{SHA256, digest};
 use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, watch};
@@ -27,7 +27,6 @@ use self::container::Container;
 pub(crate) use self::container::has_fixed_name;
 use self::launcher::{Launcher, Progress};
 use self::sandboxes::Sandboxes;
-use crate::Command;
 
 /// What a child gets of the gateway's environment, beside the `LC_*` variables.
 const HARMLESS: &[&str] = &[
@@ -66,7 +65,7 @@ pub(crate) struct Host {
     /// Marks our children's environment. It comes from the data directory, which only one gateway
     /// can hold, so a gateway that crashed had the same one.
     owner: String,
-    containers: Shelf,
+    containers: Table,
     pub sandboxes: Arc<Sandboxes>,
     /// The removal of containers that an earlier run left behind.
     cleanup: TaskTracker,

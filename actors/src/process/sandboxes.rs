@@ -7,7 +7,9 @@ use std::time::Duration;
 use std::{env, io};
 
 use futures_util::future::join_all;
-use greenroom_sandbox::{Event, Order, Policy, Protected, Protection, Request, Sandbox, Support};
+use greenroom_protocol::sandbox::{Policy, Protected, Protection};
+use greenroom_protocol::spec::Command;
+use greenroom_sandbox::{Event, Order, Request, Sandbox, Support};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::{OnceCell, mpsc, oneshot};
@@ -15,7 +17,6 @@ use tokio::time::timeout;
 
 use super::container;
 use super::launcher::{Launcher, Orders};
-use crate::Command;
 
 /// How long a launcher may take to hide new paths. After that its server is restarted.
 const PROTECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use greenroom_protocol::tunnel::Report;
+use greenroom_util::next_id;
 use parking_lot::Mutex;
 
 use super::reporter::Reporter;
-use crate::{Notice, Scope, mint};
+use crate::{Notice, Scope};
 
 #[derive(Default)]
 pub struct Holders(Mutex<HashMap<u64, (Scope, Reporter)>>);
@@ -16,7 +17,7 @@ pub struct Holder<'a>(&'a Holders, u64);
 
 impl Holders {
     pub(super) fn add(&self, scope: Scope, reporter: Reporter) -> Holder<'_> {
-        let id = mint();
+        let id = next_id();
         self.0.lock().insert(id, (scope, reporter));
         Holder(self, id)
     }

@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use greenroom_net::queue;
+use greenroom_net::tunnel::{Sender, Stream, StreamError};
 use greenroom_protocol::tunnel::{Report, Word};
+use greenroom_util::next_id;
 use tokio::sync::oneshot;
 
-use crate::tunnel::{Sender, Stream, StreamError};
-use crate::{Answers, Event, Question, Sink, mint, queue};
+use crate::{Answers, Event, InputRequest, Sink};
 
 /// How far a server's events may run ahead of the tunnel.
 const EVENT_BYTES: usize = 8 << 20;
@@ -40,7 +42,7 @@ impl Reporter {
     }
 
     pub fn report(&self, report: Report) {
-        self.0.insist(Item::Report(report));
+        self.0.force_send(Item::Report(report));
     }
 }
 
@@ -106,11 +108,11 @@ async fn write(
             Item::Event(Event::Notification { method, params }) => {
                 Report::Notification { method, params }
             }
-            Item::Event(Event::Question(Question { asks, checkpoint, reply })) => {
-                let (id, (answer, answered)) = (mint(), oneshot::channel());
+            Item::Event(Event::InputRequest(InputRequest { asks, checkpoint, reply })) => {
+                let (id, (answer, answered)) = (next_id(), oneshot::channel());
                 asked.borrow_mut().insert(id, answer);
                 questions.push(pass_answer(id, answered, reply));
-                Report::Question { id, asks, checkpoint }
+                Report::InputRequest { id, asks, checkpoint }
             }
         };
         tx.send(&report).await?;

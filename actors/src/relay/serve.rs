@@ -2,16 +2,18 @@
 
 use std::future::pending;
 
+use greenroom_net::CallError;
+use greenroom_net::tunnel::Stream;
 use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::{self, Outcome};
 use greenroom_protocol::listing::Kind;
+use greenroom_protocol::settings::Isolation;
 use greenroom_protocol::tunnel::{Ask, Fault, Report};
 use greenroom_protocol::{Json, Object};
 use tokio_util::sync::CancellationToken;
 
 use super::reporter::{Reporter, converse};
-use crate::tunnel::Stream;
-use crate::{Backend, CallError, Caller, Hello, Isolation, Operation, Request, Scope, State};
+use crate::{Backend, Caller, Operation, Request, Scope, ServerInfo, State};
 
 /// For what a message holds beside its payload.
 const ENVELOPE: usize = 64 << 10;
@@ -130,7 +132,7 @@ async fn call(
 pub async fn serve_nothing(ask: Ask, mut stream: Stream) {
     let report = match ask {
         Ask::Hold { .. } => {
-            let hello = Hello {
+            let hello = ServerInfo {
                 era: Era::Modern,
                 version: era::MODERN.into(),
                 sse: false,

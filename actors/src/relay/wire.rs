@@ -2,10 +2,11 @@
 
 use awc::http::header::{HeaderName, HeaderValue};
 use greenroom_protocol::mirror;
-use greenroom_protocol::tunnel::{Client, Fault, Terms};
+use greenroom_protocol::settings::EraChoice;
+use greenroom_protocol::spec::{ServerSpec, Transport};
+use greenroom_protocol::tunnel::{Client, Terms};
 
-use crate::tunnel::StreamError;
-use crate::{CallError, Caller, EraChoice, ServerSpec, Transport};
+use crate::Caller;
 
 /// A caller also has the headers that are meant for other servers, and those stay here.
 pub fn client(caller: &Caller, spec: &ServerSpec) -> Client {
@@ -73,42 +74,5 @@ pub fn under_terms(own: &ServerSpec, terms: &Terms) -> ServerSpec {
         sizes: terms.sizes,
         secrets: own.secrets.iter().chain(terms.headers.values()).cloned().collect(),
         ..own.clone()
-    }
-}
-
-impl From<CallError> for Fault {
-    fn from(error: CallError) -> Self {
-        match error {
-            CallError::Overloaded(_) => Self::Overloaded,
-            CallError::TimedOut => Self::TimedOut,
-            CallError::Unauthorized => Self::Unauthorized,
-            CallError::NeedsScope => Self::NeedsScope,
-            other => Self::Other(other.to_string()),
-        }
-    }
-}
-
-/// Never [`CallError::NotRun`]: the far side has done whatever resending was safe.
-impl From<Fault> for CallError {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::Overloaded => Self::Overloaded("it is at one of its limits"),
-            Fault::TimedOut => Self::TimedOut,
-            Fault::Unauthorized => Self::Unauthorized,
-            Fault::NeedsScope => Self::NeedsScope,
-            Fault::Leaving => Self::Lost("its node is shutting down".into()),
-            Fault::Unrunnable(cause) | Fault::Other(cause) => Self::Lost(cause),
-        }
-    }
-}
-
-impl From<StreamError> for CallError {
-    fn from(error: StreamError) -> Self {
-        match error {
-            StreamError::Closed | StreamError::Severed => Self::Lost(error.to_string()),
-            StreamError::Crowded => Self::Overloaded("its tunnel has too many streams open"),
-            StreamError::TooLarge(limit) => Self::TooLarge(limit),
-            StreamError::Garbled => Self::Garbled("the far side of its tunnel is not understood"),
-        }
     }
 }

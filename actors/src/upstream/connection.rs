@@ -6,9 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use awc::http::header::{HeaderName, HeaderValue};
+use greenroom_net::CallError;
 use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::{self, Outcome};
 use greenroom_protocol::{Json, Object, mirror};
+use greenroom_util::next_id;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -16,8 +18,8 @@ use super::relay::Relay;
 use super::remote::{Remote, VERSION};
 use super::switchboard::{Party, Pending, Reply};
 use super::{Ending, Switchboard, stdio, streamable};
+use crate::Sink;
 use crate::call::Headers;
-use crate::{CallError, Sink, mint};
 
 pub enum Wire {
     Pipe(stdio::Child),
@@ -54,7 +56,7 @@ impl<'a> Outgoing<'a> {
     /// A request of the gateway's own.
     pub fn upkeep(era: Era, method: &'a str, limit: usize) -> Self {
         Self {
-            id: mint(),
+            id: next_id(),
             era,
             method,
             party: Party::Gateway,

@@ -8,16 +8,19 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use awc::http::header::HeaderValue;
+use greenroom_net::CallError;
 use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::{self, Outcome};
 use greenroom_protocol::listing::Kind;
+use greenroom_protocol::settings::{EraChoice, Isolation};
+use greenroom_protocol::spec::{HttpFlavor, Transport};
 use greenroom_protocol::{Json, Object};
 use tokio::time::{sleep, timeout};
 
 use super::connection::Outgoing;
 use super::peer::own_params;
 use super::{Connection, Ending, Link, Peer, Plan, relay, sse, stdio, streamable};
-use crate::{Attachment, CallError, EraChoice, Hello, HttpFlavor, Isolation, Transport};
+use crate::{Attachment, ServerInfo};
 
 /// How long after reading the probe a server is nudged with a ping.
 const NUDGE: Duration = Duration::from_millis(1500);
@@ -46,7 +49,7 @@ impl From<CallError> for StartError {
 }
 
 enum Probe {
-    Modern(Hello),
+    Modern(ServerInfo),
     Refused,
     /// It went silent or exited, so this process is of no more use.
     Fatal,
@@ -109,7 +112,7 @@ struct Handshake<'a> {
 }
 
 impl Handshake<'_> {
-    async fn run(&self) -> Result<(Link, Hello), StartError> {
+    async fn run(&self) -> Result<(Link, ServerInfo), StartError> {
         let Transport::Http(endpoint) = &self.plan.spec.transport else {
             return self.over(false).await;
         };
@@ -133,8 +136,11 @@ impl Handshake<'_> {
             Transport::Http(endpoint) => Ok(streamable::open(self.plan, endpoint)?),
             Transport::Stdio(command) => stdio::open(self.plan, command).await.map_err(|failure| {
                 let verb = if failure.in_sandbox { "sandbox" } else { "run" };
-                let cause =
-                    format!("cannot {verb} {:?}: {}", command.shown_program(), failure.cause);
+                let cause = format!(
+                    "cannot {verb} {:?}: {}",
+                    command.shown_program(std::path::Path::is_file),
+                    failure.cause
+                );
                 match failure.errno.map(rustix::io::Errno::from_raw_os_error) {
                     Some(errno) if SHORTAGES.contains(&errno) => CallError::Down(cause).into(),
                     _ if failure.in_sandbox => StartError::NoSandbox(cause),
@@ -144,10 +150,10 @@ impl Handshake<'_> {
         }
     }
 
-    async fn over(&self, sse: bool) -> Result<(Link, Hello), StartError> {
+    async fn over(&self, sse: bool) -> Result<(Link, ServerInfo), StartError> {
         let mut link = self.open(sse).await?;
         match self.negotiate(&mut link, sse).await {
-            Ok(hello) => Ok((link, Hello { sse, ..hello })),
+            Ok(hello) => Ok((link, ServerInfo { sse, ..hello })),
             Err(StartError::Failed { cause, .. }) => {
                 Err(StartError::Failed { cause, stderr: link.connection.stderr_tail() })
             }
@@ -161,7 +167,7 @@ impl Handshake<'_> {
         Ok(())
     }
 
-    async fn negotiate(&self, link: &mut Link, sse: bool) -> Result<Hello, StartError> {
+    async fn negotiate(&self, link: &mut Link, sse: bool) -> Result<ServerInfo, StartError> {
         let choice = self.plan.spec.protocol;
         let was_legacy =
             self.plan.remembered.as_ref().is_some_and(|hello| hello.era == Era::Legacy);
@@ -262,7 +268,10 @@ impl Handshake<'_> {
         sleep(Duration::from_millis(250)).await;
     }
 
-    async fn initialize(&self, connection: &Connection) -> Result<Result<Hello, Json>, CallError> {
+    async fn initialize(
+        &self,
+        connection: &Connection,
+    ) -> Result<Result<ServerInfo, Json>, CallError> {
         let params = Object::default()
             .with("protocolVersion", Json::of(era::LATEST_LEGACY))
             .with("capabilities", self.capabilities.clone())
@@ -304,9 +313,9 @@ fn lists_modern(versions: Option<Json>) -> bool {
         .is_some_and(|all| all.iter().any(|each| each == era::MODERN))
 }
 
-fn greeting(era: Era, version: &str, result: &Object) -> Hello {
+fn greeting(era: Era, version: &str, result: &Object) -> ServerInfo {
     let info = result.object(era::META).and_then(|meta| meta.get(era::SERVER_INFO).cloned());
-    Hello {
+    ServerInfo {
         era,
         version: version.to_owned(),
         sse: false,

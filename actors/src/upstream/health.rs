@@ -7,16 +7,17 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use greenroom_net::CallError;
 use greenroom_protocol::Object;
 use greenroom_protocol::era::Era;
 use greenroom_protocol::listing::Kind;
 use tokio::time::{sleep, timeout};
 
 use super::Peer;
-use crate::{CallError, process};
+use crate::process;
 
-const LONGEST_PATIENCE: Duration = Duration::from_secs(5);
-const SHORTEST_PATIENCE: Duration = Duration::from_millis(500);
+const MAX_TIMEOUT: Duration = Duration::from_secs(5);
+const MIN_TIMEOUT: Duration = Duration::from_millis(500);
 /// The least time between two probes that failing calls ask for.
 const SUSPICION_PAUSE: Duration = Duration::from_millis(100);
 /// A call that leaves this soon after a probe may still be taken up before it.
@@ -30,11 +31,11 @@ impl Peer {
         loop {
             let interval = self.spec().health_check;
             board.heard.store(false, Ordering::Relaxed);
-            let wait = if interval.is_zero() { LONGEST_PATIENCE } else { interval };
+            let wait = if interval.is_zero() { MAX_TIMEOUT } else { interval };
             let suspected = timeout(wait, board.suspect.notified()).await.is_ok();
             let due = suspected || (regular && !board.heard.load(Ordering::Relaxed));
             if due && !interval.is_zero() {
-                let patience = interval.clamp(SHORTEST_PATIENCE, LONGEST_PATIENCE);
+                let patience = interval.clamp(MIN_TIMEOUT, MAX_TIMEOUT);
                 let cutoff = Instant::now() + OVERTAKING;
                 if let Err(cause) = self.probe(patience, || busy_since(cutoff)).await {
                     return cause;

@@ -4,16 +4,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use greenroom_net::CallError;
 use greenroom_protocol::era::Era;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object, jsonrpc, mirror};
 use tokio::time::timeout;
 
 use super::Peer;
-use crate::CallError;
 use crate::catalog::{Entry, Listing, Lists};
 
-const MOST_PAGES: usize = 1000;
+const MAX_PAGES: usize = 1000;
 
 #[derive(Clone, Default)]
 pub struct Listed {
@@ -54,7 +54,7 @@ impl Peer {
             return Ok(items.iter().filter_map(|item| self.entry(kind, item)).collect());
         }
         let (mut cursors, mut cursor, mut size) = (HashSet::new(), None, 0);
-        while cursors.len() < MOST_PAGES {
+        while cursors.len() < MAX_PAGES {
             let params = Object::default().with_some("cursor", cursor);
             let page = match self.ask(kind.method(), params).await? {
                 Ok(page) => page,

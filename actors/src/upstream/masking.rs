@@ -3,17 +3,16 @@
 //! Each instance has a masker of its own, so a call pays for one user's credentials and not for all.
 
 use std::collections::VecDeque;
-use std::path::Path;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
-use greenroom_protocol::redact::{MASK, Redactor, credentials_in, credentials_in_args};
+use greenroom_protocol::redact::{Redactor, credentials_in, credentials_in_args};
+use greenroom_protocol::spec::{ServerSpec, Transport};
 use parking_lot::Mutex;
 
 use super::Plan;
 use crate::server::Server;
-use crate::{Command, ServerSpec, Transport};
 
 /// A reply may quote a token that was replaced while its call ran.
 const MAX_TOKENS: usize = 4;
@@ -105,16 +104,4 @@ fn credentials(spec: &ServerSpec) -> Vec<String> {
         Transport::Invalid(_) => {}
     }
     found
-}
-
-impl Command {
-    /// Returns the program as it may be shown. One that is not a file may be a whole command line
-    /// or a `NAME=value`, so only its first word is shown.
-    pub fn shown_program(&self) -> String {
-        let mut words = self.program.split_inclusive([' ', '\t', '\n', '=']);
-        match (words.next(), words.next()) {
-            (Some(first), Some(_)) if !Path::new(&self.program).is_file() => [first, MASK].concat(),
-            _ => self.program.clone(),
-        }
-    }
 }

@@ -20,6 +20,7 @@ mod watch;
 
 use std::sync::Arc;
 
+use greenroom_protocol::spec::ServerSpec;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -30,7 +31,7 @@ pub use self::peer::Peer;
 pub use self::switchboard::{Ending, Switchboard};
 use crate::call::Headers;
 use crate::server::Server;
-use crate::{Hello, Scope, ServerSpec};
+use crate::{Scope, ServerInfo};
 
 /// Everything needed to start one instance.
 pub struct Plan {
@@ -38,7 +39,7 @@ pub struct Plan {
     pub spec: Arc<ServerSpec>,
     pub scope: Scope,
     /// What an earlier handshake found out, so that the era is not probed again.
-    pub remembered: Option<Arc<Hello>>,
+    pub remembered: Option<Arc<ServerInfo>>,
     /// Those of the user whom the instance serves, for the requests that the gateway makes itself.
     pub credentials: Headers,
     /// Those of the client whom the instance serves, if it serves one session.

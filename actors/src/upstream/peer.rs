@@ -7,11 +7,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use awc::http::header::{HeaderName, HeaderValue};
+use greenroom_net::CallError;
 use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::{self, Outcome};
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::log_level::LogLevel;
+use greenroom_protocol::spec::ServerSpec;
 use greenroom_protocol::{Json, Object, mirror};
+use greenroom_util::next_id;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout, timeout_at};
@@ -20,18 +23,16 @@ use super::connection::Outgoing;
 use super::switchboard::Party;
 use super::{Connection, Ending};
 use crate::call::Headers;
-use crate::{
-    CallError, Caller, Catalog, Event, Hello, Logs, Question, Request, ServerSpec, Sink, mint,
-};
+use crate::{Caller, Catalog, Event, InputRequest, Logs, Request, ServerInfo, Sink};
 
 /// How often a modern server may ask for input in one call.
-const MOST_ROUNDS: usize = 64;
+const MAX_ROUNDS: usize = 64;
 /// The pause before going back to a server that wants no input, only time.
 const POLL_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Peer {
     pub connection: Arc<Connection>,
-    pub hello: Arc<Hello>,
+    pub hello: Arc<ServerInfo>,
     /// What the gateway declares in its own requests.
     capabilities: Json,
     logs: bool,
@@ -56,7 +57,7 @@ fn introduce(meta: &mut Object, capabilities: Json, info: Option<Json>) {
 }
 
 impl Peer {
-    pub(super) fn new(connection: Arc<Connection>, hello: Hello, capabilities: Json) -> Self {
+    pub(super) fn new(connection: Arc<Connection>, hello: ServerInfo, capabilities: Json) -> Self {
         let logs = hello.declares(&["logging"]);
         let (hello, log_level, subscribing) =
             (Arc::new(hello), Mutex::default(), Default::default());
@@ -93,8 +94,8 @@ impl Peer {
         let headers = self.headers(&spec, caller, request, catalog);
         let mut params = Cow::Borrowed(&request.params);
         self.tell_log_level(caller, &spec).await;
-        for round in 0..MOST_ROUNDS {
-            let id = mint();
+        for round in 0..MAX_ROUNDS {
+            let id = next_id();
             let call = Outgoing {
                 id,
                 era: self.hello.era,
@@ -132,7 +133,7 @@ impl Peer {
             let state = checkpoint.get("requestState").cloned();
             let asks = checkpoint.object("inputRequests").unwrap_or_default();
             let (reply, answers) = oneshot::channel();
-            sink(Event::Question(Question { asks, checkpoint: Some(checkpoint), reply }));
+            sink(Event::InputRequest(InputRequest { asks, checkpoint: Some(checkpoint), reply }));
             let answered = timeout(spec.timeouts.call, answers).await;
             let answers = match answered.map_err(|_| CallError::TimedOut)? {
                 Ok(Ok(answers)) => answers,

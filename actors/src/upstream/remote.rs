@@ -11,25 +11,27 @@ use awc::http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
+use greenroom_net::http::{BodyReader, PreparedPost, Response, Target};
+use greenroom_net::{CallError, queue};
+use greenroom_protocol::spec::Endpoint;
 use greenroom_protocol::{Json, mirror, sse};
 
 use super::Plan;
 use super::masking::Masker;
 use crate::call::Headers;
-use crate::http::{Incoming, Poster, Response, Target};
-use crate::{Bearer, CallError, Endpoint, Refusal, queue};
+use crate::{Refusal, TokenSource};
 
 pub const SESSION: HeaderName = HeaderName::from_static(mirror::SESSION);
 pub const VERSION: HeaderName = HeaderName::from_static(mirror::VERSION);
 
-const MOST_REDIRECTS: usize = 3;
+const MAX_REDIRECTS: usize = 3;
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(10);
 const NOTIFIES_AT_ONCE: usize = 16;
 
 pub struct Remote {
-    pub target: ArcSwap<Poster>,
+    pub target: ArcSwap<PreparedPost>,
     credentials: Headers,
-    bearer: Option<Arc<dyn Bearer>>,
+    bearer: Option<Arc<dyn TokenSource>>,
     masker: Arc<Masker>,
     in_session: AtomicBool,
 }
@@ -62,8 +64,9 @@ impl Remote {
     /// For what a legacy handshake settles: the session and the version.
     pub fn always_send(&self, name: HeaderName, value: HeaderValue) {
         self.in_session.fetch_or(name == SESSION, Ordering::Relaxed);
-        self.target
-            .rcu(|it| Poster::from(Target::clone(it).with_header(name.clone(), value.clone())));
+        self.target.rcu(|it| {
+            PreparedPost::from(Target::clone(it).with_header(name.clone(), value.clone()))
+        });
     }
 
     pub fn has_session(&self) -> bool {
@@ -120,7 +123,7 @@ impl Remote {
             }
             // The new place is kept, so that later calls take one request.
             match target.redirect(&response) {
-                Some(moved) if redirects < MOST_REDIRECTS => {
+                Some(moved) if redirects < MAX_REDIRECTS => {
                     self.target.store(Arc::new(moved.into()))
                 }
                 _ => return Ok(response),
@@ -140,7 +143,7 @@ impl Remote {
     pub async fn notify(&self, message: Json, own: Option<&Headers>) -> Result<(), CallError> {
         let response = self.send(Errand::Post, message.into_bytes(), own, &[]).await?;
         let status = response.status();
-        Incoming::new(response, 0).release();
+        BodyReader::new(response, 0).release();
         if status.is_success() { Ok(()) } else { Err(CallError::Status(status.as_u16())) }
     }
 

@@ -4,13 +4,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use greenroom_net::CallError;
+use greenroom_net::http::{BodyReader, Piece};
+use greenroom_protocol::spec::Endpoint;
 
 use super::connection::Wire;
 use super::pace::Pace;
 use super::remote::{Errand, Remote};
 use super::{Connection, Link, Plan, Switchboard};
-use crate::http::{Incoming, Piece};
-use crate::{CallError, Endpoint};
 
 /// An event past the limit cannot be traced to its call, and ends the stream. With this much to
 /// spare, a reply that is merely too large fails alone.
@@ -24,7 +25,7 @@ pub async fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
         return Err(CallError::Status(response.status().as_u16()));
     }
     let mut incoming =
-        Incoming::new(response, plan.spec.sizes.result.max(plan.spec.sizes.list) + HEADROOM);
+        BodyReader::new(response, plan.spec.sizes.result.max(plan.spec.sizes.list) + HEADROOM);
     let Some(Piece::Endpoint(path)) = incoming.next().await? else {
         return Err(CallError::Garbled("its stream does not start with an endpoint event"));
     };
@@ -46,7 +47,7 @@ pub async fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
 }
 
 /// Passes on the messages of a stream that belongs to no one call.
-pub async fn read(incoming: &mut Incoming, board: &Arc<Switchboard>) -> Result<(), CallError> {
+pub async fn read(incoming: &mut BodyReader, board: &Arc<Switchboard>) -> Result<(), CallError> {
     let mut pace = Pace::default();
     while let Some(piece) = incoming.next().await? {
         let Piece::Message(bytes) = piece else { continue };

@@ -6,9 +6,11 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use greenroom_net::{CallError, queue};
 use greenroom_protocol::Json;
 use greenroom_protocol::jsonrpc::{self, Message};
 use greenroom_protocol::outline::Outline;
+use greenroom_protocol::spec::Command;
 use greenroom_sandbox::StartFailure;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
@@ -22,10 +24,9 @@ use super::pace::Pace;
 use super::{Connection, Link, Plan, Switchboard};
 use crate::journal::Source;
 use crate::process::{Patience, Pipes, Process};
-use crate::{CallError, Command, queue};
 
 const READ_BUFFER: usize = 32 << 10;
-const LONGEST_STDERR_LINE: usize = 8 << 10;
+const MAX_STDERR_LINE: usize = 8 << 10;
 const STDERR_TAIL: usize = 5;
 /// How long an exit and the end of the output may take to follow each other.
 const LAST_WORDS: Duration = Duration::from_millis(100);
@@ -186,7 +187,7 @@ async fn read_stderr(
     let mut reader = BufReader::new(stderr);
     let mut pace = Pace::default();
     let mut continued = false;
-    while let Some(line) = next_line(&mut reader, LONGEST_STDERR_LINE).await {
+    while let Some(line) = next_line(&mut reader, MAX_STDERR_LINE).await {
         // The rest of a long line is dropped: it could start in the middle of a secret.
         let skip = std::mem::replace(&mut continued, matches!(line, Line::Part(_)));
         let (Line::Whole(bytes) | Line::Part(bytes)) = line;

@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use awc::http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use bytes::Bytes;
+use greenroom_net::CallError;
+use greenroom_net::http::{BodyReader, Piece, Response};
 use greenroom_protocol::Json;
 use greenroom_protocol::era::Era;
 use greenroom_protocol::jsonrpc::{self, Frame, Message, Outcome};
+use greenroom_protocol::spec::Endpoint;
 use greenroom_protocol::sse::MEDIA_TYPE;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -18,14 +21,12 @@ use super::remote::{Errand, Remote, SESSION};
 use super::switchboard::minted;
 use super::{Connection, Link, Plan, Switchboard, sse};
 use crate::call::Headers;
-use crate::http::{Incoming, Piece, Response};
-use crate::{CallError, Endpoint};
 
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 const DEFAULT_RETRY: Duration = Duration::from_millis(500);
-const SHORTEST_RETRY: Duration = Duration::from_millis(50);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
-const LONGEST_ERROR: usize = 64 << 10;
+const MIN_RETRY: Duration = Duration::from_millis(50);
+const MAX_RETRY: Duration = Duration::from_secs(30);
+const MAX_ERROR: usize = 64 << 10;
 
 pub fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
     let (board, queued) = Switchboard::new(plan);
@@ -56,7 +57,7 @@ pub async fn post(
     if !status.is_success() {
         // The modern era gives some of its errors a status of their own.
         let own_error = call.era == Era::Modern && matches!(status.as_u16(), 400 | 404);
-        let mut incoming = Incoming::new(response, LONGEST_ERROR);
+        let mut incoming = BodyReader::new(response, MAX_ERROR);
         if own_error && let Ok(Some(Err(error))) = read_reply(&mut incoming, board, call.id).await {
             return Ok(Err(error));
         }
@@ -79,7 +80,7 @@ pub async fn post(
 }
 
 /// Some legacy servers give this error a 404 too, which then says nothing about the session.
-async fn unknown_method(incoming: &mut Incoming, board: &Switchboard, call: u64) -> Option<Json> {
+async fn unknown_method(incoming: &mut BodyReader, board: &Switchboard, call: u64) -> Option<Json> {
     let Piece::Message(bytes) = incoming.next().await.ok()?? else { return None };
     let bytes = board.masker.mask(bytes);
     let Frame::One(Message::Response { id, outcome }) = Frame::parse_bounded(bytes).ok()? else {
@@ -96,7 +97,7 @@ async fn follow(
     call: &Outgoing<'_>,
     response: Response,
 ) -> Result<Outcome, CallError> {
-    let mut incoming = Incoming::new(response, call.limit);
+    let mut incoming = BodyReader::new(response, call.limit);
     let mut cursor = Cursor::default();
     loop {
         let cut = match read_reply(&mut incoming, board, call.id).await {
@@ -120,7 +121,7 @@ async fn follow(
 }
 
 async fn read_reply(
-    incoming: &mut Incoming,
+    incoming: &mut BodyReader,
     board: &Arc<Switchboard>,
     call: u64,
 ) -> Result<Option<Outcome>, CallError> {
@@ -150,10 +151,10 @@ impl Default for Cursor {
 }
 
 impl Cursor {
-    fn advance(&mut self, incoming: &Incoming) {
+    fn advance(&mut self, incoming: &BodyReader) {
         let latest = incoming.last_event_id().and_then(|id| HeaderValue::from_str(&id).ok());
         self.last_event = latest.or(self.last_event.take());
-        self.retry = incoming.retry.unwrap_or(self.retry).clamp(SHORTEST_RETRY, LONGEST_RETRY);
+        self.retry = incoming.retry.unwrap_or(self.retry).clamp(MIN_RETRY, MAX_RETRY);
     }
 
     async fn get(
@@ -161,12 +162,12 @@ impl Cursor {
         remote: &Remote,
         own: Option<&Headers>,
         limit: usize,
-    ) -> Result<Incoming, CallError> {
+    ) -> Result<BodyReader, CallError> {
         let resume =
             self.last_event.clone().map(|id| (HeaderName::from_static("last-event-id"), id));
         let response = remote.send(Errand::GetStream, Bytes::new(), own, resume.as_slice()).await?;
         match response.status() {
-            status if status.is_success() => Ok(Incoming::new(response, limit)),
+            status if status.is_success() => Ok(BodyReader::new(response, limit)),
             status => Err(CallError::Status(status.as_u16())),
         }
     }
@@ -196,6 +197,6 @@ pub async fn listen(remote: &Remote, board: &Arc<Switchboard>, opened: &Notify) 
             }
         }
         idle_rounds = if began.elapsed() < DEFAULT_RETRY { (idle_rounds + 1).min(8) } else { 0 };
-        sleep((cursor.retry * (1 << idle_rounds)).min(LONGEST_RETRY)).await;
+        sleep((cursor.retry * (1 << idle_rounds)).min(MAX_RETRY)).await;
     }
 }

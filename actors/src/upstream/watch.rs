@@ -4,21 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytestring::ByteString;
+use greenroom_net::CallError;
 use greenroom_protocol::era::Era;
 use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object};
+use greenroom_util::next_id;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::connection::Outgoing;
 use super::switchboard::Party;
 use super::{Peer, streamable};
-use crate::{CallError, Caller, Event, Sink, mint};
+use crate::{Caller, Event, Sink};
 
 const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 impl Peer {
     /// Holds open whatever carries the server's announcements. `opened` is told when that is in
@@ -39,7 +41,7 @@ impl Peer {
                 let ignore: Sink = Arc::new(drop);
                 while !matches!(self.subscription(&filter, &ignore, &opened).await, Ok(Err(_))) {
                     sleep(pause).await;
-                    pause = (pause * 2).min(LONGEST_PAUSE);
+                    pause = (pause * 2).min(MAX_PAUSE);
                 }
             }
             _ => {}
@@ -94,7 +96,7 @@ impl Peer {
                 over = held => over,
             };
         }
-        let (board, id) = (&self.connection.board, mint());
+        let (board, id) = (&self.connection.board, next_id());
         let tell = async |method| {
             let params = Object::default().with("uri", Json::of(uri));
             // What the server logs meanwhile may be about this URI, so it is the caller's request.

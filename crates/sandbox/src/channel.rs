@@ -9,6 +9,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use greenroom_protocol::sandbox::Protected;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
@@ -17,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::exec::Exec;
-use crate::{Program, Protected, Sandbox, Support};
+use crate::{Program, Sandbox, Support};
 
 /// The first message, which says what the process is for.
 #[derive(Serialize, Deserialize)]

@@ -3,11 +3,13 @@
 use std::io;
 use std::path::Path;
 
+use greenroom_protocol::sandbox::Protected;
+
 use crate::file_rules::FileRules;
 use crate::targets::{FileId, Targets, file_id};
 use crate::view::{Findings, View};
 use crate::watch::Watched;
-use crate::{Program, Protected, Sandbox, layout, toolchain};
+use crate::{Program, Sandbox, layout, toolchain};
 
 /// The launcher's side of a sandbox.
 pub struct Guard {

@@ -1,12 +1,11 @@
 //! Runs as the parent of one server: starts it, keeps its sandbox right, and ends all its processes.
 
 use std::fs::File;
-use std::io;
 use std::os::fd::OwnedFd;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use rustix::process::{
     Pid, Signal, WaitOptions, WaitStatus, getpgid, getpid, getppid, kill_process_group,

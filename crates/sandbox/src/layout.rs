@@ -8,8 +8,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use greenroom_protocol::sandbox::{Protected, Protection};
+
 use crate::targets::{Kind, Targets};
-use crate::{Program, Protected, Protection, Sandbox};
+use crate::{Program, Sandbox};
 
 /// The endings of data files, beside which a server creates a journal or the next version.
 const DATA_FILES: [&str; 9] =

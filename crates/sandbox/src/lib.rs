@@ -31,7 +31,7 @@ mod watch;
 pub use channel::{Event, Launch, Order, Request, StartFailure, send_request};
 pub use descendants::{processes, stat};
 pub use launcher::run;
-pub use policy::{Paths, Policy, Program, Protected, Protection, Sandbox};
+pub use policy::{Program, Sandbox};
 pub use report::Report;
 pub use support::Support;
 

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use greenroom_protocol::sandbox::Policy;
 use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
 use rustix::fs::CWD;
 use serde::{Deserialize, Serialize};
 
-use crate::{Policy, mounts, namespace};
+use crate::{mounts, namespace};
 
 /// The versions of Landlock that added something which the sandbox uses, newest first.
 const LANDLOCK_VERSIONS: [u8; 6] = [9, 6, 5, 3, 2, 1];

@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Component::{Normal, ParentDir};
 use std::path::{Path, PathBuf};
 
-use crate::{Protected, Protection};
+use greenroom_protocol::sandbox::{Protected, Protection};
 
 /// The kernel's own limit on the symlinks in one path.
 const MAX_SYMLINKS: usize = 40;

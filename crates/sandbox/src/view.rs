@@ -7,12 +7,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use greenroom_protocol::sandbox::Protected;
 use rustix::io::Errno;
 
 use crate::mirror::{Mirror, open_folder, path_of};
 use crate::targets::{Kind, Target, Targets, file_id};
 use crate::watch::Watched;
-use crate::{Program, Protected, Sandbox, layout, mounts, namespace, toolchain};
+use crate::{Program, Sandbox, layout, mounts, namespace, toolchain};
 
 /// How often the mounts are tried. One fails if its file is replaced at that very moment.
 const MAX_ATTEMPTS: usize = 100;

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::Record;
-use crate::{Shelf, Store, StoreError};
+use crate::{Store, StoreError, Table};
 
 #[derive(Serialize, Deserialize)]
 pub struct Backlog {
@@ -17,7 +17,7 @@ pub struct Backlog {
 
 /// By the name of each run.
 pub struct Backlogs {
-    shelf: Shelf,
+    shelf: Table,
     /// Whether this run's is there. It is held while writing, so that an older never lands on a newer.
     has_own: Mutex<bool>,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ledger::{self, Counter};
 use super::{Account, REQUEST_WINDOWS, one_request};
-use crate::{Exceeded, Limit, Owner, Tally, Unit, Window};
+use crate::{Exceeded, Limit, Owner, Unit, Usage, Window};
 
 /// On the calls that a group makes to some tools.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +16,7 @@ pub struct ToolLimit {
 }
 
 #[derive(Clone, Copy)]
-pub struct Bill<'a> {
+pub struct Charge<'a> {
     pub account: &'a Account,
     pub limits: &'a [Limit],
     /// Each counts the call. No two have the same glob and window.
@@ -32,7 +32,7 @@ pub struct Term<'a> {
     tools: Option<&'a Arc<str>>,
 }
 
-impl<'a> Bill<'a> {
+impl<'a> Charge<'a> {
     pub fn request(account: &'a Account, limits: &'a [Limit]) -> Self {
         Self { account, limits, tools: &[], is_request: true }
     }
@@ -71,13 +71,13 @@ impl<'a> Bill<'a> {
     }
 
     /// For the meters, and for the row of usage.
-    pub(super) fn counts(self) -> impl Iterator<Item = (Counter, Tally)> {
+    pub(super) fn counts(self) -> impl Iterator<Item = (Counter, Usage)> {
         let own = ledger::totals(self.account, REQUEST_WINDOWS, one_request());
         let tools = self.tool_terms().map(|term| (term.meter, one_request()));
         own.filter(move |_| self.is_request).chain(tools)
     }
 
-    pub(super) fn check(self, now: u64, used: impl Fn(&Counter) -> Tally) -> Result<(), Exceeded> {
+    pub(super) fn check(self, now: u64, used: impl Fn(&Counter) -> Usage) -> Result<(), Exceeded> {
         let spent = self.terms().filter(|it| it.limit.most <= it.limit.unit.of(&used(&it.meter)));
         longest(spent, now)
     }

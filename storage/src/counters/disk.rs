@@ -10,20 +10,20 @@ use parking_lot::Mutex;
 
 use super::history::{Entry, History};
 use super::ledger::{Cell, Counter, Ledger, Record};
-use super::{Bill, DAYS_KEPT, Usage};
-use crate::{ClockReadings, Day, Exceeded, Shelf, Store, StoreError, Tally};
+use super::{Charge, DAYS_KEPT, UsageRow};
+use crate::{ClockReadings, Day, Exceeded, Store, StoreError, Table, Usage};
 
 pub const SHELF: &str = "counters";
 /// Stands for the day in the keys of meters, which so sort last.
 const METERS: u64 = u64::MAX;
 
-/// Usage sorts by day. A meter has one record for all its periods.
+/// UsageRow sorts by day. A meter has one record for all its periods.
 fn key(day: u64, counter: &Counter) -> Result<Vec<u8>, StoreError> {
     Ok([&day.to_be_bytes()[..], &serde_json::to_vec(counter)?].concat())
 }
 
 pub struct Disk {
-    shelf: Shelf,
+    shelf: Table,
     counts: Mutex<Counts>,
     /// The days whose rows in memory include what is on the shelf. The rows of any other day hold
     /// only what has been counted since. It is locked while saving, and before `counts`.
@@ -36,7 +36,7 @@ struct Counts {
 }
 
 impl Counts {
-    fn add(&mut self, counts: impl IntoIterator<Item = (Counter, Tally)>, now: u64) {
+    fn add(&mut self, counts: impl IntoIterator<Item = (Counter, Usage)>, now: u64) {
         for (counter, more) in counts {
             match counter.is_meter() {
                 true => self.meters.add(counter, &more, now),
@@ -58,7 +58,7 @@ impl Disk {
     }
 
     /// Counts one request, unless one of the limits is spent.
-    pub fn charge(&self, bill: Bill, now: u64) -> Result<(), Exceeded> {
+    pub fn charge(&self, bill: Charge, now: u64) -> Result<(), Exceeded> {
         let mut counts = self.counts.lock();
         bill.check(now, |meter| counts.meters.used(meter, now))?;
         counts.add(bill.counts(), now);
@@ -66,12 +66,12 @@ impl Disk {
     }
 
     /// Counts, whatever the limits are.
-    pub fn add(&self, counts: impl IntoIterator<Item = (Counter, Tally)>, now: u64) {
+    pub fn add(&self, counts: impl IntoIterator<Item = (Counter, Usage)>, now: u64) {
         self.counts.lock().add(counts, now);
     }
 
     /// Returns what a meter shows at `now`.
-    pub fn used(&self, meter: &Counter, now: u64) -> Tally {
+    pub fn used(&self, meter: &Counter, now: u64) -> Usage {
         self.counts.lock().meters.used(meter, now)
     }
 
@@ -115,14 +115,14 @@ impl Disk {
     }
 
     /// From memory alone, so it works when the disk does not.
-    pub fn usage_today(&self, now: u64) -> Vec<Usage> {
+    pub fn usage_today(&self, now: u64) -> Vec<UsageRow> {
         let (today, counts) = (Day::of(now).0, self.counts.lock());
         let cells = counts.rows.cells().filter(|(_, cell)| cell.period == today);
         cells.filter_map(|(counter, cell)| cell.record(counter).usage()).collect()
     }
 
     /// Reads the disk, so it blocks. It leaves out the days that are to come or to be deleted.
-    pub fn usage(&self, days: RangeInclusive<Day>, now: u64) -> Result<Vec<Usage>, StoreError> {
+    pub fn usage(&self, days: RangeInclusive<Day>, now: u64) -> Result<Vec<UsageRow>, StoreError> {
         let today = Day::of(now).0;
         let first = days.start().0.max((today + 1).saturating_sub(DAYS_KEPT));
         let (days, loaded_days) = (first..=days.end().0.min(today), self.loaded_days.lock());
@@ -219,7 +219,7 @@ mod tests {
         let shared =
             Limit { owner: Owner::Group, window: Window::Day, unit: Unit::Requests, most: 3 };
         let charge =
-            |name, now| counters.charge(Bill::request(&account(name), &[own, shared]), now);
+            |name, now| counters.charge(Charge::request(&account(name), &[own, shared]), now);
 
         assert_eq!(charge("alice", NOON), Ok(()));
         assert_eq!(
@@ -241,7 +241,7 @@ mod tests {
         let counters = Disk::open(&Store::open(dir.path()).unwrap(), NOON).unwrap();
         let day = |later: u64| NOON + later * SECONDS_PER_DAY;
         for later in [0, 1, 1, 399, 400] {
-            counters.charge(Bill::request(&account("alice"), &[]), day(later)).unwrap();
+            counters.charge(Charge::request(&account("alice"), &[]), day(later)).unwrap();
         }
         counters.save().unwrap();
         counters.follow_clock(day(400)).unwrap();
@@ -276,7 +276,7 @@ mod tests {
                     counters = Disk::open(&store, now).unwrap();
                 }
                 let charges =
-                    (0..tries).map(|_| counters.charge(Bill::request(&alice, &limits), now));
+                    (0..tries).map(|_| counters.charge(Charge::request(&alice, &limits), now));
                 assert_eq!(charges.flatten().count(), admitted, "day {day}, restarts: {restarts}");
                 counters.follow_clock(now).and(counters.save()).unwrap();
             }

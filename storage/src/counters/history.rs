@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::{Counter, Record};
-use crate::{ClockReadings, Tally};
+use crate::{ClockReadings, Usage};
 
 /// How many periods are kept beside the current one.
 const MAX_OTHER_PERIODS: usize = 3;
@@ -20,20 +20,20 @@ const READING_LAG: u64 = 5;
 pub struct Entry {
     pub counter: Counter,
     period: u64,
-    tally: Tally,
+    tally: Usage,
     /// The periods that were current before, the most recent first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    others: Vec<(u64, Tally)>,
+    others: Vec<(u64, Usage)>,
     #[serde(skip)]
     unsaved: bool,
 }
 
 impl Entry {
-    fn periods(&self) -> impl Iterator<Item = (u64, Tally)> {
+    fn periods(&self) -> impl Iterator<Item = (u64, Usage)> {
         [(self.period, self.tally)].into_iter().chain(self.others.iter().copied())
     }
 
-    fn total_in(&self, period: u64) -> Tally {
+    fn total_in(&self, period: u64) -> Usage {
         self.periods().find(|(it, _)| *it == period).map(|(_, tally)| tally).unwrap_or_default()
     }
 
@@ -42,7 +42,7 @@ impl Entry {
     }
 
     /// Returns the period that a count at `now` belongs to, and what that has so far.
-    fn at(&self, now: u64) -> (u64, Tally) {
+    fn at(&self, now: u64) -> (u64, Usage) {
         let period = self.counter.period(now);
         if self.period < period {
             (period, self.total_in(period))
@@ -53,7 +53,7 @@ impl Entry {
         }
     }
 
-    fn set(&mut self, (period, tally): (u64, Tally)) {
+    fn set(&mut self, (period, tally): (u64, Usage)) {
         if period != self.period {
             self.others.retain(|(other, _)| *other != period);
             self.others.truncate(MAX_OTHER_PERIODS - 1);
@@ -75,12 +75,12 @@ impl FromIterator<Entry> for History {
 
 impl History {
     /// Returns what a limit is to be held against at `now`.
-    pub fn used(&self, counter: &Counter, now: u64) -> Tally {
+    pub fn used(&self, counter: &Counter, now: u64) -> Usage {
         self.0.get(counter).map(|entry| entry.at(now).1).unwrap_or_default()
     }
 
     /// Returns the total of exactly that period.
-    pub fn total_in(&self, counter: &Counter, period: u64) -> Tally {
+    pub fn total_in(&self, counter: &Counter, period: u64) -> Usage {
         self.0.get(counter).map(|entry| entry.total_in(period)).unwrap_or_default()
     }
 
@@ -88,14 +88,14 @@ impl History {
         self.0.entry(counter).or_insert_with_key(|counter| Entry {
             counter: counter.clone(),
             period: period(counter),
-            tally: Tally::default(),
+            tally: Usage::default(),
             others: Vec::new(),
             unsaved: false,
         })
     }
 
     /// Counts more at `now`.
-    pub fn add(&mut self, counter: Counter, more: &Tally, now: u64) {
+    pub fn add(&mut self, counter: Counter, more: &Usage, now: u64) {
         let entry = self.entry(counter, |counter| counter.period(now));
         let (period, mut tally) = entry.at(now);
         tally += more;
@@ -103,7 +103,7 @@ impl History {
     }
 
     /// Notes that a period's total is at least `tally`.
-    pub fn raise(&mut self, counter: &Counter, period: u64, tally: &Tally) {
+    pub fn raise(&mut self, counter: &Counter, period: u64, tally: &Usage) {
         let entry = self.entry(counter.clone(), |_| period);
         let raised = (period, entry.total_in(period).at_least(tally));
         if raised != (entry.period, entry.tally) {

@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 use super::history::{Entry, History};
 use super::ledger::{Counter, Record};
 use super::script::{self, RESTORE};
-use super::shared::MOST_PER_SCRIPT;
-use crate::{ClockReadings, Outage, Redis, Shelf, Store, StoreError};
+use super::shared::MAX_PER_SCRIPT;
+use crate::{ClockReadings, Outage, Redis, Store, StoreError, Table};
 
 /// They are kept in the data directory too, since a node may go down together with Redis.
 pub struct KnownTotals {
     pub totals: Mutex<History>,
     /// It is locked while writing, so that an older total never lands on a newer.
-    shelf: Mutex<Shelf>,
+    shelf: Mutex<Table>,
 }
 
 impl KnownTotals {
@@ -36,7 +36,7 @@ impl KnownTotals {
         };
         let records: Vec<Record> = self.totals.lock().records().filter(is_wanted).collect();
         let mut raised = 0;
-        for some in records.chunks(MOST_PER_SCRIPT) {
+        for some in records.chunks(MAX_PER_SCRIPT) {
             let mut script = RESTORE.prepare_invoke();
             some.iter().for_each(|record| script::push_count(&mut script, redis, record));
             raised += redis.invoke::<usize>(&script).await?;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Meter, Part, Usage};
-use crate::{Day, Owner, Tally, Window};
+use super::{Account, Meter, Part, UsageRow};
+use crate::{Day, Owner, Usage, Window};
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -33,20 +33,20 @@ impl Counter {
 pub struct Record {
     pub counter: Counter,
     pub period: u64,
-    pub tally: Tally,
+    pub tally: Usage,
 }
 
 impl Record {
-    pub fn usage(self) -> Option<Usage> {
+    pub fn usage(self) -> Option<UsageRow> {
         let Counter::Usage(account, part) = self.counter else { return None };
-        Some(Usage { day: Day(self.period), account, part, tally: self.tally })
+        Some(UsageRow { day: Day(self.period), account, part, tally: self.tally })
     }
 }
 
 /// What one counter has counted in one period.
 pub struct Cell {
     pub period: u64,
-    pub tally: Tally,
+    pub tally: Usage,
     pub unsaved: bool,
 }
 
@@ -61,7 +61,7 @@ impl Cell {
 pub struct Ledger(HashMap<Counter, Vec<Cell>>);
 
 impl Ledger {
-    pub fn used(&self, counter: &Counter, now: u64) -> Tally {
+    pub fn used(&self, counter: &Counter, now: u64) -> Usage {
         let (period, mut cells) = (counter.period(now), self.0.get(counter).into_iter().flatten());
         cells.find(|cell| cell.period == period).map(|cell| cell.tally).unwrap_or_default()
     }
@@ -71,21 +71,21 @@ impl Ledger {
         let cells = self.0.entry(counter).or_default();
         let place = cells.iter().position(|cell| cell.period == period).unwrap_or_else(|| {
             cells.reserve_exact(1);
-            cells.push(Cell { period, tally: Tally::default(), unsaved: false });
+            cells.push(Cell { period, tally: Usage::default(), unsaved: false });
             cells.len() - 1
         });
         &mut cells[place]
     }
 
     /// Adds to the period that `now` is in.
-    pub fn add(&mut self, counter: Counter, more: &Tally, now: u64) {
+    pub fn add(&mut self, counter: Counter, more: &Usage, now: u64) {
         let period = counter.period(now);
         let cell = self.cell(counter, period);
         cell.tally += more;
         cell.unsaved = true;
     }
 
-    pub fn add_all(&mut self, counts: impl IntoIterator<Item = (Counter, Tally)>, now: u64) {
+    pub fn add_all(&mut self, counts: impl IntoIterator<Item = (Counter, Usage)>, now: u64) {
         counts.into_iter().for_each(|(counter, more)| self.add(counter, &more, now));
     }
 
@@ -122,8 +122,8 @@ impl From<Meter> for Counter {
 pub fn totals(
     account: &Account,
     windows: [Window; 2],
-    more: Tally,
-) -> impl Iterator<Item = (Counter, Tally)> {
+    more: Usage,
+) -> impl Iterator<Item = (Counter, Usage)> {
     let counters = account.meters(windows).chain([Counter::Usage(account.clone(), Part::All)]);
     counters.map(move |counter| (counter, more))
 }

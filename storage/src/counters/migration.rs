@@ -3,7 +3,7 @@
 
 use super::ledger::{Counter, Record};
 use super::script::{self, COPY};
-use super::shared::MOST_PER_SCRIPT;
+use super::shared::MAX_PER_SCRIPT;
 use super::{DAYS_KEPT, disk};
 use crate::calendar::SECONDS_PER_DAY;
 use crate::{Redis, Store, StoreError};
@@ -21,7 +21,7 @@ pub(crate) async fn migrate(
         serde_json::to_string::<(&u64, &Counter)>(&(period, counter))
     };
     let mut copied = 0;
-    for some in records.chunks(MOST_PER_SCRIPT) {
+    for some in records.chunks(MAX_PER_SCRIPT) {
         let fields: Vec<String> = some.iter().map(field).collect::<Result<_, _>>()?;
         let taken: Vec<Option<String>> =
             redis.query(redis::cmd("HMGET").arg(&marks).arg(&fields)).await?;

@@ -16,13 +16,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::bill::{Bill, ToolLimit};
+pub use self::bill::{Charge, ToolLimit};
 use self::disk::Disk;
 use self::ledger::Counter;
 pub(crate) use self::migration::migrate;
 use self::shared::Shared;
 use crate::{
-    ClockReadings, Day, Exceeded, Limit, Outage, Owner, Redis, Refusal, Store, StoreError, Tally,
+    ClockReadings, Day, Exceeded, Limit, Outage, Owner, Redis, Refusal, Store, StoreError, Usage,
     Window,
 };
 
@@ -62,11 +62,11 @@ pub enum Part {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Usage {
+pub struct UsageRow {
     pub day: Day,
     pub account: Account,
     pub part: Part,
-    pub tally: Tally,
+    pub tally: Usage,
 }
 
 /// What becomes of a request with a limit while Redis is unavailable.
@@ -78,8 +78,8 @@ pub enum OnOutage {
 
 const REQUEST_WINDOWS: [Window; 2] = [Window::Minute, Window::Day];
 
-fn one_request() -> Tally {
-    Tally { requests: 1, ..Tally::default() }
+fn one_request() -> Usage {
+    Usage { requests: 1, ..Usage::default() }
 }
 
 /// Each `now` is this node's time. With Redis, windows follow that server's clock instead.
@@ -113,11 +113,11 @@ impl Counters {
         limits: &[Limit],
         now: u64,
     ) -> Result<(), Refusal> {
-        self.settle(Bill::request(account, limits), now).await
+        self.settle(Charge::request(account, limits), now).await
     }
 
     /// Counts all of the bill, or none of it if one of its limits is spent.
-    pub async fn settle(&self, bill: Bill<'_>, now: u64) -> Result<(), Refusal> {
+    pub async fn settle(&self, bill: Charge<'_>, now: u64) -> Result<(), Refusal> {
         match &self.0 {
             Side::Disk(disk) => disk.charge(bill, now).map_err(Refusal::Limit),
             Side::Shared(shared) if bill.is_unlimited() => {
@@ -137,23 +137,28 @@ impl Counters {
     ) -> Result<(), Refusal> {
         match &self.0 {
             Side::Shared(shared) if !limits.is_empty() => {
-                Box::pin(shared.judge(Bill::nothing(account, limits), now)).await
+                Box::pin(shared.judge(Charge::nothing(account, limits), now)).await
             }
-            _ => self.glance(account, limits, now).map_err(Refusal::Limit),
+            _ => self.check_local(account, limits, now).map_err(Refusal::Limit),
         }
     }
 
     /// Checks by what this node knows, so it may pass what a charge would refuse.
-    pub fn glance(&self, account: &Account, limits: &[Limit], now: u64) -> Result<(), Exceeded> {
+    pub fn check_local(
+        &self,
+        account: &Account,
+        limits: &[Limit],
+        now: u64,
+    ) -> Result<(), Exceeded> {
         match &self.0 {
             Side::Disk(disk) => {
-                Bill::nothing(account, limits).check(now, |meter| disk.used(meter, now))
+                Charge::nothing(account, limits).check(now, |meter| disk.used(meter, now))
             }
-            Side::Shared(shared) => shared.glance(Bill::nothing(account, limits), now),
+            Side::Shared(shared) => shared.check_local(Charge::nothing(account, limits), now),
         }
     }
 
-    fn add(&self, counts: impl IntoIterator<Item = (Counter, Tally)>, now: u64) {
+    fn add(&self, counts: impl IntoIterator<Item = (Counter, Usage)>, now: u64) {
         match &self.0 {
             Side::Disk(disk) => disk.add(counts, now),
             Side::Shared(shared) => shared.add(counts, now),
@@ -166,16 +171,16 @@ impl Counters {
     }
 
     /// Counts what a model call used. Its request has been charged already.
-    pub fn spend(&self, account: &Account, model: Arc<str>, used: Tally, now: u64) {
+    pub fn spend(&self, account: &Account, model: Arc<str>, used: Usage, now: u64) {
         let totals =
-            ledger::totals(account, [Window::Day, Window::Month], Tally { requests: 0, ..used });
+            ledger::totals(account, [Window::Day, Window::Month], Usage { requests: 0, ..used });
         let row = Counter::Usage(account.clone(), Part::Model(model));
-        self.add(totals.chain([(row, Tally { requests: 1, ..used })]), now);
+        self.add(totals.chain([(row, Usage { requests: 1, ..used })]), now);
     }
 
     /// What each meter shows in the window that `now` is in. Months count no requests, and minutes
     /// nothing else. With Redis, this is also what an outage would start from.
-    pub async fn used(&self, meters: &[Meter], now: u64) -> Result<Vec<Tally>, Outage> {
+    pub async fn used(&self, meters: &[Meter], now: u64) -> Result<Vec<Usage>, Outage> {
         let meters: Vec<Counter> = meters.iter().cloned().map(Counter::from).collect();
         match &self.0 {
             Side::Disk(disk) => Ok(meters.iter().map(|meter| disk.used(meter, now)).collect()),
@@ -188,7 +193,7 @@ impl Counters {
         &self,
         days: RangeInclusive<Day>,
         now: u64,
-    ) -> Result<Vec<Usage>, StoreError> {
+    ) -> Result<Vec<UsageRow>, StoreError> {
         match &self.0 {
             Side::Disk(disk) if *days.start() == Day::of(now) => Ok(disk.usage_today(now)),
             Side::Disk(disk) => {

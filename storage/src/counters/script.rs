@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use redis::{Script, ScriptInvocation};
 
 use super::ledger::{Counter, Record};
-use crate::{Day, Redis, Tally};
+use crate::{Day, Redis, Usage};
 
 const PRELUDE: &str = "
     local time = redis.call('TIME')
@@ -169,19 +169,19 @@ pub static COPY: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-pub fn encode(tally: &Tally) -> String {
-    let Tally { requests, input, output, cache_read, cache_write, cost, unpriced, estimated } =
+pub fn encode(tally: &Usage) -> String {
+    let Usage { requests, input, output, cache_read, cache_write, cost, unpriced, estimated } =
         tally;
     format!("{requests} {input} {output} {cache_read} {cache_write} {cost} {unpriced} {estimated}")
 }
 
 /// Sums in Redis have no end, so here they saturate.
-pub fn decode(text: &str) -> Tally {
+pub fn decode(text: &str) -> Usage {
     let mut figures = text.split_whitespace().map(|figure| figure.parse().unwrap_or(u128::MAX));
     let all = [(); 8].map(|()| figures.next().unwrap_or(0));
     let [requests, input, output, cache_read, cache_write, _, unpriced, estimated] =
         all.map(|figure| figure.try_into().unwrap_or(u64::MAX));
-    Tally { requests, input, output, cache_read, cache_write, cost: all[5], unpriced, estimated }
+    Usage { requests, input, output, cache_read, cache_write, cost: all[5], unpriced, estimated }
 }
 
 pub fn usage_key(redis: &Redis, day: Day) -> String {

@@ -8,15 +8,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use super::backlog::{Backlog, Backlogs};
-use super::bill::{Bill, Term, longest};
+use super::bill::{Charge, Term, longest};
 use super::known::KnownTotals;
 use super::ledger::{Counter, Ledger, Record};
 use super::script::{self, BATCH, JUDGE, PRUNE_USAGE};
-use super::{DAYS_KEPT, OnOutage, Part, Usage, one_request};
-use crate::{ClockReadings, Day, Exceeded, Outage, Redis, Refusal, Store, StoreError, Tally};
+use super::{DAYS_KEPT, OnOutage, Part, UsageRow, one_request};
+use crate::{ClockReadings, Day, Exceeded, Outage, Redis, Refusal, Store, StoreError, Usage};
 
 /// Redis does nothing else while a script runs.
-pub const MOST_PER_SCRIPT: usize = 250;
+pub const MAX_PER_SCRIPT: usize = 250;
 
 pub struct Shared {
     redis: Redis,
@@ -52,7 +52,7 @@ struct Books {
 impl Books {
     fn backlog(&self) -> Option<Backlog> {
         let unsent = self.is_stuck.then(|| self.unsent.records())?;
-        let batches = self.sending.chunks(MOST_PER_SCRIPT).chain(unsent.chunks(MOST_PER_SCRIPT));
+        let batches = self.sending.chunks(MAX_PER_SCRIPT).chain(unsent.chunks(MAX_PER_SCRIPT));
         let batches: Vec<_> = batches.map(<[_]>::to_vec).collect();
         (!batches.is_empty()).then_some(Backlog { confirmed: self.confirmed, batches })
     }
@@ -61,8 +61,8 @@ impl Books {
 /// What Redis made of a request.
 struct Verdict {
     now: u64,
-    tallies: Vec<Tally>,
-    /// Places in the list of limits.
+    tallies: Vec<Usage>,
+    /// KeyedSemaphore in the list of limits.
     spent: Vec<usize>,
     /// Redis showed less than it had before, so it has judged by too little.
     is_short: bool,
@@ -92,7 +92,7 @@ impl Shared {
     }
 
     /// Returns what Redis last showed of a meter, and what has been counted here since.
-    fn used_here(&self, books: &Books, meter: &Counter, now: u64) -> Tally {
+    fn used_here(&self, books: &Books, meter: &Counter, now: u64) -> Usage {
         let mut used = self.known.totals.lock().total_in(meter, meter.period(now));
         used += &books.unsent.used(meter, now);
         used
@@ -107,7 +107,7 @@ impl Shared {
         let mut restored_losses = self.restored_losses.lock().await;
         if is_due() {
             let (epoch, losses) = (self.redis.epoch(), self.redis.losses());
-            let now = self.redis.clock().correct(crate::unix_millis() / 1000);
+            let now = self.redis.clock().correct(greenroom_util::clock::unix_millis() / 1000);
             let has_lost = losses != *restored_losses;
             if self.known.restore(&self.redis, now, has_lost).await? && !has_lost {
                 self.redis.report_loss();
@@ -120,31 +120,31 @@ impl Shared {
 
     /// Returns the totals known for these counters and periods. Redis cannot show less to a
     /// command that is sent afterwards, unless it has lost something.
-    fn floors<'a>(&self, of: impl Iterator<Item = (&'a Counter, u64)>) -> Vec<(u64, Tally)> {
+    fn floors<'a>(&self, of: impl Iterator<Item = (&'a Counter, u64)>) -> Vec<(u64, Usage)> {
         let known = self.known.totals.lock();
         of.map(|(counter, period)| (period, known.total_in(counter, period))).collect()
     }
 
     /// Takes in a total that Redis has shown. Returns true if it is below its `floor`.
-    fn learn(&self, counter: &Counter, period: u64, total: &Tally, floor: (u64, Tally)) -> bool {
+    fn learn(&self, counter: &Counter, period: u64, total: &Usage, floor: (u64, Usage)) -> bool {
         self.known.totals.lock().raise(counter, period, total);
-        let is_short = floor.0 == period && floor.1.beyond(total) != Tally::default();
+        let is_short = floor.0 == period && floor.1.beyond(total) != Usage::default();
         if is_short {
             self.redis.suspect_loss();
         }
         is_short
     }
 
-    pub fn add(&self, counts: impl IntoIterator<Item = (Counter, Tally)>, now: u64) {
+    pub fn add(&self, counts: impl IntoIterator<Item = (Counter, Usage)>, now: u64) {
         self.books.lock().unsent.add_all(counts, self.redis.clock().correct(now));
     }
 
-    pub fn glance(&self, bill: Bill, now: u64) -> Result<(), Exceeded> {
+    pub fn check_local(&self, bill: Charge, now: u64) -> Result<(), Exceeded> {
         let now = self.redis.clock().correct(now);
         bill.check(now, |meter| self.used_here(&self.books.lock(), meter, now))
     }
 
-    pub async fn judge(&self, bill: Bill<'_>, now: u64) -> Result<(), Refusal> {
+    pub async fn judge(&self, bill: Charge<'_>, now: u64) -> Result<(), Refusal> {
         let mut meters: Vec<Counter> = bill.meters().collect();
         let counted = meters.len();
         let mut terms = Vec::new();
@@ -162,7 +162,7 @@ impl Shared {
                 let spent = spent.iter().filter_map(|place| bill.terms().nth(*place));
                 longest(spent, then).map_err(Refusal::Limit)?;
                 if is_short {
-                    self.glance(bill, now).map_err(Refusal::Limit)?;
+                    self.check_local(bill, now).map_err(Refusal::Limit)?;
                 }
                 let row = (Counter::Usage(bill.account.clone(), Part::All), one_request());
                 self.add(bill.is_request.then_some(row), now);
@@ -175,7 +175,7 @@ impl Shared {
         }
     }
 
-    fn judge_here(&self, bill: Bill, now: u64) -> Result<(), Exceeded> {
+    fn judge_here(&self, bill: Charge, now: u64) -> Result<(), Exceeded> {
         let (now, mut books) = (self.redis.clock().correct(now), self.books.lock());
         bill.check(now, |meter| {
             let mut used = self.used_here(&books, meter, now);
@@ -194,7 +194,7 @@ impl Shared {
         terms: &[(usize, String, String)],
     ) -> Result<Verdict, Outage> {
         self.restore().await?;
-        let asked = self.redis.clock().correct(crate::unix_millis() / 1000);
+        let asked = self.redis.clock().correct(greenroom_util::clock::unix_millis() / 1000);
         let floors = self.floors(meters.iter().map(|meter| (meter, meter.period(asked))));
         let mut script = JUDGE.prepare_invoke();
         script.arg(if counted > 0 { self.redis.clock().deadline() } else { u64::MAX }).arg(counted);
@@ -207,7 +207,7 @@ impl Shared {
         if tallies.len() != meters.len() {
             return Err(Outage("the request reached it too late".into()));
         }
-        let tallies: Vec<Tally> = tallies.iter().map(|it| script::decode(it)).collect();
+        let tallies: Vec<Usage> = tallies.iter().map(|it| script::decode(it)).collect();
         let (now, mut is_short) = (millis / 1000, false);
         for ((meter, total), floor) in meters.iter().zip(&tallies).zip(floors) {
             is_short |= self.learn(meter, meter.period(now), total, floor);
@@ -215,9 +215,9 @@ impl Shared {
         Ok(Verdict { now, tallies, spent, is_short })
     }
 
-    pub async fn used(&self, meters: &[Counter]) -> Result<Vec<Tally>, Outage> {
+    pub async fn used(&self, meters: &[Counter]) -> Result<Vec<Usage>, Outage> {
         let mut tallies = Vec::new();
-        for some in meters.chunks(MOST_PER_SCRIPT) {
+        for some in meters.chunks(MAX_PER_SCRIPT) {
             tallies.extend(self.ask(some, 0, &[]).await?.tallies);
         }
         Ok(tallies)
@@ -227,7 +227,7 @@ impl Shared {
         &self,
         days: RangeInclusive<Day>,
         now: u64,
-    ) -> Result<Vec<Usage>, StoreError> {
+    ) -> Result<Vec<UsageRow>, StoreError> {
         self.restore().await?;
         let today = Day::of(self.redis.clock().correct(now)).0;
         let (first, last) =
@@ -283,7 +283,7 @@ impl Shared {
             return Ok(());
         }
         let kept_from = |time| (Day::of(time).0 + 1).saturating_sub(DAYS_KEPT);
-        let now = self.redis.clock().correct(crate::unix_millis() / 1000);
+        let now = self.redis.clock().correct(greenroom_util::clock::unix_millis() / 1000);
         let first_kept = kept_from(settled.min(now));
         let old = first_kept.saturating_sub(DAYS_KEPT)..first_kept;
         let mut script = PRUNE_USAGE.arg(old.end - old.start);
@@ -299,7 +299,7 @@ impl Shared {
         loop {
             let (number, batch): (_, Vec<Record>) = {
                 let books = self.books.lock();
-                (books.confirmed + 1, books.sending.iter().take(MOST_PER_SCRIPT).cloned().collect())
+                (books.confirmed + 1, books.sending.iter().take(MAX_PER_SCRIPT).cloned().collect())
             };
             if batch.is_empty() {
                 return Ok(());

@@ -6,7 +6,7 @@ use sled::{IVec, Tree};
 
 use crate::StoreError;
 
-const MOST_WAITING_BYTES: usize = 64 << 20;
+const MAX_WAITING_BYTES: usize = 64 << 20;
 /// What a change takes in memory, beyond its key and record.
 const OVERHEAD: usize = 100;
 const PAGE: usize = 64;
@@ -62,7 +62,7 @@ impl Contents {
         shelf: &IVec,
         changes: impl IntoIterator<Item = (IVec, Option<IVec>)>,
     ) -> Result<(), StoreError> {
-        if self.waiting_bytes > MOST_WAITING_BYTES {
+        if self.waiting_bytes > MAX_WAITING_BYTES {
             return Err(StoreError::Backlog);
         }
         for (key, record) in changes {

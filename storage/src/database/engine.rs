@@ -1,9 +1,8 @@
 //! One opening of sled, which is good until its first failed write.
 
 use std::convert::Infallible;
-use std::fs;
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use sled::transaction::{TransactionError, TransactionalTree};
 use sled::{Transactional, Tree};

@@ -15,7 +15,7 @@ use tokio_rustls::rustls::RootCertStore;
 
 use super::{Outage, Redis, promptly};
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Has no `Debug`, because its URLs hold passwords.
 #[derive(Clone, PartialEq)]
@@ -159,9 +159,9 @@ impl Redis {
             }
             Ok((connection, Subscription { sink, messages }))
         };
-        let connected = tokio::time::timeout(CONNECT_PATIENCE, connect).await;
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, connect).await;
         let (mut connection, subscription) =
-            connected.map_err(|_| Outage(format!("no answer within {CONNECT_PATIENCE:?}")))??;
+            connected.map_err(|_| Outage(format!("no answer within {CONNECT_TIMEOUT:?}")))??;
         self.greet(&mut connection).await?;
         self.suspect_loss();
         *self.0.connection.write() = Ok(connection);

@@ -5,13 +5,13 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::time::Instant;
 
+use greenroom_util::clock::unix_millis;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{InfoDict, Script};
 
 use super::{Outage, PATIENCE, Redis, promptly};
 use crate::pruning::PRUNE_INTERVAL;
-use crate::unix_millis;
 
 const FORMAT: u32 = 1;
 /// A change of Redis's clock by more milliseconds than this may have made keys expire.

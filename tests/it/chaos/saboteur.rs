@@ -2,13 +2,9 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use Blow::*;
 use fastrand::Rng;
 use tokio_util::sync::CancellationToken;
-
-use super::Story;
-use super::actor::{Actor, Manner};
-use super::stage::{Server, Stage, USERS};
-use crate::support::*;
 
 #[derive(Clone, Copy, Debug)]
 enum Blow {
@@ -23,7 +19,10 @@ enum Blow {
     Swamp,
     Disconnect,
 }
-use Blow::*;
+use super::Story;
+use super::actor::{Actor, Manner};
+use super::stage::{Server, Stage, USERS};
+use crate::support::*;
 
 const GENTLE: [Blow; 8] = [Restart, Restart, Restart, Restart, Reload, Reload, Reload, Reload];
 const ROUGH: [Blow; 7] = [Restart, Reload, Kill, Freeze, Flood, Swamp, Disconnect];

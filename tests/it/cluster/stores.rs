@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use greenroom_storage::{
     self as storage, Account, Counters, Day, Limit, OnOutage, Owner, Part, Records, RedisSettings,
-    Refusal, Store, StoreError, Tally, Unit, Window,
+    Refusal, Store, StoreError, Unit, Usage, Window,
 };
 
 use crate::support::*;
@@ -58,7 +58,7 @@ fn budgets_are_exact_past_64_bits() {
     on_both(async |counters, _| {
         let (alice, cost, input) = (account("alice"), 10u128.pow(30) - 1, (1 << 60) + 1);
         for _ in 0..3 {
-            let used = Tally { cost, input, output: 1, ..Tally::default() };
+            let used = Usage { cost, input, output: 1, ..Usage::default() };
             counters.spend(&alice, "p/m".into(), used, now());
             counters.send().await.unwrap();
         }

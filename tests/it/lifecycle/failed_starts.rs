@@ -49,7 +49,7 @@ fn a_command_that_cannot_be_run_is_failed_until_the_operator_acts() {
 #[test]
 fn a_file_that_is_not_executable_or_a_missing_folder_is_named_as_the_cause() {
     let cases = [
-        (json!({"command": "./greenroom.yaml"}), "Permission denied"),
+        (json!({"command": "/etc/passwd"}), "Permission denied"),
         (json!({"command": "sh", "cwd": "absent"}), "working directory"),
     ];
     each(cases, |(entry, cause)| {

@@ -15,10 +15,10 @@ const DIRECTORIES: u64 = 10;
 const ROUNDS: usize = 10;
 const MAY_BE_LOST: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(50);
-const LONGEST_TICK: Duration = Duration::from_millis(70);
+const MAX_TICK: Duration = Duration::from_millis(70);
 
 /// Runs with the wall clock, but stands still while the machine stalls. Its thread does what saving
-/// takes, a sleep and a synced write, and no turn of it counts for more than [`LONGEST_TICK`].
+/// takes, a sleep and a synced write, and no turn of it counts for more than [`MAX_TICK`].
 struct FairClock(Mutex<(Duration, Instant)>);
 
 impl FairClock {
@@ -30,7 +30,7 @@ impl FairClock {
                 sleep(TICK);
                 file.write_all(b".").and_then(|()| file.sync_data()).unwrap();
                 let mut last = clock.0.lock();
-                *last = (last.0 + last.1.elapsed().min(LONGEST_TICK), Instant::now());
+                *last = (last.0 + last.1.elapsed().min(MAX_TICK), Instant::now());
             }
         });
         clock
@@ -38,7 +38,7 @@ impl FairClock {
 
     fn now(&self) -> Duration {
         let (time, at) = *self.0.lock();
-        time + at.elapsed().min(LONGEST_TICK)
+        time + at.elapsed().min(MAX_TICK)
     }
 }
 

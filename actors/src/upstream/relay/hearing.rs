@@ -8,17 +8,18 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::{AbortHandle, Abortable, BoxFuture, FutureExt};
 use futures_util::stream::FuturesUnordered;
+use greenroom_net::CallError;
+use greenroom_net::tunnel::{Stream, StreamError};
 use greenroom_protocol::tunnel::{Report, Word};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
-use crate::tunnel::{Stream, StreamError};
 use crate::upstream::masking::Masker;
-use crate::{Answers, CallError, Event, Question, Sink};
+use crate::{Answers, Event, InputRequest, Sink};
 
 /// For what a report holds beside its payload.
 const ENVELOPE: usize = 256;
-const MOST_QUESTIONS: usize = 1024;
+const MAX_QUESTIONS: usize = 1024;
 
 /// With the id of its question.
 type Answer = BoxFuture<'static, (u64, Option<Answers>)>;
@@ -78,8 +79,12 @@ impl Hearing {
                 Ok(Report::Notification { method, params }) => {
                     Event::Notification { method, params }
                 }
-                Ok(Report::Question { id, asks, checkpoint }) => {
-                    Event::Question(Question { asks, checkpoint, reply: self.await_answer(id)? })
+                Ok(Report::InputRequest { id, asks, checkpoint }) => {
+                    Event::InputRequest(InputRequest {
+                        asks,
+                        checkpoint,
+                        reply: self.await_answer(id)?,
+                    })
                 }
                 Ok(Report::Withdrawn(id)) => {
                     if let Some(waiting) = self.asked.remove(&id) {
@@ -91,7 +96,7 @@ impl Hearing {
                 Err(StreamError::TooLarge(_)) => return Err(CallError::TooLarge(self.limit)),
                 Err(error) => return Err(error.into()),
             };
-            if matches!(event, Event::Progress(_) | Event::Question(_)) {
+            if matches!(event, Event::Progress(_) | Event::InputRequest(_)) {
                 active = Instant::now();
             }
             (self.sink)(event);
@@ -99,7 +104,7 @@ impl Hearing {
     }
 
     fn await_answer(&mut self, id: u64) -> Result<oneshot::Sender<Answers>, CallError> {
-        if self.answers.len() >= MOST_QUESTIONS {
+        if self.answers.len() >= MAX_QUESTIONS {
             return Err(CallError::Garbled("it asks too many questions at once"));
         }
         let ((reply, answers), (abort, registration)) =

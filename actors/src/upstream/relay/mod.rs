@@ -9,8 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytestring::ByteString;
+use greenroom_net::CallError;
+use greenroom_net::tunnel::StreamError;
 use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::listing::Kind;
+use greenroom_protocol::settings::Isolation;
+use greenroom_protocol::spec::ServerSpec;
 use greenroom_protocol::tunnel::{Ask, Client, Fault, Opening, Report, Word};
 use greenroom_protocol::{Json, Object};
 use tokio::time::timeout;
@@ -21,8 +25,7 @@ use super::connection::Wire;
 use super::{Connection, Ending, Link, Plan, StartError, Switchboard};
 use crate::relay::{client, terms};
 use crate::server::Notice;
-use crate::tunnel::StreamError;
-use crate::{Attachment, CallError, Caller, Hello, Isolation, Logs, Request, ServerSpec, Sink};
+use crate::{Attachment, Caller, Logs, Request, ServerInfo, Sink};
 
 const GOODBYE: Duration = Duration::from_secs(1);
 const UNEXPECTED: CallError = CallError::Garbled("its tunnel answers another kind of request");
@@ -36,7 +39,7 @@ pub struct Relay {
     stopped: CancellationToken,
 }
 
-pub async fn open(plan: &Plan, attachment: Attachment) -> Result<(Link, Hello), StartError> {
+pub async fn open(plan: &Plan, attachment: Attachment) -> Result<(Link, ServerInfo), StartError> {
     let (board, _) = Switchboard::new(plan);
     let mut relay = Relay {
         isolation: plan.spec.isolation,

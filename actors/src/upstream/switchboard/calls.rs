@@ -5,13 +5,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use greenroom_net::CallError;
 use greenroom_protocol::jsonrpc::Outcome;
 use tokio::sync::oneshot;
 
-use crate::{CallError, Caller, Sink};
+use crate::{Caller, Sink};
 
-const MOST_ABANDONED: usize = 4096;
-const MOST_TASKS: usize = 1024;
+const MAX_ABANDONED: usize = 4096;
+const MAX_TASKS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Party {
@@ -72,7 +73,7 @@ impl Calls {
     /// The oldest makes room.
     pub fn follow_task(&mut self, id: u64, sink: Sink) {
         self.tasks.insert(id, sink);
-        if self.tasks.len() > MOST_TASKS {
+        if self.tasks.len() > MAX_TASKS {
             self.tasks.pop_first();
         }
     }
@@ -82,7 +83,7 @@ impl Calls {
         let Some(Pending { party, started, .. }) = self.pending.remove(&id) else { return false };
         self.expire(now);
         if party != Party::Gateway {
-            if self.abandoned.len() == MOST_ABANDONED {
+            if self.abandoned.len() == MAX_ABANDONED {
                 self.crowded_until = self.abandoned.pop_front().map(|call| call.until);
             }
             self.abandoned.push_back(Abandoned { id, party, started, until: now + linger });
@@ -166,10 +167,10 @@ mod tests {
     #[test]
     fn a_client_cannot_push_out_the_abandoned_call_of_another() {
         let now = Instant::now();
-        let mut parties = vec![Party::Session(2); MOST_ABANDONED + 2];
+        let mut parties = vec![Party::Session(2); MAX_ABANDONED + 2];
         parties[0] = Party::Session(1);
         let mut calls = calls(&parties, now);
-        for id in 0..=MOST_ABANDONED as u64 {
+        for id in 0..=MAX_ABANDONED as u64 {
             calls.abandon(id, now, LINGER);
         }
         assert_eq!(blamed(&mut calls, now), None);

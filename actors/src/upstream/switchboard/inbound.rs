@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use bytestring::ByteString;
+use greenroom_net::CallError;
 use greenroom_protocol::jsonrpc::{self, Frame, Message, Outcome};
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::outline::Outline;
@@ -15,9 +16,9 @@ use tokio::sync::oneshot;
 use super::Switchboard;
 use crate::journal::Source;
 use crate::server::Notice;
-use crate::{CallError, Event, Question, Sink};
+use crate::{Event, InputRequest, Sink};
 
-const MOST_QUESTIONS: usize = 1024;
+const MAX_QUESTIONS: usize = 1024;
 /// A legacy server asks one thing at a time, so its questions need only one key.
 const KEY: &str = "question";
 const NO_OUTCOME: CallError = CallError::Garbled("it has neither a result nor an error");
@@ -214,14 +215,15 @@ impl Switchboard {
             self.send(jsonrpc::response(&id, &refusal(jsonrpc::INVALID_REQUEST, text)));
         };
         // A server keeps the roots that it is given, and would apply them to its other clients.
-        if method == "roots/list" && self.server.spec.load().isolation != crate::Isolation::Session
+        if method == "roots/list"
+            && self.server.spec.load().isolation != greenroom_protocol::settings::Isolation::Session
         {
             return refuse("roots are passed on only to a server with `isolation: session`");
         }
         let call = self.cause(origin);
         let Some(sink) = self.recipient(call, true) else { return refuse(WHOSE) };
         let mut state = self.state.lock();
-        if state.questions.len() >= MOST_QUESTIONS || state.questions.contains_key(&id) {
+        if state.questions.len() >= MAX_QUESTIONS || state.questions.contains_key(&id) {
             return refuse("too many requests await an answer, or one with this id does");
         }
         let (reply, answers) = oneshot::channel::<crate::Answers>();
@@ -247,7 +249,7 @@ impl Switchboard {
         let ask =
             Object::default().with("method", Json::of(method)).with("params", params.to_json());
         let asks = Object::default().with(KEY, ask.to_json());
-        sink(Event::Question(Question { asks, checkpoint: None, reply }));
+        sink(Event::InputRequest(InputRequest { asks, checkpoint: None, reply }));
     }
 
     fn close_question(&self, id: &Json) -> Option<tokio::task::AbortHandle> {

@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use bytestring::ByteString;
+use greenroom_net::{CallError, queue};
 use greenroom_protocol::jsonrpc::{self, Outcome};
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object};
@@ -25,7 +26,7 @@ pub use self::inbound::minted;
 use super::Plan;
 use super::masking::Masker;
 use crate::server::Server;
-use crate::{CallError, Scope, Sink, queue};
+use crate::{Scope, Sink};
 
 /// How much may wait to be written to a server that is not reading.
 const OUTBOX_BYTES: usize = 64 << 20;

@@ -1,0 +1,111 @@
+//! Says why a request was not let in, and how that is answered.
+
+use std::time::Duration;
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::{self, HeaderName, HeaderValue};
+use greenroom_config as config;
+
+/// Each ends the sentence "the token ...".
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum JwtError {
+    #[error("is not a signed JWT of at most 32 KiB")]
+    Malformed,
+    #[error("is signed with an algorithm that is not allowed")]
+    Algorithm,
+    #[error("is from another issuer")]
+    Issuer,
+    #[error("is for another audience")]
+    Audience,
+    #[error("is not signed by any of the issuer's keys")]
+    Signature,
+    #[error("has expired")]
+    Expired,
+    #[error("is not valid yet")]
+    Early,
+    #[error("has no expiry")]
+    Endless,
+    #[error("has no usable subject")]
+    Subject,
+}
+
+/// How long the identity provider is left alone after a failed fetch of its keys.
+pub const ISSUER_PAUSE: Duration = Duration::from_secs(5);
+
+/// Why a request was refused for who sent it, or from where.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum AuthError {
+    #[error("a key is needed, as `Authorization: Bearer KEY` or `X-Api-Key: KEY`")]
+    NoKey,
+    #[error("the key is not known")]
+    UnknownKey,
+    #[error(
+        "the key is not known: a key needs {} characters or more, and `greenroom key` makes one",
+        config::MIN_KEY_LENGTH
+    )]
+    ShortKey,
+    #[error("this Origin is not allowed; see allowedOrigins")]
+    Origin,
+    #[error("without a key, the Host must be loopback or that of publicUrl")]
+    Host,
+    #[error("the Host must be loopback")]
+    NotLoopback,
+    #[error("this needs an admin's key")]
+    NotAdmin,
+    #[error("this needs the gateway's own key, the one in admin.key")]
+    NotOwnKey,
+    #[error("the token {0}")]
+    Token(#[from] JwtError),
+    #[error("the token names none of the gateway's groups")]
+    NoGroup,
+    #[error("the token's user has been denied access")]
+    Barred,
+    #[error("the token cannot be checked, since the identity provider's keys could not be fetched")]
+    IssuerDown,
+}
+
+impl AuthError {
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::NoKey | Self::UnknownKey | Self::ShortKey | Self::Token(_) => {
+                StatusCode::UNAUTHORIZED
+            }
+            Self::Origin
+            | Self::Host
+            | Self::NotLoopback
+            | Self::NotAdmin
+            | Self::NotOwnKey
+            | Self::NoGroup
+            | Self::Barred => StatusCode::FORBIDDEN,
+            Self::IssuerDown => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NoKey | Self::UnknownKey | Self::ShortKey => "key",
+            Self::Token(_) | Self::NoGroup | Self::Barred => "token",
+            Self::Origin | Self::Host | Self::NotLoopback => "origin",
+            Self::NotAdmin | Self::NotOwnKey => "not_admin",
+            Self::IssuerDown => "outage",
+        }
+    }
+
+    pub fn header(self) -> Option<(HeaderName, HeaderValue)> {
+        let challenge = match self {
+            Self::NoKey => r#"Bearer realm="greenroom""#,
+            Self::UnknownKey | Self::ShortKey | Self::Token(_) => {
+                r#"Bearer realm="greenroom", error="invalid_token""#
+            }
+            Self::IssuerDown => return Some((header::RETRY_AFTER, ISSUER_PAUSE.as_secs().into())),
+            Self::Origin
+            | Self::Host
+            | Self::NotLoopback
+            | Self::NotAdmin
+            | Self::NotOwnKey
+            | Self::NoGroup
+            | Self::Barred => return None,
+        };
+        Some((header::WWW_AUTHENTICATE, HeaderValue::from_static(challenge)))
+    }
+}

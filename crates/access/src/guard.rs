@@ -1,0 +1,109 @@
+//! Follows one tool call or model call from its admission to its record.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use greenroom_protocol::Json;
+use greenroom_storage::{Refusal, ToolLimit, Usage};
+use greenroom_telemetry::{CallOutcome, CallRecord, SpanDetails, Telemetry, Trace, excerpt};
+
+use crate::admission::{Admission, Overloaded, RequestPermit};
+use crate::principal::Principal;
+use crate::quota::Quota;
+
+/// The three services that every call passes through.
+#[derive(Clone, Copy)]
+pub struct Accounting {
+    pub admission: &'static Admission,
+    pub quota: &'static Quota,
+    pub telemetry: &'static Telemetry,
+}
+
+/// What a call turned out to involve, beyond its record.
+#[derive(Default)]
+pub struct Settlement {
+    /// The model that it used, and how much.
+    pub usage: Option<(Arc<str>, Usage)>,
+    pub span: Option<(Trace, SpanDetails)>,
+    /// Its arguments, if the audit log is to have them.
+    pub arguments: Option<Json>,
+}
+
+/// What one kind of call keeps while it runs.
+pub trait CallDetails {
+    /// Completes the record, and says what is to be settled. It is called once, however the call ends.
+    fn finish(&mut self, record: &mut CallRecord, began: Instant) -> Settlement;
+}
+
+/// Admits, charges and records one call.
+///
+/// The call is settled and recorded when the guard is dropped, so a request that is abandoned still pays.
+/// Its outcome is then `cancelled`, unless another was set.
+pub struct CallGuard<D: CallDetails> {
+    pub details: D,
+    accounting: Accounting,
+    principal: Arc<Principal>,
+    /// This is None only while the guard is dropped.
+    record: Option<CallRecord>,
+    began: Instant,
+    permit: Option<RequestPermit>,
+}
+
+impl<D: CallDetails> CallGuard<D> {
+    /// Begins a call. From here on it is recorded, also if it is then refused.
+    pub fn begin(
+        accounting: Accounting,
+        principal: Arc<Principal>,
+        record: CallRecord,
+        details: D,
+    ) -> Self {
+        let record = Some(CallRecord { outcome: CallOutcome::Cancelled, ..record });
+        Self { details, accounting, principal, record, began: Instant::now(), permit: None }
+    }
+
+    /// Takes a place among the requests under way, and holds it until the call has been recorded.
+    pub fn admit(&mut self) -> Result<(), Overloaded> {
+        self.permit = Some(self.accounting.admission.admit()?);
+        Ok(())
+    }
+
+    /// Counts the call, as [`Quota::charge`] does.
+    pub async fn charge(&self, tools: &[ToolLimit], uses_tokens: bool) -> Result<(), Refusal> {
+        self.accounting.quota.charge(&self.principal, tools, uses_tokens).await
+    }
+
+    /// Returns a copy of the call's permit, for work that a shutdown must wait for after the reply.
+    pub fn permit(&self) -> Option<RequestPermit> {
+        self.permit.clone()
+    }
+
+    /// Returns the record, to be filled in as the call goes on.
+    pub fn record(&mut self) -> &mut CallRecord {
+        self.record.as_mut().expect("the record is taken only on drop")
+    }
+
+    /// Marks the call as failed. `refusal` is the label of the cause, if the gateway itself turned it down.
+    pub fn fail(&mut self, error: &str, refusal: Option<&'static str>, timed_out: bool) {
+        let record = self.record();
+        (record.error, record.labels.refusal) = (Some(excerpt(error)), refusal);
+        record.outcome = match refusal {
+            _ if timed_out => CallOutcome::Timeout,
+            Some(_) => CallOutcome::Refused,
+            None => CallOutcome::Error,
+        };
+    }
+}
+
+impl<D: CallDetails> Drop for CallGuard<D> {
+    fn drop(&mut self) {
+        let Some(mut record) = self.record.take() else { return };
+        let Accounting { quota, telemetry, .. } = self.accounting;
+        let Settlement { usage, span, arguments } = self.details.finish(&mut record, self.began);
+        if let Some((model, used)) = usage {
+            telemetry.metrics.count_usage(&model, &used);
+            quota.settle(&self.principal, model, used);
+        }
+        record.duration_ms = self.began.elapsed().as_micros() as f64 / 1000.0;
+        telemetry.call_ended(record, span, arguments);
+    }
+}

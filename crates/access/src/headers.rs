@@ -1,0 +1,25 @@
+//! Finds the keys and tokens in a request's headers.
+
+use actix_web::http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use greenroom_config::{self as config, KeyDigest};
+
+const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+
+pub fn bearer(value: &HeaderValue) -> Option<&str> {
+    let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+pub fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+/// Either header may hold the key, since the other may be meant for a server.
+pub fn offered(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    headers.get(header::AUTHORIZATION).and_then(bearer).into_iter().chain(text(headers, API_KEY))
+}
+
+/// Returns the digest of each key in the headers, or `None` for one that is too short to count.
+pub fn offered_keys(headers: &HeaderMap) -> impl Iterator<Item = Option<KeyDigest>> {
+    offered(headers).map(config::offered_digest)
+}

@@ -1,0 +1,33 @@
+//! Decides who is calling, what they may use and whether they are let in, and charges and records each call.
+//!
+//! A request meets these in order: the [`Authenticator`] gives it an [`Identity`] from the [`Directory`] in
+//! force, and a [`CallGuard`] takes it through [`Admission`] and [`Quota`], and records it when it ends.
+
+mod admission;
+mod authenticator;
+mod directory;
+mod error;
+mod guard;
+mod headers;
+mod identity;
+mod memory;
+pub mod metadata;
+mod oidc;
+mod origin;
+mod principal;
+mod quota;
+mod seal;
+pub mod web;
+
+pub use self::admission::{Admission, Overloaded, RequestPermit};
+pub use self::authenticator::Authenticator;
+pub use self::directory::Directory;
+pub use self::error::AuthError;
+pub use self::guard::{Accounting, CallDetails, CallGuard, Settlement};
+pub use self::headers::offered_keys;
+pub use self::identity::{Identity, PreAuthenticated};
+pub use self::oidc::{Token, VerifiedToken, verified_id};
+pub use self::origin::PublicUrl;
+pub use self::principal::{Policy, Principal};
+pub use self::quota::Quota;
+pub use self::seal::{Sealer, SessionKeys};

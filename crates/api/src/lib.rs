@@ -1,0 +1,27 @@
+//! Defines the JSON replies of the admin API and of the login routes, for the gateway that writes
+//! them and the commands that read them.
+//!
+//! A command may be older than the gateway that it talks to. So states and kinds are strings, and
+//! no type here rejects a field that it does not know. Every time is in milliseconds since 1970.
+
+mod approval;
+mod cluster;
+mod error;
+mod login;
+mod node;
+mod provider;
+mod server;
+mod usage;
+
+pub use self::approval::{Approved, Change, Review};
+pub use self::cluster::{ClusterReport, NodeResult, NodeSummary, Rollout};
+pub use self::error::{ErrorCode, ErrorReply};
+pub use self::login::{LoggedOut, LoginLink, LoginList, LoginReport, LoginStatus};
+pub use self::node::{LastReload, NodeStatus, RedisStatus, Reloaded};
+pub use self::provider::{ProviderList, ProviderReport};
+pub use self::server::{
+    LastExit, LogLine, OAuthReport, SandboxReport, ServerList, ServerLog, ServerReport, is_down,
+};
+pub use self::usage::{
+    DailyTotals, Limits, QuotaStatus, RangeRow, RangeUsage, TodayUsage, TokenTotals,
+};

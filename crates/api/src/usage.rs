@@ -1,0 +1,130 @@
+//! Defines the replies about requests, tokens and cost. Days and months are in UTC.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+
+/// Today's usage, beside the limits that apply to it. Each map is keyed by name.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct TodayUsage {
+    pub users: BTreeMap<String, DailyTotals>,
+    pub groups: BTreeMap<String, DailyTotals>,
+    /// A server counts the requests that were sent on to it.
+    pub servers: BTreeMap<String, DailyTotals>,
+    pub models: BTreeMap<String, DailyTotals>,
+}
+
+/// Today's usage of one user, group, server or model.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DailyTotals {
+    pub requests_today: u64,
+    /// These fields are present for all but servers.
+    #[serde(flatten)]
+    pub tokens: Option<TokenTotals>,
+    /// These fields are present for the config's users and groups, and for users whose token has not expired.
+    #[serde(flatten)]
+    pub quota: Option<QuotaStatus>,
+}
+
+/// The tokens and the cost of today's model calls.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenTotals {
+    /// This includes cached tokens.
+    pub tokens_in_today: u64,
+    pub tokens_out_today: u64,
+    /// The cost is null if there were only calls with no price.
+    #[serde(rename = "costTodayUSD")]
+    pub cost_today: Option<f64>,
+    /// This counts the calls that are not in the cost.
+    pub unpriced_today: u64,
+    /// This counts the calls whose tokens were estimated.
+    pub estimated_today: u64,
+}
+
+/// The limits of a user or a group, and its usage in the current minute and month.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct QuotaStatus {
+    /// This is present only for a user who is in a group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    pub requests_this_minute: u64,
+    pub tokens_this_month: u64,
+    #[serde(rename = "costThisMonthUSD")]
+    pub cost_this_month: Option<f64>,
+    pub unpriced_this_month: u64,
+    pub estimated_this_month: u64,
+    pub limits: Limits,
+}
+
+/// The limits that the config sets. One that is not set is null.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    pub requests_per_minute: Option<u64>,
+    pub requests_per_day: Option<u64>,
+    pub tokens_per_day: Option<u64>,
+    pub tokens_per_month: Option<u64>,
+    #[serde(rename = "costPerDayUSD")]
+    pub cost_per_day: Option<f64>,
+    #[serde(rename = "costPerMonthUSD")]
+    pub cost_per_month: Option<f64>,
+}
+
+/// Usage over a range of days, totalled by the columns of `by`.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct RangeUsage {
+    /// This is the first day, as YYYY-MM-DD.
+    pub from: String,
+    /// This is the last day, which is included.
+    pub to: String,
+    pub by: Vec<String>,
+    pub rows: Vec<RangeRow>,
+}
+
+/// One row of totals. It also has a field for each column of `by`.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RangeRow {
+    #[serde(flatten)]
+    #[schema(ignore)]
+    pub columns: Map<String, Value>,
+    pub requests: u64,
+    /// This leaves out cached tokens.
+    pub tokens_in: u64,
+    pub tokens_out: u64,
+    pub tokens_cache_read: u64,
+    pub tokens_cache_write: u64,
+    /// The cost is null if there were only calls with no price.
+    #[serde(rename = "costUSD")]
+    pub cost: Option<f64>,
+    /// This counts the calls that are not in the cost.
+    pub unpriced: u64,
+    /// This counts the calls whose tokens were estimated.
+    pub estimated: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_row_is_read_with_only_the_parts_that_it_has() {
+        let server = json!({"requestsToday": 3});
+        let model = json!({
+            "requestsToday": 1, "tokensInToday": 5, "tokensOutToday": 2, "costTodayUSD": 0.25,
+            "unpricedToday": 0, "estimatedToday": 0,
+        });
+        for (row, has_tokens) in [(server, false), (model, true)] {
+            let read: DailyTotals = serde_json::from_str(&row.to_string()).unwrap();
+            assert_eq!((read.tokens.is_some(), read.quota.is_some()), (has_tokens, false));
+            assert_eq!(serde_json::to_value(read).unwrap(), row);
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! `greenroom status`: which server or provider is in trouble, why, and what to do.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::SystemTime;
+
+use clap::Args;
+use greenroom_api::{ClusterReport, NodeStatus, ProviderReport, ServerList, ServerReport};
+use greenroom_protocol::Object;
+
+use super::Outcome;
+use super::api::{ApiArgs, decode, server_route};
+use super::connection::Routes;
+use super::failure::Exit;
+use super::nodes::{self, NodeArg};
+use super::output::{self, Cell, Mood, TextTable};
+use super::reports::{self, ago};
+
+#[derive(Args)]
+pub struct StatusArgs {
+    /// Show only this server
+    name: Option<String>,
+    /// Exit with 1 if a server is down on any node, a provider is failing or the gateway has a warning
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    node: NodeArg,
+    #[command(flatten)]
+    api: ApiArgs,
+}
+
+pub async fn run(mut args: StatusArgs) -> Outcome {
+    let api = args.api.open(Routes::Admin)?;
+    let about = api.get(&args.node.on("status")).await?;
+    let gateway: NodeStatus = decode(&about)?;
+    let overview = match gateway.node {
+        Some(_) if args.node.node.is_none() => Some(api.get("cluster").await?),
+        _ => None,
+    };
+    let cluster: Option<ClusterReport> = overview.as_ref().map(decode).transpose()?;
+    // A balancer sends each request elsewhere, and only in an outage can that not be undone.
+    if cluster.as_ref().is_some_and(|cluster| cluster.outage.is_none()) {
+        args.node.node.clone_from(&gateway.node);
+    }
+    let (reply, servers, providers) = match &args.name {
+        Some(name) => {
+            let reply = api.get(&args.node.on(&server_route(name))).await?;
+            (reply.clone(), vec![decode(&reply)?], Vec::new())
+        }
+        None => {
+            let reply = api.get(&args.node.on("servers")).await?;
+            let ServerList { servers } = decode(&reply)?;
+            let listed = api.get(&args.node.on("providers")).await?.at(&["providers"]);
+            let listed = listed.ok_or("the gateway's reply has no `providers`")?;
+            let providers: Vec<ProviderReport> = decode(&listed)?;
+            let mut all: Object = reply.object().unwrap_or_default();
+            if let Some(overview) = overview {
+                all = all.with("cluster", overview);
+            }
+            (all.with("providers", listed).with("gateway", about).to_json(), servers, providers)
+        }
+    };
+    let mut warnings = warnings(&gateway);
+    if let Some(cluster) = &cluster {
+        let (shown, server) = (gateway.node.as_deref(), args.name.as_deref());
+        warnings.extend(nodes::warnings(cluster, shown, server, &servers));
+    }
+    if args.api.json {
+        output::json(&reply)?;
+    } else {
+        print(&gateway, &warnings, cluster.as_ref(), &servers)?;
+        print_sandboxes(&servers, args.name.is_some())?;
+        print_providers(&providers)?;
+    }
+    let down = servers.iter().filter(|server| server.is_down());
+    let down = down.map(|server| format!("{} is down", server.name));
+    let failing = providers.iter().filter(|provider| provider.is_failing());
+    let failing = failing.map(|provider| format!("the provider {} is failing", provider.name));
+    let problems: Vec<_> = down.chain(failing).chain(warnings).collect();
+    if args.check && !problems.is_empty() {
+        return Err(Exit::Failed.because(problems.join("; ")).into());
+    }
+    Ok(())
+}
+
+fn warnings(gateway: &NodeStatus) -> Vec<String> {
+    let rejected = gateway.reload.as_ref().and_then(|reload| {
+        let (when, error) = (ago(reload.at), reload.error.as_ref()?);
+        Some(format!("a reload was rejected {when}, so the earlier config still applies: {error}"))
+    });
+    let store = gateway.store_error.as_ref();
+    let store = store.map(|error| format!("the data directory cannot be written: {error}"));
+    let draining = gateway.draining.then(|| "the gateway is shutting down".into());
+    [rejected, store, draining].into_iter().flatten().collect()
+}
+
+fn print(
+    gateway: &NodeStatus,
+    warnings: &[String],
+    cluster: Option<&ClusterReport>,
+    servers: &[ServerReport],
+) -> io::Result<()> {
+    let up = output::span(output::moment(gateway.started_at), SystemTime::now());
+    output::say(&format!("Greenroom {} at {}, up {up}", gateway.version, gateway.url))?;
+    warnings.iter().try_for_each(|warning| output::say(&format!("warning: {warning}")))?;
+    cluster.map_or(Ok(()), nodes::print_overview)?;
+    if servers.is_empty() {
+        return output::say("\nThe config has no servers.");
+    }
+    output::say(&gateway.node.as_ref().map(|node| format!("\nOn {node}:")).unwrap_or_default())?;
+    let titles = [
+        "server",
+        "state",
+        "type",
+        "protocol",
+        "version",
+        "tools",
+        "in flight",
+        "restarts",
+        "pid",
+        "sandbox",
+    ];
+    TextTable::new(&titles, servers.iter().map(row)).print()?;
+    for server in servers {
+        let facts: Vec<_> = reports::login(server)
+            .into_iter()
+            .chain(reports::withheld(server))
+            .chain(reports::problems(server))
+            .collect();
+        output::facts_of(&server.name, &facts)?;
+    }
+    Ok(())
+}
+
+/// Prints each warning once, since most hold for every server. Of a single server it prints the details too.
+fn print_sandboxes(servers: &[ServerReport], in_detail: bool) -> io::Result<()> {
+    let mut affected = BTreeMap::<&str, Vec<&str>>::new();
+    for server in servers {
+        if in_detail {
+            output::facts_of(
+                &format!("{}'s sandbox", server.name),
+                &reports::sandbox_details(server),
+            )?;
+        }
+        for warning in reports::sandbox_warnings(server) {
+            affected.entry(warning).or_default().push(&server.name);
+        }
+    }
+    affected.into_iter().try_for_each(|(warning, names)| {
+        output::facts_of(&names.join(", "), &[("sandbox", warning.into())])
+    })
+}
+
+fn print_providers(providers: &[ProviderReport]) -> io::Result<()> {
+    if providers.is_empty() {
+        return Ok(());
+    }
+    let rows = providers.iter().map(|provider| {
+        let mood = if provider.is_failing() { Mood::Bad } else { Mood::Good };
+        vec![
+            Cell::text(&provider.name),
+            Cell::text(&provider.state).colored(mood),
+            Cell::text(&provider.r#type),
+            Cell::number(Some(provider.models.len())),
+            Cell::number(Some(provider.failures)),
+        ]
+    });
+    output::say("")?;
+    TextTable::new(&["provider", "state", "type", "models", "failures in a row"], rows).print()?;
+    for provider in providers {
+        if let Some(error) = &provider.last_error {
+            output::facts_of(&provider.name, &[("last error", error.clone())])?;
+        }
+    }
+    Ok(())
+}
+
+fn row(server: &ServerReport) -> Vec<Cell> {
+    vec![
+        Cell::text(&server.name),
+        reports::state_cell(server),
+        Cell::text(&server.transport),
+        Cell::maybe(server.protocol_version.as_deref()),
+        Cell::maybe(reports::versions(server).as_deref()),
+        Cell::number(Some(server.tools)),
+        Cell::number(Some(server.in_flight)),
+        Cell::number(Some(server.restarts)),
+        Cell::number(server.pid),
+        reports::sandbox_cell(server),
+    ]
+}

@@ -1,0 +1,78 @@
+//! `greenroom usage`: today against the limits, or any range of days.
+
+mod figures;
+mod range;
+mod today;
+
+use clap::Args;
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
+
+use super::Outcome;
+use super::api::{ApiArgs, decode};
+use super::connection::Routes;
+use super::failure::Exit;
+use super::output;
+
+#[derive(Args)]
+pub struct UsageArgs {
+    /// A whole month [default: this one]
+    #[arg(long, value_name = "YYYY-MM", value_parser = month, conflicts_with_all = ["from", "to"])]
+    month: Option<Option<Date>>,
+    /// The first day, in UTC
+    #[arg(long, value_name = "YYYY-MM-DD")]
+    from: Option<Date>,
+    /// The last day [default: today]
+    #[arg(long, value_name = "YYYY-MM-DD", requires = "from")]
+    to: Option<Date>,
+    /// What to give a row to, with commas between [default: user]
+    #[arg(long, value_delimiter = ',', value_parser = ["day", "user", "group", "server", "model"])]
+    by: Vec<String>,
+    /// Print CSV, for a spreadsheet
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    #[command(flatten)]
+    api: ApiArgs,
+}
+
+pub async fn run(args: UsageArgs) -> Outcome {
+    let only_today = args.month.is_none() && args.from.is_none() && args.by.is_empty() && !args.csv;
+    let (from, to) = args.days();
+    if from > to {
+        return Err(Exit::Usage
+            .because(format!("--from {from} is after the last day, {to}"))
+            .into());
+    }
+    if ["server", "model"].iter().all(|part| args.by.iter().any(|by| by == part)) {
+        return Err(Exit::Usage.because("--by takes `server` or `model`, but not both").into());
+    }
+    let by = if args.by.is_empty() { "user".into() } else { args.by.join(",") };
+    let range = format!("usage?from={from}&to={to}&by={by}");
+    let api = args.api.open(Routes::Admin)?;
+    if args.csv {
+        let csv = api.get_text(&format!("{range}&format=csv")).await?;
+        return Ok(output::say(csv.strip_suffix('\n').unwrap_or(&csv))?);
+    }
+    let reply = api.get(if only_today { "usage" } else { &range }).await?;
+    Ok(match (args.api.json, only_today) {
+        (true, _) => output::json(&reply),
+        (false, true) => today::print(&decode(&reply)?),
+        (false, false) => range::print(&decode(&reply)?),
+    }?)
+}
+
+impl UsageArgs {
+    /// The first and the last.
+    fn days(&self) -> (Date, Date) {
+        let today = Offset::UTC.to_datetime(Timestamp::now()).date();
+        match self.month.map(|month| month.unwrap_or(today)) {
+            Some(month) => (month.first_of_month(), month.last_of_month()),
+            None => (self.from.unwrap_or(today), self.to.unwrap_or(today)),
+        }
+    }
+}
+
+fn month(text: &str) -> Result<Date, &'static str> {
+    format!("{text}-01").parse().map_err(|_| "expected a month such as 2026-11")
+}

@@ -1,0 +1,174 @@
+//! Makes several nodes one gateway. They share only Redis, and never dial each other.
+//!
+//! `membership` holds the connection and the list of live nodes. A [`Topic`] goes to every node and an
+//! [`Rpc`] to one, both in sealed envelopes. The bus knows no feature: each service registers its own
+//! handlers before the node joins. `placement` and `slots` say which node has a server that only one can have.
+
+mod counts;
+mod envelope;
+mod events;
+mod links;
+mod local;
+mod membership;
+mod placement;
+mod replication;
+mod rpc;
+mod slots;
+mod stops;
+mod tagged;
+mod tokens;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use greenroom_access::Sealer;
+use greenroom_config::{self as config, OnOutage};
+use greenroom_storage::{Outage, Redis};
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+pub use self::counts::RedisHealth;
+use self::counts::SyncState;
+use self::events::EventBus;
+pub use self::events::Topic;
+use self::links::Links;
+pub use self::local::LocalNode;
+pub use self::replication::{Replicated, Stored, source_of};
+pub use self::rpc::Rpc;
+use self::rpc::RpcHandlers;
+use self::slots::{Filled, Slots};
+pub use self::stops::Stops;
+
+/// New for each run of a node.
+pub type NodeId = Arc<str>;
+
+pub struct Cluster {
+    pub id: NodeId,
+    pub redis: Redis,
+    pub on_outage: OnOutage,
+    /// Stops the calls of other nodes, once those from before the shutdown have ended.
+    pub leaving: CancellationToken,
+    /// From `secretKey` alone, which every node has.
+    sealer: Sealer,
+    /// The other live nodes. Empty during an outage.
+    peers: ArcSwap<BTreeMap<NodeId, Heartbeat>>,
+    connection_state: watch::Sender<ConnectionState>,
+    /// Has the keeper report in now.
+    nudge: Notify,
+    /// The keeper's thread, which only moves letters. If it were held up, Redis would seem frozen.
+    thread: actix::ArbiterHandle,
+    /// The thread for other nodes' calls, and all else that may take long.
+    workers: actix::ArbiterHandle,
+    links: Links,
+    events: EventBus,
+    rpc_handlers: RpcHandlers,
+    replicated: RwLock<Vec<&'static dyn Replicated>>,
+    slots: Slots,
+    sync: SyncState,
+}
+
+/// How this node stands with Redis.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct ConnectionState {
+    /// Rises whenever this node may have missed messages, or been taken for dead.
+    pub generation: u64,
+    /// Since when.
+    pub connected: Option<tokio::time::Instant>,
+    /// The first attempt to reach Redis has ended.
+    tried: bool,
+}
+
+/// What a node tells the others of itself, several times a second.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Heartbeat {
+    generation: u64,
+    slots: BTreeMap<String, Filled>,
+}
+
+/// How an operator knows a node. A gateway without Redis has one too.
+pub fn node_name(port: u16) -> String {
+    format!("{}:{port}", rustix::system::uname().nodename().to_string_lossy())
+}
+
+impl Cluster {
+    /// Contacts nothing until it [`Self::join`]s.
+    pub fn new(config: &config::Redis, secret_keys: &[String], port: u16) -> &'static Self {
+        // The Redis client takes the process's default, and has none of its own.
+        let _ = Arc::unwrap_or_clone(greenroom_net::http::crypto_provider()).install_default();
+        Box::leak(Box::new(Self {
+            id: format!("{}/{}", node_name(port), hex::encode(greenroom_util::random::<3>()))
+                .into(),
+            redis: Redis::new(config.settings.clone()),
+            on_outage: config.on_outage,
+            leaving: CancellationToken::new(),
+            sealer: Sealer::new(secret_keys),
+            peers: ArcSwap::default(),
+            connection_state: watch::Sender::default(),
+            nudge: Notify::new(),
+            thread: actix::Arbiter::new().handle(),
+            workers: actix::Arbiter::new().handle(),
+            links: Links::default(),
+            events: EventBus::default(),
+            rpc_handlers: RpcHandlers::default(),
+            replicated: RwLock::default(),
+            slots: Slots::default(),
+            sync: SyncState::default(),
+        }))
+    }
+
+    /// Returns once the first attempt to reach Redis has ended, either way.
+    pub async fn join(&'static self, local: &'static LocalNode) {
+        self.share_counts(local);
+        self.share_copies(local);
+        self.share_tokens(local.authenticator);
+        self.thread.spawn_fn(move || drop(actix::spawn(self.keep(local))));
+        self.first_connection_state().await;
+    }
+
+    pub fn rekey(&self, secret_keys: &[String]) {
+        self.sealer.rekey(secret_keys);
+    }
+
+    /// Until then, not being connected is no outage.
+    async fn first_connection_state(&self) -> ConnectionState {
+        self.connection_state().wait_for(|now| now.tried).await.map(|now| *now).unwrap_or_default()
+    }
+
+    /// Changes with each connection to Redis and each outage.
+    pub fn connection_state(&self) -> watch::Receiver<ConnectionState> {
+        self.connection_state.subscribe()
+    }
+
+    pub fn outage(&self) -> Option<Outage> {
+        self.redis.outage()
+    }
+
+    /// Whether a node that is missing may only have yet to come back from an outage.
+    pub fn is_unsettled(&self) -> bool {
+        let ConnectionState { generation, connected, .. } = *self.connection_state.borrow();
+        connected.is_none_or(|since| generation > 1 && since.elapsed() < placement::HEAD_START)
+    }
+
+    pub async fn settled(&self) {
+        while self.is_unsettled() {
+            tokio::time::sleep(placement::HEAD_START / 10).await;
+        }
+    }
+
+    /// On a thread that outlasts the workers in a shutdown.
+    pub fn run<F: Future + 'static>(&self, task: impl FnOnce() -> F + Send + 'static) {
+        self.workers.spawn_fn(move || drop(actix::spawn(task())));
+    }
+
+    pub fn is_peer(&self, node: &NodeId) -> bool {
+        self.peers.load().contains_key(node)
+    }
+
+    /// The other live nodes, in order.
+    pub fn peers(&self) -> Vec<NodeId> {
+        self.peers.load().keys().cloned().collect()
+    }
+}

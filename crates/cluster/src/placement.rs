@@ -1,0 +1,100 @@
+//! Which node runs a singleton, or the instances of one session: the first that needs it, for as
+//! long as that lives. The others reach it there.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use greenroom_actors::{Attachment, Backend, Caller, Placement, PlacementResolver, Scope};
+use greenroom_config::OnOutage;
+use greenroom_protocol::spec::ServerSpec;
+use greenroom_protocol::tunnel::Offer;
+use greenroom_storage::Outage;
+use tokio::time::{sleep, sleep_until, timeout};
+
+use super::{Cluster, NodeId};
+
+const TERM: Duration = Duration::from_secs(3600);
+const RENEWAL: Duration = Duration::from_secs(600);
+/// After an outage, the owners get this long to come back before anything is taken from them.
+pub(super) const HEAD_START: Duration = Duration::from_millis(1500);
+const RETRY: Duration = Duration::from_millis(100);
+
+/// What an instance is part of, if only one node may have that. A slot is where its socket is.
+fn thing(spec: &ServerSpec, scope: &Scope) -> Option<String> {
+    match scope.session() {
+        _ if spec.slot().is_some() => None,
+        _ if spec.singleton => Some(format!("server:{}", spec.name)),
+        session => session.map(|nonce| format!("session:{nonce:x}")),
+    }
+}
+
+impl Cluster {
+    pub fn placement(&'static self) -> PlacementResolver {
+        Box::new(move |spec, scope| async move { self.locate(&spec, &scope).await }.boxed_local())
+    }
+
+    async fn locate(&'static self, spec: &ServerSpec, scope: &Scope) -> Placement {
+        let Some(thing) = thing(spec, scope) else { return Placement::anywhere() };
+        let now = self.first_connection_state().await;
+        let owner = match now.connected {
+            Some(since) => {
+                if now.generation > 1 {
+                    sleep_until(since + HEAD_START).await;
+                }
+                self.redis.claim(&thing, &self.id, TERM).await.ok()
+            }
+            None => None,
+        };
+        match owner {
+            Some(owner) if *owner != *self.id => {
+                let (offer, owner) =
+                    (Offer { slot: spec.name.clone(), ..Offer::default() }, owner.into());
+                let mux = self.link_to(&owner);
+                Placement::There(Attachment::of_node(owner, mux, offer))
+            }
+            None if !self.may_improvise(spec) => Placement::Unknown,
+            Some(_) => Placement::Here { lost: self.hold(thing, now.generation).boxed_local() },
+            // No generation is 0 once Redis has been reached, so this is claimed as soon as it can be.
+            None => Placement::Here { lost: self.hold(thing, 0).boxed_local() },
+        }
+    }
+
+    /// The node that has a slot or a singleton, even a stopped one. If none has it yet, this one.
+    pub async fn owner(&self, backend: &Backend) -> Option<NodeId> {
+        match thing(&backend.spec(), &Scope::Shared) {
+            Some(thing) => self.redis.claim(&thing, &self.id, TERM).await.ok().map(Into::into),
+            None => Some(backend.attachment()?.node.unwrap_or_else(|| self.id.clone())),
+        }
+    }
+
+    /// A second copy of a singleton is worse than none.
+    fn may_improvise(&self, spec: &ServerSpec) -> bool {
+        self.on_outage == OnOutage::Local && !spec.singleton && spec.slot().is_none()
+    }
+
+    /// Returns once another node is found to own it.
+    async fn hold(&self, thing: String, mut generation: u64) {
+        let mut connection_state = self.connection_state();
+        loop {
+            let _ = timeout(RENEWAL, connection_state.wait_for(|now| now.generation != generation))
+                .await;
+            let now = connection_state.borrow().generation;
+            match self.redis.claim(&thing, &self.id, TERM).await {
+                Ok(owner) if *owner != *self.id => return,
+                Ok(_) => generation = now,
+                Err(_) => sleep(RETRY).await,
+            }
+        }
+    }
+
+    /// Refuses a call that would only wait for Redis to come back.
+    pub fn check_way(&self, backend: &Backend, caller: &Caller) -> Result<(), Outage> {
+        let Some(outage) = self.outage() else { return Ok(()) };
+        let spec = backend.spec();
+        let is_here = match spec.slot() {
+            Some(_) => backend.attachment().is_some_and(|it| it.node.is_none()),
+            None => thing(&spec, &backend.scope_of(caller)).is_none() || backend.runs_here(caller),
+        };
+        if is_here || self.may_improvise(&spec) { Ok(()) } else { Err(outage) }
+    }
+}

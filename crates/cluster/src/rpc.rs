@@ -1,0 +1,107 @@
+//! Serves the streams that other nodes open. They hold the `secretKey`, so they are believed.
+
+use std::collections::HashMap;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use greenroom_actors::{Attachment, Backend, State, relay};
+use greenroom_net::tunnel::{Stream, StreamError};
+use greenroom_protocol::Json;
+use greenroom_protocol::tunnel::files::Transfer;
+use greenroom_protocol::tunnel::{Ask, Fault, MAX_PIECE_BYTES, Opening, Report};
+use parking_lot::RwLock;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Cluster, LocalNode, NodeId, tagged};
+
+/// The node that the client reached has held the request to `sizes.request`.
+const MAX_OPENING_BYTES: usize = 1 << 30;
+
+/// A kind of request that one node makes of another, which is answered on a stream.
+pub trait Rpc: Serialize + DeserializeOwned {
+    /// The request's name on the wire. Nodes of different releases must agree on it.
+    const NAME: &str;
+}
+
+type Handler = Box<dyn Fn(&Json, Stream) -> Option<LocalBoxFuture<'static, ()>> + Send + Sync>;
+
+/// The handler of each kind of request, by its name.
+#[derive(Default)]
+pub struct RpcHandlers(RwLock<HashMap<&'static str, Handler>>);
+
+impl Cluster {
+    /// Registers the handler for the other nodes' requests of this kind.
+    pub fn serve<T: Rpc, F: Future<Output = ()> + 'static>(
+        &self,
+        handler: impl Fn(T, Stream) -> F + Send + Sync + 'static,
+    ) {
+        let decode =
+            move |request: &Json, stream| Some(handler(request.decode()?, stream).boxed_local());
+        self.rpc_handlers.0.write().insert(T::NAME, Box::new(decode));
+    }
+
+    /// Sends a request to a node, and returns the stream of its answer. After an error, the node has not begun on it.
+    pub async fn call<T: Rpc>(
+        &'static self,
+        node: &NodeId,
+        request: &T,
+    ) -> Result<Stream, StreamError> {
+        self.link_to(node).open(&Opening::Errand(tagged::encode(T::NAME, request))).await
+    }
+
+    pub(super) async fn take(&self, local: &'static LocalNode, mut stream: Stream) {
+        match stream.rx.recv(MAX_OPENING_BYTES).await {
+            Ok(Opening::Relay { server, ask }) => self.relay(local, &server, *ask, stream).await,
+            Ok(Opening::Errand(request)) => {
+                let Some((name, request)) = tagged::decode(&request) else { return };
+                let answer = self
+                    .rpc_handlers
+                    .0
+                    .read()
+                    .get(&*name)
+                    .and_then(|handle| handle(&request, stream));
+                if let Some(answer) = answer {
+                    answer.await;
+                }
+            }
+            Ok(Opening::File(transfer)) => _ = pass_on(local, transfer, stream).await,
+            Ok(Opening::Fill(_) | Opening::Http) | Err(_) => {}
+        }
+    }
+
+    async fn relay(&self, local: &LocalNode, server: &str, ask: Ask, mut stream: Stream) {
+        let backend = local.backend(server);
+        let fault = match (backend, &ask) {
+            (None, _) => Fault::Other("its node has another config, which lacks it".into()),
+            (Some(_), _) if self.leaving.is_cancelled() => Fault::Leaving,
+            (Some(backend), _) if is_elsewhere(&backend) => Fault::Leaving,
+            (Some(backend), Ask::Hold { .. } | Ask::Subscribe { .. }) => {
+                self.leaving.run_until_cancelled(relay::serve(&backend, ask, stream)).await;
+                return;
+            }
+            (Some(backend), _) => match local.admission.admit() {
+                Ok(ticket) => return relay::serve_holding(&backend, ask, stream, ticket).await,
+                Err(_) => Fault::Overloaded,
+            },
+        };
+        let _ = stream.tx.send(&Report::Failed(fault)).await;
+    }
+}
+
+/// A slot is announced a moment before its actor has taken in the attachment, and may have moved since.
+fn is_elsewhere(backend: &Backend) -> bool {
+    backend
+        .attachment()
+        .is_some_and(|it| it.node.is_some() || backend.status().state == State::Detached)
+}
+
+/// To the `attach` on this node that has the transfer's slot.
+async fn pass_on(local: &LocalNode, transfer: Transfer, stream: Stream) -> Option<()> {
+    let [from, to] = transfer.ends();
+    let attachment = local.backend(&to.or(from)?.slot)?.attachment();
+    let Attachment { mux, over, .. } = attachment.filter(|it| it.node.is_none())?;
+    let _ticket = local.admission.admit().ok()?;
+    let onward = mux.open(&Opening::File(transfer)).await.ok()?;
+    over.run_until_cancelled(stream.join(onward, MAX_PIECE_BYTES * 2)).await
+}

@@ -1,0 +1,80 @@
+//! API keys. The gateway keeps only their digests.
+
+use ring::digest::SHA256;
+
+use super::error::Result;
+use super::field::Field;
+use super::model::KeyDigest;
+
+const DIGEST_PREFIX: &str = "sha256:";
+/// A key with fewer characters than this could be guessed, and is refused.
+pub const MIN_KEY_LENGTH: usize = 16;
+
+pub fn digest(key: &str) -> KeyDigest {
+    let mut bytes = KeyDigest::default();
+    bytes.copy_from_slice(ring::digest::digest(&SHA256, key.as_bytes()).as_ref());
+    bytes
+}
+
+/// Returns the digest of a key that a caller has sent, or `None` if the key is too short to count.
+/// A `sha256:` entry does not show how long its key is, so this is where a short one is refused.
+pub fn offered_digest(key: &str) -> Option<KeyDigest> {
+    (key.len() >= MIN_KEY_LENGTH).then(|| digest(key))
+}
+
+/// What a config may hold in place of the key.
+pub fn digest_text(key: &str) -> String {
+    format!("{DIGEST_PREFIX}{}", hex::encode(digest(key)))
+}
+
+pub fn generate_key() -> String {
+    format!("gr_{}", hex::encode(greenroom_util::random::<24>()))
+}
+
+pub fn read(field: Field) -> Result<KeyDigest> {
+    let key = field.secret()?;
+    match key.split_at_checked(DIGEST_PREFIX.len()) {
+        Some((prefix, digits)) if prefix.eq_ignore_ascii_case(DIGEST_PREFIX) => {
+            hex::FromHex::from_hex(digits.trim())
+                .map_err(|_| field.error("needs 64 hex digits after `sha256:`"))
+        }
+        _ if key.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            offered_digest(&key).ok_or_else(|| {
+                field.error(format!(
+                    "needs {MIN_KEY_LENGTH} characters or more; `greenroom key` makes one"
+                ))
+            })
+        }
+        _ => Err(field.error("must be ASCII with no spaces, since it travels in a header")),
+    }
+}
+
+/// Reads a key or a secret that the operator can revoke by deleting or emptying its file or variable.
+///
+/// A running gateway then goes on without it, so this returns `None` and warns that `what` no longer
+/// works. Refusing the whole config would keep the old value in force.
+pub fn revocable<T>(
+    field: Field,
+    what: &str,
+    read: impl FnOnce(Field) -> Result<T>,
+) -> Result<Option<T>> {
+    let (scope, journal) = (field.scope.for_server(), &field.scope.journal);
+    let (outcome, files) = journal.files_read_by(|| read(Field { scope: &scope, ..field }));
+    let supplied = scope.substituted();
+    let (error, is_gone) = match outcome {
+        Err(error) if error.is_unavailable() => (error, true),
+        Err(error) if error.is_transient() => return Err(error),
+        // Otherwise `team-${KEY}` would become the key `team-`.
+        _ if supplied.iter().any(|value| value.trim().is_empty()) => {
+            (field.error("must not be empty, and its file or variable is"), true)
+        }
+        Err(error) if !supplied.is_empty() => (error, false),
+        outcome => return outcome.map(Some),
+    };
+    if !journal.may_revoke(is_gone) {
+        return Err(error);
+    }
+    journal.warn(error.place(), format!("{}, so {what} does not work", error.cause()));
+    journal.note_revocation(files);
+    Ok(None)
+}

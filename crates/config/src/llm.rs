@@ -1,0 +1,234 @@
+//! Models: `providers`, `modelAliases`, `pricing` and `retry`.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use greenroom_llm_format::ApiFormat;
+use greenroom_protocol::spec::{Endpoint, Transport};
+use serde::Serialize;
+use url::Url;
+
+use super::error::{Result, suggest};
+use super::field::Field;
+use super::money::Usd;
+use super::pattern::Pattern;
+use super::table::{Keys, Section};
+use super::transport;
+
+const PROVIDER_KEYS: Keys = &[
+    "type",
+    "baseUrl",
+    "apiKey",
+    "headers",
+    "models",
+    "discovery",
+    "paths",
+    "shared",
+    "idleTimeout",
+];
+const PRICE_KEYS: Keys = &["inputPerM", "outputPerM", "cacheReadPerM", "cacheWritePerM"];
+const TYPES: [(&str, ApiFormat); 3] = [
+    ("openai", ApiFormat::OpenAi),
+    ("anthropic", ApiFormat::Anthropic),
+    ("gemini", ApiFormat::Gemini),
+];
+/// The first segments of the gateway's own routes.
+const RESERVED: Keys =
+    &["v1", "mcp", "sse", "admin", "metrics", "healthz", "readyz", "oauth", "tunnel"];
+const MAX_RETRIES: u64 = 10;
+
+#[derive(Clone)]
+pub struct Llm {
+    /// Sorted by name.
+    pub providers: Vec<ProviderSpec>,
+    /// Each target is `provider/model`, of a provider that exists.
+    pub aliases: BTreeMap<String, Vec<String>>,
+    /// The most specific first.
+    pub pricing: Vec<(Pattern, Price)>,
+    /// After the first try, for each target.
+    pub retries: u32,
+    pub backoff: Duration,
+}
+
+/// Has no `Debug`, because it holds secrets.
+#[derive(Clone, PartialEq)]
+pub struct ProviderSpec {
+    pub name: String,
+    pub format: ApiFormat,
+    pub base_url: Url,
+    /// The one with its key among them.
+    pub headers: BTreeMap<String, String>,
+    pub models: Vec<String>,
+    pub discovery: bool,
+    /// What else its native route forwards.
+    pub paths: Vec<Pattern>,
+    /// The ids of stored objects that everyone who may use the provider may read. None by default.
+    pub shared: Vec<Pattern>,
+    pub idle_timeout: Duration,
+    /// The text of `caFile`.
+    pub extra_roots: Option<String>,
+    /// The values that may be secrets, the longest first.
+    pub secrets: Vec<String>,
+}
+
+/// Each is the price of a million tokens.
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Price {
+    pub input_per_m: Usd,
+    pub output_per_m: Usd,
+    pub cache_read_per_m: Usd,
+    pub cache_write_per_m: Usd,
+}
+
+impl Default for Llm {
+    fn default() -> Self {
+        let (providers, aliases, pricing) = Default::default();
+        Self { providers, aliases, pricing, retries: 1, backoff: Duration::from_millis(250) }
+    }
+}
+
+impl Llm {
+    pub fn price(&self, model: &str) -> Option<Price> {
+        self.pricing.iter().find(|(pattern, _)| pattern.matches(model)).map(|(_, price)| *price)
+    }
+}
+
+impl ProviderSpec {
+    pub fn type_name(&self) -> &'static str {
+        TYPES.iter().find(|(_, format)| *format == self.format).map_or("", |(name, _)| name)
+    }
+
+    pub fn mask(&self, text: &str) -> String {
+        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+    }
+}
+
+pub fn read(root: &Section, extra_roots: Option<&String>) -> Result<Llm> {
+    let mut llm = Llm::default();
+    for entry in root.get("providers", Field::entries)?.unwrap_or_default() {
+        llm.providers.push(ProviderSpec { extra_roots: extra_roots.cloned(), ..provider(entry)? });
+    }
+    llm.providers.sort_by(|a, b| a.name.cmp(&b.name));
+    let names: Vec<&str> = llm.providers.iter().map(|provider| provider.name.as_str()).collect();
+    for alias in root.get("modelAliases", Field::entries)?.unwrap_or_default() {
+        let targets = alias.with_value()?.each(|field| target(field, &names))?;
+        if targets.is_empty() {
+            return Err(alias.error("needs at least one `provider/model`"));
+        }
+        llm.aliases.insert(alias.key.into(), targets);
+    }
+    for entry in root.get("pricing", Field::entries)?.unwrap_or_default() {
+        let spelt = entry.key.split(['*', '?', '[', '{']).next().unwrap_or_default();
+        let mut prefixes = names.iter().map(|name| format!("{name}/"));
+        if !prefixes.any(|prefix| prefix.starts_with(spelt) || spelt.starts_with(&prefix)) {
+            entry.warn(format!("the price of `{}` fits no model of any provider", entry.key));
+        }
+        llm.pricing.push((super::pattern::of_models(entry, entry.key)?, price(entry)?));
+    }
+    llm.pricing.sort_by_key(|(pattern, _)| Reverse(pattern.specificity()));
+    if let Some(retry) = root.get("retry", |field| Section::new(field, &["attempts", "backoff"]))? {
+        retry.set("attempts", &mut llm.retries, |field| match field.number()? {
+            attempts @ 0..=MAX_RETRIES => Ok(attempts as u32),
+            _ => Err(field.error(format!("may be at most {MAX_RETRIES}"))),
+        })?;
+        retry.set("backoff", &mut llm.backoff, Field::duration)?;
+    }
+    Ok(llm)
+}
+
+fn provider(entry: Field) -> Result<ProviderSpec> {
+    let name = entry.key;
+    let plain = name.starts_with(char::is_alphanumeric)
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    if !plain {
+        return Err(
+            entry.error("is part of a URL, so its name takes letters, digits, `-`, `_` and `.`")
+        );
+    } else if RESERVED.contains(&name) {
+        return Err(entry
+            .error(format!("would hide the gateway's own route /{name}; give it another name")));
+    }
+    let table = Section::new(entry, PROVIDER_KEYS)?;
+    let format = table.get("type", |field| field.choice(&TYPES))?;
+    let format =
+        format.ok_or_else(|| entry.error("needs a `type`: openai, anthropic or gemini"))?;
+    let (vendor, key_header, scheme) = match format {
+        ApiFormat::OpenAi => ("https://api.openai.com", "authorization", "Bearer "),
+        ApiFormat::Anthropic => ("https://api.anthropic.com", "x-api-key", ""),
+        ApiFormat::Gemini => ("https://generativelanguage.googleapis.com", "x-goog-api-key", ""),
+    };
+    let mut base_url = table
+        .get_or_excuse("baseUrl", Field::url)?
+        .or(vendor.parse().ok())
+        .ok_or_else(|| entry.error("needs a `baseUrl`"))?;
+    let mut headers = table.get_or_excuse("headers", transport::headers)?.unwrap_or_default();
+    if let Some(basic) = transport::take_credentials(&mut base_url) {
+        headers.insert("authorization".into(), basic);
+    }
+    if let Some(key) = table.get_or_excuse("apiKey", api_key)? {
+        headers.insert(key_header.into(), format!("{scheme}{key}"));
+    }
+    let models = table.get("models", Field::words)?;
+    let path = |field: Field| {
+        Pattern::new(field.word()?.trim_start_matches('/'))
+            .ok_or_else(|| field.error("is not a valid glob"))
+    };
+    let endpoint = Endpoint {
+        url: base_url.clone(),
+        flavor: None,
+        headers: headers.clone(),
+        forward_headers: Vec::new(),
+        extra_roots: None,
+    };
+    Ok(ProviderSpec {
+        secrets: super::secrets::gather(
+            &Transport::Http(endpoint),
+            entry.scope,
+            &Default::default(),
+        ),
+        name: name.into(),
+        format,
+        base_url,
+        headers,
+        discovery: table.get("discovery", Field::flag)?.unwrap_or(models.is_none()),
+        models: models.unwrap_or_default(),
+        paths: table.get("paths", |field| field.list(path))?.unwrap_or_default(),
+        shared: table.get("shared", |field| field.list(path))?.unwrap_or_default(),
+        idle_timeout: table.get("idleTimeout", Field::timeout)?.unwrap_or(Duration::from_secs(600)),
+        extra_roots: None,
+    })
+}
+
+fn api_key(field: Field) -> Result<String> {
+    let key = Some(field.secret()?).filter(|key| key.bytes().all(|byte| byte.is_ascii_graphic()));
+    key.ok_or_else(|| field.error("must be ASCII with no spaces, since it travels in a header"))
+}
+
+pub fn target(field: Field, providers: &[&str]) -> Result<String> {
+    let text = field.word()?;
+    match text.split_once('/') {
+        Some((provider, model)) if providers.contains(&provider) && !model.is_empty() => Ok(text),
+        Some((provider, _)) if !providers.contains(&provider) => Err(field.error(format!(
+            "names `{provider}`, which is not in `providers`; {}",
+            suggest(provider, providers)
+        ))),
+        _ => Err(field.error("takes `provider/model`")),
+    }
+}
+
+fn price(entry: Field) -> Result<Price> {
+    let table = Section::new(entry, PRICE_KEYS)?;
+    let (input, output) = (table.get("inputPerM", Usd::read)?, table.get("outputPerM", Usd::read)?);
+    if input.or(output).is_none() {
+        return Err(entry.error("needs `inputPerM` or `outputPerM`"));
+    }
+    let input_per_m = input.unwrap_or_default();
+    Ok(Price {
+        input_per_m,
+        output_per_m: output.unwrap_or_default(),
+        cache_read_per_m: table.get("cacheReadPerM", Usd::read)?.unwrap_or(input_per_m),
+        cache_write_per_m: table.get("cacheWritePerM", Usd::read)?.unwrap_or(input_per_m),
+    })
+}

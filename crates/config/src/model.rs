@@ -1,0 +1,140 @@
+//! A config that has passed every check, as the rest of the gateway sees it.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use greenroom_protocol::settings::{Sizes, Timeouts};
+use greenroom_protocol::spec::ServerSpec;
+use tokio_rustls::rustls::sign::CertifiedKey;
+use url::Url;
+
+use super::capacity::Capacity;
+use super::error::{ConfigError, Place};
+use super::llm::Llm;
+use super::money::Usd;
+use super::rules::Rules;
+
+pub type KeyDigest = [u8; 32];
+
+pub struct Config {
+    /// None for the built-in config.
+    pub path: Option<PathBuf>,
+    pub listen: SocketAddr,
+    /// When set, the admin API, the dashboard and the metrics are only here.
+    pub admin_listen: Option<SocketAddr>,
+    /// For both listeners. The first certificate of its chain is the gateway's own.
+    pub tls: Option<Arc<CertifiedKey>>,
+    pub data_dir: PathBuf,
+    pub public_url: Option<Url>,
+    /// Each as a browser writes it in `Origin`.
+    pub allowed_origins: Vec<String>,
+    pub timeouts: Timeouts,
+    pub sizes: Sizes,
+    pub capacity: Capacity,
+    /// How long a request's body may take, and how long a reply may lie unread.
+    pub client_timeout: Duration,
+    pub max_name_length: usize,
+    /// Sorted by name, without the disabled ones.
+    pub servers: Vec<ServerSpec>,
+    /// The names of the servers that are defined, with the disabled ones.
+    pub server_names: Vec<String>,
+    pub llm: Llm,
+    /// In the file's order.
+    pub groups: Vec<Group>,
+    pub users: Vec<User>,
+    pub anonymous: Option<Anonymous>,
+    pub oidc: Option<super::Oidc>,
+    pub hooks: Arc<[super::Hook]>,
+    pub telemetry: TelemetrySettings,
+    /// The first seals, and all open. With none, the data directory has one.
+    pub secret_keys: Vec<String>,
+    pub redis: Option<super::Redis>,
+    pub warnings: Vec<String>,
+    /// Every file that was read, or looked for, to make this config.
+    pub files: Vec<PathBuf>,
+    /// Those of `files` that hold only certificates, which servers may need to read.
+    pub public_files: Vec<PathBuf>,
+    /// The files that disabled servers name. They are not watched, but are kept from other servers.
+    pub unused_files: Vec<PathBuf>,
+    /// The files among those that no longer supply a key or a user's secret, which is thus revoked.
+    pub revoking_files: Vec<PathBuf>,
+}
+
+/// As much of a config as it takes to find its gateway.
+pub struct Site {
+    pub listen: SocketAddr,
+    pub admin_listen: Option<SocketAddr>,
+    pub tls: Option<Arc<CertifiedKey>>,
+    pub data_dir: PathBuf,
+    /// Few commands need it, so a fault in it stops only those.
+    pub public_url: Result<Option<Url>, ConfigError>,
+}
+
+pub struct Group {
+    pub name: String,
+    pub rules: Rules,
+    pub limits: Limits,
+    /// For each member by themselves.
+    pub user_limits: Limits,
+}
+
+pub struct User {
+    pub name: String,
+    /// Only an admin may have none, and then may use everything.
+    pub group: Option<String>,
+    pub keys: Vec<KeyDigest>,
+    pub admin: bool,
+    /// For `{user.secrets.NAME}`.
+    pub secrets: BTreeMap<String, String>,
+    pub limits: Limits,
+}
+
+pub struct Anonymous {
+    pub group: String,
+    pub allow_remote: bool,
+    pub(super) place: Place,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    pub requests_per_minute: Option<u64>,
+    pub requests_per_day: Option<u64>,
+    pub tokens_per_day: Option<u64>,
+    pub tokens_per_month: Option<u64>,
+    #[serde(rename = "costPerDayUSD")]
+    #[schema(value_type = Option<f64>)]
+    pub cost_per_day: Option<Usd>,
+    #[serde(rename = "costPerMonthUSD")]
+    #[schema(value_type = Option<f64>)]
+    pub cost_per_month: Option<Usd>,
+}
+
+impl Limits {
+    /// With each of `usual` that it does not set itself.
+    pub(super) fn or(self, usual: Self) -> Self {
+        Self {
+            requests_per_minute: self.requests_per_minute.or(usual.requests_per_minute),
+            requests_per_day: self.requests_per_day.or(usual.requests_per_day),
+            tokens_per_day: self.tokens_per_day.or(usual.tokens_per_day),
+            tokens_per_month: self.tokens_per_month.or(usual.tokens_per_month),
+            cost_per_day: self.cost_per_day.or(usual.cost_per_day),
+            cost_per_month: self.cost_per_month.or(usual.cost_per_month),
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct TelemetrySettings {
+    /// Where spans are posted: the collector's address with `/v1/traces`.
+    pub traces_url: Option<Url>,
+    pub otlp_headers: BTreeMap<String, String>,
+    pub audit_log: Option<PathBuf>,
+    pub audit_arguments: bool,
+    pub metrics_key: Option<KeyDigest>,
+    /// The text of `caFile`.
+    pub extra_roots: Option<String>,
+}

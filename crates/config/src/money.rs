@@ -1,0 +1,41 @@
+//! Amounts of dollars, read from their decimal text so that nothing is rounded.
+
+use greenroom_storage::{DOLLAR, Picodollars, dollars};
+use serde::{Serialize, Serializer};
+
+use super::error::Result;
+use super::field::Field;
+
+const MAX_DECIMALS: usize = 6;
+const MILLION: u128 = 1_000_000;
+
+/// A whole number of millionths, so that a price for a million tokens divides evenly.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usd(pub Picodollars);
+
+impl Usd {
+    pub(super) fn read(field: Field) -> Result<Self> {
+        let text = field.word()?;
+        let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+        let fraction = fraction.trim_end_matches('0');
+        let plain = text != "." && fraction.len() <= MAX_DECIMALS && !text.contains('+');
+        let millionths =
+            format!("{whole}{fraction:0<MAX_DECIMALS$}").parse::<u64>().ok().filter(|_| plain);
+        let complaint =
+            "must be dollars in digits, such as 2.5, with a point and at most six decimals";
+        millionths
+            .map(|millionths| Self(u128::from(millionths) * (DOLLAR / MILLION)))
+            .ok_or_else(|| field.error(complaint))
+    }
+
+    /// What this many tokens cost, if this is the price of a million.
+    pub fn for_tokens(self, tokens: u64) -> Picodollars {
+        (self.0 / MILLION).saturating_mul(tokens.into())
+    }
+}
+
+impl Serialize for Usd {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.serialize_f64(dollars(self.0))
+    }
+}

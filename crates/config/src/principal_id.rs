@@ -1,0 +1,22 @@
+//! Builds and reads the ids of principals, which have the form `source:subject`.
+//!
+//! The source keeps a user named `admin` apart from the gateway's own admin. The ids are stored, so they must not change.
+
+use std::sync::Arc;
+
+/// The id of whoever has the key in `admin.key`.
+pub const OWN_ADMIN: &str = "gateway:admin";
+/// The id of every caller who shows no key, where the config lets them in.
+pub const ANONYMOUS: &str = "gateway:anonymous";
+/// The prefix of the name of a user who signs in with a token, wherever that name is shown.
+pub const TOKEN_USER: &str = "oidc:";
+
+/// Returns the id of a user in the config.
+pub fn user_id(name: &str) -> Arc<str> {
+    format!("config:{name}").into()
+}
+
+/// Returns the name in a principal's id. That of a token's user starts with [`TOKEN_USER`].
+pub fn subject(id: &str) -> &str {
+    id.split_once(':').map_or(id, |(_, subject)| subject)
+}

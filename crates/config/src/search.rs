@@ -1,0 +1,27 @@
+//! `toolSearchModel`, at the top level or in a group.
+
+use greenroom_llm_format::ApiFormat;
+
+use super::error::Result;
+use super::field::Field;
+use super::llm::{self, Llm};
+use super::table::Section;
+
+/// As `provider/model`.
+pub fn model(table: &Section, llm: &Llm) -> Result<Option<String>> {
+    table.get_or_excuse("toolSearchModel", |field| read(field, llm))
+}
+
+fn read(field: Field, llm: &Llm) -> Result<String> {
+    let names: Vec<&str> = llm.providers.iter().map(|provider| provider.name.as_str()).collect();
+    // Two models' vectors cannot be compared, so an alias does not fail over.
+    let model = match llm.aliases.get(&field.word()?).and_then(|targets| targets.first()) {
+        Some(first) => first.clone(),
+        None => llm::target(field, &names)?,
+    };
+    let name = model.split('/').next().unwrap_or_default();
+    if llm.providers.iter().any(|it| it.name == name && it.format == ApiFormat::Anthropic) {
+        return Err(field.error("needs an embedding model, which Anthropic's API does not have"));
+    }
+    Ok(model)
+}

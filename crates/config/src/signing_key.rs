@@ -1,0 +1,52 @@
+//! A client that proves itself with a key (`private_key_jwt`, RFC 7523).
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use greenroom_util::clock;
+use ring::rand::SystemRandom;
+use ring::signature::{
+    ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, RSA_PKCS1_SHA256, RsaKeyPair,
+};
+use serde_json::json;
+use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+
+pub const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
+const LIFE_SECONDS: u64 = 120;
+
+pub enum SigningKey {
+    Ec(EcdsaKeyPair),
+    Rsa(RsaKeyPair),
+}
+
+impl SigningKey {
+    pub fn read(pem: &str) -> Option<Self> {
+        let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok()?;
+        let der = key.secret_der();
+        EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, der, &SystemRandom::new())
+            .map(Self::Ec)
+            .or_else(|_| RsaKeyPair::from_pkcs8(der).map(Self::Rsa))
+            .or_else(|_| RsaKeyPair::from_der(der).map(Self::Rsa))
+            .ok()
+    }
+
+    /// The audience is the issuer, which discovery has checked. Any provider can name another's endpoint.
+    pub fn assertion(&self, client: &str, issuer: &str) -> Option<String> {
+        let (now, id) = (clock::now(), hex::encode(greenroom_util::random::<16>()));
+        let header = json!({"alg": if matches!(self, Self::Ec(_)) { "ES256" } else { "RS256" }});
+        let claims = json!({
+            "iss": client, "sub": client, "aud": issuer, "jti": id, "iat": now, "exp": now + LIFE_SECONDS,
+        });
+        let text =
+            [header, claims].map(|it| BASE64_URL_SAFE_NO_PAD.encode(it.to_string())).join(".");
+        let random = SystemRandom::new();
+        let signature = match self {
+            Self::Ec(key) => key.sign(&random, text.as_bytes()).ok()?.as_ref().to_vec(),
+            Self::Rsa(key) => {
+                let mut signature = vec![0; key.public().modulus_len()];
+                key.sign(&RSA_PKCS1_SHA256, &random, text.as_bytes(), &mut signature).ok()?;
+                signature
+            }
+        };
+        Some(format!("{text}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature)))
+    }
+}

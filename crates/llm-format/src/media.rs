@@ -1,0 +1,116 @@
+//! OpenAI's embeddings and image requests, answered by Gemini.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use greenroom_protocol::{Json, Object};
+
+use super::members::{Lenient, nonempty};
+use super::params::Params;
+use super::usage::Usage;
+use super::{ApiFormat, Meter, Rejected, ResponseMeta, Unreadable};
+
+/// The shapes that Imagen draws, as width and height.
+const ASPECTS: [(u32, u32); 5] = [(1, 1), (4, 3), (3, 4), (16, 9), (9, 16)];
+
+/// The body for `:batchEmbedContents`.
+pub fn embeddings_request(body: &Object, model: &str) -> Result<Json, Rejected> {
+    let params = Params::root(body);
+    params.allow_only(
+        &["model", "input", "dimensions", "user"],
+        &[("encoding_format", r#""float""#), ("encoding_format", r#""base64""#)],
+    )?;
+    let dimensions = params.positive("dimensions")?;
+    let request = |text: Json| {
+        object! {
+            "model": format!("models/{model}"),
+            "content": object! { "parts": vec![object! { "text": text }] },
+            "outputDimensionality": dimensions,
+        }
+    };
+    let requests = nonempty(params.strings("input")?.into_iter().map(request).collect());
+    Ok(object! { "requests": requests.ok_or_else(|| params.reject("input", "is required"))? })
+}
+
+pub fn embeddings_response(
+    reply: &Json,
+    asked: &Object,
+    stamp: &ResponseMeta,
+) -> Result<Json, Unreadable> {
+    const MISSING: Unreadable = Unreadable("the reply lacks an embedding for some input");
+    let reply = reply.object().ok_or(MISSING)?;
+    let input = asked.get("input").unwrap_or(&Json::NULL).clone();
+    let embeddings = reply.children("embeddings");
+    if embeddings.len() != input.items().map_or(1, |inputs| inputs.len()) {
+        return Err(MISSING);
+    }
+    let packed = asked.text("encoding_format") == "base64";
+    let entry = |(index, embedding): (usize, &Object)| {
+        let values = embedding.get("values")?;
+        let bytes = values.decode::<Vec<f32>>()?.into_iter().flat_map(f32::to_le_bytes);
+        let vector = if packed {
+            Json::of(&BASE64_STANDARD.encode(bytes.collect::<Vec<u8>>()))
+        } else {
+            values.compact()
+        };
+        Some(object! { "object": "embedding", "index": index, "embedding": vector })
+    };
+    let data: Option<Vec<Json>> = embeddings.iter().enumerate().map(entry).collect();
+    let estimate = || Meter::new(ApiFormat::Gemini, input.text().as_bytes()).tokens().0;
+    let tokens = Usage::gemini(&reply).map_or_else(estimate, |usage| usage.tokens).input;
+    Ok(object! {
+        "object": "list",
+        "data": data.ok_or(MISSING)?,
+        "model": &*stamp.model,
+        "usage": object! { "prompt_tokens": tokens, "total_tokens": tokens },
+    })
+}
+
+/// The body for `:predict`.
+pub fn images_request(body: &Object) -> Result<Json, Rejected> {
+    let params = Params::root(body);
+    params.allow_only(
+        &["model", "prompt", "n", "size", "user", "safety_identifier"],
+        &[
+            ("response_format", r#""b64_json""#),
+            ("output_format", r#""png""#),
+            ("output_compression", "100"),
+            ("quality", r#""auto""#),
+            ("quality", r#""standard""#),
+            ("style", r#""vivid""#),
+            ("background", r#""auto""#),
+            ("background", r#""opaque""#),
+            ("moderation", r#""auto""#),
+            ("partial_images", "0"),
+            ("stream", "false"),
+        ],
+    )?;
+    let wrong_size = || params.reject("size", "must be `auto`, or WIDTHxHEIGHT as in 1024x1024");
+    let size = params.string("size")?.filter(|size| size != "auto");
+    let aspect = size.map(|size| nearest_aspect(&size).ok_or_else(wrong_size)).transpose()?;
+    Ok(object! {
+        "instances": vec![object! { "prompt": params.required_string("prompt")? }],
+        "parameters": object! {
+            "sampleCount": params.positive("n")?.unwrap_or(1),
+            "aspectRatio": aspect,
+        },
+    })
+}
+
+fn nearest_aspect(size: &str) -> Option<String> {
+    let side = |text: &str| text.parse::<u32>().ok().filter(|pixels| *pixels > 0);
+    let slant = |(width, height): (u32, u32)| (f64::from(width) / f64::from(height)).ln();
+    let (width, height) = size.split_once('x')?;
+    let wanted = slant((side(width)?, side(height)?));
+    let distance = |aspect: &(u32, u32)| (slant(*aspect) - wanted).abs();
+    let (width, height) = ASPECTS.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
+    Some(format!("{width}:{height}"))
+}
+
+pub fn images_response(reply: &Json, stamp: &ResponseMeta) -> Result<Json, Unreadable> {
+    let predictions = reply.object().unwrap_or_default().children("predictions");
+    let image = |prediction: &Object| {
+        Some(object! { "b64_json": prediction.string("bytesBase64Encoded")? })
+    };
+    let data = nonempty(predictions.iter().filter_map(image).collect())
+        .ok_or(Unreadable("the reply holds no image; a safety filter may have withheld it"))?;
+    Ok(object! { "created": stamp.created, "data": data })
+}

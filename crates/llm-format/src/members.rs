@@ -1,0 +1,93 @@
+//! Writing objects around JSON that keeps its bytes, and reading a provider's objects leniently.
+
+use bytestring::ByteString;
+use greenroom_protocol::{Json, Object};
+
+/// An object with the members in the order given. A member that is `None` is left out.
+macro_rules! object {
+    ($($key:literal: $value:expr),* $(,)?) => {
+        $crate::members::assemble([$(($key, $crate::members::Member::json($value))),*])
+    };
+}
+
+pub fn assemble<const N: usize>(members: [(&'static str, Option<Json>); N]) -> Json {
+    let present = |(key, value): (_, Option<Json>)| Some((ByteString::from_static(key), value?));
+    members.into_iter().filter_map(present).collect::<Object>().to_json()
+}
+
+pub trait Member {
+    fn json(self) -> Option<Json>;
+}
+
+impl Member for Json {
+    fn json(self) -> Option<Json> {
+        Some(self)
+    }
+}
+
+impl Member for Vec<Json> {
+    fn json(self) -> Option<Json> {
+        Some(Json::array(&self))
+    }
+}
+
+impl<T: Member> Member for Option<T> {
+    fn json(self) -> Option<Json> {
+        self?.json()
+    }
+}
+
+macro_rules! scalar_members {
+    ($($scalar:ty),*) => {$(
+        impl Member for $scalar {
+            fn json(self) -> Option<Json> {
+                Some(Json::of(&self))
+            }
+        }
+    )*};
+}
+
+scalar_members!(&str, String, ByteString, &ByteString, bool, u64, i64, usize, f64);
+
+pub fn nonempty(items: Vec<Json>) -> Option<Vec<Json>> {
+    (!items.is_empty()).then_some(items)
+}
+
+pub fn filled(object: Json) -> Option<Json> {
+    (object != Json::EMPTY).then_some(object)
+}
+
+/// Providers leave out, or set to null, whatever is empty or zero.
+pub trait Lenient {
+    fn present(&self, key: &str) -> Option<&Json>;
+
+    fn number(&self, key: &str) -> Option<u64> {
+        self.present(key)?.text().parse().ok()
+    }
+
+    fn count(&self, key: &str) -> u64 {
+        self.number(key).unwrap_or(0)
+    }
+
+    fn text(&self, key: &str) -> ByteString {
+        self.present(key).and_then(Json::string).unwrap_or_default()
+    }
+
+    fn is_true(&self, key: &str) -> bool {
+        self.present(key) == Some(&Json::TRUE)
+    }
+
+    fn child(&self, key: &str) -> Object {
+        self.present(key).and_then(Json::object).unwrap_or_default()
+    }
+
+    fn children(&self, key: &str) -> Vec<Object> {
+        self.present(key).and_then(Json::items).iter().flatten().filter_map(Json::object).collect()
+    }
+}
+
+impl Lenient for Object {
+    fn present(&self, key: &str) -> Option<&Json> {
+        self.get(key).filter(|value| !value.is_null())
+    }
+}

@@ -1,0 +1,169 @@
+//! Lists the places in a request where the vendors' APIs take a model or the id of a stored object.
+//!
+//! It covers OpenAI, Anthropic, Gemini, OpenRouter and LiteLLM. Any of them may stand behind a
+//! provider of any type, so most places count in every format. An array stands for each of its items.
+
+use std::borrow::Cow;
+
+use super::ApiFormat;
+
+/// The meaning of a value, which follows from the keys that lead to it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Node {
+    /// A request, or a group of settings within one.
+    Request,
+    /// An entry of `fallbacks`: a model, a request, or a map of models.
+    Fallback,
+    /// A tool or a plugin.
+    Tool,
+    /// An input item of the Responses API.
+    Item,
+    /// A message, or a part of one.
+    Content,
+    /// A stored prompt's variables, whose keys are the caller's own.
+    Variables,
+    /// An object with the `id` of something stored. A string in its place is plain data.
+    Handle,
+    /// The source of an evaluation's data, or of a batch's.
+    Source,
+    /// The settings of cache diagnostics.
+    Diagnostics,
+    /// A name, or an object that has it as its `id`.
+    Name(Target),
+}
+
+/// What a name stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Target {
+    Model,
+    ModelPattern,
+    AnyModel,
+    /// An object, with the collection that Gemini keeps it in.
+    Object(&'static str),
+    BatchInput,
+    Replayed,
+    Container,
+    Skill,
+    /// A URL, which may be that of a stored file.
+    Address,
+    /// The type of a data source, which may be everything that the account has stored.
+    Logs,
+}
+
+/// A key in lower case without `_` and `-`. Go also folds the Kelvin sign and the long s into ASCII.
+pub fn normalize(key: Cow<'_, str>) -> Cow<'_, str> {
+    if key.bytes().all(|byte| byte.is_ascii_lowercase()) {
+        return key;
+    }
+    let fold = |letter: char| match letter {
+        '_' | '-' => None,
+        '\u{212a}' => Some('k'),
+        '\u{17f}' => Some('s'),
+        other => Some(other.to_ascii_lowercase()),
+    };
+    key.chars().filter_map(fold).collect::<String>().into()
+}
+
+impl Node {
+    /// The meaning of a member, by its normalized key. None if it holds no reference.
+    pub fn child(self, format: ApiFormat, key: &str) -> Option<Self> {
+        Some(match (self, key) {
+            (Self::Name(target), "id") => Self::Name(target),
+            (Self::Handle | Self::Source, "id") => Self::Name(Target::Object("")),
+            (Self::Handle, "variables") => Self::Variables,
+            (Self::Variables, _) => Self::Content,
+            (Self::Source, "type") => Self::Name(Target::Logs),
+            (Self::Source, "filename") => Self::Name(Target::BatchInput),
+            // The rows of an evaluation are the caller's own.
+            (Self::Source, "content") | (Self::Handle, _) => return None,
+            (Self::Diagnostics, "previousmessageid" | "comparisonresponseid") => {
+                Self::Name(Target::Replayed)
+            }
+            (Self::Diagnostics, _) => return None,
+            (Self::Item | Self::Content, _) => return in_content(key),
+            (Self::Tool, _) => return in_tool(key),
+            (Self::Request | Self::Fallback | Self::Source | Self::Name(_), _) => {
+                return in_request(format, key);
+            }
+        })
+    }
+}
+
+fn in_request(format: ApiFormat, key: &str) -> Option<Node> {
+    let object = |collection| Node::Name(Target::Object(collection));
+    Some(match key {
+        "basemodel" => Node::Name(Target::Model),
+        "deploymentid" if format == ApiFormat::OpenAi => Node::Name(Target::Model),
+        "fallbacks"
+        | "contextwindowfallbacks"
+        | "contentpolicyfallbacks"
+        | "contextwindowfallbackdict" => Node::Fallback,
+        "userconfig" | "routersettingsoverride" | "modellist" => Node::Name(Target::AnyModel),
+
+        // Requests within a batch, a token count or a proxy's envelope.
+        "requests" | "request" | "params" | "body" | "batch" | "generatecontentrequest" => {
+            Node::Request
+        }
+        "extrabody" | "google" | "provideroptions" | "gateway" => Node::Request,
+        // Settings with a model or files of their own.
+        "moderation" | "audio" | "transcription" | "inputaudiotranscription" => Node::Request,
+        "session" | "delegation" | "responses" | "decisions" | "thread" => Node::Request,
+        "multiagent" | "advisor" | "agentconfig" | "resources" | "files" => Node::Request,
+        "testingcriteria" | "method" | "reinforcement" | "grader" | "tuningtask" => Node::Request,
+        "toolresources" | "codeinterpreter" | "vectorstores" => Node::Request,
+        "datasource" | "datasourceconfig" | "source" | "inputconfig" => Node::Source,
+        "diagnostics" | "promptcacheoptions" => Node::Diagnostics,
+        "plugins" => Node::Tool,
+        "input" | "items" => Node::Item,
+        "messages" | "additionalmessages" | "events" | "system" | "systeminstruction" => {
+            Node::Content
+        }
+        "contents" | "content" | "attachments" | "instances" => Node::Content,
+        "image" | "images" | "mask" | "inputreference" => Node::Content,
+        "prompt" | "voice" | "video" | "characters" => Node::Handle,
+
+        "previousresponseid" | "previousmessageid" | "conversation" | "preset" => object(""),
+        "assistantid" | "videoid" | "vaultids" | "memorystoreid" | "sessionids" => object(""),
+        "userprofileid" => object(""),
+        "agent" | "agentid" | "agents" => object("agents"),
+        "environment" => Node::Name(Target::Container),
+        "environmentid" => object("environments"),
+        "previousinteractionid" => object("interactions"),
+        "cachedcontent" => object("cachedContents"),
+        "trainingfile" | "validationfile" => object("files"),
+        "filename" if format == ApiFormat::Gemini => object("files"),
+        "inputfileid" | "inputfiles" => Node::Name(Target::BatchInput),
+        _ => return in_tool(key),
+    })
+}
+
+fn in_tool(key: &str) -> Option<Node> {
+    Some(match key {
+        "model" | "models" | "analysismodels" | "judgemodel" => Node::Name(Target::Model),
+        "allowedmodels" => Node::Name(Target::ModelPattern),
+        "tools" | "svg" | "filesearch" | "inputimagemask" | "skills" | "environment" => Node::Tool,
+        "container" | "containerid" => Node::Name(Target::Container),
+        "fileid" | "fileids" => Node::Name(Target::Object("files")),
+        "vectorstoreids" | "filesearchstorenames" => Node::Name(Target::Object("fileSearchStores")),
+        "tunnelid" => Node::Name(Target::Object("")),
+        "skillid" => Node::Name(Target::Skill),
+        _ => return None,
+    })
+}
+
+fn in_content(key: &str) -> Option<Node> {
+    Some(match key {
+        "content" | "parts" | "output" | "source" | "attachments" | "functionresponse" => {
+            Node::Content
+        }
+        "file" | "filedata" | "imagefile" | "imageurl" | "video" => Node::Content,
+        "tools" | "tool" | "definition" | "environment" => Node::Tool,
+        "audio" => Node::Handle,
+        // A realtime session's `audio.input`.
+        "transcription" => Node::Request,
+        "fileid" => Node::Name(Target::Object("files")),
+        "containerid" => Node::Name(Target::Container),
+        "fileuri" | "uri" | "url" => Node::Name(Target::Address),
+        _ => return None,
+    })
+}

@@ -1,0 +1,204 @@
+//! Real requests, replies and streams, spoilt.
+
+use greenroom_fuzz::{damaged, mutated, one_of};
+use greenroom_protocol::{Json, Object};
+use proptest::prelude::*;
+use serde_json::Value;
+
+use super::metering::OPENAI_EVENTS;
+use super::replies::{ANTHROPIC_EVENTS, GEMINI_EVENTS, stream};
+use super::requests::TOOL_LOOP;
+use super::{json, object, stamp};
+use crate::ApiFormat::{Anthropic, Gemini, OpenAi};
+use crate::{Meter, Tokens, chat, edit, media, models};
+
+const REQUESTS: &[&str] = &[
+    TOOL_LOOP,
+    r#"{"model":"x","messages":[{"role":"user","content":"hi"}],"max_tokens":3000,"reasoning_effort":"high"}"#,
+    r#"{"model":"x","messages":[{"role":"user","content":"hi"}],"n":1,"temperature":0.5,"top_k":2,"seed":1,
+        "response_format":{"type":"json_schema","json_schema":{"schema":{"properties":{"a":{"anyOf":[{}]}}}}}}"#,
+    r#"{"model":"x","messages":[{"role":"user","content":"hi"}],"thinking":{"type":"enabled","budget_tokens":2000}}"#,
+    r#"{"model":"x","input":["a","b"],"dimensions":2,"encoding_format":"base64"}"#,
+    r#"{"model":"x","prompt":"cat","n":1,"size":"1792x1024"}"#,
+];
+const REPLIES: &[&str] = &[
+    r#"{"type":"message","content":[{"type":"thinking","thinking":"a","signature":"s"},{"type":"text","text":"b"},
+        {"type":"tool_use","id":"t","name":"f","input":{"z":1}}],"stop_reason":"tool_use",
+        "usage":{"input_tokens":1,"cache_read_input_tokens":2,"cache_creation_input_tokens":3,"output_tokens":4}}"#,
+    r#"{"candidates":[{"index":0,"content":{"parts":[{"text":"a"},{"functionCall":{"name":"f","args":{}}}]},"finishReason":"STOP"}],
+        "usageMetadata":{"promptTokenCount":3,"cachedContentTokenCount":2,"candidatesTokenCount":5,"thoughtsTokenCount":7}}"#,
+    r#"{"embeddings":[{"values":[1,-0.5]}],"predictions":[{"bytesBase64Encoded":"AAAA"}]}"#,
+    r#"{"data":[{"id":"a"},{"id":"b"}],"models":[{"name":"models/a"},{"name":"models/b"}],"has_more":true,"last_id":"b"}"#,
+];
+const FORM: &str = "multipart/form-data; boundary=B";
+
+fn is_json(value: &Json) -> bool {
+    Json::parse(&value.text().into()).is_ok()
+}
+
+/// What SDKs index into without a look.
+fn assert_choices(completion: &Json, said: &str) {
+    let completion: Value = completion.decode().unwrap();
+    let Some(choices) = completion["choices"].as_array() else {
+        return assert!(completion["error"]["message"].is_string(), "{completion}");
+    };
+    for choice in choices {
+        assert!(choice["index"].is_u64() && choice[said].is_object(), "{choice}");
+        for call in choice[said]["tool_calls"].as_array().into_iter().flatten() {
+            assert!(call["function"]["arguments"].is_string(), "{call}");
+        }
+    }
+}
+
+/// The usage that the client is told is the usage that is charged.
+fn assert_usage(completion: &Json, meter: &Meter) {
+    let (Some(usage), (tokens, false)) = (completion.at(&["usage"]), meter.tokens()) else {
+        return;
+    };
+    let Tokens { input, output, cache_read, cache_write } = tokens;
+    let told = ["prompt_tokens", "completion_tokens"].map(|key| usage.at(&[key])?.decode());
+    assert_eq!(
+        told,
+        [input.saturating_add(cache_read).saturating_add(cache_write), output].map(Some)
+    );
+}
+
+fn form(model: &str, file: &str) -> String {
+    let head = "--B\r\nContent-Disposition: form-data; name=";
+    format!(
+        "{head}\"file\"; filename=\"a\"\r\n\r\n{file}\r\n{head}\"model\"\r\n\r\n{model}\r\n--B--\r\n"
+    )
+}
+
+/// As a parser that forgives bare line feeds would count them.
+fn model_fields(body: &str) -> usize {
+    let body = format!("\n{}", body.replace("\r\n", "\n"));
+    let heads = body.split("\n--B\n").skip(1).map(|part| part.split("\n\n").next().unwrap());
+    heads.filter(|head| head.contains("model")).count()
+}
+
+proptest! {
+    #![proptest_config(greenroom_fuzz::seeded())]
+
+    #[test]
+    fn any_events_become_well_formed_chunks(
+        events in mutated(one_of(&[ANTHROPIC_EVENTS, GEMINI_EVENTS]))
+            .prop_map(|events| json(&events).items().unwrap_or_default())
+            .prop_flat_map(|events| prop_oneof![Just(events.clone()), Just(events).prop_shuffle()]),
+    ) {
+        for from in [Anthropic, Gemini] {
+            let mut calls = Vec::new();
+            for chunk in stream(from, &events, true) {
+                assert_choices(&chunk, "delta");
+                prop_assert!(!chunk.text().contains('\n'));
+                // A call's arguments never come before the chunk that opens it.
+                let choice = &chunk.decode::<Value>().unwrap()["choices"][0];
+                let call = &choice["delta"]["tool_calls"][0];
+                let place = [choice["index"].as_u64(), call["index"].as_u64()];
+                prop_assert!(call.is_null() || calls.contains(&place) != call["id"].is_string());
+                calls.push(place);
+            }
+        }
+    }
+
+    #[test]
+    fn events_are_charged_alike_one_by_one_or_in_an_array(
+        events in mutated(one_of(&[ANTHROPIC_EVENTS, GEMINI_EVENTS, OPENAI_EVENTS])),
+    ) {
+        let mut events = json(&events).items().unwrap_or_default();
+        events.retain(Json::is_object);
+        for from in [Anthropic, Gemini, OpenAi] {
+            let [mut singly, mut whole] = [(); 2].map(|()| Meter::new(from, b"four"));
+            let last = events.iter().map(|event| singly.see(event)).last();
+            let sign = whole.see(&Json::array(&events));
+            prop_assert!(last.is_none_or(|last| last == sign));
+            prop_assert_eq!(singly.tokens(), whole.tokens());
+        }
+    }
+
+    #[test]
+    fn any_reply_is_translated_well_or_refused(reply in mutated(one_of(REPLIES))) {
+        let reply = json(&reply);
+        for from in [Anthropic, Gemini] {
+            if let Ok(completion) = chat::response(from, &reply, &stamp()) {
+                let mut meter = Meter::new(from, b"");
+                meter.see(&reply);
+                assert_choices(&completion, "message");
+                assert_usage(&completion, &meter);
+            }
+            if let Ok(list) = models::retain(from, std::slice::from_ref(&reply), |id| id == "a") {
+                prop_assert!(is_json(&list) && models::page(from, &list).unwrap().0.iter().all(|id| id == "a"));
+            }
+        }
+        let embeddings = media::embeddings_response(&reply, &object(r#"{"input":"a"}"#), &stamp());
+        prop_assert!(embeddings.iter().chain(&media::images_response(&reply, &stamp())).all(is_json));
+    }
+
+    #[test]
+    fn any_request_is_translated_or_refused_by_its_parameter(request in mutated(one_of(REQUESTS))) {
+        let request = Object::parse(&request.into()).unwrap_or_default();
+        let targets = [
+            (Anthropic, "claude-haiku-4-5"),
+            (Anthropic, "claude-opus-5"),
+            (Gemini, "gemini-2.5-pro"),
+            (Gemini, "gemini-3-pro"),
+        ];
+        let chats = targets.map(|(to, model)| chat::request(to, &request, model));
+        let others = [media::embeddings_request(&request, "e"), media::images_request(&request)];
+        for outcome in chats.into_iter().chain(others) {
+            match outcome {
+                Ok(sent) => prop_assert!(is_json(&sent) && sent.is_object()),
+                Err(rejected) => {
+                    let stem = rejected.param.split(['.', '[']).next().unwrap();
+                    let is_missing = ["messages", "input", "prompt"].contains(&stem);
+                    prop_assert!(is_missing || request.get(stem).is_some(), "{rejected}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_provider_can_read_no_model_but_the_one_that_was_set(request in mutated(one_of(&REQUESTS[4..]))) {
+        let Some(edited) = edit::set_member(&json(&request), "model", &Json::of("m")) else {
+            return Ok(());
+        };
+        let [mut before, mut after] = [object(&request), object(edited.text())];
+        let namesakes = after.iter().filter(|(key, _)| key.eq_ignore_ascii_case("model")).count();
+        before.take("model");
+        prop_assert_eq!((namesakes, after.take("model")), (1, Some(Json::of("m"))));
+        prop_assert_eq!(before, after);
+    }
+
+    #[test]
+    fn a_file_cannot_hide_or_change_a_forms_model(
+        file in "(a|\r\n|\n|--B|--|\r\n--B\r\nContent-Disposition: form-data; name=(model|x)\r\n\r\n){0,5}",
+    ) {
+        let body = form("p/m", &file);
+        match edit::form_model(FORM, body.as_bytes()) {
+            Ok((model, _)) => prop_assert_eq!((&*model, model_fields(&body)), ("p/m", 1)),
+            Err(_) => prop_assert!(file.contains("--B")),
+        }
+    }
+
+    #[test]
+    fn a_damaged_form_is_refused_or_has_one_model_to_replace(
+        kind in prop_oneof![3 => Just(FORM.into()), 1 => damaged(Just(FORM.into()), 1)],
+        mut body in damaged(Just(form("p/m", "x")), 3),
+    ) {
+        if let Ok((model, place)) = edit::form_model(&kind, body.as_bytes()) {
+            prop_assert_eq!(&body[place.clone()], model);
+            body.replace_range(place, "new");
+            prop_assert_eq!(edit::form_model(&kind, body.as_bytes()).unwrap().0, "new");
+        }
+    }
+}
+
+#[test]
+fn a_schema_of_any_depth_is_sent_on() {
+    let schema = [r#"{"items":"#.repeat(5_000), "}".repeat(5_000)].join("{}");
+    let request =
+        object(&REQUESTS[2].replace(r#"{"anyOf":[{}]}"#, &schema).replace(r#","seed":1"#, ""));
+    for to in [Anthropic, Gemini] {
+        assert!(chat::request(to, &request, "m").unwrap().text().contains(&schema));
+    }
+}

@@ -1,0 +1,77 @@
+//! Each format's usage figures, as disjoint counts.
+
+use greenroom_protocol::{Json, Object};
+
+use super::Tokens;
+use super::members::Lenient;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub tokens: Tokens,
+    /// The part of the output that went on reasoning, where the provider tells.
+    reasoning: Option<u64>,
+}
+
+impl Usage {
+    /// Chat counts `prompt` and `completion`. Responses, images and audio count `input` and `output`.
+    pub fn openai(usage: &Object) -> Option<Self> {
+        let (prompt, output, details) = match usage.number("prompt_tokens") {
+            Some(prompt) => (prompt, "completion_tokens", "prompt_tokens_details"),
+            None => (usage.number("input_tokens")?, "output_tokens", "input_tokens_details"),
+        };
+        let details = usage.child(details);
+        let cache_read = details.count("cached_tokens").min(prompt);
+        let cache_write = details.count("cache_write_tokens").min(prompt - cache_read);
+        let input = prompt - cache_read - cache_write;
+        // Some compatible services count reasoning only in the total.
+        let output = usage.count(output).max(usage.count("total_tokens").saturating_sub(prompt));
+        let tokens = Tokens { input, output, cache_read, cache_write };
+        Some(Self { tokens, reasoning: None })
+    }
+
+    /// A stream's figures are running totals, and each event may give only some of them.
+    pub fn anthropic(usage: &Object, earlier: Option<Self>) -> Option<Self> {
+        if usage.is_empty() {
+            return None;
+        }
+        let Self { tokens, reasoning } = earlier.unwrap_or_default();
+        let latest = |key, earlier: u64| usage.number(key).filter(|n| *n > 0).unwrap_or(earlier);
+        let tokens = Tokens {
+            input: latest("input_tokens", tokens.input),
+            output: latest("output_tokens", tokens.output),
+            cache_read: latest("cache_read_input_tokens", tokens.cache_read),
+            cache_write: latest("cache_creation_input_tokens", tokens.cache_write),
+        };
+        let thinking = usage.child("output_tokens_details").number("thinking_tokens");
+        Some(Self { tokens, reasoning: thinking.or(reasoning) })
+    }
+
+    pub fn gemini(reply: &Object) -> Option<Self> {
+        let usage = reply.child("usageMetadata");
+        let prompt = usage.number("promptTokenCount")?;
+        let cache_read = usage.count("cachedContentTokenCount").min(prompt);
+        let reasoning = usage.number("thoughtsTokenCount");
+        let tokens = Tokens {
+            input: (prompt - cache_read).saturating_add(usage.count("toolUsePromptTokenCount")),
+            output: usage.count("candidatesTokenCount").saturating_add(reasoning.unwrap_or(0)),
+            cache_read,
+            cache_write: 0,
+        };
+        Some(Self { tokens, reasoning })
+    }
+
+    pub fn to_openai(self) -> Json {
+        let Tokens { input, output, cache_read, cache_write } = self.tokens;
+        let prompt = input.saturating_add(cache_read).saturating_add(cache_write);
+        object! {
+            "prompt_tokens": prompt,
+            "completion_tokens": output,
+            "total_tokens": prompt.saturating_add(output),
+            "prompt_tokens_details": object! {
+                "cached_tokens": cache_read,
+                "cache_write_tokens": (cache_write > 0).then_some(cache_write),
+            },
+            "completion_tokens_details": self.reasoning.map(|n| object! { "reasoning_tokens": n }),
+        }
+    }
+}

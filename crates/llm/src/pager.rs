@@ -1,0 +1,49 @@
+//! Follows a provider's list of models from page to page. The caller does the fetching.
+
+use bytes::Bytes;
+use greenroom_llm_format::{ApiFormat, models};
+use greenroom_net::CallError;
+use greenroom_protocol::Json;
+use url::form_urlencoded::Serializer;
+
+const MAX_PAGES: usize = 50;
+/// Of all the pages together.
+pub const MAX_LIST_BYTES: usize = 16 << 20;
+
+pub struct Pager {
+    format: ApiFormat,
+    query: Option<String>,
+    pages_read: usize,
+    bytes_read: usize,
+}
+
+pub struct Page {
+    pub body: Json,
+    pub ids: Vec<String>,
+}
+
+impl Pager {
+    pub fn new(format: ApiFormat, first_query: String) -> Self {
+        Self { format, query: Some(first_query), pages_read: 0, bytes_read: 0 }
+    }
+
+    /// What asks for the next page, while there is one.
+    pub fn query(&self) -> Option<&str> {
+        self.query.as_deref().filter(|_| self.pages_read < MAX_PAGES)
+    }
+
+    pub fn read(&mut self, body: Bytes) -> Result<Page, CallError> {
+        self.bytes_read += body.len();
+        if self.bytes_read > MAX_LIST_BYTES {
+            return Err(CallError::TooLarge(MAX_LIST_BYTES));
+        }
+        let body = super::provider::json(body)?;
+        let (ids, next) =
+            models::page(self.format, &body).map_err(|why| CallError::Garbled(why.0))?;
+        let next = next.map(|pair| Serializer::new(String::new()).extend_pairs([pair]).finish());
+        // A provider that ignores the cursor gives the same one again.
+        self.query = next.filter(|next| Some(next) != self.query.as_ref());
+        self.pages_read += 1;
+        Ok(Page { body, ids })
+    }
+}

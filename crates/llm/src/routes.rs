@@ -1,0 +1,103 @@
+//! Receives HTTP requests, identifies their callers, and hands each to the handler of its operation.
+
+use actix_web::http::Method;
+use actix_web::{HttpRequest, HttpResponse, Route, web};
+use greenroom_access::web::cors;
+use greenroom_access::{AuthError, Directory, Identity};
+
+use crate::endpoint::{self, Endpoint, Job};
+use crate::error::LlmError;
+use crate::request::LlmRequest;
+use crate::service::{Dependencies, LlmService};
+use crate::usage::ModelCall;
+use crate::{inference, listing, opened, relay};
+
+/// Adds the model routes. They take every path that no other route has, since any first segment may
+/// be a provider's name.
+pub fn routes(config: &mut web::ServiceConfig, service: &'static LlmService) {
+    config.default_service(route(service));
+}
+
+/// Adds the chat route alone, so that the busiest path need not wait until all others have been tried.
+pub fn chat_route(config: &mut web::ServiceConfig, service: &'static LlmService) {
+    config.service(web::resource("/v1/chat/completions").route(route(service)));
+}
+
+fn route(service: &'static LlmService) -> Route {
+    web::to(move |http, payload| handle(service, http, payload))
+}
+
+async fn handle(
+    service: &'static LlmService,
+    http: HttpRequest,
+    payload: web::Payload,
+) -> HttpResponse {
+    let services = &service.dependencies;
+    let origin = services.authenticator.directory().public_url.allowed_origin(&http);
+    let (origin, identity) = match origin {
+        Ok(Some(origin)) if http.method() == Method::OPTIONS => {
+            let mut response = cors::preflight(http.headers());
+            cors::allow(origin, response.headers_mut());
+            return response;
+        }
+        Ok(origin) => (origin.cloned(), services.authenticator.identify_for_models(&http).await),
+        Err(error) => (None, Err(error)),
+    };
+    // A registry that is loaded after the identity is never the older of the two.
+    let registry = service.registry.load_full();
+    let identity = identity.and_then(|identity| identity_under(identity, &registry.directory));
+    let format = endpoint::format(&http, &registry);
+    let mut response = match (identity, Endpoint::of(&http, &registry)) {
+        (Ok(identity), Ok(endpoint)) => {
+            serve(LlmRequest { services, registry, http, endpoint, identity }, payload).await
+        }
+        (_, Err(error @ LlmError::NoRoute)) => error.respond(format),
+        (Err(error), _) => record_refusal(services, &http, None, error.into()).respond(format),
+        (Ok(identity), Err(error)) => {
+            record_refusal(services, &http, Some(identity), error).respond(format)
+        }
+    };
+    if let Some(origin) = &origin {
+        cors::allow(origin, response.headers_mut());
+    }
+    response
+}
+
+/// Identifies the caller again if a reload has come since they were identified.
+fn identity_under(identity: Identity, directory: &Directory) -> Result<Identity, AuthError> {
+    if identity.principal.policy.generation == directory.generation {
+        return Ok(identity);
+    }
+    identity.under(directory).ok_or(AuthError::UnknownKey)
+}
+
+/// Records a request that was refused before it became a call, and returns its error.
+fn record_refusal(
+    services: &Dependencies,
+    http: &HttpRequest,
+    identity: Option<Identity>,
+    error: LlmError,
+) -> LlmError {
+    let principal = identity.map(|it| it.principal.id().clone());
+    let principal = principal.or_else(|| greenroom_access::verified_id(http));
+    let reason = error.refusal().unwrap_or("invalid");
+    services.accounting.telemetry.note_refusal(http, principal, reason, error.to_string());
+    error
+}
+
+async fn serve(visit: LlmRequest, payload: web::Payload) -> HttpResponse {
+    let mut bill = ModelCall::begin(&visit);
+    let answer = async {
+        bill.admit(&visit)?;
+        match &visit.endpoint.job {
+            Job::Infer(kind) => inference::serve(&visit, kind, payload, &mut bill).await,
+            Job::Models(id) => Box::pin(listing::serve(&visit, id.as_deref(), &mut bill)).await,
+            Job::Opened => Box::pin(opened::serve(&visit, payload, &mut bill)).await,
+        }
+    };
+    let closing = &visit.services.accounting.admission.closing;
+    match closing.run_until_cancelled(answer).await.unwrap_or(Err(LlmError::ShuttingDown)) {
+        Ok(answer) => relay::respond(&visit, answer, bill).await,
+        Err(error) => bill.fail(error).respond(visit.endpoint.format),
+    }
+}

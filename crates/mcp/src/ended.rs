@@ -1,0 +1,118 @@
+//! Keeps each node's list of ended sessions in step with the one in Redis.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use greenroom_cluster::{Replicated, Topic};
+use greenroom_storage::{
+    Cutoff, Ended, EndedSessions, Records, SESSION_LIFETIME_SECONDS, StoreError,
+};
+use greenroom_util::clock;
+use serde::{Deserialize, Serialize};
+
+use crate::service::McpService;
+
+const ENDED: &str = "ended-sessions";
+const CUTOFFS: &str = "session-cutoffs";
+/// How often a cutoff is offered while other nodes keep changing it.
+const MAX_CUTOFF_TRIES: usize = 8;
+
+/// Returns how long Redis must keep the end of a session. A clock that is ahead cannot shorten it.
+fn life_until(expires: u64) -> Option<Duration> {
+    let left = expires.saturating_sub(clock::now());
+    Some(Duration::from_secs(left.max(SESSION_LIFETIME_SECONDS) + 1))
+}
+
+pub async fn put_ended(records: &Records, ended: &Ended) -> Result<(), StoreError> {
+    records.put(ENDED, &format!("{:x}", ended.nonce), ended, life_until(ended.expires)).await
+}
+
+/// Merges the cutoffs here with those in Redis. Returns what Redis then has, by user, and how many
+/// were news to it.
+async fn exchange_cutoffs(
+    records: &Records,
+    own: &EndedSessions,
+) -> Result<(HashMap<String, Cutoff>, usize), StoreError> {
+    let mut shared: HashMap<String, Cutoff> = records.scan(CUTOFFS).await?.into_iter().collect();
+    for (principal, cutoff) in &shared {
+        // It holds in memory, and a full disk is reported elsewhere.
+        let _ = own.merge_cutoff(principal, cutoff);
+    }
+    let mut given = 0;
+    for (principal, cutoff) in own.cutoffs(clock::now()) {
+        let mut found = shared.remove(&principal);
+        for _ in 0..MAX_CUTOFF_TRIES {
+            let merged = found.as_ref().unwrap_or(&cutoff).merged(&cutoff);
+            if found.as_ref() == Some(&merged) {
+                break;
+            }
+            let life = life_until(merged.through);
+            let swap = records.swap(CUTOFFS, &principal, found.as_ref(), Some(&merged), life);
+            given += usize::from(swap.await?);
+            found = records.get(CUTOFFS, &principal).await?;
+        }
+        shared.extend(found.map(|found| (principal, found)));
+    }
+    Ok((shared, given))
+}
+
+/// Returns those that were news here, and how many were news to Redis.
+async fn exchange(
+    records: &Records,
+    own: &EndedSessions,
+) -> Result<(Vec<u128>, usize), StoreError> {
+    // A record is removed only after its cutoff is written, so reading in this order misses no end.
+    let shared: Vec<(String, Ended)> = records.scan(ENDED).await?;
+    let (cutoffs, given) = exchange_cutoffs(records, own).await?;
+    let mut learned = Vec::new();
+    for (_, ended) in &shared {
+        if !own.contains(&ended.principal, ended.nonce, ended.expires) {
+            // It holds in memory, and a full disk is reported elsewhere.
+            let _ = own.add(ended);
+            learned.push(ended.nonce);
+        }
+    }
+    let covered = shared.iter().filter(|(_, ended)| {
+        cutoffs.get(&ended.principal).is_some_and(|it| it.covers(ended.expires, ended.nonce))
+    });
+    let removals = stream::iter(covered).map(|(key, _)| records.remove(ENDED, key));
+    removals.buffer_unordered(64).try_collect::<()>().await?;
+
+    let shared: HashSet<u128> = shared.iter().map(|(_, ended)| ended.nonce).collect();
+    let mut lacking = own.all(clock::now());
+    lacking.retain(|ended| !shared.contains(&ended.nonce));
+    let writes = stream::iter(&lacking).map(|ended| put_ended(records, ended));
+    writes.buffer_unordered(64).try_collect::<()>().await?;
+    Ok((learned, given + lacking.len()))
+}
+
+/// Merges a data directory's ended sessions with those in Redis. Returns how many were new to Redis.
+pub async fn exchange_ended(records: &Records, own: &EndedSessions) -> Result<usize, StoreError> {
+    Ok(exchange(records, own).await?.1)
+}
+
+/// Tells the other nodes that a client has ended its session.
+#[derive(Serialize, Deserialize)]
+pub struct SessionEnded(pub Ended);
+
+impl Topic for SessionEnded {
+    const NAME: &str = "sessionEnded";
+}
+
+impl Replicated for McpService {
+    fn sync(&self) -> LocalBoxFuture<'_, Result<usize, StoreError>> {
+        Box::pin(async {
+            let (learned, given) = exchange(&self.records, &self.ended_sessions).await?;
+            learned.into_iter().for_each(|nonce| self.clients.sessions.release(self, nonce));
+            Ok(given)
+        })
+    }
+}
+
+pub fn hear_ended(gateway: &McpService, ended: Ended) {
+    // It holds in memory, and a full disk is reported elsewhere.
+    let _ = gateway.ended_sessions.add(&ended);
+    gateway.clients.sessions.release(gateway, ended.nonce);
+}

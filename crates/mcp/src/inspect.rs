@@ -1,0 +1,96 @@
+//! What the admin API sees of this edge, and its one way in.
+
+use std::sync::Arc;
+
+use actix_web::{HttpRequest, HttpResponse};
+use greenroom_access::{AuthError, Identity};
+use greenroom_protocol::jsonrpc::Message;
+use greenroom_protocol::{Json, Object, era};
+use greenroom_telemetry::excerpt;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::error::{Manner, McpError, Reply};
+use super::legacy::Legacy;
+use super::outbox::Outbox;
+use super::respond;
+use super::visit::Visit;
+use crate::service::McpService;
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionReport {
+    user: String,
+    /// `session` for a legacy session, `listen` for a modern client's stream of changes.
+    kind: &'static str,
+    client: Option<String>,
+    protocol_version: String,
+    /// Null for `/mcp`.
+    #[schema(value_type = Option<String>)]
+    server: Option<Arc<str>>,
+    streaming: bool,
+    idle_seconds: u64,
+    subscriptions: usize,
+}
+
+fn client_name(info: Option<&Json>) -> Option<String> {
+    Some(excerpt(&info?.at(&["name"])?.string()?))
+}
+
+impl McpService {
+    /// Returns the sessions and streams on this node, the most recently active first.
+    pub fn sessions(&self) -> Vec<SessionReport> {
+        let sessions = self.clients.sessions.all().into_iter().map(|session| {
+            let (streaming, extras) = (session.standing.has_reader(), session.extras());
+            SessionReport {
+                user: greenroom_config::principal_id::subject(&session.principal).into(),
+                kind: "session",
+                client: client_name(extras.ticket.info.as_ref()),
+                protocol_version: extras.ticket.version.clone(),
+                server: extras.route.clone(),
+                streaming,
+                idle_seconds: extras.last_seen.elapsed().as_secs(),
+                subscriptions: extras.subscriptions.len(),
+            }
+        });
+        let listeners = self.clients.listeners.all().into_iter().map(|listener| SessionReport {
+            user: greenroom_config::principal_id::subject(&listener.principal).into(),
+            kind: "listen",
+            client: client_name(listener.info.as_ref()),
+            protocol_version: era::MODERN.into(),
+            server: listener.route.clone(),
+            streaming: true,
+            idle_seconds: 0,
+            subscriptions: listener.subscriptions,
+        });
+        let mut all: Vec<_> = sessions.chain(listeners).collect();
+        all.sort_by_key(|report| report.idle_seconds);
+        all
+    }
+
+    /// Calls a tool as a bare client would, under the caller's own rules and limits.
+    pub async fn try_tool(
+        &'static self,
+        request: &HttpRequest,
+        pass: Identity,
+        server: &str,
+        params: Object,
+    ) -> HttpResponse {
+        let live = self.table.load_full();
+        let Some((pass, routes)) = live.admit(pass) else {
+            return respond::json(Reply::refusal(AuthError::UnknownKey.into(), Manner::LEGACY));
+        };
+        let Some(route) = routes.get(Some(server)).cloned() else {
+            return respond::json(Reply::refusal(McpError::NoServer, Manner::LEGACY));
+        };
+        let mut visit = Visit::new(self, request, pass, route, false);
+        if live.has_admin_listener {
+            visit.host = None;
+        }
+        let outbox = Outbox::for_replies(1);
+        let reader = outbox.attach(None);
+        let call = Message::Request { id: Json::of(&1), method: "tools/call".into(), params };
+        Legacy { visit: visit.clone(), session: None, outbox }.receive(Ok(call));
+        respond::replies(&visit, None, reader, false).await
+    }
+}

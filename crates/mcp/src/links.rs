@@ -1,0 +1,28 @@
+//! Which server gave a user each link to a resource that is in no list. The least used are forgotten first.
+
+use std::sync::Arc;
+
+use quick_cache::sync::Cache;
+
+const MOST: usize = 50_000;
+const MAX_URI: usize = 2048;
+
+pub struct Links(Cache<(Arc<str>, String), Arc<str>>);
+
+impl Default for Links {
+    fn default() -> Self {
+        Self(Cache::new(MOST))
+    }
+}
+
+impl Links {
+    pub fn server(&self, principal: &Arc<str>, uri: &str) -> Option<Arc<str>> {
+        self.0.get(&(principal.clone(), uri.to_owned()))
+    }
+
+    pub fn remember(&self, principal: &Arc<str>, uri: &str, server: &Arc<str>) {
+        if uri.len() <= MAX_URI {
+            self.0.insert((principal.clone(), uri.to_owned()), server.clone());
+        }
+    }
+}

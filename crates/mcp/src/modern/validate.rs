@@ -1,0 +1,72 @@
+//! What a modern request must say of itself, and that its headers must agree with its body.
+
+use actix_web::http::header::HeaderMap;
+use greenroom_actors::Logs;
+use greenroom_protocol::{Json, Object, era, mirror};
+
+use crate::error::McpError;
+use crate::road::Profile;
+
+/// The headers that repeat the body. A value that is not text counts as absent.
+pub struct Mirrors<'a> {
+    version: Option<&'a str>,
+    method: Option<&'a str>,
+    name: Option<&'a str>,
+}
+
+impl<'a> Mirrors<'a> {
+    pub fn of(headers: &'a HeaderMap) -> Self {
+        let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        Self {
+            version: text(mirror::VERSION),
+            method: text(mirror::METHOD),
+            name: text(mirror::NAME),
+        }
+    }
+
+    /// A version that we have never heard of is taken for a later one, and refused in the modern way.
+    pub fn say_modern(&self) -> bool {
+        self.version.is_some_and(|version| !era::LEGACY.contains(&version))
+    }
+}
+
+pub fn profile(
+    mirrors: &Mirrors,
+    method: &str,
+    params: &Object,
+    meta: &Object,
+) -> Result<Profile, McpError> {
+    let mismatch = |header: &str| Err(McpError::HeaderMismatch(header.into()));
+    let lacks = |key| McpError::InvalidMeta(format!("_meta needs {key}"));
+    let version = meta.string(era::VERSION);
+    match (mirrors.version, version.as_deref()) {
+        (header, Some(body)) if header != Some(body) => return mismatch("MCP-Protocol-Version"),
+        (Some(version), _) if version != era::MODERN => {
+            return Err(McpError::Version(version.into()));
+        }
+        (_, None) => return Err(lacks(era::VERSION)),
+        _ => {}
+    }
+    let capabilities = meta.get(era::CLIENT_CAPABILITIES).filter(|all| all.is_object());
+    let capabilities = capabilities.ok_or_else(|| lacks(era::CLIENT_CAPABILITIES))?.clone();
+    if mirrors.method != Some(method) {
+        return mismatch("Mcp-Method");
+    }
+    if let Some(subject) = mirror::subject(method, params)
+        && mirrors.name.and_then(mirror::decode).is_none_or(|name| subject != name.as_ref())
+    {
+        return mismatch("Mcp-Name");
+    }
+    let logs = match meta.get(era::LOG_LEVEL).map(Json::decode) {
+        Some(level) => Logs::From(level.ok_or_else(|| {
+            McpError::InvalidMeta(format!("{} is not a log level", era::LOG_LEVEL))
+        })?),
+        None => Logs::None,
+    };
+    Ok(Profile {
+        version: Some(era::MODERN),
+        capabilities,
+        info: meta.get(era::CLIENT_INFO).cloned(),
+        logs,
+    })
+}

@@ -1,0 +1,305 @@
+//! The messages on their way to one response or stream of one client.
+//!
+//! Writing never waits. When the reader falls behind by more than the budget, what can be spared is
+//! dropped; a request's reply never is. A resumable outbox also keeps what was read lately.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::{HeaderName, HeaderValue};
+use futures_util::task::AtomicWaker;
+use greenroom_protocol::Json;
+use greenroom_protocol::jsonrpc::Outgoing;
+use parking_lot::Mutex;
+
+use super::error::Reply;
+
+const CALL_BUDGET: usize = 8 << 20;
+const STANDING_BUDGET: usize = 1 << 20;
+/// How much of what was read is kept for a client that resumes. The last message always is.
+const KEPT_BYTES: usize = 256 << 10;
+const OVERHEAD: usize = 128;
+
+pub struct Outbox {
+    state: Mutex<State>,
+    writer: AtomicWaker,
+}
+
+#[derive(Default)]
+struct State {
+    unread: VecDeque<Outgoing>,
+    unread_bytes: usize,
+    /// The last of them has the number `read`.
+    kept: VecDeque<Json>,
+    kept_bytes: usize,
+    read: u64,
+    resumable: bool,
+    /// Replies yet to come. None: the stream has no end of its own.
+    awaited: Option<usize>,
+    /// Something other than a reply has been written.
+    interim: bool,
+    /// What the replies would have as the status of their response, if they all agree.
+    verdict: Option<(StatusCode, Option<(HeaderName, HeaderValue)>)>,
+    closed: bool,
+    readers: u64,
+    /// The number of the reader that is attached.
+    attached: Option<u64>,
+    waker: Option<Waker>,
+}
+
+fn cost(message: &Json) -> usize {
+    message.text().len() + OVERHEAD
+}
+
+impl State {
+    fn add(&mut self, message: Outgoing) {
+        self.unread_bytes += message.size() + OVERHEAD;
+        self.unread.push_back(message);
+        self.wake();
+    }
+
+    fn rewind(&mut self, after: Option<u64>) {
+        while after.is_some_and(|after| self.read > after)
+            && let Some(message) = self.kept.pop_back()
+        {
+            self.read -= 1;
+            self.kept_bytes -= cost(&message);
+            self.unread_bytes += cost(&message);
+            self.unread.push_front(message.into());
+        }
+    }
+
+    fn wake(&mut self) {
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        self.closed || self.awaited == Some(0)
+    }
+
+    fn is_full(&self) -> bool {
+        self.unread_bytes >= if self.awaited.is_some() { CALL_BUDGET } else { STANDING_BUDGET }
+    }
+}
+
+impl Outbox {
+    pub fn for_replies(count: usize) -> Arc<Self> {
+        Self::new(State { awaited: Some(count), ..State::default() })
+    }
+
+    pub fn standing() -> Arc<Self> {
+        Self::new(State::default())
+    }
+
+    fn new(state: State) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::new(state), writer: AtomicWaker::new() })
+    }
+
+    /// False if the message was dropped.
+    pub fn push(&self, message: Json) -> bool {
+        let mut state = self.state.lock();
+        let fits = !state.is_over() && !state.is_full();
+        if fits {
+            state.interim = true;
+            state.add(message.into());
+        }
+        fits
+    }
+
+    /// For a message that says nothing new if its twin is still unread, and must not be dropped otherwise.
+    pub fn push_once(&self, message: Json) {
+        let (mut state, message) = (self.state.lock(), message.into());
+        if !state.is_over() && !state.unread.contains(&message) {
+            state.add(message);
+        }
+    }
+
+    /// Ends one request, with no reply if it was cancelled.
+    pub fn finish(&self, reply: Option<Reply>) {
+        let mut state = self.state.lock();
+        state.awaited = state.awaited.map(|awaited| awaited.saturating_sub(1));
+        match reply.filter(|_| !state.closed) {
+            Some(Reply { message, status, header }) => {
+                let agreed = state.verdict.as_ref().is_none_or(|(earlier, _)| *earlier == status);
+                state.verdict =
+                    Some(if agreed { (status, header) } else { (StatusCode::OK, None) });
+                state.add(message);
+            }
+            None => state.wake(),
+        }
+    }
+
+    /// Takes nothing more. What is unread can still be read.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        state.closed = true;
+        state.wake();
+        self.writer.wake();
+    }
+
+    /// For the one task that writes to it.
+    pub async fn closed(&self) {
+        poll_fn(|cx| {
+            self.writer.register(cx.waker());
+            if self.state.lock().closed { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.state.lock().is_full()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.state.lock().is_over()
+    }
+
+    pub fn has_reader(&self) -> bool {
+        self.state.lock().attached.is_some()
+    }
+
+    pub fn size(&self) -> usize {
+        let state = self.state.lock();
+        state.unread_bytes + state.kept_bytes
+    }
+
+    /// Ends any reader, and takes out what one that attached `after` would be given.
+    pub fn take_back(&self, after: Option<u64>) -> Vec<Json> {
+        let mut state = self.state.lock();
+        state.rewind(after);
+        (state.attached, state.unread_bytes) = (None, 0);
+        state.wake();
+        state.unread.drain(..).map(Outgoing::joined).collect()
+    }
+
+    /// Takes over from any other reader. With `after`, goes back to the message that follows that
+    /// number, or to the oldest that is kept.
+    pub fn attach(self: &Arc<Self>, after: Option<u64>) -> Reader {
+        let mut state = self.state.lock();
+        state.rewind(after);
+        state.readers += 1;
+        state.attached = Some(state.readers);
+        state.wake();
+        Reader { outbox: self.clone(), number: state.readers }
+    }
+}
+
+/// Dropping it closes the outbox, unless that is resumable.
+pub struct Reader {
+    pub outbox: Arc<Outbox>,
+    number: u64,
+}
+
+/// Every reply, with nothing before them.
+pub struct Whole {
+    pub replies: VecDeque<Outgoing>,
+    pub status: StatusCode,
+    pub header: Option<(HeaderName, HeaderValue)>,
+}
+
+impl Reader {
+    /// The replies once they are all there, or None as soon as something must go before them.
+    pub async fn whole(&self) -> Option<Whole> {
+        poll_fn(|cx| {
+            let mut state = self.outbox.state.lock();
+            if state.interim {
+                return Poll::Ready(None);
+            }
+            if !state.is_over() {
+                state.waker = Some(cx.waker().clone());
+                return Poll::Pending;
+            }
+            let (status, header) = state.verdict.take().unwrap_or((StatusCode::OK, None));
+            Poll::Ready(Some(Whole { replies: std::mem::take(&mut state.unread), status, header }))
+        })
+        .await
+    }
+
+    /// Returns the number of the last message read.
+    pub fn make_resumable(&self) -> u64 {
+        let mut state = self.outbox.state.lock();
+        state.resumable = true;
+        state.read
+    }
+
+    pub fn is_spent(&self) -> bool {
+        let state = self.outbox.state.lock();
+        state.is_over() && state.unread.is_empty()
+    }
+
+    /// The next message and its number. None at the end, or once another reader has taken over.
+    pub fn poll_next(&self, cx: &mut Context) -> Poll<Option<(u64, Json)>> {
+        let state = &mut *self.outbox.state.lock();
+        if state.attached != Some(self.number) {
+            return Poll::Ready(None);
+        }
+        let Some(message) = state.unread.pop_front().map(Outgoing::joined) else {
+            state.waker = Some(cx.waker().clone());
+            return if state.is_over() { Poll::Ready(None) } else { Poll::Pending };
+        };
+        state.unread_bytes -= cost(&message);
+        state.read += 1;
+        if state.resumable {
+            while state.kept_bytes > KEPT_BYTES
+                && let Some(oldest) = state.kept.pop_front()
+            {
+                state.kept_bytes -= cost(&oldest);
+            }
+            state.kept_bytes += cost(&message);
+            state.kept.push_back(message.clone());
+        }
+        Poll::Ready(Some((state.read, message)))
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let mut state = self.outbox.state.lock();
+        let was_attached = state.attached.take_if(|attached| *attached == self.number).is_some();
+        if was_attached && !state.resumable {
+            drop(state);
+            self.outbox.close();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::respond::parse_event_id;
+
+    fn drain(reader: &Reader) -> Vec<(u64, Json)> {
+        let mut cx = Context::from_waker(Waker::noop());
+        let next = || if let Poll::Ready(next) = reader.poll_next(&mut cx) { next } else { None };
+        std::iter::from_fn(next).collect()
+    }
+
+    proptest! {
+        #![proptest_config(greenroom_fuzz::seeded())]
+
+        #[test]
+        fn any_event_id_replays_what_came_after_it_or_nothing(
+            sent in 0..6u64,
+            ids in prop::collection::vec("1-[0-7]|1-1844674407370955161[4-6]|[-+ 01é]{0,5}", 1..4),
+        ) {
+            let outbox = Outbox::standing();
+            let first = outbox.attach(None);
+            first.make_resumable();
+            let all: Vec<_> = (1..=sent).map(|number| (number, Json::of(&number))).collect();
+            all.iter().for_each(|(_, message)| _ = outbox.push(message.clone()));
+            prop_assert_eq!(&drain(&first), &all);
+            for id in ids {
+                let after = parse_event_id(&id).map(|(_, after)| after);
+                let missed = all.iter().filter(|(number, _)| *number > after.unwrap_or(sent));
+                prop_assert_eq!(drain(&outbox.attach(after)), missed.cloned().collect::<Vec<_>>());
+            }
+        }
+    }
+}

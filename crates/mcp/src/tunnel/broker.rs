@@ -1,0 +1,179 @@
+//! The gateway's part in a transfer: it checks the rules, joins the streams and keeps the record. It
+//! opens no file, and holds no more of one than a stream's window.
+
+use std::time::Instant;
+
+use greenroom_access::Identity;
+use greenroom_actors::{Attachment, Backend, State};
+use greenroom_net::transfer::{Meter, Result, carry, wire};
+use greenroom_net::tunnel::Stream;
+use greenroom_protocol::tunnel::files::{Copied, FileFault, Location, Transfer};
+use greenroom_telemetry::excerpt;
+use serde_json::json;
+
+use crate::route_table::RouteTable;
+use crate::service::McpService;
+
+/// One transfer of one caller. It is in the audit log once dropped, which is also how it is cancelled.
+struct Broker<'a> {
+    gateway: &'static McpService,
+    pass: &'a Identity,
+    ends: [Option<Location>; 2],
+    began: Instant,
+    outcome: Result<Copied>,
+}
+
+/// Serves a stream that `greenroom cp` has opened.
+pub async fn serve(
+    gateway: &'static McpService,
+    pass: &Identity,
+    transfer: Transfer,
+    mut stream: Stream,
+) {
+    let mut broker = Broker::new(gateway, pass, transfer.ends());
+    broker.outcome =
+        wire::serve(&mut stream, async |stream| broker.pipe(transfer, stream).await).await;
+    wire::conclude(&mut stream, &broker.outcome).await;
+}
+
+/// Copies for a request that has been charged.
+pub async fn copy(
+    gateway: &'static McpService,
+    pass: &Identity,
+    [from, to]: [Location; 2],
+    replace: bool,
+    meter: &Meter,
+) -> Result<Copied> {
+    let mut broker = Broker::new(gateway, pass, [Some(&from), Some(&to)]);
+    broker.outcome = broker.while_allowed(broker.join(from, to, replace, meter)).await;
+    broker.outcome.clone()
+}
+
+impl<'a> Broker<'a> {
+    fn new(gateway: &'static McpService, pass: &'a Identity, ends: [Option<&Location>; 2]) -> Self {
+        let (ends, outcome) = (ends.map(Option::<&_>::cloned), Err(FileFault::Cancelled));
+        Self { gateway, pass, ends, began: Instant::now(), outcome }
+    }
+
+    async fn pipe(&self, transfer: Transfer, stream: &mut Stream) -> Result<Copied> {
+        let _ticket = self.gateway.admission.admit().map_err(|_| FileFault::Busy)?;
+        self.charge().await?;
+        let meter = Meter::default();
+        let work = async {
+            match transfer {
+                Transfer::Read { from } => {
+                    let source = self.attachment(&from)?;
+                    while_filled(
+                        &source,
+                        wire::fetch(&source.mux, from, &meter, discreet, move |file| {
+                            wire::announce(stream, file)
+                        }),
+                    )
+                    .await
+                }
+                Transfer::Write { ref to, ref file, .. } => {
+                    let (target, size) = (self.attachment(to)?, file.size);
+                    let mut sink = wire::open(&target.mux, transfer).await?;
+                    while_filled(&target, carry(stream, &mut sink, size, &meter)).await
+                }
+                Transfer::Copy { from, to, replace } => {
+                    wire::narrate(stream, &meter, self.join(from, to, replace, &meter)).await
+                }
+            }
+        };
+        self.while_allowed(work).await
+    }
+
+    async fn join(
+        &self,
+        from: Location,
+        to: Location,
+        replace: bool,
+        meter: &Meter,
+    ) -> Result<Copied> {
+        let (source, target) = (self.attachment(&from)?, self.attachment(&to)?);
+        let work = async {
+            if source.offer.process == target.offer.process {
+                return wire::delegate(&target.mux, Transfer::Copy { from, to, replace }, meter)
+                    .await;
+            }
+            let write =
+                async |file| wire::open(&target.mux, Transfer::Write { to, replace, file }).await;
+            wire::fetch(&source.mux, from, meter, discreet, write).await
+        };
+        while_filled(&source, while_filled(&target, work)).await
+    }
+
+    async fn charge(&self) -> Result<()> {
+        let live = self.gateway.table.load_full();
+        let caller = self.pass.renewed(&live.directory).ok_or(FileFault::Forbidden)?;
+        let charged = self.gateway.quota.charge(&caller, &[], false);
+        charged.await.map_err(|refusal| FileFault::Limit(refusal.to_string()))
+    }
+
+    async fn while_allowed(&self, work: impl Future<Output = Result<Copied>>) -> Result<Copied> {
+        let check = |live: &RouteTable| {
+            self.ends.iter().flatten().try_for_each(|end| self.slot(live, &end.slot).map(drop))
+        };
+        check(&self.gateway.table.load())?;
+        tokio::select! {
+            outcome = work => outcome,
+            () = self.gateway.until_denied(|live| check(live).is_ok()) => Err(FileFault::Revoked),
+        }
+    }
+
+    fn slot(&self, live: &RouteTable, name: &str) -> Result<Backend> {
+        // An admin with no group has no tool for it, but may use `cp`.
+        let caller = self.pass.renewed(&live.directory);
+        let caller = caller
+            .filter(|it| it.policy.rules.file_transfer || (it.admin && it.account.group.is_none()));
+        let caller = caller.ok_or(FileFault::Forbidden)?;
+        let usable = live
+            .server(name)
+            .filter(|it| it.spec.slot().is_some() && caller.policy.allows_server(name));
+        usable.map(|server| server.backend.clone()).ok_or_else(|| FileFault::NoSlot(excerpt(name)))
+    }
+
+    fn attachment(&self, Location { slot, .. }: &Location) -> Result<Attachment> {
+        let backend = self.slot(&self.gateway.table.load(), slot)?;
+        if backend.status().state == State::Stopped {
+            return Err(FileFault::Stopped(slot.clone()));
+        }
+        backend.attachment().ok_or_else(|| FileFault::Detached(slot.clone()))
+    }
+}
+
+/// Where a file has gone is not for the owner of its source to know.
+fn discreet(outcome: Result<Copied>) -> Result<Copied> {
+    outcome.map(|copied| Copied { to: String::new(), ..copied }).or(Err(FileFault::Cancelled))
+}
+
+/// A process that has lost a slot may keep its socket, for other slots.
+async fn while_filled(
+    attachment: &Attachment,
+    work: impl Future<Output = Result<Copied>>,
+) -> Result<Copied> {
+    tokio::select! {
+        biased;
+        outcome = work => outcome,
+        () = attachment.over.cancelled() => Err(FileFault::Detached(attachment.offer.slot.clone())),
+    }
+}
+
+impl Drop for Broker<'_> {
+    fn drop(&mut self) {
+        let [from, to] = self.ends.each_ref().map(|end| end.as_ref().map(Location::to_string));
+        let (account, copied) = (&self.pass.principal.account, self.outcome.as_ref().ok());
+        let entry = json!({
+            "user": greenroom_config::principal_id::subject(&account.principal),
+            "group": account.group,
+            "from": from,
+            "to": to,
+            "size": copied.map(|it| it.size),
+            "sha256": copied.map(|it| excerpt(&it.sha256)),
+            "durationMs": self.began.elapsed().as_micros() as f64 / 1000.0,
+            "error": self.outcome.as_ref().err().map(|fault| excerpt(&fault.to_string())),
+        });
+        self.gateway.telemetry.audit("transfer", &entry);
+    }
+}

@@ -1,0 +1,200 @@
+//! Reads the messages in a response's body, whether it is one JSON value or a stream of events.
+//!
+//! The first byte decides which, since servers mislabel both. Limits count decoded bytes.
+
+use std::borrow::Cow;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use actix_http::Payload;
+use actix_http::encoding::Decoder;
+use awc::http::header::CONTENT_LENGTH;
+use bytes::{Bytes, BytesMut};
+use futures_util::{FutureExt, StreamExt};
+use sse_core::{SseDecoder, SseEvent};
+
+use crate::CallError;
+
+const UNNAMED: &str = "message";
+const MAX_LEFT_OVER: usize = 8 * 1024;
+/// On a server's word alone.
+const MAX_RESERVED: usize = 16 << 20;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub type Response = awc::ClientResponse<Decoder<Payload>>;
+
+pub enum Piece {
+    Message(Bytes),
+    /// Where a server of the 2024-11-05 transport takes messages.
+    Endpoint(String),
+}
+
+pub struct BodyReader {
+    response: Response,
+    limit: usize,
+    unread: Bytes,
+    events: Option<Box<SseDecoder>>,
+    left_over: Vec<u8>,
+    ended: bool,
+    heard: Instant,
+    name: Cow<'static, str>,
+    /// How long the server asked us to wait before reconnecting.
+    pub retry: Option<Duration>,
+}
+
+impl BodyReader {
+    pub fn new(response: Response, limit: usize) -> Self {
+        Self {
+            response,
+            limit,
+            unread: Bytes::new(),
+            events: None,
+            left_over: Vec::new(),
+            ended: false,
+            heard: Instant::now(),
+            name: UNNAMED.into(),
+            retry: None,
+        }
+    }
+
+    pub fn last_event_id(&self) -> Option<Arc<str>> {
+        self.events.as_ref()?.last_event_id().cloned()
+    }
+
+    /// The name of the event that was last given out, if it had one.
+    pub fn event_name(&self) -> Option<&str> {
+        Some(&*self.name).filter(|name| *name != UNNAMED)
+    }
+
+    /// How long it is since any byte came, a comment's included.
+    pub fn silent_for(&self) -> Duration {
+        self.heard.elapsed()
+    }
+
+    /// The start of what has come since the last event.
+    pub fn left_over(&self) -> &[u8] {
+        &self.left_over
+    }
+
+    /// The whole body, whatever it is.
+    pub async fn whole(mut self) -> Result<Bytes, CallError> {
+        self.rest(Bytes::new()).await
+    }
+
+    /// Takes the body for a stream of events, whatever its first byte.
+    pub fn expect_events(&mut self) {
+        self.events = Some(self.decoder());
+    }
+
+    fn decoder(&self) -> Box<SseDecoder> {
+        Box::new(SseDecoder::with_limit(NonZeroUsize::new(self.limit).unwrap_or(NonZeroUsize::MIN)))
+    }
+
+    /// The next of MCP's messages. Events with other names, such as a server's pings, are passed over.
+    pub async fn next(&mut self) -> Result<Option<Piece>, CallError> {
+        while let Some(data) = self.next_data().await? {
+            match self.event_name() {
+                None => return Ok(Some(Piece::Message(data))),
+                Some("endpoint") => {
+                    return Ok(Some(Piece::Endpoint(String::from_utf8_lossy(&data).into())));
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// The data of the next event of any name, or the body if that is JSON. Safe to cancel between events.
+    pub async fn next_data(&mut self) -> Result<Option<Bytes>, CallError> {
+        loop {
+            if let Some(data) = self.next_event()? {
+                return Ok(Some(data));
+            }
+            let Some(chunk) = self.chunk().await? else { return Ok(None) };
+            if self.events.is_none() {
+                match chunk.iter().find(|byte| byte.is_ascii_graphic()) {
+                    None => continue,
+                    Some(b'{' | b'[') => return Ok(Some(self.rest(chunk).await?)),
+                    Some(_) => self.events = Some(self.decoder()),
+                }
+            }
+            self.unread = chunk;
+        }
+    }
+
+    fn next_event(&mut self) -> Result<Option<Bytes>, CallError> {
+        let Some(events) = &mut self.events else { return Ok(None) };
+        let mut rest = self.unread.clone();
+        while let Some(event) = events.next(&mut self.unread) {
+            self.left_over.clear();
+            rest = self.unread.clone();
+            match event.map_err(|_| CallError::TooLarge(self.limit))? {
+                SseEvent::Retry(millis) => self.retry = Some(Duration::from_millis(millis.into())),
+                SseEvent::Message(event) if event.data.trim().is_empty() => {}
+                SseEvent::Message(event) => {
+                    self.name = event.event;
+                    return Ok(Some(event.data.into()));
+                }
+            }
+        }
+        self.left_over.extend(rest.iter().take(MAX_LEFT_OVER - self.left_over.len()));
+        Ok(None)
+    }
+
+    async fn chunk(&mut self) -> Result<Option<Bytes>, CallError> {
+        if self.ended {
+            return Ok(None);
+        }
+        let next = self.response.next().await.transpose();
+        (self.ended, self.heard) = (!matches!(next, Ok(Some(_))), Instant::now());
+        let next =
+            next.map_err(|_| CallError::Lost("the connection broke during the reply".into()))?;
+        // Some servers end the stream without the blank line that ends its last event.
+        Ok(next.or_else(|| self.events.is_some().then(|| Bytes::from_static(b"\n\n"))))
+    }
+
+    async fn rest(&mut self, first: Bytes) -> Result<Bytes, CallError> {
+        let mut joined = BytesMut::new();
+        let mut last = first;
+        while joined.len() + last.len() <= self.limit {
+            match self.chunk().await? {
+                None if joined.is_empty() => return Ok(last),
+                None => {
+                    joined.extend_from_slice(&last);
+                    return Ok(joined.freeze());
+                }
+                Some(next) => {
+                    if joined.is_empty() {
+                        joined.reserve(self.declared_length().min(self.limit).min(MAX_RESERVED));
+                    }
+                    joined.extend_from_slice(&std::mem::replace(&mut last, next));
+                }
+            }
+        }
+        Err(CallError::TooLarge(self.limit))
+    }
+
+    fn declared_length(&self) -> usize {
+        let length = self.response.headers().get(CONTENT_LENGTH);
+        length.and_then(|it| it.to_str().ok()?.parse().ok()).unwrap_or(0)
+    }
+
+    /// Reads to the end in the background, for a moment: only then is the connection used again.
+    pub fn release(mut self) {
+        if self.ended || matches!(self.response.next().now_or_never(), Some(None)) {
+            return;
+        }
+        actix_rt::spawn(tokio::time::timeout(DRAIN_TIMEOUT, async move {
+            self.response.take(8).count().await
+        }));
+    }
+}
+
+/// The whole body of a response to a request of ours, if its status is a success.
+pub async fn successful_body(response: Response, limit: usize) -> Result<Bytes, CallError> {
+    if !response.status().is_success() {
+        return Err(CallError::Status(response.status().as_u16()));
+    }
+    BodyReader::new(response, limit).whole().await
+}

@@ -1,0 +1,199 @@
+//! Outgoing HTTP, on one pooled `awc` client per thread, server, set of trusted roots and proxy.
+
+mod incoming;
+mod loopback;
+mod origin;
+mod pool;
+mod poster;
+mod proxy;
+mod reach;
+mod socket;
+mod tls;
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use awc::error::{ConnectError, SendRequestError};
+use awc::http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use awc::http::{Method, Uri};
+use tokio_rustls::rustls::ClientConfig;
+use url::{Position, Url};
+
+pub use self::incoming::{BodyReader, Piece, Response, successful_body};
+pub use self::loopback::{is_loopback, local_url};
+pub use self::origin::Origin;
+pub use self::poster::PreparedPost;
+use self::proxy::{PROXIES, Proxy};
+pub use self::reach::{EgressPolicy, Zone};
+pub use self::tls::provider as crypto_provider;
+use crate::CallError;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How a connection is made. Only requests that agree on it share a pool.
+#[derive(Clone)]
+struct Way {
+    tls: Option<Arc<ClientConfig>>,
+    proxy: Option<&'static Proxy>,
+    reach: Option<EgressPolicy>,
+}
+
+impl PartialEq for Way {
+    fn eq(&self, other: &Self) -> bool {
+        let identity =
+            |way: &Self| (way.tls.as_ref().map(Arc::as_ptr), way.proxy.map(std::ptr::from_ref));
+        identity(self) == identity(other) && self.reach == other.reach
+    }
+}
+
+impl Eq for Way {}
+
+impl Hash for Way {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.tls.as_ref().map(Arc::as_ptr).hash(state);
+    }
+}
+
+/// A URL, with the headers that every request to it carries.
+#[derive(Clone)]
+pub struct Target {
+    url: Url,
+    /// Always `http://host:port/...`: TLS is set up below awc, in [`socket`].
+    uri: Uri,
+    way: Way,
+    websocket_proxy: Option<&'static Proxy>,
+    headers: HeaderMap,
+}
+
+impl Target {
+    pub fn new<'a>(
+        url: &Url,
+        headers: impl IntoIterator<Item = (&'a str, &'a str)>,
+        extra_roots: Option<&str>,
+    ) -> Result<Self, String> {
+        let mut all = HeaderMap::new();
+        let authority = &url[Position::BeforeHost..Position::AfterPort];
+        let agent = concat!("greenroom/", env!("CARGO_PKG_VERSION"));
+        let defaults =
+            [("host", authority), ("user-agent", agent), ("accept-encoding", "identity")];
+        let mut insert = |(name, value): (&str, &str)| {
+            let illegal = || format!("the header {name} is not legal");
+            let value = HeaderValue::from_bytes(value.as_bytes()).map_err(|_| illegal())?;
+            all.insert(HeaderName::try_from(name).map_err(|_| illegal())?, value);
+            Ok::<_, String>(())
+        };
+        defaults.into_iter().try_for_each(&mut insert)?;
+        headers.into_iter().try_for_each(insert)?;
+        let tls = (url.scheme() == "https").then(|| tls::config(extra_roots)).transpose()?;
+        let uri = plain_uri(url).ok_or("the URL is not a legal HTTP URL")?;
+        let way = Way { tls, proxy: PROXIES.for_requests(url), reach: None };
+        let websocket_proxy = PROXIES.for_websockets(url);
+        Ok(Self { url: url.clone(), uri, way, websocket_proxy, headers: all })
+    }
+
+    /// Checks an `https` server by `trust`, in place of the roots.
+    pub fn trusting(self, trust: Arc<ClientConfig>) -> Self {
+        Self { way: Way { tls: self.way.tls.and(Some(trust)), ..self.way }, ..self }
+    }
+
+    /// Connects to no address beyond `reach`.
+    pub fn within(self, reach: EgressPolicy) -> Self {
+        Self { way: Way { reach: Some(reach), ..self.way }, ..self }
+    }
+
+    pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.headers.insert(name, value);
+        self
+    }
+
+    /// Uses no proxy, whatever the environment says.
+    pub fn direct(self) -> Self {
+        Self { way: Way { proxy: None, ..self.way }, websocket_proxy: None, ..self }
+    }
+
+    /// Another path on the same origin. Our headers hold secrets, so they go to no other.
+    pub fn join(&self, location: &str) -> Option<Self> {
+        let url = self.url.join(location).ok().filter(|url| url.origin() == self.url.origin())?;
+        Some(Self { uri: plain_uri(&url)?, url, ..self.clone() })
+    }
+
+    pub fn request(&self, method: Method) -> awc::ClientRequest {
+        self.request_to(method, self.uri.clone())
+    }
+
+    /// To another path and query on the same origin, exactly as they are written.
+    pub fn request_at(
+        &self,
+        method: Method,
+        location: String,
+    ) -> Result<awc::ClientRequest, CallError> {
+        let mut parts = self.uri.clone().into_parts();
+        let uri = location.try_into().ok().and_then(|location| {
+            parts.path_and_query = Some(location);
+            Uri::from_parts(parts).ok()
+        });
+        let illegal = || CallError::Unreachable("the path is not legal in a URL".into());
+        Ok(self.request_to(method, uri.ok_or_else(illegal)?))
+    }
+
+    fn request_to(&self, method: Method, uri: Uri) -> awc::ClientRequest {
+        self.with_own_headers(pool::shared(self.uri.authority(), &self.way).request(method, uri))
+    }
+
+    /// For a response that may stay open for ever.
+    pub fn standing_request(&self, method: Method) -> awc::ClientRequest {
+        self.with_own_headers(pool::private(self.way.clone()).request(method, self.uri.clone()))
+    }
+
+    fn with_own_headers(&self, mut request: awc::ClientRequest) -> awc::ClientRequest {
+        for (name, value) in &self.headers {
+            request.headers_mut().insert(name.clone(), value.clone());
+        }
+        request
+    }
+
+    /// A request to upgrade to a WebSocket, over TLS if the URL is `https`.
+    pub fn websocket(&self) -> awc::ws::WebsocketsRequest {
+        let way = Way { proxy: self.websocket_proxy, ..self.way.clone() };
+        let request = pool::private(way).ws(self.uri.clone());
+        let headers = self.headers.iter();
+        headers
+            .fold(request, |request, (name, value)| request.set_header(name.clone(), value.clone()))
+    }
+
+    /// Where a reply says to send the same request instead.
+    pub fn redirect(&self, response: &Response) -> Option<Self> {
+        let moved = Some(response).filter(|it| matches!(it.status().as_u16(), 307 | 308))?;
+        self.join(moved.headers().get(header::LOCATION)?.to_str().ok()?)
+    }
+}
+
+fn plain_uri(url: &Url) -> Option<Uri> {
+    let path = &url[Position::BeforePath..Position::AfterQuery];
+    format!("http://{}:{}{path}", url.host_str()?, url.port_or_known_default()?).parse().ok()
+}
+
+impl From<SendRequestError> for CallError {
+    fn from(error: SendRequestError) -> Self {
+        match error {
+            // awc files this under connecting, but the server may have read the request.
+            SendRequestError::Connect(ConnectError::Disconnected) | SendRequestError::Send(_) => {
+                Self::Lost("the connection closed before a reply".into())
+            }
+            SendRequestError::Connect(ConnectError::Io(error)) => {
+                Self::Unreachable(error.to_string())
+            }
+            SendRequestError::Connect(ConnectError::Timeout) => {
+                Self::Unreachable(format!("no connection within {CONNECT_TIMEOUT:?}"))
+            }
+            SendRequestError::Connect(_) => {
+                Self::Unreachable("the host name did not resolve".into())
+            }
+            SendRequestError::Response(_) => {
+                Self::Lost("the connection broke, or did not speak HTTP".into())
+            }
+            _ => Self::Lost("the request could not be sent".into()),
+        }
+    }
+}

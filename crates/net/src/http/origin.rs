@@ -1,0 +1,67 @@
+//! Limits where a server or an identity provider may send the gateway, by where it is itself.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+use url::Url;
+
+use super::loopback::is_loopback_or_localhost_name;
+use super::reach::{EgressPolicy, Zone};
+
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Where a server was found to be, which limits where it may lead.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    host: String,
+    zone: Zone,
+}
+
+impl Origin {
+    pub async fn of(server: &Url) -> Self {
+        let host = server.host_str().unwrap_or_default().to_owned();
+        Self {
+            zone: timeout(RESOLVE_TIMEOUT, Zone::of_host(&host)).await.unwrap_or(Zone::Public),
+            host,
+        }
+    }
+
+    /// None if the URL is not secure enough.
+    pub fn reach(&self, url: &Url) -> Option<EgressPolicy> {
+        let is_own = url.host_str() == Some(&self.host);
+        let is_local = is_own || is_loopback_or_localhost_name(url);
+        match url.scheme() {
+            // Or its name could resolve inward when it is judged, and outward when it is asked.
+            "https" if is_own => Some(EgressPolicy::Only(self.zone)),
+            "https" => Some(EgressPolicy::UpTo(self.zone)),
+            "http" if is_local && self.zone == Zone::Loopback => {
+                Some(EgressPolicy::Only(Zone::Loopback))
+            }
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_http_is_for_loopback_alone_and_no_server_leads_further_in() {
+        let reach = |zone, url: &str| {
+            Origin { host: "mcp.example".into(), zone }.reach(&url.parse().expect("a URL"))
+        };
+        for zone in [Zone::Public, Zone::Private, Zone::Loopback] {
+            assert_eq!(reach(zone, "https://id.example"), Some(EgressPolicy::UpTo(zone)));
+            assert_eq!(reach(zone, "https://mcp.example:8443"), Some(EgressPolicy::Only(zone)));
+            for url in ["http://id.example", "http://localhost.example", "javascript:alert(1)"] {
+                assert_eq!(reach(zone, url), None, "{url}");
+            }
+            let local = (zone == Zone::Loopback).then_some(EgressPolicy::Only(zone));
+            for url in ["http://localhost:1", "http://[::1]", "http://mcp.example"] {
+                assert_eq!(reach(zone, url), local, "{url}");
+            }
+        }
+    }
+}

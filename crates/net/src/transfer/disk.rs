@@ -1,0 +1,225 @@
+//! A file as either end of a transfer. Each has a thread for its I/O and its checksum, which the
+//! runtime waits for when it ends, so that a command that is stopped still cleans up.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt as _};
+use greenroom_protocol::tunnel::files::{Copied, FileFault, FileInfo, Location, MAX_CHUNK_BYTES};
+use ring::digest::{Context, SHA256};
+use rustix::fs::OFlags;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_blocking;
+
+use super::draft::Draft;
+use super::wire::broken;
+use super::{Part, Result, Sink, Source};
+
+const QUEUED_CHUNKS: usize = 8;
+
+/// A path, and how far it may reach.
+#[derive(Clone)]
+pub struct Place {
+    /// The slot and its folder. Without one, the path is the user's own and may lead anywhere.
+    share: Option<(String, Arc<Dir>)>,
+    pub(super) path: PathBuf,
+}
+
+impl Place {
+    pub fn local(path: PathBuf) -> Self {
+        Self { share: None, path }
+    }
+
+    pub fn shared(folder: Arc<Dir>, location: Location) -> Self {
+        Self { share: Some((location.slot, folder)), path: location.path.into() }
+    }
+
+    pub(super) fn label(&self) -> String {
+        match &self.share {
+            Some((slot, _)) => format!("{slot}:{}", self.path.display()),
+            None => self.path.display().to_string(),
+        }
+    }
+
+    pub(super) fn fault(&self, error: io::Error) -> FileFault {
+        match (error.kind(), error.raw_os_error()) {
+            (io::ErrorKind::NotFound, _) => FileFault::NotFound(self.label()),
+            // cap-std's own refusal has no number.
+            (io::ErrorKind::PermissionDenied, None) => FileFault::Outside(self.label()),
+            _ => FileFault::Io { file: self.label(), cause: error.to_string() },
+        }
+    }
+
+    pub(super) fn open_folder(&self, path: &Path) -> io::Result<Dir> {
+        match &self.share {
+            Some((_, folder)) => folder.open_dir(or_here(path)),
+            None => Dir::open_ambient_dir(or_here(path), cap_std::ambient_authority()),
+        }
+    }
+
+    fn open(&self) -> Result<(File, Metadata)> {
+        // A FIFO would otherwise wait for a writer.
+        let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32;
+        let file = match &self.share {
+            Some((_, folder)) => folder
+                .open_with(or_here(&self.path), OpenOptions::new().read(true).custom_flags(flags))
+                .map(cap_std::fs::File::into_std),
+            None => File::options().read(true).custom_flags(flags).open(&self.path),
+        };
+        let file = file.map_err(|error| self.fault(error))?;
+        match file.metadata().map_err(|error| self.fault(error))? {
+            metadata if metadata.is_file() => Ok((file, metadata)),
+            _ => Err(FileFault::NotAFile(self.label())),
+        }
+    }
+}
+
+fn or_here(path: &Path) -> &Path {
+    if path.as_os_str().is_empty() { Path::new(".") } else { path }
+}
+
+pub struct Reader(mpsc::Receiver<Result<Part>>);
+
+impl Reader {
+    pub async fn open(place: Place) -> Result<(FileInfo, Self)> {
+        let opened = place.clone();
+        let (file, metadata) = spawn_blocking(move || opened.open()).await.map_err(broken)??;
+        let name = place.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let info = FileInfo { name, size: metadata.len(), mode: metadata.mode() & 0o777 };
+        let (parts, queue) = mpsc::channel(QUEUED_CHUNKS);
+        spawn_blocking(move || {
+            let end = read(&place, &file, &metadata, &parts);
+            let _ = parts.blocking_send(end);
+        });
+        Ok((info, Self(queue)))
+    }
+}
+
+/// Sends the chunks, and returns the end.
+fn read(
+    place: &Place,
+    mut file: &File,
+    before: &Metadata,
+    parts: &mpsc::Sender<Result<Part>>,
+) -> Result<Part> {
+    let (mut checksum, mut size) = (Context::new(&SHA256), 0);
+    loop {
+        let mut chunk = vec![0; MAX_CHUNK_BYTES];
+        let length = file.read(&mut chunk).map_err(|error| place.fault(error))?;
+        size += length as u64;
+        if length == 0 || size > before.len() {
+            break;
+        }
+        chunk.truncate(length);
+        checksum.update(&chunk);
+        parts.blocking_send(Ok(Part::Chunk(chunk.into()))).map_err(|_| FileFault::Cancelled)?;
+    }
+    let after = file.metadata().map_err(|error| place.fault(error))?;
+    if size != before.len() || after.modified().ok() != before.modified().ok() {
+        return Err(FileFault::Changed(place.label()));
+    }
+    Ok(Part::End { sha256: hex::encode(checksum.finish()) })
+}
+
+impl Source for Reader {
+    async fn next(&mut self) -> Result<Part> {
+        self.0.recv().await.unwrap_or(Err(FileFault::Cancelled))
+    }
+}
+
+pub struct Writer {
+    parts: mpsc::Sender<Part>,
+    outcome: oneshot::Receiver<Result<Copied>>,
+}
+
+impl Writer {
+    pub fn start(place: Place, replace: bool, file: FileInfo) -> Self {
+        let (parts, queue) = mpsc::channel(QUEUED_CHUNKS);
+        let (done, outcome) = oneshot::channel();
+        spawn_blocking(move || done.send(write(place, replace, &file, queue)).ok());
+        Self { parts, outcome }
+    }
+}
+
+fn write(
+    place: Place,
+    replace: bool,
+    file: &FileInfo,
+    mut parts: mpsc::Receiver<Part>,
+) -> Result<Copied> {
+    let mut draft = Draft::begin(place, replace, file)?;
+    let (mut checksum, mut size) = (Context::new(&SHA256), 0);
+    let sha256 = loop {
+        match parts.blocking_recv().ok_or(FileFault::Cancelled)? {
+            Part::Chunk(chunk) => {
+                size += chunk.len() as u64;
+                if size > file.size {
+                    return Err(FileFault::Corrupt(draft.label()));
+                }
+                checksum.update(&chunk);
+                draft.write(&chunk)?;
+            }
+            Part::End { sha256 } => break sha256,
+        }
+    };
+    if size != file.size || hex::encode(checksum.finish()) != sha256 {
+        return Err(FileFault::Corrupt(draft.label()));
+    }
+    draft.sync()?;
+    // That may have taken long.
+    if parts.is_closed() {
+        return Err(FileFault::Cancelled);
+    }
+    draft.publish()?;
+    Ok(Copied { to: draft.label(), size, sha256 })
+}
+
+impl Sink for Writer {
+    async fn put(&mut self, part: Part) -> Result<()> {
+        match self.parts.send(part).await {
+            Ok(()) => Ok(()),
+            Err(_) => Err(self.finish().await.err().unwrap_or(FileFault::Cancelled)),
+        }
+    }
+
+    async fn finish(&mut self) -> Result<Copied> {
+        (&mut self.outcome).await.map_err(broken)?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+
+    /// Writes into an empty folder, and gives the outcome and how many entries are left there.
+    fn receive(name: &str, size: u64, bytes: &'static str) -> (Result<Copied>, usize) {
+        let folder = tempfile::tempdir().unwrap();
+        let (sender, parts) = mpsc::channel(2);
+        for part in [Part::Chunk(bytes.into()), Part::End { sha256: SHA256_OF_ABC.into() }] {
+            assert!(sender.try_send(part).is_ok());
+        }
+        let file = FileInfo { name: name.into(), size, mode: 0o644 };
+        let outcome = write(Place::local(folder.path().join("in/")), false, &file, parts);
+        (outcome, folder.path().read_dir().unwrap().count())
+    }
+
+    #[test]
+    fn only_what_matches_the_size_and_the_checksum_is_kept() {
+        assert!(matches!(receive("f", 3, "abc"), (Ok(_), 1)));
+        for (size, bytes) in [(3, "abd"), (2, "abc"), (4, "abc")] {
+            assert!(matches!(receive("f", size, bytes), (Err(FileFault::Corrupt(_)), 0)));
+        }
+    }
+
+    #[test]
+    fn the_name_that_a_source_gives_cannot_choose_the_folder() {
+        for name in ["../f", "a/f", "..", ""] {
+            assert!(matches!(receive(name, 3, "abc"), (Err(FileFault::Broken(_)), 0)), "{name}");
+        }
+    }
+}

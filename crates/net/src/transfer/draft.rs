@@ -1,0 +1,149 @@
+//! A file that is being written. It has a hidden name, in the nearest folder that exists, until it
+//! is whole, so dropping it leaves no file and no new folder.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use cap_std::fs::{Dir, File, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt};
+use greenroom_protocol::tunnel::files::{FileFault, FileInfo};
+use rustix::fs::{RenameFlags, renameat_with};
+use rustix::io::Errno;
+
+use super::Result;
+use super::disk::Place;
+use super::wire::broken;
+
+pub struct Draft {
+    place: Place,
+    replace: bool,
+    folder: Dir,
+    hidden_name: String,
+    file: File,
+    /// From `folder` to the file's own.
+    missing: PathBuf,
+    name: OsString,
+}
+
+impl Draft {
+    pub fn begin(mut place: Place, replace: bool, source: &FileInfo) -> Result<Self> {
+        if is_folder(&place)? {
+            if Path::new(&source.name).file_name() != Some(OsStr::new(&source.name)) {
+                return Err(broken("the source's name is not that of a file"));
+            }
+            place.path.push(&source.name);
+        }
+        let name = place.path.file_name().ok_or_else(|| FileFault::NotAFile(place.label()))?;
+        let name = name.to_owned();
+        let (folder, missing) = nearest_folder(&place).map_err(|error| place.fault(error))?;
+        let kept_mode = match folder.symlink_metadata(missing.join(&name)) {
+            Ok(old) if !old.is_file() => return Err(FileFault::NotAFile(place.label())),
+            Ok(_) if !replace => return Err(FileFault::Exists(place.label())),
+            Ok(old) => Some(old.permissions().mode() & 0o777),
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Err(error) => return Err(place.fault(error)),
+        };
+        let hidden_name = format!(".greenroom-{}.part", hex::encode(greenroom_util::random::<8>()));
+        let mut options = OpenOptions::new();
+        options.write(true).create_new(true).mode(kept_mode.unwrap_or(source.mode & 0o777));
+        let file = folder.open_with(&hidden_name, &options).map_err(|error| place.fault(error))?;
+        let draft = Self { place, replace, folder, hidden_name, file, missing, name };
+        if let Some(mode) = kept_mode {
+            // Undoes the umask, on file systems that have modes.
+            let _ = draft.file.set_permissions(Permissions::from_mode(mode));
+        }
+        Ok(draft)
+    }
+
+    pub fn label(&self) -> String {
+        self.place.label()
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.write_all(bytes).map_err(|error| self.place.fault(error))
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync_all().map_err(|error| self.place.fault(error))
+    }
+
+    pub fn publish(&self) -> Result<()> {
+        let parent = Path::new(".").join(&self.missing);
+        let parent =
+            self.folder.create_dir_all(&parent).and_then(|()| self.folder.open_dir(parent));
+        let parent = parent.map_err(|error| self.place.fault(error))?;
+        self.rename_into(&parent).map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => FileFault::Exists(self.label()),
+            _ => self.place.fault(error),
+        })?;
+        // The file is in place by now, whether or not its folder can be synced.
+        let _ = parent.open(".").and_then(|parent| parent.sync_all());
+        Ok(())
+    }
+
+    fn rename_into(&self, parent: &Dir) -> io::Result<()> {
+        let Self { folder, hidden_name, name, .. } = self;
+        if self.replace {
+            return folder.rename(hidden_name, parent, name);
+        }
+        match renameat_with(folder, hidden_name, parent, name, RenameFlags::NOREPLACE) {
+            // NFS lacks the flag, and a link does not replace either.
+            Err(Errno::INVAL | Errno::NOTSUP) => folder.hard_link(hidden_name, parent, name),
+            renamed => Ok(renamed?),
+        }
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = self.folder.remove_file(&self.hidden_name);
+    }
+}
+
+/// Whether it is one, or is written as one.
+fn is_folder(place: &Place) -> Result<bool> {
+    match place.open_folder(&place.path) {
+        Ok(_) => Ok(true),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            let written = place.path.as_os_str().as_bytes();
+            Ok(written.ends_with(b"/") || written.ends_with(b"/."))
+        }
+        Err(error) => Err(place.fault(error)),
+    }
+}
+
+/// The nearest folder above the place that exists, and the way from there to the place's own.
+fn nearest_folder(place: &Place) -> io::Result<(Dir, PathBuf)> {
+    let mut above = place.path.parent().unwrap_or(&place.path).components();
+    let mut missing = Vec::new();
+    loop {
+        match place.open_folder(above.as_path()) {
+            Ok(folder) => return Ok((folder, missing.into_iter().rev().collect())),
+            Err(error) => match above.next_back() {
+                Some(Component::Normal(name)) if error.kind() == ErrorKind::NotFound => {
+                    missing.push(name);
+                }
+                _ => return Err(error),
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_appears_in_the_meantime_is_not_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("f");
+        let source = FileInfo { name: "f".into(), size: 0, mode: 0o644 };
+        let draft = Draft::begin(Place::local(path.clone()), false, &source).unwrap();
+        std::fs::write(&path, "theirs").unwrap();
+        assert_eq!(draft.publish(), Err(FileFault::Exists(draft.label())));
+        drop(draft);
+        assert_eq!(std::fs::read(&path).unwrap(), b"theirs");
+        assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    }
+}

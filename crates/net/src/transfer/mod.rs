@@ -1,0 +1,110 @@
+//! File transfer. Bytes go from a [`Source`] to a [`Sink`], each of which is a file on this machine
+//! ([`disk`]) or a stream of a tunnel ([`wire`]). [`Share`] serves a folder for `attach`.
+
+pub mod disk;
+mod draft;
+mod share;
+pub mod wire;
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use bytes::Bytes;
+use greenroom_protocol::tunnel::files::{Copied, FileFault, Progress};
+use tokio::time::{sleep, timeout};
+
+pub use self::share::Share;
+
+/// A transfer may take any time, as long as it moves.
+const STALL: Duration = Duration::from_secs(600);
+const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+
+pub type Result<T> = std::result::Result<T, FileFault>;
+
+pub enum Part {
+    Chunk(Bytes),
+    End { sha256: String },
+}
+
+#[allow(async_fn_in_trait, reason = "a transfer stays on its thread")]
+pub trait Source {
+    async fn next(&mut self) -> Result<Part>;
+}
+
+/// Dropping it before it has finished leaves nothing behind.
+#[allow(async_fn_in_trait, reason = "a transfer stays on its thread")]
+pub trait Sink {
+    async fn put(&mut self, part: Part) -> Result<()>;
+    /// After [`Part::End`].
+    async fn finish(&mut self) -> Result<Copied>;
+}
+
+/// How far a transfer has come.
+#[derive(Default)]
+pub struct Meter(Cell<Option<Progress>>);
+
+impl Meter {
+    /// Reports the reading whenever it has changed, at a pace that suits people.
+    pub async fn watch<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+        mut report: impl AsyncFnMut(Progress),
+    ) -> Result<T> {
+        let mut reported = None;
+        let mut look = async || {
+            let newer = |now: &Progress| Some(now.done) > reported;
+            if let Some(now) = self.0.get().filter(newer) {
+                reported = Some(now.done);
+                report(now).await;
+            }
+        };
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                outcome = &mut work => {
+                    let value = outcome?;
+                    look().await;
+                    return Ok(value);
+                }
+                () = sleep(REPORT_INTERVAL) => look().await,
+            }
+        }
+    }
+}
+
+impl<S: Sink> Sink for &mut S {
+    async fn put(&mut self, part: Part) -> Result<()> {
+        (**self).put(part).await
+    }
+
+    async fn finish(&mut self) -> Result<Copied> {
+        (**self).finish().await
+    }
+}
+
+pub async fn carry(
+    source: &mut impl Source,
+    sink: &mut impl Sink,
+    size: u64,
+    meter: &Meter,
+) -> Result<Copied> {
+    let mut done = 0;
+    loop {
+        meter.0.set(Some(Progress { done, size }));
+        match unless_stalled(source.next()).await? {
+            Part::Chunk(bytes) => {
+                done += bytes.len() as u64;
+                unless_stalled(sink.put(Part::Chunk(bytes))).await?;
+            }
+            end @ Part::End { .. } => {
+                unless_stalled(sink.put(end)).await?;
+                return unless_stalled(sink.finish()).await;
+            }
+        }
+    }
+}
+
+async fn unless_stalled<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
+    let stalled = |_| FileFault::Broken(format!("nothing moved for {STALL:?}"));
+    timeout(STALL, step).await.map_err(stalled)?
+}

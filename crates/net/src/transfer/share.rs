@@ -1,0 +1,86 @@
+//! The folder of `attach --share`, as the gateway's transfers reach it.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use cap_std::fs::Dir;
+use greenroom_protocol::tunnel::files::{Copied, FileFault, Location, Transfer};
+use tokio::sync::Semaphore;
+
+use super::disk::{Place, Reader, Writer};
+use super::{Meter, Result, carry, wire};
+use crate::tunnel::Stream;
+
+/// Each has up to two threads, and a megabyte of buffers.
+const MAX_TRANSFERS: usize = 32;
+
+pub struct Share {
+    folder: Option<Arc<Dir>>,
+    places: Semaphore,
+}
+
+impl Share {
+    /// With no path, every transfer is refused.
+    pub fn open(path: Option<&Path>) -> io::Result<Self> {
+        let folder = path.map(|path| Dir::open_ambient_dir(path, cap_std::ambient_authority()));
+        Ok(Self {
+            folder: folder.transpose()?.map(Arc::new),
+            places: Semaphore::new(MAX_TRANSFERS),
+        })
+    }
+
+    /// `is_ours` says which slots this process fills.
+    pub async fn serve(
+        &self,
+        transfer: Transfer,
+        mut stream: Stream,
+        is_ours: impl Fn(&str) -> bool,
+    ) {
+        let [from, to] =
+            transfer.ends().map(|end| end.map_or("the gateway".into(), Location::to_string));
+        let place = |location: Location| match &self.folder {
+            // A home folder is meant, and a folder named `~` would be made.
+            Some(_) if Path::new(&location.path).starts_with("~") => {
+                Err(FileFault::Outside(location.to_string()))
+            }
+            Some(folder) if is_ours(&location.slot) => Ok(Place::shared(folder.clone(), location)),
+            _ => Err(FileFault::NoShare(location.slot)),
+        };
+        let work = async |stream: &mut Stream| {
+            let _place = self.places.try_acquire().map_err(|_| FileFault::Busy)?;
+            run(transfer, stream, place).await
+        };
+        let outcome = wire::serve(&mut stream, work).await;
+        match &outcome {
+            Ok(copied) => tracing::info!(?from, ?to, size = copied.size, "copied a file"),
+            Err(fault) => tracing::info!(?from, ?to, error = ?fault.to_string(), "copied no file"),
+        }
+        wire::conclude(&mut stream, &outcome).await;
+    }
+}
+
+async fn run(
+    transfer: Transfer,
+    stream: &mut Stream,
+    place: impl Fn(Location) -> Result<Place>,
+) -> Result<Copied> {
+    let meter = Meter::default();
+    match transfer {
+        Transfer::Read { from } => {
+            let (file, mut reader) = Reader::open(place(from)?).await?;
+            let size = file.size;
+            carry(&mut reader, wire::announce(stream, file).await?, size, &meter).await
+        }
+        Transfer::Write { to, replace, file } => {
+            let size = file.size;
+            carry(stream, &mut Writer::start(place(to)?, replace, file), size, &meter).await
+        }
+        Transfer::Copy { from, to, replace } => {
+            let (file, mut reader) = Reader::open(place(from)?).await?;
+            let size = file.size;
+            let mut writer = Writer::start(place(to)?, replace, file);
+            wire::narrate(stream, &meter, carry(&mut reader, &mut writer, size, &meter)).await
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! A tunnel's stream as either end of a transfer.
+
+use std::time::Duration;
+
+use greenroom_protocol::tunnel::files::{
+    Copied, FileFault, FileInfo, Location, Message, Note, Transfer,
+};
+use greenroom_protocol::tunnel::{MAX_PIECE_BYTES, Opening};
+use tokio::time::timeout;
+
+use super::{Meter, Part, Result, Sink, Source, carry, unless_stalled};
+use crate::tunnel::{Mux, Receiver, Stream, StreamError};
+
+const GOODBYE: Duration = Duration::from_secs(60);
+
+pub fn broken(cause: impl ToString) -> FileFault {
+    FileFault::Broken(cause.to_string())
+}
+
+async fn hear(rx: &mut Receiver) -> Result<Message> {
+    match Message::decode(rx.recv_bytes(MAX_PIECE_BYTES).await.map_err(broken)?) {
+        Some(Message::Note(Note::Failed(fault))) => Err(fault),
+        message => message.ok_or_else(garbled),
+    }
+}
+
+/// Listens meanwhile, since a side that has given up reads no more, and has said why. A message is
+/// one piece, so another may follow one that was cancelled.
+async fn say(Stream { tx, rx }: &mut Stream, message: Message) -> Result<()> {
+    tokio::select! {
+        biased;
+        Ok(()) = tx.send_bytes(message.encode()) => Ok(()),
+        heard = hear(rx) => Err(heard.err().unwrap_or_else(garbled)),
+    }
+}
+
+fn garbled() -> FileFault {
+    broken(StreamError::Garbled)
+}
+
+impl Source for Stream {
+    async fn next(&mut self) -> Result<Part> {
+        match hear(&mut self.rx).await? {
+            Message::Chunk(bytes) => Ok(Part::Chunk(bytes)),
+            Message::Note(Note::End { sha256 }) => Ok(Part::End { sha256 }),
+            Message::Note(_) => Err(garbled()),
+        }
+    }
+}
+
+impl Sink for Stream {
+    async fn put(&mut self, part: Part) -> Result<()> {
+        let message = match part {
+            Part::Chunk(bytes) => Message::Chunk(bytes),
+            Part::End { sha256 } => Message::Note(Note::End { sha256 }),
+        };
+        say(self, message).await
+    }
+
+    async fn finish(&mut self) -> Result<Copied> {
+        match hear(&mut self.rx).await? {
+            Message::Note(Note::Done(copied)) => Ok(copied),
+            _ => Err(garbled()),
+        }
+    }
+}
+
+pub async fn open(mux: &Mux, transfer: Transfer) -> Result<Stream> {
+    mux.open(&Opening::File(transfer)).await.map_err(broken)
+}
+
+/// Reads a file of the far side into the sink that `prepare` makes for it. The far side
+/// hears what `tell` makes of the outcome.
+pub async fn fetch<S: Sink, F: Future<Output = Result<S>>>(
+    mux: &Mux,
+    from: Location,
+    meter: &Meter,
+    tell: fn(Result<Copied>) -> Result<Copied>,
+    prepare: impl FnOnce(FileInfo) -> F,
+) -> Result<Copied> {
+    let mut stream = open(mux, Transfer::Read { from }).await?;
+    let Message::Note(Note::File(file)) = unless_stalled(hear(&mut stream.rx)).await? else {
+        return Err(garbled());
+    };
+    let size = file.size;
+    let outcome = async { carry(&mut stream, &mut prepare(file).await?, size, meter).await }.await;
+    part(stream, &tell(outcome.clone())).await;
+    outcome
+}
+
+/// Has the far side copy a file without sending it here.
+pub async fn delegate(mux: &Mux, copy: Transfer, meter: &Meter) -> Result<Copied> {
+    let mut stream = open(mux, copy).await?;
+    loop {
+        match unless_stalled(hear(&mut stream.rx)).await? {
+            Message::Note(Note::Progress(progress)) => meter.0.set(Some(progress)),
+            Message::Note(Note::Done(copied)) => return Ok(copied),
+            _ => return Err(garbled()),
+        }
+    }
+}
+
+/// Begins the answer to a [`Transfer::Read`], and gives the sink for the rest.
+pub async fn announce(stream: &mut Stream, file: FileInfo) -> Result<&mut Stream> {
+    say(stream, Message::Note(Note::File(file))).await?;
+    Ok(stream)
+}
+
+/// Does the work of a [`Transfer::Copy`], and tells the side that asked for it how it goes.
+pub async fn narrate(
+    stream: &mut Stream,
+    meter: &Meter,
+    work: impl Future<Output = Result<Copied>>,
+) -> Result<Copied> {
+    let report = async |progress| {
+        let note = Message::Note(Note::Progress(progress));
+        let _ = timeout(GOODBYE, stream.tx.send_bytes(note.encode())).await;
+    };
+    meter.watch(work, report).await
+}
+
+/// Does the work that the far side has opened a stream for, unless it leaves first.
+pub async fn serve(
+    stream: &mut Stream,
+    work: impl AsyncFnOnce(&mut Stream) -> Result<Copied>,
+) -> Result<Copied> {
+    let left = stream.tx.closed();
+    tokio::select! {
+        // Its last words may be the outcome.
+        biased;
+        outcome = work(stream) => outcome,
+        () = left => Err(FileFault::Cancelled),
+    }
+}
+
+/// For the side that opened the stream, which may be about to exit: waits until it has been heard.
+pub async fn part(mut stream: Stream, outcome: &Result<Copied>) {
+    conclude(&mut stream, outcome).await;
+    let _ = timeout(GOODBYE, stream.tx.closed()).await;
+}
+
+pub async fn conclude(stream: &mut Stream, outcome: &Result<Copied>) {
+    let note = outcome.clone().map_or_else(Note::Failed, Note::Done);
+    let _ = timeout(GOODBYE, stream.tx.send_bytes(Message::Note(note).encode())).await;
+}

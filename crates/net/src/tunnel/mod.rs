@@ -1,0 +1,31 @@
+//! Many streams of messages over one ordered link, each with flow control of its own.
+//!
+//! A reply is whatever comes back on the stream that asked. Only the side that opens a stream
+//! numbers it, and a frame for a stream that is not open on this link is dropped.
+
+mod faults;
+mod mux;
+mod pipe;
+#[cfg(test)]
+mod properties;
+pub mod socket;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+pub use self::mux::{FrameWriter, Mux, Side, Violation};
+pub use self::stream::{Receiver, Sender, Stream};
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum StreamError {
+    #[error("the far side ended it")]
+    Closed,
+    #[error("the tunnel closed")]
+    Severed,
+    #[error("the tunnel has too many streams open")]
+    Crowded,
+    #[error("a message is larger than {0} bytes")]
+    TooLarge(usize),
+    #[error("a message is not as expected; the two sides may be different releases")]
+    Garbled,
+}

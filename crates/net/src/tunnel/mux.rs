@@ -1,0 +1,222 @@
+//! The table of one link's streams, and the queue of frames on their way out.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use greenroom_protocol::tunnel::{Frame, Opening, WINDOW, cost};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce, mpsc};
+use tokio_util::sync::CancellationToken;
+
+use super::{Stream, StreamError};
+use crate::queue;
+
+/// For each side.
+const MAX_STREAMS: usize = 16_384;
+/// How much may wait for the link. Senders take turns at it, so a short message is never far behind.
+const ROOM: usize = 128 << 10;
+/// Only frames that need no room can reach this, and only if the far side has stopped reading.
+const BACKLOG: usize = 16 << 20;
+
+/// The parity of the streams that a side opens.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Dialer = 1,
+    Listener = 0,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("the far side broke the protocol: {0}")]
+pub struct Violation(&'static str);
+
+#[derive(Clone)]
+pub struct Mux(Arc<Inner>);
+
+struct Inner {
+    table: Mutex<Table>,
+    out: queue::Sender<(Bytes, Option<OwnedSemaphorePermit>)>,
+    room: Arc<Semaphore>,
+    severed: CancellationToken,
+    /// Set once nothing more is written: the last stream that the far side may have heard of.
+    last_delivered: SetOnce<u64>,
+}
+
+struct Table {
+    lanes: HashMap<u64, Lane>,
+    /// By parity.
+    open: [usize; 2],
+    last_ours: u64,
+    last_theirs: u64,
+}
+
+struct Lane {
+    /// Bounded by `window`.
+    pieces: mpsc::UnboundedSender<(Bytes, bool)>,
+    /// How much more the far side may send.
+    window: usize,
+    credit: Arc<Semaphore>,
+    _ended: tokio_util::sync::DropGuard,
+}
+
+/// The frames to write to the link. Dropping it severs every stream.
+pub struct FrameWriter {
+    mux: Mux,
+    frames: queue::Receiver<(Bytes, Option<OwnedSemaphorePermit>)>,
+}
+
+impl FrameWriter {
+    /// Safe to cancel. None once the link is severed.
+    pub async fn next(&mut self) -> Option<Bytes> {
+        let next = self.mux.0.severed.run_until_cancelled(self.frames.recv()).await;
+        next.flatten().map(|(frame, _room)| frame)
+    }
+
+    /// Ends a link that knows that no frame of a later stream than this has reached the far side.
+    pub fn end_after(self, stream: u64) {
+        let _ = self.mux.0.last_delivered.set(stream);
+    }
+}
+
+impl Drop for FrameWriter {
+    fn drop(&mut self) {
+        let _ = self.mux.0.last_delivered.set(u64::MAX);
+        self.mux.sever();
+    }
+}
+
+impl Table {
+    fn add(&mut self, mux: &Mux, id: u64) -> Option<Stream> {
+        let open = &mut self.open[(id % 2) as usize];
+        if *open == MAX_STREAMS || mux.is_severed() {
+            return None;
+        }
+        *open += 1;
+        let (pieces, unread) = mpsc::unbounded_channel();
+        let (credit, ended) = (Arc::new(Semaphore::new(WINDOW)), CancellationToken::new());
+        let _ended = ended.clone().drop_guard();
+        self.lanes.insert(id, Lane { pieces, window: WINDOW, credit: credit.clone(), _ended });
+        Some(Stream::new(mux.clone(), id, credit, ended, unread))
+    }
+
+    fn remove(&mut self, id: u64) -> bool {
+        let was_open = self.lanes.remove(&id).is_some();
+        self.open[(id % 2) as usize] -= usize::from(was_open);
+        was_open
+    }
+}
+
+impl Mux {
+    pub fn new(side: Side) -> (Self, FrameWriter) {
+        let (out, frames) = queue::bounded(BACKLOG);
+        let table =
+            Table { lanes: HashMap::new(), open: [0; 2], last_ours: side as u64, last_theirs: 0 };
+        let mux = Self(Arc::new(Inner {
+            table: Mutex::new(table),
+            out,
+            room: Arc::new(Semaphore::new(ROOM)),
+            severed: CancellationToken::new(),
+            last_delivered: SetOnce::new(),
+        }));
+        (mux.clone(), FrameWriter { mux, frames })
+    }
+
+    /// After an error, the far side has not had the whole opening.
+    pub async fn open(&self, opening: &Opening) -> Result<Stream, StreamError> {
+        let stream = {
+            let mut table = self.0.table.lock();
+            table.last_ours += 2;
+            let id = table.last_ours;
+            // Still under the lock, since streams must be opened in the order of their numbers.
+            table.add(self, id).inspect(|_| self.0.out.force_send((Frame::Open.encode(id), None)))
+        };
+        let refusal =
+            || if self.is_severed() { StreamError::Severed } else { StreamError::Crowded };
+        let mut stream = stream.ok_or_else(refusal)?;
+        stream.tx.send(opening).await?;
+        Ok(stream)
+    }
+
+    /// Takes a frame from the link, and gives the stream that it opens, if any.
+    pub fn feed(&self, frame: Bytes) -> Result<Option<Stream>, Violation> {
+        let (id, frame) = Frame::decode(frame).ok_or(Violation("a frame is malformed"))?;
+        let table = &mut *self.0.table.lock();
+        match (frame, table.lanes.get_mut(&id)) {
+            (Frame::Open, _) if id <= table.last_theirs || id % 2 == table.last_ours % 2 => {
+                return Err(Violation("a stream's number is not new"));
+            }
+            (Frame::Open, _) => {
+                table.last_theirs = id;
+                return table.add(self, id).map(Some).ok_or(Violation("too many streams"));
+            }
+            (_, None) => {}
+            (Frame::Piece { bytes, last }, Some(lane)) => {
+                let left = lane.window.checked_sub(cost(&bytes));
+                lane.window = left.ok_or(Violation("a stream overran its window"))?;
+                let _ = lane.pieces.send((bytes, last));
+            }
+            (Frame::Credit(amount), Some(lane)) => {
+                if lane.credit.available_permits() + amount as usize > WINDOW {
+                    return Err(Violation("a stream has more credit than its window"));
+                }
+                lane.credit.add_permits(amount as usize);
+            }
+            (Frame::Close, Some(_)) => _ = table.remove(id),
+        }
+        Ok(None)
+    }
+
+    /// Fails every stream, now and later.
+    pub fn sever(&self) {
+        self.0.severed.cancel();
+        self.0.table.lock().lanes.clear();
+    }
+
+    pub fn has_streams(&self) -> bool {
+        !self.0.table.lock().lanes.is_empty()
+    }
+
+    pub fn is_severed(&self) -> bool {
+        self.0.severed.is_cancelled()
+    }
+
+    pub async fn severed(&self) {
+        self.0.severed.cancelled().await;
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(super) async fn never_delivered(&self, id: u64) -> bool {
+        self.is_severed() && id > *self.0.last_delivered.wait().await
+    }
+
+    pub(super) async fn write(&self, id: u64, bytes: Bytes, last: bool) {
+        let room = self.0.room.clone().acquire_many_owned(cost(&bytes) as u32).await.ok();
+        self.push(id, &Frame::Piece { bytes, last }, room);
+    }
+
+    pub(super) fn grant(&self, id: u64, amount: usize) {
+        let open = self.0.table.lock().lanes.get_mut(&id).map(|lane| lane.window += amount);
+        if open.is_some() {
+            self.push(id, &Frame::Credit(amount as u32), None);
+        }
+    }
+
+    pub(super) fn close(&self, id: u64) {
+        // Under the lock, so that the far side frees the stream's place before it hears of the next.
+        let mut table = self.0.table.lock();
+        let overflowed = table.remove(id) && !self.0.out.send((Frame::Close.encode(id), None), 0);
+        drop(table);
+        if overflowed {
+            self.sever();
+        }
+    }
+
+    fn push(&self, id: u64, frame: &Frame, room: Option<OwnedSemaphorePermit>) {
+        if !self.0.out.send((frame.encode(id), room), 0) {
+            self.sever();
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! From a server's 401 to its provider's endpoints (RFC 9728 and RFC 8414).
+
+use awc::http::{Method, header};
+use greenroom_net::http::Origin;
+use greenroom_protocol::spec::{Endpoint, HttpFlavor, OAuth};
+use greenroom_protocol::user::user_fields;
+use serde::Deserialize;
+use url::Url;
+
+use super::OAuthError;
+use super::challenge::Challenge;
+use super::web::{JSON, MAX_REDIRECTS, Web, bounded};
+
+const SERVER: &str = "the server";
+const RESOURCE: &str = "the server's OAuth metadata";
+const PROVIDER: &str = "the provider's metadata";
+/// It opens no session, and some servers ask for a token only after the handshake.
+const PROBE: &str = r#"{"jsonrpc":"2.0","id":0,"method":"tools/list"}"#;
+
+pub struct Discovered {
+    pub site: Origin,
+    /// What a token is asked for (RFC 8707).
+    pub resource: String,
+    /// Those of the config, or else those that the server asks for.
+    pub scopes: Vec<String>,
+    pub provider: Provider,
+}
+
+#[derive(Deserialize)]
+struct Resource {
+    resource: String,
+    authorization_servers: Vec<String>,
+    scopes_supported: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+pub struct Provider {
+    pub issuer: String,
+    pub authorization_endpoint: Option<Url>,
+    pub token_endpoint: Url,
+    pub registration_endpoint: Option<Url>,
+    pub revocation_endpoint: Option<Url>,
+    pub scopes_supported: Option<Vec<String>>,
+    pub code_challenge_methods_supported: Option<Vec<String>>,
+    pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
+    pub client_id_metadata_document_supported: Option<bool>,
+    pub authorization_response_iss_parameter_supported: Option<bool>,
+}
+
+pub fn lists(supported: &Option<Vec<String>>, wanted: &str) -> bool {
+    supported.iter().flatten().any(|each| each == wanted)
+}
+
+pub async fn discover(endpoint: &Endpoint, oauth: &OAuth) -> Result<Discovered, OAuthError> {
+    let (url, site) = (&endpoint.url, Origin::of(&endpoint.url).await);
+    let web = Web { site: &site, roots: endpoint.extra_roots.as_deref() };
+    let challenge = probe(web, endpoint).await?;
+    let named = challenge.as_ref().and_then(|it| it.resource_metadata.as_deref());
+    let places = match named {
+        Some(place) => vec![url.join(place).map_err(|_| OAuthError::Garbled(SERVER))?],
+        None => [path_of(url), ""].map(|it| well_known(url, "oauth-protected-resource", it)).into(),
+    };
+    let (resource, supported, provider) = match first::<Resource>(web, RESOURCE, places).await? {
+        Some(found) if !covers(&found.resource, url) => {
+            return Err(OAuthError::Unfit("the server's OAuth metadata is for another resource"));
+        }
+        Some(Resource { resource, authorization_servers, scopes_supported }) => {
+            let is_wanted = |it: &&String| oauth.issuer.as_ref().is_none_or(|own| same(own, it));
+            let issuer = authorization_servers.iter().find(is_wanted).ok_or(OAuthError::Unfit(
+                "the server names no provider, or not the `issuer` of the config",
+            ))?;
+            let provider = provider(web, issuer).await?;
+            let missing = OAuthError::Unfit("the server's provider publishes no OAuth metadata");
+            (resource, scopes_supported, provider.ok_or(missing)?)
+        }
+        None if named.is_some() => return Err(OAuthError::Garbled(RESOURCE)),
+        // In 2025-03-26, a server's origin is its provider.
+        None => {
+            let origin = url.origin().ascii_serialization();
+            let found = provider(web, oauth.issuer.as_ref().unwrap_or(&origin)).await?;
+            let assumed = challenge.is_some() && oauth.issuer.is_none();
+            let found = found.or_else(|| assumed.then(|| default_endpoints(url)));
+            let missing = OAuthError::Unfit("the server offers no OAuth login");
+            (origin + path_of(url), None, found.ok_or(missing)?)
+        }
+    };
+    let asked = challenge.map(|it| it.scopes).unwrap_or_default();
+    let choices = [oauth.scopes.clone(), asked, supported.unwrap_or_default()];
+    let scopes = choices.into_iter().find(|scopes| !scopes.is_empty()).unwrap_or_default();
+    Ok(Discovered { site, resource, scopes, provider })
+}
+
+/// None if the server does not answer with a 401.
+async fn probe(web: Web<'_>, endpoint: &Endpoint) -> Result<Option<Challenge>, OAuthError> {
+    let own = endpoint.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let own = own.filter(|(name, it)| *name != "authorization" && user_fields(it).next().is_none());
+    let usual = [("content-type", JSON), ("accept", "application/json, text/event-stream")];
+    let mut target = web.target(SERVER, &endpoint.url, &own.chain(usual).collect::<Vec<_>>())?;
+    for _ in 0..=MAX_REDIRECTS {
+        let sent = match endpoint.flavor {
+            Some(HttpFlavor::Sse) => target.request(Method::GET).send(),
+            _ => target.request(Method::POST).send_body(PROBE),
+        };
+        let response = bounded(SERVER, async { Ok(sent.await?) }).await?;
+        if response.status() == 401 {
+            return Ok(Some(Challenge::read(response.headers().get_all(header::WWW_AUTHENTICATE))));
+        }
+        let Some(moved) = target.redirect(&response) else { break };
+        target = moved;
+    }
+    Ok(None)
+}
+
+async fn provider(web: Web<'_>, issuer: &str) -> Result<Option<Provider>, OAuthError> {
+    let url = Url::parse(issuer).map_err(|_| OAuthError::Insecure(PROVIDER))?;
+    let path = path_of(&url);
+    let places = vec![
+        well_known(&url, "oauth-authorization-server", path),
+        well_known(&url, "openid-configuration", path),
+        at(&url, &format!("{path}/.well-known/openid-configuration")),
+    ];
+    match first::<Provider>(web, PROVIDER, places).await? {
+        Some(found) if !same(&found.issuer, issuer) => {
+            Err(OAuthError::Unfit("the provider's metadata is for another issuer"))
+        }
+        found => Ok(found),
+    }
+}
+
+/// Both spellings have their metadata at the same place, so neither can stand in for a stranger.
+fn same(one: &str, other: &str) -> bool {
+    one.strip_suffix('/').unwrap_or(one) == other.strip_suffix('/').unwrap_or(other)
+}
+
+async fn first<T: serde::de::DeserializeOwned>(
+    web: Web<'_>,
+    what: &'static str,
+    mut places: Vec<Url>,
+) -> Result<Option<T>, OAuthError> {
+    places.dedup();
+    for place in places {
+        if let Some(found) = web.document(what, place).await? {
+            return Ok(Some(found));
+        }
+    }
+    Ok(None)
+}
+
+/// Those of 2025-03-26, which also demands PKCE.
+fn default_endpoints(server: &Url) -> Provider {
+    Provider {
+        issuer: server.origin().ascii_serialization(),
+        authorization_endpoint: Some(at(server, "/authorize")),
+        token_endpoint: at(server, "/token"),
+        registration_endpoint: Some(at(server, "/register")),
+        revocation_endpoint: None,
+        scopes_supported: None,
+        code_challenge_methods_supported: Some(vec!["S256".into()]),
+        token_endpoint_auth_methods_supported: None,
+        client_id_metadata_document_supported: None,
+        authorization_response_iss_parameter_supported: None,
+    }
+}
+
+/// Whether a resource is the server, or a part of its site that holds it.
+fn covers(resource: &str, server: &Url) -> bool {
+    Url::parse(resource).is_ok_and(|resource| {
+        let rest = path_of(server).strip_prefix(path_of(&resource));
+        resource.origin() == server.origin()
+            && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    })
+}
+
+fn path_of(url: &Url) -> &str {
+    url.path().trim_end_matches('/')
+}
+
+fn well_known(url: &Url, name: &str, path: &str) -> Url {
+    at(url, &format!("/.well-known/{name}{path}"))
+}
+
+fn at(url: &Url, path: &str) -> Url {
+    let mut url = url.clone();
+    url.set_path(path);
+    url.set_query(None);
+    url
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_resource_covers_only_what_lies_under_it() {
+        let server = "https://a.example/team/mcp/?key=1".parse().expect("a URL");
+        for own in
+            ["https://a.example", "https://A.example:443/team/", "https://a.example/team/mcp"]
+        {
+            assert!(covers(own, &server), "{own}");
+        }
+        for other in
+            ["https://a.example/te", "https://a.example/team/mcp/x", "http://a.example", ""]
+        {
+            assert!(!covers(other, &server), "{other}");
+        }
+    }
+}

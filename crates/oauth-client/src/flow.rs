@@ -1,0 +1,207 @@
+//! A login, from the URL that the browser is sent to until it is undone.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use greenroom_protocol::spec::ServerSpec;
+use greenroom_util::clock::unix_millis;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::client::{Client, redirect_uri};
+use super::discovery::{discover, lists};
+use super::error::Code;
+use super::exchange::Source;
+use super::grant::{Grant, add_scopes};
+use super::reconcile::renew_everywhere;
+use super::retention::end;
+use super::slots::{self, Stored};
+use super::web::Web;
+use super::{GrantOwner, OAuthError, TokenManager};
+
+const OFFLINE: &str = "offline_access";
+
+/// A login that waits for the provider's answer. It holds secrets.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    binding: String,
+    source: Source,
+    redirect_uri: String,
+    verifier: String,
+    scopes: Vec<String>,
+    needs_iss: bool,
+}
+
+pub struct Login {
+    pub owner: Option<Arc<str>>,
+    pub by: Arc<str>,
+    /// Milliseconds since 1970.
+    pub at: u64,
+    pub scopes: Vec<String>,
+}
+
+/// Returns the `S256` challenge of a PKCE verifier (RFC 7636).
+fn pkce_challenge(verifier: &str) -> String {
+    URL_SAFE_NO_PAD.encode(greenroom_config::digest(verifier))
+}
+
+/// Returns where to send the browser.
+pub async fn begin(
+    manager: &'static TokenManager,
+    grantee: &GrantOwner,
+    base_url: &str,
+    state: &str,
+) -> Result<(Url, Pending), OAuthError> {
+    if grantee.needs_no_login() {
+        return Err(OAuthError::NoLogin);
+    }
+    let (vault, (endpoint, oauth)) = (&manager.store, grantee.settings()?);
+    let found = discover(endpoint, oauth).await?;
+    let (provider, web) = (&found.provider, Web { site: &found.site, roots: grantee.roots() });
+    let page = provider.authorization_endpoint.clone();
+    let page = page.ok_or(OAuthError::Unfit("the provider has no login page"))?;
+    web.check("the provider's login page", &page)?;
+    web.check("the provider's token endpoint", &provider.token_endpoint)?;
+    if !lists(&provider.code_challenge_methods_supported, "S256") {
+        return Err(OAuthError::Unfit("the provider does not support PKCE with S256"));
+    }
+
+    let mut scopes = Vec::new();
+    add_scopes(&mut scopes, &found.scopes);
+    let old = grantee.grant(manager).await?.map(|it| it.grant);
+    if let Some(old) = old.filter(|it| it.source.issuer == provider.issuer) {
+        add_scopes(&mut scopes, old.asked.iter().chain(&old.lacking));
+    }
+    // By itself, it would take the place of the provider's default scopes.
+    if !scopes.is_empty() && lists(&provider.scopes_supported, OFFLINE) {
+        add_scopes(&mut scopes, &[OFFLINE.into()]);
+    }
+    let configured = Client::configured(vault, &endpoint.url, oauth, provider).await?;
+    let client = match configured.or_else(|| Client::by_document(oauth, provider, base_url)) {
+        Some(client) => client,
+        None => Client::registered(vault, web, provider, base_url, &scopes).await?,
+    };
+
+    let redirect_uri = redirect_uri(base_url);
+    let verifier = URL_SAFE_NO_PAD.encode(greenroom_util::random::<32>());
+    let mut url = page;
+    url.query_pairs_mut()
+        .append_pair("response_type", "code")
+        .append_pair("client_id", &client.id)
+        .append_pair("state", state)
+        .append_pair("code_challenge", &pkce_challenge(&verifier))
+        .append_pair("code_challenge_method", "S256")
+        .extend_pairs((!scopes.is_empty()).then(|| ("scope", scopes.join(" "))))
+        .append_pair("redirect_uri", &redirect_uri)
+        .append_pair("resource", &found.resource);
+    // OpenID Connect ignores the scope without this.
+    if scopes.iter().any(|scope| scope == OFFLINE) {
+        url.query_pairs_mut().append_pair("prompt", "consent");
+    }
+    let pending = Pending {
+        binding: grantee.binding(),
+        needs_iss: provider.authorization_response_iss_parameter_supported == Some(true),
+        source: Source::new(found, client),
+        redirect_uri,
+        verifier,
+        scopes,
+    };
+    Ok((url, pending))
+}
+
+/// `answer` is the query of the callback, whose `state` the caller has checked.
+pub async fn finish(
+    manager: &'static TokenManager,
+    grantee: &GrantOwner,
+    by: &Arc<str>,
+    pending: Pending,
+    answer: &HashMap<String, String>,
+) -> Result<(), OAuthError> {
+    if pending.binding != grantee.binding() {
+        return Err(OAuthError::Changed);
+    }
+    // RFC 9207: not even an error is believed before this.
+    if answer.get("iss").map_or(pending.needs_iss, |issuer| *issuer != pending.source.issuer) {
+        return Err(OAuthError::Unfit("the answer is not from the provider that was asked"));
+    }
+    let code = match (answer.get("error"), answer.get("code")) {
+        (Some(error), _) => Err(OAuthError::Refused("the provider", Code::new(error))),
+        (None, code) => code.cloned().ok_or(OAuthError::Garbled("the provider")),
+    };
+    let (grantee, by) = (grantee.clone(), by.clone());
+    let keys = grantee.owner.as_ref().map(|id| manager.owners.read().keys(id).to_vec());
+    let conclude = async move || {
+        let Pending { binding, source, redirect_uri, verifier, scopes, .. } = pending;
+        let vault = &manager.store;
+        let tokens =
+            async { source.redeem(grantee.roots(), &code?, &verifier, &redirect_uri).await };
+        let tokens = tokens.await;
+        if let Err(error) = &tokens {
+            source.client.forget_if_disowned(vault, error).await;
+        }
+        let (id, at, tokens) = (fastrand::u64(..), unix_millis(), Some(tokens?));
+        let (asked, lacking, ended, failures) = (scopes, Vec::new(), false, 0);
+        let grant =
+            Grant { id, binding, by, at, source, tokens, asked, lacking, keys, ended, failures };
+        grantee.save(manager, &grant).await?;
+        renew_everywhere(manager, grantee.seat()).await;
+        Ok(())
+    };
+    manager.run(conclude).await?
+}
+
+/// Ends the owner's logins to a server, suspended ones too. With `namesakes`, it also ends those
+/// of earlier users of that name. Returns false if there was none.
+pub async fn logout(
+    manager: &'static TokenManager,
+    grantee: &GrantOwner,
+    namesakes: bool,
+) -> Result<bool, OAuthError> {
+    let (seat, keyring) = (grantee.seat(), manager);
+    let work = async move || {
+        end(manager, seat.clone(), |grant| namesakes || keyring.is_owners(&seat, grant)).await
+    };
+    keyring.run(work).await?
+}
+
+/// Returns the id of each user who has a login to the server, even a suspended one.
+pub async fn owners_of(manager: &TokenManager, server: &str) -> Result<Vec<Arc<str>>, OAuthError> {
+    let all = slots::scan(&manager.store).await?.into_iter();
+    Ok(all.filter(|it| it.seat.0 == server).filter_map(|it| it.seat.1).collect())
+}
+
+/// Returns the logins to a server that are not suspended.
+pub async fn logins(
+    manager: &'static TokenManager,
+    spec: &Arc<ServerSpec>,
+) -> Result<Vec<Login>, OAuthError> {
+    let anyone = GrantOwner { spec: spec.clone(), owner: None };
+    if anyone.needs_no_login() || spec.oauth.is_none() {
+        return Ok(Vec::new());
+    }
+    let (keyring, live) = (manager, manager.snapshot.load_full());
+    let is_usable = |Stored { seat: (server, owner), grant, .. }: &Stored| {
+        *server == spec.name
+            && !owner.as_deref().is_some_and(|id| live.directory.has_removed(id))
+            && GrantOwner { owner: owner.clone(), ..anyone.clone() }.may_use(keyring, grant)
+    };
+    let usable = slots::scan(&keyring.store).await?.into_iter().filter(is_usable);
+    let newest: BTreeMap<_, _> = usable.map(|it| (it.seat.1, it.grant)).collect();
+    let login = |(owner, Grant { by, at, tokens, asked, .. })| {
+        Some(Login { owner, by, at, scopes: tokens?.scopes.unwrap_or(asked) })
+    };
+    Ok(newest.into_iter().filter_map(login).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pkce_challenge_is_that_of_the_example_in_rfc_7636() {
+        let challenge = pkce_challenge("dBjftJeZ4CVP-mB92K27uhbUJU1p1r_wW1gFWFOEjXk");
+        assert_eq!(challenge, "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM");
+    }
+}

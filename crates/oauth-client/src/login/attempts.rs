@@ -1,0 +1,121 @@
+//! The logins that one user has under way, in one sealed record that every node sees.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use greenroom_access::Token;
+use greenroom_config::KeyDigest;
+use greenroom_util::clock::unix_millis;
+use serde::{Deserialize, Serialize};
+
+use super::LoginError;
+use crate::OAuthService;
+use crate::flow::Pending;
+
+const SHELF: &str = "login-attempts";
+/// Of a link, and then again of its flow.
+pub const LIFE: Duration = Duration::from_secs(600);
+/// For each user. One more ends the oldest.
+const MOST: usize = 16;
+const TRIES: usize = 32;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub id: String,
+    pub server: String,
+    /// Of the server's spec, so that consent to one server is never taken for another.
+    pub fingerprint: String,
+    pub base_url: String,
+    /// The session that is told when the login is done.
+    pub session: Option<u128>,
+    /// Of a user who signed in with one. The node that the browser reaches may not have met them.
+    pub token: Option<Arc<Token>>,
+    /// The user's keys, which tell them from a later user of the same name.
+    #[serde(default)]
+    pub keys: Vec<KeyDigest>,
+    /// The code that the user has handed back. The browser that shows it may confirm the link.
+    #[serde(default)]
+    pub code: Option<String>,
+    /// Milliseconds since 1970.
+    pub expires: u64,
+    pub stage: Stage,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    Link,
+    Flow(Holder, Box<Pending>),
+    /// Its `state` has been taken, and the code is being exchanged.
+    Finishing,
+    Failed(String),
+}
+
+/// Who may finish a flow.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Holder {
+    /// Whoever has the cookie with this digest.
+    Browser(KeyDigest),
+    /// The user, by a request with their key.
+    Terminal,
+}
+
+/// Names an attempt. It travels sealed, as a link or as a `state`.
+#[derive(Serialize, Deserialize)]
+pub struct Handle(pub Arc<str>, pub String);
+
+pub fn deadline() -> u64 {
+    unix_millis() + LIFE.as_millis() as u64
+}
+
+fn open(service: &OAuthService, user: &str, sealed: Option<&String>) -> Vec<Attempt> {
+    let opened = sealed.and_then(|it| service.sealer.open(&[SHELF, user], it.as_bytes()));
+    let (mut attempts, now): (Vec<Attempt>, _) = (opened.unwrap_or_default(), unix_millis());
+    attempts.retain(|attempt| attempt.expires > now);
+    attempts
+}
+
+/// The oldest first.
+pub async fn read(service: &OAuthService, user: &str) -> Result<Vec<Attempt>, LoginError> {
+    Ok(open(service, user, service.tokens.records.get(SHELF, user).await?.as_ref()))
+}
+
+/// Applies `change` in one step, to what no other request has changed meanwhile.
+pub async fn edit<T>(
+    service: &OAuthService,
+    user: &str,
+    change: impl Fn(&mut Vec<Attempt>) -> Result<T, LoginError>,
+) -> Result<T, LoginError> {
+    for _ in 0..TRIES {
+        let old: Option<String> = service.tokens.records.get(SHELF, user).await?;
+        let before = open(service, user, old.as_ref());
+        let mut attempts = before.clone();
+        let outcome = change(&mut attempts)?;
+        if attempts == before {
+            return Ok(outcome);
+        }
+        attempts.drain(..attempts.len().saturating_sub(MOST));
+        let new = (!attempts.is_empty()).then(|| service.sealer.seal(&[SHELF, user], &attempts));
+        if service.tokens.records.swap(SHELF, user, old.as_ref(), new.as_ref(), Some(LIFE)).await? {
+            return Ok(outcome);
+        }
+    }
+    Err(LoginError::Busy)
+}
+
+/// Moves an attempt on from exactly where it was, or with None, ends it. Of two requests that try,
+/// one gets false.
+pub async fn advance(
+    service: &OAuthService,
+    user: &str,
+    from: &Attempt,
+    to: Option<Stage>,
+) -> Result<bool, LoginError> {
+    edit(service, user, |attempts| {
+        let place = attempts.iter().position(|it| it.id == from.id && it.stage == from.stage);
+        let Some(place) = place else { return Ok(false) };
+        let attempt = attempts.remove(place);
+        attempts.extend(to.clone().map(|stage| Attempt { stage, expires: deadline(), ..attempt }));
+        Ok(true)
+    })
+    .await
+}

@@ -1,0 +1,261 @@
+//! The steps of one login, each of which can be taken once, on any node.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::service::LoginCompleted;
+use greenroom_access::Identity;
+use greenroom_telemetry::{RequestId, excerpt};
+use greenroom_util::clock::unix_millis;
+use serde::Serialize;
+use url::Url;
+use utoipa::ToSchema;
+
+use super::attempts::{self, Attempt, Handle, Holder, LIFE, Stage};
+use super::{LoginError, LoginRequest, code};
+use crate::OAuthService;
+use crate::flow as oauth;
+use crate::owners::overlap;
+
+const LINK: &[&str] = &["login link"];
+const STATE: &[&str] = &["login state"];
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LoginLink {
+    /// For a browser. It works once.
+    pub url: String,
+    /// Milliseconds since 1970.
+    pub expires_at: u64,
+    #[serde(skip)]
+    pub id: String,
+    #[serde(skip)]
+    pub(super) base_url: String,
+}
+
+/// An attempt, whose user has the right to it under the config in force.
+pub struct Found {
+    pub applicant: LoginRequest,
+    pub attempt: Attempt,
+}
+
+impl LoginRequest {
+    fn attempt(&self, base_url: &str, session: Option<u128>) -> Attempt {
+        Attempt {
+            id: hex::encode(greenroom_util::random::<16>()),
+            server: self.server().into(),
+            fingerprint: self.grantee.spec.fingerprint(),
+            base_url: base_url.into(),
+            session,
+            token: self.service.tokens.snapshot.load().directory.newest_token(self.principal.id()),
+            keys: self.keys(),
+            code: None,
+            expires: attempts::deadline(),
+            stage: Stage::Link,
+        }
+    }
+
+    fn seal(&self, purpose: &[&str], attempt: &Attempt) -> String {
+        self.service.sealer.seal(purpose, &Handle(self.principal.id().clone(), attempt.id.clone()))
+    }
+
+    /// A client that keeps asking is given the same attempt, and so ends none of the user's others.
+    async fn add(&self, new: &Attempt) -> Result<Attempt, LoginError> {
+        let fresh = unix_millis() + LIFE.as_millis() as u64 / 2;
+        let will_do = |it: &&Attempt| {
+            let (id, expires, token) = (it.id.clone(), it.expires, it.token.clone());
+            let code = it.code.clone();
+            it.expires > fresh && **it == Attempt { id, expires, token, code, ..new.clone() }
+        };
+        attempts::edit(self.service, self.principal.id(), |all| {
+            all.retain(|it| it.server != new.server || !matches!(it.stage, Stage::Failed(_)));
+            if let Some(earlier) = all.iter().find(will_do) {
+                return Ok(earlier.clone());
+            }
+            all.push(new.clone());
+            Ok(new.clone())
+        })
+        .await
+    }
+
+    pub async fn link(
+        &self,
+        base_url: &str,
+        session: Option<u128>,
+    ) -> Result<LoginLink, LoginError> {
+        self.may_change()?;
+        let attempt = self.add(&self.attempt(base_url, session)).await?;
+        let url = format!("{base_url}/oauth/login/{}", self.seal(LINK, &attempt));
+        Ok(LoginLink {
+            url,
+            expires_at: attempt.expires,
+            id: attempt.id,
+            base_url: attempt.base_url,
+        })
+    }
+
+    /// Lets the browser that shows this code confirm its link. The request must be the user's own.
+    pub async fn accept_code(&self, typed: &str) -> Result<(), LoginError> {
+        self.may_change()?;
+        attempts::edit(self.service, self.principal.id(), |all| {
+            let mut accepted = false;
+            for link in all.iter_mut().filter(|it| it.server == self.server()) {
+                if let Some(code) = code::parse(&link.id, typed) {
+                    (link.code, accepted) = (Some(code), true);
+                }
+            }
+            accepted.then_some(()).ok_or(LoginError::WrongCode)
+        })
+        .await
+    }
+
+    /// Returns true unless the attempt was begun by another person of this user's name.
+    fn began(&self, attempt: &Attempt) -> bool {
+        let keys = self.keys();
+        keys == attempt.keys || overlap(&keys, &attempt.keys)
+    }
+
+    /// Gives the provider's own URL, for a user whose browser may not reach the gateway.
+    pub(super) async fn begin_in_terminal(&self, base_url: &str) -> Result<LoginLink, LoginError> {
+        self.may_change()?;
+        let attempt = self.attempt(base_url, None);
+        let (url, stage) = self.begin(&attempt, Holder::Terminal).await?;
+        let Attempt { id, expires, .. } = self.add(&Attempt { stage, ..attempt }).await?;
+        Ok(LoginLink { url: url.into(), expires_at: expires, id, base_url: base_url.into() })
+    }
+
+    async fn begin(&self, attempt: &Attempt, holder: Holder) -> Result<(Url, Stage), LoginError> {
+        let state = self.seal(STATE, attempt);
+        let (url, pending) =
+            oauth::begin(self.service.tokens, &self.grantee, &attempt.base_url, &state).await?;
+        Ok((url, Stage::Flow(holder, pending.into())))
+    }
+}
+
+impl Found {
+    pub async fn by_link(service: &'static OAuthService, link: &str) -> Result<Self, LoginError> {
+        let found = Self::find(service, LINK, link, |stage| *stage == Stage::Link).await?;
+        found.ok_or(LoginError::SpentLink)
+    }
+
+    pub async fn by_answer(
+        service: &'static OAuthService,
+        answer: &HashMap<String, String>,
+    ) -> Result<Self, LoginError> {
+        let state = answer.get("state").map_or("", String::as_str);
+        let found = Self::find(service, STATE, state, |it| matches!(it, Stage::Flow(..))).await?;
+        found.ok_or(LoginError::SpentState)
+    }
+
+    async fn find(
+        service: &'static OAuthService,
+        purpose: &[&str],
+        sealed: &str,
+        is_at: impl Fn(&Stage) -> bool,
+    ) -> Result<Option<Self>, LoginError> {
+        let Some(Handle(user, id)) = service.sealer.open(purpose, sealed.as_bytes()) else {
+            return Ok(None);
+        };
+        let mut all = attempts::read(service, &user).await?.into_iter();
+        let Some(attempt) = all.find(|it| it.id == id && is_at(&it.stage)) else { return Ok(None) };
+        let access = &service.tokens.snapshot.load().directory;
+        let as_then = || Some(Identity::of_token(access, attempt.token.clone()?).ok()?.principal);
+        let principal = access.principal(&user).or_else(as_then);
+        let applicant = principal
+            .and_then(|principal| LoginRequest::new(service, &principal, &attempt.server).ok())
+            .filter(|it| it.may_change().is_ok() && it.began(&attempt))
+            .filter(|it| it.grantee.spec.fingerprint() == attempt.fingerprint);
+        Ok(Some(Self { applicant: applicant.ok_or(LoginError::Changed)?, attempt }))
+    }
+
+    pub fn is_held_by(&self, holder: &Holder) -> bool {
+        matches!(&self.attempt.stage, Stage::Flow(own, _) if own == holder)
+    }
+
+    async fn advance(&mut self, to: Option<Stage>) -> Result<bool, LoginError> {
+        let LoginRequest { service, principal, .. } = &self.applicant;
+        let moved = attempts::advance(service, principal.id(), &self.attempt, to.clone()).await?;
+        if let Some(stage) = to {
+            self.attempt.stage = stage;
+        }
+        Ok(moved)
+    }
+
+    /// Ends a flow whose answer has reached another browser than the one that confirmed it. Somebody
+    /// else may have consented, so that answer must be of no use to the holder.
+    pub async fn abandon(mut self) -> Result<(), LoginError> {
+        let cause = "the provider's page was opened in another browser than the link";
+        self.advance(Some(Stage::Failed(cause.into()))).await.map(drop)
+    }
+
+    /// Spends the link, and gives the provider's URL.
+    pub async fn confirm(&mut self, holder: Holder) -> Result<Url, LoginError> {
+        let begun = self.applicant.begin(&self.attempt, holder).await;
+        let stage = match &begun {
+            Ok((_, stage)) => stage.clone(),
+            Err(error) => Stage::Failed(error.to_string()),
+        };
+        if !self.advance(Some(stage)).await? {
+            return Err(LoginError::SpentLink);
+        }
+        Ok(begun?.0)
+    }
+
+    /// Spends the `state`, and has the code exchanged for tokens.
+    pub async fn finish(
+        self,
+        holder: &Holder,
+        answer: HashMap<String, String>,
+        request: RequestId,
+    ) -> Result<LoginRequest, LoginError> {
+        if !self.is_held_by(holder) {
+            return Err(LoginError::Stranger);
+        }
+        // On a task of its own, since a code that is half exchanged is lost.
+        actix::spawn(self.exchange(answer, request)).await.unwrap_or(Err(LoginError::SpentState))
+    }
+
+    async fn exchange(
+        mut self,
+        answer: HashMap<String, String>,
+        request: RequestId,
+    ) -> Result<LoginRequest, LoginError> {
+        let Stage::Flow(_, pending) = self.attempt.stage.clone() else {
+            return Err(LoginError::SpentState);
+        };
+        if !self.advance(Some(Stage::Finishing)).await? {
+            return Err(LoginError::SpentState);
+        }
+        let LoginRequest { service, principal, grantee } = &self.applicant;
+        let service = *service;
+        let finished =
+            oauth::finish(service.tokens, grantee, principal.id(), *pending, &answer).await;
+        let error = finished.as_ref().err().map(|error| excerpt(&error.to_string()));
+        super::status::audit(service, &request, "login", principal, grantee, error.as_deref());
+        // Only those who wait for the outcome would miss this, and it expires.
+        let _ = self.advance(error.map(Stage::Failed)).await;
+        finished?;
+        if let Some(session) = self.attempt.session {
+            let Attempt { server, id, .. } = &self.attempt;
+            service.notify_login_completed(&LoginCompleted { server, session, link_id: id });
+        }
+        Ok(self.applicant)
+    }
+}
+
+impl OAuthService {
+    /// Returns the servers for which the user has a link that has not been confirmed.
+    pub async fn servers_awaiting_code(&self, user: &str) -> BTreeSet<String> {
+        let all = attempts::read(self, user).await.unwrap_or_default().into_iter();
+        all.filter(|it| it.stage == Stage::Link).map(|it| it.server).collect()
+    }
+
+    /// None while the attempt is under way, and then whether it may have succeeded.
+    pub async fn login_outcome(&self, user: &str, id: &str) -> Option<bool> {
+        let Ok(all) = attempts::read(self, user).await else { return Some(false) };
+        match all.iter().find(|attempt| attempt.id == id).map(|attempt| &attempt.stage) {
+            None => Some(true),
+            Some(Stage::Failed(_)) => Some(false),
+            Some(Stage::Link | Stage::Flow(..) | Stage::Finishing) => None,
+        }
+    }
+}

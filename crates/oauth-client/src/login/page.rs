@@ -1,0 +1,152 @@
+//! The pages of a login. They run no script and load nothing.
+
+use std::sync::LazyLock;
+
+use actix_web::http::{StatusCode, header};
+use actix_web::{HttpResponse, HttpResponseBuilder, ResponseError};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use greenroom_actors::Listing;
+use greenroom_config as config;
+use greenroom_protocol::spec::Transport;
+use url::Url;
+
+use super::{LoginError, LoginRequest};
+
+const STYLE: &str = include_str!("page.css");
+const ICON: &str = include_str!("icon.svg");
+
+/// With no `form-action`, which browsers also apply to the redirect to the provider.
+static POLICY: LazyLock<String> = LazyLock::new(|| {
+    let style = STANDARD.encode(config::digest(STYLE));
+    format!(
+        "default-src 'none'; style-src 'sha256-{style}'; base-uri 'none'; frame-ancestors 'none'"
+    )
+});
+
+fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '&' | '<' | '>' | '"' | '\'' => escaped += &format!("&#{};", u32::from(c)),
+            // These would reorder the text around them.
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => escaped.push('\u{fffd}'),
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}
+
+fn guarded(status: StatusCode) -> HttpResponseBuilder {
+    let mut response = HttpResponse::build(status);
+    response
+        .insert_header((header::CONTENT_SECURITY_POLICY, POLICY.as_str()))
+        .insert_header((header::X_FRAME_OPTIONS, "DENY"))
+        .insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
+        .insert_header((header::CACHE_CONTROL, "no-store"))
+        // Under `no-referrer`, the page's own form would come with `Origin: null`.
+        .insert_header((header::REFERRER_POLICY, "same-origin"));
+    response
+}
+
+/// `title` and `body` are markup.
+fn page(status: StatusCode, title: &str, body: &str) -> HttpResponse {
+    guarded(status).content_type("text/html; charset=utf-8").body(format!(
+        r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="robots" content="noindex">
+<title>{title} · Greenroom</title>
+<style>{STYLE}</style>
+<main>
+<header>{ICON}Greenroom</header>
+<h1>{title}</h1>
+{body}
+</main>
+</html>
+"#
+    ))
+}
+
+/// The server's and the user's, as markup.
+fn names(applicant: &LoginRequest) -> (String, String) {
+    (
+        escape(applicant.server()),
+        escape(greenroom_config::principal_id::subject(applicant.principal.id())),
+    )
+}
+
+/// What the page shows to a browser that is not yet known to be the user's.
+pub struct Proof {
+    pub code: String,
+    /// Why the last press of the button was refused.
+    pub error: Option<LoginError>,
+}
+
+fn ask_for_proof(applicant: &LoginRequest, Proof { code, error }: &Proof) -> String {
+    let (server, user) = names(applicant);
+    let error = error.as_ref().map(|it| escape(&it.to_string()));
+    let error = error.map(|it| format!(r#"<p class="failure" role="alert">{it}.</p>"#));
+    let (error, tool) =
+        (error.unwrap_or_default(), escape(&Listing::login_name(applicant.server())));
+    let credential = if applicant.has_token() { "access token" } else { "key" };
+    format!(
+        r#"<h2>First, prove that you are {user}</h2>
+{error}
+<p>Type this code where <code>greenroom login {server}</code> is waiting, or ask your assistant to call <code>{tool}</code> with it. Then continue here.</p>
+<output aria-label="Code">{code}</output>
+<p class="caution">Give the code to nobody else. If somebody sent you this link, or asks for the code, close this page.</p>
+<label>Or enter your Greenroom {credential}<input type="password" name="key" autocomplete="off"></label>"#
+    )
+}
+
+pub fn question(applicant: &LoginRequest, proof: Option<Proof>) -> HttpResponse {
+    let (server, user) = names(applicant);
+    let host = match &applicant.grantee.spec.transport {
+        Transport::Http(endpoint) => endpoint.url.host_str().unwrap_or_default(),
+        Transport::Stdio(_) | Transport::Tunnel(_) | Transport::Invalid(_) => "",
+    };
+    let host = escape(host);
+    let who = if applicant.is_shared() {
+        format!("<b>Everybody</b> who may use {server} through this gateway")
+    } else {
+        format!("The Greenroom user <b>{user}</b>")
+    };
+    let fields = proof.as_ref().map(|it| ask_for_proof(applicant, it)).unwrap_or_default();
+    let status = proof.and_then(|it| it.error).map_or(StatusCode::OK, |it| it.status_code());
+    let body = format!(
+        r#"<dl>
+<dt>Greenroom user</dt><dd>{user}</dd>
+<dt>Server</dt><dd>{server} <small>{host}</small></dd>
+</dl>
+<p>{who} will be able to act as the account that you log in with next.</p>
+<form method="post">{fields}<button>Continue as {user}</button></form>"#
+    );
+    page(status, &format!("Connect your account to {server}"), &body)
+}
+
+pub fn redirect(provider: &Url) -> HttpResponse {
+    guarded(StatusCode::SEE_OTHER).insert_header((header::LOCATION, provider.as_str())).finish()
+}
+
+pub fn paste_back(applicant: &LoginRequest) -> HttpResponse {
+    let (server, user) = names(applicant);
+    let body = format!(
+        r#"<p>Copy this page's address from the address bar, and paste it where <code>greenroom login</code> is waiting.</p>
+<p class="caution">That lets the Greenroom user <b>{user}</b> act as you on {server}. If you did not run the command yourself, close this page and give the address to nobody.</p>"#
+    );
+    page(StatusCode::OK, "Finish in your terminal", &body)
+}
+
+pub fn success(applicant: &LoginRequest) -> HttpResponse {
+    let (server, user) = names(applicant);
+    let who = if applicant.is_shared() { "everybody who may use it" } else { &user };
+    let body = format!("<p>Its tools now work for <b>{who}</b>. You can close this page.</p>");
+    page(StatusCode::OK, &format!("{server} is connected"), &body)
+}
+
+pub fn failure(error: &LoginError) -> HttpResponse {
+    let body = format!(r#"<p class="failure">{}</p>"#, escape(&error.to_string()));
+    page(error.status_code(), "The login did not go through", &body)
+}

@@ -1,0 +1,130 @@
+//! Who is logged in to a server, and logging them out.
+
+use std::sync::Arc;
+
+use greenroom_access::Principal;
+use greenroom_protocol::spec::{OAuthMode, ServerSpec};
+use greenroom_telemetry::RequestId;
+use serde::Serialize;
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::attempts::{self, Stage};
+use super::{LoginError, LoginRequest};
+use crate::GrantOwner;
+use crate::OAuthService;
+use crate::flow as oauth;
+use crate::flow::Login;
+
+#[derive(Clone, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LoginReport {
+    /// Whose it is, in a form that tells users of the same name apart. Null for the shared one.
+    #[schema(value_type = Option<String>)]
+    pub owner: Option<Arc<str>>,
+    /// The name of the user who made it.
+    by: String,
+    /// Milliseconds since 1970.
+    at: u64,
+    scopes: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LoginStatus {
+    server: String,
+    /// `shared` or `user`.
+    #[schema(value_type = String)]
+    mode: OAuthMode,
+    /// The caller's name.
+    user: String,
+    logged_in: bool,
+    /// The caller's own, or for an admin, the shared one.
+    login: Option<LoginReport>,
+    /// Why the caller's last attempt failed.
+    last_error: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LoggedOut {
+    /// False if there was no login.
+    logged_out: bool,
+}
+
+impl OAuthService {
+    pub async fn logins(&self, spec: &Arc<ServerSpec>) -> Result<Vec<LoginReport>, LoginError> {
+        let report = |Login { owner, by, at, scopes }: Login| LoginReport {
+            owner,
+            by: greenroom_config::principal_id::subject(&by).into(),
+            at,
+            scopes,
+        };
+        Ok(oauth::logins(self.tokens, spec).await?.into_iter().map(report).collect())
+    }
+}
+
+impl LoginRequest {
+    pub async fn status(&self) -> Result<LoginStatus, LoginError> {
+        let all = self.service.logins(&self.grantee.spec).await?;
+        let login = all.into_iter().find(|login| login.owner == self.grantee.owner);
+        let attempts = attempts::read(self.service, self.principal.id()).await?;
+        let last = attempts.into_iter().rfind(|attempt| attempt.server == self.server());
+        Ok(LoginStatus {
+            server: self.server().into(),
+            mode: if self.is_shared() { OAuthMode::Shared } else { OAuthMode::User },
+            user: greenroom_config::principal_id::subject(self.principal.id()).into(),
+            logged_in: login.is_some(),
+            login: login.filter(|_| self.may_change().is_ok()),
+            last_error: match last.map(|attempt| attempt.stage) {
+                Some(Stage::Failed(error)) => Some(error),
+                _ => None,
+            },
+        })
+    }
+
+    pub async fn log_out(&self, request: &RequestId) -> Result<LoggedOut, LoginError> {
+        self.may_change()?;
+        self.service.log_out(request, &self.principal, &self.grantee).await
+    }
+}
+
+impl OAuthService {
+    /// The caller has checked that `by` may.
+    pub async fn log_out(
+        &self,
+        request: &RequestId,
+        by: &Principal,
+        grantee: &GrantOwner,
+    ) -> Result<LoggedOut, LoginError> {
+        // A link from before would bring the login back.
+        attempts::edit(self, grantee.owner.as_ref().unwrap_or(by.id()), |all| {
+            all.retain(|attempt| attempt.server != grantee.spec.name);
+            Ok(())
+        })
+        .await?;
+        let is_anothers = grantee.owner.as_ref() != Some(by.id());
+        let logged_out = oauth::logout(self.tokens, grantee, is_anothers).await?;
+        if logged_out {
+            audit(self, request, "logout", by, grantee, None);
+        }
+        Ok(LoggedOut { logged_out })
+    }
+}
+
+pub(super) fn audit(
+    service: &OAuthService,
+    request: &RequestId,
+    kind: &'static str,
+    by: &Principal,
+    grantee: &GrantOwner,
+    error: Option<&str>,
+) {
+    let (user, server) = (greenroom_config::principal_id::subject(by.id()), &grantee.spec.name);
+    let owner = grantee.owner.as_deref().map(greenroom_config::principal_id::subject);
+    let outcome = if error.is_some() { "failed" } else { "done" };
+    tracing::info!(request_id = %request, user, server, owner, error, "{kind} {outcome}");
+    let entry =
+        json!({"id": request, "user": user, "server": server, "owner": owner, "error": error});
+    service.telemetry.audit(kind, &entry);
+}

@@ -1,0 +1,220 @@
+//! What the operator asked of one server, with every variable expanded and every default filled in.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ring::digest::{SHA256, digest};
+use serde::Serialize;
+use url::Url;
+
+use crate::Json;
+use crate::curation::Curation;
+use crate::redact::MASK;
+use crate::sandbox::Policy;
+use crate::settings::{EraChoice, Isolation, Sizes, Timeouts};
+
+/// Has no `Debug`, because it holds secrets.
+#[derive(Clone, PartialEq)]
+pub struct ServerSpec {
+    pub name: String,
+    pub transport: Transport,
+    pub protocol: EraChoice,
+    pub isolation: Isolation,
+    pub oauth: Option<OAuth>,
+    /// Each user has credentials of their own, so the gateway has no instance of it.
+    pub personal: bool,
+    /// Replaces the capabilities that the gateway would declare to this server.
+    pub client_capabilities: Option<serde_json::Map<String, serde_json::Value>>,
+    pub lazy: bool,
+    /// In a cluster, one node runs it for all.
+    pub singleton: bool,
+    pub idle_timeout: Duration,
+    /// Callers' instances. The gateway's own does not count.
+    pub max_instances: usize,
+    pub max_in_flight: usize,
+    /// The old process must be gone before its replacement starts.
+    pub stop_first: bool,
+    /// Zero: every list asks the server.
+    pub refresh: Duration,
+    /// How long a running server may be silent before it is probed. Zero: never.
+    pub health_check: Duration,
+    pub timeouts: Timeouts,
+    pub sizes: Sizes,
+    /// For its names on `/mcp`.
+    pub prefix: Option<String>,
+    pub federate: bool,
+    pub curation: Curation,
+    /// What it offers beyond its first catalog is withheld until an admin approves it.
+    pub approval: bool,
+    /// Values to mask in this server's log. They are all that may be secrets.
+    pub secrets: Vec<String>,
+    /// Values to mask in its replies too, beside those that the transport shows to be credentials.
+    pub credentials: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub enum Transport {
+    Stdio(Command),
+    Http(Endpoint),
+    Tunnel(Slot),
+    /// The entry cannot be used, for this reason. Only this server fails.
+    Invalid(String),
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Command {
+    pub program: String,
+    pub args: Vec<String>,
+    /// The server's own variables, from `env` and its `envFile`.
+    pub env: BTreeMap<String, String>,
+    pub inherit_env: bool,
+    pub cwd: PathBuf,
+    /// None for `sandbox: false`. The usual policy is not written, so that it changes no fingerprint.
+    #[serde(skip_serializing_if = "is_usual")]
+    pub sandbox: Option<Policy>,
+}
+
+fn is_usual(sandbox: &Option<Policy>) -> bool {
+    *sandbox == Some(Policy::default())
+}
+
+impl Command {
+    /// Returns the program as it may be shown. One that is not a file may be a whole command line
+    /// or a `NAME=value`, so only its first word is shown.
+    pub fn shown_program(&self, is_file: impl Fn(&Path) -> bool) -> String {
+        let mut words = self.program.split_inclusive([' ', '\t', '\n', '=']);
+        match (words.next(), words.next()) {
+            (Some(first), Some(_)) if !is_file(self.program.as_ref()) => [first, MASK].concat(),
+            _ => self.program.clone(),
+        }
+    }
+
+    /// Makes a command that runs in the root folder, with no variables of its own and the usual sandbox.
+    pub fn new<'a>(program: &str, args: impl IntoIterator<Item = &'a str>) -> Self {
+        Self {
+            program: program.into(),
+            args: args.into_iter().map(Into::into).collect(),
+            env: BTreeMap::new(),
+            inherit_env: false,
+            cwd: "/".into(),
+            sandbox: Some(Policy::default()),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Endpoint {
+    pub url: Url,
+    /// None: try Streamable HTTP, then HTTP+SSE.
+    pub flavor: Option<HttpFlavor>,
+    /// Lower-case names, and values that are legal in a header.
+    pub headers: BTreeMap<String, String>,
+    /// Lower-case names.
+    pub forward_headers: Vec<String>,
+    /// The text of `caFile`: PEM certificates to trust beside the system's.
+    pub extra_roots: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub struct OAuth {
+    pub mode: OAuthMode,
+    pub client_id: Option<String>,
+    pub client_secret: Option<String>,
+    /// PEM, to sign with in place of a secret.
+    pub private_key: Option<String>,
+    /// Where the gateway's client metadata is published, if not by the gateway.
+    pub client_metadata_url: Option<String>,
+    /// The only provider that the server may name.
+    pub issuer: Option<String>,
+    pub scopes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum OAuthMode {
+    Shared,
+    User,
+    ClientCredentials,
+}
+
+/// A place for a server that `greenroom attach` brings.
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Slot {
+    /// The name of the one user who may fill it.
+    pub user: String,
+    /// As in an [`Endpoint`], for an HTTP server on the far side.
+    pub headers: BTreeMap<String, String>,
+    pub forward_headers: Vec<String>,
+    /// Otherwise the far side chooses.
+    pub sets_isolation: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum HttpFlavor {
+    Streamable,
+    /// The HTTP+SSE transport of 2024-11-05.
+    Sse,
+}
+
+impl ServerSpec {
+    /// A server with the defaults of its transport.
+    pub fn new(name: impl Into<String>, transport: Transport) -> Self {
+        let remote = matches!(transport, Transport::Http(_));
+        let name = name.into();
+        Self {
+            prefix: Some(name.clone()),
+            name,
+            transport,
+            protocol: EraChoice::Auto,
+            isolation: if remote { Isolation::User } else { Isolation::Shared },
+            oauth: None,
+            personal: false,
+            client_capabilities: None,
+            lazy: false,
+            singleton: false,
+            idle_timeout: Duration::from_secs(600),
+            max_instances: if remote { 1024 } else { 32 },
+            max_in_flight: 2048,
+            stop_first: false,
+            refresh: Duration::from_secs(60),
+            health_check: Duration::from_secs(if remote { 15 } else { 5 }),
+            timeouts: Timeouts::default(),
+            sizes: Sizes::default(),
+            federate: true,
+            curation: Curation::default(),
+            approval: false,
+            secrets: Vec::new(),
+            credentials: Vec::new(),
+        }
+    }
+
+    /// Stands for everything that a running instance and its catalog depend on, and gives away no
+    /// secret. The rest of a spec can change under a running server.
+    pub fn fingerprint(&self) -> String {
+        let identity = (&self.transport, self.protocol, self.isolation, &self.client_capabilities);
+        // These add nothing unless they are used, so that the catalogs of earlier releases still match.
+        let placement = if self.singleton { "singleton" } else { "" };
+        let oauth = self.oauth.as_ref().map(Json::of);
+        let parts =
+            [Json::of(&identity).text(), placement, oauth.as_ref().map_or("", Json::text)].concat();
+        hex::encode(digest(&SHA256, parts.as_bytes()))
+    }
+
+    /// Whether it runs without a process of ours.
+    pub fn is_remote(&self) -> bool {
+        matches!(self.transport, Transport::Http(_) | Transport::Tunnel(_))
+    }
+
+    pub fn slot(&self) -> Option<&Slot> {
+        if let Transport::Tunnel(slot) = &self.transport { Some(slot) } else { None }
+    }
+
+    pub fn forward_headers(&self) -> &[String] {
+        match &self.transport {
+            Transport::Http(endpoint) => &endpoint.forward_headers,
+            Transport::Tunnel(slot) => &slot.forward_headers,
+            Transport::Stdio(_) | Transport::Invalid(_) => &[],
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! What the gateway says about itself. Each thing that happens is reported once, here, and goes from
+//! here to the log, the metrics, the traces, the audit log and the live feed.
+
+mod audit;
+mod history;
+mod logging;
+mod metrics;
+mod otlp;
+mod record;
+mod request_id;
+mod trace;
+
+use std::sync::Arc;
+
+use actix_web::HttpRequest;
+use arc_swap::{ArcSwap, Guard};
+use greenroom_config::TelemetrySettings;
+use greenroom_protocol::{Json, Object};
+use greenroom_storage::Store;
+use greenroom_util::clock::unix_millis;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::json;
+use tokio::sync::broadcast;
+use utoipa::ToSchema;
+
+use self::audit::Audit;
+use self::history::History;
+pub use self::history::{Point, STEP_SECONDS};
+pub use self::logging::{LogFormat, may_log_failure, start_logging};
+use self::metrics::Metrics;
+pub use self::metrics::{counter, gauge};
+use self::otlp::Exporter;
+pub use self::record::{CallOutcome, CallRecord, excerpt};
+pub use self::request_id::RequestId;
+pub use self::trace::{SpanDetails, Trace, Upstream};
+
+const FEED_BACKLOG: usize = 256;
+
+pub struct Telemetry {
+    pub metrics: Metrics,
+    pub history: Mutex<History>,
+    pub feed: broadcast::Sender<FeedEvent>,
+    /// Milliseconds since 1970.
+    pub started_at: u64,
+    settings: ArcSwap<TelemetrySettings>,
+    health: Mutex<Health>,
+    audit: Audit,
+    exporter: Exporter,
+}
+
+/// What has gone wrong with the gateway itself.
+#[derive(Clone, Default, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Health {
+    /// The last one.
+    pub reload: Option<Reload>,
+    /// Why the data directory cannot be written.
+    pub store_error: Option<String>,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+pub struct Reload {
+    pub at: u64,
+    /// Why it was rejected.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum FeedEvent {
+    Call { call: Arc<CallRecord> },
+    Reload(Reload),
+    Admin { user: String, action: &'static str, server: Option<String> },
+}
+
+impl Default for Telemetry {
+    fn default() -> Self {
+        let metrics = Metrics::default();
+        Self {
+            history: Mutex::default(),
+            feed: broadcast::Sender::new(FEED_BACKLOG),
+            started_at: unix_millis(),
+            settings: ArcSwap::default(),
+            health: Mutex::default(),
+            audit: Audit::new(metrics.dropped("audit")),
+            exporter: Exporter::new(metrics.dropped("trace")),
+            metrics,
+        }
+    }
+}
+
+impl Telemetry {
+    /// Puts the settings of a new config in force.
+    pub fn configure(&self, settings: &TelemetrySettings) {
+        self.settings.store(Arc::new(settings.clone()));
+    }
+
+    /// Returns the settings in force.
+    pub fn settings(&self) -> Guard<Arc<TelemetrySettings>> {
+        self.settings.load()
+    }
+
+    /// Counts, logs and audits a request that was turned away before it became a call.
+    pub fn note_refusal(
+        &self,
+        request: &HttpRequest,
+        principal: Option<Arc<str>>,
+        reason: &'static str,
+        error: String,
+    ) {
+        self.denied(&Denied {
+            id: RequestId::of(request),
+            principal,
+            path: request.path(),
+            reason,
+            error,
+        });
+    }
+
+    pub fn health(&self) -> Health {
+        self.health.lock().clone()
+    }
+
+    /// Writes and sends what is waiting, for good.
+    pub fn start(&'static self, store: &'static Store) -> std::io::Result<()> {
+        actix::spawn(async {
+            loop {
+                tokio::time::sleep(otlp::EXPORT_INTERVAL).await;
+                self.exporter.export(&self.settings.load_full()).await;
+            }
+        });
+        let write = move || {
+            loop {
+                std::thread::sleep(audit::WRITE_INTERVAL);
+                self.audit.write(store);
+            }
+        };
+        std::thread::Builder::new().name("audit".into()).spawn(write).map(drop)
+    }
+
+    /// For the last moments of a shutdown.
+    pub async fn flush(&self, store: &Store) {
+        self.audit.write(store);
+        let _ = tokio::time::timeout(
+            otlp::EXPORT_INTERVAL,
+            self.exporter.export(&self.settings.load_full()),
+        )
+        .await;
+    }
+
+    /// For what goes to the audit log alone. `kind` is the entry's `type`.
+    pub fn audit(&self, kind: &'static str, entry: &serde_json::Value) {
+        self.audit_with(kind, || Json::of(entry));
+    }
+
+    /// Makes the entry only if there is an audit log.
+    fn audit_with(&self, kind: &'static str, details: impl FnOnce() -> Json) {
+        if let Some(path) = &self.settings.load().audit_log {
+            self.audit.add(path, kind, details().object().unwrap_or_default());
+        }
+    }
+
+    /// `arguments` go to the audit log alone.
+    pub fn call_ended(
+        &self,
+        call: CallRecord,
+        traced: Option<(Trace, SpanDetails)>,
+        arguments: Option<Json>,
+    ) {
+        let call = Arc::new(call);
+        log(&call);
+        self.metrics.count_call(&call);
+        self.history.lock().add(call.clone());
+        let kind = if call.outcome == CallOutcome::Refused { "denial" } else { "call" };
+        self.audit_with(kind, || {
+            let entry: Object = Json::of(&call).object().unwrap_or_default();
+            entry
+                .with_some("reason", call.labels.refusal.map(Json::of))
+                .with_some("arguments", arguments)
+                .to_json()
+        });
+        if let Some((trace, details)) = traced.filter(|(trace, _)| trace.sampled) {
+            self.exporter.add((call.clone(), trace, details));
+        }
+        if self.feed.receiver_count() > 0 {
+            let _ = self.feed.send(FeedEvent::Call { call });
+        }
+    }
+
+    /// A request was turned away before it became a call.
+    pub fn denied(&self, denied: &Denied) {
+        let Denied { id, principal, path, reason, error } = denied;
+        let (user, path) =
+            (principal.as_deref().map(greenroom_config::principal_id::subject), excerpt(path));
+        self.metrics.count_refusal(reason);
+        if logging::may_log_failure() {
+            tracing::info!(request_id = %id, user, path, reason, "refused: {error}");
+        }
+        self.audit_with("denial", || {
+            Json::of(
+                &json!({"id": id, "user": user, "path": path, "reason": reason, "error": error}),
+            )
+        });
+    }
+
+    pub fn admin_acted(
+        &self,
+        id: &RequestId,
+        user: &str,
+        action: &'static str,
+        server: Option<&str>,
+    ) {
+        tracing::info!(request_id = %id, user, server, "an admin asked for {action}");
+        let entry = json!({"id": id, "user": user, "action": action, "server": server});
+        self.audit("admin", &entry);
+        let _ = self.feed.send(FeedEvent::Admin {
+            user: user.into(),
+            action,
+            server: server.map(Into::into),
+        });
+    }
+
+    pub fn reloaded(&self, error: Option<String>) {
+        let reload = Reload { at: unix_millis(), error };
+        self.audit("reload", &json!({"error": reload.error}));
+        self.health.lock().reload = Some(reload.clone());
+        let _ = self.feed.send(FeedEvent::Reload(reload));
+    }
+
+    /// Takes the outcome of each attempt to write the data directory.
+    pub fn stored(&self, error: Option<String>) {
+        let before = std::mem::replace(&mut self.health.lock().store_error, error.clone());
+        match (before, error) {
+            (None, Some(error)) => tracing::error!("the data directory cannot be written: {error}"),
+            (Some(_), None) => tracing::info!("the data directory can be written again"),
+            (None, None) | (Some(_), Some(_)) => {}
+        }
+    }
+}
+
+pub struct Denied<'a> {
+    pub id: RequestId,
+    pub principal: Option<Arc<str>>,
+    pub path: &'a str,
+    pub reason: &'static str,
+    pub error: String,
+}
+
+fn log(call: &CallRecord) {
+    macro_rules! line {
+        ($level:ident) => {
+            tracing::$level!(
+                request_id = %call.id,
+                user = greenroom_config::principal_id::subject(&call.principal),
+                method = call.method,
+                server = call.server.as_deref(),
+                tool = call.tool,
+                duration_ms = call.duration_ms,
+                error = call.error,
+                "{}",
+                call.outcome.label()
+            )
+        };
+    }
+    if call.error.is_some() && logging::may_log_failure() { line!(info) } else { line!(debug) }
+}

@@ -1,0 +1,169 @@
+//! Prometheus metrics. No label takes a value that a client made up, and tools are capped, so the
+//! number of series is bounded by the config.
+
+use foldhash::HashSet;
+use greenroom_storage::Usage;
+use parking_lot::RwLock;
+use prometheus::core::Collector;
+use prometheus::{
+    CounterVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry,
+    TextEncoder,
+};
+
+use super::CallRecord;
+
+const MAX_TOOLS: usize = 2000;
+const OTHER_TOOL: &str = "(other)";
+const SECONDS: [f64; 12] =
+    [0.001, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0];
+
+pub struct Metrics {
+    registry: Registry,
+    requests: IntCounterVec,
+    durations: HistogramVec,
+    refusals: IntCounterVec,
+    dropped: IntCounterVec,
+    tokens: IntCounterVec,
+    cost: CounterVec,
+    unpriced: IntCounterVec,
+    estimated: IntCounterVec,
+    /// The tools and models that have series of their own.
+    tools: RwLock<HashSet<String>>,
+}
+
+/// The definitions are constants, so any fault in one shows in every test.
+fn define<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {
+    let metric = metric.expect("a valid metric");
+    registry.register(Box::new(metric.clone())).expect("a metric with a name of its own");
+    metric
+}
+
+/// Defines a counter in the registry.
+pub fn counter(registry: &Registry, name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
+    define(registry, IntCounterVec::new(Opts::new(name, help).namespace("greenroom"), labels))
+}
+
+/// Defines a gauge in the registry.
+pub fn gauge(registry: &Registry, name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
+    define(registry, IntGaugeVec::new(Opts::new(name, help).namespace("greenroom"), labels))
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let registry = Registry::new();
+        let cost =
+            Opts::new("greenroom_llm_cost_usd_total", "What calls to priced models have cost");
+        let durations = HistogramOpts::new(
+            "greenroom_request_duration_seconds",
+            "Time from a request to its reply",
+        );
+        Self {
+            requests: counter(
+                &registry,
+                "requests_total",
+                "Requests, by how they ended",
+                &["method", "server", "tool", "outcome"],
+            ),
+            durations: define(
+                &registry,
+                HistogramVec::new(durations.buckets(SECONDS.into()), &["method", "server", "tool"]),
+            ),
+            refusals: counter(
+                &registry,
+                "refusals_total",
+                "Requests that the gateway itself refused",
+                &["reason"],
+            ),
+            dropped: counter(
+                &registry,
+                "telemetry_dropped_total",
+                "Spans and audit entries that were lost",
+                &["kind"],
+            ),
+            tokens: counter(
+                &registry,
+                "llm_tokens_total",
+                "Tokens, each counted as one kind",
+                &["model", "kind"],
+            ),
+            cost: define(&registry, CounterVec::new(cost, &["model"])),
+            unpriced: counter(
+                &registry,
+                "llm_unpriced_requests_total",
+                "Model calls that are not in the cost",
+                &["model"],
+            ),
+            estimated: counter(
+                &registry,
+                "llm_estimated_requests_total",
+                "Model calls whose tokens were estimated",
+                &["model"],
+            ),
+            tools: RwLock::default(),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub fn count_call(&self, call: &CallRecord) {
+        let tool = call.tool.as_deref().map_or("", |tool| {
+            if call.labels.tool_is_listed && self.has_room_for(tool) { tool } else { OTHER_TOOL }
+        });
+        let labels = [
+            call.labels.method,
+            call.server.as_deref().unwrap_or_default(),
+            tool,
+            call.outcome.label(),
+        ];
+        self.requests.with_label_values(&labels).inc();
+        self.durations.with_label_values(&labels[..3]).observe(call.duration_ms / 1000.0);
+        if let Some(reason) = call.labels.refusal {
+            self.count_refusal(reason);
+        }
+    }
+
+    pub fn count_usage(&self, model: &str, used: &Usage) {
+        let model = if self.has_room_for(model) { model } else { OTHER_TOOL };
+        let kinds = [
+            ("input", used.input),
+            ("output", used.output),
+            ("cache_read", used.cache_read),
+            ("cache_write", used.cache_write),
+        ];
+        for (kind, count) in kinds.into_iter().filter(|(_, count)| *count > 0) {
+            self.tokens.with_label_values(&[model, kind]).inc_by(count);
+        }
+        match used.dollars() {
+            Some(dollars) => self.cost.with_label_values(&[model]).inc_by(dollars),
+            None => self.unpriced.with_label_values(&[model]).inc(),
+        }
+        if used.estimated > 0 {
+            self.estimated.with_label_values(&[model]).inc();
+        }
+    }
+
+    fn has_room_for(&self, tool: &str) -> bool {
+        let (known, full) = {
+            let tools = self.tools.read();
+            (tools.contains(tool), tools.len() >= MAX_TOOLS)
+        };
+        if !known && !full {
+            self.tools.write().insert(tool.to_owned());
+        }
+        known || !full
+    }
+
+    pub fn count_refusal(&self, reason: &str) {
+        self.refusals.with_label_values(&[reason]).inc();
+    }
+
+    pub fn dropped(&self, kind: &str) -> prometheus::IntCounter {
+        self.dropped.with_label_values(&[kind])
+    }
+
+    /// Renders these metrics together with `current`, which holds those that are read afresh for each scrape.
+    pub fn render(&self, current: &Registry) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&[self.registry.gather(), current.gather()].concat())
+    }
+}

@@ -1,0 +1,82 @@
+//! Posts spans to a collector in batches. Calls only add to a bounded list, so a collector that is
+//! slow or dead costs them nothing but the spans.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use actix_web::http::Method;
+use greenroom_config as config;
+use greenroom_net::CallError;
+use greenroom_net::http::{BodyReader, Target};
+use parking_lot::Mutex;
+use prometheus::IntCounter;
+use serde_json::json;
+use url::Url;
+
+use super::CallRecord;
+use super::trace::{self, SpanDetails, Trace};
+
+const MAX_WAITING: usize = 8192;
+const BATCH: usize = 512;
+const TIMEOUT: Duration = Duration::from_secs(5);
+pub const EXPORT_INTERVAL: Duration = Duration::from_millis(500);
+
+pub type Finished = (std::sync::Arc<CallRecord>, Trace, SpanDetails);
+
+pub struct Exporter {
+    waiting: Mutex<Vec<Finished>>,
+    failing: AtomicBool,
+    dropped: IntCounter,
+}
+
+impl Exporter {
+    pub fn new(dropped: IntCounter) -> Self {
+        Self { waiting: Mutex::default(), failing: AtomicBool::new(false), dropped }
+    }
+
+    pub fn add(&self, finished: Finished) {
+        let mut waiting = self.waiting.lock();
+        if waiting.len() < MAX_WAITING { waiting.push(finished) } else { self.dropped.inc() }
+    }
+
+    pub async fn export(&self, settings: &config::TelemetrySettings) {
+        let waiting = std::mem::take(&mut *self.waiting.lock());
+        let Some(url) = &settings.traces_url else { return };
+        for (index, batch) in waiting.chunks(BATCH).enumerate() {
+            let posted = tokio::time::timeout(TIMEOUT, post(url, settings, batch))
+                .await
+                .unwrap_or(Err(CallError::TimedOut));
+            let was_failing = self.failing.swap(posted.is_err(), Ordering::Relaxed);
+            if let Err(error) = posted {
+                if !was_failing {
+                    tracing::warn!(
+                        "spans are dropped until the OTLP collector takes them again: {error}"
+                    );
+                }
+                return self.dropped.inc_by((waiting.len() - index * BATCH) as u64);
+            }
+        }
+    }
+}
+
+async fn post(
+    url: &Url,
+    settings: &config::TelemetrySettings,
+    batch: &[Finished],
+) -> Result<(), CallError> {
+    let version = env!("CARGO_PKG_VERSION");
+    let service = [("service.name", Some("greenroom")), ("service.version", Some(version))];
+    let spans: Vec<_> =
+        batch.iter().flat_map(|(call, trace, details)| trace.spans(call, details)).collect();
+    let body = json!({"resourceSpans": [{
+        "resource": {"attributes": trace::attributes(service.iter())},
+        "scopeSpans": [{"scope": {"name": "greenroom", "version": version}, "spans": spans}],
+    }]});
+    let headers = settings.otlp_headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let target = Target::new(url, headers, settings.extra_roots.as_deref())
+        .map_err(CallError::Unreachable)?;
+    let response = target.request(Method::POST).send_json(&body).await?;
+    let status = response.status();
+    BodyReader::new(response, 0).release();
+    if status.is_success() { Ok(()) } else { Err(CallError::Status(status.as_u16())) }
+}

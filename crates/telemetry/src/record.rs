@@ -1,0 +1,105 @@
+//! What is kept of a request that has ended. It holds no arguments and no results.
+
+use std::sync::Arc;
+
+use greenroom_storage::Account;
+use serde::{Serialize, Serializer};
+use utoipa::ToSchema;
+
+use super::RequestId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum CallOutcome {
+    Ok,
+    /// The tool ran, and reported a failure in its result.
+    ToolError,
+    Error,
+    Timeout,
+    /// By the gateway, before any server was asked, or by a hook.
+    Refused,
+    Cancelled,
+}
+
+impl CallOutcome {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::ToolError => "toolError",
+            Self::Error => "error",
+            Self::Timeout => "timeout",
+            Self::Refused => "refused",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Ok | Self::Cancelled)
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CallRecord {
+    /// The request's `X-Request-Id`.
+    #[schema(value_type = String)]
+    pub id: RequestId,
+    /// When it began, in milliseconds since 1970.
+    pub at: u64,
+    #[serde(rename = "user", serialize_with = "subject")]
+    #[schema(value_type = String)]
+    pub principal: Arc<str>,
+    #[schema(value_type = Option<String>)]
+    pub group: Option<Arc<str>>,
+    /// The name that the client gives itself.
+    pub client: Option<String>,
+    pub method: String,
+    #[schema(value_type = Option<String>)]
+    pub server: Option<Arc<str>>,
+    /// The tool or prompt: the server's own name for it, or if it has no server, the caller's.
+    pub tool: Option<String>,
+    pub duration_ms: f64,
+    pub outcome: CallOutcome,
+    pub error: Option<String>,
+    /// The JSON-RPC error code.
+    pub code: Option<i64>,
+    #[serde(skip)]
+    pub labels: Labels,
+}
+
+impl CallRecord {
+    pub fn begin(id: RequestId, account: &Account, method: &str, label: &'static str) -> Self {
+        Self {
+            id,
+            at: greenroom_util::clock::unix_millis(),
+            principal: account.principal.clone(),
+            group: account.group.clone(),
+            client: None,
+            method: excerpt(method),
+            server: None,
+            tool: None,
+            duration_ms: 0.0,
+            outcome: CallOutcome::Ok,
+            error: None,
+            code: None,
+            labels: Labels { method: label, ..Labels::default() },
+        }
+    }
+}
+
+/// The parts of a record that metrics may use, because no client can make up new ones.
+#[derive(Default)]
+pub struct Labels {
+    pub method: &'static str,
+    pub tool_is_listed: bool,
+    pub refusal: Option<&'static str>,
+}
+
+fn subject<S: Serializer>(principal: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(greenroom_config::principal_id::subject(principal))
+}
+
+/// A client's text, cut to a length that is safe to keep.
+pub fn excerpt(text: &str) -> String {
+    text[..text.floor_char_boundary(256)].to_owned()
+}

@@ -1,0 +1,24 @@
+//! Small pieces that every layer needs: the wall clock, random bytes, backoff and a semaphore by key.
+
+mod backoff;
+pub mod clock;
+mod semaphore;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ring::rand::SystemRandom;
+
+pub use self::backoff::Backoff;
+pub use self::semaphore::{KeyedPermit, KeyedSemaphore};
+
+/// Returns bytes that cannot be guessed.
+pub fn random<const N: usize>() -> [u8; N] {
+    let bytes = ring::rand::generate(&SystemRandom::new());
+    bytes.expect("the system has no source of randomness").expose()
+}
+
+/// Returns a number that nothing else in this process has been given.
+pub fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}

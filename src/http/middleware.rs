@@ -1,0 +1,46 @@
+//! Holds what every request goes through, whatever its route.
+
+use actix_web::App;
+use actix_web::dev::{Service, ServiceFactory, ServiceRequest, ServiceResponse};
+use actix_web::http::ConnectionType;
+use futures_util::TryFutureExt;
+use greenroom_access::Admission;
+use greenroom_telemetry::RequestId;
+
+use super::drain::ListenerDrain;
+
+/// Gives each request an id, and has clients close their connections during a shutdown.
+#[derive(Clone, Copy)]
+pub struct Middleware {
+    pub admission: &'static Admission,
+    /// This is None for a single node, which has no other to take its requests.
+    pub drain: Option<&'static ListenerDrain>,
+}
+
+impl Middleware {
+    /// Returns an app with no routes yet.
+    pub fn app(
+        self,
+    ) -> App<
+        impl ServiceFactory<
+            ServiceRequest,
+            Config = (),
+            Response = ServiceResponse,
+            Error = actix_web::Error,
+            InitError = (),
+        >,
+    > {
+        App::new().wrap_fn(move |request, service| {
+            let id = RequestId::assign(&request);
+            let unanswered = self.drain.map(|drain| drain.read(&request));
+            service.call(request).map_ok(move |mut reply| {
+                drop(unanswered);
+                id.stamp(reply.headers_mut());
+                if self.admission.is_draining() {
+                    reply.response_mut().head_mut().set_connection_type(ConnectionType::Close);
+                }
+                reply
+            })
+        })
+    }
+}

@@ -1,0 +1,75 @@
+//! Serves HTTP: which routes each listener has, and what all its connections share.
+
+mod backpressure;
+mod drain;
+mod limiter;
+mod listener;
+mod middleware;
+pub mod tunnel;
+
+use std::net::TcpListener;
+
+use actix_web::dev::Server;
+use actix_web::web::{self, ServiceConfig};
+use arc_swap::ArcSwap;
+use greenroom_config::Config;
+
+pub use self::drain::ListenerDrain;
+pub use self::listener::bind;
+pub use self::middleware::Middleware;
+use crate::services::Services;
+
+/// Says which routes a listener has.
+#[derive(Clone, Copy, PartialEq)]
+enum Routes {
+    All,
+    Client,
+    Admin,
+}
+
+/// Starts to serve on the sockets. With an admin socket, only that one has the admin routes.
+pub fn serve(
+    services: &'static Services,
+    middleware: Middleware,
+    config: &'static ArcSwap<Config>,
+    socket: TcpListener,
+    admin_socket: Option<TcpListener>,
+) -> std::io::Result<Server> {
+    let sockets = match admin_socket {
+        None => vec![(socket, Routes::All)],
+        Some(admin) => vec![(socket, Routes::Client), (admin, Routes::Admin)],
+    };
+    let mut server = Server::build().disable_signals().shutdown_timeout(u32::MAX.into());
+    // At this limit every listener would stop accepting, the admin's too. `ConnectionLimiter` has its own.
+    server = server.max_concurrent_connections(usize::MAX);
+    for (socket, routes) in sockets {
+        server = listener::serve(server, socket, middleware, config, move |is_admitted| {
+            middleware.app().configure(|app| add_routes(app, services, routes, is_admitted))
+        })?;
+    }
+    Ok(server.run())
+}
+
+/// An overflow connection gets only the admin routes and the probes.
+fn add_routes(
+    app: &mut ServiceConfig,
+    services: &'static Services,
+    routes: Routes,
+    is_admitted: bool,
+) {
+    if !is_admitted {
+        app.default_service(web::to(|request| limiter::refuse(services.telemetry, request)));
+    } else if routes != Routes::Admin {
+        // Routes are tried in order, so the busiest come first.
+        greenroom_llm::chat_route(app, services.llm);
+        greenroom_mcp::routes(app, services.mcp);
+        greenroom_mcp::tunnel_route(app, services.mcp);
+        greenroom_access::metadata::routes(app, services.node.authenticator);
+        greenroom_oauth_client::routes(app, services.oauth);
+        greenroom_llm::routes(app, services.llm);
+    }
+    if routes != Routes::Client {
+        greenroom_admin::routes(app, services.admin);
+    }
+    greenroom_admin::probes(app, services.admin);
+}

@@ -1,0 +1,33 @@
+//! Speaks HTTP/1.1 on a stream of a tunnel, as a listener does on a socket.
+
+use actix_http::HttpService;
+use actix_service::{IntoServiceFactory, Service, ServiceFactory, ServiceFactoryExt, map_config};
+use actix_web::dev::AppConfig;
+use greenroom_mcp::{McpService, TunnelConnection};
+use greenroom_net::tunnel::Stream;
+
+use super::backpressure::WriteBackpressure;
+use super::listener::{DISCONNECT_TIMEOUT, KEEP_ALIVE};
+use super::middleware::Middleware;
+
+/// Serves the MCP routes and no others, until either end hangs up.
+pub async fn serve(
+    middleware: Middleware,
+    mcp: &'static McpService,
+    stream: Stream,
+    connection: TunnelConnection,
+) {
+    let app = middleware.app().configure(|config| greenroom_mcp::routes(config, mcp));
+    let app = app.into_factory().map_err(|error| error.error_response());
+    let http = HttpService::build()
+        .keep_alive(KEEP_ALIVE)
+        .client_disconnect_timeout(DISCONNECT_TIMEOUT)
+        .h1_allow_half_closed(false)
+        .on_connect_ext(move |_, data| connection.clone().insert_into(data))
+        .h1(map_config(app, |()| AppConfig::default()));
+    if let Ok(http) = http.new_service(()).await
+        && let Err(error) = http.call((WriteBackpressure::new(stream.into_pipe()), None)).await
+    {
+        tracing::debug!("a connection through a tunnel has broken: {error}");
+    }
+}

@@ -1,0 +1,188 @@
+//! Builds the services from the lowest layer up, and gives each new config to all of them.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use actix::{Actor, Addr, MailboxError};
+use greenroom_access::{Accounting, Admission, Authenticator, Directory, Quota, SessionKeys};
+use greenroom_actors::{Applied, Apply, HostHooks, Protect, Supervisor};
+use greenroom_admin::AdminService;
+use greenroom_cluster::{Cluster, LocalNode, Stops};
+use greenroom_config::Config;
+use greenroom_llm::LlmService;
+use greenroom_mcp::{ConnectionServer, McpService};
+use greenroom_oauth_client::OAuthService;
+use greenroom_storage::{Counters, Records, Store, StoreError};
+use greenroom_telemetry::Telemetry;
+use greenroom_util::clock;
+
+use crate::embedder::ProviderEmbedder;
+
+/// The services of the running gateway, which live as long as the process. Only the wiring in this
+/// crate sees them together. A handler gets just its own.
+pub struct Services {
+    pub node: &'static LocalNode,
+    /// The cluster, or None for a single node.
+    pub cluster: Option<&'static Cluster>,
+    pub telemetry: &'static Telemetry,
+    pub oauth: &'static OAuthService,
+    pub llm: &'static LlmService,
+    pub mcp: &'static McpService,
+    pub admin: &'static AdminService,
+    pub supervisor: Addr<Supervisor>,
+    stops: &'static Stops,
+}
+
+/// Gives a value the lifetime of the process.
+pub fn leak<T>(value: T) -> &'static T {
+    Box::leak(Box::new(value))
+}
+
+impl Services {
+    /// Builds the services, which have no servers and do nothing until [`Self::start`].
+    pub fn new(
+        config: &Arc<Config>,
+        store: &'static Store,
+        address: SocketAddr,
+        admission: &'static Admission,
+        serve_connection: ConnectionServer,
+    ) -> Result<Self, StoreError> {
+        let authenticator = leak(Authenticator::open(config, store)?);
+        let session_keys = leak(SessionKeys::open(&config.secret_keys, store)?);
+        let cluster = config
+            .redis
+            .as_ref()
+            .map(|redis| Cluster::new(redis, &config.secret_keys, address.port()));
+        let records = Records::open(store, cluster.map(|it| &it.redis));
+        let quota = leak(Quota::new(open_counters(store, cluster)?));
+        let telemetry = leak(Telemetry::default());
+        let accounting = Accounting { admission, quota, telemetry };
+        let stops = leak(Stops::open(store, records.clone())?);
+        let backends = Default::default();
+        let node = leak(LocalNode {
+            store,
+            records: records.clone(),
+            quota,
+            admission,
+            authenticator,
+            session_keys,
+            backends,
+        });
+
+        let oauth = OAuthService::new(greenroom_oauth_client::Dependencies {
+            store,
+            records: records.clone(),
+            secret_keys: &config.secret_keys,
+            cluster,
+            authenticator,
+            admission,
+            session_keys,
+            telemetry,
+            address,
+        })?;
+        let llm = LlmService::new(greenroom_llm::Dependencies {
+            authenticator,
+            accounting,
+            records: records.clone(),
+        });
+        let mcp = McpService::new(greenroom_mcp::Dependencies {
+            store,
+            records,
+            cluster,
+            authenticator,
+            accounting,
+            session_keys,
+            oauth,
+            embedder: Box::new(ProviderEmbedder(llm)),
+            serve_connection,
+        })?;
+        let dependencies = greenroom_admin::Dependencies {
+            store,
+            cluster,
+            stops,
+            authenticator,
+            accounting,
+            oauth,
+            llm,
+            mcp,
+            address,
+        };
+        let admin = AdminService::new(dependencies, config.clone());
+
+        let hooks = HostHooks {
+            notices: Some(mcp.notices()),
+            placement: Some(stops.gate(cluster.map(Cluster::placement))),
+            people: Some(Box::new(|id| {
+                Some(authenticator.directory().principal(id)?.attributes.clone())
+            })),
+            bearers: Some(oauth.token_sources()),
+            catalog_saved: cluster.map(|cluster| {
+                Box::new(|server: &str| cluster.share_catalog(node, server.into())) as _
+            }),
+        };
+        let supervisor = Supervisor::new(store, config.protected(), hooks)?.start();
+        Ok(Self { node, cluster, telemetry, oauth, llm, mcp, admin, supervisor, stops })
+    }
+
+    /// Puts the first config in force, joins the cluster and starts the servers. It waits for none of them.
+    pub async fn start(&self, config: &Arc<Config>) -> Result<(), StoreError> {
+        let applied =
+            self.supervisor.send(Apply(config.servers.clone())).await.map_err(io::Error::other)?;
+        let directory = self.node.authenticator.directory().clone();
+        let mcp = self.mcp.prepare(config, &directory, &applied.backends);
+        self.commit(config, &directory, &applied, mcp);
+        self.telemetry.start(self.node.store)?;
+        if let Some(cluster) = self.cluster {
+            cluster.join(self.node).await;
+        }
+        self.stops.follow(self.node, self.cluster).await;
+        self.oauth.start().await;
+        self.mcp.start().await
+    }
+
+    /// Puts a later config in force. It fails only during a shutdown, and before anything has changed.
+    pub async fn reconfigure(&self, config: &Arc<Config>) -> Result<Applied, MailboxError> {
+        self.supervisor.send(Protect(config.protected())).await?;
+        let applied = self.supervisor.send(Apply(config.servers.clone())).await?;
+        let added = applied.backends.iter().filter(|it| applied.changes.added.contains(&it.0.name));
+        self.stops.enforce(added.map(|(_, backend)| backend)).await;
+        if let Some(cluster) = self.cluster {
+            cluster.rekey(&config.secret_keys);
+        }
+        let directory = self.node.authenticator.prepare(config);
+        let mcp = self.mcp.prepare(config, &directory, &applied.backends);
+        self.mcp.load_approvals(&mcp).await;
+        let replaced = self.commit(config, &directory, &applied, mcp);
+        self.node.authenticator.commit(directory);
+        self.mcp.finish_reload(replaced);
+        Ok(applied)
+    }
+
+    /// Gives the config to every service but the authenticator, which must get it last.
+    fn commit(
+        &self,
+        config: &Arc<Config>,
+        directory: &Arc<Directory>,
+        applied: &Applied,
+        mcp: greenroom_mcp::Prepared,
+    ) -> greenroom_mcp::Replaced {
+        let oauth = self.oauth.prepare(config, directory, &applied.backends);
+        let llm = self.llm.prepare(&config.llm, directory.clone());
+        self.telemetry.configure(&config.telemetry);
+        self.node.admission.configure(config);
+        self.node.session_keys.rekey(&config.secret_keys);
+        self.node
+            .set_backends(applied.backends.iter().map(|(_, backend)| backend.clone()).collect());
+        self.oauth.commit(oauth);
+        self.llm.commit(llm);
+        self.admin.commit(config.clone());
+        self.mcp.commit(mcp)
+    }
+}
+
+fn open_counters(store: &Store, cluster: Option<&Cluster>) -> Result<Counters, StoreError> {
+    let Some(cluster) = cluster else { return Counters::open(store, clock::now()) };
+    cluster.recall_state(store)?;
+    Counters::shared(store, cluster.redis.clone(), &cluster.id, cluster.on_outage)
+}
