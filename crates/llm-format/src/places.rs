@@ -26,6 +26,12 @@ pub enum Node {
     Handle,
     /// The source of an evaluation's data, or of a batch's.
     Source,
+    /// The target of an automation. Anywhere else, a `session_id` is a label of the caller's own.
+    Automation,
+    /// Gemini's settings for generation, or a group of speech settings within them.
+    Speech,
+    /// A function's result or a thought's summary. It may be the caller's own JSON, so only `uri` is read.
+    Media,
     /// The settings of cache diagnostics.
     Diagnostics,
     /// A name, or an object that has it as its `id`.
@@ -44,6 +50,8 @@ pub enum Target {
     Replayed,
     Container,
     Skill,
+    /// A voice of Gemini's, which may be a stored one.
+    Voice,
     /// A URL, which may be that of a stored file.
     Address,
     /// The type of a data source, which may be everything that the account has stored.
@@ -74,15 +82,25 @@ impl Node {
             (Self::Variables, _) => Self::Content,
             (Self::Source, "type") => Self::Name(Target::Logs),
             (Self::Source, "filename") => Self::Name(Target::BatchInput),
+            (Self::Source, "samplingparams") => Self::Request,
+            (Self::Source, "inputmessages") => Self::Content,
+            (Self::Automation, "sessionid") => Self::Name(Target::Object("")),
             // The rows of an evaluation are the caller's own.
             (Self::Source, "content") | (Self::Handle, _) => return None,
             (Self::Diagnostics, "previousmessageid" | "comparisonresponseid") => {
                 Self::Name(Target::Replayed)
             }
-            (Self::Diagnostics, _) => return None,
+            (Self::Speech, "voice") => Self::Name(Target::Voice),
+            (Self::Speech, "speechconfig" | "voiceconfig" | "speakers") => Self::Speech,
+            (Self::Speech, "multispeakervoiceconfig" | "speakervoiceconfigs") => Self::Speech,
+            (Self::Media, "uri") => Self::Name(Target::Address),
+            (Self::Diagnostics | Self::Speech | Self::Media, _) => return None,
             (Self::Item | Self::Content, _) => return in_content(key),
             (Self::Tool, _) => return in_tool(key),
-            (Self::Request | Self::Fallback | Self::Source | Self::Name(_), _) => {
+            (
+                Self::Request | Self::Fallback | Self::Source | Self::Automation | Self::Name(_),
+                _,
+            ) => {
                 return in_request(format, key);
             }
         })
@@ -110,7 +128,11 @@ fn in_request(format: ApiFormat, key: &str) -> Option<Node> {
         "session" | "delegation" | "responses" | "decisions" | "thread" => Node::Request,
         "multiagent" | "advisor" | "agentconfig" | "resources" | "files" => Node::Request,
         "testingcriteria" | "method" | "reinforcement" | "grader" | "tuningtask" => Node::Request,
-        "toolresources" | "codeinterpreter" | "vectorstores" => Node::Request,
+        "toolresources" | "codeinterpreter" | "graders" | "output" => Node::Request,
+        "subagents" | "workflows" | "outputbehavior" | "interaction" => Node::Request,
+        "inputs" if format == ApiFormat::Anthropic => Node::Request,
+        "target" => Node::Automation,
+        "generationconfig" => Node::Speech,
         "datasource" | "datasourceconfig" | "source" | "inputconfig" => Node::Source,
         "diagnostics" | "promptcacheoptions" => Node::Diagnostics,
         "plugins" => Node::Tool,
@@ -118,15 +140,15 @@ fn in_request(format: ApiFormat, key: &str) -> Option<Node> {
         "messages" | "additionalmessages" | "events" | "system" | "systeminstruction" => {
             Node::Content
         }
-        "contents" | "content" | "attachments" | "instances" => Node::Content,
+        "contents" | "content" | "attachments" | "instances" | "initialevents" => Node::Content,
         "image" | "images" | "mask" | "inputreference" => Node::Content,
-        "prompt" | "voice" | "video" | "characters" => Node::Handle,
+        "prompt" | "voice" | "video" | "characters" | "workflow" => Node::Handle,
 
         "previousresponseid" | "previousmessageid" | "conversation" | "preset" => object(""),
         "assistantid" | "videoid" | "vaultids" | "memorystoreid" | "sessionids" => object(""),
-        "userprofileid" => object(""),
-        "agent" | "agentid" | "agents" => object("agents"),
-        "environment" => Node::Name(Target::Container),
+        "userprofileid" | "environmenttemplateid" | "previousrequestid" => object(""),
+        "agent" | "agentid" | "agents" | "predefinedagents" | "baseagent" => object("agents"),
+        "environment" | "defaultenvironment" | "baseenvironment" => Node::Name(Target::Container),
         "environmentid" => object("environments"),
         "previousinteractionid" => object("interactions"),
         "cachedcontent" => object("cachedContents"),
@@ -142,10 +164,13 @@ fn in_tool(key: &str) -> Option<Node> {
         "model" | "models" | "analysismodels" | "judgemodel" => Node::Name(Target::Model),
         "allowedmodels" => Node::Name(Target::ModelPattern),
         "tools" | "svg" | "filesearch" | "inputimagemask" | "skills" | "environment" => Node::Tool,
+        // A tool that is added or replaced in the course of a conversation.
+        "definition" | "add" | "replace" => Node::Tool,
+        "vectorstores" => Node::Tool,
         "container" | "containerid" => Node::Name(Target::Container),
         "fileid" | "fileids" => Node::Name(Target::Object("files")),
         "vectorstoreids" | "filesearchstorenames" => Node::Name(Target::Object("fileSearchStores")),
-        "tunnelid" => Node::Name(Target::Object("")),
+        "tunnelid" | "storeid" => Node::Name(Target::Object("")),
         "skillid" => Node::Name(Target::Skill),
         _ => return None,
     })
@@ -157,7 +182,9 @@ fn in_content(key: &str) -> Option<Node> {
             Node::Content
         }
         "file" | "filedata" | "imagefile" | "imageurl" | "video" => Node::Content,
-        "tools" | "tool" | "definition" | "environment" => Node::Tool,
+        "toolchanges" | "template" | "rubric" => Node::Content,
+        "tools" | "addedtools" | "tool" | "definition" | "environment" | "outcome" => Node::Tool,
+        "result" | "summary" => Node::Media,
         "audio" => Node::Handle,
         // A realtime session's `audio.input`.
         "transcription" => Node::Request,

@@ -266,6 +266,11 @@ impl<'a> Finder<'a> {
             // The vendors' own skills have plain names, such as `xlsx`.
             Target::Skill if !name.starts_with("skill") => return Ok(()),
             Target::Skill => (Kind::Object, id("skills")),
+            // A prebuilt voice has a plain name, such as `Kore`.
+            Target::Voice if !name.starts_with("voice_") && !name.starts_with("voices/") => {
+                return Ok(());
+            }
+            Target::Voice => (Kind::Object, id("voices")),
             Target::Logs if !matches!(&*name, "stored_completions" | "responses" | "logs") => {
                 return Ok(());
             }

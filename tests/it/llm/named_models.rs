@@ -17,9 +17,17 @@ fn restricted(stub: &Stub, more: Value) -> Gateway {
 }
 
 /// A path and a body, either of which has `$` for a model.
-const PLACES: [(&str, &str); 23] = [
+const PLACES: [(&str, &str); 25] = [
     ("/v1/messages", r#"{"model":"cheap","tools":[{"type":"advisor_20260301","model":"$"}]}"#),
     ("/a/v1/messages", r#"{"model":"cheap", "fallbacks":[{"model":"$","max_tokens":1.0}]}"#),
+    (
+        "/a/v1/messages",
+        r#"{"model":"cheap","messages":[{"role":"system","content":[{"type":"tool_addition","tool":{"type":"tool_definition","definition":{"type":"advisor_20260301","name":"advisor","model":"$"}}}]}]}"#,
+    ),
+    (
+        "/a/v1/messages",
+        r#"{"model":"cheap","messages":[{"role":"assistant","content":[{"type":"compaction","tool_changes":[{"type":"tool_addition","tool":{"type":"tool_definition","definition":{"model":"$"}}}]}]}]}"#,
+    ),
     ("/a/v1/messages/count_tokens", r#"{"model":"cheap","tools":[{"model":"$"}]}"#),
     ("/a/v1/messages/batches", r#"{"requests":[{"params":{"model":"$"}}]}"#),
     ("/a/v1/agents", r#"{"model":{"id":"$"}}"#),
