@@ -8,11 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::discovery::{Provider, lists};
-use super::error::Code;
-use super::store::CLIENTS;
-use super::web::{JSON, Web};
-use super::{GrantStore, OAuthError};
+use crate::discovery::{Provider, is_listed};
+use crate::error::{ErrorCode, OAuthError};
+use crate::http::{GuardedClient, JSON};
+use crate::store::{CLIENTS, GrantStore};
 
 const REGISTRATION: &str = "the provider's registration endpoint";
 const BASIC: &str = "client_secret_basic";
@@ -38,7 +37,7 @@ struct Registration {
 }
 
 #[derive(Deserialize)]
-struct Registered {
+struct RegistrationResponse {
     client_id: String,
     client_secret: Option<String>,
     client_secret_expires_at: Option<u64>,
@@ -78,12 +77,16 @@ fn record_key(parts: &[&str]) -> String {
 }
 
 impl Provider {
-    fn takes(&self, method: &str) -> bool {
-        lists(&self.token_endpoint_auth_methods_supported, method)
+    fn supports_auth_method(&self, method: &str) -> bool {
+        is_listed(&self.token_endpoint_auth_methods_supported, method)
     }
 
     fn secret_method(&self) -> &'static str {
-        if self.takes(POST) && !self.takes(BASIC) { POST } else { BASIC }
+        if self.supports_auth_method(POST) && !self.supports_auth_method(BASIC) {
+            POST
+        } else {
+            BASIC
+        }
     }
 }
 
@@ -91,21 +94,21 @@ impl Client {
     /// The client of the config, which belongs to the first provider that it is used with. A server
     /// that names another one later does not get its secret sent there.
     pub async fn configured(
-        vault: &GrantStore,
+        store: &GrantStore,
         server: &Url,
         oauth: &OAuth,
         provider: &Provider,
     ) -> Result<Option<Self>, OAuthError> {
         let Some(id) = oauth.client_id.clone() else { return Ok(None) };
         let key = record_key(&["issuer", server.as_str(), &id]);
-        match vault.get::<String>(CLIENTS, &key).await? {
+        match store.get::<String>(CLIENTS, &key).await? {
             Some(known) if known == provider.issuer => {}
             Some(_) if oauth.issuer.is_none() => {
-                return Err(OAuthError::Unfit(
+                return Err(OAuthError::Unusable(
                     "the server has changed its provider; if its `clientId` is good there, name the provider as `issuer`",
                 ));
             }
-            _ => vault.put(CLIENTS, &key, &provider.issuer).await?,
+            _ => store.put(CLIENTS, &key, &provider.issuer).await?,
         }
         let secret_in_body = provider.secret_method() == POST;
         Ok(Some(Self {
@@ -125,17 +128,17 @@ impl Client {
 
     /// Registers (RFC 7591), unless that has been done.
     pub async fn registered(
-        vault: &GrantStore,
-        web: Web<'_>,
+        store: &GrantStore,
+        http: GuardedClient<'_>,
         provider: &Provider,
         base_url: &str,
         wanted: &[String],
     ) -> Result<Self, OAuthError> {
         // Some providers hold a client to the scopes it registered, and others refuse any but their own.
         let mut scopes = wanted.to_vec();
-        scopes.retain(|scope| lists(&provider.scopes_supported, scope));
+        scopes.retain(|scope| is_listed(&provider.scopes_supported, scope));
         let key = record_key(&[&provider.issuer, &redirect_uri(base_url)]);
-        let known = vault.get::<Registration>(CLIENTS, &key).await?;
+        let known = store.get::<Registration>(CLIENTS, &key).await?;
         if let Some(known) = known.filter(|it| it.until.is_none_or(|until| clock::now() < until)) {
             scopes.retain(|scope| !known.scopes.contains(scope));
             if scopes.is_empty() {
@@ -143,8 +146,9 @@ impl Client {
             }
             scopes.extend(known.scopes);
         }
-        let method = if provider.takes(PUBLIC) { PUBLIC } else { provider.secret_method() };
-        let registered = register(web, provider, base_url, method, &scopes).await?;
+        let method =
+            if provider.supports_auth_method(PUBLIC) { PUBLIC } else { provider.secret_method() };
+        let registered = register(http, provider, base_url, method, &scopes).await?;
         let method = registered.token_endpoint_auth_method.as_deref().unwrap_or(method);
         let client = Self {
             id: registered.client_id,
@@ -155,29 +159,29 @@ impl Client {
         let expires = registered.client_secret_expires_at.filter(|at| *at > 0);
         // A login ends with its client, so none is begun with one that is nearly over.
         let until = expires.map(|at| at.midpoint(clock::now()));
-        vault.put(CLIENTS, &key, &Registration { client: client.clone(), scopes, until }).await?;
+        store.put(CLIENTS, &key, &Registration { client: client.clone(), scopes, until }).await?;
         Ok(client)
     }
 
     /// Has the next login register afresh, if the provider no longer knows this registration. True if so.
-    pub async fn forget_if_disowned(&self, vault: &GrantStore, error: &OAuthError) -> bool {
-        let Some(key) = self.registration.as_ref().filter(|_| error.disowns_the_client()) else {
+    pub async fn forget_if_unknown(&self, store: &GrantStore, error: &OAuthError) -> bool {
+        let Some(key) = self.registration.as_ref().filter(|_| error.is_invalid_client()) else {
             return false;
         };
         // After an outage, the next refusal does it.
-        let _ = vault.take(CLIENTS, key, |known: &Registration| known.client.id == self.id).await;
+        let _ = store.take(CLIENTS, key, |known: &Registration| known.client.id == self.id).await;
         true
     }
 }
 
 async fn register(
-    web: Web<'_>,
+    http: GuardedClient<'_>,
     provider: &Provider,
     base_url: &str,
     method: &str,
     scopes: &[String],
-) -> Result<Registered, OAuthError> {
-    let url = provider.registration_endpoint.as_ref().ok_or(OAuthError::Unfit(
+) -> Result<RegistrationResponse, OAuthError> {
+    let url = provider.registration_endpoint.as_ref().ok_or(OAuthError::Unusable(
         "the provider registers no clients by itself; register one, and give the server its `clientId`",
     ))?;
     let mut request = description(base_url);
@@ -186,11 +190,11 @@ async fn register(
         request["scope"] = scopes.join(" ").into();
     }
     let headers = [("content-type", JSON), ("accept", JSON)];
-    let answer = web.post(REGISTRATION, url, &headers, request.to_string().into()).await?;
-    match (answer.status, Code::within(&answer.body)) {
+    let reply = http.post(REGISTRATION, url, &headers, request.to_string().into()).await?;
+    match (reply.status, ErrorCode::in_body(&reply.body)) {
         (_, Some(code)) => Err(OAuthError::Refused(REGISTRATION, code)),
         (200 | 201, None) => {
-            serde_json::from_slice(&answer.body).map_err(|_| OAuthError::Garbled(REGISTRATION))
+            serde_json::from_slice(&reply.body).map_err(|_| OAuthError::Unreadable(REGISTRATION))
         }
         (status, None) => Err(OAuthError::Status(REGISTRATION, status)),
     }

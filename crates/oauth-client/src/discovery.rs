@@ -7,9 +7,9 @@ use greenroom_protocol::user::user_fields;
 use serde::Deserialize;
 use url::Url;
 
-use super::OAuthError;
-use super::challenge::Challenge;
-use super::web::{JSON, MAX_REDIRECTS, Web, bounded};
+use crate::challenge::Challenge;
+use crate::error::OAuthError;
+use crate::http::{GuardedClient, JSON, MAX_REDIRECTS, with_timeout};
 
 const SERVER: &str = "the server";
 const RESOURCE: &str = "the server's OAuth metadata";
@@ -18,7 +18,7 @@ const PROVIDER: &str = "the provider's metadata";
 const PROBE: &str = r#"{"jsonrpc":"2.0","id":0,"method":"tools/list"}"#;
 
 pub struct Discovered {
-    pub site: Origin,
+    pub origin: Origin,
     /// What a token is asked for (RFC 8707).
     pub resource: String,
     /// Those of the config, or else those that the server asks for.
@@ -47,61 +47,67 @@ pub struct Provider {
     pub authorization_response_iss_parameter_supported: Option<bool>,
 }
 
-pub fn lists(supported: &Option<Vec<String>>, wanted: &str) -> bool {
+pub fn is_listed(supported: &Option<Vec<String>>, wanted: &str) -> bool {
     supported.iter().flatten().any(|each| each == wanted)
 }
 
 pub async fn discover(endpoint: &Endpoint, oauth: &OAuth) -> Result<Discovered, OAuthError> {
-    let (url, site) = (&endpoint.url, Origin::of(&endpoint.url).await);
-    let web = Web { site: &site, roots: endpoint.extra_roots.as_deref() };
-    let challenge = probe(web, endpoint).await?;
+    let (url, origin) = (&endpoint.url, Origin::of(&endpoint.url).await);
+    let http = GuardedClient { origin: &origin, roots: endpoint.extra_roots.as_deref() };
+    let challenge = probe(http, endpoint).await?;
     let named = challenge.as_ref().and_then(|it| it.resource_metadata.as_deref());
-    let places = match named {
-        Some(place) => vec![url.join(place).map_err(|_| OAuthError::Garbled(SERVER))?],
+    let urls = match named {
+        Some(location) => vec![url.join(location).map_err(|_| OAuthError::Unreadable(SERVER))?],
         None => [path_of(url), ""].map(|it| well_known(url, "oauth-protected-resource", it)).into(),
     };
-    let (resource, supported, provider) = match first::<Resource>(web, RESOURCE, places).await? {
+    let (resource, supported, provider) = match first::<Resource>(http, RESOURCE, urls).await? {
         Some(found) if !covers(&found.resource, url) => {
-            return Err(OAuthError::Unfit("the server's OAuth metadata is for another resource"));
+            return Err(OAuthError::Unusable(
+                "the server's OAuth metadata is for another resource",
+            ));
         }
         Some(Resource { resource, authorization_servers, scopes_supported }) => {
             let is_wanted = |it: &&String| oauth.issuer.as_ref().is_none_or(|own| same(own, it));
-            let issuer = authorization_servers.iter().find(is_wanted).ok_or(OAuthError::Unfit(
-                "the server names no provider, or not the `issuer` of the config",
-            ))?;
-            let provider = provider(web, issuer).await?;
-            let missing = OAuthError::Unfit("the server's provider publishes no OAuth metadata");
+            let issuer =
+                authorization_servers.iter().find(is_wanted).ok_or(OAuthError::Unusable(
+                    "the server names no provider, or not the `issuer` of the config",
+                ))?;
+            let provider = provider(http, issuer).await?;
+            let missing = OAuthError::Unusable("the server's provider publishes no OAuth metadata");
             (resource, scopes_supported, provider.ok_or(missing)?)
         }
-        None if named.is_some() => return Err(OAuthError::Garbled(RESOURCE)),
+        None if named.is_some() => return Err(OAuthError::Unreadable(RESOURCE)),
         // In 2025-03-26, a server's origin is its provider.
         None => {
-            let origin = url.origin().ascii_serialization();
-            let found = provider(web, oauth.issuer.as_ref().unwrap_or(&origin)).await?;
+            let own = url.origin().ascii_serialization();
+            let found = provider(http, oauth.issuer.as_ref().unwrap_or(&own)).await?;
             let assumed = challenge.is_some() && oauth.issuer.is_none();
             let found = found.or_else(|| assumed.then(|| default_endpoints(url)));
-            let missing = OAuthError::Unfit("the server offers no OAuth login");
-            (origin + path_of(url), None, found.ok_or(missing)?)
+            let missing = OAuthError::Unusable("the server offers no OAuth login");
+            (own + path_of(url), None, found.ok_or(missing)?)
         }
     };
     let asked = challenge.map(|it| it.scopes).unwrap_or_default();
     let choices = [oauth.scopes.clone(), asked, supported.unwrap_or_default()];
     let scopes = choices.into_iter().find(|scopes| !scopes.is_empty()).unwrap_or_default();
-    Ok(Discovered { site, resource, scopes, provider })
+    Ok(Discovered { origin, resource, scopes, provider })
 }
 
 /// None if the server does not answer with a 401.
-async fn probe(web: Web<'_>, endpoint: &Endpoint) -> Result<Option<Challenge>, OAuthError> {
+async fn probe(
+    http: GuardedClient<'_>,
+    endpoint: &Endpoint,
+) -> Result<Option<Challenge>, OAuthError> {
     let own = endpoint.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     let own = own.filter(|(name, it)| *name != "authorization" && user_fields(it).next().is_none());
     let usual = [("content-type", JSON), ("accept", "application/json, text/event-stream")];
-    let mut target = web.target(SERVER, &endpoint.url, &own.chain(usual).collect::<Vec<_>>())?;
+    let mut target = http.target(SERVER, &endpoint.url, &own.chain(usual).collect::<Vec<_>>())?;
     for _ in 0..=MAX_REDIRECTS {
         let sent = match endpoint.flavor {
             Some(HttpFlavor::Sse) => target.request(Method::GET).send(),
             _ => target.request(Method::POST).send_body(PROBE),
         };
-        let response = bounded(SERVER, async { Ok(sent.await?) }).await?;
+        let response = with_timeout(SERVER, async { Ok(sent.await?) }).await?;
         if response.status() == 401 {
             return Ok(Some(Challenge::read(response.headers().get_all(header::WWW_AUTHENTICATE))));
         }
@@ -111,17 +117,17 @@ async fn probe(web: Web<'_>, endpoint: &Endpoint) -> Result<Option<Challenge>, O
     Ok(None)
 }
 
-async fn provider(web: Web<'_>, issuer: &str) -> Result<Option<Provider>, OAuthError> {
+async fn provider(http: GuardedClient<'_>, issuer: &str) -> Result<Option<Provider>, OAuthError> {
     let url = Url::parse(issuer).map_err(|_| OAuthError::Insecure(PROVIDER))?;
     let path = path_of(&url);
-    let places = vec![
+    let urls = vec![
         well_known(&url, "oauth-authorization-server", path),
         well_known(&url, "openid-configuration", path),
         at(&url, &format!("{path}/.well-known/openid-configuration")),
     ];
-    match first::<Provider>(web, PROVIDER, places).await? {
+    match first::<Provider>(http, PROVIDER, urls).await? {
         Some(found) if !same(&found.issuer, issuer) => {
-            Err(OAuthError::Unfit("the provider's metadata is for another issuer"))
+            Err(OAuthError::Unusable("the provider's metadata is for another issuer"))
         }
         found => Ok(found),
     }
@@ -133,13 +139,13 @@ fn same(one: &str, other: &str) -> bool {
 }
 
 async fn first<T: serde::de::DeserializeOwned>(
-    web: Web<'_>,
+    http: GuardedClient<'_>,
     what: &'static str,
-    mut places: Vec<Url>,
+    mut urls: Vec<Url>,
 ) -> Result<Option<T>, OAuthError> {
-    places.dedup();
-    for place in places {
-        if let Some(found) = web.document(what, place).await? {
+    urls.dedup();
+    for location in urls {
+        if let Some(found) = http.document(what, location).await? {
             return Ok(Some(found));
         }
     }

@@ -12,15 +12,15 @@ pub enum OAuthError {
     #[error("{0} must be an HTTPS URL")]
     Insecure(&'static str),
     #[error("no answer from {0}: {1}")]
-    Unanswered(&'static str, CallError),
+    NoResponse(&'static str, CallError),
     #[error("{0} answered HTTP {1}")]
     Status(&'static str, u16),
     #[error("{0} gave an answer that cannot be read")]
-    Garbled(&'static str),
+    Unreadable(&'static str),
     #[error("{0}")]
-    Unfit(&'static str),
+    Unusable(&'static str),
     #[error("{0} refused: {1}")]
-    Refused(&'static str, Code),
+    Refused(&'static str, ErrorCode),
     #[error("the stored logins are unavailable")]
     Store(#[from] StoreError),
 }
@@ -28,9 +28,9 @@ pub enum OAuthError {
 /// The `error` of a provider's answer.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Code(String);
+pub struct ErrorCode(String);
 
-impl Code {
+impl ErrorCode {
     pub fn new(code: &str) -> Self {
         let is_plain = (1..=40).contains(&code.len())
             && code.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
@@ -38,22 +38,22 @@ impl Code {
     }
 
     /// Of a JSON body.
-    pub fn within(body: &[u8]) -> Option<Self> {
+    pub fn in_body(body: &[u8]) -> Option<Self> {
         Some(Self::new(serde_json::from_slice::<serde_json::Value>(body).ok()?["error"].as_str()?))
     }
 }
 
 impl OAuthError {
     fn code(&self) -> &str {
-        if let Self::Refused(_, Code(code)) = self { code } else { "" }
+        if let Self::Refused(_, ErrorCode(code)) = self { code } else { "" }
     }
 
     /// The second is GitHub's word for the first.
-    pub(super) fn ends_the_grant(&self) -> bool {
+    pub(crate) fn is_invalid_grant(&self) -> bool {
         matches!(self.code(), "invalid_grant" | "bad_refresh_token")
     }
 
-    pub(super) fn disowns_the_client(&self) -> bool {
+    pub(crate) fn is_invalid_client(&self) -> bool {
         matches!(self.code(), "invalid_client" | "unauthorized_client")
     }
 }

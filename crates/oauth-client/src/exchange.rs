@@ -9,25 +9,25 @@ use greenroom_util::clock::unix_millis;
 use serde::{Deserialize, Serialize};
 use url::{Url, form_urlencoded};
 
-use super::OAuthError;
-use super::client::Client;
-use super::discovery::Discovered;
-use super::error::Code;
-use super::web::{JSON, Web};
+use crate::client::Client;
+use crate::discovery::Discovered;
+use crate::error::{ErrorCode, OAuthError};
+use crate::http::{GuardedClient, JSON};
 
 const TOKENS: &str = "the provider's token endpoint";
 const REVOCATION: &str = "the provider's revocation endpoint";
 const FORM: &str = "application/x-www-form-urlencoded";
-const EARLY_MS: u64 = 60_000;
+const REFRESH_MARGIN_MS: u64 = 60_000;
 
 /// All that it takes to get tokens from one provider. A grant keeps it, so that its refresh token
 /// goes nowhere else, whatever the server says later.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Source {
+pub struct TokenIssuer {
     pub issuer: String,
     pub client: Client,
-    site: Origin,
+    #[serde(rename = "site")]
+    origin: Origin,
     resource: String,
     token_endpoint: Url,
     revocation_endpoint: Option<Url>,
@@ -45,13 +45,13 @@ pub struct Tokens {
     pub expires: u64,
 }
 
-impl Source {
+impl TokenIssuer {
     pub fn new(found: Discovered, client: Client) -> Self {
-        let Discovered { site, resource, provider, .. } = found;
+        let Discovered { origin, resource, provider, .. } = found;
         Self {
             issuer: provider.issuer,
             client,
-            site,
+            origin,
             resource,
             token_endpoint: provider.token_endpoint,
             revocation_endpoint: provider.revocation_endpoint,
@@ -89,7 +89,7 @@ impl Source {
         let sign = |pem| {
             let signed =
                 SigningKey::read(pem).and_then(|key| key.assertion(&self.client.id, &self.issuer));
-            signed.ok_or(OAuthError::Unfit("the `privateKey` cannot sign"))
+            signed.ok_or(OAuthError::Unusable("the `privateKey` cannot sign"))
         };
         let (assertion, scope) = (private_key.map(sign).transpose()?, scopes.join(" "));
         let mut grant = vec![("grant_type", "client_credentials")];
@@ -138,12 +138,12 @@ impl Source {
     ) -> Result<Bytes, OAuthError> {
         let mut headers = vec![("accept", JSON), ("content-type", FORM)];
         headers.extend(form.authorization.as_deref().map(|value| ("authorization", value)));
-        let web = Web { site: &self.site, roots };
-        let answer = web.post(what, url, &headers, form.body.into()).await?;
+        let http = GuardedClient { origin: &self.origin, roots };
+        let reply = http.post(what, url, &headers, form.body.into()).await?;
         // Some providers refuse with a 200.
-        match (answer.status, Code::within(&answer.body)) {
+        match (reply.status, ErrorCode::in_body(&reply.body)) {
             (_, Some(code)) => Err(OAuthError::Refused(what, code)),
-            (200..300, None) => Ok(answer.body),
+            (200..300, None) => Ok(reply.body),
             (status, None) => Err(OAuthError::Status(what, status)),
         }
     }
@@ -191,11 +191,11 @@ impl Tokens {
     fn read(asked_at: u64, body: &[u8]) -> Result<Self, OAuthError> {
         // The parser's own error may quote the body, and so a token.
         let TokenResponse { access_token, token_type, expires_in, refresh_token, scope } =
-            serde_json::from_slice(body).map_err(|_| OAuthError::Garbled(TOKENS))?;
+            serde_json::from_slice(body).map_err(|_| OAuthError::Unreadable(TOKENS))?;
         let is_legal =
             !access_token.is_empty() && access_token.bytes().all(|byte| byte.is_ascii_graphic());
         if !is_legal || !token_type.eq_ignore_ascii_case("bearer") {
-            return Err(OAuthError::Unfit("the provider gave no bearer token"));
+            return Err(OAuthError::Unusable("the provider gave no bearer token"));
         }
         // Some providers write 0 for a token that never expires.
         let lifetime = expires_in.filter(|seconds| *seconds > 0);
@@ -205,7 +205,7 @@ impl Tokens {
             access: access_token,
             refresh: refresh_token.filter(|it| !it.is_empty()),
             scopes: scope.map(|all| all.split(' ').map(Into::into).collect()),
-            refresh_at: expires - EARLY_MS.min(lifetime / 5),
+            refresh_at: expires - REFRESH_MARGIN_MS.min(lifetime / 5),
             expires,
         })
     }

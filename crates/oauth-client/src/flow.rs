@@ -10,31 +10,31 @@ use greenroom_util::clock::unix_millis;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::client::{Client, redirect_uri};
-use super::discovery::{discover, lists};
-use super::error::Code;
-use super::exchange::Source;
-use super::grant::{Grant, add_scopes};
-use super::reconcile::renew_everywhere;
-use super::retention::end;
-use super::slots::{self, Stored};
-use super::web::Web;
-use super::{GrantOwner, OAuthError, TokenManager};
+use crate::client::{Client, redirect_uri};
+use crate::discovery::{discover, is_listed};
+use crate::error::{ErrorCode, OAuthError};
+use crate::exchange::TokenIssuer;
+use crate::grant::{Grant, GrantOwner, add_scopes};
+use crate::http::GuardedClient;
+use crate::manager::TokenManager;
+use crate::reconcile::renew_everywhere;
+use crate::retention::end;
+use crate::slots::{self, StoredGrant};
 
 const OFFLINE: &str = "offline_access";
 
 /// A login that waits for the provider's answer. It holds secrets.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Pending {
+pub struct PendingAuthorization {
     binding: String,
-    source: Source,
+    source: TokenIssuer,
     redirect_uri: String,
     verifier: String,
     scopes: Vec<String>,
     needs_iss: bool,
 }
 
-pub struct Login {
+pub struct ActiveLogin {
     pub owner: Option<Arc<str>>,
     pub by: Arc<str>,
     /// Milliseconds since 1970.
@@ -50,38 +50,39 @@ fn pkce_challenge(verifier: &str) -> String {
 /// Returns where to send the browser.
 pub async fn begin(
     manager: &'static TokenManager,
-    grantee: &GrantOwner,
+    grant_owner: &GrantOwner,
     base_url: &str,
     state: &str,
-) -> Result<(Url, Pending), OAuthError> {
-    if grantee.needs_no_login() {
+) -> Result<(Url, PendingAuthorization), OAuthError> {
+    if grant_owner.uses_client_credentials() {
         return Err(OAuthError::NoLogin);
     }
-    let (vault, (endpoint, oauth)) = (&manager.store, grantee.settings()?);
+    let (store, (endpoint, oauth)) = (&manager.store, grant_owner.settings()?);
     let found = discover(endpoint, oauth).await?;
-    let (provider, web) = (&found.provider, Web { site: &found.site, roots: grantee.roots() });
+    let (provider, http) =
+        (&found.provider, GuardedClient { origin: &found.origin, roots: grant_owner.roots() });
     let page = provider.authorization_endpoint.clone();
-    let page = page.ok_or(OAuthError::Unfit("the provider has no login page"))?;
-    web.check("the provider's login page", &page)?;
-    web.check("the provider's token endpoint", &provider.token_endpoint)?;
-    if !lists(&provider.code_challenge_methods_supported, "S256") {
-        return Err(OAuthError::Unfit("the provider does not support PKCE with S256"));
+    let page = page.ok_or(OAuthError::Unusable("the provider has no login page"))?;
+    http.check("the provider's login page", &page)?;
+    http.check("the provider's token endpoint", &provider.token_endpoint)?;
+    if !is_listed(&provider.code_challenge_methods_supported, "S256") {
+        return Err(OAuthError::Unusable("the provider does not support PKCE with S256"));
     }
 
     let mut scopes = Vec::new();
     add_scopes(&mut scopes, &found.scopes);
-    let old = grantee.grant(manager).await?.map(|it| it.grant);
+    let old = manager.usable_grant(grant_owner).await?.map(|it| it.grant);
     if let Some(old) = old.filter(|it| it.source.issuer == provider.issuer) {
         add_scopes(&mut scopes, old.asked.iter().chain(&old.lacking));
     }
     // By itself, it would take the place of the provider's default scopes.
-    if !scopes.is_empty() && lists(&provider.scopes_supported, OFFLINE) {
+    if !scopes.is_empty() && is_listed(&provider.scopes_supported, OFFLINE) {
         add_scopes(&mut scopes, &[OFFLINE.into()]);
     }
-    let configured = Client::configured(vault, &endpoint.url, oauth, provider).await?;
+    let configured = Client::configured(store, &endpoint.url, oauth, provider).await?;
     let client = match configured.or_else(|| Client::by_document(oauth, provider, base_url)) {
         Some(client) => client,
-        None => Client::registered(vault, web, provider, base_url, &scopes).await?,
+        None => Client::registered(store, http, provider, base_url, &scopes).await?,
     };
 
     let redirect_uri = redirect_uri(base_url);
@@ -100,10 +101,10 @@ pub async fn begin(
     if scopes.iter().any(|scope| scope == OFFLINE) {
         url.query_pairs_mut().append_pair("prompt", "consent");
     }
-    let pending = Pending {
-        binding: grantee.binding(),
+    let pending = PendingAuthorization {
+        binding: grant_owner.binding(),
         needs_iss: provider.authorization_response_iss_parameter_supported == Some(true),
-        source: Source::new(found, client),
+        source: TokenIssuer::new(found, client),
         redirect_uri,
         verifier,
         scopes,
@@ -114,83 +115,86 @@ pub async fn begin(
 /// `answer` is the query of the callback, whose `state` the caller has checked.
 pub async fn finish(
     manager: &'static TokenManager,
-    grantee: &GrantOwner,
+    grant_owner: &GrantOwner,
     by: &Arc<str>,
-    pending: Pending,
-    answer: &HashMap<String, String>,
+    pending: PendingAuthorization,
+    response: &HashMap<String, String>,
 ) -> Result<(), OAuthError> {
-    if pending.binding != grantee.binding() {
+    if pending.binding != grant_owner.binding() {
         return Err(OAuthError::Changed);
     }
     // RFC 9207: not even an error is believed before this.
-    if answer.get("iss").map_or(pending.needs_iss, |issuer| *issuer != pending.source.issuer) {
-        return Err(OAuthError::Unfit("the answer is not from the provider that was asked"));
+    if response.get("iss").map_or(pending.needs_iss, |issuer| *issuer != pending.source.issuer) {
+        return Err(OAuthError::Unusable("the answer is not from the provider that was asked"));
     }
-    let code = match (answer.get("error"), answer.get("code")) {
-        (Some(error), _) => Err(OAuthError::Refused("the provider", Code::new(error))),
-        (None, code) => code.cloned().ok_or(OAuthError::Garbled("the provider")),
+    let code = match (response.get("error"), response.get("code")) {
+        (Some(error), _) => Err(OAuthError::Refused("the provider", ErrorCode::new(error))),
+        (None, code) => code.cloned().ok_or(OAuthError::Unreadable("the provider")),
     };
-    let (grantee, by) = (grantee.clone(), by.clone());
-    let keys = grantee.owner.as_ref().map(|id| manager.owners.read().keys(id).to_vec());
-    let conclude = async move || {
-        let Pending { binding, source, redirect_uri, verifier, scopes, .. } = pending;
-        let vault = &manager.store;
+    let (grant_owner, by) = (grant_owner.clone(), by.clone());
+    let keys = grant_owner.owner.as_ref().map(|id| manager.owners.read().keys(id).to_vec());
+    let complete = async move || {
+        let PendingAuthorization { binding, source, redirect_uri, verifier, scopes, .. } = pending;
+        let store = &manager.store;
         let tokens =
-            async { source.redeem(grantee.roots(), &code?, &verifier, &redirect_uri).await };
+            async { source.redeem(grant_owner.roots(), &code?, &verifier, &redirect_uri).await };
         let tokens = tokens.await;
         if let Err(error) = &tokens {
-            source.client.forget_if_disowned(vault, error).await;
+            source.client.forget_if_unknown(store, error).await;
         }
         let (id, at, tokens) = (fastrand::u64(..), unix_millis(), Some(tokens?));
         let (asked, lacking, ended, failures) = (scopes, Vec::new(), false, 0);
         let grant =
             Grant { id, binding, by, at, source, tokens, asked, lacking, keys, ended, failures };
-        grantee.save(manager, &grant).await?;
-        renew_everywhere(manager, grantee.seat()).await;
+        manager.save(&grant_owner, &grant).await?;
+        renew_everywhere(manager, grant_owner.grant_key()).await;
         Ok(())
     };
-    manager.run(conclude).await?
+    manager.run(complete).await?
 }
 
 /// Ends the owner's logins to a server, suspended ones too. With `namesakes`, it also ends those
 /// of earlier users of that name. Returns false if there was none.
 pub async fn logout(
     manager: &'static TokenManager,
-    grantee: &GrantOwner,
-    namesakes: bool,
+    grant_owner: &GrantOwner,
+    include_earlier_users: bool,
 ) -> Result<bool, OAuthError> {
-    let (seat, keyring) = (grantee.seat(), manager);
+    let grant_key = grant_owner.grant_key();
     let work = async move || {
-        end(manager, seat.clone(), |grant| namesakes || keyring.is_owners(&seat, grant)).await
+        end(manager, grant_key.clone(), |grant| {
+            include_earlier_users || manager.belongs_to_owner(&grant_key, grant)
+        })
+        .await
     };
-    keyring.run(work).await?
+    manager.run(work).await?
 }
 
 /// Returns the id of each user who has a login to the server, even a suspended one.
 pub async fn owners_of(manager: &TokenManager, server: &str) -> Result<Vec<Arc<str>>, OAuthError> {
     let all = slots::scan(&manager.store).await?.into_iter();
-    Ok(all.filter(|it| it.seat.0 == server).filter_map(|it| it.seat.1).collect())
+    Ok(all.filter(|it| it.grant_key.0 == server).filter_map(|it| it.grant_key.1).collect())
 }
 
 /// Returns the logins to a server that are not suspended.
 pub async fn logins(
     manager: &'static TokenManager,
     spec: &Arc<ServerSpec>,
-) -> Result<Vec<Login>, OAuthError> {
+) -> Result<Vec<ActiveLogin>, OAuthError> {
     let anyone = GrantOwner { spec: spec.clone(), owner: None };
-    if anyone.needs_no_login() || spec.oauth.is_none() {
+    if anyone.uses_client_credentials() || spec.oauth.is_none() {
         return Ok(Vec::new());
     }
-    let (keyring, live) = (manager, manager.snapshot.load_full());
-    let is_usable = |Stored { seat: (server, owner), grant, .. }: &Stored| {
+    let snapshot = manager.snapshot.load_full();
+    let is_usable = |StoredGrant { grant_key: (server, owner), grant, .. }: &StoredGrant| {
         *server == spec.name
-            && !owner.as_deref().is_some_and(|id| live.directory.has_removed(id))
-            && GrantOwner { owner: owner.clone(), ..anyone.clone() }.may_use(keyring, grant)
+            && !owner.as_deref().is_some_and(|id| snapshot.directory.has_removed(id))
+            && manager.may_use(&GrantOwner { owner: owner.clone(), ..anyone.clone() }, grant)
     };
-    let usable = slots::scan(&keyring.store).await?.into_iter().filter(is_usable);
-    let newest: BTreeMap<_, _> = usable.map(|it| (it.seat.1, it.grant)).collect();
+    let usable = slots::scan(&manager.store).await?.into_iter().filter(is_usable);
+    let newest: BTreeMap<_, _> = usable.map(|it| (it.grant_key.1, it.grant)).collect();
     let login = |(owner, Grant { by, at, tokens, asked, .. })| {
-        Some(Login { owner, by, at, scopes: tokens?.scopes.unwrap_or(asked) })
+        Some(ActiveLogin { owner, by, at, scopes: tokens?.scopes.unwrap_or(asked) })
     };
     Ok(newest.into_iter().filter_map(login).collect())
 }

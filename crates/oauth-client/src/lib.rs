@@ -4,6 +4,7 @@
 //! `discovery` finds, and `store` keeps it. The `manager` hands its token to each request, `reconcile` keeps
 //! each node in step with what is stored, and `retention` revokes the grants that have been unused for a week.
 
+mod cache;
 mod challenge;
 mod client;
 mod discovery;
@@ -11,6 +12,7 @@ mod error;
 mod exchange;
 mod flow;
 mod grant;
+mod http;
 mod login;
 mod manager;
 mod owners;
@@ -21,13 +23,12 @@ mod service;
 mod slots;
 mod snapshot;
 mod store;
-mod web;
+mod token_source;
 
 pub use self::error::OAuthError;
 pub use self::grant::{GrantKey, GrantOwner};
 pub use self::login::{
     LoggedOut, LoginError, LoginLink, LoginReport, LoginRequest, LoginStatus, routes,
 };
-use self::manager::TokenManager;
 pub use self::service::{Dependencies, LoginCompleted, OAuthService, Prepared};
 pub use self::store::GrantStore;

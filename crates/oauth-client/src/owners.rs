@@ -62,7 +62,7 @@ impl Owners {
     }
 
     /// Returns true if a grant that records `keys` belongs to the person who now has this id.
-    pub fn recognises(&self, id: &str, keys: Option<&[KeyDigest]>) -> bool {
+    pub fn recognizes(&self, id: &str, keys: Option<&[KeyDigest]>) -> bool {
         // No other kind of principal has keys in the config, and their ids are never given to others.
         *greenroom_config::principal_id::user_id(greenroom_config::principal_id::subject(id)) != *id
             || overlap(self.recorded(id, keys), self.keys(id))
@@ -96,21 +96,21 @@ mod tests {
         }
         assert_eq!(owners.revise(ALICE, Some(&[[1; 32]])), Some(vec![[1; 32], [2; 32]]));
         assert_eq!(owners.update(alice(&[3])), [Arc::<str>::from(ALICE)]);
-        assert!(!owners.recognises(ALICE, Some(&[[1; 32], [2; 32]])));
+        assert!(!owners.recognizes(ALICE, Some(&[[1; 32], [2; 32]])));
     }
 
     #[test]
     fn a_grant_without_keys_goes_to_the_user_of_the_first_config_only() {
         let mut owners = Owners::default();
         owners.update(alice(&[1]));
-        assert!(owners.recognises(ALICE, None));
+        assert!(owners.recognizes(ALICE, None));
         owners.update(alice(&[2]));
-        assert!(!owners.recognises(ALICE, None));
+        assert!(!owners.recognizes(ALICE, None));
         assert_eq!(owners.revise(ALICE, None), Some(vec![[1; 32]]));
 
         let mut owners = Owners::default();
         owners.update(KeysByUser::new());
         owners.update(alice(&[1]));
-        assert!(!owners.recognises(ALICE, None));
+        assert!(!owners.recognizes(ALICE, None));
     }
 }

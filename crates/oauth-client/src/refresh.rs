@@ -8,72 +8,53 @@ use greenroom_net::CallError;
 use greenroom_util::clock::unix_millis;
 use tokio::time::{Instant, sleep};
 
-use super::client::Client;
-use super::discovery::discover;
-use super::exchange::{Source, Tokens};
-use super::grant::{Grant, add_scopes, revoke};
-use super::slots::{self, Stored};
-use super::store::GRANTS;
-use super::{GrantOwner, OAuthError, TokenManager, web};
+use crate::cache::Token;
+use crate::client::Client;
+use crate::discovery::discover;
+use crate::error::OAuthError;
+use crate::exchange::TokenIssuer;
+use crate::grant::{Grant, GrantOwner, add_scopes, revoke};
+use crate::http;
+use crate::manager::TokenManager;
+use crate::slots::{self, StoredGrant};
+use crate::store::GRANTS;
 
 const LOCKS: &str = "oauth-locks";
 /// Longer than a provider is waited for, so that only a dead node's lock runs out.
-const LOCK_LIFE: Duration = web::PATIENCE.saturating_add(Duration::from_secs(10));
-const LOCK_POLL: Duration = Duration::from_millis(25);
+const LOCK_TTL: Duration = http::TIMEOUT.saturating_add(Duration::from_secs(10));
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(25);
 const SAVE_PAUSE: Duration = Duration::from_millis(100);
 /// How long new tokens are held in memory for a store that is down.
 const SAVE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
-#[derive(Clone)]
-pub struct Token {
-    pub header: HeaderValue,
-    pub grant: u64,
-    pub refresh_at: u64,
-    pub expires: u64,
-}
-
-impl Token {
-    fn of(grantee: &GrantOwner, grant: &Grant) -> Option<Self> {
-        let Tokens { access, refresh, refresh_at, expires, .. } = grant.tokens.as_ref()?;
-        let mut header = HeaderValue::try_from(format!("Bearer {access}")).ok()?;
-        header.set_sensitive(true);
-        let renewable = refresh.is_some() || grantee.needs_no_login();
-        // The expiry of a token that cannot be replaced ends the login, so the server decides it, and
-        // not this machine's clock.
-        let (refresh_at, expires) =
-            if renewable { (*refresh_at, *expires) } else { (u64::MAX, u64::MAX) };
-        Some(Self { header, grant: grant.id, refresh_at, expires })
-    }
-}
-
 pub async fn obtain(
     manager: &'static TokenManager,
-    grantee: &GrantOwner,
+    grant_owner: &GrantOwner,
     refused: Option<HeaderValue>,
 ) -> Result<Token, CallError> {
-    let key = slots::key_of(&grantee.seat(), 0);
-    let mut lock = Lock { manager, key, mark: fastrand::u64(..), held: false };
-    let result = obtain_under(&mut lock, grantee, refused).await;
+    let key = slots::storage_key(&grant_owner.grant_key(), 0);
+    let mut lock = Lock { manager, key, lock_id: fastrand::u64(..), held: false };
+    let result = obtain_with_lock(&mut lock, grant_owner, refused).await;
     lock.release().await;
     if let Err(error) = &result {
-        tracing::warn!(server = grantee.spec.name, "no OAuth token: {error}");
+        tracing::warn!(server = grant_owner.spec.name, "no OAuth token: {error}");
     }
     result?.ok_or(CallError::Unauthorized)
 }
 
 /// None if it takes a login.
-async fn obtain_under(
+async fn obtain_with_lock(
     lock: &mut Lock,
-    grantee: &GrantOwner,
+    grant_owner: &GrantOwner,
     refused: Option<HeaderValue>,
 ) -> Result<Option<Token>, OAuthError> {
-    let (manager, deadline) = (lock.manager, Instant::now() + LOCK_LIFE * 2);
+    let (manager, deadline) = (lock.manager, Instant::now() + LOCK_TTL * 2);
     while Instant::now() < deadline {
-        let stored = grantee.grant(manager).await?;
-        let token = stored.as_ref().and_then(|it| Token::of(grantee, &it.grant));
+        let stored = manager.usable_grant(grant_owner).await?;
+        let token = stored.as_ref().and_then(|it| Token::of(grant_owner, &it.grant));
         let is_good =
             |it: &Token| unix_millis() < it.refresh_at && Some(&it.header) != refused.as_ref();
-        if token.as_ref().map_or(!grantee.needs_no_login(), is_good) {
+        if token.as_ref().map_or(!grant_owner.uses_client_credentials(), is_good) {
             return Ok(token);
         }
         // The grant is read again under the lock, as its last holder may have done the work.
@@ -82,37 +63,39 @@ async fn obtain_under(
             continue;
         }
         let renewed = match stored {
-            Some(stored) if !grantee.needs_no_login() => refresh(manager, grantee, stored).await?,
-            old => Some(request_client_grant(manager, grantee, old.map(|it| it.grant)).await?),
+            Some(stored) if !grant_owner.uses_client_credentials() => {
+                refresh(manager, grant_owner, stored).await?
+            }
+            old => Some(request_client_grant(manager, grant_owner, old.map(|it| it.grant)).await?),
         };
         if let Some(grant) = renewed {
-            return Ok(Token::of(grantee, &grant));
+            return Ok(Token::of(grant_owner, &grant));
         }
     }
-    Err(OAuthError::Unfit("another node is taking too long to refresh it"))
+    Err(OAuthError::Unusable("another node is taking too long to refresh it"))
 }
 
 /// None if the stored grant is no longer this one, or no longer has tokens.
 async fn refresh(
     manager: &TokenManager,
-    grantee: &GrantOwner,
-    Stored { key, seat, grant }: Stored,
+    grant_owner: &GrantOwner,
+    StoredGrant { key, grant_key, grant }: StoredGrant,
 ) -> Result<Option<Grant>, OAuthError> {
-    let (vault, source) = (&manager.store, grantee.source(&grant));
+    let (store, source) = (&manager.store, grant_owner.source(&grant));
     let Some(old) = &grant.tokens else { return Ok(None) };
-    let answer = match &old.refresh {
-        Some(token) => source.refresh(grantee.roots(), token).await.map(Some),
+    let reply = match &old.refresh {
+        Some(token) => source.refresh(grant_owner.roots(), token).await.map(Some),
         None => Ok(None),
     };
-    let new = match answer {
-        Err(error) if error.ends_the_grant() => None,
-        Err(error) if source.client.forget_if_disowned(vault, &error).await => None,
-        answer => answer?,
+    let new = match reply {
+        Err(error) if error.is_invalid_grant() => None,
+        Err(error) if source.client.forget_if_unknown(store, &error).await => None,
+        reply => reply?,
     };
     let Some(mut new) = new else {
-        tracing::info!(server = grantee.spec.name, user = &*grant.by, "a login has run out");
+        tracing::info!(server = grant_owner.spec.name, user = &*grant.by, "a login has run out");
         let lapse = |it: &mut Grant| it.tokens.take().is_some_and(|tokens| tokens == *old);
-        return Ok(vault.update(GRANTS, &key, lapse).await.map(|_| None)?);
+        return Ok(store.update(GRANTS, &key, lapse).await.map(|_| None)?);
     };
     new.refresh = new.refresh.or_else(|| old.refresh.clone());
     new.scopes = new.scopes.or_else(|| old.scopes.clone());
@@ -126,7 +109,7 @@ async fn refresh(
     };
     let deadline = Instant::now() + SAVE_TIMEOUT;
     let stored = loop {
-        match vault.update(GRANTS, &key, replace).await {
+        match store.update(GRANTS, &key, replace).await {
             Err(_) if Instant::now() < deadline => sleep(SAVE_PAUSE).await,
             stored => break stored?,
         }
@@ -135,46 +118,48 @@ async fn refresh(
         return Ok(Some(Grant { tokens: Some(new), ..grant }));
     }
     // A logout in the meantime has revoked only the old tokens.
-    if !stored && grantee.grant(manager).await?.is_none() {
+    if !stored && manager.usable_grant(grant_owner).await?.is_none() {
         let ended = Grant { tokens: Some(new.clone()), ended: true, ..grant };
-        if !slots::add(vault, &seat, &ended).await.unwrap_or(false) {
-            revoke(&grantee.spec.name, &source, grantee.roots(), &new).await;
+        if !slots::add(store, &grant_key, &ended).await.unwrap_or(false) {
+            revoke(&grant_owner.spec.name, &source, grant_owner.roots(), &new).await;
         }
     }
-    manager.chores.sweep.notify_one();
+    manager.sweep_soon();
     Ok(None)
 }
 
 /// `clientCredentials`.
 async fn request_client_grant(
     manager: &TokenManager,
-    grantee: &GrantOwner,
+    grant_owner: &GrantOwner,
     old: Option<Grant>,
 ) -> Result<Grant, OAuthError> {
-    let (vault, (endpoint, oauth)) = (&manager.store, grantee.settings()?);
+    let (store, (endpoint, oauth)) = (&manager.store, grant_owner.settings()?);
     let found = discover(endpoint, oauth).await?;
-    let client = Client::configured(vault, &endpoint.url, oauth, &found.provider).await?;
-    let client = client.ok_or(OAuthError::Unfit("the server has no `clientId`"))?;
+    let client = Client::configured(store, &endpoint.url, oauth, &found.provider).await?;
+    let client = client.ok_or(OAuthError::Unusable("the server has no `clientId`"))?;
     let (id, lacking) =
         old.map_or_else(|| (fastrand::u64(..), Vec::new()), |it| (it.id, it.lacking));
     let mut asked = Vec::new();
     add_scopes(&mut asked, found.scopes.iter().chain(&lacking));
-    let (by, source) = (client.id.as_str().into(), Source::new(found, client));
+    let (by, source) = (client.id.as_str().into(), TokenIssuer::new(found, client));
     let tokens = Some(
-        source.client_credentials(grantee.roots(), &asked, oauth.private_key.as_deref()).await?,
+        source
+            .client_credentials(grant_owner.roots(), &asked, oauth.private_key.as_deref())
+            .await?,
     );
-    let (binding, at) = (grantee.binding(), unix_millis());
+    let (binding, at) = (grant_owner.binding(), unix_millis());
     let (keys, ended, failures) = (None, false, 0);
     let grant =
         Grant { id, binding, by, at, source, tokens, asked, lacking, keys, ended, failures };
-    grantee.save(manager, &grant).await?;
+    manager.save(grant_owner, &grant).await?;
     Ok(grant)
 }
 
 struct Lock {
     manager: &'static TokenManager,
     key: String,
-    mark: u64,
+    lock_id: u64,
     held: bool,
 }
 
@@ -185,10 +170,10 @@ impl Lock {
         if !self.manager.cluster.is_some_and(|cluster| cluster.is_unsettled()) {
             let records = &self.manager.records;
             self.held =
-                records.swap(LOCKS, &self.key, None, Some(&self.mark), Some(LOCK_LIFE)).await?;
+                records.swap(LOCKS, &self.key, None, Some(&self.lock_id), Some(LOCK_TTL)).await?;
         }
         if !self.held {
-            sleep(LOCK_POLL).await;
+            sleep(LOCK_POLL_INTERVAL).await;
         }
         Ok(())
     }
@@ -196,7 +181,8 @@ impl Lock {
     /// After a failure, it runs out by itself.
     async fn release(self) {
         if self.held {
-            let _ = self.manager.records.swap(LOCKS, &self.key, Some(&self.mark), None, None).await;
+            let _ =
+                self.manager.records.swap(LOCKS, &self.key, Some(&self.lock_id), None, None).await;
         }
     }
 }

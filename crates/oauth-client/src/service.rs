@@ -20,7 +20,7 @@ use crate::manager::TokenManager;
 use crate::owners::KeysByUser;
 use crate::snapshot::Snapshot;
 use crate::store::GrantStore;
-use crate::{flow, reconcile};
+use crate::{flow, reconcile, retention, token_source};
 
 /// What an [`OAuthService`] is made from.
 pub struct Dependencies<'a> {
@@ -97,7 +97,7 @@ impl OAuthService {
 
     /// Returns the supervisor's source of tokens. Requests wait for their tokens until [`Self::start`].
     pub fn token_sources(&self) -> TokenSources {
-        self.tokens.token_sources()
+        token_source::token_sources(self.tokens)
     }
 
     /// Makes the state of a new config, and changes nothing. `servers` are sorted by name.
@@ -129,6 +129,7 @@ impl OAuthService {
     /// It must follow the first [`Self::commit`], and the node's joining its cluster.
     pub async fn start(&self) {
         reconcile::start(self.tokens).await;
+        actix::spawn(retention::run(self.tokens));
     }
 
     /// Waits, at shutdown, for the refreshes under way. A refresh token that a provider has just

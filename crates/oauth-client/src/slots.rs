@@ -6,53 +6,65 @@
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::grant::{Grant, GrantKey};
-use super::store::GRANTS;
-use super::{GrantStore, OAuthError};
+use crate::error::OAuthError;
+use crate::grant::{Grant, GrantKey};
+use crate::store::{GRANTS, GrantStore};
 
 const MAX_SLOTS: usize = 8;
 
 /// A grant, with the key that it is stored under.
-pub struct Stored {
+pub struct StoredGrant {
     pub key: String,
-    pub seat: GrantKey,
+    pub grant_key: GrantKey,
     pub grant: Grant,
 }
 
 /// Returns the storage key of a slot. That of the first has no number.
-pub fn key_of((server, owner): &GrantKey, slot: usize) -> String {
+pub fn storage_key((server, owner): &GrantKey, slot: usize) -> String {
     if slot == 0 { json!([server, owner]) } else { json!([server, owner, slot]) }.to_string()
 }
 
-fn seat_of(key: &str) -> Option<GrantKey> {
+fn grant_key_of(key: &str) -> Option<GrantKey> {
     let parts: Value = serde_json::from_str(key).ok()?;
     Some((parts[0].as_str()?.into(), parts[1].as_str().map(Into::into)))
 }
 
 /// Returns the grants of one server and owner.
-pub async fn read(vault: &GrantStore, seat: &GrantKey) -> Result<Vec<Stored>, OAuthError> {
+pub async fn read(
+    store: &GrantStore,
+    grant_key: &GrantKey,
+) -> Result<Vec<StoredGrant>, OAuthError> {
     let slots = (0..MAX_SLOTS).map(|slot| async move {
-        let key = key_of(seat, slot);
-        let grant = vault.get(GRANTS, &key).await?;
-        Ok::<_, OAuthError>(grant.map(|grant| Stored { key, seat: seat.clone(), grant }))
+        let key = storage_key(grant_key, slot);
+        let grant = store.get(GRANTS, &key).await?;
+        Ok::<_, OAuthError>(grant.map(|grant| StoredGrant {
+            key,
+            grant_key: grant_key.clone(),
+            grant,
+        }))
     });
     Ok(try_join_all(slots).await?.into_iter().flatten().collect())
 }
 
 /// Returns every grant that this node can decrypt, the oldest first.
-pub async fn scan(vault: &GrantStore) -> Result<Vec<Stored>, OAuthError> {
-    let all = vault.scan::<Grant>(GRANTS).await?.into_iter();
-    let all =
-        all.filter_map(|(key, grant)| Some(Stored { seat: seat_of(&key)?, grant: grant?, key }));
+pub async fn scan(store: &GrantStore) -> Result<Vec<StoredGrant>, OAuthError> {
+    let all = store.scan::<Grant>(GRANTS).await?.into_iter();
+    let all = all.filter_map(|(key, grant)| {
+        Some(StoredGrant { grant_key: grant_key_of(&key)?, grant: grant?, key })
+    });
     let mut all: Vec<_> = all.collect();
     all.sort_by_key(|it| it.grant.at);
     Ok(all)
 }
 
 /// Stores a grant in a free slot. Returns false if there is none.
-pub async fn add(vault: &GrantStore, seat: &GrantKey, grant: &Grant) -> Result<bool, OAuthError> {
+pub async fn add(
+    store: &GrantStore,
+    grant_key: &GrantKey,
+    grant: &Grant,
+) -> Result<bool, OAuthError> {
     for slot in 0..MAX_SLOTS {
-        if vault.insert(GRANTS, &key_of(seat, slot), grant).await? {
+        if store.insert(GRANTS, &storage_key(grant_key, slot), grant).await? {
             return Ok(true);
         }
     }
@@ -61,18 +73,18 @@ pub async fn add(vault: &GrantStore, seat: &GrantKey, grant: &Grant) -> Result<b
 
 /// Stores a grant in place of the least useful one, which it returns if it could be decrypted.
 pub async fn evict_for(
-    vault: &GrantStore,
-    seat: &GrantKey,
+    store: &GrantStore,
+    grant_key: &GrantKey,
     grant: &Grant,
 ) -> Result<Option<Grant>, OAuthError> {
-    let stored = read(vault, seat).await?;
-    let mut keys = (0..MAX_SLOTS).map(|slot| key_of(seat, slot));
+    let stored = read(store, grant_key).await?;
+    let mut keys = (0..MAX_SLOTS).map(|slot| storage_key(grant_key, slot));
     let unreadable = keys.find(|key| stored.iter().all(|it| it.key != *key));
     let oldest = stored.into_iter().min_by_key(|it| (!it.grant.ended, it.grant.at));
     let (key, evicted) = match oldest.filter(|_| unreadable.is_none()) {
         Some(oldest) => (oldest.key, Some(oldest.grant)),
         None => (unreadable.unwrap_or_default(), None),
     };
-    vault.put(GRANTS, &key, grant).await?;
+    store.put(GRANTS, &key, grant).await?;
     Ok(evicted)
 }

@@ -6,6 +6,8 @@ use greenroom_access::Directory;
 use greenroom_actors::Backend;
 use greenroom_protocol::spec::ServerSpec;
 
+use crate::grant::{GrantKey, GrantOwner};
+
 /// The users and servers of one config. A reload replaces it as a whole.
 pub struct Snapshot {
     /// Everyone whom the config lets in.
@@ -25,6 +27,11 @@ impl Snapshot {
     pub fn empty(directory: Arc<Directory>) -> Self {
         let (servers, server_names) = Default::default();
         Self { directory, servers, server_names, is_built_in: true, extra_roots: None }
+    }
+
+    /// Returns the owner of the grants under this key, if their server is enabled.
+    pub fn grant_owner(&self, (server, owner): &GrantKey) -> Option<GrantOwner> {
+        Some(GrantOwner { spec: self.server(server)?.0.clone(), owner: owner.clone() })
     }
 
     /// Returns the enabled server with this name.

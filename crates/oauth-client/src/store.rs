@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 pub const GRANTS: &str = "oauth-grants";
 pub const CLIENTS: &str = "oauth-clients";
-const MAX_TRIES: usize = 32;
+const MAX_ATTEMPTS: usize = 32;
 /// A first key that a reload brings still opens records if another reload drops it within this time.
 /// It may have been mistyped or half written, and every record has been moved under it.
 const KEY_GRACE: Duration = Duration::from_secs(24 * 3600);
@@ -42,7 +42,7 @@ impl GrantStore {
         Ok(Self { records, sealer, own_key, first_keys: first_keys.into() })
     }
 
-    pub(super) fn rekey(&self, secret_keys: &[String]) {
+    pub(crate) fn rekey(&self, secret_keys: &[String]) {
         let FirstKeys { current, recent } = &mut *self.first_keys.lock();
         recent.retain(|(_, since)| since.elapsed() < KEY_GRACE);
         if current.as_ref() != secret_keys.first() {
@@ -57,95 +57,95 @@ impl GrantStore {
 
     /// Moves every record under the first key, so that the others can be dropped.
     pub async fn reseal(&self) -> Result<(), StoreError> {
-        for shelf in [GRANTS, CLIENTS] {
-            for (key, sealed) in self.records.scan::<String>(shelf).await? {
+        for table in [GRANTS, CLIENTS] {
+            for (key, sealed) in self.records.scan::<String>(table).await? {
                 if !self.sealer.is_current(&sealed) {
-                    self.edit(shelf, &key, |found: serde_json::Value| Some(Some(found))).await?;
+                    self.edit(table, &key, |found: serde_json::Value| Some(Some(found))).await?;
                 }
             }
         }
         Ok(())
     }
 
-    fn unseal<T: DeserializeOwned>(&self, shelf: &str, key: &str, sealed: &str) -> Option<T> {
-        self.sealer.open(&[shelf, key], sealed.as_bytes())
+    fn unseal<T: DeserializeOwned>(&self, table: &str, key: &str, sealed: &str) -> Option<T> {
+        self.sealer.open(&[table, key], sealed.as_bytes())
     }
 
-    pub(super) async fn get<T: DeserializeOwned>(
+    pub(crate) async fn get<T: DeserializeOwned>(
         &self,
-        shelf: &str,
+        table: &str,
         key: &str,
     ) -> Result<Option<T>, StoreError> {
-        let sealed = self.records.get::<String>(shelf, key).await?;
-        Ok(sealed.and_then(|sealed| self.unseal(shelf, key, &sealed)))
+        let sealed = self.records.get::<String>(table, key).await?;
+        Ok(sealed.and_then(|sealed| self.unseal(table, key, &sealed)))
     }
 
-    pub(super) async fn scan<T: DeserializeOwned>(
+    pub(crate) async fn scan<T: DeserializeOwned>(
         &self,
-        shelf: &str,
+        table: &str,
     ) -> Result<Vec<(String, Option<T>)>, StoreError> {
-        let all = self.records.scan::<String>(shelf).await?.into_iter();
-        Ok(all.map(|(key, sealed)| (key.clone(), self.unseal(shelf, &key, &sealed))).collect())
+        let all = self.records.scan::<String>(table).await?.into_iter();
+        Ok(all.map(|(key, sealed)| (key.clone(), self.unseal(table, &key, &sealed))).collect())
     }
 
-    pub(super) async fn put(
+    pub(crate) async fn put(
         &self,
-        shelf: &str,
+        table: &str,
         key: &str,
         record: &impl Serialize,
     ) -> Result<(), StoreError> {
-        self.records.put(shelf, key, &self.sealer.seal(&[shelf, key], record), None).await?;
+        self.records.put(table, key, &self.sealer.seal(&[table, key], record), None).await?;
         self.records.flush().await
     }
 
     /// Stores a record unless the key has one. Returns true if it was stored.
-    pub(super) async fn insert(
+    pub(crate) async fn insert(
         &self,
-        shelf: &str,
+        table: &str,
         key: &str,
         record: &impl Serialize,
     ) -> Result<bool, StoreError> {
-        let sealed = self.sealer.seal(&[shelf, key], record);
-        if !self.records.swap(shelf, key, None, Some(&sealed), None).await? {
+        let sealed = self.sealer.seal(&[table, key], record);
+        if !self.records.swap(table, key, None, Some(&sealed), None).await? {
             return Ok(false);
         }
         self.records.flush().await.map(|()| true)
     }
 
     /// Changes a record in one step, unless `change` says false. True if it was changed.
-    pub(super) async fn update<T: Serialize + DeserializeOwned + Clone>(
+    pub(crate) async fn update<T: Serialize + DeserializeOwned + Clone>(
         &self,
-        shelf: &str,
+        table: &str,
         key: &str,
         change: impl Fn(&mut T) -> bool,
     ) -> Result<bool, StoreError> {
         let changed = |mut found: T| change(&mut found).then_some(Some(found));
-        Ok(self.edit(shelf, key, changed).await?.is_some())
+        Ok(self.edit(table, key, changed).await?.is_some())
     }
 
     /// Removes a record that passes the test.
-    pub(super) async fn take<T: Serialize + DeserializeOwned + Clone>(
+    pub(crate) async fn take<T: Serialize + DeserializeOwned + Clone>(
         &self,
-        shelf: &str,
+        table: &str,
         key: &str,
         test: impl Fn(&T) -> bool,
     ) -> Result<Option<T>, StoreError> {
-        self.edit(shelf, key, |found| test(&found).then_some(None)).await
+        self.edit(table, key, |found| test(&found).then_some(None)).await
     }
 
     /// `decide` gives what is to be there instead, or None to leave it. Returns what was replaced.
     async fn edit<T: Serialize + DeserializeOwned + Clone>(
         &self,
-        shelf: &str,
+        table: &str,
         key: &str,
         decide: impl Fn(T) -> Option<Option<T>>,
     ) -> Result<Option<T>, StoreError> {
-        for _ in 0..MAX_TRIES {
-            let old = self.records.get::<String>(shelf, key).await?;
-            let found: Option<T> = old.as_ref().and_then(|old| self.unseal(shelf, key, old));
+        for _ in 0..MAX_ATTEMPTS {
+            let old = self.records.get::<String>(table, key).await?;
+            let found: Option<T> = old.as_ref().and_then(|old| self.unseal(table, key, old));
             let Some(new) = found.clone().and_then(&decide) else { return Ok(None) };
-            let new = new.map(|new| self.sealer.seal(&[shelf, key], &new));
-            if self.records.swap(shelf, key, old.as_ref(), new.as_ref(), None).await? {
+            let new = new.map(|new| self.sealer.seal(&[table, key], &new));
+            if self.records.swap(table, key, old.as_ref(), new.as_ref(), None).await? {
                 return self.records.flush().await.map(|()| found);
             }
         }

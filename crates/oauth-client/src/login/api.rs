@@ -10,43 +10,45 @@ use greenroom_access::web::read_body;
 use greenroom_telemetry::RequestId;
 use serde::Deserialize;
 
-use super::attempts::Holder;
-use super::flow::Found;
-use super::{LoggedOut, LoginError, LoginLink, LoginRequest, LoginStatus};
-use crate::OAuthService;
+use super::attempts::FlowOwner;
+use super::error::LoginError;
+use super::flow::{LoginLink, OpenAttempt};
+use super::request::LoginRequest;
+use super::status::{LoggedOut, LoginStatus};
+use crate::service::OAuthService;
 
-const MAX_ANSWER_BYTES: usize = 64 << 10;
+const MAX_BODY_BYTES: usize = 64 << 10;
 
 type Reply<T> = Result<Json<T>, LoginError>;
 
-async fn applicant(request: &HttpRequest, server: &str) -> Result<LoginRequest, LoginError> {
+async fn login_request(request: &HttpRequest, server: &str) -> Result<LoginRequest, LoginError> {
     let service = OAuthService::of(request);
     let origin = service.authenticator.directory().public_url.allowed_origin(request);
-    let pass = match origin {
+    let identity = match origin {
         Ok(_) => service.authenticator.identify(request, Some(server)).await,
-        Err(denial) => Err(denial),
+        Err(error) => Err(error),
     };
-    let pass = pass.inspect_err(|denial| {
+    let identity = identity.inspect_err(|error| {
         let principal = access::verified_id(request);
-        service.telemetry.note_refusal(request, principal, denial.reason(), denial.to_string());
+        service.telemetry.note_refusal(request, principal, error.reason(), error.to_string());
     })?;
-    LoginRequest::new(service, &pass.principal, server)
+    LoginRequest::new(service, &identity.principal, server)
 }
 
-pub fn reached(request: &HttpRequest) -> String {
+pub fn base_url_of(request: &HttpRequest) -> String {
     OAuthService::of(request).base_url(request.headers().get(HOST))
 }
 
 pub async fn status(request: HttpRequest, server: Path<String>) -> Reply<LoginStatus> {
-    applicant(&request, &server).await?.status().await.map(Json)
+    login_request(&request, &server).await?.status().await.map(Json)
 }
 
 pub async fn link(request: HttpRequest, server: Path<String>) -> Reply<LoginLink> {
-    applicant(&request, &server).await?.link(&reached(&request), None).await.map(Json)
+    login_request(&request, &server).await?.link(&base_url_of(&request), None).await.map(Json)
 }
 
 pub async fn log_out(request: HttpRequest, server: Path<String>) -> Reply<LoggedOut> {
-    applicant(&request, &server).await?.log_out(&RequestId::of(&request)).await.map(Json)
+    login_request(&request, &server).await?.log_out(&RequestId::of(&request)).await.map(Json)
 }
 
 /// Takes the code that a link's page shows.
@@ -56,18 +58,22 @@ pub async fn confirm(
     body: Payload,
 ) -> Reply<LoginStatus> {
     #[derive(Deserialize)]
-    struct Typed {
+    struct CodeBody {
         code: String,
     }
-    let caller = applicant(&request, &server).await?;
-    let body = read_body(caller.service.admission, request.headers(), body, MAX_ANSWER_BYTES).await;
-    let typed = body.ok().and_then(|body| serde_json::from_slice::<Typed>(&body).ok());
+    let caller = login_request(&request, &server).await?;
+    let body = read_body(caller.service.admission, request.headers(), body, MAX_BODY_BYTES).await;
+    let typed = body.ok().and_then(|body| serde_json::from_slice::<CodeBody>(&body).ok());
     caller.accept_code(&typed.ok_or(LoginError::WrongCode)?.code).await?;
     caller.status().await.map(Json)
 }
 
 pub async fn begin(request: HttpRequest, server: Path<String>) -> Reply<LoginLink> {
-    applicant(&request, &server).await?.begin_in_terminal(&reached(&request)).await.map(Json)
+    login_request(&request, &server)
+        .await?
+        .begin_in_terminal(&base_url_of(&request))
+        .await
+        .map(Json)
 }
 
 pub async fn finish(
@@ -75,29 +81,30 @@ pub async fn finish(
     server: Path<String>,
     body: Payload,
 ) -> Reply<LoginStatus> {
-    let caller = applicant(&request, &server).await?;
-    let body = read_body(caller.service.admission, request.headers(), body, MAX_ANSWER_BYTES).await;
-    let answer = body.ok().and_then(|body| pasted_answer(&body)).ok_or(LoginError::NoAnswer)?;
-    let found = Found::by_answer(caller.service, &answer).await?;
-    if found.applicant.principal.id() != caller.principal.id() || found.attempt.server != *server {
-        return Err(LoginError::Stranger);
+    let caller = login_request(&request, &server).await?;
+    let body = read_body(caller.service.admission, request.headers(), body, MAX_BODY_BYTES).await;
+    let response =
+        body.ok().and_then(|body| pasted_response(&body)).ok_or(LoginError::NoResponse)?;
+    let open = OpenAttempt::by_response(caller.service, &response).await?;
+    if open.login.principal.id() != caller.principal.id() || open.attempt.server != *server {
+        return Err(LoginError::BegunElsewhere);
     }
-    found.finish(&Holder::Terminal, answer, RequestId::of(&request)).await?;
+    open.finish(&FlowOwner::Terminal, response, RequestId::of(&request)).await?;
     caller.status().await.map(Json)
 }
 
 /// An address bar may leave out the scheme, and a person may add quotes, so only the query counts.
-fn pasted_answer(body: &[u8]) -> Option<HashMap<String, String>> {
+fn pasted_response(body: &[u8]) -> Option<HashMap<String, String>> {
     #[derive(Deserialize)]
-    struct Pasted {
+    struct UrlBody {
         url: String,
     }
-    let Pasted { url } = serde_json::from_slice(body).ok()?;
+    let UrlBody { url } = serde_json::from_slice(body).ok()?;
     let url = url.trim().trim_matches(['"', '\'', '<', '>']);
     let query = url.split_once('?')?.1.split('#').next()?;
-    Some(parse_answer(query)).filter(|answer| answer.contains_key("state"))
+    Some(parse_response(query)).filter(|response| response.contains_key("state"))
 }
 
-pub fn parse_answer(query: &str) -> HashMap<String, String> {
+pub fn parse_response(query: &str) -> HashMap<String, String> {
     url::form_urlencoded::parse(query.as_bytes()).into_owned().collect()
 }

@@ -8,16 +8,16 @@ use greenroom_config::KeyDigest;
 use greenroom_util::clock::unix_millis;
 use serde::{Deserialize, Serialize};
 
-use super::LoginError;
-use crate::OAuthService;
-use crate::flow::Pending;
+use super::error::LoginError;
+use crate::flow::PendingAuthorization;
+use crate::service::OAuthService;
 
-const SHELF: &str = "login-attempts";
+const TABLE: &str = "login-attempts";
 /// Of a link, and then again of its flow.
-pub const LIFE: Duration = Duration::from_secs(600);
+pub const LIFETIME: Duration = Duration::from_secs(600);
 /// For each user. One more ends the oldest.
-const MOST: usize = 16;
-const TRIES: usize = 32;
+const MAX_PER_USER: usize = 16;
+const MAX_WRITE_ATTEMPTS: usize = 32;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
@@ -44,7 +44,7 @@ pub struct Attempt {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
     Link,
-    Flow(Holder, Box<Pending>),
+    Flow(FlowOwner, Box<PendingAuthorization>),
     /// Its `state` has been taken, and the code is being exchanged.
     Finishing,
     Failed(String),
@@ -52,7 +52,7 @@ pub enum Stage {
 
 /// Who may finish a flow.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub enum Holder {
+pub enum FlowOwner {
     /// Whoever has the cookie with this digest.
     Browser(KeyDigest),
     /// The user, by a request with their key.
@@ -61,14 +61,14 @@ pub enum Holder {
 
 /// Names an attempt. It travels sealed, as a link or as a `state`.
 #[derive(Serialize, Deserialize)]
-pub struct Handle(pub Arc<str>, pub String);
+pub struct AttemptRef(pub Arc<str>, pub String);
 
 pub fn deadline() -> u64 {
-    unix_millis() + LIFE.as_millis() as u64
+    unix_millis() + LIFETIME.as_millis() as u64
 }
 
 fn open(service: &OAuthService, user: &str, sealed: Option<&String>) -> Vec<Attempt> {
-    let opened = sealed.and_then(|it| service.sealer.open(&[SHELF, user], it.as_bytes()));
+    let opened = sealed.and_then(|it| service.sealer.open(&[TABLE, user], it.as_bytes()));
     let (mut attempts, now): (Vec<Attempt>, _) = (opened.unwrap_or_default(), unix_millis());
     attempts.retain(|attempt| attempt.expires > now);
     attempts
@@ -76,7 +76,7 @@ fn open(service: &OAuthService, user: &str, sealed: Option<&String>) -> Vec<Atte
 
 /// The oldest first.
 pub async fn read(service: &OAuthService, user: &str) -> Result<Vec<Attempt>, LoginError> {
-    Ok(open(service, user, service.tokens.records.get(SHELF, user).await?.as_ref()))
+    Ok(open(service, user, service.tokens.records.get(TABLE, user).await?.as_ref()))
 }
 
 /// Applies `change` in one step, to what no other request has changed meanwhile.
@@ -85,17 +85,22 @@ pub async fn edit<T>(
     user: &str,
     change: impl Fn(&mut Vec<Attempt>) -> Result<T, LoginError>,
 ) -> Result<T, LoginError> {
-    for _ in 0..TRIES {
-        let old: Option<String> = service.tokens.records.get(SHELF, user).await?;
+    for _ in 0..MAX_WRITE_ATTEMPTS {
+        let old: Option<String> = service.tokens.records.get(TABLE, user).await?;
         let before = open(service, user, old.as_ref());
         let mut attempts = before.clone();
         let outcome = change(&mut attempts)?;
         if attempts == before {
             return Ok(outcome);
         }
-        attempts.drain(..attempts.len().saturating_sub(MOST));
-        let new = (!attempts.is_empty()).then(|| service.sealer.seal(&[SHELF, user], &attempts));
-        if service.tokens.records.swap(SHELF, user, old.as_ref(), new.as_ref(), Some(LIFE)).await? {
+        attempts.drain(..attempts.len().saturating_sub(MAX_PER_USER));
+        let new = (!attempts.is_empty()).then(|| service.sealer.seal(&[TABLE, user], &attempts));
+        if service
+            .tokens
+            .records
+            .swap(TABLE, user, old.as_ref(), new.as_ref(), Some(LIFETIME))
+            .await?
+        {
             return Ok(outcome);
         }
     }
@@ -111,9 +116,9 @@ pub async fn advance(
     to: Option<Stage>,
 ) -> Result<bool, LoginError> {
     edit(service, user, |attempts| {
-        let place = attempts.iter().position(|it| it.id == from.id && it.stage == from.stage);
-        let Some(place) = place else { return Ok(false) };
-        let attempt = attempts.remove(place);
+        let position = attempts.iter().position(|it| it.id == from.id && it.stage == from.stage);
+        let Some(position) = position else { return Ok(false) };
+        let attempt = attempts.remove(position);
         attempts.extend(to.clone().map(|stage| Attempt { stage, expires: deadline(), ..attempt }));
         Ok(true)
     })

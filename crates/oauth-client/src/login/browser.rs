@@ -8,35 +8,36 @@ use greenroom_config as config;
 use greenroom_telemetry::{Denied, RequestId};
 use serde::{Deserialize, Serialize};
 
-use super::api::{parse_answer, reached};
-use super::attempts::{Attempt, Holder, LIFE};
-use super::flow::Found;
-use super::page::{self, Proof};
-use super::{LoginError, LoginLink, code};
-use crate::OAuthService;
-use crate::client as oauth;
+use super::api::{base_url_of, parse_response};
+use super::attempts::{Attempt, FlowOwner, LIFETIME};
+use super::code;
+use super::error::LoginError;
+use super::flow::{LoginLink, OpenAttempt};
+use super::page::{self, CodePrompt};
+use crate::client;
+use crate::service::OAuthService;
 
-const VISITOR: &str = "login page";
+const COOKIE_PURPOSE: &str = "login page";
 /// The form has room for an access token.
 const MAX_FORM_BYTES: usize = 64 << 10;
 
 /// What the cookie of a link's page says of its browser. It is sealed for one attempt.
 #[derive(Serialize, Deserialize)]
-struct Visitor {
+struct BrowserState {
     /// The browser's code follows from this.
     secret: String,
     /// True if the browser asked for the link itself, with the user's key or token.
     is_user: bool,
 }
 
-impl Visitor {
+impl BrowserState {
     fn new(is_user: bool) -> Self {
         Self { secret: hex::encode(greenroom_util::random::<16>()), is_user }
     }
 
     fn of(request: &HttpRequest, attempt: &Attempt) -> Option<Self> {
         let sealed = Cookie::of(attempt).read(request.headers());
-        OAuthService::of(request).sealer.open(&[VISITOR, &attempt.id], sealed.as_bytes())
+        OAuthService::of(request).sealer.open(&[COOKIE_PURPOSE, &attempt.id], sealed.as_bytes())
     }
 
     fn store(
@@ -45,7 +46,7 @@ impl Visitor {
         cookie: &Cookie,
         response: HttpResponse,
     ) -> HttpResponse {
-        cookie.set(&service.sealer.seal(&[VISITOR, cookie.attempt], self), response)
+        cookie.set(&service.sealer.seal(&[COOKIE_PURPOSE, cookie.attempt], self), response)
     }
 
     /// Returns the code that the page must show, or None if the browser is known to be the user's.
@@ -60,7 +61,7 @@ impl OAuthService {
     /// the request needs no further proof, provided that the link is on the same host.
     pub fn trust_browser(&self, link: &LoginLink, response: HttpResponse) -> HttpResponse {
         let cookie = Cookie { attempt: &link.id, base_url: &link.base_url };
-        Visitor::new(true).store(self, &cookie, response)
+        BrowserState::new(true).store(self, &cookie, response)
     }
 }
 
@@ -95,7 +96,7 @@ impl<'c> Cookie<'c> {
 
     /// An empty value removes it.
     fn set(&self, value: &str, mut response: HttpResponse) -> HttpResponse {
-        let life = if value.is_empty() { 0 } else { LIFE.as_secs() };
+        let life = if value.is_empty() { 0 } else { LIFETIME.as_secs() };
         let secure = if self.is_secure() { "; Secure" } else { "" };
         let name = self.name();
         let line =
@@ -128,13 +129,14 @@ async fn render(
 }
 
 /// Uses nothing up, since chat apps fetch the links that they are shown.
-pub async fn ask(request: HttpRequest, link: Path<String>) -> HttpResponse {
+pub async fn show_link(request: HttpRequest, link: Path<String>) -> HttpResponse {
     render(&request, "/oauth/login", async {
         let service = OAuthService::of(&request);
-        let Found { applicant, attempt } = Found::by_link(service, &link).await?;
-        let visitor = Visitor::of(&request, &attempt).unwrap_or_else(|| Visitor::new(false));
-        let proof = visitor.missing_code(&attempt).map(|code| Proof { code, error: None });
-        Ok(visitor.store(service, &Cookie::of(&attempt), page::question(&applicant, proof)))
+        let OpenAttempt { login, attempt } = OpenAttempt::by_link(service, &link).await?;
+        let browser =
+            BrowserState::of(&request, &attempt).unwrap_or_else(|| BrowserState::new(false));
+        let prompt = browser.missing_code(&attempt).map(|code| CodePrompt { code, error: None });
+        Ok(browser.store(service, &Cookie::of(&attempt), page::confirmation(&login, prompt)))
     })
     .await
 }
@@ -147,62 +149,70 @@ fn is_from_page(headers: &HeaderMap, base_url: &str) -> bool {
 }
 
 /// Checks that the page's form holds a key or a token of the link's user.
-async fn check_key(request: &HttpRequest, body: Payload, found: &Found) -> Result<(), LoginError> {
+async fn check_key(
+    request: &HttpRequest,
+    body: Payload,
+    open: &OpenAttempt,
+) -> Result<(), LoginError> {
     let body =
         read_body(OAuthService::of(request).admission, request.headers(), body, MAX_FORM_BYTES)
             .await;
     let body = body.map_err(|_| LoginError::WrongKey)?;
     let key =
         url::form_urlencoded::parse(&body).find(|(name, key)| name == "key" && !key.is_empty());
-    let (_, key) = key.ok_or(LoginError::Unproved)?;
+    let (_, key) = key.ok_or(LoginError::ProofMissing)?;
     match OAuthService::of(request)
         .authenticator
-        .identify_credential(request, key.trim(), &found.attempt.server)
+        .identify_credential(request, key.trim(), &open.attempt.server)
         .await
     {
-        Ok(pass) if pass.principal.id() == found.applicant.principal.id() => Ok(()),
+        Ok(identity) if identity.principal.id() == open.login.principal.id() => Ok(()),
         _ => Err(LoginError::WrongKey),
     }
 }
 
 pub async fn confirm(request: HttpRequest, link: Path<String>, body: Payload) -> HttpResponse {
     render(&request, "/oauth/login", async {
-        let mut found = Found::by_link(OAuthService::of(&request), &link).await?;
-        let visitor = Visitor::of(&request, &found.attempt)
-            .filter(|_| is_from_page(request.headers(), &found.attempt.base_url))
+        let mut open = OpenAttempt::by_link(OAuthService::of(&request), &link).await?;
+        let browser = BrowserState::of(&request, &open.attempt)
+            .filter(|_| is_from_page(request.headers(), &open.attempt.base_url))
             .ok_or(LoginError::Unconfirmed)?;
-        if let Some(code) = visitor.missing_code(&found.attempt)
-            && let Err(error) = check_key(&request, body, &found).await
+        if let Some(code) = browser.missing_code(&open.attempt)
+            && let Err(error) = check_key(&request, body, &open).await
         {
             note_refusal(&request, "/oauth/login", &error);
-            return Ok(page::question(&found.applicant, Some(Proof { code, error: Some(error) })));
+            return Ok(page::confirmation(
+                &open.login,
+                Some(CodePrompt { code, error: Some(error) }),
+            ));
         }
         let secret = hex::encode(greenroom_util::random::<32>());
-        let provider = found.confirm(Holder::Browser(config::digest(&secret))).await?;
-        Ok(Cookie::of(&found.attempt).set(&secret, page::redirect(&provider)))
+        let provider = open.confirm(FlowOwner::Browser(config::digest(&secret))).await?;
+        Ok(Cookie::of(&open.attempt).set(&secret, page::redirect(&provider)))
     })
     .await
 }
 
 pub async fn callback(request: HttpRequest) -> HttpResponse {
     render(&request, "/oauth/callback", async {
-        let answer = parse_answer(request.query_string());
-        let found = Found::by_answer(OAuthService::of(&request), &answer).await?;
-        if found.is_held_by(&Holder::Terminal) {
-            return Ok(page::paste_back(&found.applicant));
+        let response = parse_response(request.query_string());
+        let open = OpenAttempt::by_response(OAuthService::of(&request), &response).await?;
+        if open.is_owned_by(&FlowOwner::Terminal) {
+            return Ok(page::paste_back(&open.login));
         }
-        let attempt = found.attempt.clone();
-        let holder = Holder::Browser(config::digest(Cookie::of(&attempt).read(request.headers())));
-        if !found.is_held_by(&holder) {
-            found.abandon().await?;
-            return Err(LoginError::Stranger);
+        let attempt = open.attempt.clone();
+        let owner =
+            FlowOwner::Browser(config::digest(Cookie::of(&attempt).read(request.headers())));
+        if !open.is_owned_by(&owner) {
+            open.abandon().await?;
+            return Err(LoginError::BegunElsewhere);
         }
-        let applicant = found.finish(&holder, answer, RequestId::of(&request)).await?;
-        Ok(Cookie::of(&attempt).set("", page::success(&applicant)))
+        let login = open.finish(&owner, response, RequestId::of(&request)).await?;
+        Ok(Cookie::of(&attempt).set("", page::success(&login)))
     })
     .await
 }
 
 pub async fn client_metadata(request: HttpRequest) -> HttpResponse {
-    HttpResponse::Ok().json(oauth::client_metadata(&reached(&request)))
+    HttpResponse::Ok().json(client::client_metadata(&base_url_of(&request)))
 }

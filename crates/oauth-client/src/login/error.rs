@@ -5,7 +5,7 @@ use actix_web::{HttpResponse, ResponseError};
 use greenroom_access::AuthError;
 use greenroom_storage::StoreError;
 
-use crate::OAuthError;
+use crate::error::OAuthError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoginError {
@@ -20,23 +20,23 @@ pub enum LoginError {
     #[error("{0} has one login for everybody, so ask an admin to run `greenroom login` for it")]
     NotAdmin(String),
     #[error("this link has been used or has expired; ask for a new one")]
-    SpentLink,
+    LinkExpired,
     #[error("this login has ended, has expired or was never begun here; start again")]
-    SpentState,
+    StateExpired,
     #[error("this must be confirmed on the link's own page, with cookies allowed")]
     Unconfirmed,
     #[error("the code has not been handed back yet, and no key was entered")]
-    Unproved,
+    ProofMissing,
     #[error("that is not this user's key")]
     WrongKey,
     #[error("that is not the code of a link of yours; check it, or ask for a new link")]
     WrongCode,
     #[error("this login was not begun here, so it cannot be finished here")]
-    Stranger,
+    BegunElsewhere,
     #[error("the user or the server has changed since this login began; start again")]
     Changed,
     #[error("that is not the address at which the browser ended, which has `state=` in it")]
-    NoAnswer,
+    NoResponse,
     #[error("too many logins of this user are under way")]
     Busy,
     #[error("{0}")]
@@ -54,19 +54,19 @@ impl From<OAuthError> for LoginError {
 impl ResponseError for LoginError {
     fn status_code(&self) -> StatusCode {
         match self {
-            Self::Denied(denial) => denial.status(),
+            Self::Denied(error) => error.status(),
             Self::NoServer(_) => StatusCode::NOT_FOUND,
-            Self::NoLogin(_) | Self::NoAnswer | Self::SpentState | Self::WrongCode => {
+            Self::NoLogin(_) | Self::NoResponse | Self::StateExpired | Self::WrongCode => {
                 StatusCode::BAD_REQUEST
             }
             Self::Anonymous
             | Self::NotAdmin(_)
             | Self::Unconfirmed
-            | Self::Unproved
+            | Self::ProofMissing
             | Self::WrongKey
-            | Self::Stranger
+            | Self::BegunElsewhere
             | Self::Changed => StatusCode::FORBIDDEN,
-            Self::SpentLink => StatusCode::GONE,
+            Self::LinkExpired => StatusCode::GONE,
             Self::Provider(_) => StatusCode::BAD_GATEWAY,
             Self::Busy | Self::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
         }
@@ -74,8 +74,8 @@ impl ResponseError for LoginError {
 
     fn error_response(&self) -> HttpResponse {
         let mut reply = HttpResponse::build(self.status_code());
-        if let Self::Denied(denial) = self
-            && let Some(challenge) = denial.header()
+        if let Self::Denied(error) = self
+            && let Some(challenge) = error.header()
         {
             reply.insert_header(challenge);
         }

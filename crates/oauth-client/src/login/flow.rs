@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::service::LoginCompleted;
 use greenroom_access::Identity;
 use greenroom_telemetry::{RequestId, excerpt};
 use greenroom_util::clock::unix_millis;
@@ -10,11 +9,13 @@ use serde::Serialize;
 use url::Url;
 use utoipa::ToSchema;
 
-use super::attempts::{self, Attempt, Handle, Holder, LIFE, Stage};
-use super::{LoginError, LoginRequest, code};
-use crate::OAuthService;
+use super::attempts::{self, Attempt, AttemptRef, FlowOwner, LIFETIME, Stage};
+use super::code;
+use super::error::LoginError;
+use super::request::LoginRequest;
 use crate::flow as oauth;
 use crate::owners::overlap;
+use crate::service::{LoginCompleted, OAuthService};
 
 const LINK: &[&str] = &["login link"];
 const STATE: &[&str] = &["login state"];
@@ -33,8 +34,8 @@ pub struct LoginLink {
 }
 
 /// An attempt, whose user has the right to it under the config in force.
-pub struct Found {
-    pub applicant: LoginRequest,
+pub struct OpenAttempt {
+    pub login: LoginRequest,
     pub attempt: Attempt,
 }
 
@@ -43,7 +44,7 @@ impl LoginRequest {
         Attempt {
             id: hex::encode(greenroom_util::random::<16>()),
             server: self.server().into(),
-            fingerprint: self.grantee.spec.fingerprint(),
+            fingerprint: self.grant_owner.spec.fingerprint(),
             base_url: base_url.into(),
             session,
             token: self.service.tokens.snapshot.load().directory.newest_token(self.principal.id()),
@@ -55,20 +56,22 @@ impl LoginRequest {
     }
 
     fn seal(&self, purpose: &[&str], attempt: &Attempt) -> String {
-        self.service.sealer.seal(purpose, &Handle(self.principal.id().clone(), attempt.id.clone()))
+        self.service
+            .sealer
+            .seal(purpose, &AttemptRef(self.principal.id().clone(), attempt.id.clone()))
     }
 
     /// A client that keeps asking is given the same attempt, and so ends none of the user's others.
     async fn add(&self, new: &Attempt) -> Result<Attempt, LoginError> {
-        let fresh = unix_millis() + LIFE.as_millis() as u64 / 2;
-        let will_do = |it: &&Attempt| {
+        let fresh = unix_millis() + LIFETIME.as_millis() as u64 / 2;
+        let is_reusable = |it: &&Attempt| {
             let (id, expires, token) = (it.id.clone(), it.expires, it.token.clone());
             let code = it.code.clone();
             it.expires > fresh && **it == Attempt { id, expires, token, code, ..new.clone() }
         };
         attempts::edit(self.service, self.principal.id(), |all| {
             all.retain(|it| it.server != new.server || !matches!(it.stage, Stage::Failed(_)));
-            if let Some(earlier) = all.iter().find(will_do) {
+            if let Some(earlier) = all.iter().find(is_reusable) {
                 return Ok(earlier.clone());
             }
             all.push(new.clone());
@@ -82,7 +85,7 @@ impl LoginRequest {
         base_url: &str,
         session: Option<u128>,
     ) -> Result<LoginLink, LoginError> {
-        self.may_change()?;
+        self.check_may_change()?;
         let attempt = self.add(&self.attempt(base_url, session)).await?;
         let url = format!("{base_url}/oauth/login/{}", self.seal(LINK, &attempt));
         Ok(LoginLink {
@@ -95,7 +98,7 @@ impl LoginRequest {
 
     /// Lets the browser that shows this code confirm its link. The request must be the user's own.
     pub async fn accept_code(&self, typed: &str) -> Result<(), LoginError> {
-        self.may_change()?;
+        self.check_may_change()?;
         attempts::edit(self.service, self.principal.id(), |all| {
             let mut accepted = false;
             for link in all.iter_mut().filter(|it| it.server == self.server()) {
@@ -109,41 +112,41 @@ impl LoginRequest {
     }
 
     /// Returns true unless the attempt was begun by another person of this user's name.
-    fn began(&self, attempt: &Attempt) -> bool {
+    fn is_initiator_of(&self, attempt: &Attempt) -> bool {
         let keys = self.keys();
         keys == attempt.keys || overlap(&keys, &attempt.keys)
     }
 
     /// Gives the provider's own URL, for a user whose browser may not reach the gateway.
     pub(super) async fn begin_in_terminal(&self, base_url: &str) -> Result<LoginLink, LoginError> {
-        self.may_change()?;
+        self.check_may_change()?;
         let attempt = self.attempt(base_url, None);
-        let (url, stage) = self.begin(&attempt, Holder::Terminal).await?;
+        let (url, stage) = self.begin(&attempt, FlowOwner::Terminal).await?;
         let Attempt { id, expires, .. } = self.add(&Attempt { stage, ..attempt }).await?;
         Ok(LoginLink { url: url.into(), expires_at: expires, id, base_url: base_url.into() })
     }
 
-    async fn begin(&self, attempt: &Attempt, holder: Holder) -> Result<(Url, Stage), LoginError> {
+    async fn begin(&self, attempt: &Attempt, owner: FlowOwner) -> Result<(Url, Stage), LoginError> {
         let state = self.seal(STATE, attempt);
         let (url, pending) =
-            oauth::begin(self.service.tokens, &self.grantee, &attempt.base_url, &state).await?;
-        Ok((url, Stage::Flow(holder, pending.into())))
+            oauth::begin(self.service.tokens, &self.grant_owner, &attempt.base_url, &state).await?;
+        Ok((url, Stage::Flow(owner, pending.into())))
     }
 }
 
-impl Found {
+impl OpenAttempt {
     pub async fn by_link(service: &'static OAuthService, link: &str) -> Result<Self, LoginError> {
-        let found = Self::find(service, LINK, link, |stage| *stage == Stage::Link).await?;
-        found.ok_or(LoginError::SpentLink)
+        let open = Self::find(service, LINK, link, |stage| *stage == Stage::Link).await?;
+        open.ok_or(LoginError::LinkExpired)
     }
 
-    pub async fn by_answer(
+    pub async fn by_response(
         service: &'static OAuthService,
-        answer: &HashMap<String, String>,
+        response: &HashMap<String, String>,
     ) -> Result<Self, LoginError> {
-        let state = answer.get("state").map_or("", String::as_str);
-        let found = Self::find(service, STATE, state, |it| matches!(it, Stage::Flow(..))).await?;
-        found.ok_or(LoginError::SpentState)
+        let state = response.get("state").map_or("", String::as_str);
+        let open = Self::find(service, STATE, state, |it| matches!(it, Stage::Flow(..))).await?;
+        open.ok_or(LoginError::StateExpired)
     }
 
     async fn find(
@@ -152,27 +155,28 @@ impl Found {
         sealed: &str,
         is_at: impl Fn(&Stage) -> bool,
     ) -> Result<Option<Self>, LoginError> {
-        let Some(Handle(user, id)) = service.sealer.open(purpose, sealed.as_bytes()) else {
+        let Some(AttemptRef(user, id)) = service.sealer.open(purpose, sealed.as_bytes()) else {
             return Ok(None);
         };
         let mut all = attempts::read(service, &user).await?.into_iter();
         let Some(attempt) = all.find(|it| it.id == id && is_at(&it.stage)) else { return Ok(None) };
         let access = &service.tokens.snapshot.load().directory;
-        let as_then = || Some(Identity::of_token(access, attempt.token.clone()?).ok()?.principal);
-        let principal = access.principal(&user).or_else(as_then);
-        let applicant = principal
+        let from_token =
+            || Some(Identity::of_token(access, attempt.token.clone()?).ok()?.principal);
+        let principal = access.principal(&user).or_else(from_token);
+        let login = principal
             .and_then(|principal| LoginRequest::new(service, &principal, &attempt.server).ok())
-            .filter(|it| it.may_change().is_ok() && it.began(&attempt))
-            .filter(|it| it.grantee.spec.fingerprint() == attempt.fingerprint);
-        Ok(Some(Self { applicant: applicant.ok_or(LoginError::Changed)?, attempt }))
+            .filter(|it| it.check_may_change().is_ok() && it.is_initiator_of(&attempt))
+            .filter(|it| it.grant_owner.spec.fingerprint() == attempt.fingerprint);
+        Ok(Some(Self { login: login.ok_or(LoginError::Changed)?, attempt }))
     }
 
-    pub fn is_held_by(&self, holder: &Holder) -> bool {
-        matches!(&self.attempt.stage, Stage::Flow(own, _) if own == holder)
+    pub fn is_owned_by(&self, owner: &FlowOwner) -> bool {
+        matches!(&self.attempt.stage, Stage::Flow(own, _) if own == owner)
     }
 
     async fn advance(&mut self, to: Option<Stage>) -> Result<bool, LoginError> {
-        let LoginRequest { service, principal, .. } = &self.applicant;
+        let LoginRequest { service, principal, .. } = &self.login;
         let moved = attempts::advance(service, principal.id(), &self.attempt, to.clone()).await?;
         if let Some(stage) = to {
             self.attempt.stage = stage;
@@ -188,14 +192,14 @@ impl Found {
     }
 
     /// Spends the link, and gives the provider's URL.
-    pub async fn confirm(&mut self, holder: Holder) -> Result<Url, LoginError> {
-        let begun = self.applicant.begin(&self.attempt, holder).await;
+    pub async fn confirm(&mut self, owner: FlowOwner) -> Result<Url, LoginError> {
+        let begun = self.login.begin(&self.attempt, owner).await;
         let stage = match &begun {
             Ok((_, stage)) => stage.clone(),
             Err(error) => Stage::Failed(error.to_string()),
         };
         if !self.advance(Some(stage)).await? {
-            return Err(LoginError::SpentLink);
+            return Err(LoginError::LinkExpired);
         }
         Ok(begun?.0)
     }
@@ -203,34 +207,36 @@ impl Found {
     /// Spends the `state`, and has the code exchanged for tokens.
     pub async fn finish(
         self,
-        holder: &Holder,
-        answer: HashMap<String, String>,
+        owner: &FlowOwner,
+        response: HashMap<String, String>,
         request: RequestId,
     ) -> Result<LoginRequest, LoginError> {
-        if !self.is_held_by(holder) {
-            return Err(LoginError::Stranger);
+        if !self.is_owned_by(owner) {
+            return Err(LoginError::BegunElsewhere);
         }
         // On a task of its own, since a code that is half exchanged is lost.
-        actix::spawn(self.exchange(answer, request)).await.unwrap_or(Err(LoginError::SpentState))
+        actix::spawn(self.exchange(response, request))
+            .await
+            .unwrap_or(Err(LoginError::StateExpired))
     }
 
     async fn exchange(
         mut self,
-        answer: HashMap<String, String>,
+        response: HashMap<String, String>,
         request: RequestId,
     ) -> Result<LoginRequest, LoginError> {
         let Stage::Flow(_, pending) = self.attempt.stage.clone() else {
-            return Err(LoginError::SpentState);
+            return Err(LoginError::StateExpired);
         };
         if !self.advance(Some(Stage::Finishing)).await? {
-            return Err(LoginError::SpentState);
+            return Err(LoginError::StateExpired);
         }
-        let LoginRequest { service, principal, grantee } = &self.applicant;
+        let LoginRequest { service, principal, grant_owner } = &self.login;
         let service = *service;
         let finished =
-            oauth::finish(service.tokens, grantee, principal.id(), *pending, &answer).await;
+            oauth::finish(service.tokens, grant_owner, principal.id(), *pending, &response).await;
         let error = finished.as_ref().err().map(|error| excerpt(&error.to_string()));
-        super::status::audit(service, &request, "login", principal, grantee, error.as_deref());
+        super::status::audit(service, &request, "login", principal, grant_owner, error.as_deref());
         // Only those who wait for the outcome would miss this, and it expires.
         let _ = self.advance(error.map(Stage::Failed)).await;
         finished?;
@@ -238,7 +244,7 @@ impl Found {
             let Attempt { server, id, .. } = &self.attempt;
             service.notify_login_completed(&LoginCompleted { server, session, link_id: id });
         }
-        Ok(self.applicant)
+        Ok(self.login)
     }
 }
 

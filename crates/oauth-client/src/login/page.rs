@@ -11,13 +11,14 @@ use greenroom_config as config;
 use greenroom_protocol::spec::Transport;
 use url::Url;
 
-use super::{LoginError, LoginRequest};
+use super::error::LoginError;
+use super::request::LoginRequest;
 
 const STYLE: &str = include_str!("page.css");
 const ICON: &str = include_str!("icon.svg");
 
 /// With no `form-action`, which browsers also apply to the redirect to the provider.
-static POLICY: LazyLock<String> = LazyLock::new(|| {
+static CONTENT_SECURITY_POLICY: LazyLock<String> = LazyLock::new(|| {
     let style = STANDARD.encode(config::digest(STYLE));
     format!(
         "default-src 'none'; style-src 'sha256-{style}'; base-uri 'none'; frame-ancestors 'none'"
@@ -37,10 +38,10 @@ fn escape(text: &str) -> String {
     escaped
 }
 
-fn guarded(status: StatusCode) -> HttpResponseBuilder {
+fn with_security_headers(status: StatusCode) -> HttpResponseBuilder {
     let mut response = HttpResponse::build(status);
     response
-        .insert_header((header::CONTENT_SECURITY_POLICY, POLICY.as_str()))
+        .insert_header((header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY.as_str()))
         .insert_header((header::X_FRAME_OPTIONS, "DENY"))
         .insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
         .insert_header((header::CACHE_CONTROL, "no-store"))
@@ -51,7 +52,7 @@ fn guarded(status: StatusCode) -> HttpResponseBuilder {
 
 /// `title` and `body` are markup.
 fn page(status: StatusCode, title: &str, body: &str) -> HttpResponse {
-    guarded(status).content_type("text/html; charset=utf-8").body(format!(
+    with_security_headers(status).content_type("text/html; charset=utf-8").body(format!(
         r#"<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -70,27 +71,23 @@ fn page(status: StatusCode, title: &str, body: &str) -> HttpResponse {
 }
 
 /// The server's and the user's, as markup.
-fn names(applicant: &LoginRequest) -> (String, String) {
-    (
-        escape(applicant.server()),
-        escape(greenroom_config::principal_id::subject(applicant.principal.id())),
-    )
+fn names(login: &LoginRequest) -> (String, String) {
+    (escape(login.server()), escape(greenroom_config::principal_id::subject(login.principal.id())))
 }
 
 /// What the page shows to a browser that is not yet known to be the user's.
-pub struct Proof {
+pub struct CodePrompt {
     pub code: String,
     /// Why the last press of the button was refused.
     pub error: Option<LoginError>,
 }
 
-fn ask_for_proof(applicant: &LoginRequest, Proof { code, error }: &Proof) -> String {
-    let (server, user) = names(applicant);
+fn code_prompt(login: &LoginRequest, CodePrompt { code, error }: &CodePrompt) -> String {
+    let (server, user) = names(login);
     let error = error.as_ref().map(|it| escape(&it.to_string()));
     let error = error.map(|it| format!(r#"<p class="failure" role="alert">{it}.</p>"#));
-    let (error, tool) =
-        (error.unwrap_or_default(), escape(&Listing::login_name(applicant.server())));
-    let credential = if applicant.has_token() { "access token" } else { "key" };
+    let (error, tool) = (error.unwrap_or_default(), escape(&Listing::login_name(login.server())));
+    let credential = if login.has_token() { "access token" } else { "key" };
     format!(
         r#"<h2>First, prove that you are {user}</h2>
 {error}
@@ -101,20 +98,20 @@ fn ask_for_proof(applicant: &LoginRequest, Proof { code, error }: &Proof) -> Str
     )
 }
 
-pub fn question(applicant: &LoginRequest, proof: Option<Proof>) -> HttpResponse {
-    let (server, user) = names(applicant);
-    let host = match &applicant.grantee.spec.transport {
+pub fn confirmation(login: &LoginRequest, prompt: Option<CodePrompt>) -> HttpResponse {
+    let (server, user) = names(login);
+    let host = match &login.grant_owner.spec.transport {
         Transport::Http(endpoint) => endpoint.url.host_str().unwrap_or_default(),
         Transport::Stdio(_) | Transport::Tunnel(_) | Transport::Invalid(_) => "",
     };
     let host = escape(host);
-    let who = if applicant.is_shared() {
+    let who = if login.is_shared() {
         format!("<b>Everybody</b> who may use {server} through this gateway")
     } else {
         format!("The Greenroom user <b>{user}</b>")
     };
-    let fields = proof.as_ref().map(|it| ask_for_proof(applicant, it)).unwrap_or_default();
-    let status = proof.and_then(|it| it.error).map_or(StatusCode::OK, |it| it.status_code());
+    let fields = prompt.as_ref().map(|it| code_prompt(login, it)).unwrap_or_default();
+    let status = prompt.and_then(|it| it.error).map_or(StatusCode::OK, |it| it.status_code());
     let body = format!(
         r#"<dl>
 <dt>Greenroom user</dt><dd>{user}</dd>
@@ -127,11 +124,13 @@ pub fn question(applicant: &LoginRequest, proof: Option<Proof>) -> HttpResponse 
 }
 
 pub fn redirect(provider: &Url) -> HttpResponse {
-    guarded(StatusCode::SEE_OTHER).insert_header((header::LOCATION, provider.as_str())).finish()
+    with_security_headers(StatusCode::SEE_OTHER)
+        .insert_header((header::LOCATION, provider.as_str()))
+        .finish()
 }
 
-pub fn paste_back(applicant: &LoginRequest) -> HttpResponse {
-    let (server, user) = names(applicant);
+pub fn paste_back(login: &LoginRequest) -> HttpResponse {
+    let (server, user) = names(login);
     let body = format!(
         r#"<p>Copy this page's address from the address bar, and paste it where <code>greenroom login</code> is waiting.</p>
 <p class="caution">That lets the Greenroom user <b>{user}</b> act as you on {server}. If you did not run the command yourself, close this page and give the address to nobody.</p>"#
@@ -139,9 +138,9 @@ pub fn paste_back(applicant: &LoginRequest) -> HttpResponse {
     page(StatusCode::OK, "Finish in your terminal", &body)
 }
 
-pub fn success(applicant: &LoginRequest) -> HttpResponse {
-    let (server, user) = names(applicant);
-    let who = if applicant.is_shared() { "everybody who may use it" } else { &user };
+pub fn success(login: &LoginRequest) -> HttpResponse {
+    let (server, user) = names(login);
+    let who = if login.is_shared() { "everybody who may use it" } else { &user };
     let body = format!("<p>Its tools now work for <b>{who}</b>. You can close this page.</p>");
     page(StatusCode::OK, &format!("{server} is connected"), &body)
 }

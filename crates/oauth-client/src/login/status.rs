@@ -10,11 +10,11 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::attempts::{self, Stage};
-use super::{LoginError, LoginRequest};
-use crate::GrantOwner;
-use crate::OAuthService;
-use crate::flow as oauth;
-use crate::flow::Login;
+use super::error::LoginError;
+use super::request::LoginRequest;
+use crate::flow::{self as oauth, ActiveLogin};
+use crate::grant::GrantOwner;
+use crate::service::OAuthService;
 
 #[derive(Clone, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -54,7 +54,7 @@ pub struct LoggedOut {
 
 impl OAuthService {
     pub async fn logins(&self, spec: &Arc<ServerSpec>) -> Result<Vec<LoginReport>, LoginError> {
-        let report = |Login { owner, by, at, scopes }: Login| LoginReport {
+        let report = |ActiveLogin { owner, by, at, scopes }: ActiveLogin| LoginReport {
             owner,
             by: greenroom_config::principal_id::subject(&by).into(),
             at,
@@ -66,8 +66,8 @@ impl OAuthService {
 
 impl LoginRequest {
     pub async fn status(&self) -> Result<LoginStatus, LoginError> {
-        let all = self.service.logins(&self.grantee.spec).await?;
-        let login = all.into_iter().find(|login| login.owner == self.grantee.owner);
+        let all = self.service.logins(&self.grant_owner.spec).await?;
+        let login = all.into_iter().find(|login| login.owner == self.grant_owner.owner);
         let attempts = attempts::read(self.service, self.principal.id()).await?;
         let last = attempts.into_iter().rfind(|attempt| attempt.server == self.server());
         Ok(LoginStatus {
@@ -75,7 +75,7 @@ impl LoginRequest {
             mode: if self.is_shared() { OAuthMode::Shared } else { OAuthMode::User },
             user: greenroom_config::principal_id::subject(self.principal.id()).into(),
             logged_in: login.is_some(),
-            login: login.filter(|_| self.may_change().is_ok()),
+            login: login.filter(|_| self.check_may_change().is_ok()),
             last_error: match last.map(|attempt| attempt.stage) {
                 Some(Stage::Failed(error)) => Some(error),
                 _ => None,
@@ -84,8 +84,8 @@ impl LoginRequest {
     }
 
     pub async fn log_out(&self, request: &RequestId) -> Result<LoggedOut, LoginError> {
-        self.may_change()?;
-        self.service.log_out(request, &self.principal, &self.grantee).await
+        self.check_may_change()?;
+        self.service.log_out(request, &self.principal, &self.grant_owner).await
     }
 }
 
@@ -95,18 +95,18 @@ impl OAuthService {
         &self,
         request: &RequestId,
         by: &Principal,
-        grantee: &GrantOwner,
+        grant_owner: &GrantOwner,
     ) -> Result<LoggedOut, LoginError> {
         // A link from before would bring the login back.
-        attempts::edit(self, grantee.owner.as_ref().unwrap_or(by.id()), |all| {
-            all.retain(|attempt| attempt.server != grantee.spec.name);
+        attempts::edit(self, grant_owner.owner.as_ref().unwrap_or(by.id()), |all| {
+            all.retain(|attempt| attempt.server != grant_owner.spec.name);
             Ok(())
         })
         .await?;
-        let is_anothers = grantee.owner.as_ref() != Some(by.id());
-        let logged_out = oauth::logout(self.tokens, grantee, is_anothers).await?;
+        let is_anothers = grant_owner.owner.as_ref() != Some(by.id());
+        let logged_out = oauth::logout(self.tokens, grant_owner, is_anothers).await?;
         if logged_out {
-            audit(self, request, "logout", by, grantee, None);
+            audit(self, request, "logout", by, grant_owner, None);
         }
         Ok(LoggedOut { logged_out })
     }
@@ -117,11 +117,11 @@ pub(super) fn audit(
     request: &RequestId,
     kind: &'static str,
     by: &Principal,
-    grantee: &GrantOwner,
+    grant_owner: &GrantOwner,
     error: Option<&str>,
 ) {
-    let (user, server) = (greenroom_config::principal_id::subject(by.id()), &grantee.spec.name);
-    let owner = grantee.owner.as_deref().map(greenroom_config::principal_id::subject);
+    let (user, server) = (greenroom_config::principal_id::subject(by.id()), &grant_owner.spec.name);
+    let owner = grant_owner.owner.as_deref().map(greenroom_config::principal_id::subject);
     let outcome = if error.is_some() { "failed" } else { "done" };
     tracing::info!(request_id = %request, user, server, owner, error, "{kind} {outcome}");
     let entry =
