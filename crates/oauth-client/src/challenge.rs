@@ -1,16 +1,19 @@
-//! What a server's `WWW-Authenticate` asks for.
+//! Reads what a server's `WWW-Authenticate` header asks for.
 
 use awc::http::header::HeaderValue;
 use http_auth::ChallengeParser;
 
+/// The parameters of a `Bearer` challenge (RFC 6750 and RFC 9728).
 #[derive(Debug, Default, PartialEq)]
 pub struct Challenge {
     pub resource_metadata: Option<String>,
     pub scopes: Vec<String>,
+    /// True if the error is `insufficient_scope`.
     pub lacks_scope: bool,
 }
 
 impl Challenge {
+    /// Reads the first `Bearer` challenge in the headers. The result is empty if there is none.
     pub fn read<'a>(headers: impl IntoIterator<Item = &'a HeaderValue>) -> Self {
         let texts = headers.into_iter().filter_map(|header| header.to_str().ok());
         let mut all = texts.flat_map(|text| ChallengeParser::new(text).map_while(Result::ok));

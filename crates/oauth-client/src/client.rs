@@ -1,4 +1,5 @@
-//! Who the gateway is to a provider: a configured client, a metadata document, or a registration.
+//! Decides who the gateway is to a provider: a configured client, a metadata document, or a
+//! registration.
 
 use greenroom_config as config;
 use greenroom_net::http::is_loopback;
@@ -18,21 +19,24 @@ const BASIC: &str = "client_secret_basic";
 const POST: &str = "client_secret_post";
 const PUBLIC: &str = "none";
 
+/// The gateway's identity and credentials at one provider.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Client {
     pub id: String,
     pub secret: Option<String>,
+    /// True if the secret goes in the form, and not in the `Authorization` header.
     pub secret_in_body: bool,
-    /// The key of its record, if we registered it ourselves.
+    /// The storage key of its registration, if the gateway registered it.
     pub registration: Option<String>,
 }
 
+/// A stored registration, which all servers of one provider share.
 #[derive(Clone, Serialize, Deserialize)]
 struct Registration {
     client: Client,
     scopes: Vec<String>,
-    /// Seconds since 1970.
+    /// The time from which new logins register again, in seconds since 1970.
     until: Option<u64>,
 }
 
@@ -44,6 +48,7 @@ struct RegistrationResponse {
     token_endpoint_auth_method: Option<String>,
 }
 
+/// Returns the URL to which a provider sends the browser back.
 pub fn redirect_uri(base_url: &str) -> String {
     format!("{base_url}/oauth/callback")
 }
@@ -65,7 +70,7 @@ fn description(base_url: &str) -> Value {
     })
 }
 
-/// The document at `/oauth/client.json`.
+/// Returns the document that is served at `/oauth/client.json`.
 pub fn client_metadata(base_url: &str) -> Value {
     let mut document = description(base_url);
     document["client_id"] = document_url(base_url).into();
@@ -91,8 +96,8 @@ impl Provider {
 }
 
 impl Client {
-    /// The client of the config, which belongs to the first provider that it is used with. A server
-    /// that names another one later does not get its secret sent there.
+    /// Returns the client of the config, if it names one. That client belongs to the first provider
+    /// that it is used with, so its secret is not sent to another that the server names later.
     pub async fn configured(
         store: &GrantStore,
         server: &Url,
@@ -119,6 +124,7 @@ impl Client {
         }))
     }
 
+    /// Returns a client whose id is the URL of its metadata document, if the provider accepts such ids.
     pub fn by_document(oauth: &OAuth, provider: &Provider, base_url: &str) -> Option<Self> {
         let own = || base_url.starts_with("https://").then(|| document_url(base_url));
         let id = oauth.client_metadata_url.clone().or_else(own)?;
@@ -126,7 +132,7 @@ impl Client {
         provider.client_id_metadata_document_supported?.then_some(client)
     }
 
-    /// Registers (RFC 7591), unless that has been done.
+    /// Returns the gateway's registration with the provider, and registers (RFC 7591) if none will do.
     pub async fn registered(
         store: &GrantStore,
         http: GuardedClient<'_>,
@@ -163,7 +169,8 @@ impl Client {
         Ok(client)
     }
 
-    /// Has the next login register afresh, if the provider no longer knows this registration. True if so.
+    /// Has the next login register afresh, if the error says that the provider no longer knows this
+    /// registration. Returns true if it says so.
     pub async fn forget_if_unknown(&self, store: &GrantStore, error: &OAuthError) -> bool {
         let Some(key) = self.registration.as_ref().filter(|_| error.is_invalid_client()) else {
             return false;

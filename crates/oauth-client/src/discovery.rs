@@ -1,4 +1,4 @@
-//! From a server's 401 to its provider's endpoints (RFC 9728 and RFC 8414).
+//! Finds a provider's endpoints, starting from a server's 401 (RFC 9728 and RFC 8414).
 
 use awc::http::{Method, header};
 use greenroom_net::http::Origin;
@@ -14,14 +14,17 @@ use crate::http::{GuardedClient, JSON, MAX_REDIRECTS, with_timeout};
 const SERVER: &str = "the server";
 const RESOURCE: &str = "the server's OAuth metadata";
 const PROVIDER: &str = "the provider's metadata";
-/// It opens no session, and some servers ask for a token only after the handshake.
+/// The request that draws a 401. It opens no session, and some servers ask for a token only after the
+/// handshake.
 const PROBE: &str = r#"{"jsonrpc":"2.0","id":0,"method":"tools/list"}"#;
 
+/// What discovery has learned about a server and its provider.
 pub struct Discovered {
+    /// The server's origin, which limits where its URLs may lead.
     pub origin: Origin,
-    /// What a token is asked for (RFC 8707).
+    /// The resource that a token is asked for (RFC 8707).
     pub resource: String,
-    /// Those of the config, or else those that the server asks for.
+    /// The scopes of the config, or else those that the server asks for.
     pub scopes: Vec<String>,
     pub provider: Provider,
 }
@@ -33,6 +36,7 @@ struct Resource {
     scopes_supported: Option<Vec<String>>,
 }
 
+/// An authorization server's metadata (RFC 8414).
 #[derive(Deserialize)]
 pub struct Provider {
     pub issuer: String,
@@ -47,10 +51,12 @@ pub struct Provider {
     pub authorization_response_iss_parameter_supported: Option<bool>,
 }
 
+/// Returns true if an optional list in the metadata has this value.
 pub fn is_listed(supported: &Option<Vec<String>>, wanted: &str) -> bool {
     supported.iter().flatten().any(|each| each == wanted)
 }
 
+/// Finds the provider of a server, and the resource and scopes to ask it for.
 pub async fn discover(endpoint: &Endpoint, oauth: &OAuth) -> Result<Discovered, OAuthError> {
     let (url, origin) = (&endpoint.url, Origin::of(&endpoint.url).await);
     let http = GuardedClient { origin: &origin, roots: endpoint.extra_roots.as_deref() };
@@ -93,7 +99,8 @@ pub async fn discover(endpoint: &Endpoint, oauth: &OAuth) -> Result<Discovered, 
     Ok(Discovered { origin, resource, scopes, provider })
 }
 
-/// None if the server does not answer with a 401.
+/// Sends the server a request without a token. Returns its challenge, or None if it does not answer
+/// 401.
 async fn probe(
     http: GuardedClient<'_>,
     endpoint: &Endpoint,
@@ -133,11 +140,13 @@ async fn provider(http: GuardedClient<'_>, issuer: &str) -> Result<Option<Provid
     }
 }
 
-/// Both spellings have their metadata at the same place, so neither can stand in for a stranger.
+/// Compares two issuers, ignoring a final slash. Both spellings have their metadata at the same URL, so
+/// neither can impersonate another issuer.
 fn same(one: &str, other: &str) -> bool {
     one.strip_suffix('/').unwrap_or(one) == other.strip_suffix('/').unwrap_or(other)
 }
 
+/// Returns the first document that is found at these URLs.
 async fn first<T: serde::de::DeserializeOwned>(
     http: GuardedClient<'_>,
     what: &'static str,
@@ -152,7 +161,7 @@ async fn first<T: serde::de::DeserializeOwned>(
     Ok(None)
 }
 
-/// Those of 2025-03-26, which also demands PKCE.
+/// Returns the endpoints that MCP 2025-03-26 assumes. That version also demands PKCE.
 fn default_endpoints(server: &Url) -> Provider {
     Provider {
         issuer: server.origin().ascii_serialization(),
@@ -168,7 +177,7 @@ fn default_endpoints(server: &Url) -> Provider {
     }
 }
 
-/// Whether a resource is the server, or a part of its site that holds it.
+/// Returns true if the resource is the server, or a path above it on the same origin.
 fn covers(resource: &str, server: &Url) -> bool {
     Url::parse(resource).is_ok_and(|resource| {
         let rest = path_of(server).strip_prefix(path_of(&resource));

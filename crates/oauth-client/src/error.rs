@@ -1,8 +1,11 @@
-//! Why no token was had. Users read these texts, so none holds a token, a URL or a provider's prose.
+//! Says why no token could be had. Users read these texts, so none holds a token, a URL or a provider's
+//! prose.
 
 use greenroom_net::CallError;
 use greenroom_storage::StoreError;
 
+/// A failure to get, store or revoke a token. A `&str` names the party at fault, except in `Unusable`,
+/// where it is the whole text.
 #[derive(Debug, thiserror::Error)]
 pub enum OAuthError {
     #[error("this server takes no login")]
@@ -25,19 +28,20 @@ pub enum OAuthError {
     Store(#[from] StoreError),
 }
 
-/// The `error` of a provider's answer.
+/// The `error` of a provider's reply, in a form that is safe to show.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct ErrorCode(String);
 
 impl ErrorCode {
+    /// Keeps a code that looks like one of OAuth's, and replaces any other text.
     pub fn new(code: &str) -> Self {
         let is_plain = (1..=40).contains(&code.len())
             && code.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
         Self(if is_plain { code } else { "an unknown error" }.into())
     }
 
-    /// Of a JSON body.
+    /// Returns the `error` of a JSON body, if it has one.
     pub fn in_body(body: &[u8]) -> Option<Self> {
         Some(Self::new(serde_json::from_slice::<serde_json::Value>(body).ok()?["error"].as_str()?))
     }
@@ -48,11 +52,13 @@ impl OAuthError {
         if let Self::Refused(_, ErrorCode(code)) = self { code } else { "" }
     }
 
-    /// The second is GitHub's word for the first.
+    /// Returns true if the provider will never again accept the grant. GitHub calls this
+    /// `bad_refresh_token`.
     pub(crate) fn is_invalid_grant(&self) -> bool {
         matches!(self.code(), "invalid_grant" | "bad_refresh_token")
     }
 
+    /// Returns true if the provider does not accept the client.
     pub(crate) fn is_invalid_client(&self) -> bool {
         matches!(self.code(), "invalid_client" | "unauthorized_client")
     }

@@ -1,4 +1,4 @@
-//! The token and revocation endpoints of a provider.
+//! Calls the token and revocation endpoints of a provider.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -17,10 +17,11 @@ use crate::http::{GuardedClient, JSON};
 const TOKENS: &str = "the provider's token endpoint";
 const REVOCATION: &str = "the provider's revocation endpoint";
 const FORM: &str = "application/x-www-form-urlencoded";
+/// A token is refreshed this long before it expires, or a fifth of its lifetime if that is less.
 const REFRESH_MARGIN_MS: u64 = 60_000;
 
-/// All that it takes to get tokens from one provider. A grant keeps it, so that its refresh token
-/// goes nowhere else, whatever the server says later.
+/// Everything that is needed to get tokens from one provider. A grant keeps it, so that its refresh
+/// token goes nowhere else, whatever the server says later.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TokenIssuer {
@@ -33,19 +34,22 @@ pub struct TokenIssuer {
     revocation_endpoint: Option<Url>,
 }
 
+/// The tokens of one grant, as a provider last issued them.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Tokens {
     pub access: String,
     pub refresh: Option<String>,
-    /// None if they are those that were asked for.
+    /// The granted scopes, or None if they are those that were asked for.
     pub scopes: Option<Vec<String>>,
-    /// Milliseconds since 1970, as is `expires`.
+    /// The time from which they should be refreshed, in milliseconds since 1970.
     pub refresh_at: u64,
+    /// The time at which the access token expires, in milliseconds since 1970.
     pub expires: u64,
 }
 
 impl TokenIssuer {
+    /// Combines a discovered provider with the client that it knows the gateway by.
     pub fn new(found: Discovered, client: Client) -> Self {
         let Discovered { origin, resource, provider, .. } = found;
         Self {

@@ -1,4 +1,4 @@
-//! A login, from the URL that the browser is sent to until it is undone.
+//! Runs the authorization code flow with a provider, and lists and ends the logins that result.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::slots::{self, StoredGrant};
 
 const OFFLINE: &str = "offline_access";
 
-/// A login that waits for the provider's answer. It holds secrets.
+/// A login that waits for the provider's response. It holds secrets.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct PendingAuthorization {
     binding: String,
@@ -31,13 +31,17 @@ pub struct PendingAuthorization {
     redirect_uri: String,
     verifier: String,
     scopes: Vec<String>,
+    /// True if the provider has promised to name itself in its response (RFC 9207).
     needs_iss: bool,
 }
 
+/// A login that is neither suspended nor ended.
 pub struct ActiveLogin {
+    /// The principal whom it belongs to, or None for a shared login.
     pub owner: Option<Arc<str>>,
+    /// The principal who made it.
     pub by: Arc<str>,
-    /// Milliseconds since 1970.
+    /// The time when it was made, in milliseconds since 1970.
     pub at: u64,
     pub scopes: Vec<String>,
 }
@@ -47,7 +51,7 @@ fn pkce_challenge(verifier: &str) -> String {
     URL_SAFE_NO_PAD.encode(greenroom_config::digest(verifier))
 }
 
-/// Returns where to send the browser.
+/// Begins a login. Returns where to send the browser, and what [`finish`] will need.
 pub async fn begin(
     manager: &'static TokenManager,
     grant_owner: &GrantOwner,
@@ -75,7 +79,7 @@ pub async fn begin(
     if let Some(old) = old.filter(|it| it.source.issuer == provider.issuer) {
         add_scopes(&mut scopes, old.asked.iter().chain(&old.lacking));
     }
-    // By itself, it would take the place of the provider's default scopes.
+    // If it were the only scope, it would take the place of the provider's default scopes.
     if !scopes.is_empty() && is_listed(&provider.scopes_supported, OFFLINE) {
         add_scopes(&mut scopes, &[OFFLINE.into()]);
     }
@@ -112,7 +116,8 @@ pub async fn begin(
     Ok((url, pending))
 }
 
-/// `answer` is the query of the callback, whose `state` the caller has checked.
+/// Exchanges the provider's code for tokens, and stores the grant. `response` is the query of the
+/// callback, whose `state` the caller has checked.
 pub async fn finish(
     manager: &'static TokenManager,
     grant_owner: &GrantOwner,
@@ -153,8 +158,8 @@ pub async fn finish(
     manager.run(complete).await?
 }
 
-/// Ends the owner's logins to a server, suspended ones too. With `namesakes`, it also ends those
-/// of earlier users of that name. Returns false if there was none.
+/// Ends the owner's logins to a server, suspended ones too. With `include_earlier_users`, it also ends
+/// those of earlier users of that name. Returns false if there was none.
 pub async fn logout(
     manager: &'static TokenManager,
     grant_owner: &GrantOwner,

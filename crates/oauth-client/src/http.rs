@@ -1,4 +1,4 @@
-//! Requests to the URLs that a server has led us to, which are a stranger's.
+//! Sends requests to the URLs that a server has supplied, which cannot be trusted.
 
 use std::time::Duration;
 
@@ -12,24 +12,32 @@ use url::Url;
 
 use crate::error::OAuthError;
 
+/// How long one request to a server or a provider may take.
 pub const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_BODY_BYTES: usize = 256 << 10;
+/// How many redirects a request without secrets follows.
 pub const MAX_REDIRECTS: usize = 3;
+/// The media type of JSON.
 pub const JSON: &str = "application/json";
 
+/// An HTTP client that reaches no address more private than the server's own. Each method takes `what`,
+/// which names the other party in errors.
 #[derive(Clone, Copy)]
 pub struct GuardedClient<'a> {
+    /// The origin of the server that supplied the URLs.
     pub origin: &'a Origin,
     /// The text of `caFile`.
     pub roots: Option<&'a str>,
 }
 
+/// An HTTP response that has been read whole.
 pub struct Reply {
     pub status: u16,
     pub body: Bytes,
     location: Option<String>,
 }
 
+/// Runs one request within [`TIMEOUT`].
 pub async fn with_timeout<T>(
     what: &'static str,
     work: impl Future<Output = Result<T, CallError>>,
@@ -39,10 +47,12 @@ pub async fn with_timeout<T>(
 }
 
 impl GuardedClient<'_> {
+    /// Returns which addresses a request to this URL may reach, or an error if the URL is not allowed.
     pub fn check(self, what: &'static str, url: &Url) -> Result<EgressPolicy, OAuthError> {
         self.origin.reach(url).ok_or(OAuthError::Insecure(what))
     }
 
+    /// Prepares a request to a URL that passes [`Self::check`].
     pub fn target(
         self,
         what: &'static str,
@@ -54,7 +64,7 @@ impl GuardedClient<'_> {
         Ok(target.map_err(|it| OAuthError::NoResponse(what, CallError::Down(it)))?.within(policy))
     }
 
-    /// It carries secrets, so it follows no redirect.
+    /// Posts a body. The request carries secrets, so it follows no redirect.
     pub async fn post(
         self,
         what: &'static str,
@@ -70,7 +80,8 @@ impl GuardedClient<'_> {
             .unless_unavailable(what)
     }
 
-    /// None if there is no such document. Many sites answer any path with a page.
+    /// Fetches a JSON document. Returns None if there is none or it cannot be parsed, since many sites
+    /// answer any path with a page.
     pub async fn document<T: DeserializeOwned>(
         self,
         what: &'static str,
@@ -98,7 +109,7 @@ async fn read(response: Response) -> Result<Reply, CallError> {
 }
 
 impl Reply {
-    /// Whatever the body of such an answer says, it is no verdict.
+    /// Turns a status that means "try later" into an error, whatever the body says.
     fn unless_unavailable(self, what: &'static str) -> Result<Self, OAuthError> {
         match self.status {
             408 | 429 | 500.. => Err(OAuthError::Status(what, self.status)),

@@ -1,7 +1,7 @@
 //! Makes the gateway an OAuth client of its servers, and takes users through their logins.
 //!
 //! [`OAuthService`] is the entry point. `flow` makes a `grant` out of a login, with the provider that
-//! `discovery` finds, and `store` keeps it. The `manager` hands its token to each request, `reconcile` keeps
+//! `discovery` finds, and `store` keeps it. `token_source` hands its token to each request, `reconcile` keeps
 //! each node in step with what is stored, and `retention` revokes the grants that have been unused for a week.
 
 mod cache;

@@ -1,4 +1,4 @@
-//! The tokens at hand. A request takes one from memory, and all that find none share one errand.
+//! Holds the state that the other modules share: the stored grants, the cached tokens and the config.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -24,17 +24,20 @@ use crate::store::{GRANTS, GrantStore};
 
 const MAX_CACHE_ENTRIES: usize = 100_000;
 
+/// Knows which grant each owner may use, and caches its token.
 pub struct TokenManager {
     pub store: GrantStore,
     pub records: Records,
     pub cluster: Option<&'static Cluster>,
     pub snapshot: ArcSwap<Snapshot>,
+    /// Wakes the task that compares the cache with the stored grants.
     pub review_needed: Notify,
+    /// Wakes the task that ends and revokes grants.
     pub sweep_needed: Notify,
     pub owners: RwLock<Owners>,
     /// Is set once tokens may be handed out. Servers start before that.
     pub started: SetOnce<()>,
-    /// By seat and binding.
+    /// The entries, keyed by grant key and binding.
     cache: Cache<(GrantKey, String), Arc<Mutex<CacheEntry>>>,
     /// The main thread, which outlasts the workers in a shutdown.
     thread: actix::ArbiterHandle,
@@ -42,6 +45,7 @@ pub struct TokenManager {
 }
 
 impl TokenManager {
+    /// Makes a manager whose refreshes run on the calling thread.
     pub fn new(
         store: GrantStore,
         records: Records,
@@ -113,7 +117,7 @@ impl TokenManager {
         Ok(())
     }
 
-    /// The work goes on even if nobody waits for it any more.
+    /// Runs work on the main thread, where it goes on even if nobody waits for it any more.
     pub fn run<T: Send + 'static, F: Future<Output = T> + 'static, W>(
         &self,
         work: W,
@@ -128,17 +132,18 @@ impl TokenManager {
         result.map(|it| it.map_err(|_| OAuthError::Unusable("the gateway is shutting down")))
     }
 
-    /// For a shutdown: a refresh token that a provider has just replaced is lost unless it is stored.
+    /// Waits, within a timeout, for the work that [`Self::run`] has begun.
     pub async fn settled(&self) {
         self.tasks.close();
         let _ = timeout(http::TIMEOUT, self.tasks.wait()).await;
     }
 
-    /// Returns true unless the grant was made by another person of its owner's name.
+    /// Returns true unless the grant was made by another user of its owner's name.
     pub fn belongs_to_owner(&self, (_, owner): &GrantKey, grant: &Grant) -> bool {
         owner.as_ref().is_none_or(|id| self.owners.read().recognizes(id, grant.keys.as_deref()))
     }
 
+    /// Empties the cache entries whose keys pass the test, and outdates their refreshes.
     pub fn drop_tokens(&self, of: impl Fn(&GrantKey) -> bool) {
         for (_, entry) in self.cache.iter().filter(|((grant_key, _), _)| of(grant_key)) {
             let mut entry = entry.lock();
@@ -146,7 +151,8 @@ impl TokenManager {
         }
     }
 
-    /// Each seat that has been asked for under a binding, with the id of the grant that it holds.
+    /// Returns the key and the binding of each cache entry, with the id of the grant whose token it
+    /// holds.
     pub fn cached_grants(&self) -> Vec<(GrantKey, String, Option<u64>)> {
         let grant =
             |entry: &Mutex<CacheEntry>| entry.lock().token.as_ref().map(|token| token.grant);

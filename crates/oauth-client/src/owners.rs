@@ -56,7 +56,8 @@ impl Owners {
         self.known.get(id).map_or(&[], Vec::as_slice)
     }
 
-    /// A grant that records no keys belongs to whoever had its name when the gateway started.
+    /// Returns the keys that a grant's owner is known by. A grant that records none belongs to whoever
+    /// had its name when the gateway started.
     fn recorded<'a>(&'a self, id: &str, keys: Option<&'a [KeyDigest]>) -> &'a [KeyDigest] {
         keys.or_else(|| Some(self.initial.as_ref()?.get(id)?.as_slice())).unwrap_or_default()
     }

@@ -56,10 +56,11 @@ pub fn reconfigure(
     manager.review_soon();
 }
 
-/// Until this, requests wait for their tokens.
+/// Reviews the stored grants once, lets requests have their tokens, and starts the task that reviews
+/// them again.
 pub async fn start(manager: &'static TokenManager) {
     match manager.cluster {
-        // After a failure, they run out by themselves.
+        // If this fails, the locks expire by themselves.
         None => drop(refresh::clear_locks(manager).await),
         Some(cluster) => {
             let mut standing = cluster.connection_state();
@@ -70,7 +71,8 @@ pub async fn start(manager: &'static TokenManager) {
             });
         }
     }
-    // So that an old key can be dropped once the gateway is up. After a failure, the next review does it.
+    // This reseals the grants, so that an old key can be dropped once the gateway is up.
+    // After a failure, the next review does it.
     let _ = review(manager).await;
     let _ = manager.started.set(());
     manager.review_soon();
@@ -86,6 +88,7 @@ pub async fn start(manager: &'static TokenManager) {
     });
 }
 
+/// Reseals the grants, drops the cached tokens that disagree with them, and records their owners' keys.
 async fn review(manager: &'static TokenManager) -> Result<(), OAuthError> {
     let cached = manager.cached_grants();
     manager.store.reseal().await?;
@@ -118,6 +121,7 @@ async fn review(manager: &'static TokenManager) -> Result<(), OAuthError> {
     Ok(())
 }
 
+/// Does what [`renew_here`] does on every node, and waits for the others.
 pub async fn renew_everywhere(manager: &TokenManager, grant_key: GrantKey) {
     renew_here(manager, &grant_key);
     if let Some(cluster) = manager.cluster {
@@ -125,7 +129,7 @@ pub async fn renew_everywhere(manager: &TokenManager, grant_key: GrantKey) {
     }
 }
 
-/// Somebody has logged in or out.
+/// Drops an owner's token and has the server connect anew, after a login or a logout.
 pub fn renew_here(manager: &TokenManager, grant_key: &GrantKey) {
     manager.drop_tokens(|each| each == grant_key);
     let (snapshot, (server, owner)) = (manager.snapshot.load(), grant_key);

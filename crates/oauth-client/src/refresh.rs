@@ -1,4 +1,4 @@
-//! Gets a token that is good: the stored one, or a new one, which only one node asks for.
+//! Gets a valid token: the stored one, or a new one, which only one node asks for.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -20,13 +20,14 @@ use crate::slots::{self, StoredGrant};
 use crate::store::GRANTS;
 
 const LOCKS: &str = "oauth-locks";
-/// Longer than a provider is waited for, so that only a dead node's lock runs out.
+/// A lock outlasts the wait for a provider, so that only a dead node's lock expires.
 const LOCK_TTL: Duration = http::TIMEOUT.saturating_add(Duration::from_secs(10));
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(25);
 const SAVE_PAUSE: Duration = Duration::from_millis(100);
 /// How long new tokens are held in memory for a store that is down.
 const SAVE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
+/// Returns a valid token for the owner, and refreshes it if it is due or is the one that was `refused`.
 pub async fn obtain(
     manager: &'static TokenManager,
     grant_owner: &GrantOwner,
@@ -42,7 +43,7 @@ pub async fn obtain(
     result?.ok_or(CallError::Unauthorized)
 }
 
-/// None if it takes a login.
+/// Takes the lock only if a refresh is needed. Returns None if the owner must log in.
 async fn obtain_with_lock(
     lock: &mut Lock,
     grant_owner: &GrantOwner,
@@ -75,7 +76,7 @@ async fn obtain_with_lock(
     Err(OAuthError::Unusable("another node is taking too long to refresh it"))
 }
 
-/// None if the stored grant is no longer this one, or no longer has tokens.
+/// Refreshes a grant. Returns None if the stored grant is no longer this one, or no longer has tokens.
 async fn refresh(
     manager: &TokenManager,
     grant_owner: &GrantOwner,
@@ -128,7 +129,7 @@ async fn refresh(
     Ok(None)
 }
 
-/// `clientCredentials`.
+/// Gets and stores a grant in the mode `clientCredentials`.
 async fn request_client_grant(
     manager: &TokenManager,
     grant_owner: &GrantOwner,
@@ -156,6 +157,7 @@ async fn request_client_grant(
     Ok(grant)
 }
 
+/// The right to refresh one owner's grant, which one node has at a time.
 struct Lock {
     manager: &'static TokenManager,
     key: String,
@@ -164,7 +166,7 @@ struct Lock {
 }
 
 impl Lock {
-    /// Pauses if another has it.
+    /// Tries to take the lock, and pauses if another has it.
     async fn try_take(&mut self) -> Result<(), OAuthError> {
         // After an outage, a node that could not store its new tokens goes first.
         if !self.manager.cluster.is_some_and(|cluster| cluster.is_unsettled()) {
@@ -178,7 +180,7 @@ impl Lock {
         Ok(())
     }
 
-    /// After a failure, it runs out by itself.
+    /// Releases the lock. If that fails, the lock expires by itself.
     async fn release(self) {
         if self.held {
             let _ =
@@ -187,7 +189,8 @@ impl Lock {
     }
 }
 
-/// On a single node, a lock from before its start is that of a process that has died.
+/// Removes every lock. On a single node, a lock from before the start is that of a process that has
+/// died.
 pub async fn clear_locks(manager: &TokenManager) -> Result<(), OAuthError> {
     for (key, _) in manager.records.scan::<u64>(LOCKS).await? {
         manager.records.remove(LOCKS, &key).await?;

@@ -36,7 +36,7 @@ const MAX_PARALLEL_REVOCATIONS: usize = 8;
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Suspension {
-    /// Tells this suspension from an earlier one of the same grant.
+    /// A random number that tells this suspension from an earlier one of the same grant.
     id: u32,
     elapsed_ms: u64,
 }
@@ -144,7 +144,7 @@ async fn mark_ended(manager: &TokenManager, stored: &StoredGrant) -> Result<bool
     manager.store.update(GRANTS, &stored.key, end).await
 }
 
-/// Ends those of a seat's grants that pass the test. Returns false if none had tokens.
+/// Ends and revokes those of an owner's grants that pass the test. Returns false if none had tokens.
 pub async fn end(
     manager: &'static TokenManager,
     grant_key: GrantKey,
@@ -172,7 +172,7 @@ async fn revoke_ended(manager: &'static TokenManager) -> Result<bool, OAuthError
     Ok(revoke_all(manager, all).await)
 }
 
-/// Returns false if any is left to try again.
+/// Revokes ended grants, several at a time. Returns false if any is left to try again.
 async fn revoke_all(manager: &'static TokenManager, ended: Vec<StoredGrant>) -> bool {
     let each =
         stream::iter(ended).map(|it| async move { revoke(manager, it).await.unwrap_or(false) });

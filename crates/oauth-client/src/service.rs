@@ -164,6 +164,7 @@ impl OAuthService {
         flow::owners_of(self.tokens, server).await
     }
 
+    /// Calls the listeners for a completed login.
     pub(crate) fn notify_login_completed(&self, login: &LoginCompleted) {
         self.login_listeners.read().iter().for_each(|listener| listener(login));
     }

@@ -19,7 +19,7 @@ pub struct StoredGrant {
     pub grant: Grant,
 }
 
-/// Returns the storage key of a slot. That of the first has no number.
+/// Returns the storage key of a slot. The first slot's key has no number.
 pub fn storage_key((server, owner): &GrantKey, slot: usize) -> String {
     if slot == 0 { json!([server, owner]) } else { json!([server, owner, slot]) }.to_string()
 }

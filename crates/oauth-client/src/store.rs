@@ -1,4 +1,5 @@
-//! Sealed records, under `secretKey` or else the data directory's `token.key`.
+//! Stores grants and clients as sealed records, under `secretKey` or else the data directory's
+//! `token.key`.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,9 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// The table of grants.
 pub const GRANTS: &str = "oauth-grants";
+/// The table of client registrations, and of the issuer that each configured client belongs to.
 pub const CLIENTS: &str = "oauth-clients";
 const MAX_ATTEMPTS: usize = 32;
 /// A first key that a reload brings still opens records if another reload drops it within this time.
@@ -16,7 +19,8 @@ const MAX_ATTEMPTS: usize = 32;
 const KEY_GRACE: Duration = Duration::from_secs(24 * 3600);
 const MAX_RECENT_KEYS: usize = 16;
 
-/// What none of its keys opens counts as missing, and is left for a node that has the key.
+/// The sealed records of logins. A record that none of its keys opens counts as missing, and is left
+/// for a node that has the key.
 pub struct GrantStore {
     records: Records,
     sealer: Sealer,
@@ -26,11 +30,13 @@ pub struct GrantStore {
 
 struct FirstKeys {
     current: Option<String>,
-    /// Those that reloads have brought, each with the time of its reload.
+    /// The first keys that reloads have brought, each with the time of its reload.
     recent: Vec<(String, Instant)>,
 }
 
 impl GrantStore {
+    /// Opens the store over these records, and creates the data directory's `token.key` if there is
+    /// none.
     pub fn open(
         store: &Store,
         records: Records,
@@ -42,6 +48,7 @@ impl GrantStore {
         Ok(Self { records, sealer, own_key, first_keys: first_keys.into() })
     }
 
+    /// Puts a new `secretKey` in force.
     pub(crate) fn rekey(&self, secret_keys: &[String]) {
         let FirstKeys { current, recent } = &mut *self.first_keys.lock();
         recent.retain(|(_, since)| since.elapsed() < KEY_GRACE);
@@ -71,6 +78,7 @@ impl GrantStore {
         self.sealer.open(&[table, key], sealed.as_bytes())
     }
 
+    /// Returns a record, if there is one that can be opened.
     pub(crate) async fn get<T: DeserializeOwned>(
         &self,
         table: &str,
@@ -80,6 +88,7 @@ impl GrantStore {
         Ok(sealed.and_then(|sealed| self.unseal(table, key, &sealed)))
     }
 
+    /// Returns every key of a table, with its record if that can be opened.
     pub(crate) async fn scan<T: DeserializeOwned>(
         &self,
         table: &str,
@@ -88,6 +97,7 @@ impl GrantStore {
         Ok(all.map(|(key, sealed)| (key.clone(), self.unseal(table, &key, &sealed))).collect())
     }
 
+    /// Stores a record, and waits until it is durable.
     pub(crate) async fn put(
         &self,
         table: &str,
@@ -112,7 +122,7 @@ impl GrantStore {
         self.records.flush().await.map(|()| true)
     }
 
-    /// Changes a record in one step, unless `change` says false. True if it was changed.
+    /// Changes a record in one step, unless `change` returns false. Returns true if it was changed.
     pub(crate) async fn update<T: Serialize + DeserializeOwned + Clone>(
         &self,
         table: &str,
@@ -133,7 +143,8 @@ impl GrantStore {
         self.edit(table, key, |found| test(&found).then_some(None)).await
     }
 
-    /// `decide` gives what is to be there instead, or None to leave it. Returns what was replaced.
+    /// Replaces or removes a record in one step. `decide` returns what is to be there instead, or None
+    /// to leave it. Returns what was replaced.
     async fn edit<T: Serialize + DeserializeOwned + Clone>(
         &self,
         table: &str,

@@ -33,6 +33,7 @@ pub fn token_sources(manager: &'static TokenManager) -> TokenSources {
     })
 }
 
+/// Supplies the tokens of one owner to one instance of a server.
 struct OwnerTokenSource {
     manager: &'static TokenManager,
     grant_owner: GrantOwner,
@@ -40,7 +41,7 @@ struct OwnerTokenSource {
 }
 
 impl OwnerTokenSource {
-    /// The one under way, or a new one.
+    /// Returns the refresh that is under way, or starts one.
     fn refresh(&self, entry: &mut CacheEntry, refused: Option<HeaderValue>) -> InflightRefresh {
         let generation = entry.generation;
         let start = || {
@@ -60,7 +61,7 @@ impl OwnerTokenSource {
         entry.refresh.get_or_insert_with(start).clone()
     }
 
-    /// Any token but the one that was refused, if the provider has another.
+    /// Returns a valid token, which is not the one that was refused if the provider has another.
     async fn token_other_than(
         &self,
         refused: Option<&HeaderValue>,
@@ -82,14 +83,14 @@ impl OwnerTokenSource {
             };
             let token =
                 timeout(REFRESH_TIMEOUT, refresh).await.map_err(|_| CallError::TimedOut)??;
-            // An errand that was under way may not have known of the refusal.
+            // A refresh that was under way may not have known of the refusal.
             if is_other(&token) || !joined {
                 return Ok(token.header);
             }
         }
     }
 
-    /// For the next login. True if any of them is news.
+    /// Stores scopes that the next login must ask for. Returns true if any of them is new.
     async fn note_lacking(&self, scopes: &[String]) -> Result<bool, OAuthError> {
         let add = |grant: &mut Grant| {
             let before = grant.lacking.len();
@@ -102,6 +103,7 @@ impl OwnerTokenSource {
         Ok(self.manager.store.update(GRANTS, &stored.key, add).await?)
     }
 
+    /// Acts on a server's refusal of a token. Returns true if the request should be sent again.
     async fn recover(&self, refusal: Refusal) -> Result<bool, CallError> {
         let Refusal { status, challenges, token, repeated } = refusal;
         let (challenge, is_own) =

@@ -1,4 +1,4 @@
-//! `/v1/mcp/servers/{name}/login` and `logout`, for any user with a key or a token.
+//! Serves `/v1/mcp/servers/{name}/login` and `logout`, for any user with a key or a token.
 
 use std::collections::HashMap;
 
@@ -35,18 +35,22 @@ async fn login_request(request: &HttpRequest, server: &str) -> Result<LoginReque
     LoginRequest::new(service, &identity.principal, server)
 }
 
+/// Returns where the browser of this request finds the gateway.
 pub fn base_url_of(request: &HttpRequest) -> String {
     OAuthService::of(request).base_url(request.headers().get(HOST))
 }
 
+/// Tells the caller whether they are logged in to the server.
 pub async fn status(request: HttpRequest, server: Path<String>) -> Reply<LoginStatus> {
     login_request(&request, &server).await?.status().await.map(Json)
 }
 
+/// Makes a link at which the caller can log in.
 pub async fn link(request: HttpRequest, server: Path<String>) -> Reply<LoginLink> {
     login_request(&request, &server).await?.link(&base_url_of(&request), None).await.map(Json)
 }
 
+/// Ends the caller's login, or for an admin the shared one.
 pub async fn log_out(request: HttpRequest, server: Path<String>) -> Reply<LoggedOut> {
     login_request(&request, &server).await?.log_out(&RequestId::of(&request)).await.map(Json)
 }
@@ -68,6 +72,7 @@ pub async fn confirm(
     caller.status().await.map(Json)
 }
 
+/// Begins a login in a terminal, and returns the provider's own URL.
 pub async fn begin(request: HttpRequest, server: Path<String>) -> Reply<LoginLink> {
     login_request(&request, &server)
         .await?
@@ -76,6 +81,7 @@ pub async fn begin(request: HttpRequest, server: Path<String>) -> Reply<LoginLin
         .map(Json)
 }
 
+/// Finishes a login in a terminal, with the address at which the browser ended.
 pub async fn finish(
     request: HttpRequest,
     server: Path<String>,
@@ -93,7 +99,8 @@ pub async fn finish(
     caller.status().await.map(Json)
 }
 
-/// An address bar may leave out the scheme, and a person may add quotes, so only the query counts.
+/// Reads the provider's response from a pasted address. An address bar may leave out the scheme, and a
+/// person may add quotes, so only the query counts.
 fn pasted_response(body: &[u8]) -> Option<HashMap<String, String>> {
     #[derive(Deserialize)]
     struct UrlBody {
@@ -105,6 +112,7 @@ fn pasted_response(body: &[u8]) -> Option<HashMap<String, String>> {
     Some(parse_response(query)).filter(|response| response.contains_key("state"))
 }
 
+/// Parses the query with which a provider sends the browser back.
 pub fn parse_response(query: &str) -> HashMap<String, String> {
     url::form_urlencoded::parse(query.as_bytes()).into_owned().collect()
 }

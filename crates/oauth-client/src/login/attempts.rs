@@ -1,4 +1,4 @@
-//! The logins that one user has under way, in one sealed record that every node sees.
+//! Stores the logins that one user has under way, in one sealed record that every node sees.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,22 +13,24 @@ use crate::flow::PendingAuthorization;
 use crate::service::OAuthService;
 
 const TABLE: &str = "login-attempts";
-/// Of a link, and then again of its flow.
+/// How long a link lasts, and then again how long its flow does.
 pub const LIFETIME: Duration = Duration::from_secs(600);
-/// For each user. One more ends the oldest.
+/// How many attempts a user may have. One more ends the oldest.
 const MAX_PER_USER: usize = 16;
 const MAX_WRITE_ATTEMPTS: usize = 32;
 
+/// One login that has been asked for and has not succeeded yet.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub id: String,
     pub server: String,
-    /// Of the server's spec, so that consent to one server is never taken for another.
+    /// The fingerprint of the server's spec, so that consent to one server is never taken for another.
     pub fingerprint: String,
     pub base_url: String,
     /// The session that is told when the login is done.
     pub session: Option<u128>,
-    /// Of a user who signed in with one. The node that the browser reaches may not have met them.
+    /// The user's token, if they signed in with one. The node that the browser reaches may not know
+    /// them.
     pub token: Option<Arc<Token>>,
     /// The user's keys, which tell them from a later user of the same name.
     #[serde(default)]
@@ -36,33 +38,38 @@ pub struct Attempt {
     /// The code that the user has handed back. The browser that shows it may confirm the link.
     #[serde(default)]
     pub code: Option<String>,
-    /// Milliseconds since 1970.
+    /// The time at which it ends, in milliseconds since 1970.
     pub expires: u64,
     pub stage: Stage,
 }
 
+/// How far an attempt has come.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
+    /// The link has not been confirmed.
     Link,
+    /// The browser has been sent to the provider.
     Flow(FlowOwner, Box<PendingAuthorization>),
-    /// Its `state` has been taken, and the code is being exchanged.
+    /// The `state` has been used, and the code is being exchanged.
     Finishing,
+    /// It has ended with this error.
     Failed(String),
 }
 
-/// Who may finish a flow.
+/// The party that may finish a flow.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum FlowOwner {
-    /// Whoever has the cookie with this digest.
+    /// The browser whose cookie has this digest may finish it.
     Browser(KeyDigest),
-    /// The user, by a request with their key.
+    /// The user may finish it, by a request with their key.
     Terminal,
 }
 
-/// Names an attempt. It travels sealed, as a link or as a `state`.
+/// The ids of a user and of one of their attempts. It travels sealed, as a link or as a `state`.
 #[derive(Serialize, Deserialize)]
 pub struct AttemptRef(pub Arc<str>, pub String);
 
+/// Returns the expiry of a stage that begins now, in milliseconds since 1970.
 pub fn deadline() -> u64 {
     unix_millis() + LIFETIME.as_millis() as u64
 }
@@ -74,12 +81,13 @@ fn open(service: &OAuthService, user: &str, sealed: Option<&String>) -> Vec<Atte
     attempts
 }
 
-/// The oldest first.
+/// Returns a user's attempts that have not expired, the oldest first.
 pub async fn read(service: &OAuthService, user: &str) -> Result<Vec<Attempt>, LoginError> {
     Ok(open(service, user, service.tokens.records.get(TABLE, user).await?.as_ref()))
 }
 
-/// Applies `change` in one step, to what no other request has changed meanwhile.
+/// Applies `change` to a user's attempts in one step, and again if another request has changed them
+/// meanwhile.
 pub async fn edit<T>(
     service: &OAuthService,
     user: &str,
@@ -107,7 +115,7 @@ pub async fn edit<T>(
     Err(LoginError::Busy)
 }
 
-/// Moves an attempt on from exactly where it was, or with None, ends it. Of two requests that try,
+/// Moves an attempt on from exactly where it was, or ends it if `to` is None. Of two requests that try,
 /// one gets false.
 pub async fn advance(
     service: &OAuthService,

@@ -1,4 +1,4 @@
-//! The routes under `/oauth/`. A link names a login, and a cookie ties each step to one browser.
+//! Serves the routes under `/oauth/`. A link names a login, and a cookie ties each step to one browser.
 
 use actix_web::http::header::{self, HeaderMap};
 use actix_web::web::{Path, Payload};
@@ -18,13 +18,13 @@ use crate::client;
 use crate::service::OAuthService;
 
 const COOKIE_PURPOSE: &str = "login page";
-/// The form has room for an access token.
+/// The limit on the page's form, which has room for an access token.
 const MAX_FORM_BYTES: usize = 64 << 10;
 
 /// What the cookie of a link's page says of its browser. It is sealed for one attempt.
 #[derive(Serialize, Deserialize)]
 struct BrowserState {
-    /// The browser's code follows from this.
+    /// The secret from which the browser's code is derived.
     secret: String,
     /// True if the browser asked for the link itself, with the user's key or token.
     is_user: bool,
@@ -65,7 +65,7 @@ impl OAuthService {
     }
 }
 
-/// Each attempt has its own, so that two can be under way in one browser.
+/// The cookie of one attempt. Each has its own, so that two can be under way in one browser.
 struct Cookie<'a> {
     attempt: &'a str,
     base_url: &'a str,
@@ -80,7 +80,7 @@ impl<'c> Cookie<'c> {
         self.base_url.starts_with("https:")
     }
 
-    /// The prefix keeps a neighbouring host from planting one.
+    /// Returns the cookie's name. Its prefix keeps a neighbouring host from planting one.
     fn name(&self) -> String {
         format!("{}greenroom-login-{}", if self.is_secure() { "__Host-" } else { "" }, self.attempt)
     }
@@ -94,7 +94,7 @@ impl<'c> Cookie<'c> {
         pairs.find(|(key, _)| *key == name).map_or("", |(_, value)| value)
     }
 
-    /// An empty value removes it.
+    /// Sets the cookie in a response. An empty value removes it.
     fn set(&self, value: &str, mut response: HttpResponse) -> HttpResponse {
         let life = if value.is_empty() { 0 } else { LIFETIME.as_secs() };
         let secure = if self.is_secure() { "; Secure" } else { "" };
@@ -128,7 +128,7 @@ async fn render(
     })
 }
 
-/// Uses nothing up, since chat apps fetch the links that they are shown.
+/// Shows a link's page. It uses nothing up, since chat apps fetch the links that they are shown.
 pub async fn show_link(request: HttpRequest, link: Path<String>) -> HttpResponse {
     render(&request, "/oauth/login", async {
         let service = OAuthService::of(&request);
@@ -141,7 +141,8 @@ pub async fn show_link(request: HttpRequest, link: Path<String>) -> HttpResponse
     .await
 }
 
-/// A cookie also goes with a form from a neighbouring host or port, which these headers give away.
+/// Returns true if a form came from the link's own page. A cookie also goes with a form from a
+/// neighbouring host or port, which these headers reveal.
 fn is_from_page(headers: &HeaderMap, base_url: &str) -> bool {
     let ours = url::Url::parse(base_url).map(|url| url.origin().ascii_serialization());
     headers.get(header::ORIGIN).is_none_or(|origin| ours.is_ok_and(|ours| *origin == ours))
@@ -171,6 +172,7 @@ async fn check_key(
     }
 }
 
+/// Takes the form of a link's page, and sends the browser to the provider if it is the user's.
 pub async fn confirm(request: HttpRequest, link: Path<String>, body: Payload) -> HttpResponse {
     render(&request, "/oauth/login", async {
         let mut open = OpenAttempt::by_link(OAuthService::of(&request), &link).await?;
@@ -193,6 +195,7 @@ pub async fn confirm(request: HttpRequest, link: Path<String>, body: Payload) ->
     .await
 }
 
+/// Takes the provider's response, and finishes the login if this browser began it.
 pub async fn callback(request: HttpRequest) -> HttpResponse {
     render(&request, "/oauth/callback", async {
         let response = parse_response(request.query_string());
@@ -213,6 +216,7 @@ pub async fn callback(request: HttpRequest) -> HttpResponse {
     .await
 }
 
+/// Serves the gateway's client metadata document.
 pub async fn client_metadata(request: HttpRequest) -> HttpResponse {
     HttpResponse::Ok().json(client::client_metadata(&base_url_of(&request)))
 }

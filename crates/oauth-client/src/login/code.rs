@@ -1,4 +1,5 @@
-//! The code that a link's page shows, and that its user hands back with their key or token.
+//! Makes and checks the code that a link's page shows, and that its user hands back with their key or
+//! token.
 //!
 //! It follows from a secret in the browser's cookie, so handing it back lets only that browser go
 //! on. Its last group ties it to one attempt, so a mistyped one is refused with nothing stored.

@@ -1,4 +1,4 @@
-//! Why a login did not happen. Each text is for the person who tried.
+//! Says why a login did not happen. Each text is for the person who tried.
 
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, ResponseError};
@@ -7,6 +7,7 @@ use greenroom_storage::StoreError;
 
 use crate::error::OAuthError;
 
+/// A failure of a login or a logout, which is also its HTTP response.
 #[derive(Debug, thiserror::Error)]
 pub enum LoginError {
     #[error(transparent)]

@@ -1,4 +1,4 @@
-//! The steps of one login, each of which can be taken once, on any node.
+//! Takes a login through its steps, each of which can be taken once, on any node.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -20,20 +20,22 @@ use crate::service::{LoginCompleted, OAuthService};
 const LINK: &[&str] = &["login link"];
 const STATE: &[&str] = &["login state"];
 
+/// A link at which a user logs in to a server.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LoginLink {
-    /// For a browser. It works once.
+    /// The address to open in a browser. It works once.
     pub url: String,
-    /// Milliseconds since 1970.
+    /// The time at which it expires, in milliseconds since 1970.
     pub expires_at: u64,
+    /// The id of its attempt.
     #[serde(skip)]
     pub id: String,
     #[serde(skip)]
     pub(super) base_url: String,
 }
 
-/// An attempt, whose user has the right to it under the config in force.
+/// An attempt whose user still has the right to it under the config in force.
 pub struct OpenAttempt {
     pub login: LoginRequest,
     pub attempt: Attempt,
@@ -61,7 +63,8 @@ impl LoginRequest {
             .seal(purpose, &AttemptRef(self.principal.id().clone(), attempt.id.clone()))
     }
 
-    /// A client that keeps asking is given the same attempt, and so ends none of the user's others.
+    /// Stores an attempt, or returns a like one. A client that keeps asking is given the same attempt,
+    /// and so ends none of the user's others.
     async fn add(&self, new: &Attempt) -> Result<Attempt, LoginError> {
         let fresh = unix_millis() + LIFETIME.as_millis() as u64 / 2;
         let is_reusable = |it: &&Attempt| {
@@ -80,6 +83,7 @@ impl LoginRequest {
         .await
     }
 
+    /// Makes a link. If there is a `session`, the listeners are told of it when the login succeeds.
     pub async fn link(
         &self,
         base_url: &str,
@@ -117,7 +121,7 @@ impl LoginRequest {
         keys == attempt.keys || overlap(&keys, &attempt.keys)
     }
 
-    /// Gives the provider's own URL, for a user whose browser may not reach the gateway.
+    /// Returns the provider's own URL, for a user whose browser may not reach the gateway.
     pub(super) async fn begin_in_terminal(&self, base_url: &str) -> Result<LoginLink, LoginError> {
         self.check_may_change()?;
         let attempt = self.attempt(base_url, None);
@@ -135,11 +139,13 @@ impl LoginRequest {
 }
 
 impl OpenAttempt {
+    /// Finds the attempt of a link that has not been used.
     pub async fn by_link(service: &'static OAuthService, link: &str) -> Result<Self, LoginError> {
         let open = Self::find(service, LINK, link, |stage| *stage == Stage::Link).await?;
         open.ok_or(LoginError::LinkExpired)
     }
 
+    /// Finds the attempt that the `state` in a provider's response names.
     pub async fn by_response(
         service: &'static OAuthService,
         response: &HashMap<String, String>,
@@ -171,6 +177,7 @@ impl OpenAttempt {
         Ok(Some(Self { login: login.ok_or(LoginError::Changed)?, attempt }))
     }
 
+    /// Returns true if the attempt is a flow that this party may finish.
     pub fn is_owned_by(&self, owner: &FlowOwner) -> bool {
         matches!(&self.attempt.stage, Stage::Flow(own, _) if own == owner)
     }
@@ -184,14 +191,14 @@ impl OpenAttempt {
         Ok(moved)
     }
 
-    /// Ends a flow whose answer has reached another browser than the one that confirmed it. Somebody
-    /// else may have consented, so that answer must be of no use to the holder.
+    /// Ends a flow whose response has reached another browser than the one that confirmed it. Somebody
+    /// else may have consented, so that response must be of no use to the flow's owner.
     pub async fn abandon(mut self) -> Result<(), LoginError> {
         let cause = "the provider's page was opened in another browser than the link";
         self.advance(Some(Stage::Failed(cause.into()))).await.map(drop)
     }
 
-    /// Spends the link, and gives the provider's URL.
+    /// Uses up the link, and returns the provider's URL.
     pub async fn confirm(&mut self, owner: FlowOwner) -> Result<Url, LoginError> {
         let begun = self.login.begin(&self.attempt, owner).await;
         let stage = match &begun {
@@ -204,7 +211,7 @@ impl OpenAttempt {
         Ok(begun?.0)
     }
 
-    /// Spends the `state`, and has the code exchanged for tokens.
+    /// Uses up the `state`, and has the code exchanged for tokens.
     pub async fn finish(
         self,
         owner: &FlowOwner,
@@ -214,7 +221,7 @@ impl OpenAttempt {
         if !self.is_owned_by(owner) {
             return Err(LoginError::BegunElsewhere);
         }
-        // On a task of its own, since a code that is half exchanged is lost.
+        // This runs on a task of its own, since a code that is half exchanged is lost.
         actix::spawn(self.exchange(response, request))
             .await
             .unwrap_or(Err(LoginError::StateExpired))
@@ -255,7 +262,8 @@ impl OAuthService {
         all.filter(|it| it.stage == Stage::Link).map(|it| it.server).collect()
     }
 
-    /// None while the attempt is under way, and then whether it may have succeeded.
+    /// Returns None while the attempt with this id is under way, and then whether it may have
+    /// succeeded.
     pub async fn login_outcome(&self, user: &str, id: &str) -> Option<bool> {
         let Ok(all) = attempts::read(self, user).await else { return Some(false) };
         match all.iter().find(|attempt| attempt.id == id).map(|attempt| &attempt.stage) {

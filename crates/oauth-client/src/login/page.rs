@@ -1,4 +1,4 @@
-//! The pages of a login. They run no script and load nothing.
+//! Renders the pages of a login. They run no script and load nothing.
 
 use std::sync::LazyLock;
 
@@ -17,7 +17,8 @@ use super::request::LoginRequest;
 const STYLE: &str = include_str!("page.css");
 const ICON: &str = include_str!("icon.svg");
 
-/// With no `form-action`, which browsers also apply to the redirect to the provider.
+/// The policy of every page. It has no `form-action`, which browsers also apply to the redirect to the
+/// provider.
 static CONTENT_SECURITY_POLICY: LazyLock<String> = LazyLock::new(|| {
     let style = STANDARD.encode(config::digest(STYLE));
     format!(
@@ -50,7 +51,7 @@ fn with_security_headers(status: StatusCode) -> HttpResponseBuilder {
     response
 }
 
-/// `title` and `body` are markup.
+/// Renders a page. `title` and `body` are markup, and are not escaped.
 fn page(status: StatusCode, title: &str, body: &str) -> HttpResponse {
     with_security_headers(status).content_type("text/html; charset=utf-8").body(format!(
         r#"<!doctype html>
@@ -70,7 +71,7 @@ fn page(status: StatusCode, title: &str, body: &str) -> HttpResponse {
     ))
 }
 
-/// The server's and the user's, as markup.
+/// Returns the names of the server and the user, as markup.
 fn names(login: &LoginRequest) -> (String, String) {
     (escape(login.server()), escape(greenroom_config::principal_id::subject(login.principal.id())))
 }
@@ -98,6 +99,7 @@ fn code_prompt(login: &LoginRequest, CodePrompt { code, error }: &CodePrompt) ->
     )
 }
 
+/// Renders a link's page, which asks the user to confirm the login.
 pub fn confirmation(login: &LoginRequest, prompt: Option<CodePrompt>) -> HttpResponse {
     let (server, user) = names(login);
     let host = match &login.grant_owner.spec.transport {
@@ -123,12 +125,14 @@ pub fn confirmation(login: &LoginRequest, prompt: Option<CodePrompt>) -> HttpRes
     page(status, &format!("Connect your account to {server}"), &body)
 }
 
+/// Sends the browser to the provider.
 pub fn redirect(provider: &Url) -> HttpResponse {
     with_security_headers(StatusCode::SEE_OTHER)
         .insert_header((header::LOCATION, provider.as_str()))
         .finish()
 }
 
+/// Renders the page that tells the user to paste its address into their terminal.
 pub fn paste_back(login: &LoginRequest) -> HttpResponse {
     let (server, user) = names(login);
     let body = format!(
@@ -138,6 +142,7 @@ pub fn paste_back(login: &LoginRequest) -> HttpResponse {
     page(StatusCode::OK, "Finish in your terminal", &body)
 }
 
+/// Renders the page of a login that has succeeded.
 pub fn success(login: &LoginRequest) -> HttpResponse {
     let (server, user) = names(login);
     let who = if login.is_shared() { "everybody who may use it" } else { &user };
@@ -145,6 +150,7 @@ pub fn success(login: &LoginRequest) -> HttpResponse {
     page(StatusCode::OK, &format!("{server} is connected"), &body)
 }
 
+/// Renders the page of a login that has failed.
 pub fn failure(error: &LoginError) -> HttpResponse {
     let body = format!(r#"<p class="failure">{}</p>"#, escape(&error.to_string()));
     page(error.status_code(), "The login did not go through", &body)

@@ -19,6 +19,7 @@ pub struct LoginRequest {
 }
 
 impl LoginRequest {
+    /// Checks that the principal may use the server, and that it takes a login.
     pub fn new(
         service: &'static OAuthService,
         principal: &Arc<Principal>,
@@ -40,10 +41,12 @@ impl LoginRequest {
         Ok(Self { service, principal: principal.clone(), grant_owner: GrantOwner { spec, owner } })
     }
 
+    /// Returns the server's name.
     pub(super) fn server(&self) -> &str {
         &self.grant_owner.spec.name
     }
 
+    /// Returns true if the server has one login for everybody.
     pub(super) fn is_shared(&self) -> bool {
         self.grant_owner.owner.is_none()
     }
@@ -53,10 +56,12 @@ impl LoginRequest {
         self.service.tokens.snapshot.load().directory.newest_token(self.principal.id()).is_some()
     }
 
+    /// Returns the keys that the user is known by.
     pub(super) fn keys(&self) -> Vec<KeyDigest> {
         self.service.tokens.owners.read().keys(self.principal.id()).to_vec()
     }
 
+    /// Refuses a user who is not an admin, if the login is shared.
     pub(super) fn check_may_change(&self) -> Result<(), LoginError> {
         if self.is_shared() && !self.principal.admin {
             return Err(LoginError::NotAdmin(self.server().into()));

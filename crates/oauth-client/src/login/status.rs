@@ -1,4 +1,4 @@
-//! Who is logged in to a server, and logging them out.
+//! Reports who is logged in to a server, and logs them out.
 
 use std::sync::Arc;
 
@@ -16,35 +16,38 @@ use crate::flow::{self as oauth, ActiveLogin};
 use crate::grant::GrantOwner;
 use crate::service::OAuthService;
 
+/// One login to a server.
 #[derive(Clone, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LoginReport {
-    /// Whose it is, in a form that tells users of the same name apart. Null for the shared one.
+    /// The id of its owner, which tells users of the same name apart. It is null for the shared login.
     #[schema(value_type = Option<String>)]
     pub owner: Option<Arc<str>>,
     /// The name of the user who made it.
     by: String,
-    /// Milliseconds since 1970.
+    /// The time when it was made, in milliseconds since 1970.
     at: u64,
     scopes: Vec<String>,
 }
 
+/// Says whether the caller is logged in to a server.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LoginStatus {
     server: String,
-    /// `shared` or `user`.
+    /// The server's mode, which is `shared` or `user`.
     #[schema(value_type = String)]
     mode: OAuthMode,
     /// The caller's name.
     user: String,
     logged_in: bool,
-    /// The caller's own, or for an admin, the shared one.
+    /// The caller's own login, or for an admin the shared one.
     login: Option<LoginReport>,
     /// Why the caller's last attempt failed.
     last_error: Option<String>,
 }
 
+/// The result of a logout.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LoggedOut {
@@ -53,6 +56,7 @@ pub struct LoggedOut {
 }
 
 impl OAuthService {
+    /// Returns the logins to a server that are not suspended.
     pub async fn logins(&self, spec: &Arc<ServerSpec>) -> Result<Vec<LoginReport>, LoginError> {
         let report = |ActiveLogin { owner, by, at, scopes }: ActiveLogin| LoginReport {
             owner,
@@ -65,6 +69,7 @@ impl OAuthService {
 }
 
 impl LoginRequest {
+    /// Returns whether the user is logged in, and why their last attempt failed.
     pub async fn status(&self) -> Result<LoginStatus, LoginError> {
         let all = self.service.logins(&self.grant_owner.spec).await?;
         let login = all.into_iter().find(|login| login.owner == self.grant_owner.owner);
@@ -83,6 +88,7 @@ impl LoginRequest {
         })
     }
 
+    /// Ends the user's login, or for an admin the shared one.
     pub async fn log_out(&self, request: &RequestId) -> Result<LoggedOut, LoginError> {
         self.check_may_change()?;
         self.service.log_out(request, &self.principal, &self.grant_owner).await
@@ -90,7 +96,7 @@ impl LoginRequest {
 }
 
 impl OAuthService {
-    /// The caller has checked that `by` may.
+    /// Ends an owner's login and their links. The caller has checked that `by` may do so.
     pub async fn log_out(
         &self,
         request: &RequestId,
@@ -112,6 +118,7 @@ impl OAuthService {
     }
 }
 
+/// Logs and audits a login or a logout.
 pub(super) fn audit(
     service: &OAuthService,
     request: &RequestId,
