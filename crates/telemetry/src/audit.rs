@@ -1,4 +1,4 @@
-//! The audit log: one JSON object on each line, written by a thread of its own.
+//! Writes the audit log, which has one JSON object on each line, from a thread of its own.
 //!
 //! The file is opened by name for each batch, so logrotate needs neither a signal nor `copytruncate`.
 
@@ -15,6 +15,7 @@ use prometheus::IntCounter;
 
 /// How much may wait for a slow disk. Past it, entries are dropped and counted.
 const MAX_BYTES: usize = 32 << 20;
+/// The pause between two writes.
 pub const WRITE_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
@@ -24,18 +25,21 @@ struct Batch {
     path: Option<PathBuf>,
 }
 
-pub struct Audit {
+/// Collects entries, and appends them to the file in batches.
+pub struct AuditLog {
     waiting: Mutex<Batch>,
-    /// Whether the last write failed. Held while writing, which keeps the order.
+    /// True if the last write failed. The lock is held while writing, which keeps the order.
     failing: Mutex<bool>,
     dropped: IntCounter,
 }
 
-impl Audit {
+impl AuditLog {
+    /// Makes an empty log, which counts the entries that it loses in `dropped`.
     pub fn new(dropped: IntCounter) -> Self {
         Self { waiting: Mutex::default(), failing: Mutex::default(), dropped }
     }
 
+    /// Queues an entry with the time and its `type`. It never waits for the disk.
     pub fn add(&self, path: &Path, kind: &'static str, details: Object) {
         let head = Object::default()
             .with("time", Json::of(&jiff::Timestamp::now()))
@@ -55,7 +59,8 @@ impl Audit {
         batch.path.get_or_insert_with(|| path.into());
     }
 
-    /// Blocks. A log that root creates goes to the owner of the `store`, who must go on writing it.
+    /// Writes the queued entries, and blocks meanwhile. A log that root creates goes to the owner of
+    /// the `store`, who must go on writing it.
     pub fn write(&self, store: &Store) {
         let mut failing = self.failing.lock();
         let Batch { bytes, entries, path: Some(path) } = std::mem::take(&mut *self.waiting.lock())

@@ -1,4 +1,4 @@
-//! The latest calls, and the last quarter of an hour in figures, for the dashboard.
+//! Keeps the latest calls, and figures for the last quarter of an hour, for the dashboard.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,9 +6,10 @@ use std::sync::Arc;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::CallRecord;
+use crate::record::CallRecord;
 
 const MAX_CALLS: usize = 1000;
+/// The length of time that one [`Point`] covers.
 pub const STEP_SECONDS: u64 = 5;
 const STEPS: u64 = 180;
 /// Latency is counted in bins a quarter of a doubling wide, from 1 µs to about an hour.
@@ -21,6 +22,7 @@ struct Step {
     latencies: [u32; BINS],
 }
 
+/// The figures of one step of time.
 #[derive(Debug, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Point {
@@ -28,11 +30,13 @@ pub struct Point {
     at: u64,
     requests: u32,
     errors: u32,
-    /// Within a tenth. Null if there were no requests.
+    /// The median latency, accurate to a tenth. It is null if there were no requests.
     p50_ms: Option<f64>,
+    /// The 99th percentile of latency, with the same accuracy.
     p99_ms: Option<f64>,
 }
 
+/// The latest calls, and a histogram of latency for each recent step of time.
 #[derive(Default)]
 pub struct History {
     calls: VecDeque<Arc<CallRecord>>,
@@ -40,6 +44,7 @@ pub struct History {
 }
 
 impl History {
+    /// Adds a call that has ended, and forgets the oldest if there are too many.
     pub fn add(&mut self, call: Arc<CallRecord>) {
         self.count(
             (call.at + call.duration_ms as u64) / 1000,
@@ -65,11 +70,12 @@ impl History {
         }
     }
 
-    /// The newest first.
+    /// Returns the latest calls, the newest first.
     pub fn calls(&self) -> Vec<Arc<CallRecord>> {
         self.calls.iter().rev().cloned().collect()
     }
 
+    /// Returns a point for each step up to `now`, which is in seconds since 1970.
     pub fn points(&self, now: u64) -> Vec<Point> {
         let last = now / STEP_SECONDS;
         let point = |number| {

@@ -1,5 +1,5 @@
-//! What the gateway says about itself. Each thing that happens is reported once, here, and goes from
-//! here to the log, the metrics, the traces, the audit log and the live feed.
+//! Reports what the gateway does. Each thing that happens is reported once, here, and goes from here to
+//! the log, the metrics, the traces, the audit log and the live feed.
 
 mod audit;
 mod history;
@@ -24,7 +24,7 @@ use serde_json::json;
 use tokio::sync::broadcast;
 use utoipa::ToSchema;
 
-use self::audit::Audit;
+use self::audit::AuditLog;
 use self::history::History;
 pub use self::history::{Point, STEP_SECONDS};
 pub use self::logging::{LogFormat, may_log_failure, start_logging};
@@ -35,17 +35,21 @@ pub use self::record::{CallOutcome, CallRecord, excerpt};
 pub use self::request_id::RequestId;
 pub use self::trace::{SpanDetails, Trace, Upstream};
 
-const FEED_BACKLOG: usize = 256;
+const FEED_CAPACITY: usize = 256;
 
+/// Receives each event, and passes it to every output that wants it.
 pub struct Telemetry {
+    /// The Prometheus metrics that are counted as things happen.
     pub metrics: Metrics,
+    /// The latest calls, for the dashboard.
     pub history: Mutex<History>,
+    /// The live feed. A subscriber that falls behind misses events.
     pub feed: broadcast::Sender<FeedEvent>,
-    /// Milliseconds since 1970.
+    /// The time at which the gateway started, in milliseconds since 1970.
     pub started_at: u64,
     settings: ArcSwap<TelemetrySettings>,
     health: Mutex<Health>,
-    audit: Audit,
+    audit: AuditLog,
     exporter: Exporter,
 }
 
@@ -53,19 +57,22 @@ pub struct Telemetry {
 #[derive(Clone, Default, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Health {
-    /// The last one.
+    /// The last reload, if there has been one.
     pub reload: Option<Reload>,
     /// Why the data directory cannot be written.
     pub store_error: Option<String>,
 }
 
+/// The outcome of one reload of the config.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct Reload {
+    /// The time of the reload, in milliseconds since 1970.
     pub at: u64,
     /// Why it was rejected.
     pub error: Option<String>,
 }
 
+/// An event of the live feed.
 #[derive(Clone, Serialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
 pub enum FeedEvent {
@@ -79,11 +86,11 @@ impl Default for Telemetry {
         let metrics = Metrics::default();
         Self {
             history: Mutex::default(),
-            feed: broadcast::Sender::new(FEED_BACKLOG),
+            feed: broadcast::Sender::new(FEED_CAPACITY),
             started_at: unix_millis(),
             settings: ArcSwap::default(),
             health: Mutex::default(),
-            audit: Audit::new(metrics.dropped("audit")),
+            audit: AuditLog::new(metrics.dropped("audit")),
             exporter: Exporter::new(metrics.dropped("trace")),
             metrics,
         }
@@ -118,11 +125,12 @@ impl Telemetry {
         });
     }
 
+    /// Returns what has gone wrong with the gateway itself.
     pub fn health(&self) -> Health {
         self.health.lock().clone()
     }
 
-    /// Writes and sends what is waiting, for good.
+    /// Starts the task that exports spans and the thread that writes the audit log. Neither ends.
     pub fn start(&'static self, store: &'static Store) -> std::io::Result<()> {
         actix::spawn(async {
             loop {
@@ -139,7 +147,7 @@ impl Telemetry {
         std::thread::Builder::new().name("audit".into()).spawn(write).map(drop)
     }
 
-    /// For the last moments of a shutdown.
+    /// Writes and sends what is still waiting, at the end of a shutdown.
     pub async fn flush(&self, store: &Store) {
         self.audit.write(store);
         let _ = tokio::time::timeout(
@@ -149,19 +157,19 @@ impl Telemetry {
         .await;
     }
 
-    /// For what goes to the audit log alone. `kind` is the entry's `type`.
+    /// Adds an entry to the audit log alone. `kind` is the entry's `type`.
     pub fn audit(&self, kind: &'static str, entry: &serde_json::Value) {
         self.audit_with(kind, || Json::of(entry));
     }
 
-    /// Makes the entry only if there is an audit log.
+    /// Adds an entry to the audit log, and makes it only if there is such a log.
     fn audit_with(&self, kind: &'static str, details: impl FnOnce() -> Json) {
         if let Some(path) = &self.settings.load().audit_log {
             self.audit.add(path, kind, details().object().unwrap_or_default());
         }
     }
 
-    /// `arguments` go to the audit log alone.
+    /// Reports a call that has ended to every output. `arguments` go to the audit log alone.
     pub fn call_ended(
         &self,
         call: CallRecord,
@@ -188,7 +196,7 @@ impl Telemetry {
         }
     }
 
-    /// A request was turned away before it became a call.
+    /// Counts, logs and audits a refusal, for a caller that must choose the path that is recorded.
     pub fn denied(&self, denied: &Denied) {
         let Denied { id, principal, path, reason, error } = denied;
         let (user, path) =
@@ -204,6 +212,7 @@ impl Telemetry {
         });
     }
 
+    /// Logs and audits an admin's action, and puts it on the feed.
     pub fn admin_acted(
         &self,
         id: &RequestId,
@@ -221,6 +230,7 @@ impl Telemetry {
         });
     }
 
+    /// Records a reload, with its error if it was rejected.
     pub fn reloaded(&self, error: Option<String>) {
         let reload = Reload { at: unix_millis(), error };
         self.audit("reload", &json!({"error": reload.error}));
@@ -228,7 +238,7 @@ impl Telemetry {
         let _ = self.feed.send(FeedEvent::Reload(reload));
     }
 
-    /// Takes the outcome of each attempt to write the data directory.
+    /// Takes the outcome of each attempt to write the data directory, and logs when it changes.
     pub fn stored(&self, error: Option<String>) {
         let before = std::mem::replace(&mut self.health.lock().store_error, error.clone());
         match (before, error) {
@@ -239,10 +249,13 @@ impl Telemetry {
     }
 }
 
+/// A request that was turned away before it became a call.
 pub struct Denied<'a> {
     pub id: RequestId,
+    /// The caller's id, if it is known.
     pub principal: Option<Arc<str>>,
     pub path: &'a str,
+    /// The label under which the refusal is counted.
     pub reason: &'static str,
     pub error: String,
 }

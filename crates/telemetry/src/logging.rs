@@ -1,4 +1,4 @@
-//! The gateway's own log, on stderr.
+//! Sets up the gateway's own log, which goes to stderr.
 
 use std::io::IsTerminal;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,6 +10,7 @@ use tracing_subscriber::prelude::*;
 
 const FAILURES_PER_SECOND: u64 = 20;
 
+/// The format of the log's lines.
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum LogFormat {
     #[default]
@@ -17,7 +18,7 @@ pub enum LogFormat {
     Json,
 }
 
-/// `RUST_LOG` takes a level, or `target=level` pairs.
+/// Starts the log. `RUST_LOG` takes a level, or `target=level` pairs.
 pub fn start_logging(format: LogFormat) {
     let usual = || {
         let ours = Targets::new().with_default(Level::WARN).with_target("greenroom", Level::INFO);
@@ -34,7 +35,7 @@ pub fn start_logging(format: LogFormat) {
     tracing_subscriber::registry().with(filter).with(lines).init();
 }
 
-/// Whether one more failed request may be logged. Any client can cause those, at any rate, and
+/// Returns true if one more failed request may be logged. Any client can cause those, at any rate, and
 /// writing to stderr holds up a worker. The audit log and the metrics have them all.
 pub fn may_log_failure() -> bool {
     static SPENT: AtomicU64 = AtomicU64::new(0);

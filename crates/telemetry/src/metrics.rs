@@ -1,5 +1,5 @@
-//! Prometheus metrics. No label takes a value that a client made up, and tools are capped, so the
-//! number of series is bounded by the config.
+//! Defines the Prometheus metrics. No label takes a value that a client made up, and tools are capped,
+//! so the number of series is bounded by the config.
 
 use foldhash::HashSet;
 use greenroom_storage::Usage;
@@ -10,13 +10,14 @@ use prometheus::{
     TextEncoder,
 };
 
-use super::CallRecord;
+use crate::record::CallRecord;
 
 const MAX_TOOLS: usize = 2000;
 const OTHER_TOOL: &str = "(other)";
-const SECONDS: [f64; 12] =
+const DURATION_BUCKETS: [f64; 12] =
     [0.001, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0];
 
+/// The metrics that are counted as things happen.
 pub struct Metrics {
     registry: Registry,
     requests: IntCounterVec,
@@ -31,7 +32,7 @@ pub struct Metrics {
     tools: RwLock<HashSet<String>>,
 }
 
-/// The definitions are constants, so any fault in one shows in every test.
+/// Registers a metric. The definitions are constants, so any fault in one shows in every test.
 fn define<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {
     let metric = metric.expect("a valid metric");
     registry.register(Box::new(metric.clone())).expect("a metric with a name of its own");
@@ -66,7 +67,10 @@ impl Default for Metrics {
             ),
             durations: define(
                 &registry,
-                HistogramVec::new(durations.buckets(SECONDS.into()), &["method", "server", "tool"]),
+                HistogramVec::new(
+                    durations.buckets(DURATION_BUCKETS.into()),
+                    &["method", "server", "tool"],
+                ),
             ),
             refusals: counter(
                 &registry,
@@ -106,6 +110,7 @@ impl Default for Metrics {
 }
 
 impl Metrics {
+    /// Counts a call that has ended, with its duration.
     pub fn count_call(&self, call: &CallRecord) {
         let tool = call.tool.as_deref().map_or("", |tool| {
             if call.labels.tool_is_listed && self.has_room_for(tool) { tool } else { OTHER_TOOL }
@@ -123,6 +128,7 @@ impl Metrics {
         }
     }
 
+    /// Counts the tokens and the cost of a model call.
     pub fn count_usage(&self, model: &str, used: &Usage) {
         let model = if self.has_room_for(model) { model } else { OTHER_TOOL };
         let kinds = [
@@ -154,10 +160,12 @@ impl Metrics {
         known || !full
     }
 
+    /// Counts a request that the gateway itself refused.
     pub fn count_refusal(&self, reason: &str) {
         self.refusals.with_label_values(&[reason]).inc();
     }
 
+    /// Returns the counter of lost spans or audit entries, as `kind` says.
     pub fn dropped(&self, kind: &str) -> prometheus::IntCounter {
         self.dropped.with_label_values(&[kind])
     }

@@ -13,36 +13,42 @@ use prometheus::IntCounter;
 use serde_json::json;
 use url::Url;
 
-use super::CallRecord;
-use super::trace::{self, SpanDetails, Trace};
+use crate::record::CallRecord;
+use crate::trace::{self, SpanDetails, Trace};
 
-const MAX_WAITING: usize = 8192;
-const BATCH: usize = 512;
+const MAX_QUEUED_SPANS: usize = 8192;
+const BATCH_SIZE: usize = 512;
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// The pause between two exports.
 pub const EXPORT_INTERVAL: Duration = Duration::from_millis(500);
 
-pub type Finished = (std::sync::Arc<CallRecord>, Trace, SpanDetails);
+/// A call that has ended, with what its spans need.
+pub type FinishedCall = (std::sync::Arc<CallRecord>, Trace, SpanDetails);
 
+/// Collects finished calls, and posts their spans.
 pub struct Exporter {
-    waiting: Mutex<Vec<Finished>>,
+    waiting: Mutex<Vec<FinishedCall>>,
     failing: AtomicBool,
     dropped: IntCounter,
 }
 
 impl Exporter {
+    /// Makes an empty exporter, which counts the calls that it loses in `dropped`.
     pub fn new(dropped: IntCounter) -> Self {
         Self { waiting: Mutex::default(), failing: AtomicBool::new(false), dropped }
     }
 
-    pub fn add(&self, finished: Finished) {
+    /// Queues a call, or drops it if the queue is full.
+    pub fn add(&self, finished: FinishedCall) {
         let mut waiting = self.waiting.lock();
-        if waiting.len() < MAX_WAITING { waiting.push(finished) } else { self.dropped.inc() }
+        if waiting.len() < MAX_QUEUED_SPANS { waiting.push(finished) } else { self.dropped.inc() }
     }
 
+    /// Posts the queued calls. After a failure it drops the rest.
     pub async fn export(&self, settings: &config::TelemetrySettings) {
         let waiting = std::mem::take(&mut *self.waiting.lock());
         let Some(url) = &settings.traces_url else { return };
-        for (index, batch) in waiting.chunks(BATCH).enumerate() {
+        for (index, batch) in waiting.chunks(BATCH_SIZE).enumerate() {
             let posted = tokio::time::timeout(TIMEOUT, post(url, settings, batch))
                 .await
                 .unwrap_or(Err(CallError::TimedOut));
@@ -53,7 +59,7 @@ impl Exporter {
                         "spans are dropped until the OTLP collector takes them again: {error}"
                     );
                 }
-                return self.dropped.inc_by((waiting.len() - index * BATCH) as u64);
+                return self.dropped.inc_by((waiting.len() - index * BATCH_SIZE) as u64);
             }
         }
     }
@@ -62,7 +68,7 @@ impl Exporter {
 async fn post(
     url: &Url,
     settings: &config::TelemetrySettings,
-    batch: &[Finished],
+    batch: &[FinishedCall],
 ) -> Result<(), CallError> {
     let version = env!("CARGO_PKG_VERSION");
     let service = [("service.name", Some("greenroom")), ("service.version", Some(version))];

@@ -1,4 +1,4 @@
-//! What is kept of a request that has ended. It holds no arguments and no results.
+//! Defines what is kept of a request that has ended. It holds no arguments and no results.
 
 use std::sync::Arc;
 
@@ -6,8 +6,9 @@ use greenroom_storage::Account;
 use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
-use super::RequestId;
+use crate::request_id::RequestId;
 
+/// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum CallOutcome {
@@ -16,12 +17,13 @@ pub enum CallOutcome {
     ToolError,
     Error,
     Timeout,
-    /// By the gateway, before any server was asked, or by a hook.
+    /// The gateway refused it before any server was asked, or a hook did.
     Refused,
     Cancelled,
 }
 
 impl CallOutcome {
+    /// Returns the outcome's name in metrics and logs.
     pub fn label(self) -> &'static str {
         match self {
             Self::Ok => "ok",
@@ -33,11 +35,13 @@ impl CallOutcome {
         }
     }
 
+    /// Returns true unless the call succeeded or its client cancelled it.
     pub fn is_failure(self) -> bool {
         !matches!(self, Self::Ok | Self::Cancelled)
     }
 }
 
+/// The record of one tool call, model call or other request.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CallRecord {
@@ -56,7 +60,8 @@ pub struct CallRecord {
     pub method: String,
     #[schema(value_type = Option<String>)]
     pub server: Option<Arc<str>>,
-    /// The tool or prompt: the server's own name for it, or if it has no server, the caller's.
+    /// The name of the tool or prompt. It is the server's own name for it, or the caller's if no server
+    /// has it.
     pub tool: Option<String>,
     pub duration_ms: f64,
     pub outcome: CallOutcome,
@@ -68,6 +73,7 @@ pub struct CallRecord {
 }
 
 impl CallRecord {
+    /// Starts the record of a call that begins now. `label` stands for the method in metrics.
     pub fn begin(id: RequestId, account: &Account, method: &str, label: &'static str) -> Self {
         Self {
             id,
@@ -92,6 +98,7 @@ impl CallRecord {
 pub struct Labels {
     pub method: &'static str,
     pub tool_is_listed: bool,
+    /// The reason, if the gateway itself refused the call.
     pub refusal: Option<&'static str>,
 }
 
@@ -99,7 +106,7 @@ fn subject<S: Serializer>(principal: &str, serializer: S) -> Result<S::Ok, S::Er
     serializer.serialize_str(greenroom_config::principal_id::subject(principal))
 }
 
-/// A client's text, cut to a length that is safe to keep.
+/// Returns a client's text, cut to a length that is safe to keep.
 pub fn excerpt(text: &str) -> String {
     text[..text.floor_char_boundary(256)].to_owned()
 }

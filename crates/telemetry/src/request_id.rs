@@ -1,4 +1,4 @@
-//! The id that ties a reply to its lines in the logs.
+//! Gives each request the id that ties its reply to its lines in the logs.
 
 use std::fmt;
 
@@ -7,19 +7,21 @@ use actix_web::{HttpMessage, HttpRequest};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 const HEADER: HeaderName = HeaderName::from_static("x-request-id");
-const LONGEST: usize = 64;
+const MAX_LENGTH: usize = 64;
 
+/// The value of a request's `X-Request-Id`.
 #[derive(Clone)]
 pub struct RequestId(HeaderValue);
 
 impl RequestId {
-    /// The id that the client or a proxy gave the request, if it is harmless in a log, or a new one.
+    /// Gives the request its id: the one from its client or a proxy if that is harmless in a log, or
+    /// else a new one.
     pub fn assign(request: &impl HttpMessage) -> Self {
         let harmless = |id: &&HeaderValue| {
             let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
-            (1..=LONGEST).contains(&id.len()) && id.as_bytes().iter().all(plain)
+            (1..=MAX_LENGTH).contains(&id.len()) && id.as_bytes().iter().all(plain)
         };
-        // A copy, so that the record of a call does not hold on to the request's buffer.
+        // The id is copied, so that the record of a call does not hold on to the request's buffer.
         let given = request
             .headers()
             .get(HEADER)
@@ -30,11 +32,13 @@ impl RequestId {
         id
     }
 
+    /// Returns the request's id, and assigns one if it has none yet.
     pub fn of(request: &HttpRequest) -> Self {
         let assigned = request.extensions().get::<Self>().cloned();
         assigned.unwrap_or_else(|| Self::assign(request))
     }
 
+    /// Adds the id to the headers of a reply.
     pub fn stamp(self, reply: &mut HeaderMap) {
         reply.insert(HEADER, self.0);
     }

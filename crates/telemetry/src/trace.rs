@@ -1,4 +1,4 @@
-//! W3C trace context, and the spans of one request in OTLP's JSON form.
+//! Handles W3C trace context, and writes the spans of one request in OTLP's JSON form.
 //!
 //! A request has a server span, and a client span for its time upstream. Their attributes follow
 //! OpenTelemetry's conventions for MCP.
@@ -7,15 +7,17 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use super::{CallOutcome, CallRecord};
+use crate::record::{CallOutcome, CallRecord};
 
 const SERVER: u8 = 2;
 const CLIENT: u8 = 3;
 const ERROR: u8 = 2;
 
+/// The ids and the start time of one request's spans.
 pub struct Trace {
     id: u128,
     parent: Option<u64>,
+    /// True if the spans are to be exported.
     pub sampled: bool,
     span: u64,
     upstream_span: u64,
@@ -25,21 +27,25 @@ pub struct Trace {
 /// What a span says beyond the record of its call.
 #[derive(Default)]
 pub struct SpanDetails {
+    /// The JSON-RPC id of the request.
     pub request_id: String,
     pub protocol_version: Option<String>,
     pub client_version: Option<String>,
+    /// The nonce of the request's session.
     pub session: Option<u128>,
     pub upstream: Option<Upstream>,
 }
 
+/// Describes the part of a call that a server worked on.
 pub struct Upstream {
     /// How long after the request began it was sent on.
     pub delay: Duration,
     pub protocol_version: Option<String>,
+    /// True if the server is reached over the network, and not through a pipe.
     pub remote: bool,
 }
 
-/// The trace, the parent span and the sampled flag.
+/// Returns the trace id, the parent span and the sampled flag of a valid `traceparent`.
 fn parse(traceparent: &str) -> Option<(u128, u64, bool)> {
     let mut parts = traceparent.split('-');
     let mut number = |digits| {
@@ -66,11 +72,12 @@ impl Trace {
         }
     }
 
-    /// What the server is sent.
+    /// Returns the `traceparent` to send to the server.
     pub fn traceparent(&self) -> String {
         format!("00-{:032x}-{:016x}-{:02x}", self.id, self.upstream_span, u8::from(self.sampled))
     }
 
+    /// Returns the server span of a call, and its client span if it went upstream.
     pub fn spans(&self, call: &CallRecord, details: &SpanDetails) -> Vec<Value> {
         let (is_tool, is_prompt) = (call.method == "tools/call", call.method == "prompts/get");
         let code = call.code.map(|code| code.to_string());
@@ -136,6 +143,7 @@ impl Trace {
     }
 }
 
+/// Returns the pairs that have a value, as OTLP attributes.
 pub fn attributes<'a>(pairs: impl Iterator<Item = &'a (&'a str, Option<&'a str>)>) -> Vec<Value> {
     pairs
         .filter_map(|(key, value)| Some(json!({"key": key, "value": {"stringValue": (*value)?}})))
