@@ -1,4 +1,5 @@
-//! One message between nodes. It is sealed, so Redis can neither read nor forge a call.
+//! Sends and receives the envelopes that carry messages between nodes. An envelope is sealed, so Redis
+//! can neither read nor forge a call.
 //!
 //! Inside are a JSON head and any frames of a link, each after its length in four bytes.
 
@@ -10,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cluster, LocalNode, NodeId};
 
-/// The channel that every node hears. No node has this name.
+/// The channel that every node subscribes to. No node has this name.
 pub const EVERYONE: &str = "all";
+/// What every envelope is sealed under. Nodes of different releases must agree on it.
 const BINDING: &[&str] = &["letter 1"];
 
 #[derive(Serialize, Deserialize)]
@@ -22,35 +24,37 @@ struct Head {
     payload: Payload,
 }
 
+/// What an envelope carries, besides any frames.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Payload {
     /// The sender's heartbeat has changed.
     Changed,
-    /// It is kept as text, so that news of a kind from a later release is still acknowledged.
-    News {
-        news: Json,
-        receipt: Option<u64>,
+    /// An event, with an id if it must be acknowledged. It is kept as text, so that one of a kind from
+    /// a later release is still acknowledged.
+    #[serde(rename = "news")]
+    Event {
+        #[serde(rename = "news")]
+        event: Json,
+        #[serde(rename = "receipt")]
+        ack_id: Option<u64>,
     },
-    Receipt(u64),
-    /// A link's letters are numbered from 0, so that a lost one is noticed.
-    Frames {
-        link: u64,
-        number: u64,
-        from_dialer: bool,
-    },
-    Reset {
-        link: u64,
-    },
+    /// The sender has handled the event with this id.
+    #[serde(rename = "receipt")]
+    Ack(u64),
+    /// Frames of a link follow. A link's envelopes are numbered from 0, so that a lost one is noticed.
+    Frames { link: u64, number: u64, from_dialer: bool },
+    /// The sender has disconnected this link.
+    Reset { link: u64 },
 }
 
 fn join<'a>(parts: impl Iterator<Item = &'a Bytes>) -> Vec<u8> {
-    let mut letter = Vec::new();
+    let mut envelope = Vec::new();
     for part in parts {
-        letter.put_u32(part.len() as u32);
-        letter.put_slice(part);
+        envelope.put_u32(part.len() as u32);
+        envelope.put_slice(part);
     }
-    letter
+    envelope
 }
 
 fn parts(mut rest: Bytes) -> impl Iterator<Item = Bytes> {
@@ -61,7 +65,7 @@ fn parts(mut rest: Bytes) -> impl Iterator<Item = Bytes> {
 }
 
 impl Cluster {
-    /// Returns how many nodes got it.
+    /// Sends an envelope to a node or to [`EVERYONE`]. Returns how many nodes received it.
     pub(super) async fn send(
         &self,
         to: &str,
@@ -70,13 +74,14 @@ impl Cluster {
     ) -> Result<usize, Outage> {
         let generation = self.connection_state.borrow().generation;
         let head = Json::of(&Head { from: self.id.clone(), generation, payload }).into_bytes();
-        let letter = join(std::iter::once(&head).chain(frames));
-        self.redis.publish(to, &self.sealer.seal_bytes(BINDING, letter)).await
+        let envelope = join(std::iter::once(&head).chain(frames));
+        self.redis.publish(to, &self.sealer.seal_bytes(BINDING, envelope)).await
     }
 
-    /// Runs on the keeper's thread, in the order in which each node sent.
+    /// Opens an envelope and acts on it. It runs on the membership task's thread, in the order in which
+    /// each node sent.
     pub(super) fn receive(&'static self, local: &'static LocalNode, sealed: Vec<u8>) {
-        let Some(letter) = self.sealer.open_bytes(BINDING, sealed) else {
+        let Some(envelope) = self.sealer.open_bytes(BINDING, sealed) else {
             if telemetry::may_log_failure() {
                 tracing::error!(
                     "a node on this Redis has another `secretKey`, and cannot be heard"
@@ -84,23 +89,23 @@ impl Cluster {
             }
             return;
         };
-        let mut parts = parts(letter);
+        let mut parts = parts(envelope);
         let head = parts.next().and_then(|head| serde_json::from_slice::<Head>(&head).ok());
         let Some(Head { from, generation, payload }) = head.filter(|head| head.from != self.id)
         else {
             return;
         };
         match payload {
-            Payload::Changed => self.nudge.notify_one(),
-            Payload::News { news, receipt } => self.receive_event(from, &news, receipt),
-            Payload::Receipt(receipt) => self.events.note_receipt(receipt),
+            Payload::Changed => self.heartbeat_due.notify_one(),
+            Payload::Event { event, ack_id } => self.receive_event(from, &event, ack_id),
+            Payload::Ack(ack_id) => self.events.note_ack(ack_id),
             Payload::Frames { link, number, from_dialer } => {
                 if number == 0 && from_dialer {
                     self.accept_link(from.clone(), generation, link);
                 }
                 self.feed_link(local, from, link, number, parts);
             }
-            Payload::Reset { link } => self.links.sever(link),
+            Payload::Reset { link } => self.links.disconnect(link),
         }
     }
 }
@@ -121,11 +126,11 @@ mod tests {
         }
 
         #[test]
-        fn any_letter_gives_only_whole_parts_from_its_start(
-            letter in vec(prop_oneof![6 => Just(0), 2 => 1..4u8, 1 => Just(255)], 0..24),
+        fn any_envelope_gives_only_whole_parts_from_its_start(
+            envelope in vec(prop_oneof![6 => Just(0), 2 => 1..4u8, 1 => Just(255)], 0..24),
         ) {
-            let found: Vec<_> = parts(letter.clone().into()).collect();
-            prop_assert!(letter.starts_with(&join(found.iter())));
+            let found: Vec<_> = parts(envelope.clone().into()).collect();
+            prop_assert!(envelope.starts_with(&join(found.iter())));
         }
     }
 }

@@ -1,5 +1,5 @@
-//! What one node tells all the others. News is lost in an outage, so nothing may rest on it alone
-//! that must outlast one.
+//! Publishes events to the other nodes. Events are lost in an outage, so nothing that must outlast one
+//! may rest on them alone.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,9 +16,10 @@ use tokio::time::timeout;
 use super::envelope::{EVERYONE, Payload};
 use super::{Cluster, NodeId, tagged};
 
-const QUEUED_BYTES: usize = 16 << 20;
-/// A node that takes longer is frozen, and will read the news when it wakes.
-const RECEIPT_TIMEOUT: Duration = Duration::from_millis(500);
+const MAX_QUEUED_BYTES: usize = 16 << 20;
+/// How long acknowledgements are waited for. A node that takes longer is frozen, and will read the
+/// event when it wakes.
+const ACK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A kind of event that a node publishes to the others.
 pub trait Topic: Serialize + DeserializeOwned {
@@ -28,46 +29,49 @@ pub trait Topic: Serialize + DeserializeOwned {
 
 type Handler = Box<dyn Fn(&NodeId, &Json) + Send + Sync>;
 
-type Letter = (Option<NodeId>, Payload);
+type Outgoing = (Option<NodeId>, Payload);
 
+/// Holds the handlers of events, the queue of those to send, and the acknowledgements that are awaited.
 pub(super) struct EventBus {
-    outgoing: queue::Sender<Letter>,
-    unsent: Mutex<Option<queue::Receiver<Letter>>>,
+    outgoing: queue::Sender<Outgoing>,
+    unsent: Mutex<Option<queue::Receiver<Outgoing>>>,
     handlers: RwLock<Vec<(&'static str, Handler)>>,
-    receipts: Mutex<HashMap<u64, Arc<Semaphore>>>,
+    acks: Mutex<HashMap<u64, Arc<Semaphore>>>,
 }
 
 impl Default for EventBus {
     fn default() -> Self {
-        let (outgoing, unsent) = queue::bounded(QUEUED_BYTES);
+        let (outgoing, unsent) = queue::bounded(MAX_QUEUED_BYTES);
         Self {
             outgoing,
             unsent: Mutex::new(Some(unsent)),
             handlers: RwLock::default(),
-            receipts: Mutex::default(),
+            acks: Mutex::default(),
         }
     }
 }
 
 impl EventBus {
-    pub fn note_receipt(&self, receipt: u64) {
-        if let Some(count) = self.receipts.lock().get(&receipt) {
+    /// Counts one node's acknowledgement of an event.
+    pub fn note_ack(&self, ack_id: u64) {
+        if let Some(count) = self.acks.lock().get(&ack_id) {
             count.add_permits(1);
         }
     }
 
-    /// Posts in the background, in order. With no node, to all.
+    /// Queues a payload for one node, or with None for all. Payloads are sent in order, in the
+    /// background.
     pub fn send(&self, to: Option<NodeId>, payload: Payload) {
-        let size = if let Payload::News { news, .. } = &payload { news.text().len() } else { 0 };
+        let size = if let Payload::Event { event, .. } = &payload { event.text().len() } else { 0 };
         self.outgoing.send((to, payload), size);
     }
 }
 
-struct Awaited<'a>(&'a EventBus, u64);
+struct AckGuard<'a>(&'a EventBus, u64);
 
-impl Drop for Awaited<'_> {
+impl Drop for AckGuard<'_> {
     fn drop(&mut self) {
-        self.0.receipts.lock().remove(&self.1);
+        self.0.acks.lock().remove(&self.1);
     }
 }
 
@@ -83,22 +87,25 @@ impl Cluster {
 
     /// Tells one node, or with None all the others. It never waits, and may be called on any thread.
     pub fn publish<T: Topic>(&self, to: Option<NodeId>, event: &T) {
-        self.events.send(to, Payload::News { news: tagged::encode(T::NAME, event), receipt: None });
+        self.events
+            .send(to, Payload::Event { event: tagged::encode(T::NAME, event), ack_id: None });
     }
 
-    /// Returns once every other node has acted on it, so that a client's next request finds it done.
+    /// Tells all the other nodes, and returns once they have acted on it, so that a client's next
+    /// request finds it done.
     pub async fn publish_acked<T: Topic>(&self, event: &T) {
-        let (receipt, count) = (fastrand::u64(..), Arc::new(Semaphore::new(0)));
-        self.events.receipts.lock().insert(receipt, count.clone());
-        let _awaited = Awaited(&self.events, receipt);
+        let (ack_id, count) = (fastrand::u64(..), Arc::new(Semaphore::new(0)));
+        self.events.acks.lock().insert(ack_id, count.clone());
+        let _guard = AckGuard(&self.events, ack_id);
         let payload =
-            Payload::News { news: tagged::encode(T::NAME, event), receipt: Some(receipt) };
-        if let Ok(hearers) = self.send(EVERYONE, payload, &[]).await {
-            let others = hearers.saturating_sub(1) as u32;
-            let _ = timeout(RECEIPT_TIMEOUT, count.acquire_many(others)).await;
+            Payload::Event { event: tagged::encode(T::NAME, event), ack_id: Some(ack_id) };
+        if let Ok(receivers) = self.send(EVERYONE, payload, &[]).await {
+            let others = receivers.saturating_sub(1) as u32;
+            let _ = timeout(ACK_TIMEOUT, count.acquire_many(others)).await;
         }
     }
 
+    /// Sends the queued payloads, for as long as the node runs.
     pub(super) async fn send_events(&self) {
         let Some(mut unsent) = self.events.unsent.lock().take() else { return };
         while let Some((to, payload)) = unsent.recv().await {
@@ -106,16 +113,17 @@ impl Cluster {
         }
     }
 
-    pub(super) fn receive_event(&self, from: NodeId, news: &Json, receipt: Option<u64>) {
-        if let Some((name, event)) = tagged::decode(news) {
+    /// Passes an event to its topic's handlers, and acknowledges it if that was asked for.
+    pub(super) fn receive_event(&self, from: NodeId, event: &Json, ack_id: Option<u64>) {
+        if let Some((name, message)) = tagged::decode(event) {
             let handlers = self.events.handlers.read();
             handlers
                 .iter()
                 .filter(|(topic, _)| *topic == name)
-                .for_each(|(_, handle)| handle(&from, &event));
+                .for_each(|(_, handle)| handle(&from, &message));
         }
-        if let Some(receipt) = receipt {
-            self.events.send(Some(from), Payload::Receipt(receipt));
+        if let Some(ack_id) = ack_id {
+            self.events.send(Some(from), Payload::Ack(ack_id));
         }
     }
 }

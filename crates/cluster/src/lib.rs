@@ -4,7 +4,6 @@
 //! [`Rpc`] to one, both in sealed envelopes. The bus knows no feature: each service registers its own
 //! handlers before the node joins. `placement` and `slots` say which node has a server that only one can have.
 
-mod counts;
 mod envelope;
 mod events;
 mod links;
@@ -15,6 +14,7 @@ mod replication;
 mod rpc;
 mod slots;
 mod stops;
+mod sync;
 mod tagged;
 mod tokens;
 
@@ -30,8 +30,6 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-pub use self::counts::RedisHealth;
-use self::counts::SyncState;
 use self::events::EventBus;
 pub use self::events::Topic;
 use self::links::Links;
@@ -39,26 +37,34 @@ pub use self::local::LocalNode;
 pub use self::replication::{Replicated, Stored, source_of};
 pub use self::rpc::Rpc;
 use self::rpc::RpcHandlers;
-use self::slots::{Filled, Slots};
+use self::slots::{FilledSlot, Slots};
 pub use self::stops::Stops;
+pub use self::sync::RedisHealth;
+use self::sync::SyncState;
 
-/// New for each run of a node.
+/// The id of a node, which is new for each of its runs.
 pub type NodeId = Arc<str>;
 
+/// This node's membership of a cluster, and its means of reaching the other nodes.
 pub struct Cluster {
+    /// This node's id.
     pub id: NodeId,
+    /// The connection to Redis.
     pub redis: Redis,
+    /// What becomes of requests that need Redis while it is unavailable.
     pub on_outage: OnOutage,
-    /// Stops the calls of other nodes, once those from before the shutdown have ended.
+    /// A token that stops the calls of other nodes. It is cancelled once the calls from before a
+    /// shutdown have ended.
     pub leaving: CancellationToken,
-    /// From `secretKey` alone, which every node has.
+    /// The sealer of envelopes and shared records. It uses `secretKey` alone, which every node has.
     sealer: Sealer,
-    /// The other live nodes. Empty during an outage.
+    /// The other live nodes. The map is empty during an outage.
     peers: ArcSwap<BTreeMap<NodeId, Heartbeat>>,
     connection_state: watch::Sender<ConnectionState>,
-    /// Has the keeper report in now.
-    nudge: Notify,
-    /// The keeper's thread, which only moves letters. If it were held up, Redis would seem frozen.
+    /// Has the membership task send a heartbeat now.
+    heartbeat_due: Notify,
+    /// The membership task's thread, which only moves envelopes. If it were held up, Redis would seem
+    /// frozen.
     thread: actix::ArbiterHandle,
     /// The thread for other nodes' calls, and all else that may take long.
     workers: actix::ArbiterHandle,
@@ -70,14 +76,14 @@ pub struct Cluster {
     sync: SyncState,
 }
 
-/// How this node stands with Redis.
+/// The state of this node's connection to Redis.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct ConnectionState {
-    /// Rises whenever this node may have missed messages, or been taken for dead.
+    /// A count that rises whenever this node may have missed messages, or been taken for dead.
     pub generation: u64,
-    /// Since when.
+    /// The time at which the connection was made, or None during an outage.
     pub connected: Option<tokio::time::Instant>,
-    /// The first attempt to reach Redis has ended.
+    /// True once the first attempt to reach Redis has ended.
     tried: bool,
 }
 
@@ -85,16 +91,16 @@ pub struct ConnectionState {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Heartbeat {
     generation: u64,
-    slots: BTreeMap<String, Filled>,
+    slots: BTreeMap<String, FilledSlot>,
 }
 
-/// How an operator knows a node. A gateway without Redis has one too.
+/// Returns the name by which an operator knows a node. A gateway without Redis has one too.
 pub fn node_name(port: u16) -> String {
     format!("{}:{port}", rustix::system::uname().nodename().to_string_lossy())
 }
 
 impl Cluster {
-    /// Contacts nothing until it [`Self::join`]s.
+    /// Makes a node, which contacts nothing until [`Self::join`].
     pub fn new(config: &config::Redis, secret_keys: &[String], port: u16) -> &'static Self {
         // The Redis client takes the process's default, and has none of its own.
         let _ = Arc::unwrap_or_clone(greenroom_net::http::crypto_provider()).install_default();
@@ -107,7 +113,7 @@ impl Cluster {
             sealer: Sealer::new(secret_keys),
             peers: ArcSwap::default(),
             connection_state: watch::Sender::default(),
-            nudge: Notify::new(),
+            heartbeat_due: Notify::new(),
             thread: actix::Arbiter::new().handle(),
             workers: actix::Arbiter::new().handle(),
             links: Links::default(),
@@ -119,55 +125,60 @@ impl Cluster {
         }))
     }
 
-    /// Returns once the first attempt to reach Redis has ended, either way.
+    /// Joins the cluster. Returns once the first attempt to reach Redis has ended, either way.
     pub async fn join(&'static self, local: &'static LocalNode) {
         self.share_counts(local);
-        self.share_copies(local);
+        self.subscribe_to_replication(local);
         self.share_tokens(local.authenticator);
-        self.thread.spawn_fn(move || drop(actix::spawn(self.keep(local))));
+        self.thread.spawn_fn(move || drop(actix::spawn(self.maintain_connection(local))));
         self.first_connection_state().await;
     }
 
+    /// Puts a new `secretKey` in force.
     pub fn rekey(&self, secret_keys: &[String]) {
         self.sealer.rekey(secret_keys);
     }
 
-    /// Until then, not being connected is no outage.
+    /// Returns the state once the first attempt to reach Redis has ended. Until then, not being
+    /// connected is no outage.
     async fn first_connection_state(&self) -> ConnectionState {
         self.connection_state().wait_for(|now| now.tried).await.map(|now| *now).unwrap_or_default()
     }
 
-    /// Changes with each connection to Redis and each outage.
+    /// Returns a receiver of the state, which changes with each connection to Redis and each outage.
     pub fn connection_state(&self) -> watch::Receiver<ConnectionState> {
         self.connection_state.subscribe()
     }
 
+    /// Returns why Redis is unavailable, if it is.
     pub fn outage(&self) -> Option<Outage> {
         self.redis.outage()
     }
 
-    /// Whether a node that is missing may only have yet to come back from an outage.
+    /// Returns true if a node that is missing may only have yet to come back from an outage.
     pub fn is_unsettled(&self) -> bool {
         let ConnectionState { generation, connected, .. } = *self.connection_state.borrow();
-        connected.is_none_or(|since| generation > 1 && since.elapsed() < placement::HEAD_START)
+        connected.is_none_or(|since| generation > 1 && since.elapsed() < placement::RECONNECT_GRACE)
     }
 
+    /// Returns once [`Self::is_unsettled`] is false.
     pub async fn settled(&self) {
         while self.is_unsettled() {
-            tokio::time::sleep(placement::HEAD_START / 10).await;
+            tokio::time::sleep(placement::RECONNECT_GRACE / 10).await;
         }
     }
 
-    /// On a thread that outlasts the workers in a shutdown.
+    /// Runs a task on a thread that outlasts the HTTP workers in a shutdown.
     pub fn run<F: Future + 'static>(&self, task: impl FnOnce() -> F + Send + 'static) {
         self.workers.spawn_fn(move || drop(actix::spawn(task())));
     }
 
+    /// Returns true if this is another node, and it is alive.
     pub fn is_peer(&self, node: &NodeId) -> bool {
         self.peers.load().contains_key(node)
     }
 
-    /// The other live nodes, in order.
+    /// Returns the other live nodes, in order.
     pub fn peers(&self) -> Vec<NodeId> {
         self.peers.load().keys().cloned().collect()
     }

@@ -1,6 +1,6 @@
-//! The tunnel's streams between two nodes, with letters in place of a socket.
+//! Carries the tunnel's streams between two nodes, with envelopes in place of a socket.
 //!
-//! A link is severed as soon as a letter may have been lost, which fails its streams at once.
+//! A link is disconnected as soon as an envelope may have been lost, which fails its streams at once.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -15,19 +15,25 @@ use tokio::time::{Instant, sleep};
 use super::envelope::Payload;
 use super::{Cluster, Heartbeat, LocalNode, NodeId};
 
-const LETTER_BYTES: usize = 128 << 10;
-const LAST_WORDS: Duration = Duration::from_millis(50);
+/// An envelope takes no more frames once it has this many bytes.
+const ENVELOPE_BYTES: usize = 128 << 10;
+/// How long the last frames of a closed stream are given to leave.
+const FLUSH_PAUSE: Duration = Duration::from_millis(50);
 
+/// This node's links to other nodes, by their ids.
 #[derive(Default)]
 pub(super) struct Links(Mutex<HashMap<u64, Link>>);
 
 struct Link {
     mux: Mux,
     peer: NodeId,
-    /// The peer's. Unknown until it has been heard from, or is on a roll.
+    /// The peer's connection generation. It is unknown until the peer has been heard from, or is listed
+    /// as a member.
     generation: Option<u64>,
+    /// True if this node opened the link.
     dialed: bool,
-    made: Instant,
+    created: Instant,
+    /// The number that the next envelope must have.
     received: u64,
 }
 
@@ -38,27 +44,31 @@ impl Drop for Link {
 }
 
 impl Links {
-    pub fn sever(&self, link: u64) {
+    /// Ends a link, which fails its streams.
+    pub fn disconnect(&self, link: u64) {
         self.0.lock().remove(&link);
     }
 
-    pub fn sever_all(&self) {
+    /// Ends every link.
+    pub fn disconnect_all(&self) {
         self.0.lock().clear();
     }
 
-    /// `peers` is as of `asked`, and says nothing of a link that was made since.
-    pub fn sever_stale(&self, peers: &BTreeMap<NodeId, Heartbeat>, asked: Instant) {
+    /// Ends the links whose peer has gone or reconnected. `peers` is as of `asked`, and says nothing of
+    /// a link that was made since.
+    pub fn disconnect_stale(&self, peers: &BTreeMap<NodeId, Heartbeat>, asked: Instant) {
         self.0.lock().retain(|_, link| {
             let is_same = |peer: &Heartbeat| {
                 *link.generation.get_or_insert(peer.generation) == peer.generation
             };
-            link.made >= asked || peers.get(&link.peer).is_some_and(is_same)
+            link.created >= asked || peers.get(&link.peer).is_some_and(is_same)
         });
     }
 }
 
 impl Cluster {
-    /// The way to another node. If that is gone, the streams that are opened on it fail at once.
+    /// Returns the link to another node, and opens one if there is none. If that node is gone, the
+    /// streams that are opened on the link fail at once.
     pub(super) fn link_to(&'static self, peer: &NodeId) -> Mux {
         let links = &mut *self.links.0.lock();
         let open =
@@ -69,17 +79,18 @@ impl Cluster {
         }
     }
 
-    /// For the end of a shutdown. Returns once every stream has closed, and its last words have left.
+    /// Waits, at the end of a shutdown, until every stream has closed and its last frames have left.
     pub async fn finish_links(&self) {
         loop {
             let busy = self.links.0.lock().values().any(|link| link.mux.has_streams());
-            sleep(LAST_WORDS).await;
+            sleep(FLUSH_PAUSE).await;
             if !busy {
                 return;
             }
         }
     }
 
+    /// Adds a link that another node has opened.
     pub(super) fn accept_link(&'static self, peer: NodeId, generation: u64, link: u64) {
         self.add_link(&mut self.links.0.lock(), link, peer, Some(generation));
     }
@@ -92,10 +103,10 @@ impl Cluster {
         generation: Option<u64>,
     ) -> Mux {
         let dialed = generation.is_none();
-        let (mux, outflow) = Mux::new(if dialed { Side::Dialer } else { Side::Listener });
-        self.thread.spawn(self.write_link(id, peer.clone(), dialed, outflow));
-        let made = Instant::now();
-        links.insert(id, Link { mux: mux.clone(), peer, generation, dialed, made, received: 0 });
+        let (mux, writer) = Mux::new(if dialed { Side::Dialer } else { Side::Listener });
+        self.thread.spawn(self.write_link(id, peer.clone(), dialed, writer));
+        let created = Instant::now();
+        links.insert(id, Link { mux: mux.clone(), peer, generation, dialed, created, received: 0 });
         mux
     }
 
@@ -104,35 +115,37 @@ impl Cluster {
         link: u64,
         peer: NodeId,
         from_dialer: bool,
-        mut outflow: FrameWriter,
+        mut writer: FrameWriter,
     ) {
         let mut last_delivered = 0;
         for number in 0.. {
-            let Some(first) = outflow.next().await else { break };
+            let Some(first) = writer.next().await else { break };
             let (mut size, mut frames) = (first.len(), vec![first]);
-            while size < LETTER_BYTES
-                && let Some(Some(frame)) = outflow.next().now_or_never()
+            while size < ENVELOPE_BYTES
+                && let Some(Some(frame)) = writer.next().now_or_never()
             {
                 size += frame.len();
                 frames.push(frame);
             }
             let payload = Payload::Frames { link, number, from_dialer };
-            let hearers = self.send(&peer, payload, &frames).await;
-            // A call in a letter that nobody heard has not run, and can go to the next owner.
-            if hearers != Ok(0) {
+            let receivers = self.send(&peer, payload, &frames).await;
+            // A call in an envelope that nobody received has not run, and can go to the next owner.
+            if receivers != Ok(0) {
                 let streams = frames.into_iter().filter_map(|frame| Some(Frame::decode(frame)?.0));
                 last_delivered = streams.fold(last_delivered, u64::max);
             }
-            if !matches!(hearers, Ok(1..)) {
-                self.nudge.notify_one();
+            if !matches!(receivers, Ok(1..)) {
+                self.heartbeat_due.notify_one();
                 break;
             }
         }
-        outflow.end_after(last_delivered);
-        self.links.sever(link);
+        writer.end_after(last_delivered);
+        self.links.disconnect(link);
         self.events.send(Some(peer), Payload::Reset { link });
     }
 
+    /// Passes an envelope's frames to their link, and serves the streams that they open. A gap in the
+    /// numbers ends the link.
     pub(super) fn feed_link(
         &'static self,
         local: &'static LocalNode,
@@ -148,13 +161,13 @@ impl Cluster {
         let feed = |mux: Mux| {
             for frame in frames {
                 if let Some(stream) = mux.feed(frame).ok()? {
-                    self.run(move || self.take(local, stream));
+                    self.run(move || self.serve_stream(local, stream));
                 }
             }
             Some(())
         };
         if mux.and_then(feed).is_none() {
-            self.links.sever(id);
+            self.links.disconnect(id);
             self.events.send(Some(from), Payload::Reset { link: id });
         }
     }

@@ -1,7 +1,7 @@
-//! What Redis holds and each node keeps a copy of, so that no request has to ask: ended sessions,
-//! catalogs, and the secrets that sealed sessions before a migration.
+//! Replicates what Redis holds and each node keeps a copy of, so that no request has to ask: ended
+//! sessions, catalogs, and the secrets that sealed sessions before a migration.
 //!
-//! Each exchange goes both ways, so it also mends an outage or a loss.
+//! Each sync goes both ways, so it also mends an outage or a loss.
 
 use std::time::Duration;
 
@@ -16,9 +16,9 @@ use super::{Cluster, LocalNode, Topic};
 
 const CATALOGS: &str = "catalogs";
 const SEALS: &str = "seals";
-const CATALOG_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
-/// That of a session.
-const SEAL_LIFE: Duration = Duration::from_secs(SESSION_LIFETIME_SECONDS);
+const CATALOG_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
+/// A migrated secret is kept for as long as a session that it sealed can last.
+const SEAL_TTL: Duration = Duration::from_secs(SESSION_LIFETIME_SECONDS);
 
 /// State of a service that Redis holds and each node keeps a copy of.
 pub trait Replicated: Send + Sync {
@@ -45,7 +45,7 @@ impl Topic for CatalogChanged {
     const NAME: &str = "catalog";
 }
 
-/// Names a data directory by its secret, which it does not give away.
+/// Returns a name for the data directory with this secret, which does not give the secret away.
 pub fn source_of(secret: &str) -> String {
     hex::encode(&config::digest(&format!("greenroom source {secret}"))[..8])
 }
@@ -58,29 +58,31 @@ impl Cluster {
 
     /// Has all replicated state synced shortly.
     pub fn sync_soon(&self) {
-        self.sync.exchange_soon();
+        self.sync.sync_soon();
     }
 
-    pub(crate) fn share_copies(&'static self, local: &'static LocalNode) {
+    /// Has this node follow what the others give Redis.
+    pub(crate) fn subscribe_to_replication(&'static self, local: &'static LocalNode) {
         self.subscribe(|_, Stored| self.sync_soon());
         self.subscribe(|_, CatalogChanged { server, sealed }| {
             local.backend(&server).iter().for_each(|backend| self.adopt_catalog(backend, &sealed));
         });
     }
 
-    /// Lets every node open what a data directory's secret has sealed. False if they could already.
+    /// Lets every node open what a data directory's secret has sealed. Returns false if they could
+    /// already.
     pub async fn offer_seal(&self, records: &Records, secret: &str) -> Result<bool, StoreError> {
         let sealed = self.sealer.seal(&[SEALS], &secret);
-        records.swap(SEALS, &source_of(secret), None, Some(&sealed), Some(SEAL_LIFE)).await
+        records.swap(SEALS, &source_of(secret), None, Some(&sealed), Some(SEAL_TTL)).await
     }
 
-    /// The secrets of the data directories that have been migrated.
+    /// Returns the secrets of the data directories that have been migrated.
     pub async fn read_seals(&self, records: &Records) -> Result<Vec<String>, StoreError> {
         let sealed: Vec<(String, String)> = records.scan(SEALS).await?;
         Ok(sealed.iter().filter_map(|(_, it)| self.sealer.open(&[SEALS], it.as_bytes())).collect())
     }
 
-    /// A catalog is sealed, since it tells models what to do.
+    /// Returns the saved catalog of a server. It is sealed, since it tells models what to do.
     fn sealed_catalog(&self, store: &Store, server: &str) -> Result<Option<String>, StoreError> {
         let catalog: Option<Json> = store.shelf(CATALOG_SHELF).get(server)?;
         Ok(catalog.map(|catalog| self.sealer.seal(&[CATALOGS, server], &catalog)))
@@ -94,14 +96,14 @@ impl Cluster {
         server: &str,
     ) -> Result<bool, StoreError> {
         let Some(sealed) = self.sealed_catalog(store, server)? else { return Ok(false) };
-        records.swap(CATALOGS, server, None, Some(&sealed), Some(CATALOG_LIFE)).await
+        records.swap(CATALOGS, server, None, Some(&sealed), Some(CATALOG_TTL)).await
     }
 
-    /// This node has read a new catalog of the server.
+    /// Gives Redis and the other nodes the new catalog that this node has read from a server.
     pub fn share_catalog(&'static self, local: &'static LocalNode, server: String) {
         self.workers.spawn(async move {
             let Ok(Some(sealed)) = self.sealed_catalog(local.store, &server) else { return };
-            if local.records.put(CATALOGS, &server, &sealed, Some(CATALOG_LIFE)).await.is_ok() {
+            if local.records.put(CATALOGS, &server, &sealed, Some(CATALOG_TTL)).await.is_ok() {
                 self.publish(None, &CatalogChanged { server, sealed });
             }
         });
@@ -113,7 +115,8 @@ impl Cluster {
         }
     }
 
-    pub(super) async fn exchange_copies(&self, local: &LocalNode) -> Result<(), StoreError> {
+    /// Merges all replicated state with Redis's, and tells the other nodes if Redis was given anything.
+    pub(super) async fn sync_replicas(&self, local: &LocalNode) -> Result<(), StoreError> {
         let records = &local.records;
         let (mut given, replicated) = (0, self.replicated.read().clone());
         // The ended sessions are among these, and must be known before the secrets that open sessions.

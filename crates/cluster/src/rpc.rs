@@ -1,4 +1,5 @@
-//! Serves the streams that other nodes open. They hold the `secretKey`, so they are believed.
+//! Makes requests of other nodes, and serves the streams that they open. They hold the `secretKey`, so
+//! they are trusted.
 
 use std::collections::HashMap;
 
@@ -15,7 +16,8 @@ use serde::de::DeserializeOwned;
 
 use super::{Cluster, LocalNode, NodeId, tagged};
 
-/// The node that the client reached has held the request to `sizes.request`.
+/// The limit on a stream's first message. It is high because the node that the client reached has held
+/// the request to `sizes.request`.
 const MAX_OPENING_BYTES: usize = 1 << 30;
 
 /// A kind of request that one node makes of another, which is answered on a stream.
@@ -50,7 +52,8 @@ impl Cluster {
         self.link_to(node).open(&Opening::Errand(tagged::encode(T::NAME, request))).await
     }
 
-    pub(super) async fn take(&self, local: &'static LocalNode, mut stream: Stream) {
+    /// Serves a stream that another node has opened, as its first message asks.
+    pub(super) async fn serve_stream(&self, local: &'static LocalNode, mut stream: Stream) {
         match stream.rx.recv(MAX_OPENING_BYTES).await {
             Ok(Opening::Relay { server, ask }) => self.relay(local, &server, *ask, stream).await,
             Ok(Opening::Errand(request)) => {
@@ -65,7 +68,7 @@ impl Cluster {
                     answer.await;
                 }
             }
-            Ok(Opening::File(transfer)) => _ = pass_on(local, transfer, stream).await,
+            Ok(Opening::File(transfer)) => _ = forward_transfer(local, transfer, stream).await,
             Ok(Opening::Fill(_) | Opening::Http) | Err(_) => {}
         }
     }
@@ -81,7 +84,7 @@ impl Cluster {
                 return;
             }
             (Some(backend), _) => match local.admission.admit() {
-                Ok(ticket) => return relay::serve_holding(&backend, ask, stream, ticket).await,
+                Ok(permit) => return relay::serve_holding(&backend, ask, stream, permit).await,
                 Err(_) => Fault::Overloaded,
             },
         };
@@ -89,19 +92,20 @@ impl Cluster {
     }
 }
 
-/// A slot is announced a moment before its actor has taken in the attachment, and may have moved since.
+/// Returns true if the slot is not attached to this node. A slot is announced a moment before its actor
+/// has taken in the attachment, and may have moved since.
 fn is_elsewhere(backend: &Backend) -> bool {
     backend
         .attachment()
         .is_some_and(|it| it.node.is_some() || backend.status().state == State::Detached)
 }
 
-/// To the `attach` on this node that has the transfer's slot.
-async fn pass_on(local: &LocalNode, transfer: Transfer, stream: Stream) -> Option<()> {
+/// Passes a file transfer to the `attach` on this node that has the transfer's slot.
+async fn forward_transfer(local: &LocalNode, transfer: Transfer, stream: Stream) -> Option<()> {
     let [from, to] = transfer.ends();
     let attachment = local.backend(&to.or(from)?.slot)?.attachment();
     let Attachment { mux, over, .. } = attachment.filter(|it| it.node.is_none())?;
-    let _ticket = local.admission.admit().ok()?;
+    let _permit = local.admission.admit().ok()?;
     let onward = mux.open(&Opening::File(transfer)).await.ok()?;
     over.run_until_cancelled(stream.join(onward, MAX_PIECE_BYTES * 2)).await
 }

@@ -11,18 +11,20 @@ use serde::{Deserialize, Serialize};
 use super::{Cluster, LocalNode, NodeId};
 
 /// How long calls wait for an `attach` whose node has gone to turn up at another.
-const GRACE: Duration = Duration::from_secs(3);
+const REATTACH_GRACE: Duration = Duration::from_secs(3);
 
+/// What a node's heartbeat says of a tunnel that is attached to it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Filled {
+pub(super) struct FilledSlot {
     offer: Offer,
     rank: u64,
 }
 
+/// Knows which slots are filled on this node, and which on others.
 #[derive(Default)]
 pub(super) struct Slots {
-    here: Mutex<BTreeMap<String, Filled>>,
-    /// Each with when its node last said so.
+    here: Mutex<BTreeMap<String, FilledSlot>>,
+    /// The slots that other nodes fill, each with the time when its node last said so.
     elsewhere: Mutex<HashMap<String, (Attached, Instant)>>,
 }
 
@@ -37,7 +39,8 @@ fn slots(local: &LocalNode) -> Vec<Backend> {
 }
 
 impl Slots {
-    pub fn filled_here(&self, local: &LocalNode) -> BTreeMap<String, Filled> {
+    /// Returns the slots that this node's heartbeat announces.
+    pub fn filled_here(&self, local: &LocalNode) -> BTreeMap<String, FilledSlot> {
         let mut here = self.here.lock();
         // The tunnels that a shutdown closes are to get the same grace as those of a crash.
         if !local.admission.is_draining() {
@@ -45,20 +48,20 @@ impl Slots {
         }
         let attachments = slots(local).into_iter().filter_map(|backend| backend.attachment());
         for Attachment { offer, rank, .. } in attachments.filter(|it| it.node.is_none()) {
-            here.insert(offer.slot.clone(), Filled { offer, rank });
+            here.insert(offer.slot.clone(), FilledSlot { offer, rank });
         }
         here.clone()
     }
 }
 
 impl Cluster {
-    /// A tunnel has come to this node, or left it.
+    /// Tells the other nodes at once that a tunnel has come to this node, or left it.
     pub fn slots_changed(&self) {
-        self.nudge.notify_one();
+        self.heartbeat_due.notify_one();
     }
 
-    /// For the end of a shutdown. Waits until this node's tunnels have turned up at others, since
-    /// a node that starts before then would take their slots for empty.
+    /// Waits, at the end of a shutdown, until this node's tunnels have turned up at others, since a
+    /// node that starts before then would take their slots for empty.
     pub async fn hand_over_slots(&self) {
         let is_done = || {
             let peers = self.peers.load();
@@ -67,11 +70,12 @@ impl Cluster {
             peers.is_empty() || self.slots.here.lock().keys().all(has_moved)
         };
         let since = Instant::now();
-        while !is_done() && since.elapsed() < GRACE {
-            tokio::time::sleep(GRACE / 100).await;
+        while !is_done() && since.elapsed() < REATTACH_GRACE {
+            tokio::time::sleep(REATTACH_GRACE / 100).await;
         }
     }
 
+    /// Points each slot at the node with its latest attachment, as the heartbeats give it.
     pub(super) fn place_slots(&'static self, local: &LocalNode) {
         let (peers, mut elsewhere) = (self.peers.load(), self.slots.elsewhere.lock());
         for backend in slots(local) {
@@ -79,17 +83,17 @@ impl Cluster {
             let offers = peers.iter().filter_map(|(node, it)| Some((it.slots.get(&name)?, node)));
             let latest = offers.max_by_key(|(filled, node)| (filled.rank, *node));
             let current = backend.attachment();
-            let place = current.as_ref().map(|it| (it.rank, it.node.as_ref().unwrap_or(&self.id)));
-            match (latest, place) {
+            let holder = current.as_ref().map(|it| (it.rank, it.node.as_ref().unwrap_or(&self.id)));
+            match (latest, holder) {
                 (Some((filled, node)), Some(own))
                     if *own.1 == self.id && own > (filled.rank, node) => {}
                 (Some((filled, node)), _) => {
-                    let holds = place == Some((filled.rank, node))
+                    let holds = holder == Some((filled.rank, node))
                         && current.as_ref().is_some_and(|it| !it.mux.is_severed());
                     match elsewhere.get_mut(&name).filter(|_| holds) {
-                        Some((_, said)) => *said = Instant::now(),
+                        Some((_, last_seen)) => *last_seen = Instant::now(),
                         None => {
-                            let attached = backend.attach_by(self.way_to(node, filled));
+                            let attached = backend.attach_by(self.remote_attachment(node, filled));
                             elsewhere.insert(name, (attached, Instant::now()));
                         }
                     }
@@ -100,10 +104,14 @@ impl Cluster {
                 (None, _) => {}
             }
         }
-        elsewhere.retain(|_, (_, said)| said.elapsed() < GRACE);
+        elsewhere.retain(|_, (_, last_seen)| last_seen.elapsed() < REATTACH_GRACE);
     }
 
-    fn way_to(&'static self, node: &NodeId, Filled { offer, rank }: &Filled) -> Attachment {
+    fn remote_attachment(
+        &'static self,
+        node: &NodeId,
+        FilledSlot { offer, rank }: &FilledSlot,
+    ) -> Attachment {
         Attachment {
             rank: *rank,
             ..Attachment::of_node(node.clone(), self.link_to(node), offer.clone())

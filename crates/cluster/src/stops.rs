@@ -1,6 +1,6 @@
 //! Remembers which servers the operator has stopped, so that they stay stopped across restarts.
 //!
-//! Each node keeps its own state in its data directory. An order for all nodes is also kept in the
+//! Each node keeps its own state in its data directory. A command for all nodes is also kept in the
 //! shared records, where a node that is new or was away finds it. A stop goes by the server's name,
 //! so it outlasts a change to the entry, and its removal and return.
 
@@ -18,14 +18,14 @@ use tokio::sync::watch;
 
 use crate::{Cluster, LocalNode};
 
-const SHELF: &str = "stops";
-const RETRY: Duration = Duration::from_secs(1);
+const TABLE: &str = "stops";
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// A stop or a start that is meant for every node.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Order {
+struct Command {
     stopped: bool,
-    /// Of two orders for a server, the one with the higher serial is the later.
+    /// A number that is higher for a later command about the same server.
     serial: u64,
 }
 
@@ -33,19 +33,20 @@ struct Order {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Entry {
     stopped: bool,
-    /// The last order for all nodes that this one has obeyed. A later one for it alone may differ.
-    obeyed: Option<Order>,
+    /// The last command for all nodes that this one has applied. A later one for it alone may differ.
+    #[serde(rename = "obeyed")]
+    applied: Option<Command>,
 }
 
-struct Known {
+struct KnownStops {
     servers: BTreeMap<String, Entry>,
-    /// This is false until the shared orders have been read, or could not be.
+    /// False until the shared commands have been read, or could not be.
     is_complete: bool,
 }
 
 /// The operator's stops, as this node knows them.
 pub struct Stops {
-    known: watch::Sender<Known>,
+    known: watch::Sender<KnownStops>,
     own: Table,
     shared: Records,
 }
@@ -53,11 +54,15 @@ pub struct Stops {
 impl Stops {
     /// Reads this node's stops. No server starts before [`Self::follow`] has added the shared ones.
     pub fn open(store: &Store, shared: Records) -> Result<Self, StoreError> {
-        let own = store.shelf(SHELF);
+        let own = store.shelf(TABLE);
         let named =
             |(name, entry): (Vec<u8>, Entry)| (String::from_utf8_lossy(&name).into(), entry);
         let servers = own.scan(&[]).map(|found| found.map(named)).collect::<Result<_, _>>()?;
-        Ok(Self { known: watch::Sender::new(Known { servers, is_complete: false }), own, shared })
+        Ok(Self {
+            known: watch::Sender::new(KnownStops { servers, is_complete: false }),
+            own,
+            shared,
+        })
     }
 
     /// Wraps the placement of instances, so that none of a stopped server starts even briefly.
@@ -66,7 +71,7 @@ impl Stops {
         Box::new(move |spec, scope| {
             let (mut known, placement) = (known.clone(), placement.clone());
             let placed = async move {
-                let may_run = |it: &Known| it.is_complete && !it.entry(&spec.name).stopped;
+                let may_run = |it: &KnownStops| it.is_complete && !it.entry(&spec.name).stopped;
                 drop(known.wait_for(may_run).await);
                 match &*placement {
                     Some(placement) => placement(spec, scope).await,
@@ -83,18 +88,18 @@ impl Stops {
         join_all(stopped.map(|backend| backend.operate(Operation::Stop))).await;
     }
 
-    /// Returns the serial for a new order to all nodes. It rises even if the clock has been set back.
+    /// Returns the serial for a new command to all nodes. It rises even if the clock has been set back.
     pub fn next_serial(&self, server: &str) -> u64 {
-        self.entry(server).obeyed.map_or(0, |order| order.serial + 1).max(unix_millis())
+        self.entry(server).applied.map_or(0, |command| command.serial + 1).max(unix_millis())
     }
 
-    /// Records an order before it is carried out. One with a `serial` is for all nodes.
+    /// Records a command before it is carried out. One with a `serial` is for all nodes.
     pub async fn record(&self, server: &str, stopped: bool, serial: Option<u64>) {
-        let order = serial.map(|serial| Order { stopped, serial });
-        self.set(server, Entry { stopped, obeyed: order.or(self.entry(server).obeyed) });
-        if let Some(order) = order {
-            // After an outage, the next exchange writes it.
-            let _ = self.publish(server, order).await;
+        let command = serial.map(|serial| Command { stopped, serial });
+        self.set(server, Entry { stopped, applied: command.or(self.entry(server).applied) });
+        if let Some(command) = command {
+            // After an outage, the next sync writes it.
+            let _ = self.publish(server, command).await;
         }
         // A failed write waits in memory, and the store reports it and tries again.
         let own = self.own.clone();
@@ -114,37 +119,37 @@ impl Stops {
         });
     }
 
-    /// Writes an order to the shared records, unless they have a later one.
-    async fn publish(&self, server: &str, order: Order) -> Result<(), StoreError> {
-        let found = self.shared.get::<Order>(SHELF, server).await?;
-        if found.is_none_or(|found| found.serial < order.serial) {
-            self.shared.swap(SHELF, server, found.as_ref(), Some(&order), None).await?;
+    /// Writes a command to the shared records, unless they have a later one.
+    async fn publish(&self, server: &str, command: Command) -> Result<(), StoreError> {
+        let found = self.shared.get::<Command>(TABLE, server).await?;
+        if found.is_none_or(|found| found.serial < command.serial) {
+            self.shared.swap(TABLE, server, found.as_ref(), Some(&command), None).await?;
         }
         Ok(())
     }
 
-    /// Obeys the shared orders that this node has missed, and writes back any that Redis has lost.
-    async fn exchange(&self, backend: impl Fn(&str) -> Option<Backend>) -> Result<(), StoreError> {
-        for (server, order) in self.shared.scan::<Order>(SHELF).await? {
-            if self.entry(&server).obeyed.is_some_and(|obeyed| obeyed.serial >= order.serial) {
+    /// Applies the shared commands that this node has missed, and writes back any that Redis has lost.
+    async fn sync(&self, backend: impl Fn(&str) -> Option<Backend>) -> Result<(), StoreError> {
+        for (server, command) in self.shared.scan::<Command>(TABLE).await? {
+            if self.entry(&server).applied.is_some_and(|applied| applied.serial >= command.serial) {
                 continue;
             }
-            self.set(&server, Entry { stopped: order.stopped, obeyed: Some(order) });
-            let differs = |it: &Backend| (it.status().state == State::Stopped) != order.stopped;
+            self.set(&server, Entry { stopped: command.stopped, applied: Some(command) });
+            let differs = |it: &Backend| (it.status().state == State::Stopped) != command.stopped;
             if let Some(backend) = backend(&server).filter(differs) {
-                let operation = if order.stopped { Operation::Stop } else { Operation::Start };
+                let operation = if command.stopped { Operation::Stop } else { Operation::Start };
                 actix::spawn(async move { backend.operate(operation).await });
             }
         }
         let own = self.known.borrow().servers.clone();
-        for (server, order) in own.iter().filter_map(|(server, it)| Some((server, it.obeyed?))) {
-            self.publish(server, order).await?;
+        for (server, command) in own.iter().filter_map(|(server, it)| Some((server, it.applied?))) {
+            self.publish(server, command).await?;
         }
         Ok(())
     }
 }
 
-impl Known {
+impl KnownStops {
     fn entry(&self, server: &str) -> Entry {
         self.servers.get(server).copied().unwrap_or_default()
     }
@@ -157,18 +162,18 @@ impl Stops {
         local: &'static LocalNode,
         cluster: Option<&'static Cluster>,
     ) {
-        let exchange = move || self.exchange(move |name| local.backend(name));
+        let sync = move || self.sync(move |name| local.backend(name));
         if let Some(cluster) = cluster {
             let mut connection_state = cluster.connection_state();
-            let mut is_current = exchange().await.is_ok();
+            let mut is_current = sync().await.is_ok();
             actix::spawn(async move {
                 loop {
                     tokio::select! {
                         Ok(()) = connection_state.changed() => {}
-                        () = tokio::time::sleep(RETRY), if !is_current => {}
+                        () = tokio::time::sleep(RETRY_PAUSE), if !is_current => {}
                         else => return,
                     }
-                    is_current = exchange().await.is_ok();
+                    is_current = sync().await.is_ok();
                 }
             });
         }

@@ -20,20 +20,23 @@ const SEND_INTERVAL: Duration = Duration::from_millis(500);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a report waits for the last counts of another node.
 const GATHER_TIMEOUT: Duration = Duration::from_secs(1);
-/// In the data directory: when the state under each prefix began.
-const SHELF: &str = "redis";
-/// In the data directory: the last value of this node's mark, under each prefix.
-const MARKS: &str = "redis marks";
-/// The mark rises each second. A saved one that lags only hides a loss of that many seconds.
+/// The data directory's table of when the state under each Redis prefix began.
+const START_TABLE: &str = "redis";
+/// The data directory's table of the last value of this node's mark under each prefix.
+const MARK_TABLE: &str = "redis marks";
+/// How far the mark rises between two saves. It rises each second, and a saved one that lags only hides
+/// a loss of that many seconds.
 const MARK_SAVE_STEP: u64 = 5;
-/// A jump of Redis's clock between two checks can expire a record unnoticed. This puts it back.
-const EXCHANGE_INTERVAL: Duration = Duration::from_secs(3600);
+/// The longest pause between two syncs. A jump of Redis's clock between two checks can expire a record
+/// unnoticed, and a sync puts it back.
+const FULL_SYNC_INTERVAL: Duration = Duration::from_secs(3600);
 
+/// Says what this node has yet to sync with Redis.
 #[derive(Default)]
 pub(super) struct SyncState {
-    send: Notify,
+    send_due: Notify,
     is_behind: AtomicBool,
-    exchange: Notify,
+    sync_due: Notify,
     /// The epoch of Redis and the count of its losses that have been acted on.
     noted_epoch: AtomicU64,
     noted_losses: AtomicU64,
@@ -42,47 +45,52 @@ pub(super) struct SyncState {
 }
 
 impl SyncState {
-    pub fn exchange_soon(&self) {
+    /// Has the replicated state synced shortly.
+    pub fn sync_soon(&self) {
         self.is_behind.store(true, Ordering::Relaxed);
-        self.exchange.notify_one();
+        self.sync_due.notify_one();
     }
 }
 
+/// The health of Redis, as this node sees it.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RedisHealth {
-    /// Why it is unavailable. Null while it is well.
+    /// Why Redis is unavailable. It is null while Redis is well.
     pub error: Option<String>,
     /// When it was found to have lost its state, in milliseconds since 1970.
     pub state_lost_at: Option<u64>,
 }
 
 impl Cluster {
+    /// Returns the health of Redis, as this node sees it.
     pub fn redis_health(&self) -> RedisHealth {
         RedisHealth { error: self.outage().map(|it| it.0), state_lost_at: self.redis.lost_at() }
     }
 
-    /// Whether requests that need Redis are being refused.
+    /// Returns true if requests that need Redis are being refused.
     pub fn is_refusing(&self) -> bool {
         self.on_outage == OnOutage::Refuse && self.outage().is_some()
     }
 
+    /// Loads what this node last knew of Redis's state, so that it notices a loss while it was down.
     pub fn recall_state(&self, store: &Store) -> Result<(), StoreError> {
-        if let Some(began) = store.shelf(SHELF).get(self.redis.prefix())? {
+        if let Some(began) = store.shelf(START_TABLE).get(self.redis.prefix())? {
             self.redis.recall(began);
         }
-        let mark = store.shelf(MARKS).get(self.redis.prefix())?.unwrap_or(0);
+        let mark = store.shelf(MARK_TABLE).get(self.redis.prefix())?.unwrap_or(0);
         self.redis.keep_mark(&source_of(&SessionKeys::stored_secret(store)?), mark);
         Ok(())
     }
 
-    /// For each new connection. `knew` is when the state that this node knew before began.
+    /// Syncs with Redis after each new connection. `known_start` is when the state that this node knew
+    /// before began.
     pub(super) async fn catch_up(
         &self,
         local: &LocalNode,
-        knew: Option<u64>,
+        known_start: Option<u64>,
     ) -> Result<(), Outage> {
-        self.note_state(local, knew);
+        self.note_state(local, known_start);
         local.quota.counters.send().await?;
         if let Some(policy) = self.redis.eviction_policy().await.filter(|it| it != "noeviction") {
             tracing::warn!(
@@ -94,20 +102,20 @@ impl Cluster {
                 "a crash of Redis would lose logins and approvals: run it with `appendonly yes`"
             );
         }
-        self.exchange(local).await
+        self.sync_replicas_now(local).await
     }
 
-    fn note_state(&self, local: &LocalNode, knew: Option<u64>) {
+    fn note_state(&self, local: &LocalNode, known_start: Option<u64>) {
         let (redis, sync, store) = (&self.redis, &self.sync, local.store);
         let (began, mark, epoch, losses) =
             (redis.began(), redis.mark(), redis.epoch(), redis.losses());
         // A full disk is reported elsewhere.
-        if began != knew {
-            let _ = store.shelf(SHELF).put(redis.prefix(), &began);
+        if began != known_start {
+            let _ = store.shelf(START_TABLE).put(redis.prefix(), &began);
         }
         if mark >= sync.next_saved_mark.load(Ordering::Relaxed) {
             sync.next_saved_mark.store(mark + MARK_SAVE_STEP, Ordering::Relaxed);
-            let _ = store.shelf(MARKS).put(redis.prefix(), &mark);
+            let _ = store.shelf(MARK_TABLE).put(redis.prefix(), &mark);
         }
         if sync.noted_losses.swap(losses, Ordering::Relaxed) != losses {
             tracing::error!(
@@ -116,13 +124,13 @@ impl Cluster {
             );
         }
         if sync.noted_epoch.swap(epoch, Ordering::Relaxed) != epoch {
-            sync.exchange_soon();
+            sync.sync_soon();
         }
     }
 
-    async fn exchange(&self, local: &LocalNode) -> Result<(), Outage> {
+    async fn sync_replicas_now(&self, local: &LocalNode) -> Result<(), Outage> {
         self.sync.is_behind.store(false, Ordering::Relaxed);
-        match self.exchange_copies(local).await {
+        match self.sync_replicas(local).await {
             Err(StoreError::Outage(outage)) => {
                 self.sync.is_behind.store(true, Ordering::Relaxed);
                 return Err(outage);
@@ -133,31 +141,33 @@ impl Cluster {
         Ok(())
     }
 
-    /// The keeper reports outages, and what fails here is tried again.
-    pub(super) async fn keep_up(&self, local: &LocalNode) {
+    /// Sends counts, syncs replicas and watches for a loss, for as long as the node runs. The
+    /// membership task reports outages, and what fails here is tried again.
+    pub(super) async fn run_sync(&self, local: &LocalNode) {
         let sending = async {
             loop {
-                let _ = timeout(SEND_INTERVAL, self.sync.send.notified()).await;
+                let _ = timeout(SEND_INTERVAL, self.sync.send_due.notified()).await;
                 let _ = local.quota.counters.send().await;
             }
         };
-        let exchanging = async {
+        let replicating = async {
             let mut last = Instant::now();
             loop {
-                let _ = timeout(REVIEW_INTERVAL, self.sync.exchange.notified()).await;
-                if self.sync.is_behind.load(Ordering::Relaxed) || last.elapsed() > EXCHANGE_INTERVAL
+                let _ = timeout(REVIEW_INTERVAL, self.sync.sync_due.notified()).await;
+                if self.sync.is_behind.load(Ordering::Relaxed)
+                    || last.elapsed() > FULL_SYNC_INTERVAL
                 {
                     last = Instant::now();
-                    let _ = self.exchange(local).await;
+                    let _ = self.sync_replicas_now(local).await;
                 }
             }
         };
         let reviewing = async {
             loop {
                 sleep(REVIEW_INTERVAL).await;
-                let knew = self.redis.began();
+                let known_start = self.redis.began();
                 if self.redis.review().await.is_ok() {
-                    self.note_state(local, knew);
+                    self.note_state(local, known_start);
                 }
                 // An outage is to start from what the other nodes have counted too.
                 if self.on_outage == OnOutage::Local {
@@ -165,11 +175,12 @@ impl Cluster {
                 }
             }
         };
-        tokio::join!(sending, exchanging, reviewing);
+        tokio::join!(sending, replicating, reviewing);
     }
 
+    /// Has this node send its counts when a budget is used, and when another node asks.
     pub(crate) fn share_counts(&'static self, local: &'static LocalNode) {
-        local.quota.on_budget_used(|| self.sync.send.notify_one());
+        local.quota.on_budget_used(|| self.sync.send_due.notify_one());
         self.serve(async |SendCounts, mut stream: Stream| {
             let _ = stream.tx.send(&local.quota.counters.send().await.is_ok()).await;
         });

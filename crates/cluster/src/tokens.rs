@@ -23,12 +23,14 @@ impl Topic for SignedIn {
 }
 
 impl Cluster {
+    /// Has this node announce the tokens that it sees, and learn those of the others.
     pub(crate) fn share_tokens(&'static self, authenticator: &'static Authenticator) {
         self.subscribe(|_, SignedIn(token)| authenticator.record_token(token));
         authenticator.on_token_seen(|verified| Box::pin(self.announce_token(verified)));
     }
 
-    /// A token is announced again when a node joins, and each minute for a node that missed it.
+    /// Tells the other nodes of a token. It is announced again when a node joins, and each minute for a
+    /// node that missed it.
     async fn announce_token(&self, verified: Arc<VerifiedToken>) {
         let occasion = FixedState::default().hash_one((self.peers(), clock::now() / 60));
         if verified.announced.load(Ordering::Relaxed) != occasion {
