@@ -23,7 +23,7 @@ pub struct Admission {
     early: TaskTracker,
     /// The requests that came while the shutdown was waiting for those.
     late: TaskTracker,
-    /// Is cancelled late in a shutdown, to end the streams that would otherwise never end.
+    /// A token that is cancelled late in a shutdown, to end the streams that would otherwise never end.
     pub closing: CancellationToken,
 }
 
@@ -79,7 +79,7 @@ impl Admission {
         Ok(RequestPermit { _token: requests.token() })
     }
 
-    /// Whether a shutdown has begun.
+    /// Returns true if a shutdown has begun.
     pub fn is_draining(&self) -> bool {
         self.draining.load(Ordering::Relaxed)
     }

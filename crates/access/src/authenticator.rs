@@ -91,7 +91,7 @@ impl Authenticator {
             Err(AuthError::UnknownKey) if PreAuthenticated::of(request).is_none() => {
                 Box::pin(self.identify_by_token(request, offered(request.headers()), server)).await
             }
-            settled => settled,
+            result => result,
         }
     }
 
@@ -108,7 +108,7 @@ impl Authenticator {
             Err(AuthError::UnknownKey) => {
                 self.identify_by_token(request, [credential].into_iter(), Some(server)).await
             }
-            settled => settled,
+            result => result,
         }
     }
 
@@ -128,7 +128,7 @@ impl Authenticator {
             Err(AuthError::UnknownKey) => {
                 Box::pin(self.identify_by_token(request, in_headers(), None)).await
             }
-            settled => settled,
+            result => result,
         }
     }
 
@@ -148,7 +148,7 @@ impl Authenticator {
         }
     }
 
-    /// `offered` are the request's credentials, none of which is a key.
+    /// Identifies a request by a token among its `offered` credentials, none of which is a key.
     async fn identify_by_token(
         &self,
         request: &HttpRequest,

@@ -21,12 +21,14 @@ pub struct Directory {
     pub generation: u64,
     /// Every policy that a principal of this directory can have.
     pub policies: Vec<Arc<Policy>>,
+    /// The gateway's address, and the origins that it admits.
     pub public_url: PublicUrl,
     by_key: HashMap<KeyDigest, Arc<Principal>>,
     by_id: HashMap<Arc<str>, Arc<Principal>>,
     anonymous: Option<Arc<Principal>>,
+    /// The verifier of tokens, if the config has an `oidc` section.
     pub(crate) oidc: Option<OidcAuthenticator>,
-    /// Is cancelled once a later directory is in force.
+    /// A token that is cancelled once a later directory is in force.
     pub(crate) superseded: CancellationToken,
 }
 
@@ -88,28 +90,30 @@ impl Directory {
         self.oidc.as_ref().map(|oidc| &oidc.settings)
     }
 
+    /// Returns every configured principal, and every user whose token has not expired.
     pub fn principals(&self) -> impl Iterator<Item = Arc<Principal>> {
         self.by_id.values().cloned().chain(self.token_users())
     }
 
-    /// Those who have shown a token that has not expired.
+    /// Returns the users who have shown a token that has not expired.
     pub fn token_users(&self) -> impl Iterator<Item = Arc<Principal>> {
         self.oidc.iter().flat_map(OidcAuthenticator::principals)
     }
 
-    /// A token's user is as their newest token says, and unknown until this run has heard of one.
+    /// Returns the principal with this id. A token's user is as their newest token says, and is unknown
+    /// until this run has seen one.
     pub fn principal(&self, id: &str) -> Option<Arc<Principal>> {
         self.by_id.get(id).cloned().or_else(|| self.oidc.as_ref()?.principal(id))
     }
 
-    /// What a later run, or another node, needs in order to know a token's user.
+    /// Returns a user's newest token, which a later run or another node needs in order to know them.
     pub fn newest_token(&self, id: &str) -> Option<Arc<Token>> {
         self.oidc.as_ref()?.newest(id)
     }
 
-    /// Whether what is kept for this principal, such as their upstream logins, should be suspended:
-    /// they are a configured user who is gone, a subject in `denySubjects`, or another issuer's.
-    /// Unlike a None from [`Self::principal`], it is not true of somebody who is merely away.
+    /// Returns true if what is kept for this principal, such as their upstream logins, should be
+    /// suspended: they are a configured user who is gone, a subject in `denySubjects`, or another
+    /// issuer's. Unlike a None from [`Self::principal`], it is not true of somebody who is merely away.
     pub fn has_removed(&self, id: &str) -> bool {
         if oidc::is_token_user(id) {
             return self.oidc.as_ref().is_none_or(|it| !it.is_issuer_of(id) || it.denies(id));
@@ -117,7 +121,8 @@ impl Directory {
         !self.by_id.contains_key(id)
     }
 
-    /// Ends when, from this call on, a newer token moves somebody to another group.
+    /// Returns a future that ends when, from this call on, a newer token moves somebody to another
+    /// group.
     pub fn regrouping(&self) -> impl Future<Output = ()> + use<> {
         let regrouped = self.oidc.as_ref().map(|it| Box::pin(it.regrouping()));
         async {
@@ -128,20 +133,23 @@ impl Directory {
         }
     }
 
-    /// Whoever has this key, or no key.
+    /// Returns the principal who has this key, or the anonymous one for no key.
     pub fn holder(&self, key: Option<&KeyDigest>) -> Option<&Arc<Principal>> {
         key.map_or(self.anonymous.as_ref(), |key| self.by_key.get(key))
     }
 
+    /// Returns true if the principal with this id is known, and may use the server.
     pub fn may_use(&self, principal: &str, server: &str) -> bool {
         self.principal(principal).is_some_and(|principal| principal.policy.allows_server(server))
     }
 
-    /// Whether a header's value is one of the gateway's keys or a token for it, which never go upstream.
+    /// Returns true if a header's value is one of the gateway's keys or a token for it, which never go
+    /// upstream.
     pub fn is_key(&self, value: &HeaderValue) -> bool {
         self.is_credential(bearer(value).or(value.to_str().ok()).unwrap_or_default())
     }
 
+    /// Returns true if the text is one of the gateway's keys, or claims to be a token for it.
     pub fn is_credential(&self, text: &str) -> bool {
         self.holder(Some(&config::digest(text))).is_some()
             || self.oidc.as_ref().is_some_and(|it| it.is_addressed(text))

@@ -6,7 +6,7 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderName, HeaderValue};
 use greenroom_config as config;
 
-/// Each ends the sentence "the token ...".
+/// Why a token was rejected. Each text ends the sentence "the token ...".
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum JwtError {
     #[error("is not a signed JWT of at most 32 KiB")]
@@ -22,15 +22,15 @@ pub enum JwtError {
     #[error("has expired")]
     Expired,
     #[error("is not valid yet")]
-    Early,
+    NotYetValid,
     #[error("has no expiry")]
-    Endless,
+    NoExpiry,
     #[error("has no usable subject")]
     Subject,
 }
 
 /// How long the identity provider is left alone after a failed fetch of its keys.
-pub const ISSUER_PAUSE: Duration = Duration::from_secs(5);
+pub const ISSUER_RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 /// Why a request was refused for who sent it, or from where.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -59,12 +59,13 @@ pub enum AuthError {
     #[error("the token names none of the gateway's groups")]
     NoGroup,
     #[error("the token's user has been denied access")]
-    Barred,
+    SubjectDenied,
     #[error("the token cannot be checked, since the identity provider's keys could not be fetched")]
     IssuerDown,
 }
 
 impl AuthError {
+    /// Returns the HTTP status of the refusal.
     pub fn status(self) -> StatusCode {
         match self {
             Self::NoKey | Self::UnknownKey | Self::ShortKey | Self::Token(_) => {
@@ -76,35 +77,39 @@ impl AuthError {
             | Self::NotAdmin
             | Self::NotOwnKey
             | Self::NoGroup
-            | Self::Barred => StatusCode::FORBIDDEN,
+            | Self::SubjectDenied => StatusCode::FORBIDDEN,
             Self::IssuerDown => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 
+    /// Returns the label under which the refusal is counted and audited.
     pub fn reason(self) -> &'static str {
         match self {
             Self::NoKey | Self::UnknownKey | Self::ShortKey => "key",
-            Self::Token(_) | Self::NoGroup | Self::Barred => "token",
+            Self::Token(_) | Self::NoGroup | Self::SubjectDenied => "token",
             Self::Origin | Self::Host | Self::NotLoopback => "origin",
             Self::NotAdmin | Self::NotOwnKey => "not_admin",
             Self::IssuerDown => "outage",
         }
     }
 
+    /// Returns the `WWW-Authenticate` or `Retry-After` header of the refusal, if it has one.
     pub fn header(self) -> Option<(HeaderName, HeaderValue)> {
         let challenge = match self {
             Self::NoKey => r#"Bearer realm="greenroom""#,
             Self::UnknownKey | Self::ShortKey | Self::Token(_) => {
                 r#"Bearer realm="greenroom", error="invalid_token""#
             }
-            Self::IssuerDown => return Some((header::RETRY_AFTER, ISSUER_PAUSE.as_secs().into())),
+            Self::IssuerDown => {
+                return Some((header::RETRY_AFTER, ISSUER_RETRY_PAUSE.as_secs().into()));
+            }
             Self::Origin
             | Self::Host
             | Self::NotLoopback
             | Self::NotAdmin
             | Self::NotOwnKey
             | Self::NoGroup
-            | Self::Barred => return None,
+            | Self::SubjectDenied => return None,
         };
         Some((header::WWW_AUTHENTICATE, HeaderValue::from_static(challenge)))
     }

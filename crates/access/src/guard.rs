@@ -24,8 +24,9 @@ pub struct Accounting {
 pub struct Settlement {
     /// The model that it used, and how much.
     pub usage: Option<(Arc<str>, Usage)>,
+    /// The call's trace, if spans are exported.
     pub span: Option<(Trace, SpanDetails)>,
-    /// Its arguments, if the audit log is to have them.
+    /// The call's arguments, if the audit log is to have them.
     pub arguments: Option<Json>,
 }
 
@@ -40,10 +41,11 @@ pub trait CallDetails {
 /// The call is settled and recorded when the guard is dropped, so a request that is abandoned still pays.
 /// Its outcome is then `cancelled`, unless another was set.
 pub struct CallGuard<D: CallDetails> {
+    /// The state that this kind of call keeps while it runs.
     pub details: D,
     accounting: Accounting,
     principal: Arc<Principal>,
-    /// This is None only while the guard is dropped.
+    /// The call's record, which is None only while the guard is dropped.
     record: Option<CallRecord>,
     began: Instant,
     permit: Option<RequestPermit>,
@@ -105,5 +107,65 @@ impl<D: CallDetails> Drop for CallGuard<D> {
         }
         record.duration_ms = self.began.elapsed().as_micros() as f64 / 1000.0;
         telemetry.call_ended(record, span, arguments);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use actix_web::test::TestRequest;
+    use greenroom_config::Limits;
+    use greenroom_protocol::user::UserAttributes;
+    use greenroom_storage::{Counters, Owner, Store, Window};
+    use greenroom_telemetry::RequestId;
+    use greenroom_util::clock;
+
+    use super::*;
+    use crate::principal::PrincipalBuilder;
+
+    struct ModelCall;
+
+    impl CallDetails for ModelCall {
+        fn finish(&mut self, _: &mut CallRecord, _: Instant) -> Settlement {
+            let used = Usage { requests: 1, input: 30, output: 12, ..Usage::default() };
+            Settlement { usage: Some(("model".into(), used)), ..Settlement::default() }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_dropped_guard_settles_its_usage_and_is_recorded_once() {
+        let dir = tempfile::tempdir().unwrap();
+        let (store, now) = (Store::open(&dir.path().join("data")).unwrap(), clock::now());
+        let mut config = greenroom_config::load(None).unwrap();
+        config.capacity.requests = 1;
+        let accounting = Accounting {
+            admission: Box::leak(Box::new(Admission::new(&config))),
+            quota: Box::leak(Box::new(Quota::new(Counters::open(&store, now).unwrap()))),
+            telemetry: Box::leak(Box::default()),
+        };
+        let Accounting { admission, quota, telemetry } = accounting;
+        let alice = PrincipalBuilder::new(&config, 1).principal(
+            "config:alice".into(),
+            UserAttributes::default(),
+            false,
+            Limits::default(),
+        );
+        let meters = [alice.account.meter(Owner::User, Window::Month).unwrap()];
+        let tokens_used = async || quota.counters.used(&meters, now).await.unwrap()[0].tokens();
+        let outcomes =
+            || Vec::from_iter(telemetry.history.lock().calls().iter().map(|it| it.outcome));
+
+        let id = RequestId::of(&TestRequest::default().to_http_request());
+        let record = CallRecord::begin(id, &alice.account, "chat", "chat");
+        let mut guard = CallGuard::begin(accounting, alice.clone(), record, ModelCall);
+        guard.admit().unwrap();
+        guard.charge(&[], true).await.unwrap();
+        assert!(admission.admit().is_err());
+        assert_eq!(tokens_used().await, 0);
+        assert_eq!(outcomes(), []);
+
+        drop(guard);
+        assert_eq!(tokens_used().await, 42);
+        assert_eq!(outcomes(), [CallOutcome::Cancelled]);
+        assert!(admission.admit().is_ok());
     }
 }

@@ -5,16 +5,19 @@ use greenroom_config::{self as config, KeyDigest};
 
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 
+/// Returns the credential in an `Authorization` value whose scheme is `Bearer`.
 pub fn bearer(value: &HeaderValue) -> Option<&str> {
     let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
+/// Returns a header's value, which is empty if it is not ASCII.
 pub fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-/// Either header may hold the key, since the other may be meant for a server.
+/// Returns the credentials in `Authorization` and `X-Api-Key`. Either may hold the key, since the other
+/// may be meant for a server.
 pub fn offered(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     headers.get(header::AUTHORIZATION).and_then(bearer).into_iter().chain(text(headers, API_KEY))
 }

@@ -14,10 +14,10 @@ use crate::oidc::Token;
 use crate::origin::Tunnelled;
 use crate::principal::Principal;
 
-/// A timer does not follow the wall clock, by which tokens expire.
-const CLOCK_CHECK: Duration = Duration::from_secs(60);
+/// How often an expiry is checked. A timer does not follow the wall clock, by which tokens expire.
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
-/// A principal, with what showed it.
+/// An authenticated caller: a principal, with the credential that they showed.
 #[derive(Clone)]
 pub struct Identity {
     pub principal: Arc<Principal>,
@@ -26,7 +26,7 @@ pub struct Identity {
 
 #[derive(Clone)]
 enum Credential {
-    /// None for an anonymous caller.
+    /// The digest of a key, or None for an anonymous caller.
     Key(Option<KeyDigest>),
     /// Another node has checked the key, and goes on watching it.
     Forwarded,
@@ -76,26 +76,29 @@ impl Identity {
         Ok(Self { principal, credential: Credential::Key(None) })
     }
 
+    /// Returns the identity of a principal whom another node has authenticated.
     pub fn forwarded(directory: &Directory, principal: &str) -> Option<Self> {
         Some(Self { principal: directory.principal(principal)?, credential: Credential::Forwarded })
     }
 
+    /// Returns the identity of a verified token's user, if this directory admits them.
     pub fn of_token(directory: &Directory, token: Arc<Token>) -> Result<Self, AuthError> {
         let principal = directory.oidc.as_ref().ok_or(AuthError::UnknownKey)?.admit(&token)?;
         Ok(Self { principal, credential: Credential::Token(token) })
     }
 
-    /// A token counts as one.
+    /// Returns true if the caller showed this node a key or a token.
     pub fn has_key(&self) -> bool {
         matches!(self.credential, Credential::Key(Some(_)) | Credential::Token(_))
     }
 
+    /// Returns the caller's token, if they showed one.
     pub fn token(&self) -> Option<&Arc<Token>> {
         if let Credential::Token(token) = &self.credential { Some(token) } else { None }
     }
 
-    /// The same caller under another config, if the key or the token still lets them in. Expiry
-    /// plays no part, so that a reply that is under way is finished.
+    /// Returns the same caller's principal under another config, if the key or the token still lets
+    /// them in. Expiry plays no part, so that a reply that is under way is finished.
     pub fn renewed(&self, directory: &Directory) -> Option<Arc<Principal>> {
         let id = self.principal.id();
         match &self.credential {
@@ -107,17 +110,19 @@ impl Identity {
         }
     }
 
+    /// Returns this identity under another config, by the rules of [`Self::renewed`].
     pub fn under(&self, directory: &Directory) -> Option<Self> {
         Some(Self { principal: self.renewed(directory)?, credential: self.credential.clone() })
     }
 
-    /// Ends when the token expires, as a stream with no end of its own then should. Never, for a key.
+    /// Returns a future that ends when the token expires, as a stream with no end of its own then
+    /// should. It never ends for a key.
     pub fn expired(&self) -> impl Future<Output = ()> + use<> {
         let token = self.token().cloned();
         async move {
             let Some(token) = token else { return std::future::pending().await };
             while !token.has_expired() {
-                Box::pin(tokio::time::sleep(token.time_left().min(CLOCK_CHECK))).await;
+                Box::pin(tokio::time::sleep(token.time_left().min(CLOCK_CHECK_INTERVAL))).await;
             }
         }
     }

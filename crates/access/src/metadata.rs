@@ -20,7 +20,8 @@ pub fn routes(config: &mut web::ServiceConfig, authenticator: &'static Authentic
     config.service(web::scope(WELL_KNOWN).default_service(web::to(handler)));
 }
 
-/// Every name has a document, so that none tells which servers exist.
+/// Returns the resource that a path names. Every server name has a document, so that none tells which
+/// servers exist.
 fn resource(path: &str) -> Option<&str> {
     let path = path.trim_end_matches('/');
     match path.split('/').skip(1).collect::<Vec<_>>()[..] {
@@ -53,14 +54,15 @@ fn describe(request: &HttpRequest, directory: &Directory) -> HttpResponse {
     response
 }
 
-/// The denial's own challenge, with the way to the sign-in. None if there is none to offer.
+/// Returns the error's own challenge, extended with where to sign in. Returns None if there is no
+/// sign-in to offer.
 pub fn challenge(
-    denial: AuthError,
+    error: AuthError,
     request: &HttpRequest,
     directory: &Directory,
 ) -> Option<HeaderValue> {
     let oidc = directory.oidc_settings()?;
-    let (_, plain) = denial.header().filter(|(name, _)| name == header::WWW_AUTHENTICATE)?;
+    let (_, plain) = error.header().filter(|(name, _)| name == header::WWW_AUTHENTICATE)?;
     let path = resource(request.uri().path()).unwrap_or("/mcp");
     let url = format!("{}{WELL_KNOWN}{path}", directory.public_url.base_url(request));
     let url = url.replace('"', "%22").replace('\\', "%5C");

@@ -21,6 +21,7 @@ pub struct PublicUrl {
 }
 
 impl PublicUrl {
+    /// Takes the address and the origins from a config.
     pub(crate) fn new(config: &Config) -> Self {
         let (configured, allowed_origins) =
             (config.public_url.clone(), config.allowed_origins.clone());
@@ -61,7 +62,8 @@ impl PublicUrl {
         if is_ours || is_listed { Ok(Some(origin)) } else { Err(AuthError::Origin) }
     }
 
-    /// Anybody may point a name at this machine, but not an address.
+    /// Returns true if the origin is `publicUrl`, or the IP address in the request's `Host`. Anybody
+    /// may point a name at this machine, but not an address.
     fn is_own(&self, origin: &Url, headers: &HeaderMap) -> bool {
         let by_address = !matches!(origin.host(), Some(Host::Domain(_)) | None)
             && host_url(headers).is_some_and(|host| host.authority() == origin.authority());
@@ -69,8 +71,8 @@ impl PublicUrl {
             || self.configured.as_ref().is_some_and(|public| public.origin() == origin.origin())
     }
 
-    /// Whether the request's `Host` is loopback or that of `publicUrl`. A page whose name has been
-    /// pointed at this machine sends its own name there.
+    /// Returns true if the request's `Host` is loopback or that of `publicUrl`. A page whose name has
+    /// been pointed at this machine sends its own name there.
     pub(crate) fn is_own_host(&self, headers: &HeaderMap) -> bool {
         host_url(headers).is_some_and(|host| {
             is_loopback(&host)

@@ -13,12 +13,15 @@ use greenroom_storage::{Account, Limit, Owner, Unit, Window};
 pub struct Principal {
     /// The names under which their calls are counted.
     pub account: Account,
+    /// True if they may use the admin API.
     pub admin: bool,
     /// The limits on requests, both the user's own and the group's.
     pub limits: Vec<Limit>,
     /// The limits on tokens and cost, which stop only model calls.
     pub budgets: Vec<Limit>,
+    /// Their name, group and secrets, as servers may be given them.
     pub attributes: Arc<UserAttributes>,
+    /// The rules and the servers that apply to them.
     pub policy: Arc<Policy>,
 }
 
@@ -34,8 +37,8 @@ impl Principal {
 pub struct Policy {
     /// The [`generation`](crate::Directory::generation) of the directory that it belongs to.
     pub generation: u64,
-    /// Its position in that directory's [`policies`](crate::Directory::policies), by which other
-    /// services find what they have derived from it.
+    /// The policy's position in that directory's [`policies`](crate::Directory::policies), by which
+    /// other services find what they have derived from it.
     pub index: usize,
     pub rules: Arc<Rules>,
     /// The names of the servers that may be used, sorted.
@@ -43,7 +46,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Whether the config has this server, and the principal may use it.
+    /// Returns true if the config has this server, and the principal may use it.
     pub fn allows_server(&self, server: &str) -> bool {
         self.servers.binary_search_by(|name| (**name).cmp(server)).is_ok()
     }
@@ -83,14 +86,17 @@ impl<'a> PrincipalBuilder<'a> {
                     || group.is_none_or(|it| it.rules.names_server(&server.name))
             })
         };
-        let suits =
+        let is_available =
             |server: &ServerSpec| reaches(server) && (!server.personal || attributes.suits(server));
-        let (key, index) =
-            ((attributes.group.clone(), servers.iter().map(suits).collect()), self.policies.len());
+        let (key, index) = (
+            (attributes.group.clone(), servers.iter().map(is_available).collect()),
+            self.policies.len(),
+        );
         let policy = self.policies.entry(key).or_insert_with(|| {
             let mut rules = group.map_or_else(Rules::everything, |group| group.rules.clone());
             rules.hooks = hooks.clone();
-            let allowed = servers.iter().filter(|it| suits(it) && rules.allows_server(&it.name));
+            let allowed =
+                servers.iter().filter(|it| is_available(it) && rules.allows_server(&it.name));
             let servers = allowed.map(|it| it.name.as_str().into()).collect();
             Arc::new(Policy { generation: self.generation, index, rules: rules.into(), servers })
         });

@@ -1,4 +1,5 @@
-//! State that a client carries for us, and can neither read nor change.
+//! Seals the state that a client carries for the gateway, so that the client can neither read nor
+//! change it.
 //!
 //! A seal is the key's id, a nonce and the encrypted JSON, in base64url. It opens only with the same
 //! binding, which names its purpose and its user.
@@ -19,7 +20,7 @@ use serde::de::DeserializeOwned;
 
 const KEY_ID_LEN: usize = 4;
 
-/// The first key seals, and all open.
+/// Encrypts and authenticates values. Its first key seals, and all of its keys open.
 pub struct Sealer(ArcSwap<Vec<Arc<Key>>>);
 
 struct Key {
@@ -47,38 +48,42 @@ impl Key {
 }
 
 impl Sealer {
-    /// There must be a secret, here and in [`Self::rekey`].
+    /// Makes a sealer with a key for each secret. There must be at least one.
     pub fn new(secrets: &[String]) -> Self {
         let sealer = Self(ArcSwap::default());
         sealer.rekey(secrets);
         sealer
     }
 
+    /// Replaces the keys with those of these secrets. There must be at least one.
     pub fn rekey(&self, secrets: &[String]) {
         self.0.store(Arc::new(secrets.iter().map(|secret| Key::new(secret)).collect()));
     }
 
+    /// Seals a value as JSON, and returns the seal in base64url.
     pub fn seal(&self, binding: &[&str], contents: &impl Serialize) -> String {
         let contents = greenroom_protocol::Json::of(contents).text().into();
         URL_SAFE_NO_PAD.encode(self.seal_bytes(binding, contents))
     }
 
+    /// Returns the value in a seal, if a known key made it under this binding and it is unchanged.
     pub fn open<T: DeserializeOwned>(&self, binding: &[&str], seal: &[u8]) -> Option<T> {
         serde_json::from_slice(&self.open_bytes(binding, URL_SAFE_NO_PAD.decode(seal).ok()?)?).ok()
     }
 
-    /// Whether the first key made it.
+    /// Returns true if the first key made the seal.
     pub fn is_current(&self, seal: &str) -> bool {
         URL_SAFE_NO_PAD.decode(seal).is_ok_and(|seal| seal.starts_with(&self.0.load()[0].id))
     }
 
-    /// Whether it names a key that is not among these.
+    /// Returns true if the seal names a key that this sealer does not have.
     pub fn lacks_key_of(&self, seal: &[u8]) -> bool {
         let seal = URL_SAFE_NO_PAD.decode(seal).unwrap_or_default();
         seal.len() > KEY_ID_LEN + NONCE_LEN
             && !self.0.load().iter().any(|key| seal.starts_with(&key.id))
     }
 
+    /// Seals bytes, and returns the seal without encoding it.
     pub fn seal_bytes(&self, binding: &[&str], mut contents: Vec<u8>) -> Vec<u8> {
         let (Key { id, cipher }, nonce) =
             (&*self.0.load()[0].clone(), greenroom_util::random::<NONCE_LEN>());
@@ -92,6 +97,7 @@ impl Sealer {
         [&id[..], &nonce, &contents].concat()
     }
 
+    /// Opens a seal that [`Self::seal_bytes`] made.
     pub fn open_bytes(&self, binding: &[&str], mut seal: Vec<u8>) -> Option<Bytes> {
         let (id, rest) = seal.split_first_chunk_mut::<KEY_ID_LEN>()?;
         let (nonce, sealed) = rest.split_first_chunk_mut::<NONCE_LEN>()?;
@@ -202,11 +208,11 @@ mod tests {
             |secrets: &[String]| Sealer::new(secrets).open(&["ab", "c"], seal.as_bytes());
         assert_eq!(open_with(&["two".into()]), None);
         assert_eq!(open_with(&["two".into(), "one".into()]), Some(7));
-        for place in 0..seal.len() {
+        for position in 0..seal.len() {
             let mut damaged = seal.clone().into_bytes();
-            damaged[place] = if damaged[place] == b'A' { b'B' } else { b'A' };
+            damaged[position] = if damaged[position] == b'A' { b'B' } else { b'A' };
             assert_eq!(sealer.open::<u8>(&["ab", "c"], &damaged), None);
-            assert_eq!(sealer.open::<u8>(&["ab", "c"], &seal.as_bytes()[..place]), None);
+            assert_eq!(sealer.open::<u8>(&["ab", "c"], &seal.as_bytes()[..position]), None);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The provider's signing keys: found by discovery, refreshed, and kept through its outages.
+//! Finds the provider's signing keys by discovery, refreshes them, and keeps them through its outages.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -18,23 +18,25 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
-use crate::error::ISSUER_PAUSE;
+use crate::error::ISSUER_RETRY_PAUSE;
 
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 const MAX_KEYS: usize = 100;
-/// For discovery and the keys together.
-const PATIENCE: Duration = Duration::from_secs(8);
-const RETRY: Duration = Duration::from_secs(30);
+/// How long discovery and the fetch of the keys may take together.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(8);
+const RETRY_PAUSE: Duration = Duration::from_secs(30);
 
+/// An identity provider, and the keys that it last published.
 pub struct Issuer {
     pub source: KeySource,
-    /// None until the provider has answered once.
+    /// The keys, or None until the provider has answered once.
     keys: ArcSwapOption<KeySet>,
-    /// Held through a fetch. Has the end of the last one that a token caused.
-    turn: Arc<Mutex<Option<Instant>>>,
+    /// A lock that is held through a fetch. It holds the end of the last fetch that a token caused.
+    fetch_lock: Arc<Mutex<Option<Instant>>>,
     saved: Table,
 }
 
+/// The signing keys that a provider published at one time.
 pub struct KeySet {
     published: Vec<Value>,
     keys: Vec<(Jwk, DecodingKey)>,
@@ -49,13 +51,13 @@ enum FetchError {
     #[error("it calls itself {0:?}, and `oidc.issuer` must be exactly that")]
     OtherIssuer(String),
     #[error("its `jwks_uri` is not HTTPS")]
-    Plain,
-    #[error("no answer within {PATIENCE:?}")]
-    Late,
+    Insecure,
+    #[error("no answer within {FETCH_TIMEOUT:?}")]
+    TimedOut,
 }
 
 impl KeySet {
-    /// Leaves out shared secrets, keys for encryption, and kinds that we do not know.
+    /// Parses published keys. It leaves out shared secrets, keys for encryption, and unknown kinds.
     fn new(published: Vec<Value>) -> Self {
         let signs = |key: &&Value| key["kty"] != "oct" && key["use"] != "enc";
         let keys = published.iter().filter(signs).filter_map(|key| {
@@ -65,7 +67,8 @@ impl KeySet {
         Self { keys: keys.take(MAX_KEYS).collect(), published }
     }
 
-    pub fn fitting<'a>(&'a self, header: &'a Header) -> impl Iterator<Item = &'a DecodingKey> {
+    /// Returns the keys whose id and algorithm suit a token's header.
+    pub fn matching<'a>(&'a self, header: &'a Header) -> impl Iterator<Item = &'a DecodingKey> {
         let fits = |Jwk { common, .. }: &Jwk| {
             (header.kid.is_none() || common.key_id == header.kid)
                 && common.key_algorithm.is_none_or(|it| it.to_string().parse() == Ok(header.alg))
@@ -75,33 +78,36 @@ impl KeySet {
 }
 
 impl Issuer {
+    /// Loads the saved keys, and keeps them fresh for as long as the issuer is in use.
     pub fn start(source: KeySource, store: &Store) -> Arc<Self> {
         let saved = store.shelf("issuers");
         let known = saved.get(&source.issuer).ok().flatten();
         let keys = ArcSwapOption::from_pointee(known.map(KeySet::new));
-        let issuer = Arc::new(Self { source, keys, turn: Arc::default(), saved });
+        let issuer = Arc::new(Self { source, keys, fetch_lock: Arc::default(), saved });
         actix::spawn(Self::keep_fresh(Arc::downgrade(&issuer)));
         issuer
     }
 
-    /// The same `Arc` for as long as the provider publishes the same keys.
+    /// Returns the keys. It is the same `Arc` for as long as the provider publishes the same keys.
     pub fn keys(&self) -> Option<Arc<KeySet>> {
         self.keys.load_full()
     }
 
-    /// The keys, fetched anew if that is due and none is for this header.
+    /// Returns the keys, after fetching them anew if none suits this header and a fetch is due.
     pub async fn keys_for(self: &Arc<Self>, header: &Header) -> Option<Arc<KeySet>> {
-        let suitable = || self.keys().filter(|keys| keys.fitting(header).next().is_some());
+        let suitable = || self.keys().filter(|keys| keys.matching(header).next().is_some());
         if let Some(keys) = suitable() {
             return Some(keys);
         }
-        let mut turn = self.turn.clone().lock_owned().await;
-        if suitable().is_none() && turn.is_none_or(|last| last.elapsed() >= ISSUER_PAUSE) {
+        let mut fetch_lock = self.fetch_lock.clone().lock_owned().await;
+        if suitable().is_none()
+            && fetch_lock.is_none_or(|last| last.elapsed() >= ISSUER_RETRY_PAUSE)
+        {
             let issuer = self.clone();
-            // On a task of its own, so that hanging up does not earn a caller another fetch.
+            // This runs on a task of its own, so that hanging up does not earn a caller another fetch.
             let fetch = actix::spawn(async move {
                 issuer.refresh().await;
-                *turn = Some(Instant::now());
+                *fetch_lock = Some(Instant::now());
             });
             let _ = fetch.await;
         }
@@ -110,17 +116,18 @@ impl Issuer {
 
     async fn keep_fresh(issuer: Weak<Self>) {
         while let Some(issuer) = issuer.upgrade() {
-            let turn = issuer.turn.clone().lock_owned().await;
+            let fetch_lock = issuer.fetch_lock.clone().lock_owned().await;
             let usual = issuer.source.refresh;
-            let wait = if issuer.refresh().await { usual } else { usual.min(RETRY) };
-            drop((turn, issuer));
+            let wait = if issuer.refresh().await { usual } else { usual.min(RETRY_PAUSE) };
+            drop((fetch_lock, issuer));
             sleep(wait).await;
         }
     }
 
+    /// Fetches and saves the keys. Returns false if the fetch failed.
     async fn refresh(&self) -> bool {
         let issuer = &self.source.issuer;
-        match timeout(PATIENCE, self.fetch()).await.unwrap_or(Err(FetchError::Late)) {
+        match timeout(FETCH_TIMEOUT, self.fetch()).await.unwrap_or(Err(FetchError::TimedOut)) {
             Ok(published) if self.keys().is_some_and(|it| it.published == published) => {}
             Ok(published) => {
                 if let Err(error) = self.saved.put(issuer, &published) {
@@ -157,11 +164,11 @@ impl Issuer {
                 })?
             }
         };
-        let reach = Origin::of(own).await.reach(&found).ok_or(FetchError::Plain)?;
-        Ok(self.get::<Published>(found, Some(reach)).await?.keys)
+        let policy = Origin::of(own).await.reach(&found).ok_or(FetchError::Insecure)?;
+        Ok(self.get::<Published>(found, Some(policy)).await?.keys)
     }
 
-    /// Where the document at this path says that the keys are.
+    /// Returns the URL of the keys, as the metadata at this path gives it.
     async fn discover(&self, path: String) -> Result<Url, FetchError> {
         #[derive(Deserialize)]
         struct Metadata {
@@ -177,18 +184,19 @@ impl Issuer {
         Ok(jwks_uri)
     }
 
-    /// `reach` is for a URL that the provider gave, and not the config.
+    /// Fetches a JSON document. `policy` guards a URL that came from the provider, and not from the
+    /// config.
     async fn get<T: DeserializeOwned>(
         &self,
         url: Url,
-        reach: Option<EgressPolicy>,
+        policy: Option<EgressPolicy>,
     ) -> Result<T, FetchError> {
         let body = async {
             let roots = self.source.extra_roots.as_deref();
             let target = Target::new(&url, [("accept", "application/json")], roots);
             let mut target = target.map_err(CallError::Unreachable)?;
-            if let Some(reach) = reach {
-                target = target.within(reach);
+            if let Some(policy) = policy {
+                target = target.within(policy);
             }
             successful_body(target.request(Method::GET).send().await?, MAX_DOCUMENT_BYTES).await
         };

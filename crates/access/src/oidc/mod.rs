@@ -1,4 +1,4 @@
-//! The users who show an identity provider's access token in place of a key.
+//! Authenticates the users who show an identity provider's access token in place of a key.
 
 mod issuer;
 mod token;
@@ -24,30 +24,34 @@ const SOURCE: &str = "issuer-";
 const MAX_TOKENS: usize = 10_000;
 const MAX_USERS: usize = 50_000;
 
+/// Verifies tokens, and turns them into principals under one config.
 pub struct OidcAuthenticator {
     pub settings: Oidc,
     issuer: Arc<Issuer>,
-    /// A user's id is this and their subject.
+    /// The start of each user's id, which their subject follows.
     prefix: String,
-    /// A member of each group, in the config's order, and last an admin of none. They lack a name.
+    /// A nameless member of each group, in the config's order, and last an admin of no group.
     group_templates: Vec<Arc<Principal>>,
     verified: Cache<KeyDigest, Arc<VerifiedToken>>,
     token_users: Arc<TokenUserCache>,
 }
 
-/// Outlasts reloads.
+/// What is known of the users of tokens. It outlasts reloads.
 struct TokenUserCache {
-    /// Each user's, for the work that knows them only by id. It stays after its expiry, since a
-    /// session goes on with the next.
+    /// Each user's newest token, for the work that knows them only by id. It stays after its expiry,
+    /// since a session goes on with the next.
     newest: Cache<Arc<str>, Arc<Token>>,
     regrouped: Arc<Notify>,
 }
 
+/// Returns true if the id is that of a token's user, from any issuer.
 pub fn is_token_user(id: &str) -> bool {
     id.starts_with(SOURCE)
 }
 
 impl OidcAuthenticator {
+    /// Makes the authenticator of a config. It takes over the users that `earlier` knows, and its keys
+    /// if the issuer is the same.
     pub fn new(
         settings: &Oidc,
         builder: &mut PrincipalBuilder,
@@ -79,17 +83,17 @@ impl OidcAuthenticator {
         }
     }
 
-    /// The token's user under this config, which need not be the one that verified it.
+    /// Returns the token's user under this config, which need not be the one that verified it.
     pub fn admit(&self, token: &Token) -> Result<Arc<Principal>, AuthError> {
         let (id, settings) = (&token.principal, &self.settings);
         if !id.starts_with(&self.prefix) || token.group_claim != settings.group_claim {
             return Err(JwtError::Issuer.into());
         }
-        if !token::names_us(&token.audiences, settings) {
+        if !token::includes_gateway(&token.audiences, settings) {
             return Err(JwtError::Audience.into());
         }
         if self.denies(id) {
-            return Err(AuthError::Barred);
+            return Err(AuthError::SubjectDenied);
         }
         let admin = settings.admin_groups.iter().any(|name| token.groups.contains(name));
         let fits = |template: &&Arc<Principal>| {
@@ -112,14 +116,17 @@ impl OidcAuthenticator {
         id.starts_with(&self.prefix)
     }
 
+    /// Returns true if the user is in `denySubjects`.
     pub fn denies(&self, id: &str) -> bool {
         id.strip_prefix(&self.prefix).is_some_and(|it| self.settings.deny_subjects.contains(it))
     }
 
+    /// Returns the user with this id, as their newest token describes them.
     pub fn principal(&self, id: &str) -> Option<Arc<Principal>> {
         self.admit(&*self.newest(id)?).ok()
     }
 
+    /// Returns the newest token that this user has shown, even if it has expired.
     pub fn newest(&self, id: &str) -> Option<Arc<Token>> {
         self.token_users.newest.get(id)
     }
@@ -138,19 +145,19 @@ impl OidcAuthenticator {
         })
     }
 
-    /// Those whose newest token has not expired.
+    /// Returns the users whose newest token has not expired.
     pub fn principals(&self) -> impl Iterator<Item = Arc<Principal>> {
         let tokens = self.token_users.newest.iter().filter(|(_, token)| !token.has_expired());
         tokens.filter_map(|(_, token)| self.admit(&token).ok())
     }
 
-    /// Ends when somebody's newest token puts them in another group.
+    /// Returns a future that ends when somebody's newest token puts them in another group.
     pub fn regrouping(&self) -> OwnedNotified {
         self.token_users.regrouped.clone().notified_owned()
     }
 
-    /// Whether the text claims to be a token for this gateway, valid or not.
+    /// Returns true if the text claims to be a token for this gateway, valid or not.
     pub fn is_addressed(&self, text: &str) -> bool {
-        token::has_shape(text) && token::is_addressed(text, &self.settings).is_ok()
+        token::looks_like_jwt(text) && token::is_addressed(text, &self.settings).is_ok()
     }
 }

@@ -18,29 +18,30 @@ use super::issuer::KeySet;
 use crate::error::JwtError;
 
 const MAX_TOKEN_BYTES: usize = 32 << 10;
-/// OpenID Connect's own bound.
-const MAX_SUBJECT: usize = 255;
+/// The limit that OpenID Connect sets on a subject.
+const MAX_SUBJECT_BYTES: usize = 255;
 /// How many seconds the provider's clock may be ahead of ours.
-const SKEW: u64 = 30;
+const CLOCK_SKEW_SECONDS: u64 = 30;
 
 /// What a verified token says. It cannot be turned back into the token.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Token {
     pub(super) principal: Arc<str>,
-    /// Where `groups` was read.
+    /// The name of the claim that `groups` was read from.
     pub(super) group_claim: String,
-    /// All of them, since a reload may give any a meaning.
+    /// Every group in the token, since a reload may give any of them a meaning.
     pub(super) groups: Vec<String>,
     pub(super) audiences: Vec<String>,
     pub(super) issued: u64,
     expires: u64,
 }
 
-pub fn has_shape(text: &str) -> bool {
+/// Returns true if the text has the three parts of a signed JWT.
+pub fn looks_like_jwt(text: &str) -> bool {
     text.bytes().filter(|byte| *byte == b'.').count() == 2
 }
 
-/// Whether the text claims to be a token for this gateway. Nothing is verified.
+/// Checks that the text claims to be a token for this gateway. Nothing is verified.
 pub fn is_addressed(text: &str, settings: &Oidc) -> Result<(), JwtError> {
     let payload = text.split('.').nth(1).and_then(|part| URL_SAFE_NO_PAD.decode(part).ok());
     let claims: Value =
@@ -48,10 +49,14 @@ pub fn is_addressed(text: &str, settings: &Oidc) -> Result<(), JwtError> {
     if claims["iss"] != *settings.source.issuer {
         return Err(JwtError::Issuer);
     }
-    if names_us(&strings(&claims["aud"]), settings) { Ok(()) } else { Err(JwtError::Audience) }
+    if includes_gateway(&strings(&claims["aud"]), settings) {
+        Ok(())
+    } else {
+        Err(JwtError::Audience)
+    }
 }
 
-/// Makes the checks that need no key, so that a stray token causes no fetch.
+/// Returns a token's header, after the checks that need no key, so that a stray token causes no fetch.
 pub fn header(text: &str, settings: &Oidc) -> Result<Header, JwtError> {
     let header = (text.len() <= MAX_TOKEN_BYTES).then(|| jsonwebtoken::decode_header(text).ok());
     let header = header.flatten().ok_or(JwtError::Malformed)?;
@@ -62,7 +67,8 @@ pub fn header(text: &str, settings: &Oidc) -> Result<Header, JwtError> {
 }
 
 impl Token {
-    /// `prefix` is what the id of each of the issuer's users starts with.
+    /// Checks a token's signature and claims. `prefix` is what the id of each of the issuer's users
+    /// starts with.
     pub(super) fn verify(
         text: &str,
         header: &Header,
@@ -77,7 +83,7 @@ impl Token {
             return Err(JwtError::Malformed);
         }
         let subject = claim(&claims, &settings.subject_claim).as_str().filter(|it| {
-            (1..=MAX_SUBJECT).contains(&it.len())
+            (1..=MAX_SUBJECT_BYTES).contains(&it.len())
                 && it.trim() == *it
                 && !it.contains(char::is_control)
         });
@@ -87,69 +93,78 @@ impl Token {
             groups: strings(claim(&claims, &settings.group_claim)),
             audiences: strings(&claims["aud"]),
             issued: time("iat").unwrap_or_else(clock::now),
-            expires: time("exp").ok_or(JwtError::Endless)?,
+            expires: time("exp").ok_or(JwtError::NoExpiry)?,
         })
     }
 
+    /// Returns how long the token remains valid.
     pub fn time_left(&self) -> Duration {
         Duration::from_secs(self.expires.saturating_sub(clock::now()))
     }
 
+    /// Returns true if the token is past its expiry.
     pub fn has_expired(&self) -> bool {
         self.time_left().is_zero()
     }
 
-    /// Whether it is for the whole gateway, or else for the route of this one server.
-    pub(super) fn opens(&self, server: Option<&str>, settings: &Oidc) -> bool {
-        self.audiences.iter().filter_map(|it| reach(it, settings)).any(|reach| match reach {
-            EgressPolicy::Gateway => true,
-            EgressPolicy::Server(name) => server == Some(&*name),
+    /// Returns true if the token is for the whole gateway, or for the route of this one server.
+    pub(super) fn is_valid_for(&self, server: Option<&str>, settings: &Oidc) -> bool {
+        self.audiences.iter().filter_map(|it| parse_audience(it, settings)).any(|audience| {
+            match audience {
+                Audience::Gateway => true,
+                Audience::Server(name) => server == Some(&*name),
+            }
         })
     }
 }
 
 fn signed_claims(text: &str, header: &Header, keys: &KeySet) -> Result<Value, JwtError> {
     let mut validation = Validation::new(header.alg);
-    (validation.leeway, validation.validate_nbf, validation.validate_aud) = (SKEW, true, false);
-    for key in keys.fitting(header) {
+    (validation.leeway, validation.validate_nbf, validation.validate_aud) =
+        (CLOCK_SKEW_SECONDS, true, false);
+    for key in keys.matching(header) {
         match jsonwebtoken::decode(text, key, &validation).map_err(|error| error.into_kind()) {
             Ok(decoded) => return Ok(decoded.claims),
             Err(ErrorKind::ExpiredSignature) => return Err(JwtError::Expired),
-            Err(ErrorKind::ImmatureSignature) => return Err(JwtError::Early),
-            Err(ErrorKind::MissingRequiredClaim(_)) => return Err(JwtError::Endless),
+            Err(ErrorKind::ImmatureSignature) => return Err(JwtError::NotYetValid),
+            Err(ErrorKind::MissingRequiredClaim(_)) => return Err(JwtError::NoExpiry),
             Err(_) => {}
         }
     }
     Err(JwtError::Signature)
 }
 
-enum EgressPolicy<'a> {
+/// The part of the gateway that a token is for.
+enum Audience<'a> {
     Gateway,
     Server(Cow<'a, str>),
 }
 
-/// Goes by the config alone. The `Host` header is the caller's to choose, and could name any resource.
-fn reach<'a>(audience: &'a str, settings: &Oidc) -> Option<EgressPolicy<'a>> {
+/// Returns the part of the gateway that an audience names. It goes by the config alone, because the
+/// `Host` header is the caller's to choose, and could name any resource.
+fn parse_audience<'a>(audience: &'a str, settings: &Oidc) -> Option<Audience<'a>> {
     let audience = audience.trim_end_matches('/');
     let ours = || settings.audiences.iter().map(|it| it.trim_end_matches('/'));
     if ours().any(|it| it == audience) {
-        return Some(EgressPolicy::Gateway);
+        return Some(Audience::Gateway);
     }
     ours().find_map(|own| match audience.strip_prefix(own.strip_suffix("/mcp")?)? {
-        "/sse" => Some(EgressPolicy::Gateway),
+        "/sse" => Some(Audience::Gateway),
         path => {
             let name = path.strip_prefix("/mcp/")?;
             let name = name.strip_suffix("/sse").unwrap_or(name);
-            percent_decode_str(name).decode_utf8().ok().map(EgressPolicy::Server)
+            percent_decode_str(name).decode_utf8().ok().map(Audience::Server)
         }
     })
 }
 
-pub(super) fn names_us(audiences: &[String], settings: &Oidc) -> bool {
-    audiences.iter().any(|audience| reach(audience, settings).is_some())
+/// Returns true if any audience is the gateway or one of its servers.
+pub(super) fn includes_gateway(audiences: &[String], settings: &Oidc) -> bool {
+    audiences.iter().any(|audience| parse_audience(audience, settings).is_some())
 }
 
-/// A claim's own name may have dots, as when it is a URL.
+/// Returns a claim by its name or by a dotted path. A claim's own name may have dots, as when it is a
+/// URL.
 fn claim<'a>(claims: &'a Value, path: &str) -> &'a Value {
     claims.get(path).unwrap_or_else(|| path.split('.').fold(claims, |value, key| &value[key]))
 }

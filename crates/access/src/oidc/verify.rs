@@ -36,7 +36,7 @@ impl OidcAuthenticator {
         server: Option<&str>,
     ) -> Result<(Arc<VerifiedToken>, bool), AuthError> {
         // The other header may have a token that is meant for a server.
-        let shaped: Vec<&str> = offered.filter(|text| token::has_shape(text)).collect();
+        let shaped: Vec<&str> = offered.filter(|text| token::looks_like_jwt(text)).collect();
         let text = match shaped[..] {
             [] => return Err(AuthError::UnknownKey),
             [only] => only,
@@ -47,7 +47,7 @@ impl OidcAuthenticator {
         if verified.token.has_expired() {
             return Err(JwtError::Expired.into());
         }
-        if !verified.token.opens(server, &self.settings) {
+        if !verified.token.is_valid_for(server, &self.settings) {
             return Err(JwtError::Audience.into());
         }
         Ok((verified, is_new))

@@ -11,8 +11,9 @@ use futures_util::StreamExt;
 use tokio::time::timeout;
 
 use crate::admission::{Admission, Overloaded};
-use crate::memory::{REQUESTS, SMALL};
+use crate::memory::{MAX_UNCOUNTED_BYTES, REQUESTS};
 
+/// Why a request's body was not read.
 #[derive(Debug, thiserror::Error)]
 pub enum BodyError {
     #[error("the request is larger than the limit of {0} bytes")]
@@ -25,9 +26,10 @@ pub enum BodyError {
     Overloaded(Overloaded),
 }
 
-const FULL: BodyError =
+const OVERLOADED: BodyError =
     BodyError::Overloaded("too many large requests are under way (capacity.requestBytes)");
 
+/// Reads a whole body of at most `limit` bytes, within `clientTimeout` and `capacity.requestBytes`.
 pub async fn read_body(
     admission: &Admission,
     headers: &HeaderMap,
@@ -44,7 +46,7 @@ pub async fn read_body(
     if encoding.is_some_and(|encoding| encoding != ContentEncoding::Identity) {
         return Err(BodyError::Compressed);
     }
-    let mut read = pin!(gather(admission, payload, declared, limit));
+    let mut read = pin!(collect_body(admission, payload, declared, limit));
     // A small body arrives with its head, and is handed over a moment later. It needs no timer.
     if let Some(body) = poll_twice(read.as_mut()).await {
         return body;
@@ -65,8 +67,9 @@ async fn poll_twice<T>(mut future: Pin<&mut impl Future<Output = T>>) -> Option<
     .await
 }
 
-/// Only what has arrived is counted, so a sender that stalls keeps nobody out.
-async fn gather(
+/// Collects a body's chunks. Only what has arrived is counted, so a sender that stalls keeps nobody
+/// out.
+async fn collect_body(
     admission: &Admission,
     mut payload: web::Payload,
     declared: usize,
@@ -80,9 +83,9 @@ async fn gather(
             return Err(BodyError::TooLarge(limit));
         }
         let expected = size.max(declared);
-        if expected > SMALL {
+        if expected > MAX_UNCOUNTED_BYTES {
             if !reservation.would_fit(expected, admission.capacity().request_bytes) {
-                return Err(FULL);
+                return Err(OVERLOADED);
             }
             reservation.grow_to(size);
         }

@@ -1,12 +1,13 @@
-//! Lets pages on an allowed origin call us. No cookie means anything here, so none is allowed.
+//! Lets pages on an allowed origin call the gateway. No cookie means anything here, so none is allowed.
 
 use actix_web::HttpResponse;
 use actix_web::http::header::{self, HeaderMap, HeaderValue};
 
-const EXPOSED: &str =
+const EXPOSED_HEADERS: &str =
     "Mcp-Session-Id, MCP-Protocol-Version, Retry-After, WWW-Authenticate, X-Request-Id";
-const USUAL: &str = "Authorization, Content-Type, X-Api-Key, Last-Event-ID, Mcp-Session-Id, MCP-Protocol-Version, Mcp-Method, Mcp-Name";
+const DEFAULT_ALLOWED_HEADERS: &str = "Authorization, Content-Type, X-Api-Key, Last-Event-ID, Mcp-Session-Id, MCP-Protocol-Version, Mcp-Method, Mcp-Name";
 
+/// Answers a preflight request, and allows the headers that it asks for.
 pub fn preflight(request: &HeaderMap) -> HttpResponse {
     // Tools choose their own `Mcp-Param-*` names, so no fixed list would do.
     let asked = request.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
@@ -14,14 +15,16 @@ pub fn preflight(request: &HeaderMap) -> HttpResponse {
         .insert_header((header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE"))
         .insert_header((
             header::ACCESS_CONTROL_ALLOW_HEADERS,
-            asked.unwrap_or(HeaderValue::from_static(USUAL)),
+            asked.unwrap_or(HeaderValue::from_static(DEFAULT_ALLOWED_HEADERS)),
         ))
         .insert_header((header::ACCESS_CONTROL_MAX_AGE, "600"))
         .finish()
 }
 
+/// Adds the headers that let a page on this origin read the response.
 pub fn allow(origin: &HeaderValue, response: &mut HeaderMap) {
     response.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
-    response.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(EXPOSED));
+    response
+        .insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(EXPOSED_HEADERS));
     response.append(header::VARY, HeaderValue::from_static("Origin"));
 }

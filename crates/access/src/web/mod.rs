@@ -1,4 +1,4 @@
-//! What the routes for tools and for models do alike with HTTP.
+//! Holds the HTTP helpers that the routes for tools and for models share.
 
 mod body;
 pub mod cors;
@@ -20,9 +20,9 @@ pub use crate::memory::unsent;
 
 /// How long a stream may be silent. Proxies give up on one after a minute or so.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
-const PIECE: usize = 256 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 
-/// With the headers that keep proxies from holding events back.
+/// Returns a response of server-sent events, with the headers that keep proxies from holding them back.
 pub fn event_stream(
     events: impl Stream<Item = Result<Bytes, Infallible>> + 'static,
 ) -> HttpResponse {
@@ -33,16 +33,17 @@ pub fn event_stream(
         .streaming(events.map_ok(unsent))
 }
 
-/// actix copies whatever it is given into the connection's buffer, so a large body goes in pieces.
+/// Returns a JSON response. actix copies whatever it is given into the connection's buffer, so a large
+/// body goes in chunks.
 pub fn json(status: StatusCode, json: impl Into<Outgoing>) -> HttpResponse {
     let body = match json.into() {
-        Outgoing::Joined(small) if small.text().len() <= PIECE => {
+        Outgoing::Joined(small) if small.text().len() <= CHUNK_BYTES => {
             BoxBody::new(unsent(small.into_bytes()))
         }
         large => {
             let (size, parts) = (large.size() as u64, large.into_parts().map(unsent));
-            let pieces = parts.into_iter().flat_map(pieces).map(Ok::<_, Infallible>);
-            BoxBody::new(SizedStream::new(size, stream::iter(pieces)))
+            let chunks = parts.into_iter().flat_map(chunks).map(Ok::<_, Infallible>);
+            BoxBody::new(SizedStream::new(size, stream::iter(chunks)))
         }
     };
     let mut response = HttpResponse::with_body(status, body);
@@ -51,6 +52,8 @@ pub fn json(status: StatusCode, json: impl Into<Outgoing>) -> HttpResponse {
     response
 }
 
-fn pieces(mut rest: Bytes) -> impl Iterator<Item = Bytes> {
-    std::iter::from_fn(move || (!rest.is_empty()).then(|| rest.split_to(rest.len().min(PIECE))))
+fn chunks(mut rest: Bytes) -> impl Iterator<Item = Bytes> {
+    std::iter::from_fn(move || {
+        (!rest.is_empty()).then(|| rest.split_to(rest.len().min(CHUNK_BYTES)))
+    })
 }
