@@ -117,6 +117,18 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_head_has_the_names_that_nodes_of_earlier_releases_read() {
+        let event = Payload::Event { event: Json::of("stored"), ack_id: Some(7) };
+        for (payload, expected) in [
+            (event, r#"{"news":{"news":"stored","receipt":7}}"#),
+            (Payload::Ack(7), r#"{"receipt":7}"#),
+        ] {
+            let head = Json::of(&Head { from: "a".into(), generation: 1, payload });
+            assert_eq!(head.text(), format!(r#"{{"from":"a","generation":1,"post":{expected}}}"#));
+        }
+    }
+
     proptest! {
         #![proptest_config(greenroom_fuzz::seeded())]
 

@@ -63,9 +63,9 @@ pub async fn start(manager: &'static TokenManager) {
         // If this fails, the locks expire by themselves.
         None => drop(refresh::clear_locks(manager).await),
         Some(cluster) => {
-            let mut standing = cluster.connection_state();
+            let mut connection_state = cluster.connection_state();
             actix::spawn(async move {
-                while standing.changed().await.is_ok() {
+                while connection_state.changed().await.is_ok() {
                     manager.review_soon();
                 }
             });
@@ -100,12 +100,12 @@ async fn review(manager: &'static TokenManager) -> Result<(), OAuthError> {
     };
     let usable: HashMap<_, _> =
         stored.iter().filter(is_usable).map(|it| (&it.grant_key, &it.grant)).collect();
-    for (grant_key, binding, cached) in cached {
+    for (grant_key, binding, cached_id) in cached {
         let Some(grant_owner) = snapshot.grant_owner(&grant_key) else { continue };
         let grant = usable.get(&grant_key).filter(|it| it.tokens.is_some());
         let is_current = binding == grant_owner.binding() && !grant_owner.uses_client_credentials();
         // Before the start no request has had a token, so none has a wrong one.
-        if is_current && manager.started.initialized() && cached != grant.map(|grant| grant.id) {
+        if is_current && manager.started.initialized() && cached_id != grant.map(|grant| grant.id) {
             renew_here(manager, &grant_key);
         }
     }
