@@ -38,8 +38,8 @@ fi
 "$kit/setup"
 place 0755 "$binary" "$installed"
 place 0644 "$kit/greenroom.service" "$unit"
-for page in "$kit"/../docs/*.md; do
-    [ ! -f "$page" ] || place 0644 "$page" "/usr/share/doc/greenroom/${page##*/}"
+for page in "$kit"/../docs/*.md "$kit"/../docs/*/*.md; do
+    [ ! -f "$page" ] || place 0644 "$page" "/usr/share/doc/greenroom/${page##*/docs/}"
 done
 systemctl --quiet enable greenroom
 

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
@@ -413,47 +412,4 @@ fn the_sample_server_speaks_mcp() {
     assert_eq!([text(3), text(4)], ["one\ntwo", "lines: 2, words: 3, characters: 5"]);
     assert!(humantime::parse_rfc3339(text(5)).is_ok());
     assert_eq!(replies[6]["result"]["isError"], true);
-}
-
-/// Every YAML block of a page, and every JSON block that defines servers.
-fn examples(page: &str) -> impl Iterator<Item = &str> {
-    let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
-    blocks.filter_map(|(language, text)| {
-        let has_servers = ["\"mcpServers\"", "\"servers\": {"].iter().any(|key| text.contains(key));
-        (language == "yaml" || (language.starts_with("json") && has_servers)).then_some(text)
-    })
-}
-
-/// Every word that an example could mean as a variable.
-fn variables(example: &str) -> impl Iterator<Item = String> {
-    let after_marks =
-        ["${", "env:", "input:"].into_iter().flat_map(|mark| example.split(mark).skip(1));
-    let names = after_marks.filter_map(|rest| {
-        rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-').next()
-    });
-    names.filter(|name| !name.is_empty()).map(|name| name.replace('-', "_").to_uppercase())
-}
-
-#[test]
-fn every_example_in_the_manual_passes_check() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let files = [root.into(), root.join("docs")].map(|folder| fs::read_dir(folder).unwrap());
-    let paths = files.into_iter().flatten().map(|entry| entry.unwrap().path());
-    let identity = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
-    let (cert, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
-    let mut checked = 0;
-    for page in paths.filter(|path| path.extension().is_some_and(|extension| extension == "md")) {
-        for example in examples(&fs::read_to_string(&page).unwrap()) {
-            let home = Home::new().with("greenroom.yaml", example).with(".cursor/mcp.json", "{}");
-            let home = home.with("cert.pem", &cert).with("key.pem", &key);
-            let values = variables(example).map(|name| match name.as_str() {
-                "REDIS_URL" => (name, "redis://127.0.0.1".into()),
-                _ => (name.clone(), format!("value-of-{name:x<32}")),
-            });
-            let run = Run::of(home.command(&["check"]).envs(values));
-            assert!(run.success, "{}:\n{example}\n{}", page.display(), run.stderr);
-            checked += 1;
-        }
-    }
-    assert!(checked >= 3, "found only {checked} examples");
 }

@@ -27,6 +27,7 @@ mod limits;
 mod listeners;
 mod llm;
 mod login;
+mod manual;
 mod matrix;
 mod naming;
 mod operate;

@@ -1,4 +1,4 @@
-# Three nodes behind a Service. They need the ConfigMap and the Secret that docs/cluster.md makes.
+# Three nodes behind a Service. They need the ConfigMap and the Secret that docs/guides/cluster.md makes.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -41,7 +41,8 @@ async function nginx(configure: (address: string) => string): Promise<Nginx> {
 
 /** Runs nginx before a gateway, with the very `location` that the manual gives. */
 export function nginxBefore(gateway: string): Promise<Nginx> {
-  const location = readFileSync(here("../../docs/tunnel.md"), "utf8").match(/```nginx\n(.*?)```/s)?.[1];
+  const guide = readFileSync(here("../../docs/guides/tunnel.md"), "utf8");
+  const location = guide.match(/```nginx\n(.*?)```/s)?.[1];
   if (!location) throw new Error("the manual has no nginx block");
   const passed = location.replace("http://127.0.0.1:7330", gateway);
   return nginx((address) => `access_log off; server { listen ${address}; ${passed} }`);
