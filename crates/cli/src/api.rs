@@ -1,4 +1,4 @@
-//! Requests to a running gateway, and what each refusal means for the command.
+//! Makes requests to a running gateway, and turns each refusal into an exit code.
 
 use std::error::Error;
 use std::io::ErrorKind;
@@ -18,12 +18,13 @@ use serde::de::DeserializeOwned;
 use super::connection::{Connection, ConnectionArgs, Routes, mcp_path};
 use super::failure::{Exit, Failure};
 
-/// The gateway answers a GET from memory.
+/// The timeout of a GET is short, since the gateway answers it from memory.
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
 /// The gateway's own timeouts end a POST long before this, unless the gateway itself hangs.
 const ACTION_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 const MAX_REPLY_BYTES: usize = 1 << 30;
 
+/// The arguments of every command that makes requests to a gateway.
 #[derive(Args)]
 pub struct ApiArgs {
     /// Print JSON, for scripts
@@ -36,27 +37,30 @@ pub struct ApiArgs {
     timeout: Option<Duration>,
 }
 
+/// A client of one gateway.
 pub struct Api {
     connection: Connection,
     timeout: Option<Duration>,
 }
 
 impl ApiArgs {
+    /// Returns a client for the listener that has these routes. It contacts nothing yet.
     pub fn open(&self, routes: Routes) -> Result<Api, Box<dyn Error>> {
         Ok(Api { connection: self.connection.resolve_for(routes)?, timeout: self.timeout })
     }
 }
 
-/// The admin route of one server.
+/// Returns the admin route of one server.
 pub fn server_route(name: &str) -> String {
     format!("servers/{}", uri::segment(name))
 }
 
-/// What follows the base URL for a route of the admin API.
+/// Returns what follows the base URL for a route of the admin API.
 pub fn admin_path(route: &str) -> String {
     format!("admin/api/{route}")
 }
 
+/// Reads a reply as one of the API's types.
 pub fn decode<T: DeserializeOwned>(reply: &Json) -> Result<T, Failure> {
     serde_json::from_str(reply.text()).map_err(|error| {
         Exit::Failed.because(format!("the gateway's reply is not as expected: {error}"))
@@ -64,35 +68,36 @@ pub fn decode<T: DeserializeOwned>(reply: &Json) -> Result<T, Failure> {
 }
 
 impl Api {
-    /// `route` is what follows `/admin/api/`.
+    /// Gets JSON from the admin API. `route` is what follows `/admin/api/`.
     pub async fn get(&self, route: &str) -> Result<Json, Failure> {
-        self.ask(Method::GET, &admin_path(route), None).await
+        self.request(Method::GET, &admin_path(route), None).await
     }
 
+    /// Gets text from the admin API.
     pub async fn get_text(&self, route: &str) -> Result<ByteString, Failure> {
         self.text(self.fetch(Method::GET, &admin_path(route), None).await?)
     }
 
-    /// Gives the reply, and whether the change succeeded.
+    /// Posts an action to the admin API. Returns the reply, and whether the action succeeded.
     pub async fn post(&self, route: &str) -> Result<(Json, bool), Failure> {
-        self.within(ACTION_TIMEOUT, async {
+        self.with_timeout(ACTION_TIMEOUT, async {
             let response = self.send(Method::POST, &admin_path(route), None).await?;
             let succeeded = response.status().is_success();
             if !succeeded && response.status() != StatusCode::BAD_GATEWAY {
-                return Err(self.refusal(response).await);
+                return Err(self.error_reply(response).await);
             }
             Ok((self.parse(self.body(response).await?)?, succeeded))
         })
         .await
     }
 
-    /// A POST whose reply is a file.
+    /// Posts to a route of the admin API whose reply is a file.
     pub async fn download(&self, route: &str) -> Result<Bytes, Failure> {
         self.fetch(Method::POST, &admin_path(route), None).await
     }
 
-    /// `path` is what follows the base URL.
-    pub async fn ask(
+    /// Makes a request whose reply is JSON. `path` is what follows the base URL.
+    pub async fn request(
         &self,
         method: Method,
         path: &str,
@@ -101,7 +106,8 @@ impl Api {
         self.parse(self.fetch(method, path, body).await?)
     }
 
-    /// One MCP request, with no handshake. `notified` gets the messages that precede the reply.
+    /// Makes one MCP request with no handshake, and returns its result or its JSON-RPC error.
+    /// `notified` gets the messages that precede the reply.
     pub async fn mcp(
         &self,
         server: Option<&str>,
@@ -110,14 +116,14 @@ impl Api {
         notified: impl Fn(&Json),
     ) -> Result<Result<Json, Json>, Failure> {
         let request = jsonrpc::request(&Json::of(&1), method, params);
-        self.within(ACTION_TIMEOUT, async {
+        self.with_timeout(ACTION_TIMEOUT, async {
             let response = self.send(Method::POST, &mcp_path(server), Some(request)).await?;
             if !response.status().is_success() {
-                return Err(self.refusal(response).await);
+                return Err(self.error_reply(response).await);
             }
-            let mut incoming = BodyReader::new(response, MAX_REPLY_BYTES);
+            let mut reader = BodyReader::new(response, MAX_REPLY_BYTES);
             while let Some(Piece::Message(bytes)) =
-                incoming.next().await.map_err(|error| self.unreachable(error))?
+                reader.next().await.map_err(|error| self.unreachable(error))?
             {
                 let message = self.parse(bytes)?;
                 match (message.at(&["result"]), message.at(&["error"])) {
@@ -126,23 +132,23 @@ impl Api {
                     (None, None) => notified(&message),
                 }
             }
-            Err(self.stranger())
+            Err(self.not_a_gateway())
         })
         .await
     }
 
-    /// The body of a reply that is a success.
+    /// Makes a request, and returns the body if the status is a success.
     async fn fetch(
         &self,
         method: Method,
         path: &str,
         body: Option<Json>,
     ) -> Result<Bytes, Failure> {
-        let patience = if method == Method::GET { READ_TIMEOUT } else { ACTION_TIMEOUT };
-        self.within(patience, async {
+        let timeout = if method == Method::GET { READ_TIMEOUT } else { ACTION_TIMEOUT };
+        self.with_timeout(timeout, async {
             match self.send(method, path, body).await? {
                 response if response.status().is_success() => self.body(response).await,
-                response => Err(self.refusal(response).await),
+                response => Err(self.error_reply(response).await),
             }
         })
         .await
@@ -167,18 +173,18 @@ impl Api {
             SendRequestError::Connect(ConnectError::Io(io))
                 if io.kind() == ErrorKind::ConnectionRefused =>
             {
-                self.absent()
+                self.not_running()
             }
             other => self.unreachable(other.into()),
         })
     }
 
-    async fn within<T>(
+    async fn with_timeout<T>(
         &self,
-        usual: Duration,
+        default: Duration,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        let outcome = tokio::time::timeout(self.timeout.unwrap_or(usual), work).await;
+        let outcome = tokio::time::timeout(self.timeout.unwrap_or(default), work).await;
         outcome.unwrap_or_else(|_| Err(self.unreachable(CallError::TimedOut)))
     }
 
@@ -188,14 +194,15 @@ impl Api {
     }
 
     fn text(&self, body: Bytes) -> Result<ByteString, Failure> {
-        body.try_into().map_err(|_| self.stranger())
+        body.try_into().map_err(|_| self.not_a_gateway())
     }
 
     fn parse(&self, body: Bytes) -> Result<Json, Failure> {
-        Json::parse(&self.text(body)?).map_err(|_| self.stranger())
+        Json::parse(&self.text(body)?).map_err(|_| self.not_a_gateway())
     }
 
-    async fn refusal(&self, response: Response) -> Failure {
+    /// Turns a response whose status is an error into the command's failure.
+    async fn error_reply(&self, response: Response) -> Failure {
         let status = response.status();
         let wait = response.headers().get(header::RETRY_AFTER).and_then(|it| it.to_str().ok());
         let wait = wait.map(|seconds| format!("; try again in {seconds}s")).unwrap_or_default();
@@ -230,15 +237,15 @@ impl Api {
         Exit::Unreachable.because(format!("the gateway at {origin}: {error}"))
     }
 
-    fn absent(&self) -> Failure {
+    fn not_running(&self) -> Failure {
         let origin = self.connection.origin();
         let cause = format!(
             "no gateway is running at {origin}; start it, or say where it is with --url or --config"
         );
-        Failure { absent: true, ..Exit::Unreachable.because(cause) }
+        Failure { not_running: true, ..Exit::Unreachable.because(cause) }
     }
 
-    fn stranger(&self) -> Failure {
+    fn not_a_gateway(&self) -> Failure {
         let origin = self.connection.origin();
         Exit::Unreachable.because(format!("{origin} answered, but not as a gateway would"))
     }

@@ -1,4 +1,4 @@
-//! `greenroom approve`: shows what a server has changed, and approves exactly that.
+//! Implements `greenroom approve`, which shows what a server has changed and approves exactly that.
 
 use std::io::{self, IsTerminal, Write};
 
@@ -9,9 +9,10 @@ use greenroom_protocol::{Json, Object};
 
 use super::api::{ApiArgs, admin_path, decode, server_route};
 use super::connection::Routes;
-use super::failure::Exit;
-use super::{Outcome, output};
+use super::failure::{Exit, Outcome};
+use super::output;
 
+/// The arguments of `greenroom approve`.
 #[derive(Args)]
 pub struct ApproveArgs {
     /// The server
@@ -37,6 +38,7 @@ fn diff(review: &Review) -> String {
     lost.into_iter().chain(changes).collect::<Vec<_>>().join("\n")
 }
 
+/// Shows the withheld changes, and approves them if the user agrees.
 pub async fn run(args: ApproveArgs) -> Outcome {
     let (api, name, json) = (args.api.open(Routes::Admin)?, &args.name, args.api.json);
     let reply = api.get(&format!("{}/approval", server_route(name))).await?;
@@ -45,38 +47,38 @@ pub async fn run(args: ApproveArgs) -> Outcome {
     let approves = !args.dry_run && !review.changes.is_empty();
     let asks = approves && !args.yes && io::stdin().is_terminal();
     if !json && !review.changes.is_empty() {
-        output::say(&diff(&review))?;
+        output::print(&diff(&review))?;
     }
     // Whoever is asked must have seen it, wherever the output goes.
     if asks && (json || !io::stdout().is_terminal()) {
-        output::note(&diff(&review));
+        output::print_stderr(&diff(&review));
     }
     if approves && !args.yes && !asks {
         let cause =
             "nothing was approved, since there is no terminal to ask on; give --yes to approve";
         return Err(Exit::Failed.because(cause).into());
     }
-    if asks && !agrees(&format!("Approve {changes} to {name}?"))? {
+    if asks && !confirm(&format!("Approve {changes} to {name}?"))? {
         return Err(Exit::Failed.because("nothing was approved").into());
     }
     if approves {
         let shown = Object::default().with("digest", Json::of(&review.digest)).to_json();
         let path = admin_path(&format!("{}/approve", server_route(name)));
-        api.ask(Method::POST, &path, Some(shown)).await?;
+        api.request(Method::POST, &path, Some(shown)).await?;
     }
     Ok(if json {
         output::json(&reply.object().unwrap_or_default().with("approved", Json::of(&approves)))
     } else if approves {
-        output::say(&format!("Approved {changes} to {name}."))
+        output::print(&format!("Approved {changes} to {name}."))
     } else if review.changes.is_empty() {
-        output::say(&format!("Nothing of {name} is withheld."))
+        output::print(&format!("Nothing of {name} is withheld."))
     } else {
-        output::say(&format!("Withheld: {changes} to {name}."))
+        output::print(&format!("Withheld: {changes} to {name}."))
     }?)
 }
 
-fn agrees(question: &str) -> io::Result<bool> {
-    write!(io::stderr(), "{} [y/N] ", output::inert(question))?;
+fn confirm(question: &str) -> io::Result<bool> {
+    write!(io::stderr(), "{} [y/N] ", output::escape(question))?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))

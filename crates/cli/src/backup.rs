@@ -1,4 +1,5 @@
-//! `greenroom backup`, through a running gateway, and `greenroom restore`, for a stopped one.
+//! Implements `greenroom backup`, which asks a running gateway, and `greenroom restore`, which
+//! needs a stopped one.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -11,10 +12,11 @@ use greenroom_storage::{Backup, StoreError};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::Outcome;
 use super::api::ApiArgs;
 use super::connection::Routes;
+use super::failure::Outcome;
 
+/// The arguments of `greenroom backup`.
 #[derive(Args)]
 pub struct BackupArgs {
     /// Where to write it, as a .tar.gz that only you can read
@@ -23,6 +25,7 @@ pub struct BackupArgs {
     api: ApiArgs,
 }
 
+/// The arguments of `greenroom restore`.
 #[derive(Args)]
 pub struct RestoreArgs {
     /// What `greenroom backup` wrote
@@ -38,6 +41,7 @@ pub struct RestoreArgs {
     data_dir: Option<PathBuf>,
 }
 
+/// Downloads a backup, checks that it can be read, and writes it to the file.
 pub async fn backup(BackupArgs { file, api }: BackupArgs) -> Outcome {
     let bytes = api.open(Routes::Admin)?.download("backup").await?;
     Backup::read(&bytes[..]).map_err(|error| format!("the gateway's reply is no use: {error}"))?;
@@ -53,26 +57,28 @@ pub async fn backup(BackupArgs { file, api }: BackupArgs) -> Outcome {
     Ok(writeln!(io::stdout(), "{report}")?)
 }
 
-/// An earlier backup stays until this one is whole. The draft has mode 0600.
+/// Writes the file through a temporary one of mode 0600, so that an earlier backup stays until this
+/// one is whole.
 fn replace(file: &Path, bytes: &[u8]) -> io::Result<()> {
     if file.metadata().is_ok_and(|it| !it.is_file()) {
         return Err(io::Error::other("it is not a regular file"));
     }
     let file = std::path::absolute(file)?;
     let folder = file.parent().unwrap_or(&file);
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(bytes)?;
-    draft.as_file().sync_all()?;
-    draft.persist(&file)?;
+    let mut temporary = tempfile::NamedTempFile::new_in(folder)?;
+    temporary.write_all(bytes)?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(&file)?;
     File::open(folder)?.sync_all()
 }
 
+/// Unpacks a backup into the data directory.
 pub fn restore(RestoreArgs { file, force, config, data_dir }: RestoreArgs) -> Outcome {
     let dir = match data_dir {
         Some(dir) => dir,
         None => config::locate(config::find(config.as_deref()).as_deref())?.data_dir,
     };
-    let (name, place) = (file.display(), dir.display());
+    let (name, folder) = (file.display(), dir.display());
     let source = File::open(&file).map_err(|error| format!("cannot read {name}: {error}"))?;
     let backup = Backup::read(source).map_err(|error| format!("cannot restore {name}: {error}"))?;
     let made = Timestamp::from_second(backup.made.try_into()?)?;
@@ -80,15 +86,15 @@ pub fn restore(RestoreArgs { file, force, config, data_dir }: RestoreArgs) -> Ou
     let aside = Timestamp::now().strftime("replaced-%Y%m%dT%H%M%S%.3fZ").to_string();
     let restored = greenroom_storage::restore(backup, &dir, force.then_some(aside.as_str()));
     let aside = restored.map_err(|error| match error {
-        StoreError::InUse => format!("a gateway is still running on {place}; stop it first"),
+        StoreError::InUse => format!("a gateway is still running on {folder}; stop it first"),
         StoreError::Occupied(_) => {
             format!(
-                "cannot restore into {place}: {error}. With --force, what is replaced is kept aside"
+                "cannot restore into {folder}: {error}. With --force, what is replaced is kept aside"
             )
         }
-        error => format!("cannot restore into {place}: {error}"),
+        error => format!("cannot restore into {folder}: {error}"),
     })?;
-    writeln!(io::stdout(), "Restored the backup of {made} into {place}")?;
+    writeln!(io::stdout(), "Restored the backup of {made} into {folder}")?;
     if let Some(aside) = aside {
         writeln!(io::stdout(), "What it replaced is in {}", aside.display())?;
     }

@@ -1,4 +1,4 @@
-//! `greenroom call`: one tool call, on the same road as any client's.
+//! Implements `greenroom call`, which calls one tool by the same route as any MCP client.
 
 use std::cell::RefCell;
 use std::error::Error;
@@ -7,12 +7,12 @@ use std::io;
 use clap::Args;
 use greenroom_protocol::{Json, Object, era, jsonrpc};
 
-use super::Outcome;
 use super::api::ApiArgs;
 use super::connection::Routes;
-use super::failure::{Exit, Failure};
+use super::failure::{Exit, Failure, Outcome};
 use super::output;
 
+/// The arguments of `greenroom call`.
 #[derive(Args)]
 pub struct CallArgs {
     /// The tool, as `greenroom tools` lists it
@@ -27,6 +27,7 @@ pub struct CallArgs {
     api: ApiArgs,
 }
 
+/// Calls the tool and prints its result. A result that reports an error fails the command.
 pub async fn run(args: CallArgs) -> Outcome {
     // It may start this program afresh, so stdin must still be unread.
     let api = args.api.open(Routes::Mcp)?;
@@ -34,14 +35,17 @@ pub async fn run(args: CallArgs) -> Outcome {
         .with("name", Json::of(&args.tool))
         .with("arguments", arguments(&args.arguments)?)
         .with(era::META, Object::default().with(era::PROGRESS_TOKEN, Json::of(&1)).to_json());
-    let news = RefCell::new(String::new());
+    let latest_progress = RefCell::new(String::new());
     let call = api.mcp(args.server.as_deref(), "tools/call", &params, |message| {
         if let Some(progress) = progress(message) {
-            news.replace(progress);
+            latest_progress.replace(progress);
         }
     });
-    let outcome =
-        output::waiting(|| format!("Calling {}{}", args.tool, news.borrow()), call).await?;
+    let outcome = output::with_progress(
+        || format!("Calling {}{}", args.tool, latest_progress.borrow()),
+        call,
+    )
+    .await?;
     match (&outcome, args.api.json) {
         (Ok(result), true) => output::json(result)?,
         (Ok(result), false) => print(result)?,
@@ -50,7 +54,7 @@ pub async fn run(args: CallArgs) -> Outcome {
         }
         (Err(_), false) => {}
     }
-    if outcome.map_err(|error| refusal(&error))?.at(&["isError"]) == Some(Json::TRUE) {
+    if outcome.map_err(|error| to_failure(&error))?.at(&["isError"]) == Some(Json::TRUE) {
         return Err(Exit::Failed.because(format!("{} reported an error", args.tool)).into());
     }
     Ok(())
@@ -74,7 +78,7 @@ fn progress(message: &Json) -> Option<String> {
     Some(format!(": {}{total} {text}", params.get("progress")?.text()))
 }
 
-fn refusal(error: &Json) -> Failure {
+fn to_failure(error: &Json) -> Failure {
     let message = jsonrpc::error_message(error);
     // MCP gives an unknown tool the same code as bad arguments, and the error may be a server's own.
     // Only the wording that the specification uses tells the two apart.
@@ -92,11 +96,13 @@ fn print(result: &Json) -> io::Result<()> {
     for block in blocks {
         let text = |path: &[&str]| block.at(path).and_then(|value| value.string());
         if let Some(text) = text(&["text"]).or_else(|| text(&["resource", "text"])) {
-            output::say(text.strip_suffix('\n').unwrap_or(&text))?;
+            output::print(text.strip_suffix('\n').unwrap_or(&text))?;
         } else {
-            let traits: [&[&str]; 4] = [&["type"], &["mimeType"], &["uri"], &["resource", "uri"]];
-            let traits: Vec<String> = traits.into_iter().filter_map(text).map(Into::into).collect();
-            output::say(&format!("[{}; --json shows it]", traits.join(" ")))?;
+            let attributes: [&[&str]; 4] =
+                [&["type"], &["mimeType"], &["uri"], &["resource", "uri"]];
+            let attributes: Vec<String> =
+                attributes.into_iter().filter_map(text).map(Into::into).collect();
+            output::print(&format!("[{}; --json shows it]", attributes.join(" ")))?;
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! `greenroom check`: reads a config as `serve` would, and says what it found.
+//! Implements `greenroom check`, which reads a config as `serve` would and says what it found.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -7,8 +7,10 @@ use clap::Args;
 use greenroom_config as config;
 use greenroom_protocol::spec::{HttpFlavor, ServerSpec, Transport};
 
-use super::{Outcome, output};
+use super::failure::Outcome;
+use super::output;
 
+/// The arguments of `greenroom check`.
 #[derive(Args)]
 pub struct CheckArgs {
     /// The config [default: ./greenroom.yaml or /etc/greenroom/greenroom.yaml]
@@ -16,10 +18,11 @@ pub struct CheckArgs {
     config: Option<PathBuf>,
 }
 
+/// Loads the config, and prints its warnings and a summary.
 pub fn run(args: &CheckArgs) -> Outcome {
     let config = config::load(config::find(args.config.as_deref()).as_deref())?;
     for warning in &config.warnings {
-        output::note(&format!("warning: {warning}"));
+        output::print_stderr(&format!("warning: {warning}"));
     }
     let mut out = io::stdout().lock();
     match &config.path {
@@ -33,7 +36,7 @@ pub fn run(args: &CheckArgs) -> Outcome {
     Ok(())
 }
 
-/// Leaves out commands and URLs, which can hold secrets.
+/// Names a server and its transport. It leaves out commands and URLs, which can hold secrets.
 fn describe(server: &ServerSpec) -> String {
     let kind = match &server.transport {
         Transport::Stdio(_) => "stdio",
@@ -46,5 +49,5 @@ fn describe(server: &ServerSpec) -> String {
 }
 
 fn join(names: impl Iterator<Item = String>) -> String {
-    names.reduce(|all, name| all + ", " + &name).map_or("none".into(), |all| output::inert(&all))
+    names.reduce(|all, name| all + ", " + &name).map_or("none".into(), |all| output::escape(&all))
 }

@@ -1,22 +1,23 @@
-//! `greenroom tools --cost`: roughly how many tokens each server's tools add to a prompt.
+//! Implements `greenroom tools --cost`, which estimates how many tokens each server's tools add to
+//! a prompt.
 
 use awc::http::Method;
 use greenroom_llm_format::meter::text_tokens;
 use greenroom_protocol::{Json, Object, jsonrpc};
 use serde::{Deserialize, Serialize};
 
-use super::Outcome;
 use super::api::{Api, decode};
-use super::failure::{Exit, Failure};
+use super::failure::{Exit, Failure, Outcome};
 use super::output::{self, Cell, TextTable};
 
+/// The part of the reply to `GET /v1/mcp/servers` that this command needs.
 #[derive(Deserialize)]
-struct Directory {
-    servers: Vec<Named>,
+struct UsableServers {
+    servers: Vec<UsableServer>,
 }
 
 #[derive(Deserialize)]
-struct Named {
+struct UsableServer {
     name: String,
 }
 
@@ -31,7 +32,7 @@ struct ServerCost {
     name: String,
     #[serde(flatten)]
     cost: Option<Cost>,
-    /// Why it has no list.
+    /// This says why the server gave no list.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
 }
@@ -40,11 +41,12 @@ struct ServerCost {
 struct Report {
     servers: Vec<ServerCost>,
     total: Cost,
-    /// What `/mcp` lists, which is far less with tool search.
+    /// This is the cost of what `/mcp` lists, which is far less with tool search.
     listed: Option<Cost>,
 }
 
-/// The inner error is the gateway's reason for giving no list.
+/// Lists the tools of one server or of all, and estimates their cost. The inner error is the
+/// gateway's reason for giving no list.
 async fn measure(api: &Api, server: Option<&str>) -> Result<Result<Cost, String>, Failure> {
     let listed = api.mcp(server, "tools/list", &Object::default(), |_| {}).await?;
     let cost = |listed: Json| {
@@ -56,14 +58,15 @@ async fn measure(api: &Api, server: Option<&str>) -> Result<Result<Cost, String>
 }
 
 async fn gather(api: &Api, only: Option<&str>) -> Result<Report, Failure> {
-    let Directory { mut servers } = decode(&api.ask(Method::GET, "v1/mcp/servers", None).await?)?;
+    let UsableServers { mut servers } =
+        decode(&api.request(Method::GET, "v1/mcp/servers", None).await?)?;
     servers.retain(|server| only.is_none_or(|only| only == server.name));
     if let (Some(name), []) = (only, &servers[..]) {
         return Err(Exit::NotFound.because(format!("this key has no server {name:?}")));
     }
     let listed = if only.is_none() { measure(api, None).await?.ok() } else { None };
     let mut report = Report { servers: Vec::new(), total: Cost::default(), listed };
-    for Named { name } in servers {
+    for UsableServer { name } in servers {
         let measured = match measure(api, Some(&name)).await {
             Ok(measured) => measured,
             Err(failure) => Err(failure.to_string()),
@@ -77,9 +80,10 @@ async fn gather(api: &Api, only: Option<&str>) -> Result<Report, Failure> {
     Ok(report)
 }
 
+/// Prints the cost of each server, or of `only` that one.
 pub async fn run(api: &Api, only: Option<&str>, json: bool) -> Outcome {
     let report =
-        output::waiting(|| "Waiting for servers to start".into(), gather(api, only)).await?;
+        output::with_progress(|| "Waiting for servers to start".into(), gather(api, only)).await?;
     if json {
         return Ok(output::json(&report)?);
     }
@@ -92,11 +96,11 @@ pub async fn run(api: &Api, only: Option<&str>, json: bool) -> Outcome {
         .print()?;
     if let Some(Cost { tools, tokens }) = report.listed {
         let tools = output::count(tools, "tool");
-        output::say(&format!("\n/mcp lists {tools} for this key, in about {tokens} tokens."))?;
+        output::print(&format!("\n/mcp lists {tools} for this key, in about {tokens} tokens."))?;
     }
     for ServerCost { name, error, .. } in &report.servers {
         if let Some(error) = error {
-            output::note(&format!("{name} is not counted: {error}"));
+            output::print_stderr(&format!("{name} is not counted: {error}"));
         }
     }
     Ok(())

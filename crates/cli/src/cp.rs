@@ -1,4 +1,5 @@
-//! `greenroom cp`: copies a file to, from or between shared folders, over a tunnel of its own.
+//! Implements `greenroom cp`, which copies a file to, from or between shared folders over a tunnel
+//! of its own.
 
 use std::path::PathBuf;
 
@@ -11,12 +12,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::connection::ConnectionArgs;
 use super::dial::dial;
-use super::failure::{Exit, Failure};
+use super::failure::{Exit, Failure, Outcome};
+use super::output;
 use super::signals::Signals;
-use super::{Outcome, output};
 
 const BAR: &str = "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
 
+/// The arguments of `greenroom cp`.
 #[derive(Args)]
 pub struct CpArgs {
     /// SLOT:PATH, or a local file (write ./a:b for one with a colon)
@@ -30,16 +32,18 @@ pub struct CpArgs {
     connection: ConnectionArgs,
 }
 
-enum Way {
-    Up(Place, Location),
-    Down(Location, Place),
-    Across(Location, Location),
+/// The source and the destination of a copy.
+enum Direction {
+    Upload(Place, Location),
+    Download(Location, Place),
+    BetweenSlots(Location, Location),
 }
 
+/// Copies the file, and shows its progress on a terminal.
 pub async fn run(args: CpArgs) -> Outcome {
-    let way = Way::of(args.from, args.to)?;
+    let direction = Direction::of(args.from, args.to)?;
     let connection = args.connection.resolve()?;
-    let (mux, carrying) = dial(&connection, drop).await?;
+    let (mux, driver) = dial(&connection, drop).await?;
     let mut signals = Signals::catch()?;
 
     // It is drawn only on a terminal.
@@ -49,37 +53,37 @@ pub async fn run(args: CpArgs) -> Outcome {
         bar.set_position(done);
     };
     // The end of the tunnel fails its streams, once they have given what came before it.
-    let carrying = actix::spawn(carrying);
+    let driver = actix::spawn(driver);
     let meter = Meter::default();
-    let outcome = signals.race(meter.watch(way.go(&mux, args.force, &meter), draw)).await;
+    let outcome = signals.race(meter.watch(direction.copy(&mux, args.force, &meter), draw)).await;
     mux.sever();
-    carrying.await?;
+    driver.await?;
     bar.finish_and_clear();
     let outcome = outcome.ok_or_else(|| Exit::Interrupted.because("interrupted"))?;
-    let Copied { to, size, sha256 } = outcome.map_err(explain)?;
-    output::note(&format!("copied {size} bytes to {to} (sha256 {sha256})"));
+    let Copied { to, size, sha256 } = outcome.map_err(to_failure)?;
+    output::print_stderr(&format!("copied {size} bytes to {to} (sha256 {sha256})"));
     Ok(())
 }
 
-impl Way {
+impl Direction {
     fn of(from: PathBuf, to: PathBuf) -> Result<Self, Failure> {
         let location = |path: &PathBuf| match Location::parse(&path.to_string_lossy()) {
             Ok(Some(location)) if path.to_str().is_none() => {
                 Err(Exit::Usage.because(format!("{location}: a path in a slot must be UTF-8")))
             }
-            parsed => parsed.map_err(explain),
+            parsed => parsed.map_err(to_failure),
         };
         match (location(&from)?, location(&to)?) {
-            (Some(from), Some(to)) => Ok(Self::Across(from, to)),
-            (Some(from), None) => Ok(Self::Down(from, Place::local(to))),
-            (None, Some(to)) => Ok(Self::Up(Place::local(from), to)),
+            (Some(from), Some(to)) => Ok(Self::BetweenSlots(from, to)),
+            (Some(from), None) => Ok(Self::Download(from, Place::local(to))),
+            (None, Some(to)) => Ok(Self::Upload(Place::local(from), to)),
             (None, None) => Err(Exit::Usage.because("both paths are local; one must be SLOT:PATH")),
         }
     }
 
-    async fn go(self, mux: &Mux, replace: bool, meter: &Meter) -> Result<Copied, FileFault> {
+    async fn copy(self, mux: &Mux, replace: bool, meter: &Meter) -> Result<Copied, FileFault> {
         match self {
-            Self::Up(from, to) => {
+            Self::Upload(from, to) => {
                 let (file, mut reader) = Reader::open(from).await?;
                 let size = file.size;
                 let mut sink = wire::open(mux, Transfer::Write { to, replace, file }).await?;
@@ -89,20 +93,20 @@ impl Way {
                 }
                 outcome
             }
-            Self::Down(from, to) => {
+            Self::Download(from, to) => {
                 wire::fetch(mux, from, meter, std::convert::identity, async |file| {
                     Ok(Writer::start(to, replace, file))
                 })
                 .await
             }
-            Self::Across(from, to) => {
+            Self::BetweenSlots(from, to) => {
                 wire::delegate(mux, Transfer::Copy { from, to, replace }, meter).await
             }
         }
     }
 }
 
-fn explain(fault: FileFault) -> Failure {
+fn to_failure(fault: FileFault) -> Failure {
     let exit = match fault {
         FileFault::Exists(_) => {
             return Exit::Failed.because(format!("{fault}; --force replaces it"));

@@ -13,28 +13,30 @@ use tokio::time::timeout;
 use super::connection::Connection;
 use super::failure::{Exit, Failure};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The future carries the tunnel, gives `accept` the streams that the gateway opens, and ends with
-/// the reason once the tunnel has. A failure that may pass is `Unreachable` or `TryLater`.
+/// Opens a tunnel, and returns its multiplexer and the future that drives it.
+///
+/// The future gives `accept` the streams that the gateway opens, and ends with the reason once the
+/// tunnel has closed. A failure that may pass is `Unreachable` or `TryLater`.
 pub async fn dial<A: FnMut(Stream)>(
     connection: &Connection,
     accept: A,
 ) -> Result<(Mux, impl Future<Output = String> + use<A>), Failure> {
     let target = connection.target(tunnel::PATH, &[]).map_err(|why| Exit::Usage.because(why))?;
     let connected =
-        timeout(PATIENCE, target.websocket().protocols([tunnel::VERSION]).connect()).await;
+        timeout(CONNECT_TIMEOUT, target.websocket().protocols([tunnel::VERSION]).connect()).await;
     let (_, framed) = match connected {
-        Ok(connected) => connected.map_err(|error| explain(connection, Some(error))),
-        Err(_) => Err(explain(connection, None)),
+        Ok(connected) => connected.map_err(|error| to_failure(connection, Some(error))),
+        Err(_) => Err(to_failure(connection, None)),
     }?;
     let (mut sink, frames) = framed.split();
     let (socket, messages) = Socket::new(Side::Dialer);
     let mux = socket.mux.clone();
-    // Not `forward`, which ends by closing the sink: that drops what has not been flushed.
+    // `forward` will not do, since it ends by closing the sink, which drops what has not been flushed.
     let write = async move { sink.send_all(&mut std::pin::pin!(messages.map(Ok))).await };
-    let writing = Writing(Box::pin(write.fuse()));
-    let carrying = async move {
+    let writing = FlushOnDrop(Box::pin(write.fuse()));
+    let driver = async move {
         let mut writing = writing;
         tokio::select! {
             biased;
@@ -42,20 +44,21 @@ pub async fn dial<A: FnMut(Stream)>(
             Err(error) = &mut writing.0 => format!("the socket broke: {error}"),
         }
     };
-    Ok((mux, carrying))
+    Ok((mux, driver))
 }
 
-/// Dropped after its socket, it sends the goodbye if there is room for it.
-struct Writing<F: Future + Unpin>(F);
+/// Polls the writing half once more when it is dropped. It is dropped after its socket, so this
+/// sends the close frame if there is room for it.
+struct FlushOnDrop<F: Future + Unpin>(F);
 
-impl<F: Future + Unpin> Drop for Writing<F> {
+impl<F: Future + Unpin> Drop for FlushOnDrop<F> {
     fn drop(&mut self) {
         (&mut self.0).now_or_never();
     }
 }
 
-/// With no error, it took too long.
-fn explain(connection: &Connection, error: Option<WsClientError>) -> Failure {
+/// Explains why the tunnel could not be opened. No error means that it timed out.
+fn to_failure(connection: &Connection, error: Option<WsClientError>) -> Failure {
     let (exit, cause) = match error {
         None => (Exit::Unreachable, CallError::TimedOut.to_string()),
         Some(WsClientError::SendRequest(error)) => {

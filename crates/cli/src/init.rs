@@ -1,4 +1,4 @@
-//! `greenroom init`: writes a commented config that runs as it stands.
+//! Implements `greenroom init`, which writes a commented config that runs as it stands.
 
 use std::env;
 use std::fs::File;
@@ -8,10 +8,11 @@ use std::path::PathBuf;
 use clap::Args;
 use greenroom_config as config;
 
-use super::Outcome;
+use super::failure::Outcome;
 
 const STARTER: &str = include_str!("starter.yaml");
 
+/// The arguments of `greenroom init`.
 #[derive(Args)]
 pub struct InitArgs {
     /// The file to write. It must not exist yet
@@ -19,8 +20,9 @@ pub struct InitArgs {
     config: PathBuf,
 }
 
+/// Writes the starter config, unless the file exists.
 pub fn run(args: &InitArgs) -> Outcome {
-    // The full path, since the program may not be on `PATH` yet.
+    // The full path is written, since the program may not be on `PATH` yet.
     let program = serde_json::to_string(&env::current_exe()?)?;
     let text = STARTER.replace("command: greenroom", &format!("command: {program}"));
     let path = args.config.display();

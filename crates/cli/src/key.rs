@@ -1,4 +1,5 @@
-//! `greenroom key`: makes a key, and shows its digest so that the config never has to hold it.
+//! Implements `greenroom key`, which makes a key and shows its digest, so that the config never has
+//! to hold the key.
 
 use std::io::{self, Write};
 
@@ -6,8 +7,9 @@ use clap::{ArgGroup, Args};
 use greenroom_config as config;
 use serde_json::json;
 
-use super::Outcome;
+use super::failure::Outcome;
 
+/// The arguments of `greenroom key`.
 #[derive(Args)]
 #[command(group(ArgGroup::new("role").multiple(true).requires("user")))]
 pub struct KeyArgs {
@@ -22,6 +24,7 @@ pub struct KeyArgs {
     admin: bool,
 }
 
+/// Prints a new key, and its digest or a whole user entry.
 pub fn run(args: &KeyArgs) -> Outcome {
     let key = config::generate_key();
     let digest = config::digest_text(&key);
@@ -37,7 +40,7 @@ pub fn run(args: &KeyArgs) -> Outcome {
     Ok(())
 }
 
-/// Text that a config reads back as it is.
+/// Quotes the text if necessary, so that a config reads it back unchanged.
 fn scalar(text: &str) -> String {
     let plain = text.chars().all(char::is_alphanumeric) && !text.eq_ignore_ascii_case("null");
     if plain { text.into() } else { json!(text.replace("${", "$${")).to_string() }

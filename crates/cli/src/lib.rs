@@ -1,4 +1,7 @@
-//! The command line.
+//! Implements the command line: its definition, and every command but `serve` and `migrate`.
+//!
+//! A command that talks to a gateway reads the replies of `greenroom_api`, so this crate depends on
+//! no server crate. The doc comments on arguments and subcommands are the text of `--help`.
 
 mod api;
 mod approve;
@@ -30,7 +33,6 @@ mod supervised;
 mod tools;
 mod usage;
 
-use std::error::Error;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -40,10 +42,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use greenroom_config::{self as config, Config, ConfigError};
 
-pub use self::failure::{Exit, Failure};
-
-/// The result of a command. An error that is a [`Failure`] chooses the exit code, and any other gives 1.
-pub type Outcome = Result<(), Box<dyn Error>>;
+pub use self::failure::{Exit, Failure, Outcome};
 
 const ABOUT: &str =
     "A gateway that puts a team's MCP servers behind one address, with keys, rules and limits";
@@ -117,6 +116,7 @@ enum Command {
     SampleServer,
 }
 
+/// The arguments of `greenroom serve`.
 #[derive(Args, Clone, Default)]
 pub struct ServeArgs {
     /// The config [default: ./greenroom.yaml, /etc/greenroom/greenroom.yaml, or a built-in one]
@@ -134,7 +134,7 @@ pub struct ServeArgs {
 }
 
 impl ServeArgs {
-    /// The config, with these flags in place of its own settings.
+    /// Loads the config for a start, with these flags in place of its own settings.
     pub fn load(&self) -> Result<Config, ConfigError> {
         self.load_for(config::Occasion::Start)
     }
@@ -210,4 +210,22 @@ fn completions(shell: Shell) -> Outcome {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "greenroom", &mut script);
     Ok(io::stdout().write_all(&script)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// clap takes its defaults from this crate's manifest, and from the doc comments of argument structs.
+    #[test]
+    fn help_describes_the_program_and_not_this_crate() {
+        let mut cli = Cli::command();
+        cli.build();
+        assert!(cli.render_version().starts_with("greenroom "));
+        assert!(cli.render_long_help().to_string().starts_with("A gateway that"));
+        for command in cli.get_subcommands_mut() {
+            let help = command.render_long_help().to_string();
+            assert!(!help.starts_with("The argument"), "{help}");
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The nodes of a cluster: choosing one, and how a person reads what they say.
+//! Selects a node of a cluster, and prints what the admin API says about the nodes.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,12 +9,14 @@ use greenroom_api::{ClusterReport, NodeResult, NodeSummary, ServerReport, is_dow
 use greenroom_protocol::uri;
 use serde_json::Value;
 
-use super::output::{self, Cell, Mood, TextTable};
+use super::output::{self, Cell, Severity, TextTable};
 use super::reports::ago;
 
-/// By then the daily limits have begun anew anyway.
-const LOSS_MATTERS: Duration = Duration::from_secs(24 * 3600);
+/// A loss of Redis's data is reported for this long. By then the daily limits have begun anew
+/// anyway.
+const STATE_LOSS_WARNING_PERIOD: Duration = Duration::from_secs(24 * 3600);
 
+/// The argument that limits a command to one node.
 #[derive(Args)]
 pub struct NodeArg {
     /// Only this node of a cluster: its id, or the HOST:PORT that its id begins with
@@ -23,15 +25,17 @@ pub struct NodeArg {
 }
 
 impl NodeArg {
-    /// The route, for that node.
-    pub fn on(&self, route: &str) -> String {
-        let joint = if route.contains('?') { '&' } else { '?' };
-        let query = self.node.as_ref().map(|node| format!("{joint}node={}", uri::segment(node)));
+    /// Returns the route with the node, if one was chosen, in its query.
+    pub fn add_to(&self, route: &str) -> String {
+        let separator = if route.contains('?') { '&' } else { '?' };
+        let query =
+            self.node.as_ref().map(|node| format!("{separator}node={}", uri::segment(node)));
         format!("{route}{}", query.unwrap_or_default())
     }
 }
 
-/// Of the cluster, and of each node but the one that is `shown` in full.
+/// Returns the warnings about the cluster, and about each node but the one that is `shown` in full.
+/// With a `server`, other servers that are down are left out.
 pub fn warnings(
     cluster: &ClusterReport,
     shown: Option<&str>,
@@ -43,7 +47,9 @@ pub fn warnings(
         .map(|cause| format!("Redis is unavailable, so only this node was reached: {cause}"))
         .chain(cluster.configs_differ.then(|| "the nodes' configs differ".into()))
         .collect();
-    let is_old = |at: u64| output::moment(at).elapsed().is_ok_and(|age| age > LOSS_MATTERS);
+    let is_old = |at: u64| {
+        output::from_millis(at).elapsed().is_ok_and(|age| age > STATE_LOSS_WARNING_PERIOD)
+    };
     warnings.extend(cluster.state_lost_at.filter(|at| !is_old(*at)).map(|at| {
         format!("Redis lost its data {}; it needs persistence and `noeviction`", ago(at))
     }));
@@ -62,27 +68,28 @@ pub fn warnings(
     warnings
 }
 
+/// Prints a table of the nodes.
 pub fn print_overview(cluster: &ClusterReport) -> io::Result<()> {
-    output::say("")?;
+    output::print("")?;
     let titles = ["node", "state", "version", "config", "servers", "holds"];
     TextTable::new(&titles, cluster.nodes.iter().map(row)).print()
 }
 
 fn row(node: &NodeSummary) -> Vec<Cell> {
-    let (state, mood) = match (node.reachable, node.draining) {
-        (false, _) => ("unreachable", Mood::Bad),
-        (true, true) => ("draining", Mood::Doubtful),
-        (true, false) => ("up", Mood::Good),
+    let (state, severity) = match (node.reachable, node.draining) {
+        (false, _) => ("unreachable", Severity::Error),
+        (true, true) => ("draining", Severity::Warning),
+        (true, false) => ("up", Severity::Ok),
     };
     let mut counts = BTreeMap::<_, usize>::new();
     node.servers.values().for_each(|state| *counts.entry(state).or_default() += 1);
     let counts: Vec<_> = counts.iter().map(|(state, n)| format!("{n} {state}")).collect();
-    let list = |all: &[String]| Cell::maybe((!all.is_empty()).then_some(&all.join(", ")));
+    let list = |all: &[String]| Cell::optional((!all.is_empty()).then_some(&all.join(", ")));
     vec![
         Cell::text(&node.id),
-        Cell::text(state).colored(mood),
-        Cell::maybe(node.version.as_deref()),
-        Cell::maybe(node.config_hash.as_deref()),
+        Cell::text(state).colored(severity),
+        Cell::optional(node.version.as_deref()),
+        Cell::optional(node.config_hash.as_deref()),
         list(&counts),
         list(&node.holds),
     ]
@@ -97,12 +104,12 @@ pub fn print_results(results: &[NodeResult]) -> io::Result<()> {
     let rows = results.iter().map(|NodeResult { id, ok, outcome, reply }| {
         let cells = [
             Cell::text(id),
-            Cell::text(outcome).colored(if *ok { Mood::Good } else { Mood::Bad }),
-            Cell::maybe(reply.get("state").and_then(Value::as_str)),
+            Cell::text(outcome).colored(if *ok { Severity::Ok } else { Severity::Error }),
+            Cell::optional(reply.get("state").and_then(Value::as_str)),
             Cell::number(reply.get("pid").and_then(Value::as_u64)),
         ];
         cells.into_iter().take(columns).collect()
     });
-    output::say("")?;
+    output::print("")?;
     TextTable::new(&["node", "outcome", "state", "pid"][..columns], rows).print()
 }

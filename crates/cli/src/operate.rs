@@ -1,4 +1,5 @@
-//! `greenroom start`, `stop`, `restart` and `reload`. Each returns once its change has taken effect.
+//! Implements `greenroom start`, `stop`, `restart` and `reload`. Each returns once its change has
+//! taken effect.
 
 use std::io;
 
@@ -7,10 +8,11 @@ use greenroom_api::{Reloaded, Rollout, ServerList, ServerReport};
 
 use super::api::{ApiArgs, decode, server_route};
 use super::connection::Routes;
-use super::failure::Exit;
+use super::failure::{Exit, Outcome};
 use super::nodes::{self, NodeArg};
-use super::{Outcome, output, reports};
+use super::{output, reports};
 
+/// The arguments of `greenroom start`, `stop` and `restart`.
 #[derive(Args)]
 pub struct OperateArgs {
     /// The server
@@ -21,6 +23,7 @@ pub struct OperateArgs {
     api: ApiArgs,
 }
 
+/// The arguments of `greenroom reload`.
 #[derive(Args)]
 pub struct ReloadArgs {
     #[command(flatten)]
@@ -29,11 +32,12 @@ pub struct ReloadArgs {
     api: ApiArgs,
 }
 
+/// Starts, stops or restarts a server, as `operation` says, and prints its new state.
 pub async fn run(operation: &str, args: OperateArgs) -> Outcome {
     let (api, name) = (args.api.open(Routes::Admin)?, &args.name);
-    let route = args.node.on(&format!("{}/{operation}", server_route(name)));
+    let route = args.node.add_to(&format!("{}/{operation}", server_route(name)));
     let label = || format!("Waiting for {name} to {operation}");
-    let (reply, succeeded) = output::waiting(label, api.post(&route)).await?;
+    let (reply, succeeded) = output::with_progress(label, api.post(&route)).await?;
     let rollout: Rollout<ServerReport> = decode(&reply)?;
     let server = &rollout.report;
     if args.api.json {
@@ -41,7 +45,7 @@ pub async fn run(operation: &str, args: OperateArgs) -> Outcome {
     } else {
         reports::print(server)?;
         if !succeeded || server.last_error.is_some() {
-            output::facts(&reports::problems(server))?;
+            output::print_fields(&reports::problems(server))?;
         }
         nodes::print_results(&rollout.nodes)?;
     }
@@ -58,9 +62,11 @@ pub async fn run(operation: &str, args: OperateArgs) -> Outcome {
     Ok(())
 }
 
+/// Reloads the config, and prints what has changed and which servers are down.
 pub async fn reload(ReloadArgs { node, api: args }: ReloadArgs) -> Outcome {
     let api = args.open(Routes::Admin)?;
-    let (reply, _) = output::waiting(|| "Reloading".into(), api.post(&node.on("reload"))).await?;
+    let (reply, _) =
+        output::with_progress(|| "Reloading".into(), api.post(&node.add_to("reload"))).await?;
     let rollout: Rollout<Reloaded> = decode(&reply)?;
     if args.json {
         output::json(&reply)?;
@@ -74,27 +80,32 @@ pub async fn reload(ReloadArgs { node, api: args }: ReloadArgs) -> Outcome {
     if args.json {
         return Ok(());
     }
-    let ServerList { servers } = decode(&api.get(&node.on("servers")).await?)?;
+    let ServerList { servers } = decode(&api.get(&node.add_to("servers")).await?)?;
     for server in servers.iter().filter(|server| server.is_down()) {
-        output::say("")?;
+        output::print("")?;
         reports::print(server)?;
-        output::facts(&reports::problems(server))?;
+        output::print_fields(&reports::problems(server))?;
     }
     Ok(())
 }
 
 fn print_reload(reloaded: &Reloaded, everywhere: bool) -> io::Result<()> {
     let extent = if everywhere { "" } else { " on some nodes" };
-    output::say(&format!("The config is in effect{extent}."))?;
-    output::facts(&[
+    output::print(&format!("The config is in effect{extent}."))?;
+    output::print_fields(&[
         ("added", reloaded.added.join(", ")),
         ("removed", reloaded.removed.join(", ")),
         ("restarted", reloaded.restarted.join(", ")),
         ("updated", reloaded.updated.join(", ")),
     ])?;
     for key in &reloaded.needs_restart {
-        output::note(&format!("warning: `{key}` changes only when the gateway is restarted"));
+        output::print_stderr(&format!(
+            "warning: `{key}` changes only when the gateway is restarted"
+        ));
     }
-    reloaded.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    reloaded
+        .warnings
+        .iter()
+        .for_each(|warning| output::print_stderr(&format!("warning: {warning}")));
     Ok(())
 }

@@ -1,5 +1,7 @@
-//! HTTPS to the config's own listener. Its certificate is seldom issued for the address at which this
-//! machine reaches it, so the listener must instead prove that it has the very one in the config.
+//! Pins the certificate of the config's own listener.
+//!
+//! That certificate is seldom issued for the address at which this machine reaches the listener, so
+//! the listener must instead prove that it has the very one in the config.
 
 use std::sync::Arc;
 
@@ -12,7 +14,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::sign::CertifiedKey;
 use tokio_rustls::rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 
-/// Trusts this certificate, whatever its names and dates, and no other.
+/// Returns TLS settings that trust this certificate, whatever its names and dates, and no other.
 pub fn trusting(identity: &CertifiedKey) -> Result<Arc<ClientConfig>, Error> {
     let provider = crypto_provider();
     let certificate = identity.end_entity_cert()?.clone().into_owned();

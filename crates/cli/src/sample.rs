@@ -1,18 +1,19 @@
-//! The MCP server of the built-in config, so that a first run has tools to call. It speaks the
-//! revisions that begin with `initialize`, over stdio.
+//! Implements the MCP server of the built-in config, so that a first run has tools to call. It
+//! speaks the revisions that begin with `initialize`, over stdio.
 
 use std::io::{self, BufRead, Write};
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
-use super::Outcome;
+use super::failure::Outcome;
 
-/// Newest first. 2025-03-26 is left out, because it alone requires batches.
+/// The newest revision comes first. 2025-03-26 is left out, because it alone requires batches.
 const VERSIONS: [&str; 3] = ["2025-11-25", "2025-06-18", "2024-11-05"];
 
-type Failure = (i32, &'static str);
+type RpcError = (i32, &'static str);
 
+/// Answers requests on stdin until it ends.
 pub fn run() -> Outcome {
     let mut out = io::stdout().lock();
     for line in io::stdin().lock().split(b'\n') {
@@ -23,7 +24,7 @@ pub fn run() -> Outcome {
     Ok(())
 }
 
-/// None for a blank line, a notification or a response.
+/// Returns the reply to a line, or None for a blank line, a notification or a response.
 fn reply(line: &[u8]) -> Option<Value> {
     let (id, outcome) = match serde_json::from_slice::<Value>(line) {
         _ if line.is_empty() => return None,
@@ -42,7 +43,7 @@ fn reply(line: &[u8]) -> Option<Value> {
     })
 }
 
-fn answer(method: &str, params: &Value) -> Result<Value, Failure> {
+fn answer(method: &str, params: &Value) -> Result<Value, RpcError> {
     match method {
         "initialize" => {
             let asked = VERSIONS.into_iter().find(|&version| params["protocolVersion"] == version);
@@ -77,7 +78,7 @@ fn tools() -> [Value; 3] {
     ]
 }
 
-fn call(name: &Value, arguments: &Value) -> Result<Value, Failure> {
+fn call(name: &Value, arguments: &Value) -> Result<Value, RpcError> {
     let text = arguments["text"].as_str().ok_or("`text` must be a string");
     let outcome = match name.as_str() {
         Some("count") => text.map(|text| {

@@ -1,4 +1,5 @@
-//! `greenroom status`: which server or provider is in trouble, why, and what to do.
+//! Implements `greenroom status`, which shows which server or provider is in trouble, why, and what
+//! to do.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,14 +9,14 @@ use clap::Args;
 use greenroom_api::{ClusterReport, NodeStatus, ProviderReport, ServerList, ServerReport};
 use greenroom_protocol::Object;
 
-use super::Outcome;
 use super::api::{ApiArgs, decode, server_route};
 use super::connection::Routes;
-use super::failure::Exit;
+use super::failure::{Exit, Outcome};
 use super::nodes::{self, NodeArg};
-use super::output::{self, Cell, Mood, TextTable};
+use super::output::{self, Cell, Severity, TextTable};
 use super::reports::{self, ago};
 
+/// The arguments of `greenroom status`.
 #[derive(Args)]
 pub struct StatusArgs {
     /// Show only this server
@@ -29,9 +30,10 @@ pub struct StatusArgs {
     api: ApiArgs,
 }
 
+/// Prints the state of the gateway, its nodes, its servers and its providers.
 pub async fn run(mut args: StatusArgs) -> Outcome {
     let api = args.api.open(Routes::Admin)?;
-    let about = api.get(&args.node.on("status")).await?;
+    let about = api.get(&args.node.add_to("status")).await?;
     let gateway: NodeStatus = decode(&about)?;
     let overview = match gateway.node {
         Some(_) if args.node.node.is_none() => Some(api.get("cluster").await?),
@@ -44,13 +46,13 @@ pub async fn run(mut args: StatusArgs) -> Outcome {
     }
     let (reply, servers, providers) = match &args.name {
         Some(name) => {
-            let reply = api.get(&args.node.on(&server_route(name))).await?;
+            let reply = api.get(&args.node.add_to(&server_route(name))).await?;
             (reply.clone(), vec![decode(&reply)?], Vec::new())
         }
         None => {
-            let reply = api.get(&args.node.on("servers")).await?;
+            let reply = api.get(&args.node.add_to("servers")).await?;
             let ServerList { servers } = decode(&reply)?;
-            let listed = api.get(&args.node.on("providers")).await?.at(&["providers"]);
+            let listed = api.get(&args.node.add_to("providers")).await?.at(&["providers"]);
             let listed = listed.ok_or("the gateway's reply has no `providers`")?;
             let providers: Vec<ProviderReport> = decode(&listed)?;
             let mut all: Object = reply.object().unwrap_or_default();
@@ -100,14 +102,14 @@ fn print(
     cluster: Option<&ClusterReport>,
     servers: &[ServerReport],
 ) -> io::Result<()> {
-    let up = output::span(output::moment(gateway.started_at), SystemTime::now());
-    output::say(&format!("Greenroom {} at {}, up {up}", gateway.version, gateway.url))?;
-    warnings.iter().try_for_each(|warning| output::say(&format!("warning: {warning}")))?;
+    let up = output::format_interval(output::from_millis(gateway.started_at), SystemTime::now());
+    output::print(&format!("Greenroom {} at {}, up {up}", gateway.version, gateway.url))?;
+    warnings.iter().try_for_each(|warning| output::print(&format!("warning: {warning}")))?;
     cluster.map_or(Ok(()), nodes::print_overview)?;
     if servers.is_empty() {
-        return output::say("\nThe config has no servers.");
+        return output::print("\nThe config has no servers.");
     }
-    output::say(&gateway.node.as_ref().map(|node| format!("\nOn {node}:")).unwrap_or_default())?;
+    output::print(&gateway.node.as_ref().map(|node| format!("\nOn {node}:")).unwrap_or_default())?;
     let titles = [
         "server",
         "state",
@@ -122,22 +124,23 @@ fn print(
     ];
     TextTable::new(&titles, servers.iter().map(row)).print()?;
     for server in servers {
-        let facts: Vec<_> = reports::login(server)
+        let fields: Vec<_> = reports::login(server)
             .into_iter()
             .chain(reports::withheld(server))
             .chain(reports::problems(server))
             .collect();
-        output::facts_of(&server.name, &facts)?;
+        output::print_section(&server.name, &fields)?;
     }
     Ok(())
 }
 
-/// Prints each warning once, since most hold for every server. Of a single server it prints the details too.
+/// Prints each sandbox warning once, since most hold for every server. With `in_detail` it also
+/// prints each sandbox's settings.
 fn print_sandboxes(servers: &[ServerReport], in_detail: bool) -> io::Result<()> {
     let mut affected = BTreeMap::<&str, Vec<&str>>::new();
     for server in servers {
         if in_detail {
-            output::facts_of(
+            output::print_section(
                 &format!("{}'s sandbox", server.name),
                 &reports::sandbox_details(server),
             )?;
@@ -147,7 +150,7 @@ fn print_sandboxes(servers: &[ServerReport], in_detail: bool) -> io::Result<()> 
         }
     }
     affected.into_iter().try_for_each(|(warning, names)| {
-        output::facts_of(&names.join(", "), &[("sandbox", warning.into())])
+        output::print_section(&names.join(", "), &[("sandbox", warning.into())])
     })
 }
 
@@ -156,20 +159,20 @@ fn print_providers(providers: &[ProviderReport]) -> io::Result<()> {
         return Ok(());
     }
     let rows = providers.iter().map(|provider| {
-        let mood = if provider.is_failing() { Mood::Bad } else { Mood::Good };
+        let severity = if provider.is_failing() { Severity::Error } else { Severity::Ok };
         vec![
             Cell::text(&provider.name),
-            Cell::text(&provider.state).colored(mood),
+            Cell::text(&provider.state).colored(severity),
             Cell::text(&provider.r#type),
             Cell::number(Some(provider.models.len())),
             Cell::number(Some(provider.failures)),
         ]
     });
-    output::say("")?;
+    output::print("")?;
     TextTable::new(&["provider", "state", "type", "models", "failures in a row"], rows).print()?;
     for provider in providers {
         if let Some(error) = &provider.last_error {
-            output::facts_of(&provider.name, &[("last error", error.clone())])?;
+            output::print_section(&provider.name, &[("last error", error.clone())])?;
         }
     }
     Ok(())
@@ -180,8 +183,8 @@ fn row(server: &ServerReport) -> Vec<Cell> {
         Cell::text(&server.name),
         reports::state_cell(server),
         Cell::text(&server.transport),
-        Cell::maybe(server.protocol_version.as_deref()),
-        Cell::maybe(reports::versions(server).as_deref()),
+        Cell::optional(server.protocol_version.as_deref()),
+        Cell::optional(reports::versions(server).as_deref()),
         Cell::number(Some(server.tools)),
         Cell::number(Some(server.in_flight)),
         Cell::number(Some(server.restarts)),

@@ -14,11 +14,13 @@ use tempfile::TempDir;
 
 use super::signals::Signals;
 
+/// A supervisor with its servers and a temporary store.
 pub struct Supervised {
-    /// In the order of their names.
+    /// The servers are sorted by name.
     pub backends: Vec<Backend>,
     supervisor: Addr<Supervisor>,
-    /// The servers have process groups of their own, so a terminal's signals do not reach them.
+    /// The command must catch signals and shut the servers down. They have process groups of their
+    /// own, so a terminal's signals do not reach them.
     pub signals: Signals,
     _store: (Store, TempDir),
 }
@@ -39,6 +41,7 @@ impl Supervised {
         Ok(Self { backends, supervisor, signals, _store: (store, folder) })
     }
 
+    /// Stops every server, and removes the store.
     pub async fn shut_down(self) -> Result<(), Box<dyn Error>> {
         Ok(self.supervisor.send(Shutdown).await?)
     }

@@ -1,4 +1,5 @@
-//! `--listen`: hands each connection from this account to the gateway, which speaks the HTTP on it.
+//! Implements `--listen`, which hands each connection from this account to the gateway. The gateway
+//! speaks the HTTP on it.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,15 +16,15 @@ use tokio::time::{sleep, timeout};
 
 use super::peer;
 
-/// Half of the streams that a gateway takes on one socket.
+/// This is half of the streams that a gateway takes on one socket.
 const MAX_CONNECTIONS: usize = 512;
-/// Beyond these too, a connection waits to be accepted.
+/// This many further connections can be refused at once. Any more wait to be accepted.
 const MAX_REFUSALS: usize = 64;
-/// How long a connection waits for the tunnel to come up.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// A connection waits this long for the tunnel to come up, and has this long to take a refusal.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(3);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// Each lookup of a connection's account takes a thread and a descriptor.
+/// Lookups of a connection's account are limited, since each takes a thread and a descriptor.
 const MAX_LOOKUPS: usize = 4;
 const FORBIDDEN: &str = "403 Forbidden";
 const UNAVAILABLE: &str = "503 Service Unavailable\r\nretry-after: 1";
@@ -34,9 +35,10 @@ pub struct Listener {
     owner: u32,
 }
 
-/// The newest socket to the gateway, which may have closed since.
-type Line = watch::Receiver<Option<Mux>>;
+/// Receives the multiplexer of the newest socket to the gateway, which may have closed since.
+type MuxReceiver = watch::Receiver<Option<Mux>>;
 
+/// Parses the address of `--listen`, which must be a loopback one.
 pub fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
     let address = greenroom_config::parse_listen(text.trim());
     match address.map_err(|_| "it must be an address and a port, like 127.0.0.1:7331")? {
@@ -45,7 +47,7 @@ pub fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
     }
 }
 
-/// Also tells the servers where it is.
+/// Binds the listener, and gives its URL to the stdio servers as `GREENROOM_URL`.
 pub async fn bind(address: SocketAddr, specs: &mut [ServerSpec]) -> Result<Listener, String> {
     let owner = peer::own_uid()
         .map_err(|error| format!("--listen cannot tell which account is calling: {error}"))?;
@@ -61,9 +63,10 @@ pub async fn bind(address: SocketAddr, specs: &mut [ServerSpec]) -> Result<Liste
     Ok(Listener { socket: listener, owner })
 }
 
-pub async fn serve(Listener { socket: listener, owner }: Listener, line: Line) {
+/// Accepts connections for ever, and forwards those of the owner through the tunnel.
+pub async fn serve(Listener { socket: listener, owner }: Listener, muxes: MuxReceiver) {
     let lookups = Arc::new(Semaphore::new(MAX_LOOKUPS));
-    let [accepted, carried] =
+    let [accepted, forwarded] =
         [MAX_CONNECTIONS + MAX_REFUSALS, MAX_CONNECTIONS].map(|n| Arc::new(Semaphore::new(n)));
     while let Ok(accepted) = accepted.clone().acquire_owned().await {
         let connection = match listener.accept().await {
@@ -74,24 +77,24 @@ pub async fn serve(Listener { socket: listener, owner }: Listener, line: Line) {
                 continue;
             }
         };
-        let (place, line) = (carried.clone().try_acquire_owned(), line.clone());
+        let (permit, muxes) = (forwarded.clone().try_acquire_owned(), muxes.clone());
         let lookups = lookups.clone();
         actix::spawn(async move {
             let _ = connection.set_nodelay(true);
-            if place.is_err() {
+            if permit.is_err() {
                 let cause =
                     format!("`greenroom attach` carries at most {MAX_CONNECTIONS} connections");
                 refuse(connection, UNAVAILABLE, &cause).await;
             } else if let Err((status, cause)) = admit(&connection, owner, &lookups).await {
-                drop(place);
+                drop(permit);
                 refuse(connection, status, cause).await;
                 return drop(accepted);
-            } else if let Ok(Some(stream)) = timeout(PATIENCE, open(line)).await {
+            } else if let Ok(Some(stream)) = timeout(CONNECTION_TIMEOUT, open(muxes)).await {
                 stream.splice(connection).await;
             } else {
                 refuse(connection, UNAVAILABLE, "the tunnel to the gateway is down").await;
             }
-            drop((place, accepted));
+            drop((permit, accepted));
         });
     }
 }
@@ -103,9 +106,9 @@ async fn admit(
     lookups: &Semaphore,
 ) -> Result<(), (&'static str, &'static str)> {
     let lookup = async {
-        let _turn = lookups.acquire().await;
-        let (far, near) = (connection.peer_addr()?, connection.local_addr()?);
-        let uid = tokio::task::spawn_blocking(move || peer::uid_of(far, near)).await??;
+        let _permit = lookups.acquire().await;
+        let (remote, local) = (connection.peer_addr()?, connection.local_addr()?);
+        let uid = tokio::task::spawn_blocking(move || peer::uid_of(remote, local)).await??;
         // If the connection has been reset meanwhile, the row may be that of a later one.
         connection.peer_addr().map(|_| uid)
     };
@@ -118,9 +121,9 @@ async fn admit(
     }
 }
 
-async fn open(mut line: Line) -> Option<Stream> {
+async fn open(mut muxes: MuxReceiver) -> Option<Stream> {
     let is_up = |mux: &Option<Mux>| mux.as_ref().is_some_and(|mux| !mux.is_severed());
-    let mux = line.wait_for(is_up).await.ok()?.clone()?;
+    let mux = muxes.wait_for(is_up).await.ok()?.clone()?;
     mux.open(&Opening::Http).await.ok()
 }
 
@@ -140,5 +143,5 @@ async fn refuse(mut connection: TcpStream, status: &str, cause: &str) {
         connection.shutdown().await?;
         io::copy(&mut connection, &mut io::sink()).await
     };
-    let _ = timeout(PATIENCE, exchange).await;
+    let _ = timeout(CONNECTION_TIMEOUT, exchange).await;
 }

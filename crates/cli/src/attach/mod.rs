@@ -1,56 +1,23 @@
-//! `greenroom attach`: supervises servers on this machine, and offers them to a gateway over a
-//! socket that it opens itself.
+//! Implements `greenroom attach`, which supervises servers on this machine and offers them to a
+//! gateway over a socket that it opens itself.
 
-mod line;
+mod args;
 mod listen;
 mod peer;
 mod servers;
+mod tunnel;
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::rc::Rc;
 
-use clap::Args;
 use greenroom_net::transfer::Share;
-use greenroom_telemetry::{self as telemetry, LogFormat};
+use greenroom_telemetry as telemetry;
 
-use self::line::Attacher;
-use super::Outcome;
-use super::connection::ConnectionArgs;
-use super::failure::Exit;
+pub use self::args::AttachArgs;
+use self::tunnel::Attacher;
+use super::failure::{Exit, Outcome};
 use super::supervised::Supervised;
 
-#[derive(Args)]
-#[command(mut_arg("config", |arg| arg.help("Attach this file's servers, each to the slot of its name")))]
-pub struct AttachArgs {
-    /// The slot to fill, as the gateway's config names it
-    #[arg(long)]
-    name: Option<String>,
-    /// A local HTTP server to attach, in place of a command
-    #[arg(long, value_name = "URL", requires = "name", conflicts_with = "command")]
-    upstream: Option<String>,
-    /// A header to send to that server
-    #[arg(long, value_name = "NAME: VALUE", requires = "upstream")]
-    header: Vec<String>,
-    /// Serve the gateway's MCP routes to this account's programs on this loopback address, with no key
-    #[arg(long, value_name = "ADDR", value_parser = listen::loopback)]
-    listen: Option<SocketAddr>,
-    /// A folder to offer for file transfers, through every slot that this fills
-    #[arg(long, value_name = "DIR")]
-    share: Option<PathBuf>,
-    /// Run the command with no sandbox, so that it can read this process's key
-    #[arg(long, requires = "command")]
-    no_sandbox: bool,
-    #[command(flatten)]
-    connection: ConnectionArgs,
-    /// How to write the log
-    #[arg(long, env = "GREENROOM_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
-    log_format: LogFormat,
-    /// The stdio server to run
-    #[arg(last = true, requires = "name")]
-    command: Vec<String>,
-}
-
+/// Attaches the servers until a signal comes, or until trying again cannot help.
 pub async fn run(args: AttachArgs) -> Outcome {
     telemetry::start_logging(args.log_format);
     let mut specs = servers::specs(&args)?;
@@ -72,7 +39,7 @@ pub async fn run(args: AttachArgs) -> Outcome {
         share,
     ));
     if let Some(listener) = listener {
-        actix::spawn(listen::serve(listener, attacher.line.subscribe()));
+        actix::spawn(listen::serve(listener, attacher.mux.subscribe()));
     }
     let unrunnable = servers::none_can_run(supervised.backends.clone());
     let attached = async {

@@ -1,4 +1,4 @@
-//! Which servers the command line asks to attach, and whether any of them can run.
+//! Works out which servers the command line asks to attach, and whether any of them can run.
 
 use std::error::Error;
 use std::path::Path;
@@ -9,9 +9,10 @@ use greenroom_config::{self as config, ConfigError};
 use greenroom_protocol::spec::{ServerSpec, Transport};
 use serde_json::{Map, json};
 
-use super::AttachArgs;
+use super::args::AttachArgs;
 use crate::failure::{Exit, Failure};
 
+/// Returns the servers to attach, from the command line or from the config that it names.
 pub fn specs(args: &AttachArgs) -> Result<Vec<ServerSpec>, Box<dyn Error>> {
     let mut specs = match (entry(args)?, &args.name, args.connection.named_config()) {
         (Some(entry), Some(name), _) => {
@@ -24,10 +25,10 @@ pub fn specs(args: &AttachArgs) -> Result<Vec<ServerSpec>, Box<dyn Error>> {
     let only_listens = args.listen.is_some() && args.name.is_none() && args.share.is_none();
     let only_shares = args.share.is_some() && args.name.is_some();
     if specs.is_empty() && !only_listens && !only_shares {
-        let complaint = "there is no server to attach; give `--name NAME -- COMMAND`, \
+        let message = "there is no server to attach; give `--name NAME -- COMMAND`, \
                          `--name NAME --upstream URL`, `--name NAME --share DIR`, \
                          or a `--config FILE` that has one";
-        return Err(Exit::Usage.because(complaint).into());
+        return Err(Exit::Usage.because(message).into());
     }
     for spec in &mut specs {
         if spec.oauth.take().is_some() {
@@ -38,11 +39,11 @@ pub fn specs(args: &AttachArgs) -> Result<Vec<ServerSpec>, Box<dyn Error>> {
         if spec.approval || !spec.curation.overrides.is_empty() {
             let (key, belong) =
                 if spec.approval { ("approval", "belongs") } else { ("overrides", "belong") };
-            let complaint = format!(
+            let message = format!(
                 "the `{key}` of {:?} {belong} on its slot, in the gateway's config",
                 spec.name
             );
-            return Err(Exit::Usage.because(complaint).into());
+            return Err(Exit::Usage.because(message).into());
         }
         if let Transport::Stdio(command) = &mut spec.transport {
             // The user's key is not the server's to see, even if it inherits the rest.
@@ -52,10 +53,11 @@ pub fn specs(args: &AttachArgs) -> Result<Vec<ServerSpec>, Box<dyn Error>> {
     Ok(specs)
 }
 
-/// An MCP client may have variables that this shell lacks. That costs only the servers that need them.
+/// Reads a config's servers leniently. An MCP client may have variables that this shell lacks, and
+/// that costs only the servers that need them.
 fn servers_in(file: &Path) -> Result<Vec<ServerSpec>, ConfigError> {
-    let (config, lacking) = config::load_leniently(Some(file))?;
-    config.warnings.iter().chain(&lacking).for_each(|warning| tracing::warn!("{warning}"));
+    let (config, missing) = config::load_leniently(Some(file))?;
+    config.warnings.iter().chain(&missing).for_each(|warning| tracing::warn!("{warning}"));
     Ok(config.servers.into_iter().filter(|spec| spec.slot().is_none()).collect())
 }
 
@@ -63,16 +65,16 @@ fn pick(mut specs: Vec<ServerSpec>, name: &str, shares: bool) -> Result<Vec<Serv
     let names: Vec<_> = specs.iter().map(|spec| spec.name.clone()).collect();
     specs.retain(|spec| spec.name == name);
     if specs.is_empty() && !names.is_empty() {
-        let complaint = format!("the config has no enabled server {name:?}, only {names:?}");
+        let message = format!("the config has no enabled server {name:?}, only {names:?}");
         if !shares {
-            return Err(Exit::Usage.because(complaint));
+            return Err(Exit::Usage.because(message));
         }
-        tracing::warn!("{complaint}; the slot gets the folder alone");
+        tracing::warn!("{message}; the slot gets the folder alone");
     }
     Ok(specs)
 }
 
-/// What a config would say for the server on the command line.
+/// Returns the config entry that matches the server on the command line, if there is one.
 fn entry(args: &AttachArgs) -> Result<Option<serde_json::Value>, Failure> {
     let header = |header: &String| {
         let (name, value) = header

@@ -1,4 +1,4 @@
-//! The settings that send a coding agent's model calls through the gateway.
+//! Writes the settings that send a coding agent's model calls through the gateway.
 
 use std::error::Error;
 
@@ -8,9 +8,10 @@ use serde::Serialize;
 use serde_json::json;
 use url::Url;
 
-use super::{Client, KEY_VARIABLE};
+use super::client::{Client, KEY_VARIABLE};
 use crate::failure::Exit;
 
+/// An agent's settings for models, and what to do with them.
 #[derive(Serialize)]
 pub struct ModelSettings {
     pub snippet: String,
@@ -18,7 +19,8 @@ pub struct ModelSettings {
 }
 
 impl ModelSettings {
-    /// None unless a model was chosen, or a provider speaks this client's API.
+    /// Returns the settings, or None if no model was chosen and no provider speaks this client's
+    /// API.
     pub(super) fn new(
         client: Client,
         base: &Url,
@@ -41,8 +43,9 @@ impl ModelSettings {
     }
 }
 
-/// None with no such provider. Empty if they only discover their models: the agent's own default
-/// will then be among them.
+/// Returns the models of the providers that speak this API, or None if there is no such provider.
+/// The list is empty if they only discover their models, and the agent's own default will then be
+/// among those.
 fn listed(providers: &[ProviderSpec], format: ApiFormat) -> Option<Vec<String>> {
     let suitable: Vec<_> = providers.iter().filter(|it| it.format == format).collect();
     let models = suitable.iter().flat_map(|provider| {
@@ -51,7 +54,8 @@ fn listed(providers: &[ProviderSpec], format: ApiFormat) -> Option<Vec<String>> 
     (!suitable.is_empty()).then(|| models.collect())
 }
 
-/// It adds `/v1/messages` itself, and asks for a Haiku model for its background work.
+/// Writes Claude Code's settings. It adds `/v1/messages` itself, and asks for a Haiku model for its
+/// background work.
 fn claude_code(base: &str, models: &[String]) -> Result<ModelSettings, shlex::QuoteError> {
     let main = models.first();
     let small = models.iter().find(|model| model.contains("haiku")).or(main);
@@ -68,7 +72,8 @@ fn claude_code(base: &str, models: &[String]) -> Result<ModelSettings, shlex::Qu
     Ok(ModelSettings { snippet: lines.join("\n"), instructions })
 }
 
-/// The provider is an inline table, since a header would claim the file's own top-level keys.
+/// Writes Codex's settings. The provider is an inline table, since a header would claim the file's
+/// own top-level keys.
 fn codex(base: &str, models: &[String]) -> ModelSettings {
     let model = models.first().map(|model| format!("model = {}\n", json!(model)));
     let snippet = format!(

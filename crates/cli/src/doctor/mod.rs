@@ -1,75 +1,55 @@
-//! `greenroom doctor`: tries every server of a config, and says what to do about those that fail.
+//! Implements `greenroom doctor`, which tries every server of a config and says what to do about
+//! those that fail.
 
 mod curation;
+mod finding;
+mod gateway;
 mod packages;
 mod redis;
-mod service;
 mod trial;
 
 use std::io;
 
-use serde::Serialize;
 use serde_json::json;
 
-use self::service::Service;
-use super::Outcome;
+use self::finding::{Finding, Verdict};
+use self::gateway::LocalGateway;
 use super::api::ApiArgs;
 use super::connection::Routes;
-use super::failure::{Exit, Failure};
-use super::output::{self, Cell, Mood, TextTable};
+use super::failure::{Exit, Failure, Outcome};
+use super::output::{self, TextTable};
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Verdict {
-    Ok,
-    Failed,
-    #[default]
-    Skipped,
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Finding {
-    name: String,
-    result: Verdict,
-    transport: Option<String>,
-    era: Option<&'static str>,
-    protocol_version: Option<String>,
-    tools: Option<usize>,
-    start_ms: Option<u128>,
-    error: Option<String>,
-    advice: Option<String>,
-    warnings: Vec<String>,
-}
-
+/// Checks Redis and each server, and compares the results with those of a running gateway.
 pub async fn run(args: ApiArgs) -> Outcome {
     let (config, mut errors) = args.connection.config()?;
-    let mut of_redis = Vec::new();
+    let mut redis_warnings = Vec::new();
     if let Some(configured) = &config.redis {
         match redis::check(&configured.settings).await {
-            Ok(warnings) => of_redis = warnings,
+            Ok(warnings) => redis_warnings = warnings,
             Err(outage) => errors.push(format!("Redis is unavailable: {outage}")),
         }
     }
-    let service = match args.open(Routes::Admin) {
-        Ok(api) => output::waiting(|| "Asking the gateway".into(), Service::ask(&api)).await,
-        Err(error) if error.is::<Failure>() || errors.is_empty() => return Err(error),
-        Err(_) => {
-            Service::Closed(Exit::Failed.because("it cannot be found with part of the config"))
+    let gateway = match args.open(Routes::Admin) {
+        Ok(api) => {
+            output::with_progress(|| "Asking the gateway".into(), LocalGateway::query(&api)).await
         }
+        Err(error) if error.is::<Failure>() || errors.is_empty() => return Err(error),
+        Err(_) => LocalGateway::Unavailable(
+            Exit::Failed.because("it cannot be found with part of the config"),
+        ),
     };
 
-    let tried = config.servers.iter().filter(|spec| service.objection(spec).is_none());
+    let tried = config.servers.iter().filter(|spec| gateway.skip_reason(spec).is_none());
     let mut findings = trial::run(tried.cloned().collect(), config.protected()).await?;
-    findings.extend(config.servers.iter().filter_map(|spec| service.in_place_of_trial(spec)));
+    findings.extend(config.servers.iter().filter_map(|spec| gateway.skipped_finding(spec)));
     // Now they are in the order of the config's servers.
     findings.sort_by(|a, b| a.name.cmp(&b.name));
     for (finding, spec) in findings.iter_mut().zip(&config.servers) {
-        finding.warnings.extend(service.contradiction(spec, finding.result));
+        finding.warnings.extend(gateway.disagreement(spec, finding.result));
         finding.warnings.extend(packages::unpinned(spec));
     }
 
-    let warnings = [config.warnings.clone(), of_redis, service.differences(&config)].concat();
+    let warnings = [config.warnings.clone(), redis_warnings, gateway.differences(&config)].concat();
     if args.json {
         output::json(&json!({"servers": findings, "errors": errors, "warnings": warnings}))?;
     } else {
@@ -85,7 +65,7 @@ pub async fn run(args: ApiArgs) -> Outcome {
 
 fn print(findings: &[Finding], warnings: &[String]) -> io::Result<()> {
     if findings.is_empty() {
-        output::say("The config has no servers.")?;
+        output::print("The config has no servers.")?;
     } else {
         let titles = ["server", "result", "type", "era", "protocol", "tools", "start"];
         TextTable::new(&titles, findings.iter().map(Finding::row)).print()?;
@@ -94,27 +74,8 @@ fn print(findings: &[Finding], warnings: &[String]) -> io::Result<()> {
         let error = finding.error.iter().map(|text| ("error", text.clone()));
         let advice = finding.advice.iter().map(|text| ("next step", text.clone()));
         let warnings = finding.warnings.iter().map(|text| ("warning", text.clone()));
-        let facts: Vec<_> = error.chain(advice).chain(warnings).collect();
-        output::facts_of(&finding.name, &facts)?;
+        let fields: Vec<_> = error.chain(advice).chain(warnings).collect();
+        output::print_section(&finding.name, &fields)?;
     }
-    warnings.iter().try_for_each(|warning| output::say(&format!("\nwarning: {warning}")))
-}
-
-impl Finding {
-    fn row(&self) -> Vec<Cell> {
-        let (result, mood) = match self.result {
-            Verdict::Ok => ("ok", Mood::Good),
-            Verdict::Failed => ("failed", Mood::Bad),
-            Verdict::Skipped => ("skipped", Mood::Doubtful),
-        };
-        vec![
-            Cell::text(&self.name),
-            Cell::text(result).colored(mood),
-            Cell::maybe(self.transport.as_deref()),
-            Cell::maybe(self.era),
-            Cell::maybe(self.protocol_version.as_deref()),
-            Cell::number(self.tools),
-            Cell::number(self.start_ms.map(|millis| format!("{millis} ms"))),
-        ]
-    }
+    warnings.iter().try_for_each(|warning| output::print(&format!("\nwarning: {warning}")))
 }

@@ -11,7 +11,7 @@ enum Registry {
     Images,
 }
 
-/// The words that begin a command which fetches what it runs.
+/// These words begin a command that fetches what it runs.
 const RUNNERS: [(&[&str], Registry); 11] = [
     (&["npx"], Registry::Npm),
     (&["bunx"], Registry::Npm),
@@ -26,11 +26,12 @@ const RUNNERS: [(&[&str], Registry); 11] = [
     (&["podman", "run"], Registry::Images),
 ];
 
-/// The options of these runners that take no value. Any other is taken to have one.
+/// These options of the runners take no value. Any other is taken to have one.
 const SWITCHES: &str = "-- -y --yes -q --quiet --silent -i -t -it -ti --interactive --tty --rm --init \
     --read-only --privileged --bun --isolated --refresh --offline --no-cache --prefer-online \
     --prefer-offline --native-tls --ignore-scripts";
 
+/// Returns a warning if the server's command fetches a package with no exact version.
 pub fn unpinned(spec: &ServerSpec) -> Option<String> {
     let Transport::Stdio(command) = &spec.transport else { return None };
     let program = Path::new(&command.program).file_name()?.to_str()?;
@@ -70,7 +71,7 @@ impl Registry {
         None
     }
 
-    /// How to pin the package, or None if it is pinned.
+    /// Returns how to pin the package, or None if it is pinned.
     fn pin(self, package: &str) -> Option<String> {
         let is_exact = |version: &str, parts| {
             let numbered = |part: &&str| part.starts_with(|c: char| c.is_ascii_digit());

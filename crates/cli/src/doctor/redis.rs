@@ -2,7 +2,7 @@
 
 use greenroom_storage::{Outage, Persistence, Redis, RedisSettings};
 
-const AT_STAKE: &str = "logins and approvals need Redis's persistence";
+const PERSISTENCE_REASON: &str = "logins and approvals need Redis's persistence";
 
 /// Returns the warnings about a Redis that answers.
 pub async fn check(settings: &RedisSettings) -> Result<Vec<String>, Outage> {
@@ -18,7 +18,7 @@ pub async fn check(settings: &RedisSettings) -> Result<Vec<String>, Outage> {
             "it does not say whether it has any; allow `+info`, or check `appendonly` yourself",
         ),
     };
-    let persistence = persistence.map(|flaw| format!("{AT_STAKE}, and {flaw}"));
+    let persistence = persistence.map(|problem| format!("{PERSISTENCE_REASON}, and {problem}"));
     let policy = redis.eviction_policy().await.filter(|policy| policy != "noeviction");
     let eviction = policy.map(|policy| {
         format!("Redis may drop keys: its maxmemory-policy is {policy}, and should be noeviction")

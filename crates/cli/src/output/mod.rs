@@ -10,40 +10,41 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-pub use self::progress::waiting;
-pub use self::table::{Cell, Mood, TextTable};
+pub use self::progress::with_progress;
+pub use self::table::{Cell, Severity, TextTable};
 
-/// Prints lines of text.
-pub fn say(text: &str) -> io::Result<()> {
+/// Prints lines of text to stdout.
+pub fn print(text: &str) -> io::Result<()> {
     let mut out = io::stdout().lock();
-    text.split('\n').try_for_each(|line| writeln!(out, "{}", inert_line(line)))
+    text.split('\n').try_for_each(|line| writeln!(out, "{}", escape_line(line)))
 }
 
-/// For what is not the command's result. Nobody may be reading, which is no reason to stop.
-pub fn note(text: &str) {
+/// Prints lines that are not the command's result. A failed write is ignored, since nobody may be
+/// reading.
+pub fn print_stderr(text: &str) {
     for line in text.split('\n') {
-        let _ = writeln!(io::stderr(), "{}", inert_line(line));
+        let _ = writeln!(io::stderr(), "{}", escape_line(line));
     }
 }
 
 /// Prints one line of JSON.
 pub fn json(value: &impl Serialize) -> io::Result<()> {
-    let escape = |c: char| match c {
+    let spell_out = |c: char| match c {
         // Raw JSON has these only between its tokens.
         '\n' | '\r' | '\t' => " ".into(),
         _ => format!("\\u{:04x}", u32::from(c)),
     };
-    writeln!(io::stdout(), "{}", replace_active(&serde_json::to_string(value)?, escape))
+    writeln!(io::stdout(), "{}", replace_controls(&serde_json::to_string(value)?, spell_out))
 }
 
-/// The text as part of one line, with its control characters spelt out.
-pub fn inert(text: &str) -> String {
-    replace_active(text, |c| c.escape_default().to_string())
+/// Spells out the text's control characters, so that it can be part of one line.
+pub fn escape(text: &str) -> String {
+    replace_controls(text, |c| c.escape_default().to_string())
 }
 
-/// As much of the [`inert`] text as fits.
-pub fn clip(text: &str, columns: usize) -> String {
-    let text = inert(text);
+/// Escapes the text, and cuts it to this many columns.
+pub fn truncate(text: &str, columns: usize) -> String {
+    let text = escape(text);
     if text.width() <= columns {
         return text;
     }
@@ -55,18 +56,18 @@ pub fn clip(text: &str, columns: usize) -> String {
     fitting.chain(['…']).collect()
 }
 
-/// Tabs are harmless outside a table, and so is the CR of a CRLF.
-fn inert_line(line: &str) -> String {
+/// Escapes a line but for its tabs, which are harmless outside a table, and the CR of a CRLF.
+fn escape_line(line: &str) -> String {
     let (text, ending) = line.strip_suffix('\r').map_or((line, ""), |text| (text, "\r"));
-    text.split('\t').map(inert).collect::<Vec<_>>().join("\t") + ending
+    text.split('\t').map(escape).collect::<Vec<_>>().join("\t") + ending
 }
 
-/// Control characters, and those that reorder the text around them.
-fn replace_active(text: &str, escape: impl Fn(char) -> String) -> String {
+/// Replaces control characters, and those that reorder the text around them.
+fn replace_controls(text: &str, replacement: impl Fn(char) -> String) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            safe += &escape(c);
+            safe += &replacement(c);
         } else {
             safe.push(c);
         }
@@ -74,37 +75,38 @@ fn replace_active(text: &str, escape: impl Fn(char) -> String) -> String {
     safe
 }
 
-/// Indented `label: value` lines, with the values in one column.
-pub fn facts(facts: &[(&str, String)]) -> io::Result<()> {
-    for (label, value) in facts {
+/// Prints indented `label: value` lines, with the values in one column.
+pub fn print_fields(fields: &[(&str, String)]) -> io::Result<()> {
+    for (label, value) in fields {
         let label = format!("{label}:");
         for (index, line) in value.lines().enumerate() {
-            say(&format!("  {:<11} {line}", if index == 0 { &label } else { "" }))?;
+            print(&format!("  {:<11} {line}", if index == 0 { &label } else { "" }))?;
         }
     }
     Ok(())
 }
 
-/// The [`facts`] under a name, if there are any.
-pub fn facts_of(name: &str, all: &[(&str, String)]) -> io::Result<()> {
+/// Prints the fields under a name, unless there are none.
+pub fn print_section(name: &str, all: &[(&str, String)]) -> io::Result<()> {
     if all.is_empty() {
         return Ok(());
     }
-    say(&format!("\n{}", inert(name)))?;
-    facts(all)
+    print(&format!("\n{}", escape(name)))?;
+    print_fields(all)
 }
 
+/// Formats a number with its noun, as in "1 tool" or "2 tools".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// A moment, as the admin API gives it.
-pub fn moment(millis: u64) -> SystemTime {
+/// Converts a time of the admin API, which is in milliseconds since 1970.
+pub fn from_millis(millis: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(millis)
 }
 
-/// The time from `earlier` to `later`, in its two largest units.
-pub fn span(earlier: SystemTime, later: SystemTime) -> String {
+/// Formats the time from `earlier` to `later` in its two largest units.
+pub fn format_interval(earlier: SystemTime, later: SystemTime) -> String {
     let seconds = later.duration_since(earlier).unwrap_or_default().as_secs();
     if seconds == 0 {
         return "<1s".into();

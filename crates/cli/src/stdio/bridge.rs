@@ -13,46 +13,49 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
 use super::client::Client;
-use super::relay::{Line, Relay};
+use super::relay::{InputLine, Relay};
 use super::route::Route;
 use super::session::Session;
 
-const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Dispatches the client's lines, and keeps track of the calls under way.
 pub struct Bridge {
     relay: Rc<Relay>,
     calls: Vec<Call>,
-    /// Holds the session's standing stream.
+    /// This task holds the session's standalone stream open.
     listener: Option<JoinHandle<()>>,
 }
 
 struct Call {
-    /// None for a batch, whose other parts a cancellation must not cut off.
+    /// The id is None for a batch, whose other parts a cancellation must not cut off.
     id: Option<Json>,
     is_subscription: bool,
     task: JoinHandle<()>,
 }
 
 impl Bridge {
+    /// Makes a bridge between the client and a route of the gateway.
     pub fn new(route: Route, client: Client) -> Self {
         Self { relay: Rc::new(Relay::new(route, client)), calls: Vec::new(), listener: None }
     }
 
-    /// Returns when the input has ended and every call has its answer, or when nobody reads them.
-    pub async fn carry(&mut self, mut lines: mpsc::Receiver<Bytes>) {
+    /// Handles lines until the input has ended and every call has its answer, or until the client
+    /// stops reading.
+    pub async fn run(&mut self, mut lines: mpsc::Receiver<Bytes>) {
         let relay = self.relay.clone();
         let work = async {
             while let Some(bytes) = lines.recv().await {
-                match Line::parse(bytes) {
-                    Ok(line) => self.take(line).await,
-                    Err(malformed) => self.relay.client.tell(complaint(malformed)).await,
+                match InputLine::parse(bytes) {
+                    Ok(line) => self.handle(line).await,
+                    Err(malformed) => self.relay.client.send(malformed_reply(malformed)).await,
                 }
             }
             self.finish().await;
         };
         tokio::select! {
             () = work => {}
-            () = relay.client.gone() => {}
+            () = relay.client.closed() => {}
         }
     }
 
@@ -63,16 +66,16 @@ impl Bridge {
         }
         if let Some(session) = self.relay.session.take() {
             // A gateway that misses this lets the session lapse.
-            let _ = timeout(GOODBYE_TIMEOUT, session.end(&self.relay.route)).await;
+            let _ = timeout(CLOSE_TIMEOUT, session.end(&self.relay.route)).await;
         }
     }
 
-    async fn take(&mut self, line: Line) {
-        line.messages.iter().for_each(|message| self.note(message));
+    async fn handle(&mut self, line: InputLine) {
+        line.messages.iter().for_each(|message| self.track(message));
         match line.messages.first().filter(|_| !line.is_batch) {
             Some(Message::Request { id, method, .. }) if method == "initialize" => {
                 let outcome = self.open_session(line.bytes.clone()).await;
-                self.relay.client.tell(jsonrpc::response(id, &outcome)).await;
+                self.relay.client.send(jsonrpc::response(id, &outcome)).await;
             }
             Some(Message::Request { id, method, .. }) => {
                 self.start(Some(id.clone()), method == "subscriptions/listen", line);
@@ -92,58 +95,62 @@ impl Bridge {
         }
     }
 
-    fn note(&self, message: &Message) {
+    fn track(&self, message: &Message) {
         match (message, self.relay.session()) {
             (Message::Request { method, params, .. }, Some(session)) => {
                 session.remember(method, params);
             }
-            (Message::Response { id, .. }, _) => self.relay.client.has_answered(id),
+            (Message::Response { id, .. }, _) => self.relay.client.remove_pending(id),
             _ => {}
         }
     }
 
-    async fn open_session(&mut self, hello: Bytes) -> jsonrpc::Outcome {
+    async fn open_session(&mut self, initialize: Bytes) -> jsonrpc::Outcome {
         self.close().await;
         let relay = self.relay.clone();
-        let session = Rc::new(Session::open(&relay.route, hello).await.map_err(|it| it.error)?);
+        let session =
+            Rc::new(Session::open(&relay.route, initialize).await.map_err(|it| it.error)?);
         relay.session.replace(Some(session.clone()));
-        let welcome = session.welcome.clone();
-        // Open before the client can subscribe to anything.
+        let initialize_result = session.initialize_result.clone();
+        // The stream is opened before the client can subscribe to anything.
         let stream = session.get(&relay.route, None).await;
         self.listener = Some(spawn_local(async move { relay.listen(&session, stream).await }));
-        Ok(welcome)
+        Ok(initialize_result)
     }
 
-    fn start(&mut self, id: Option<Json>, is_subscription: bool, line: Line) {
+    fn start(&mut self, id: Option<Json>, is_subscription: bool, line: InputLine) {
         let relay = self.relay.clone();
         let task = spawn_local(async move { relay.exchange(&line).await });
         self.calls.retain(|call| !call.task.is_finished());
         self.calls.push(Call { id, is_subscription, task });
     }
 
-    fn abort(&self, doomed: impl Fn(&Call) -> bool) {
-        self.calls.iter().filter(|call| doomed(call)).for_each(|call| call.task.abort());
+    fn abort(&self, matches: impl Fn(&Call) -> bool) {
+        self.calls.iter().filter(|call| matches(call)).for_each(|call| call.task.abort());
     }
 
-    /// Waits for the calls that can end. Their questions are refused, since no answer can come.
+    /// Waits for the calls that can end. The gateway's requests to the client are refused, since no
+    /// answer can come.
     async fn finish(&mut self) {
         self.abort(|call| call.is_subscription);
-        let refuse_questions = async {
+        let refuse_pending = async {
             let error = jsonrpc::error(jsonrpc::INTERNAL_ERROR, "the client has left", None);
             loop {
-                let id = self.relay.client.take_question().await;
+                let id = self.relay.client.take_pending().await;
                 let bytes = jsonrpc::response(&id, &Err(error.clone())).into_bytes();
-                self.relay.deliver(&Line { bytes, messages: Vec::new(), is_batch: false }).await;
+                self.relay
+                    .deliver(&InputLine { bytes, messages: Vec::new(), is_batch: false })
+                    .await;
             }
         };
         tokio::select! {
             _ = join_all(self.calls.drain(..).map(|call| call.task)) => {}
-            () = refuse_questions => {}
+            () = refuse_pending => {}
         }
     }
 }
 
-fn complaint(malformed: Malformed) -> Json {
+fn malformed_reply(malformed: Malformed) -> Json {
     let (id, code) = match &malformed {
         Malformed::Syntax(_) => (Json::NULL, jsonrpc::PARSE_ERROR),
         Malformed::Envelope { id, .. } => (id.clone(), jsonrpc::INVALID_REQUEST),

@@ -1,4 +1,5 @@
-//! The client at the other end of stdin and stdout. Each has a thread, because both block.
+//! Reads from the client on stdin, and writes to it on stdout. Each has a thread, because both
+//! block.
 
 use std::cell::RefCell;
 use std::io::{self, BufRead, ErrorKind, Write};
@@ -8,11 +9,12 @@ use bytes::Bytes;
 use greenroom_protocol::{Json, jsonrpc};
 use tokio::sync::{Notify, mpsc};
 
-/// Past this many lines, the side that is ahead waits.
-const BACKLOG: usize = 16;
+/// A channel holds this many lines before its sender must wait.
+const CHANNEL_CAPACITY: usize = 16;
 
+/// Starts a thread that reads stdin, and returns its lines that are not blank.
 pub fn stdin_lines() -> mpsc::Receiver<Bytes> {
-    let (sender, lines) = mpsc::channel(BACKLOG);
+    let (sender, lines) = mpsc::channel(CHANNEL_CAPACITY);
     thread::spawn(move || {
         let lines = io::stdin().lock().split(b'\n').map_while(Result::ok);
         let mut filled = lines.filter(|line| !line.trim_ascii().is_empty());
@@ -21,17 +23,19 @@ pub fn stdin_lines() -> mpsc::Receiver<Bytes> {
     lines
 }
 
+/// The way to the client, with the gateway's requests that it has yet to answer.
 pub struct Client {
     output: mpsc::Sender<Json>,
-    /// The ids of the gateway's requests that the client has not answered.
-    questions: RefCell<Vec<Json>>,
-    asked: Notify,
+    /// These are the ids of the gateway's requests that the client has not answered.
+    pending_requests: RefCell<Vec<Json>>,
+    request_added: Notify,
 }
 
 impl Client {
-    /// The thread ends once the client is dropped and all is written, or when nobody reads.
+    /// Returns the client and the thread that writes to it. The thread ends once the client is
+    /// dropped and all is written, or when nobody reads.
     pub fn on_stdout() -> (Self, JoinHandle<io::Result<()>>) {
-        let (output, mut messages) = mpsc::channel(BACKLOG);
+        let (output, mut messages) = mpsc::channel(CHANNEL_CAPACITY);
         let writer = thread::spawn(move || {
             let mut lines = std::iter::from_fn(|| messages.blocking_recv()).map(jsonrpc::line);
             match lines.try_for_each(|line| io::stdout().write_all(&line)) {
@@ -39,34 +43,42 @@ impl Client {
                 written => written,
             }
         });
-        (Self { output, questions: RefCell::default(), asked: Notify::new() }, writer)
+        (
+            Self { output, pending_requests: RefCell::default(), request_added: Notify::new() },
+            writer,
+        )
     }
 
-    pub async fn tell(&self, message: Json) {
-        // A client that has stopped reading is noticed by `gone`.
+    /// Queues a message for the client.
+    pub async fn send(&self, message: Json) {
+        // A client that has stopped reading is noticed by `closed`.
         let _ = self.output.send(message).await;
     }
 
-    pub async fn gone(&self) {
+    /// Returns once the client has stopped reading.
+    pub async fn closed(&self) {
         self.output.closed().await;
     }
 
-    pub fn owes_answer(&self, question: &Json) {
-        self.questions.borrow_mut().push(question.detached());
-        self.asked.notify_one();
+    /// Records a request of the gateway's that the client must answer.
+    pub fn add_pending(&self, id: &Json) {
+        self.pending_requests.borrow_mut().push(id.detached());
+        self.request_added.notify_one();
     }
 
-    pub fn has_answered(&self, question: &Json) {
-        self.questions.borrow_mut().retain(|open| open != question);
+    /// Records that the client has answered a request.
+    pub fn remove_pending(&self, id: &Json) {
+        self.pending_requests.borrow_mut().retain(|open| open != id);
     }
 
-    /// Waits until the client owes an answer, and relieves it of that.
-    pub async fn take_question(&self) -> Json {
+    /// Waits until there is a request that the client has not answered, and removes and returns its
+    /// id.
+    pub async fn take_pending(&self) -> Json {
         loop {
-            if let Some(question) = self.questions.borrow_mut().pop() {
-                return question;
+            if let Some(id) = self.pending_requests.borrow_mut().pop() {
+                return id;
             }
-            self.asked.notified().await;
+            self.request_added.notified().await;
         }
     }
 }

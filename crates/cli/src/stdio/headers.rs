@@ -1,4 +1,4 @@
-//! The headers in which a modern message must repeat its body.
+//! Computes the headers in which a modern message must repeat parts of its body.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -7,13 +7,14 @@ use greenroom_protocol::listing::Kind;
 use greenroom_protocol::mirror::{self, Param};
 use greenroom_protocol::{Json, Object, era, jsonrpc};
 
-use super::route::{Failure, Headers, Route};
+use super::route::{Headers, RequestError, Route};
 
-/// Which arguments each tool wants in headers, as far as the lists so far have shown.
+/// Remembers which arguments each tool wants in headers, as far as the lists so far have shown.
 #[derive(Default)]
-pub struct Mirrors(RefCell<HashMap<String, Vec<Param>>>);
+pub struct McpHeaders(RefCell<HashMap<String, Vec<Param>>>);
 
-impl Mirrors {
+impl McpHeaders {
+    /// Returns the headers for a message.
     pub fn headers(&self, method: &str, params: &Object) -> Headers {
         let version = params.object(era::META).and_then(|meta| meta.string(era::VERSION));
         let subject = mirror::subject(method, params);
@@ -31,7 +32,7 @@ impl Mirrors {
             .collect()
     }
 
-    /// Takes the result of a `tools/list`.
+    /// Records the tools in the result of a `tools/list`.
     pub fn learn(&self, list: &Json) {
         let tools = list.at(&[Kind::Tools.field()]).and_then(|tools| tools.items());
         let entries = tools.iter().flatten().filter_map(|tool| {
@@ -40,12 +41,13 @@ impl Mirrors {
         self.0.borrow_mut().extend(entries);
     }
 
-    /// Lists the tools as the sender of `call`, for a client that has not, or not lately.
-    pub async fn refresh(&self, route: &Route, call: &Object) -> Result<(), Failure> {
+    /// Lists the tools on behalf of the sender of `call`, for a client that has not listed them
+    /// lately.
+    pub async fn refresh(&self, route: &Route, call: &Object) -> Result<(), RequestError> {
         let method = Kind::Tools.method();
         let params = Object::default().with_some(era::META, call.get(era::META).cloned());
         let request = jsonrpc::request(&Json::of(&0), method, &params);
-        let (list, _) = route.ask(&self.headers(method, &params), request.into_bytes()).await?;
+        let (list, _) = route.request(&self.headers(method, &params), request.into_bytes()).await?;
         self.learn(&list);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! `greenroom stdio`: offers a running gateway to a client that can only launch a command.
+//! Implements `greenroom stdio`, which offers a running gateway to a client that can only launch a command.
 //!
 //! Messages pass as they are. What is added is the part of an HTTP client that a stdio client does
 //! not have: the legacy `session`, and the modern `headers`.
@@ -16,9 +16,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::bridge::Bridge;
 use self::client::Client;
 use self::route::Route;
-use super::Outcome;
 use super::connection::ConnectionArgs;
+use super::failure::Outcome;
 
+/// The arguments of `greenroom stdio`.
 #[derive(Args)]
 pub struct StdioArgs {
     #[command(flatten)]
@@ -28,6 +29,7 @@ pub struct StdioArgs {
     server: Option<String>,
 }
 
+/// Relays between stdio and the gateway until the input ends or a signal comes.
 pub fn run(args: &StdioArgs) -> Outcome {
     let route = Route::new(args.connection.resolve()?, args.server.as_deref());
     let (client, writer) = Client::on_stdout();
@@ -40,7 +42,7 @@ async fn serve(mut bridge: Bridge) -> Outcome {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     tokio::select! {
-        () = bridge.carry(client::stdin_lines()) => {}
+        () = bridge.run(client::stdin_lines()) => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

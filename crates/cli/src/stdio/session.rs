@@ -1,5 +1,5 @@
-//! A legacy client's session. The client shakes hands once, so whatever the gateway forgets
-//! afterwards has to be told to it again from here.
+//! Keeps a legacy client's session. The client makes its handshake once, so whatever the gateway
+//! forgets afterwards has to be sent again from here.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -10,100 +10,121 @@ use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object, jsonrpc, mirror};
 use tokio::sync::Mutex;
 
-use super::route::{Failure, Headers, Reply, Route};
+use super::route::{Headers, Reply, RequestError, Route};
 
+/// A legacy session, with all that is needed to open it again.
 pub struct Session {
-    /// The client's `initialize`.
-    hello: Bytes,
-    /// Its result.
-    pub welcome: Json,
-    /// The headers that name the session, locked while it is opened anew.
-    ticket: Mutex<Headers>,
-    /// Requests whose effect lasts, by the URI subscribed to. The log level has none.
-    standing: RefCell<HashMap<Option<String>, Bytes>>,
+    /// This is the client's `initialize` request.
+    initialize: Bytes,
+    /// This is the gateway's result for that request.
+    pub initialize_result: Json,
+    /// These headers name the session. They are locked while it is opened anew.
+    id_headers: Mutex<Headers>,
+    /// These are the requests whose effect lasts, keyed by the URI subscribed to. The log level has
+    /// no URI.
+    to_replay: RefCell<HashMap<Option<String>, Bytes>>,
 }
 
 impl Session {
-    pub async fn open(route: &Route, hello: Bytes) -> Result<Self, Failure> {
-        let (welcome, ticket) = shake_hands(route, &hello).await?;
-        Ok(Self { hello, welcome, ticket: Mutex::new(ticket), standing: RefCell::default() })
+    /// Opens a session with the client's `initialize` request.
+    pub async fn open(route: &Route, initialize: Bytes) -> Result<Self, RequestError> {
+        let (initialize_result, id_headers) = handshake(route, &initialize).await?;
+        Ok(Self {
+            initialize,
+            initialize_result,
+            id_headers: Mutex::new(id_headers),
+            to_replay: RefCell::default(),
+        })
     }
 
-    /// A message that met an unknown session has not run, so it goes again in a new one.
-    pub async fn post(&self, route: &Route, body: Bytes) -> Result<Reply, Failure> {
-        let ticket = self.ticket().await;
-        match route.send(Method::POST, &ticket, body.clone()).await {
-            Err(failure) if failure.is_refusal_with(jsonrpc::SESSION_NOT_FOUND) => {
-                route.send(Method::POST, &self.renew(route, &ticket).await?, body).await
+    /// Posts a message. One that met an unknown session has not run, so it is sent again in a new
+    /// one.
+    pub async fn post(&self, route: &Route, body: Bytes) -> Result<Reply, RequestError> {
+        let id_headers = self.id_headers().await;
+        match route.send(Method::POST, &id_headers, body.clone()).await {
+            Err(error) if error.is_refusal_with(jsonrpc::SESSION_NOT_FOUND) => {
+                route.send(Method::POST, &self.renew(route, &id_headers).await?, body).await
             }
             sent => sent,
         }
     }
 
-    /// Opens the standing stream, or takes up the one that `last_event` came on.
-    pub async fn get(&self, route: &Route, last_event: Option<&str>) -> Result<Reply, Failure> {
-        let ticket = self.ticket().await;
+    /// Opens the standalone stream, or resumes the one that `last_event` came on.
+    pub async fn get(
+        &self,
+        route: &Route,
+        last_event: Option<&str>,
+    ) -> Result<Reply, RequestError> {
+        let id_headers = self.id_headers().await;
         let resume = last_event.map(|id| ("last-event-id".into(), id.into()));
-        let headers = ticket.iter().cloned().chain(resume).collect();
-        let stream = route.promptly(route.send(Method::GET, &headers, Bytes::new())).await;
+        let headers = id_headers.iter().cloned().chain(resume).collect();
+        let stream = route.with_timeout(route.send(Method::GET, &headers, Bytes::new())).await;
         if stream.as_ref().is_err_and(|it| it.is_refusal_with(jsonrpc::SESSION_NOT_FOUND)) {
-            self.renew(route, &ticket).await?;
+            self.renew(route, &id_headers).await?;
         }
         stream
     }
 
-    pub async fn end(&self, route: &Route) -> Result<Reply, Failure> {
-        route.send(Method::DELETE, &self.ticket().await, Bytes::new()).await
+    /// Asks the gateway to end the session.
+    pub async fn end(&self, route: &Route) -> Result<Reply, RequestError> {
+        route.send(Method::DELETE, &self.id_headers().await, Bytes::new()).await
     }
 
-    /// Takes each request of the client's.
+    /// Records a request of the client's, if its effect lasts.
     pub fn remember(&self, method: &str, params: &Object) {
         let uri = params.string("uri").map(String::from);
-        let mut standing = self.standing.borrow_mut();
+        let mut to_replay = self.to_replay.borrow_mut();
         match method {
             "resources/subscribe" | "logging/setLevel" => {
                 let id = Json::of("greenroom-stdio");
-                standing.insert(uri, jsonrpc::request(&id, method, params).into_bytes())
+                to_replay.insert(uri, jsonrpc::request(&id, method, params).into_bytes())
             }
-            "resources/unsubscribe" => standing.remove(&uri),
+            "resources/unsubscribe" => to_replay.remove(&uri),
             _ => None,
         };
     }
 
-    /// A gateway that has restarted knows the session, but not its subscriptions or log level.
+    /// Replays the lasting requests. A gateway that has restarted knows the session, but not its
+    /// subscriptions or log level.
     pub async fn restore(&self, route: &Route) {
-        let requests: Vec<_> = self.standing.borrow().values().cloned().collect();
+        let requests: Vec<_> = self.to_replay.borrow().values().cloned().collect();
         for request in requests {
-            if let Err(failure) = route.ask(&self.ticket().await, request).await {
-                failure.warn();
+            if let Err(error) = route.request(&self.id_headers().await, request).await {
+                error.warn();
             }
         }
     }
 
-    /// The lists whose changes the client expects to hear of.
+    /// Returns the lists whose changes the client expects to be told of.
     pub fn announced(&self) -> impl Iterator<Item = Kind> {
         Kind::ANNOUNCED.into_iter().filter(|kind| {
-            self.welcome.at(&["capabilities", kind.capability(), "listChanged"]) == Some(Json::TRUE)
+            self.initialize_result.at(&["capabilities", kind.capability(), "listChanged"])
+                == Some(Json::TRUE)
         })
     }
 
-    async fn ticket(&self) -> Headers {
-        self.ticket.lock().await.clone()
+    async fn id_headers(&self) -> Headers {
+        self.id_headers.lock().await.clone()
     }
 
-    /// Of all the requests that met the same dead session, only the first shakes hands.
-    async fn renew(&self, route: &Route, dead: &Headers) -> Result<Headers, Failure> {
-        let mut ticket = self.ticket.lock().await;
-        if *ticket == *dead {
-            (_, *ticket) = shake_hands(route, &self.hello).await?;
+    /// Replaces an expired session. Of all the requests that met the same one, only the first makes
+    /// a handshake.
+    async fn renew(&self, route: &Route, expired: &Headers) -> Result<Headers, RequestError> {
+        let mut id_headers = self.id_headers.lock().await;
+        if *id_headers == *expired {
+            (_, *id_headers) = handshake(route, &self.initialize).await?;
         }
-        Ok(ticket.clone())
+        Ok(id_headers.clone())
     }
 }
 
-async fn shake_hands(route: &Route, hello: &Bytes) -> Result<(Json, Headers), Failure> {
-    let (welcome, id) = route.promptly(route.ask(&Headers::new(), hello.clone())).await?;
-    let version = welcome.at(&["protocolVersion"]).and_then(|version| version.decode());
-    let ticket = [(mirror::SESSION, id), (mirror::VERSION, version)].into_iter();
-    Ok((welcome, ticket.filter_map(|(name, value)| Some((name.into(), value?))).collect()))
+async fn handshake(route: &Route, initialize: &Bytes) -> Result<(Json, Headers), RequestError> {
+    let (initialize_result, id) =
+        route.with_timeout(route.request(&Headers::new(), initialize.clone())).await?;
+    let version = initialize_result.at(&["protocolVersion"]).and_then(|version| version.decode());
+    let id_headers = [(mirror::SESSION, id), (mirror::VERSION, version)].into_iter();
+    Ok((
+        initialize_result,
+        id_headers.filter_map(|(name, value)| Some((name.into(), value?))).collect(),
+    ))
 }

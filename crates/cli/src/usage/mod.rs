@@ -1,4 +1,4 @@
-//! `greenroom usage`: today against the limits, or any range of days.
+//! Implements `greenroom usage`, which shows today against the limits, or any range of days.
 
 mod figures;
 mod range;
@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 
-use super::Outcome;
 use super::api::{ApiArgs, decode};
 use super::connection::Routes;
-use super::failure::Exit;
+use super::failure::{Exit, Outcome};
 use super::output;
 
+/// The arguments of `greenroom usage`.
 #[derive(Args)]
 pub struct UsageArgs {
     /// A whole month [default: this one]
@@ -36,6 +36,7 @@ pub struct UsageArgs {
     api: ApiArgs,
 }
 
+/// Fetches the usage, and prints it as tables, JSON or CSV.
 pub async fn run(args: UsageArgs) -> Outcome {
     let only_today = args.month.is_none() && args.from.is_none() && args.by.is_empty() && !args.csv;
     let (from, to) = args.days();
@@ -52,7 +53,7 @@ pub async fn run(args: UsageArgs) -> Outcome {
     let api = args.api.open(Routes::Admin)?;
     if args.csv {
         let csv = api.get_text(&format!("{range}&format=csv")).await?;
-        return Ok(output::say(csv.strip_suffix('\n').unwrap_or(&csv))?);
+        return Ok(output::print(csv.strip_suffix('\n').unwrap_or(&csv))?);
     }
     let reply = api.get(if only_today { "usage" } else { &range }).await?;
     Ok(match (args.api.json, only_today) {
@@ -63,7 +64,7 @@ pub async fn run(args: UsageArgs) -> Outcome {
 }
 
 impl UsageArgs {
-    /// The first and the last.
+    /// Returns the first and the last day of the range.
     fn days(&self) -> (Date, Date) {
         let today = Offset::UTC.to_datetime(Timestamp::now()).date();
         match self.month.map(|month| month.unwrap_or(today)) {

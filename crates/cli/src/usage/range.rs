@@ -1,16 +1,17 @@
-//! Usage over a range of days.
+//! Prints usage over a range of days.
 
 use std::io;
 
 use greenroom_api::{RangeRow, RangeUsage};
 use serde_json::Value;
 
-use super::figures::Doubts;
+use super::figures::Inexact;
 use crate::output::{self, Cell, TextTable};
 
+/// Prints the total and the rows. Tokens and cost are shown only if a model was called.
 pub fn print(usage: &RangeUsage) -> io::Result<()> {
     let total: u64 = usage.rows.iter().map(|row| row.requests).sum();
-    output::say(&format!("Requests from {} to {} (UTC): {total}", usage.from, usage.to))?;
+    output::print(&format!("Requests from {} to {} (UTC): {total}", usage.from, usage.to))?;
     if usage.rows.is_empty() {
         return Ok(());
     }
@@ -19,16 +20,16 @@ pub fn print(usage: &RangeUsage) -> io::Result<()> {
     let titles = usage.by.iter().map(String::as_str).chain(names.into_iter().take(shown));
     let rows = usage.rows.iter().map(|row| {
         let keys =
-            usage.by.iter().map(|by| Cell::maybe(row.columns.get(by).and_then(Value::as_str)));
+            usage.by.iter().map(|by| Cell::optional(row.columns.get(by).and_then(Value::as_str)));
         keys.chain(figures(row).into_iter().take(shown)).collect()
     });
-    output::say("")?;
+    output::print("")?;
     TextTable::new(&titles.collect::<Vec<_>>(), rows).print()?;
-    usage.rows.iter().map(doubts).sum::<Doubts>().explain()
+    usage.rows.iter().map(inexact).sum::<Inexact>().print_legend()
 }
 
-fn doubts(row: &RangeRow) -> Doubts {
-    Doubts { unpriced: row.unpriced, estimated: row.estimated }
+fn inexact(row: &RangeRow) -> Inexact {
+    Inexact { unpriced: row.unpriced, estimated: row.estimated }
 }
 
 fn all_tokens_in(row: &RangeRow) -> u64 {
@@ -40,12 +41,12 @@ fn used_models(row: &RangeRow) -> bool {
 }
 
 fn figures(row: &RangeRow) -> [Cell; 4] {
-    let doubts = doubts(row);
+    let inexact = inexact(row);
     let figures = [
         row.requests.to_string(),
-        doubts.tokens(all_tokens_in(row)),
-        doubts.tokens(row.tokens_out),
-        doubts.cost(row.cost),
+        inexact.tokens(all_tokens_in(row)),
+        inexact.tokens(row.tokens_out),
+        inexact.cost(row.cost),
     ];
     figures.map(Some).map(Cell::number)
 }

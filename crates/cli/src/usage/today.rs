@@ -1,19 +1,19 @@
-//! Today's requests, tokens and cost, each beside its limit.
+//! Prints today's requests, tokens and cost, each beside its limit.
 
 use std::collections::BTreeMap;
 use std::io;
 
 use greenroom_api::{DailyTotals, Limits, TodayUsage, TokenTotals};
 
-use super::figures::{Doubts, against, dollars};
+use super::figures::{Inexact, cell_with_limit, dollars};
 use crate::output::{self, Cell, TextTable};
 
 /// Prints the tables of requests, and those of tokens and cost if models are in use.
 pub fn print(usage: &TodayUsage) -> io::Result<()> {
-    output::say("Requests today (UTC)")?;
+    output::print("Requests today (UTC)")?;
     print_table(&["user", "group", "today", "this minute"], &usage.users, |row| {
         let group = row.quota.as_ref().and_then(|quota| quota.group.as_deref());
-        [Cell::maybe(group)].into_iter().chain(request_cells(row)).collect()
+        [Cell::optional(group)].into_iter().chain(request_cells(row)).collect()
     })?;
     print_table(&["group", "today", "this minute"], &usage.groups, request_cells)?;
     print_table(&["server", "today"], &usage.servers, |row| {
@@ -24,14 +24,14 @@ pub fn print(usage: &TodayUsage) -> io::Result<()> {
     if usage.models.is_empty() && !accounts.any(concerns_models) {
         return Ok(());
     }
-    output::say("\nTokens and cost")?;
+    output::print("\nTokens and cost")?;
     for (title, accounts) in [("user", &usage.users), ("group", &usage.groups)] {
         let titles = [title, "tokens today", "cost today", "tokens this month", "cost this month"];
         print_table(&titles, accounts, budget_cells)?;
     }
     let titles = ["model", "calls today", "tokens in", "tokens out", "cost"];
     print_table(&titles, &usage.models, model_cells)?;
-    usage.models.values().map(|row| tokens_today(row).1).sum::<Doubts>().explain()
+    usage.models.values().map(|row| tokens_today(row).1).sum::<Inexact>().print_legend()
 }
 
 fn print_table(
@@ -44,13 +44,13 @@ fn print_table(
     }
     let rows =
         rows.iter().map(|(name, row)| [Cell::text(name)].into_iter().chain(cells(row)).collect());
-    output::say("")?;
+    output::print("")?;
     TextTable::new(titles, rows).print()
 }
 
-fn tokens_today(row: &DailyTotals) -> (TokenTotals, Doubts) {
+fn tokens_today(row: &DailyTotals) -> (TokenTotals, Inexact) {
     let used = row.tokens.unwrap_or_default();
-    (used, Doubts { unpriced: used.unpriced_today, estimated: used.estimated_today })
+    (used, Inexact { unpriced: used.unpriced_today, estimated: used.estimated_today })
 }
 
 fn limits(row: &DailyTotals) -> Limits {
@@ -67,7 +67,7 @@ fn concerns_models(row: &DailyTotals) -> bool {
 
 fn request_cells(row: &DailyTotals) -> Vec<Cell> {
     let cell = |used: Option<u64>, limit| match used {
-        Some(used) => against(used.to_string(), used, limit, |limit| limit.to_string()),
+        Some(used) => cell_with_limit(used.to_string(), used, limit, |limit| limit.to_string()),
         None => Cell::number(used),
     };
     let this_minute = row.quota.as_ref().map(|quota| quota.requests_this_minute);
@@ -79,11 +79,11 @@ fn request_cells(row: &DailyTotals) -> Vec<Cell> {
 
 fn budget_cells(row: &DailyTotals) -> Vec<Cell> {
     let ((used, today), limits) = (tokens_today(row), limits(row));
-    let tokens = |doubts: Doubts, used, limit| {
-        against(doubts.tokens(used), used, limit, |it| it.to_string())
+    let tokens = |inexact: Inexact, used, limit| {
+        cell_with_limit(inexact.tokens(used), used, limit, |it| it.to_string())
     };
-    let cost = |doubts: Doubts, used: Option<f64>, limit| {
-        against(doubts.cost(used), used.unwrap_or_default(), limit, dollars)
+    let cost = |inexact: Inexact, used: Option<f64>, limit| {
+        cell_with_limit(inexact.cost(used), used.unwrap_or_default(), limit, dollars)
     };
     let total = used.tokens_in_today.saturating_add(used.tokens_out_today);
     let mut cells = vec![
@@ -92,7 +92,7 @@ fn budget_cells(row: &DailyTotals) -> Vec<Cell> {
     ];
     cells.extend(match &row.quota {
         Some(quota) => {
-            let month = Doubts {
+            let month = Inexact {
                 unpriced: quota.unpriced_this_month,
                 estimated: quota.estimated_this_month,
             };
@@ -107,12 +107,12 @@ fn budget_cells(row: &DailyTotals) -> Vec<Cell> {
 }
 
 fn model_cells(row: &DailyTotals) -> Vec<Cell> {
-    let (used, doubts) = tokens_today(row);
+    let (used, inexact) = tokens_today(row);
     let figures = [
         row.requests_today.to_string(),
-        doubts.tokens(used.tokens_in_today),
-        doubts.tokens(used.tokens_out_today),
-        doubts.cost(used.cost_today),
+        inexact.tokens(used.tokens_in_today),
+        inexact.tokens(used.tokens_out_today),
+        inexact.cost(used.cost_today),
     ];
     figures.map(Some).map(Cell::number).into()
 }

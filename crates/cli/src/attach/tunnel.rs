@@ -21,40 +21,44 @@ use crate::failure::{Exit, Failure};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
-/// The gateway has held each request to `sizes.request`.
+/// The limit is generous, since the gateway has already held each request to `sizes.request`.
 const MAX_OPENING_BYTES: usize = 1 << 30;
-const LOG_POLL: Duration = Duration::from_millis(200);
+const LOG_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
+/// Holds the tunnel to the gateway, and serves the slots that this process fills.
 pub struct Attacher {
     connection: Connection,
     process: String,
     share: Share,
-    /// The newest socket.
-    pub line: watch::Sender<Option<Mux>>,
-    /// Those that have not been lost for good.
+    /// This publishes the multiplexer of the newest socket.
+    pub mux: watch::Sender<Option<Mux>>,
+    /// These are the slots that have not been lost for good.
     slots: RefCell<BTreeMap<String, Rc<Slot>>>,
 }
 
 struct Slot {
     name: String,
-    /// None if it is filled only for the shared folder.
+    /// The server is None if the slot is filled only for the shared folder.
     server: Option<Server>,
     was_filled: Cell<bool>,
 }
 
 struct Server {
-    /// Before the gateway's terms.
+    /// This is the local config of the server, before the gateway's settings for its slot are
+    /// applied.
     spec: ServerSpec,
     backend: Backend,
 }
 
-enum End {
-    Dropped(String),
-    Final(Failure),
+/// The reason that a socket is no longer in use.
+enum Disconnect {
+    Transient(String),
+    Fatal(Failure),
 }
 
 impl Attacher {
-    /// The slot `named` is filled even if it has no server.
+    /// Makes an attacher with a slot for each server. The slot `named` is filled even if it has no
+    /// server.
     pub fn new(
         connection: Connection,
         servers: impl Iterator<Item = (ServerSpec, Backend)>,
@@ -62,7 +66,7 @@ impl Attacher {
         share: Share,
     ) -> Self {
         let servers = servers.map(|(spec, backend)| {
-            actix::spawn(show_output(backend.clone()));
+            actix::spawn(log_output(backend.clone()));
             (spec.name.clone(), Some(Server { spec, backend }))
         });
         let mut servers: BTreeMap<_, _> = servers.collect();
@@ -77,32 +81,32 @@ impl Attacher {
             connection,
             process,
             share,
-            line: watch::Sender::new(None),
+            mux: watch::Sender::new(None),
             slots: RefCell::new(slots.collect()),
         }
     }
 
-    /// Returns only when trying again cannot help.
+    /// Connects, and reconnects with backoff. It returns only when trying again cannot help.
     pub async fn stay_attached(self: &Rc<Self>) -> Failure {
         let mut backoff = Backoff::new(FIRST_BACKOFF, MAX_BACKOFF);
         let (mut has_connected, mut last_cause) = (false, String::new());
         loop {
             let began = Instant::now();
-            let accept = |stream| drop(actix::spawn(self.clone().take(stream)));
+            let accept = |stream| drop(actix::spawn(self.clone().serve_stream(stream)));
             let cause = match dial(&self.connection, accept).await {
-                Ok((mux, carrying)) => {
+                Ok((mux, driver)) => {
                     has_connected = true;
                     last_cause.clear();
-                    self.line.send_replace(Some(mux.clone()));
+                    self.mux.send_replace(Some(mux.clone()));
                     let end = tokio::select! {
                         // A dismissal may be the last thing to come before the socket closes.
                         biased;
                         end = self.fill_all(&mux) => end,
-                        cause = carrying => End::Dropped(cause),
+                        cause = driver => Disconnect::Transient(cause),
                     };
                     match end {
-                        End::Dropped(cause) => format!("the tunnel is down: {cause}"),
-                        End::Final(failure) => return failure,
+                        Disconnect::Transient(cause) => format!("the tunnel is down: {cause}"),
+                        Disconnect::Fatal(failure) => return failure,
                     }
                 }
                 // While a gateway is being replaced, its proxy may answer with anything.
@@ -123,7 +127,7 @@ impl Attacher {
         }
     }
 
-    async fn fill_all(&self, mux: &Mux) -> End {
+    async fn fill_all(&self, mux: &Mux) -> Disconnect {
         let slots: Vec<_> = self.slots.borrow().values().cloned().collect();
         match try_join_all(slots.iter().map(|slot| self.fill(mux, slot))).await {
             Err(end) => end,
@@ -131,15 +135,15 @@ impl Attacher {
         }
     }
 
-    /// Returns Ok if the slot is lost and others are left.
-    async fn fill(&self, mux: &Mux, slot: &Slot) -> Result<(), End> {
+    /// Fills a slot and holds it. Returns Ok if the slot is lost and others are left.
+    async fn fill(&self, mux: &Mux, slot: &Slot) -> Result<(), Disconnect> {
         let (name, origin) = (&slot.name, self.connection.origin());
         let offer = Offer {
             slot: name.clone(),
             process: self.process.clone(),
             returning: slot.was_filled.get(),
         };
-        let dropped = |error: StreamError| End::Dropped(error.to_string());
+        let dropped = |error: StreamError| Disconnect::Transient(error.to_string());
         let mut stream = mux.open(&Opening::Fill(offer)).await.map_err(dropped)?;
         let failure = loop {
             match stream.rx.recv(4096).await.map_err(dropped)? {
@@ -162,7 +166,7 @@ impl Attacher {
         };
         self.slots.borrow_mut().remove(name);
         if self.slots.borrow().is_empty() {
-            return Err(End::Final(failure));
+            return Err(Disconnect::Fatal(failure));
         }
         tracing::error!("{failure}");
         if let Some(server) = &slot.server {
@@ -171,7 +175,7 @@ impl Attacher {
         Ok(())
     }
 
-    async fn take(self: Rc<Self>, mut stream: Stream) {
+    async fn serve_stream(self: Rc<Self>, mut stream: Stream) {
         let (server, ask) = match stream.rx.recv(MAX_OPENING_BYTES).await {
             Ok(Opening::Relay { server, ask }) => (server, ask),
             Ok(Opening::File(transfer)) => {
@@ -184,15 +188,16 @@ impl Attacher {
         let Some(server) = &slot.server else { return relay::serve_nothing(*ask, stream).await };
         // Any hold may be the first: a caller's instance need not wait for the gateway's own.
         if let Ask::Hold { client, terms } = &*ask {
-            server.adopt(terms, client.is_none()).await;
+            server.apply_settings(terms, client.is_none()).await;
         }
         relay::serve(&server.backend, *ask, stream).await;
     }
 }
 
 impl Server {
-    /// The gateway asks for a server only when its operator wants it to run.
-    async fn adopt(&self, terms: &Terms, for_itself: bool) {
+    /// Applies the gateway's settings, and starts the server if it has halted. The gateway asks for
+    /// a server only when its operator wants it to run.
+    async fn apply_settings(&self, terms: &Terms, for_itself: bool) {
         let state = self.backend.status().state;
         let halted = state == State::Stopped || (for_itself && state == State::Failed);
         self.backend.reconfigure(relay::under_terms(&self.spec, terms)).await;
@@ -202,8 +207,9 @@ impl Server {
     }
 }
 
-/// No `greenroom logs` can show what a server says on this side, so it goes to the log.
-async fn show_output(backend: Backend) {
+/// Copies a server's output to this process's log, since no `greenroom logs` can show it on this
+/// side.
+async fn log_output(backend: Backend) {
     let mut shown = 0;
     loop {
         for line in backend.journal(shown) {
@@ -212,6 +218,6 @@ async fn show_output(backend: Backend) {
                 tracing::info!(server = ?backend.name(), "{}", line.text);
             }
         }
-        sleep(LOG_POLL).await;
+        sleep(LOG_POLL_INTERVAL).await;
     }
 }

@@ -1,4 +1,5 @@
-//! The gateway that may be running beside `doctor`: what it holds, and how its circumstances differ.
+//! Asks the gateway that may be running beside `doctor` what it holds, and compares its
+//! circumstances with this shell's.
 
 use std::env;
 use std::os::unix::fs::MetadataExt;
@@ -8,31 +9,33 @@ use greenroom_api::{NodeStatus, ServerList, ServerReport};
 use greenroom_config::Config;
 use greenroom_protocol::spec::{ServerSpec, Transport};
 
-use super::{Finding, Verdict};
+use super::finding::{Finding, Verdict};
 use crate::api::{Api, decode};
 use crate::failure::Failure;
 
-pub enum Service {
+/// What is known of the gateway that runs with this config.
+pub enum LocalGateway {
     Absent,
-    /// It may be there, but did not say more.
-    Closed(Failure),
+    /// The gateway may be running, but gave no reports.
+    Unavailable(Failure),
     Running(Box<NodeStatus>, Vec<ServerReport>),
 }
 
-impl Service {
-    pub async fn ask(api: &Api) -> Self {
+impl LocalGateway {
+    /// Asks the gateway for its status and its servers.
+    pub async fn query(api: &Api) -> Self {
         let reports = async {
             let gateway = decode(&api.get("status").await?)?;
             let ServerList { servers } = decode(&api.get("servers").await?)?;
             Ok::<_, Failure>(Self::Running(gateway, servers))
         };
-        reports
-            .await
-            .unwrap_or_else(|why| if why.absent { Self::Absent } else { Self::Closed(why) })
+        reports.await.unwrap_or_else(|why| {
+            if why.not_running { Self::Absent } else { Self::Unavailable(why) }
+        })
     }
 
-    /// Why a second copy of this server must not be started.
-    pub fn objection(&self, spec: &ServerSpec) -> Option<&'static str> {
+    /// Returns why a second copy of this server must not be started, if there is a reason.
+    pub fn skip_reason(&self, spec: &ServerSpec) -> Option<&'static str> {
         let command = match &spec.transport {
             Transport::Tunnel(_) => return Some("`greenroom attach` brings it"),
             Transport::Http(_) if spec.oauth.is_some() => {
@@ -56,9 +59,10 @@ impl Service {
             .then_some("it has `restartMode: stop-first`, and a gateway may be running it")
     }
 
-    /// What the gateway knows of a server that is not tried.
-    pub fn in_place_of_trial(&self, spec: &ServerSpec) -> Option<Finding> {
-        let objection = self.objection(spec)?;
+    /// Returns what the gateway knows of a server that is not tried, or None if the server is
+    /// tried.
+    pub fn skipped_finding(&self, spec: &ServerSpec) -> Option<Finding> {
+        let skip_reason = self.skip_reason(spec)?;
         let transport = match spec.transport {
             Transport::Tunnel(_) => "tunnel",
             Transport::Http(_) => "http",
@@ -67,7 +71,7 @@ impl Service {
         let mut finding = Finding {
             name: spec.name.clone(),
             transport: Some(transport.into()),
-            warnings: vec![format!("not started, because {objection}")],
+            warnings: vec![format!("not started, because {skip_reason}")],
             ..Finding::default()
         };
         if let Some(server) = self.server(spec) {
@@ -80,8 +84,8 @@ impl Service {
         Some(finding)
     }
 
-    /// When the trial and the gateway disagree about a server.
-    pub fn contradiction(&self, spec: &ServerSpec, result: Verdict) -> Option<String> {
+    /// Returns a warning if the trial and the gateway disagree about a server.
+    pub fn disagreement(&self, spec: &ServerSpec, result: Verdict) -> Option<String> {
         let server = self.server(spec)?;
         match result {
             Verdict::Ok if server.is_down() => Some(format!(
@@ -99,7 +103,7 @@ impl Service {
         }
     }
 
-    /// Why a result here may not hold for the service.
+    /// Returns the reasons why a result here may not hold for the gateway.
     pub fn differences(&self, config: &Config) -> Vec<String> {
         let mut found = Vec::new();
         let uid = match self {
@@ -115,7 +119,7 @@ impl Service {
         }
         match self {
             Self::Absent => {}
-            Self::Closed(failure) => {
+            Self::Unavailable(failure) => {
                 found.push(format!("cannot compare this shell with the service: {failure}"));
             }
             Self::Running(gateway, _) => {
