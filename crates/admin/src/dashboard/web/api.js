@@ -1,18 +1,18 @@
-// The admin API, and the key that opens it. The key lasts as long as the tab.
+// Calls the admin API, and keeps the key that opens it. The key lasts as long as the tab.
 
 /** @import { FeedEvent } from "./types.js" */
 
 const BASE = new URL("../api/", import.meta.url);
-/** Two gateways may share an origin behind one proxy. */
+/** The item's name includes the path, since two gateways may share an origin behind one proxy. */
 const KEY_ITEM = `key ${BASE.pathname}`;
 const READ_TIMEOUT_MS = 10_000;
 
-/** The routes that each node of a cluster answers for itself. */
-const OF_ONE_NODE = /^(status|servers|providers|series|config|servers\/[^/]+\/logs)$/;
-/** In an outage only the shown node can answer for itself, and a balancer may pick others first. */
-export const TRIES = 8;
+/** This matches the routes that each node of a cluster answers for itself. */
+const PER_NODE_ROUTES = /^(status|servers|providers|series|config|servers\/[^/]+\/logs)$/;
+/** A read is retried, since in an outage only the shown node can answer and a balancer may pick others. */
+export const MAX_ATTEMPTS = 8;
 
-/** @type {{ node: string | null }} The node of a cluster whose own state the pages show. */
+/** @type {{ node: string | null }} This names the node of a cluster whose own state the pages show. */
 export const shown = { node: null };
 
 export const key = {
@@ -24,7 +24,7 @@ export const key = {
 export class ApiError extends Error {
   /**
    * @param {string} message
-   * @param {number} [status] Absent when there was no reply.
+   * @param {number} [status] The status is absent if there was no reply.
    */
   constructor(message, status) {
     super(message);
@@ -43,7 +43,7 @@ export const messageOf = (error) => (error instanceof Error ? error.message : St
 export const serverPath = (name) => `servers/${encodeURIComponent(name)}`;
 
 /**
- * Gives the reply, whatever its status.
+ * Sends a request, and returns the reply whatever its status.
  * @param {string} path
  * @param {RequestInit} init
  */
@@ -74,8 +74,8 @@ export async function request(path, init = { signal: AbortSignal.timeout(READ_TI
  * @returns {Promise<Reply>}
  */
 export async function get(path) {
-  const node = OF_ONE_NODE.test(path) && shown.node;
-  for (let tries = node ? TRIES : 1; ; tries--) {
+  const node = PER_NODE_ROUTES.test(path) && shown.node;
+  for (let tries = node ? MAX_ATTEMPTS : 1; ; tries--) {
     try {
       return await (await request(node ? `${path}?${new URLSearchParams({ node })}` : path)).json();
     } catch (error) {
@@ -94,7 +94,7 @@ export const post = async (path) => (await request(path, { method: "POST" })).js
 /**
  * Reads the event feed until it ends. `EventSource` cannot send a key.
  * @param {AbortSignal} signal
- * @param {(event: FeedEvent) => void} onEvent Hears `open` first, as events may have been missed before.
+ * @param {(event: FeedEvent) => void} onEvent It gets `open` first, as events may have been missed before.
  */
 export async function readFeed(signal, onEvent) {
   const { body } = await request("events", { signal });

@@ -1,4 +1,4 @@
-// Numbers and times as people read them.
+// Formats numbers and times for people to read.
 
 export const NONE = "–";
 
@@ -11,10 +11,10 @@ const dayOfYear = new Intl.DateTimeFormat(undefined, { month: "short", day: "num
 export const count = (value) => whole.format(value);
 
 /** @param {number} value */
-export const roughly = (value) => rounded.format(value);
+export const approximate = (value) => rounded.format(value);
 
 /**
- * To the cent, or to three significant digits if that is finer.
+ * Formats an amount to the cent, or to three significant digits if that is finer.
  * @param {number} value
  */
 export function dollars(value) {
@@ -30,7 +30,7 @@ export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "
 
 /** @param {number} ms */
 export const latency = (ms) =>
-  ms < 1000 ? `${roughly(Math.round(ms * 100) / 100)} ms` : `${roughly(ms / 1000)} s`;
+  ms < 1000 ? `${approximate(Math.round(ms * 100) / 100)} ms` : `${approximate(ms / 1000)} s`;
 
 /** @param {number} ms */
 export function span(ms) {
@@ -45,7 +45,7 @@ export function span(ms) {
 export const ago = (at) => `${span(Date.now() - at)} ago`;
 
 /**
- * Local time, with the day unless it is today.
+ * Formats a time in the local zone, with the day unless it is today.
  * @param {number} at
  */
 export function clock(at) {

@@ -2,24 +2,24 @@
 // delay, and a flood of them costs two reads a second.
 
 /** @import { Cluster, FeedEvent, Provider, Server, Status } from "./types.js" */
-import { get, readFeed, shown, TRIES } from "./api.js";
+import { get, MAX_ATTEMPTS, readFeed, shown } from "./api.js";
 
 const POLL_MS = 5000;
-const REST_MS = 500;
+const MIN_INTERVAL_MS = 500;
 const RECONNECT_MS = 1000;
 
-/** What every page shows a part of. */
+/** This holds the gateway's state, of which every page shows a part. */
 export const live = {
   /** @type {Status | undefined} */
   status: undefined,
-  /** @type {Cluster | undefined} Only with Redis. */
+  /** @type {Cluster | undefined} This is set only for a gateway with Redis. */
   cluster: undefined,
   /** @type {Server[]} */
   servers: [],
   /** @type {Provider[]} */
   providers: [],
   readAt: 0,
-  /** @type {unknown} Why the last read failed, if it did. */
+  /** @type {unknown} This says why the last read failed, if it did. */
   failure: undefined,
   streaming: false,
 };
@@ -48,7 +48,7 @@ export function redraw() {
 }
 
 /** @param {FeedEvent} event */
-export function announce(event) {
+export function emit(event) {
   for (const listener of listeners) listener(event);
 }
 
@@ -65,11 +65,11 @@ export function onLive(signal, render) {
 /**
  * Reads now, at intervals, and after each event that matters, never twice at once.
  * @param {AbortSignal} signal
- * @param {(event: FeedEvent) => boolean} matters
+ * @param {(event: FeedEvent) => boolean} isRelevant
  * @param {() => Promise<void>} read
- * @returns {() => void} Asks for another read.
+ * @returns {() => void} Calling this asks for another read.
  */
-export function keepReading(signal, matters, read) {
+export function poll(signal, isRelevant, read) {
   let wanted = false;
   let reading = false;
   const again = async () => {
@@ -79,24 +79,24 @@ export function keepReading(signal, matters, read) {
     while (wanted && !signal.aborted) {
       wanted = false;
       await read().catch(reportError);
-      await pause(REST_MS);
+      await pause(MIN_INTERVAL_MS);
     }
     reading = false;
   };
   const timer = setInterval(again, POLL_MS);
   signal.addEventListener("abort", () => clearInterval(timer));
   const missedSome = (/** @type {FeedEvent} */ event) => event.type === "open" || event.type === "lagged";
-  join(listeners, (event) => (missedSome(event) || matters(event)) && again(), signal);
+  join(listeners, (event) => (missedSome(event) || isRelevant(event)) && again(), signal);
   again();
   return again;
 }
 
-/** Keeps to the shown node for as long as that answers. */
+/** Reads the overview of the nodes. The shown node stays the same for as long as it answers. */
 async function readCluster() {
   /** @type {Cluster} */
   let cluster = await get("cluster");
   const hasShown = () => cluster.nodes.some(({ id, reachable }) => reachable && id === shown.node);
-  for (let tries = TRIES; tries > 0 && cluster.outage && shown.node && !hasShown(); tries--) {
+  for (let tries = MAX_ATTEMPTS; tries > 0 && cluster.outage && shown.node && !hasShown(); tries--) {
     cluster = await get("cluster");
   }
   if (!hasShown()) shown.node = cluster.node;
@@ -119,25 +119,25 @@ async function readLive() {
   redraw();
 }
 
-/** A hidden tab gives up its stream, as a browser has only six connections to a host. */
+/** Follows the event feed. A hidden tab gives it up, as a browser has only six connections to a host. */
 async function followFeed() {
   const hidden = new AbortController();
   document.addEventListener("visibilitychange", () => hidden.abort(), { signal: hidden.signal });
-  const heard = (/** @type {FeedEvent} */ event) => {
+  const onEvent = (/** @type {FeedEvent} */ event) => {
     live.streaming = true;
-    announce(event);
+    emit(event);
   };
   // The read that follows `closed` tells the operator why, if the gateway is gone.
-  await readFeed(hidden.signal, heard).catch(() => {});
+  await readFeed(hidden.signal, onEvent).catch(() => {});
   hidden.abort();
-  if (live.streaming) announce({ type: "closed" });
+  if (live.streaming) emit({ type: "closed" });
   live.streaming = false;
 }
 
-/** Runs until the page is left. */
-export async function goLive() {
+/** Keeps `live` current until the page is left. */
+export async function startUpdates() {
   const changes = ["server", "reload", "admin", "closed"];
-  keepReading(new AbortController().signal, (event) => changes.includes(event.type), readLive);
+  poll(new AbortController().signal, (event) => changes.includes(event.type), readLive);
   setInterval(redraw, 1000);
   for (;;) {
     if (!document.hidden) await followFeed();

@@ -1,4 +1,4 @@
-// What surrounds every page: the header, the banners and the choice of view.
+// Draws what surrounds every page: the header, the banners and the choice of view.
 
 /** @import { View } from "./types.js" */
 import { key, messageOf, refusesKey } from "./api.js";
@@ -40,7 +40,7 @@ export function applyTheme() {
   document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "system";
 }
 
-/** Switching back to the system's own theme follows the system again. */
+/** Toggles the theme. After a switch back to the system's own theme, it follows the system again. */
 function switchTheme() {
   const other = matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark";
   if (localStorage.getItem("theme") === other) localStorage.removeItem("theme");

@@ -1,4 +1,4 @@
-// The replies of the admin API, as far as the dashboard reads them. Times are ms since 1970.
+// Declares the replies of the admin API, as far as the dashboard reads them. Times are ms since 1970.
 
 export interface Status {
   version: string;
@@ -145,11 +145,11 @@ export interface Account {
   group?: string | null;
   requestsToday: number;
   requestsThisMinute?: number;
-  /** Cached tokens included. */
+  /** This includes cached tokens. */
   tokensInToday?: number;
   tokensOutToday?: number;
   tokensThisMonth?: number;
-  /** Null if there were only calls with no price. */
+  /** The cost is null if there were only calls with no price. */
   costTodayUSD?: number | null;
   costThisMonthUSD?: number | null;
   unpricedThisMonth?: number;
@@ -171,7 +171,7 @@ export type Reloaded = Record<
   string[]
 >;
 
-/** A server wrote this, so nothing but its name can be relied on. */
+/** A tool's definition comes from a server, so nothing but its name can be relied on. */
 export interface Tool {
   name: string;
   [key: string]: unknown;

@@ -1,4 +1,4 @@
-// What a server has changed since it was approved, and the button that approves exactly that.
+// Shows what a server has changed since it was approved, and the button that approves exactly that.
 
 /** @import { Change, Review, Server } from "../types.js" */
 import { get, messageOf, request, serverPath } from "../api.js";

@@ -1,4 +1,4 @@
-// Trouble with the gateway itself, shown above every page, and the reload that can mend some of it.
+// Shows the gateway's own problems above every page, and offers the reload that can mend some of them.
 
 /** @import { Child } from "../dom.js" */
 /** @import { Reloaded } from "../types.js" */
@@ -10,8 +10,8 @@ import { actionButton } from "./layout.js";
 import { isDown } from "./server.js";
 import { toast } from "./toast.js";
 
-/** @type {string[]} What the last reload from this page left for the operator to do. */
-let caveats = [];
+/** @type {string[]} These say what the last reload from this page left for the operator to do. */
+let reloadWarnings = [];
 
 /**
  * @param {"bad" | "warn"} tone
@@ -28,13 +28,13 @@ const banner = (tone, title, cause, ...nextStep) =>
     h("p", {}, ...nextStep),
   );
 
-function dismissCaveats() {
-  caveats = [];
+function dismissReloadWarnings() {
+  reloadWarnings = [];
   redraw();
 }
 
-/** By then the daily limits have begun anew anyway. */
-const LOSS_MATTERS_MS = 24 * 3600 * 1000;
+/** A loss of Redis's data is shown for this long. By then the daily limits have begun anew anyway. */
+const STATE_LOSS_WARNING_MS = 24 * 3600 * 1000;
 
 function clusterBanners() {
   if (!live.cluster || live.failure) return [];
@@ -57,7 +57,7 @@ function clusterBanners() {
         "Until it is back, this page and its buttons reach only one node. The nodes reconnect by themselves.",
       ),
     stateLostAt !== null &&
-      Date.now() - stateLostAt < LOSS_MATTERS_MS &&
+      Date.now() - stateLostAt < STATE_LOSS_WARNING_MS &&
       banner(
         "warn",
         "Redis lost its data",
@@ -104,12 +104,12 @@ export function banners() {
     status?.draining &&
       !failure &&
       banner("warn", "The gateway is shutting down", null, "It is waiting for the calls in flight."),
-    caveats.length > 0 &&
+    reloadWarnings.length > 0 &&
       banner(
         "warn",
         "The config was reloaded, with warnings",
-        caveats.join("\n"),
-        h("button", { onclick: dismissCaveats }, "Dismiss"),
+        reloadWarnings.join("\n"),
+        h("button", { onclick: dismissReloadWarnings }, "Dismiss"),
       ),
   ];
 }
@@ -121,7 +121,10 @@ async function reload() {
     const changes = Object.entries({ added, removed, restarted, updated })
       .filter(([, names]) => names.length > 0)
       .map(([change, names]) => `${change} ${names.join(", ")}`);
-    caveats = [...needsRestart.map((name) => `The new ${name} needs a restart of the gateway.`), ...warnings];
+    reloadWarnings = [
+      ...needsRestart.map((name) => `The new ${name} needs a restart of the gateway.`),
+      ...warnings,
+    ];
     toast("good", `Config reloaded: ${changes.join("; ") || "no server changed"}.`);
   } catch (error) {
     toast("bad", `The config was not reloaded: ${messageOf(error)}`);

@@ -1,4 +1,4 @@
-// The table of recent calls.
+// Reads the recent calls, and draws their table.
 
 /** @import { Call } from "../types.js" */
 /** @import { Column } from "./table.js" */
@@ -11,7 +11,7 @@ import { table } from "./table.js";
 /** @type {Record<string, string>} */
 const TONES = { ok: "good", toolError: "warn", refused: "warn", error: "bad", timeout: "bad" };
 
-/** Any other call is a model's, and its `server` is a provider, which may share a server's name. */
+/** This matches MCP methods. In any other call `server` is a provider, which may share a server's name. */
 const MCP_METHOD =
   /^(initialize$|ping$|(tools|prompts|resources|completion|logging|tasks|subscriptions|server|notifications)\/)/;
 

@@ -1,4 +1,4 @@
-// A small line chart of the recent past. The pointer or the arrow keys read off a moment.
+// Draws a small line chart of the recent past. The pointer or the arrow keys read off a moment.
 
 /** @import { Point, Series } from "../types.js" */
 import { h, patch, svg } from "../dom.js";
@@ -8,10 +8,10 @@ import { clock, NONE, span } from "../format.js";
  * @typedef {object} Plot
  * @property {string} title
  * @property {string} tone
- * @property {((point: Point, stepSeconds: number) => number | null)[]} lines The first is filled.
+ * @property {((point: Point, stepSeconds: number) => number | null)[]} lines The first line is filled.
  * @property {(value: number) => string} unit
- * @property {(points: Point[], stepSeconds: number) => [string, string]} summary A figure and its meaning.
- * @property {(values: string[]) => [string, string]} reading The same, from each line's value at one moment.
+ * @property {(points: Point[], stepSeconds: number) => [string, string]} summary Returns a figure and its label.
+ * @property {(values: string[]) => [string, string]} reading Returns them for the lines' values at one moment.
  */
 
 const HEIGHT = 100;
@@ -19,7 +19,7 @@ const HEIGHT = 100;
 const STEPS = { ArrowLeft: -1, ArrowRight: 1 };
 
 /**
- * The next of 1, 2, 5, 10, 20 and so on, which holds the scale still while values wander.
+ * Rounds up to the next of 1, 2, 5, 10, 20 and so on, which holds the scale still while values vary.
  * @param {number} value
  */
 function ceiling(value) {
@@ -28,7 +28,7 @@ function ceiling(value) {
 }
 
 /**
- * A missing value is a gap, and `h0` leaves a dot for a value between two gaps.
+ * Returns a line's SVG path. A missing value is a gap, and `h0` leaves a dot for a value between two gaps.
  * @param {(number | null)[]} heights
  */
 const stroke = (heights) =>

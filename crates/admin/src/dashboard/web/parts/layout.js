@@ -1,11 +1,11 @@
-// Small pieces that the views share.
+// Builds the small pieces that the views share.
 
 /** @import { Attributes, Child } from "../dom.js" */
 /** @import { FeedEvent } from "../types.js" */
 import { messageOf } from "../api.js";
 import { h, patch } from "../dom.js";
 import { capitalized, NONE } from "../format.js";
-import { announce, keepReading, live, redraw } from "../live.js";
+import { emit, live, poll, redraw } from "../live.js";
 
 export const brand = () => h("span", { class: "brand" }, "Greenroom");
 
@@ -51,47 +51,47 @@ export const facts = (pairs) =>
   );
 
 /**
- * The gateway's messages put commands and config keys between backticks.
+ * Shows text between backticks as code. The gateway's messages mark commands and config keys that way.
  * @param {string} text
  */
 export const withCode = (text) =>
   text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? h("code", {}, part) : part));
 
 /** @type {Set<string>} */
-const underWay = new Set();
+const pendingActions = new Set();
 
 /**
- * A button that does one thing at a time. It is never `disabled`, which would take the focus from it.
- * @param {string} id The same for every button that does this thing.
+ * Makes a button that runs one action at a time. It is never `disabled`, which would take the focus from it.
+ * @param {string} id Every button for the same action has the same id.
  * @param {() => Promise<void>} act
  * @param {Attributes} attributes
  * @param {string} label
  */
 export function actionButton(id, act, attributes, label) {
   const onclick = async () => {
-    if (underWay.has(id)) return;
-    underWay.add(id);
+    if (pendingActions.has(id)) return;
+    pendingActions.add(id);
     redraw();
     await act();
-    underWay.delete(id);
+    pendingActions.delete(id);
     redraw();
-    announce({ type: "admin" });
+    emit({ type: "admin" });
   };
-  return h("button", { ...attributes, onclick, "aria-disabled": underWay.has(id) && "true" }, label);
+  return h("button", { ...attributes, onclick, "aria-disabled": pendingActions.has(id) && "true" }, label);
 }
 
 /**
  * Keeps something current with `read`. If that fails, what it last showed stays, under the cause.
  * @param {AbortSignal} signal
- * @param {(event: FeedEvent) => boolean} matters
+ * @param {(event: FeedEvent) => boolean} isRelevant
  * @param {(body: HTMLElement) => Promise<void>} read
  */
-export function liveRegion(signal, matters, read) {
+export function liveRegion(signal, isRelevant, read) {
   const [cause, body] = [h("div"), h("div", { class: "stack" })];
-  const refresh = keepReading(signal, matters, () =>
+  const refresh = poll(signal, isRelevant, () =>
     read(body).then(
       () => patch(cause),
-      // A banner speaks for everything while the gateway is away.
+      // While the gateway does not answer, one banner reports that for the whole page.
       (error) => patch(cause, !live.failure && problem(`this could not be read: ${messageOf(error)}`)),
     ),
   );

@@ -1,4 +1,4 @@
-// The tail of a server's log. It follows new lines only while it is scrolled to its end.
+// Shows the tail of a server's log. It follows new lines only while it is scrolled to its end.
 
 /** @import { FeedEvent, LogLine } from "../types.js" */
 import { get, serverPath } from "../api.js";
@@ -6,7 +6,7 @@ import { arrange, h, patch } from "../dom.js";
 import { clock } from "../format.js";
 import { liveRegion } from "./layout.js";
 
-/** Scroll positions are fractional on a zoomed page. */
+/** This close to the end counts as the end, since scroll positions are fractional on a zoomed page. */
 const END_SLACK_PX = 4;
 
 /** @param {LogLine} line */
@@ -31,8 +31,8 @@ export function logTail(signal, name) {
     "aria-label": "Log",
     "aria-live": "off",
   });
-  const matters = (/** @type {FeedEvent} */ event) => event.type === "log" && event.server === name;
-  return liveRegion(signal, matters, async (body) => {
+  const isRelevant = (/** @type {FeedEvent} */ event) => event.type === "log" && event.server === name;
+  return liveRegion(signal, isRelevant, async (body) => {
     /** @type {{ lines: LogLine[] }} */
     const { lines } = await get(`${serverPath(name)}/logs`);
     arrange(body, [pane]);

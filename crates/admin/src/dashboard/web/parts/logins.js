@@ -1,4 +1,4 @@
-// Who is logged in to a server with `oauth`, and the buttons that log in and out.
+// Shows who is logged in to a server with `oauth`, and the buttons that log in and out.
 
 /** @import { Login, Server } from "../types.js" */
 import { get, messageOf, post, serverPath } from "../api.js";

@@ -1,4 +1,4 @@
-// The health of each provider of models.
+// Shows the health of each model provider.
 
 /** @import { Provider } from "../types.js" */
 /** @import { Column } from "./table.js" */

@@ -16,7 +16,7 @@ const NUMBERS = { integer: "-?(0|[1-9]\\d*)", number: "-?(0|[1-9]\\d*)(\\.\\d+)?
 const verbatim = (value) => value;
 
 /**
- * Looks through "this or null" and through a reference to `$defs`, as Pydantic writes them.
+ * Unwraps a schema of "this or null", and a reference to `$defs`, as Pydantic writes them.
  * @param {unknown} property
  * @param {Schema} root
  * @returns {Schema}

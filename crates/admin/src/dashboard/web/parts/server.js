@@ -1,4 +1,4 @@
-// How a server's state, trouble and controls look, wherever they appear.
+// Draws a server's state, problems and controls, wherever they appear.
 
 /** @import { Child } from "../dom.js" */
 /** @import { Server } from "../types.js" */
@@ -18,7 +18,7 @@ const TONES = { ready: "good", starting: "warn", detached: "warn" };
 export const awaitsLogin = (server) => server.state === "unauthorized" && takesLogin(server);
 
 /**
- * Where each user has a login of their own, it is no fault that nobody has made one.
+ * Says whether a server is down. If each user has their own login, it is no fault that nobody has made one.
  * @param {Pick<Server, "state" | "oauth">} server
  */
 export const isDown = ({ state, oauth }) =>
@@ -28,7 +28,8 @@ export const isDown = ({ state, oauth }) =>
 const toneOf = (state) => (DOWN.includes(state) ? "bad" : (TONES[state] ?? ""));
 
 /**
- * A server that crashes in a loop keeps its error while it starts again, so it does not flicker.
+ * Says whether a server needs attention. One that crashes in a loop keeps its error while it starts
+ * again, so the result does not flicker.
  * @param {Server} server
  */
 export const needsAttention = (server) =>
@@ -71,7 +72,7 @@ export function operationButton({ name }, operation, style) {
 }
 
 /**
- * The one thing most likely wanted of this server.
+ * Returns the button for the action that is most likely wanted of this server.
  * @param {Server} server
  * @param {string} [style]
  */
@@ -91,7 +92,7 @@ function history({ lastExit, nextRetry, restarts }) {
 }
 
 /**
- * Which server, why, and the fix.
+ * Returns a card that says which server has a problem, why, and how to fix it.
  * @param {Server} server
  * @param {Child[]} heading
  */
@@ -117,7 +118,7 @@ export function troubleCard(server, ...heading) {
 }
 
 /**
- * A choice of one server or all, which follows the config and keeps what was chosen.
+ * Makes a picker of one server or all, which follows the config and keeps what was chosen.
  * @param {AbortSignal} signal
  * @param {string} chosen
  * @param {() => void} onchange

@@ -1,14 +1,14 @@
-// Tokens and cost as people read them. What is not known exactly never looks as if it were.
+// Formats tokens and cost for people, and marks every figure that is not exact.
 
 import { h } from "../dom.js";
 import { count, dollars, plural } from "../format.js";
 
-/** @typedef {{ unpriced: number, estimated: number }} Doubts How many calls make a figure inexact. */
+/** @typedef {{ unpriced: number, estimated: number }} Inexact This counts the calls that make a figure inexact. */
 
 /**
  * @param {number} value
  * @param {(value: number) => string} format
- * @param {Doubts} doubts
+ * @param {Inexact} inexact
  */
 function marked(value, format, { estimated }) {
   if (estimated === 0) return format(value);
@@ -17,31 +17,31 @@ function marked(value, format, { estimated }) {
 
 /**
  * @param {number | null} value
- * @param {Doubts} doubts
+ * @param {Inexact} inexact
  */
-export const tokens = (value, doubts) => marked(value ?? 0, count, doubts);
+export const tokens = (value, inexact) => marked(value ?? 0, count, inexact);
 
 /**
  * @param {number | null} value
- * @param {Doubts} doubts
+ * @param {Inexact} inexact
  */
-export function cost(value, doubts) {
-  if (doubts.unpriced === 0) return marked(value ?? 0, dollars, doubts);
-  return value ? `${marked(value, dollars, doubts)}+` : "no price";
+export function cost(value, inexact) {
+  if (inexact.unpriced === 0) return marked(value ?? 0, dollars, inexact);
+  return value ? `${marked(value, dollars, inexact)}+` : "no price";
 }
 
 /**
- * @param {Doubts[]} all
- * @returns {Doubts}
+ * @param {Inexact[]} all
+ * @returns {Inexact}
  */
-export const allDoubts = (all) => ({
+export const sumInexact = (all) => ({
   unpriced: all.reduce((sum, { unpriced }) => sum + unpriced, 0),
   estimated: all.reduce((sum, { estimated }) => sum + estimated, 0),
 });
 
 /**
  * Says what the marks mean, if there are any.
- * @param {Doubts} doubts
+ * @param {Inexact} inexact
  */
 export function legend({ unpriced, estimated }) {
   const notes = [

@@ -1,4 +1,4 @@
-// A table that a list of columns describes. On a phone its rows become labelled blocks.
+// Draws a table that a list of columns describes. On a phone its rows become labelled blocks.
 
 /** @import { Child } from "../dom.js" */
 import { h } from "../dom.js";

@@ -17,7 +17,7 @@ function content(block) {
 }
 
 /**
- * @param {string} text The reply as it came, which parsing could round the numbers of.
+ * @param {string} text This is the reply as it came, since parsing could round its numbers.
  * @param {number} tookMs
  */
 function outcome(text, tookMs) {

@@ -1,7 +1,7 @@
-// Usage over a range of days, on screen and as CSV.
+// Shows usage over a range of days, on screen and as CSV.
 
 /** @import { UsageRange } from "../types.js" */
-/** @import { Doubts } from "./spending.js" */
+/** @import { Inexact } from "./spending.js" */
 /** @import { Column } from "./table.js" */
 import { get, messageOf, request } from "../api.js";
 import { h, patch } from "../dom.js";
@@ -14,9 +14,9 @@ import { toast } from "./toast.js";
 /** @typedef {UsageRange["rows"][number]} Row */
 
 const DIMENSIONS = ["day", "user", "group", "server", "model"];
-/** No request has both. */
+/** These cannot be chosen together, since no request has both. */
 const EXCLUSIVE = ["server", "model"];
-/** @type {{ title: string, names: string[], format: (value: number, doubts: Doubts) => string }[]} */
+/** @type {{ title: string, names: string[], format: (value: number, inexact: Inexact) => string }[]} */
 const MEASURES = [
   { title: "Requests", names: ["requests"], format: count },
   { title: "Tokens in", names: ["tokensIn", "tokensCacheRead", "tokensCacheWrite"], format: tokens },
@@ -24,10 +24,17 @@ const MEASURES = [
   { title: "Cost", names: ["costUSD"], format: cost },
 ];
 /** Any of these shows that a model was called. */
-const OF_MODELS = ["tokensIn", "tokensCacheRead", "tokensCacheWrite", "tokensOut", "unpriced", "estimated"];
-const MOST_ROWS = 500;
+const MODEL_FIELDS = [
+  "tokensIn",
+  "tokensCacheRead",
+  "tokensCacheWrite",
+  "tokensOut",
+  "unpriced",
+  "estimated",
+];
+const MAX_ROWS = 500;
 
-/** @returns {Record<string, [number, number]>} First and last day, in UTC as the counters are. */
+/** @returns {Record<string, [number, number]>} Each has a first and a last day, in UTC like the counters. */
 function presets() {
   const now = new Date();
   const day = (/** @type {number} */ monthsAgo, /** @type {number} */ date) =>
@@ -48,26 +55,26 @@ const sum = (rows, names) =>
   rows.flatMap((row) => names.map((name) => Number(row[name]))).reduce((all, more) => all + more, 0);
 
 /** @param {Row[]} rows */
-const doubts = (rows) => ({ unpriced: sum(rows, ["unpriced"]), estimated: sum(rows, ["estimated"]) });
+const inexact = (rows) => ({ unpriced: sum(rows, ["unpriced"]), estimated: sum(rows, ["estimated"]) });
 
 /** @param {UsageRange} range */
 function report({ by, rows }) {
-  const measures = sum(rows, OF_MODELS) > 0 ? MEASURES : MEASURES.slice(0, 1);
+  const measures = sum(rows, MODEL_FIELDS) > 0 ? MEASURES : MEASURES.slice(0, 1);
   /** @type {Column<Row>[]} */
   const columns = by.map((name) => ({ title: capitalized(name), cell: (row) => row[name] }));
   for (const { title, names, format } of measures) {
-    columns.push({ title, kind: "number", cell: (row) => format(sum([row], names), doubts([row])) });
+    columns.push({ title, kind: "number", cell: (row) => format(sum([row], names), inexact([row])) });
   }
   const totals = measures.map(
     ({ title, names, format }, i) =>
-      `${title}${i === 0 ? " in all" : ""}: ${format(sum(rows, names), doubts(rows))}.`,
+      `${title}${i === 0 ? " in all" : ""}: ${format(sum(rows, names), inexact(rows))}.`,
   );
-  if (rows.length > MOST_ROWS)
-    totals.push(`The CSV has all ${count(rows.length)} rows; here are ${MOST_ROWS}.`);
+  if (rows.length > MAX_ROWS)
+    totals.push(`The CSV has all ${count(rows.length)} rows; here are ${MAX_ROWS}.`);
   return [
-    table({ columns, rows: rows.slice(0, MOST_ROWS), whenEmpty: "No requests on these days." }),
+    table({ columns, rows: rows.slice(0, MAX_ROWS), whenEmpty: "No requests on these days." }),
     rows.length > 0 && h("p", { class: "muted" }, totals.join(" ")),
-    legend(doubts(rows)),
+    legend(inexact(rows)),
   ];
 }
 

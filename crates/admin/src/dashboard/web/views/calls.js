@@ -1,4 +1,4 @@
-// The recent calls, newest first.
+// Shows the recent calls, newest first.
 
 /** @import { View } from "../types.js" */
 import { h, patch } from "../dom.js";
@@ -6,7 +6,7 @@ import { callTable, readCalls } from "../parts/calls.js";
 import { field, liveRegion, pageTitle } from "../parts/layout.js";
 import { serverPicker } from "../parts/server.js";
 
-const MOST_CALLS = "200";
+const MAX_CALLS = "200";
 
 /** @type {View} */
 export function callsView(signal, params) {
@@ -31,7 +31,7 @@ export function callsView(signal, params) {
     async (body) => {
       const asked = filterChanged;
       filterChanged = false;
-      const calls = await readCalls({ limit: MOST_CALLS, server: server.value, user: user.value.trim() });
+      const calls = await readCalls({ limit: MAX_CALLS, server: server.value, user: user.value.trim() });
       if (paused.checked && !asked) return;
       const rows = calls.filter((call) => !failedOnly.checked || call.outcome !== "ok");
       patch(body, callTable(rows, "No recent call matches."));
@@ -45,6 +45,6 @@ export function callsView(signal, params) {
     h("label", { class: "check" }, failedOnly, "Only failures"),
     h("label", { class: "check last" }, paused, "Pause"),
   );
-  const title = pageTitle("Calls", `The latest ${MOST_CALLS}, without their arguments.`);
+  const title = pageTitle("Calls", `The latest ${MAX_CALLS}, without their arguments.`);
   return [h("div", { class: "stack" }, title, toolbar, region.element)];
 }

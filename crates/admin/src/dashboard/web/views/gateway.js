@@ -1,4 +1,4 @@
-// The process itself, and the config that it runs on.
+// Shows the gateway's process, and the config that it runs on.
 
 /** @import { Status, View } from "../types.js" */
 import { get } from "../api.js";

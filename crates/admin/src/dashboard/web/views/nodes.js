@@ -1,11 +1,11 @@
-// The nodes of a cluster, and the choice of the one whose servers the other pages show.
+// Shows the nodes of a cluster, and lets the operator choose the one whose servers the other pages show.
 
 /** @import { Column } from "../parts/table.js" */
 /** @import { ClusterNode, View } from "../types.js" */
 import { shown } from "../api.js";
 import { h, patch } from "../dom.js";
 import { ago } from "../format.js";
-import { announce, live, onLive } from "../live.js";
+import { emit, live, onLive } from "../live.js";
 import { pageTitle } from "../parts/layout.js";
 import { nodeServerBadge } from "../parts/server.js";
 import { table } from "../parts/table.js";
@@ -25,7 +25,7 @@ function chooser({ id, reachable }) {
   if (id === shown.node) return h("span", { class: "muted" }, "Shown");
   const onclick = () => {
     shown.node = id;
-    announce({ type: "admin" });
+    emit({ type: "admin" });
   };
   return reachable && h("button", { onclick, "aria-label": `Show ${id}` }, "Show");
 }

@@ -1,11 +1,11 @@
-// What is wrong comes first, then the traffic, then every server and provider.
+// Shows the overview: what is wrong comes first, then the traffic, then every server and provider.
 
 /** @import { Plot } from "../parts/chart.js" */
 /** @import { Column } from "../parts/table.js" */
 /** @import { Point, Series, Server, View } from "../types.js" */
 import { get } from "../api.js";
 import { arrange, h, patch } from "../dom.js";
-import { count, latency, NONE, plural, roughly } from "../format.js";
+import { approximate, count, latency, NONE, plural } from "../format.js";
 import { live, onLive } from "../live.js";
 import { withheldBadge } from "../parts/approval.js";
 import { chart } from "../parts/chart.js";
@@ -22,7 +22,7 @@ import { table } from "../parts/table.js";
 const total = (points, measure) => points.reduce((sum, point) => sum + point[measure], 0);
 
 /** @param {number} value */
-const perMinute = (value) => `${roughly(value)}/min`;
+const perMinute = (value) => `${approximate(value)}/min`;
 
 /** @type {Plot[]} */
 const PLOTS = [
@@ -73,7 +73,7 @@ const COLUMNS = [
   { title: "Sandbox", cell: sandboxBadge },
   { title: "Version", cell: (server) => server.version },
   { title: "Tools", kind: "number", cell: (server) => count(server.tools) },
-  { title: "Tokens", kind: "number", cell: (server) => roughly(server.tokens) },
+  { title: "Tokens", kind: "number", cell: (server) => approximate(server.tokens) },
   { title: "In flight", kind: "number", cell: (server) => count(server.inFlight) },
   { title: "Restarts", kind: "number", cell: (server) => count(server.restarts) },
   { title: "Actions", kind: "actions", cell: (server) => mainButton(server) },
@@ -117,7 +117,7 @@ function headline(servers, troubled) {
 }
 
 /**
- * Nothing is known of the time before the gateway started, so past its first minute that is left out.
+ * Drops the points from before the gateway started, of which nothing is known, once it has run a minute.
  * @param {Series} series
  */
 function sinceStart({ stepSeconds, points }) {

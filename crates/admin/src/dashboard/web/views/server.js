@@ -1,4 +1,4 @@
-// One server: its trouble, its controls, its log and its calls.
+// Shows one server: its problems, its controls, its log and its calls.
 
 /** @import { Server, View } from "../types.js" */
 import { h, patch } from "../dom.js";

@@ -1,4 +1,4 @@
-// The clients that are connected.
+// Shows the clients that are connected.
 
 /** @import { Column } from "../parts/table.js" */
 /** @import { Session, View } from "../types.js" */
@@ -9,7 +9,7 @@ import { liveRegion, pageTitle } from "../parts/layout.js";
 import { serverLink } from "../parts/server.js";
 import { table } from "../parts/table.js";
 
-const MOST_ROWS = 500;
+const MAX_ROWS = 500;
 
 /** @type {Column<Session>[]} */
 const COLUMNS = [
@@ -39,7 +39,7 @@ export function sessionsView(signal) {
     async (body) => {
       /** @type {{ sessions: Session[] }} */
       const { sessions } = await get("sessions");
-      const rows = sessions.sort((a, b) => a.user.localeCompare(b.user)).slice(0, MOST_ROWS);
+      const rows = sessions.sort((a, b) => a.user.localeCompare(b.user)).slice(0, MAX_ROWS);
       patch(
         body,
         table({
@@ -48,7 +48,7 @@ export function sessionsView(signal) {
           whenEmpty: "No client has a session open.",
         }),
         rows.length < sessions.length &&
-          h("p", { class: "muted" }, `${MOST_ROWS} of ${count(sessions.length)}.`),
+          h("p", { class: "muted" }, `${MAX_ROWS} of ${count(sessions.length)}.`),
       );
     },
   );

@@ -1,4 +1,4 @@
-// Every server's tools, to search and to try.
+// Lists every server's tools, to search and to try.
 
 /** @import { Tool, View } from "../types.js" */
 import { get, serverPath } from "../api.js";
@@ -34,7 +34,8 @@ function entry(server, tool) {
 }
 
 /**
- * An open tool stays as it is, with what was typed into it, even if its server changes or drops it.
+ * Merges fresh lists into the known tools. An open tool stays as it is, with what was typed into it,
+ * even if its server changes or drops it.
  * @param {Map<string, Entry>} known
  * @param {{ server: string, tools: Tool[] }[]} lists
  */

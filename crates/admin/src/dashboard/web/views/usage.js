@@ -1,13 +1,13 @@
-// Today's usage against the limits, and any range of days below it.
+// Shows today's usage against the limits, and any range of days below it.
 
-/** @import { Doubts } from "../parts/spending.js" */
+/** @import { Inexact } from "../parts/spending.js" */
 /** @import { Column } from "../parts/table.js" */
 /** @import { Account, Provider, Usage, View } from "../types.js" */
 import { get } from "../api.js";
 import { h, patch } from "../dom.js";
 import { count, dollars } from "../format.js";
 import { liveRegion, pageTitle, section } from "../parts/layout.js";
-import { allDoubts, cost, legend, tokens } from "../parts/spending.js";
+import { cost, legend, sumInexact, tokens } from "../parts/spending.js";
 import { table } from "../parts/table.js";
 import { usageRange } from "../parts/usage-range.js";
 
@@ -15,9 +15,9 @@ import { usageRange } from "../parts/usage-range.js";
  * @typedef {object} Measure
  * @property {string} title
  * @property {(account: Account) => number | null | undefined} used A table leaves out what none of its rows has.
- * @property {string} limit Its name in `limits`.
+ * @property {string} limit This is the measure's name in `limits`.
  * @property {(value: number) => string} format
- * @property {(value: number | null, doubts: Doubts) => string} [marked] For what only model calls add to.
+ * @property {(value: number | null, inexact: Inexact) => string} [marked] Only measures of models have this.
  * @property {boolean} [monthly]
  */
 
@@ -80,18 +80,18 @@ const NEARLY_SPENT = 0.8;
 
 /**
  * @param {Account} account
- * @returns {Doubts}
+ * @returns {Inexact}
  */
-const doubtsToday = (account) => ({
+const inexactToday = (account) => ({
   unpriced: account.unpricedToday ?? 0,
   estimated: account.estimatedToday ?? 0,
 });
 
 /**
  * @param {Account} account
- * @returns {Doubts}
+ * @returns {Inexact}
  */
-const doubtsThisMonth = (account) => ({
+const inexactThisMonth = (account) => ({
   unpriced: account.unpricedThisMonth ?? 0,
   estimated: account.estimatedThisMonth ?? 0,
 });
@@ -104,8 +104,8 @@ function gauge(measure, account) {
   const [figure, limit] = [measure.used(account), account.limits?.[measure.limit]];
   if (figure === undefined) return null;
   const used = figure ?? 0;
-  const doubts = measure.monthly ? doubtsThisMonth(account) : doubtsToday(account);
-  const shown = measure.marked?.(figure, doubts) ?? measure.format(used);
+  const inexact = measure.monthly ? inexactThisMonth(account) : inexactToday(account);
+  const shown = measure.marked?.(figure, inexact) ?? measure.format(used);
   if (limit == null) return h("div", { class: "gauge" }, shown);
   const tone = used >= limit ? "bad" : used >= limit * NEARLY_SPENT ? "warn" : "good";
   const rest = ` of ${measure.format(limit)}${used >= limit ? ", spent" : ""}`;
@@ -156,8 +156,8 @@ export function usageView(signal) {
       );
       const accounts = h("div", { class: wide ? "accounts wide" : "accounts" }, ...tables);
       const owners = [usage.users, usage.groups].flatMap(Object.values);
-      const doubts = allDoubts([...models.map(doubtsToday), ...owners.map(doubtsThisMonth)]);
-      patch(body, legend(doubts), accounts);
+      const inexact = sumInexact([...models.map(inexactToday), ...owners.map(inexactThisMonth)]);
+      patch(body, legend(inexact), accounts);
     },
   );
   const title = pageTitle("Usage", "Minutes, days and months are fixed windows in UTC.");
