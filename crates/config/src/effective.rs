@@ -1,222 +1,421 @@
-//! The config as the gateway uses it, with every default filled in and every secret masked.
+//! Describes a config as JSON, with every default filled in.
+//!
+//! One description serves both the admin API, which must show no secret, and the hash by which nodes
+//! compare their configs, which must miss nothing. Each struct is taken apart without `..`, so a
+//! new field does not compile until it is described here or is left out by name.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use greenroom_protocol::curation::{Curation, Override};
 use greenroom_protocol::redact::MASK;
+use greenroom_protocol::sandbox::{Paths, Policy};
 use greenroom_protocol::settings::{Sizes, Timeouts};
-use greenroom_protocol::spec::{HttpFlavor, ServerSpec, Transport};
+use greenroom_protocol::spec::{Command, Endpoint, HttpFlavor, OAuth, ServerSpec, Slot, Transport};
+use greenroom_storage::{RedisSettings, Sentinels, ToolLimit};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 use url::{Position, Url};
 
-use super::llm::ProviderSpec;
-use super::model::{Config, Group, Limits};
+use super::cluster::Redis;
+use super::hooks::Hook;
+use super::llm::{Llm, ProviderSpec};
+use super::model::{Anonymous, Config, Group, Limits, TelemetrySettings, User};
+use super::oidc::{KeySource, Oidc};
 use super::pattern::Pattern;
+use super::rules::Rules;
 use super::{secrets, shown};
 
+/// How much a description reveals.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Detail {
+    /// Everything that may be a secret is masked.
+    Masked,
+    /// Nothing is masked. Such a description is only ever hashed or compared.
+    Full,
+}
+
+impl Detail {
+    /// Returns `value` in a full description, and `masked` in any other.
+    fn secret(self, value: impl Serialize, masked: impl Serialize) -> Value {
+        if self == Self::Full { json!(value) } else { json!(masked) }
+    }
+
+    /// Describes a map whose names are safe to show and whose values are not.
+    fn secret_values(self, values: &BTreeMap<String, String>) -> Value {
+        values.iter().map(|(name, value)| (name.as_str(), self.secret(value, MASK))).collect()
+    }
+
+    /// Adds the members of `hidden` to a full description, and leaves any other as it is.
+    fn with_hidden(self, shown: Value, hidden: Value) -> Value {
+        if self == Self::Full { merge([shown, hidden]) } else { shown }
+    }
+}
+
 impl Config {
+    /// Returns the config as the gateway uses it, with every secret masked.
     pub fn effective(&self) -> Value {
-        let servers: Map<_, _> =
-            self.servers.iter().map(|spec| (spec.name.clone(), server(spec))).collect();
-        let groups = self.groups.iter().map(|it| (it.name.clone(), group(it)));
-        let users = self.users.iter().map(|user| {
-            json!({"name": user.name, "group": user.group, "admin": user.admin, "apiKey": MASK, "limits": user.limits})
+        self.describe(Detail::Masked)
+    }
+
+    /// Returns every setting as JSON, under its key in the config file.
+    pub(crate) fn describe(&self, detail: Detail) -> Value {
+        let Self {
+            listen,
+            admin_listen,
+            tls,
+            data_dir,
+            public_url: base_url,
+            allowed_origins,
+            timeouts: default_timeouts,
+            sizes: default_sizes,
+            capacity,
+            client_timeout,
+            max_name_length,
+            servers,
+            llm: Llm { providers, aliases, pricing, retries, backoff },
+            groups,
+            users,
+            anonymous,
+            oidc: sign_in,
+            hooks,
+            telemetry: telemetry_settings,
+            secret_keys,
+            redis: cluster,
+            // These record how the config was read, and are not settings.
+            path: _,
+            server_names: _,
+            warnings: _,
+            files: _,
+            public_files: _,
+            unused_files: _,
+            revoking_files: _,
+        } = self;
+        let servers = servers.iter().map(|spec| server(spec, detail));
+        let providers = providers.iter().map(|spec| provider(spec, detail));
+        let pricing = pricing.iter().map(|(models, price)| (models.text(), json!(price)));
+        let anonymous = anonymous.as_ref().map(|Anonymous { group, allow_remote, place: _ }| {
+            json!({"group": group, "allowRemote": allow_remote})
         });
-        let telemetry = &self.telemetry;
         json!({
-            "listen": self.listen,
-            "adminListen": self.admin_listen,
-            "tls": self.tls.is_some(),
-            "dataDir": self.data_dir.to_string_lossy(),
-            "publicUrl": self.public_url.as_ref().map(public_url),
-            "allowedOrigins": self.allowed_origins,
-            "timeouts": timeouts(&self.timeouts),
-            "sizes": sizes(&self.sizes),
-            "capacity": self.capacity,
-            "clientTimeout": duration(self.client_timeout),
-            "maxNameLength": self.max_name_length,
-            "mcpServers": servers,
-            "providers": self.llm.providers.iter().map(|spec| (spec.name.clone(), provider(spec))).collect::<Map<_, _>>(),
-            "modelAliases": self.llm.aliases,
-            "pricing": self.llm.pricing.iter().map(|(models, price)| (models.text().into(), json!(price))).collect::<Map<_, _>>(),
-            "retry": {"attempts": self.llm.retries, "backoff": duration(self.llm.backoff)},
-            "groups": groups.collect::<Map<_, _>>(),
-            "users": users.collect::<Vec<_>>(),
-            "anonymous": self.anonymous.as_ref().map(|it| json!({"group": it.group, "allowRemote": it.allow_remote})),
-            "oidc": self.oidc.as_ref().map(oidc),
-            "hooks": self.hooks.iter().map(hook).collect::<Value>(),
-            "secretKey": self.secret_keys.iter().map(|_| MASK).collect::<Vec<_>>(),
-            "redis": self.redis.as_ref().map(|redis| json!({
-                "url": redis.settings.address(),
-                "sentinel": redis.settings.sentinels.as_ref().map(|it| json!({"master": it.master})),
-                "prefix": redis.settings.prefix,
-                "onOutage": format!("{:?}", redis.on_outage).to_lowercase(),
-            })),
-            "telemetry": {
-                "otlpEndpoint": telemetry.traces_url.as_ref().map(|url| url.origin().ascii_serialization()),
-                "otlpHeaders": names_only(&telemetry.otlp_headers),
-                "auditLog": telemetry.audit_log.as_ref().map(|path| path.to_string_lossy()),
-                "auditArguments": telemetry.audit_arguments,
-                "metricsKey": telemetry.metrics_key.map(|_| MASK),
-            },
+            "listen": listen,
+            "adminListen": admin_listen,
+            // Each node may have a certificate of its own.
+            "tls": tls.is_some(),
+            "dataDir": data_dir.to_string_lossy(),
+            "publicUrl": detail.secret(base_url, base_url.as_ref().map(public_url)),
+            "allowedOrigins": allowed_origins,
+            "timeouts": timeouts(default_timeouts),
+            "sizes": sizes(default_sizes),
+            "capacity": capacity,
+            "clientTimeout": duration(*client_timeout),
+            "maxNameLength": max_name_length,
+            "mcpServers": servers.collect::<Value>(),
+            "providers": providers.collect::<Value>(),
+            "modelAliases": aliases,
+            "pricing": pricing.collect::<Value>(),
+            "retry": {"attempts": retries, "backoff": duration(*backoff)},
+            "groups": groups.iter().map(group).collect::<Value>(),
+            "users": users.iter().map(|it| user(it, detail)).collect::<Value>(),
+            "anonymous": anonymous,
+            "oidc": sign_in.as_ref().map(|it| oidc(it, detail)),
+            "hooks": hooks.iter().map(|it| hook(it, detail)).collect::<Value>(),
+            "secretKey": secret_keys.iter().map(|key| detail.secret(key, MASK)).collect::<Value>(),
+            "redis": cluster.as_ref().map(redis),
+            "telemetry": telemetry(telemetry_settings, detail),
         })
     }
 }
 
-fn server(spec: &ServerSpec) -> Value {
-    let mask = |text: &str| {
-        let known = spec.secrets.iter().filter(|secret| secret.len() >= secrets::SHORTEST);
-        known.fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
-    };
-    let word = |choice: &dyn std::fmt::Debug| format!("{choice:?}").to_lowercase();
-    let transport = match &spec.transport {
-        Transport::Stdio(command) => json!({
-            "type": "stdio",
-            "command": mask(&command.shown_program(std::path::Path::is_file)),
-            "args": shown::command_line(&command.program, &command.args).args.iter().map(|arg| mask(arg)).collect::<Vec<_>>(),
-            "env": names_only(&command.env),
-            "inheritEnv": command.inherit_env,
-            "sandbox": command.sandbox.as_ref().map_or(false.into(), |policy| json!({
-                "read": policy.paths.as_ref().map(|it| &it.read),
-                "write": policy.paths.as_ref().map(|it| &it.write),
-                "network": policy.network,
-            })),
-            "cwd": mask(&command.cwd.to_string_lossy()),
-        }),
-        Transport::Http(endpoint) => json!({
-            "type": endpoint.flavor.map(|flavor| if flavor == HttpFlavor::Sse { "sse" } else { "http" }),
-            "url": mask(&shown::url(&endpoint.url)),
-            "headers": names_only(&endpoint.headers),
-            "forwardHeaders": endpoint.forward_headers,
-        }),
-        Transport::Tunnel(slot) => json!({
-            "tunnel": {"user": slot.user},
-            "headers": names_only(&slot.headers),
-            "forwardHeaders": slot.forward_headers,
-        }),
-        Transport::Invalid(reason) => json!({"error": mask(reason)}),
-    };
-    let curation = &spec.curation;
-    let globs = |all: &[Pattern]| all.iter().map(|it| json!(it.text())).collect::<Value>();
-    let overrides = curation.overrides.iter().map(|(tool, it)| {
-        let fixed: Map<_, _> =
-            it.arguments.iter().map(|(name, _)| (name.to_string(), json!(MASK))).collect();
-        let described = json!({
-            "name": it.name,
-            "description": it.description,
-            "annotations": it.annotations,
-            "arguments": fixed,
-        });
-        (tool.clone(), described)
-    });
+fn server(spec: &ServerSpec, detail: Detail) -> (&str, Value) {
+    let ServerSpec {
+        name,
+        transport: server_transport,
+        protocol,
+        isolation,
+        oauth: login,
+        client_capabilities,
+        lazy,
+        singleton,
+        idle_timeout,
+        max_instances,
+        max_in_flight,
+        stop_first,
+        refresh,
+        health_check,
+        timeouts: server_timeouts,
+        sizes: server_sizes,
+        prefix,
+        federate,
+        curation: Curation { tools, denied, disabled, read_only, overrides },
+        approval,
+        secrets,
+        // These follow from the other fields.
+        personal: _,
+        credentials: _,
+    } = spec;
+    let overrides = overrides.iter().map(|(tool, it)| (tool.as_str(), tool_override(it, detail)));
     let settings = json!({
-        "protocol": word(&spec.protocol),
-        "isolation": word(&spec.isolation),
-        "clientCapabilities": without_text(json!(spec.client_capabilities)),
-        "start": if spec.lazy { "lazy" } else { "background" },
-        "singleton": spec.singleton,
-        "oauth": spec.oauth.as_ref().map(|it| json!({
-            "mode": it.mode,
-            "clientId": it.client_id,
-            "clientSecret": it.client_secret.as_ref().map(|_| MASK),
-            "privateKey": it.private_key.as_ref().map(|_| MASK),
-            "clientMetadataUrl": it.client_metadata_url,
-            "issuer": it.issuer,
-            "scopes": it.scopes,
-        })),
-        "idleTimeout": duration(spec.idle_timeout),
-        "maxInstances": spec.max_instances,
-        "maxInFlight": spec.max_in_flight,
-        "restartMode": if spec.stop_first { "stop-first" } else { "start-first" },
-        "refresh": duration(spec.refresh),
-        "healthCheck": duration(spec.health_check),
-        "timeouts": timeouts(&spec.timeouts),
-        "sizes": sizes(&spec.sizes),
-        "prefix": match &spec.prefix {
-            Some(prefix) if *prefix != spec.name => json!(prefix),
-            usual => json!(usual.is_some()),
+        "protocol": lowercase(protocol),
+        "isolation": lowercase(isolation),
+        "clientCapabilities": detail.secret(client_capabilities, without_text(json!(client_capabilities))),
+        "start": if *lazy { "lazy" } else { "background" },
+        "singleton": singleton,
+        "oauth": login.as_ref().map(|it| oauth(it, detail)),
+        "idleTimeout": duration(*idle_timeout),
+        "maxInstances": max_instances,
+        "maxInFlight": max_in_flight,
+        "restartMode": if *stop_first { "stop-first" } else { "start-first" },
+        "refresh": duration(*refresh),
+        "healthCheck": duration(*health_check),
+        "timeouts": timeouts(server_timeouts),
+        "sizes": sizes(server_sizes),
+        "prefix": match prefix {
+            Some(prefix) if prefix != name => json!(prefix),
+            default => json!(default.is_some()),
         },
-        "federate": spec.federate,
-        "approval": if spec.approval { "required" } else { "none" },
-        "tools": curation.tools.as_deref().map(globs),
-        "denyTools": globs(&curation.denied),
-        "disabledTools": curation.disabled,
-        "readOnlyTools": curation.read_only,
-        "overrides": overrides.collect::<Map<_, _>>(),
+        "federate": federate,
+        "approval": if *approval { "required" } else { "none" },
+        "tools": tools.as_deref().map(globs),
+        "denyTools": globs(denied),
+        "disabledTools": disabled,
+        "readOnlyTools": read_only,
+        "overrides": overrides.collect::<Value>(),
     });
-    Value::Object(
-        [transport, settings].iter().filter_map(Value::as_object).flat_map(Map::clone).collect(),
-    )
+    (name, merge([transport(server_transport, secrets, detail), settings]))
 }
 
-/// Of its rules, only those that are set.
-fn group(Group { rules, limits, user_limits, .. }: &Group) -> Value {
-    let mut all: Value = rules.written.iter().map(|(key, list)| (*key, json!(list))).collect();
-    let flags = [
-        ("fileTransfer", rules.file_transfer),
-        ("readOnly", rules.read_only),
-        ("toolSearch", rules.tool_search),
-    ];
-    for (key, _) in flags.into_iter().filter(|(_, on)| *on) {
+fn transport(transport: &Transport, secrets: &[String], detail: Detail) -> Value {
+    let mask = |text: &str| {
+        let known = secrets.iter().filter(|secret| secret.len() >= secrets::SHORTEST);
+        known.fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
+    };
+    match transport {
+        Transport::Stdio(command) => {
+            let Command { program, args, env, inherit_env, cwd, sandbox: policy } = command;
+            let shown_args = shown::command_line(program, args).args;
+            let cwd = cwd.to_string_lossy();
+            json!({
+                "type": "stdio",
+                "command": detail.secret(program, mask(&command.shown_program(Path::is_file))),
+                "args": detail.secret(args, Vec::from_iter(shown_args.iter().map(|arg| mask(arg)))),
+                "env": detail.secret_values(env),
+                "inheritEnv": inherit_env,
+                "sandbox": policy.as_ref().map_or(false.into(), sandbox),
+                "cwd": detail.secret(&cwd, mask(&cwd)),
+            })
+        }
+        Transport::Http(Endpoint { url, flavor, headers, forward_headers, extra_roots }) => {
+            let shown = json!({
+                "type": flavor.map(|flavor| if flavor == HttpFlavor::Sse { "sse" } else { "http" }),
+                "url": detail.secret(url, mask(&shown::url(url))),
+                "headers": detail.secret_values(headers),
+                "forwardHeaders": forward_headers,
+            });
+            detail.with_hidden(shown, json!({"caFile": extra_roots}))
+        }
+        Transport::Tunnel(Slot { user, headers, forward_headers, sets_isolation }) => {
+            let shown = json!({
+                "tunnel": {"user": user},
+                "headers": detail.secret_values(headers),
+                "forwardHeaders": forward_headers,
+            });
+            detail.with_hidden(shown, json!({"setsIsolation": sets_isolation}))
+        }
+        Transport::Invalid(reason) => json!({"error": mask(reason)}),
+    }
+}
+
+fn sandbox(Policy { paths, network }: &Policy) -> Value {
+    let list = |paths: &[PathBuf]| Value::from_iter(paths.iter().map(|it| it.to_string_lossy()));
+    let (read, write) =
+        paths.as_ref().map(|Paths { read, write }| (list(read), list(write))).unzip();
+    json!({"read": read, "write": write, "network": network})
+}
+
+fn oauth(oauth: &OAuth, detail: Detail) -> Value {
+    let OAuth { mode, client_id, client_secret, private_key, client_metadata_url, issuer, scopes } =
+        oauth;
+    json!({
+        "mode": mode,
+        "clientId": client_id,
+        "clientSecret": client_secret.as_ref().map(|it| detail.secret(it, MASK)),
+        "privateKey": private_key.as_ref().map(|it| detail.secret(it, MASK)),
+        "clientMetadataUrl": client_metadata_url,
+        "issuer": issuer,
+        "scopes": scopes,
+    })
+}
+
+fn tool_override(tool: &Override, detail: Detail) -> Value {
+    let Override { name, description, annotations, arguments } = tool;
+    let masked: Value = arguments.iter().map(|(name, _)| (name.to_string(), MASK)).collect();
+    json!({
+        "name": name,
+        "description": description,
+        "annotations": annotations,
+        "arguments": detail.secret(arguments, masked),
+    })
+}
+
+/// Describes a group, with only those of its rules that are set.
+fn group(Group { name, rules, limits, user_limits }: &Group) -> (&str, Value) {
+    let Rules {
+        written,
+        file_transfer,
+        read_only,
+        tool_search,
+        tool_limits,
+        search_model,
+        // `written` has the text of these lists.
+        servers: _,
+        tools: _,
+        denied_tools: _,
+        always_tools: _,
+        models: _,
+        // They are the same for every group, and are described at the top level.
+        hooks: _,
+    } = rules;
+    let mut all: Value = written.iter().map(|(key, list)| (*key, json!(list))).collect();
+    let flags =
+        [("fileTransfer", file_transfer), ("readOnly", read_only), ("toolSearch", tool_search)];
+    for (key, _) in flags.into_iter().filter(|(_, on)| **on) {
         all[key] = json!(true);
     }
-    for (_, limit) in &rules.tool_limits {
-        let window = format!("requestsPer{:?}", limit.window);
-        all["toolLimits"][&*limit.tools][window] = json!(limit.most);
+    for (_, limit) in tool_limits {
+        let ToolLimit { tools, window, most } = limit;
+        all["toolLimits"][&**tools][format!("requestsPer{window:?}")] = json!(most);
     }
-    if rules.tool_search
-        && let Some(model) = &rules.search_model
-    {
+    if *tool_search && let Some(model) = search_model {
         all["toolSearchModel"] = json!(model);
     }
     if *user_limits != Limits::default() {
         all["userLimits"] = json!(user_limits);
     }
     all["limits"] = json!(limits);
-    all
+    (name, all)
 }
 
-/// The path of a webhook is often its secret.
-fn hook(hook: &super::Hook) -> Value {
-    json!({
-        "url": hook.url.origin().ascii_serialization(),
-        "headers": names_only(&hook.headers),
-        "tools": hook.tools.written,
-        "phase": hook.phase,
-        "timeout": duration(hook.timeout),
-        "onError": if hook.allows_on_error { "allow" } else { "deny" },
-    })
+fn user(User { name, group, keys, admin, secrets, limits }: &User, detail: Detail) -> Value {
+    let keys = detail.secret(keys, MASK);
+    let shown =
+        json!({"name": name, "group": group, "admin": admin, "apiKey": keys, "limits": limits});
+    detail.with_hidden(shown, json!({"secrets": secrets}))
 }
 
-fn oidc(oidc: &super::Oidc) -> Value {
-    json!({
-        "issuer": oidc.source.issuer,
-        "audience": oidc.audiences,
-        "groupClaim": oidc.group_claim,
-        "subjectClaim": oidc.subject_claim,
-        "adminGroups": oidc.admin_groups,
-        "denySubjects": oidc.deny_subjects,
-        "scopes": oidc.scopes,
-        "algorithms": oidc.algorithms,
-        "keyRefresh": duration(oidc.source.refresh),
-    })
+fn hook(hook: &Hook, detail: Detail) -> Value {
+    let Hook { url, headers, tools, phase, timeout, allows_on_error, extra_roots, number: _ } =
+        hook;
+    let shown = json!({
+        // The path of a webhook is often its secret.
+        "url": detail.secret(url, url.origin().ascii_serialization()),
+        "headers": detail.secret_values(headers),
+        "tools": tools.written,
+        "phase": phase,
+        "timeout": duration(*timeout),
+        "onError": if *allows_on_error { "allow" } else { "deny" },
+    });
+    detail.with_hidden(shown, json!({"caFile": extra_roots}))
 }
 
-fn provider(spec: &ProviderSpec) -> Value {
-    json!({
+fn oidc(oidc: &Oidc, detail: Detail) -> Value {
+    let Oidc {
+        // `url` is `issuer`, parsed.
+        source: KeySource { issuer, refresh, extra_roots, url: _ },
+        audiences,
+        group_claim,
+        subject_claim,
+        admin_groups,
+        deny_subjects,
+        scopes,
+        algorithms,
+    } = oidc;
+    let shown = json!({
+        "issuer": issuer,
+        "audience": audiences,
+        "groupClaim": group_claim,
+        "subjectClaim": subject_claim,
+        "adminGroups": admin_groups,
+        "denySubjects": deny_subjects,
+        "scopes": scopes,
+        "algorithms": algorithms,
+        "keyRefresh": duration(*refresh),
+    });
+    detail.with_hidden(shown, json!({"caFile": extra_roots}))
+}
+
+fn provider(spec: &ProviderSpec, detail: Detail) -> (&str, Value) {
+    let ProviderSpec {
+        name,
+        base_url,
+        headers,
+        models,
+        discovery,
+        paths,
+        shared,
+        idle_timeout,
+        extra_roots,
+        // `type_name` and `mask` read these.
+        format: _,
+        secrets: _,
+    } = spec;
+    let shown = json!({
         "type": spec.type_name(),
-        "baseUrl": spec.mask(&shown::url(&spec.base_url)),
-        "headers": names_only(&spec.headers),
-        "models": spec.models,
-        "discovery": spec.discovery,
-        "paths": spec.paths.iter().map(|glob| glob.text()).collect::<Vec<_>>(),
-        "shared": spec.shared.iter().map(|glob| glob.text()).collect::<Vec<_>>(),
-        "idleTimeout": duration(spec.idle_timeout),
+        "baseUrl": detail.secret(base_url, spec.mask(&shown::url(base_url))),
+        "headers": detail.secret_values(headers),
+        "models": models,
+        "discovery": discovery,
+        "paths": globs(paths),
+        "shared": globs(shared),
+        "idleTimeout": duration(*idle_timeout),
+    });
+    (name, detail.with_hidden(shown, json!({"caFile": extra_roots})))
+}
+
+/// Describes `redis`. Each node may have its own credentials, sentinels and trusted certificates
+/// for it, so those are left out of every description.
+fn redis(Redis { settings, on_outage }: &Redis) -> Value {
+    let RedisSettings { sentinels, prefix, url: _, roots: _ } = settings;
+    json!({
+        "url": settings.address(),
+        "sentinel": sentinels.as_ref().map(|Sentinels { master, urls: _ }| json!({"master": master})),
+        "prefix": prefix,
+        "onOutage": lowercase(on_outage),
     })
 }
 
-fn names_only(values: &BTreeMap<String, String>) -> BTreeMap<&str, &str> {
-    values.keys().map(|name| (name.as_str(), MASK)).collect()
+fn telemetry(settings: &TelemetrySettings, detail: Detail) -> Value {
+    let TelemetrySettings {
+        traces_url,
+        otlp_headers,
+        audit_log,
+        audit_arguments,
+        metrics_key,
+        extra_roots,
+    } = settings;
+    let endpoint = |url: &Url| detail.secret(url, url.origin().ascii_serialization());
+    let shown = json!({
+        "otlpEndpoint": traces_url.as_ref().map(endpoint),
+        "otlpHeaders": detail.secret_values(otlp_headers),
+        "auditLog": audit_log.as_ref().map(|path| path.to_string_lossy()),
+        "auditArguments": audit_arguments,
+        "metricsKey": metrics_key.map(|key| detail.secret(key, MASK)),
+    });
+    detail.with_hidden(shown, json!({"caFile": extra_roots}))
+}
+
+/// Returns one object with the members of both.
+fn merge(objects: [Value; 2]) -> Value {
+    objects.iter().filter_map(Value::as_object).flat_map(Map::clone).collect()
+}
+
+fn globs(patterns: &[Pattern]) -> Value {
+    patterns.iter().map(Pattern::text).collect()
+}
+
+fn lowercase(variant: &impl std::fmt::Debug) -> String {
+    format!("{variant:?}").to_lowercase()
 }
 
 /// Masks every string in a value whose meaning only the server knows.

@@ -14,17 +14,17 @@ use super::table::Section;
 #[derive(Clone)]
 pub struct Rules {
     /// None allows every server.
-    servers: Option<Vec<Pattern>>,
+    pub(crate) servers: Option<Vec<Pattern>>,
     /// None allows every tool that is not denied.
-    tools: Option<Vec<ToolRule>>,
-    denied_tools: Vec<ToolRule>,
+    pub(crate) tools: Option<Vec<ToolRule>>,
+    pub(crate) denied_tools: Vec<ToolRule>,
     pub tool_search: bool,
     /// Listed in spite of `tool_search`.
-    always_tools: Vec<ToolRule>,
+    pub(crate) always_tools: Vec<ToolRule>,
     /// `provider/model`.
     pub search_model: Option<String>,
     /// None allows every model.
-    models: Option<Vec<Pattern>>,
+    pub(crate) models: Option<Vec<Pattern>>,
     pub file_transfer: bool,
     /// Only tools that are marked read-only.
     pub read_only: bool,
@@ -127,7 +127,7 @@ impl Rules {
 }
 
 #[derive(Clone)]
-struct ToolRule {
+pub(crate) struct ToolRule {
     server: Pattern,
     tool: Pattern,
 }

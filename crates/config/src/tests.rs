@@ -331,3 +331,27 @@ fn a_group_is_shown_with_the_rules_that_it_sets() {
     expected["limits"] = json!(Limits::default());
     assert_eq!(shown["groups"], json!({"set": expected, "bare": {"limits": Limits::default()}}));
 }
+
+#[test]
+fn every_secret_changes_the_hash_and_none_is_shown() {
+    let template = r#"
+secretKey: [0123456789abcdef0123456789abcdef, 0123456789abcdef-a-SECRET-0123456789]
+publicUrl: https://gateway.example/?SECRET
+mcpServers:
+  a: {command: x, args: [-p, SECRET], env: {A: SECRET}, clientCapabilities: {a: SECRET},
+      overrides: {t: {arguments: {a: SECRET}}}}
+  b: {url: 'https://h/SECRET', headers: {A: SECRET}, oauth: {mode: user, clientId: c, clientSecret: SECRET}}
+  c: {tunnel: {user: ann}, headers: {A: SECRET}}
+providers: {p: {type: openai, baseUrl: 'https://h/SECRET', apiKey: SECRET}}
+users: [{name: ann, admin: true, apiKey: 0123456789-SECRET, secrets: {A: SECRET}}]
+hooks: [{url: 'https://h/SECRET', headers: {A: SECRET}, phase: before}]
+telemetry: {otlpEndpoint: 'https://h/SECRET', otlpHeaders: {A: SECRET}, metricsKey: 0123456789-SECRET}
+"#;
+    let original = config(template);
+    assert!(!original.effective().to_string().contains("SECRET"));
+    assert_eq!(config(&format!("listen: localhost:1{template}")).hash(), original.hash());
+    for (at, _) in template.match_indices("SECRET") {
+        let changed = [&template[..at], "NEW", &template[at..]].concat();
+        assert_ne!(config(&changed).hash(), original.hash(), "{changed}");
+    }
+}
