@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::error::{Result, quote, suggest};
 use super::field::Field;
+use super::journal::Journal;
 use super::keys;
 use super::llm::Llm;
 use super::model::{Anonymous, Config, Group, Limits, User};
@@ -13,11 +14,17 @@ use super::search;
 use super::table::{Keys, Section};
 
 /// Needs `config.servers` to be filled in.
-pub fn read(root: &Section, config: &mut Config) -> Result<()> {
+pub fn read(root: &Section, journal: &Journal, config: &mut Config) -> Result<()> {
     let servers: Vec<_> = config.servers.iter().map(|server| server.name.as_str()).collect();
     let search_model = search::model(root, &config.llm)?;
     for entry in root.get("groups", Field::entries)?.unwrap_or_default() {
-        let mut group = group(entry, &servers, &config.llm)?;
+        let consequence = format!("the group `{}` may use nothing", entry.key);
+        let locked = |_: &_| {
+            let (name, limits) = (entry.key.into(), Limits::default());
+            Ok(Group { name, rules: Rules::nothing(), limits, user_limits: limits })
+        };
+        let mut group =
+            journal.fall_back(group(entry, &servers, &config.llm), consequence, locked)?;
         group.rules.search_model = group.rules.search_model.or(search_model.clone());
         config.groups.push(group);
     }
@@ -27,7 +34,12 @@ pub fn read(root: &Section, config: &mut Config) -> Result<()> {
         let group = config.groups.iter().find(|group| Some(&group.name) == user.group.as_ref());
         user.limits = user.limits.or(group.map(|group| group.user_limits).unwrap_or_default());
     }
-    config.anonymous = root.get("anonymous", |field| anonymous(field, &groups))?;
+    config.anonymous = root.get_or_fall_back(
+        "anonymous",
+        |field| anonymous(field, &groups),
+        "every caller needs a key",
+        None,
+    )?;
     Ok(())
 }
 
@@ -57,12 +69,14 @@ fn group(entry: Field, servers: &[&str], llm: &Llm) -> Result<Group> {
 
 fn users(field: Field, groups: &[&str]) -> Result<Vec<User>> {
     let (mut defined_at, mut owners) = (HashMap::new(), HashMap::new());
-    field.list(|item| {
+    let users = field.list(|item| {
         if item.node.entries().is_empty() {
             return Err(item.error("takes entries such as {name: alice, group: eng, apiKey: ...}"));
         }
         let table = Section::new(item, &["name", "group", "apiKey", "admin", "limits", "secrets"])?;
-        let mut user = user(item, &table, groups)?;
+        let user = user(item, &table, groups).map(Some);
+        let user = field.scope.journal.fall_back(user, "that user is left out", |_| Ok(None))?;
+        let Some(mut user) = user else { return Ok(None) };
         let complain =
             |complaint: &str| item.place.error(format!("the user `{}` {complaint}", user.name));
         if let Some(first) = defined_at.insert(user.name.clone(), item.place) {
@@ -87,8 +101,9 @@ fn users(field: Field, groups: &[&str]) -> Result<Vec<User>> {
                 }
             }
         }
-        Ok(user)
-    })
+        Ok(Some(user))
+    })?;
+    Ok(users.into_iter().flatten().collect())
 }
 
 /// All but the keys, which are checked against those of the other users.

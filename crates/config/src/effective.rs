@@ -91,6 +91,7 @@ impl Config {
             public_files: _,
             unused_files: _,
             revoking_files: _,
+            inputs: _,
         } = self;
         let servers = servers.iter().map(|spec| server(spec, detail));
         let providers = providers.iter().map(|spec| provider(spec, detail));

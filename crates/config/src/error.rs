@@ -38,7 +38,12 @@ impl Place {
 
     /// The text is sound, but it needs a variable, a file or a transport that the gateway lacks.
     pub fn unavailable(&self, cause: impl Into<String>) -> ConfigError {
-        ConfigError { kind: Kind::Unavailable, ..self.error(cause) }
+        ConfigError { kind: Kind::Unavailable(None), ..self.error(cause) }
+    }
+
+    /// Makes the error for a variable or a file that is missing.
+    pub fn missing(&self, input: Input, cause: impl Into<String>) -> ConfigError {
+        ConfigError { kind: Kind::Unavailable(Some(input)), ..self.error(cause) }
     }
 
     /// Makes the error for a file that could not be read just now, and may well be sound.
@@ -66,8 +71,15 @@ pub struct ConfigError {
 #[derive(Debug, PartialEq)]
 enum Kind {
     Invalid,
-    Unavailable,
+    Unavailable(Option<Input>),
     Transient,
+}
+
+/// A variable or a file from which a config takes a value.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Input {
+    Variable(String),
+    File(PathBuf),
 }
 
 impl ConfigError {
@@ -97,7 +109,12 @@ impl ConfigError {
     }
 
     pub(super) fn is_unavailable(&self) -> bool {
-        self.kind == Kind::Unavailable
+        matches!(self.kind, Kind::Unavailable(_))
+    }
+
+    /// Returns the variable or file whose absence is the cause, if there is one.
+    pub(super) fn missing_input(&self) -> Option<&Input> {
+        if let Kind::Unavailable(input) = &self.kind { input.as_ref() } else { None }
     }
 
     /// Returns true if the same files may load at the next try, as when descriptors had run out.

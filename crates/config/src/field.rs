@@ -118,9 +118,20 @@ impl<'a> Field<'a> {
 
     fn filled(self, text: &str) -> Result<String> {
         match text.trim() {
-            "" => Err(self.error("must not be empty")),
+            "" => Err(self.invalid_value(text, "must not be empty")),
             word => Ok(word.into()),
         }
+    }
+
+    /// Makes the error for a bad value. In a partial reload, one that is blank only because its
+    /// file or variable is empty counts as missing.
+    fn invalid_value(self, text: &str, complaint: impl Display) -> ConfigError {
+        let is_written = self.node.scalar().is_some_and(|raw| !raw.trim().is_empty());
+        let error = self.error(complaint);
+        if self.scope.journal.is_partial() && is_written && text.trim().is_empty() {
+            return self.place.unavailable(error.cause());
+        }
+        error
     }
 
     pub fn words(self) -> Result<Vec<String>> {
@@ -129,8 +140,9 @@ impl<'a> Field<'a> {
 
     fn parse<T>(self, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
         let text = self.node.scalar().map(|_| self.text()).transpose()?;
-        let value = text.and_then(|text| parse(text.trim()));
-        value.ok_or_else(|| self.error(format!("must be {expected}")))
+        let value = text.as_ref().and_then(|text| parse(text.trim()));
+        let text = text.unwrap_or_default();
+        value.ok_or_else(|| self.invalid_value(&text, format!("must be {expected}")))
     }
 
     pub fn flag(self) -> Result<bool> {

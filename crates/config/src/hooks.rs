@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use greenroom_net::http::unconfigured_url;
 use serde::Serialize;
 use url::Url;
 
@@ -37,13 +38,21 @@ pub struct Hook {
 
 pub fn read(field: Field, servers: &[String], roots: Option<&String>) -> Result<Arc<[Hook]>> {
     let servers: Vec<_> = servers.iter().map(String::as_str).collect();
-    let hook = |(item, number): (Field, usize)| {
+    let journal = &field.scope.journal;
+    let hook = |item: Field, number: usize| {
         let table =
             Section::new(item, &["url", "headers", "tools", "phase", "timeout", "onError"])?;
         let lacks = |what| item.place.error(format!("a hook needs {what}"));
-        let mut url = table.get("url", Field::url)?.ok_or_else(|| lacks("a `url`"))?;
-        let mut headers = table.get("headers", transport::headers)?.unwrap_or_default();
-        transport::move_credentials(&mut url, &mut headers);
+        let endpoint = || {
+            let mut url = table.get("url", Field::url)?.ok_or_else(|| lacks("a `url`"))?;
+            let mut headers = table.get("headers", transport::headers)?.unwrap_or_default();
+            transport::move_credentials(&mut url, &mut headers);
+            Ok((url, headers))
+        };
+        // Leaving the hook out would let calls past unchecked.
+        let consequence = format!("hook {number} fails for every call");
+        let (url, headers) = journal
+            .fall_back(endpoint(), consequence, |_| Ok((unconfigured_url(), BTreeMap::new())))?;
         let tools = allow_list(&table, "tools")?.map(|list| ToolGlobs::read(list, &servers));
         let phases = [("before", Phase::Before), ("after", Phase::After)];
         let phase = table.get("phase", |it| it.choice(&phases))?;
@@ -59,5 +68,23 @@ pub fn read(field: Field, servers: &[String], roots: Option<&String>) -> Result<
             extra_roots: roots.cloned(),
         })
     };
-    field.items()?.into_iter().zip(1..).map(hook).collect()
+    let hook_or_denial = |(item, number)| {
+        let consequence = format!("hook {number} denies every call");
+        journal.fall_back(hook(item, number), consequence, |_| Ok(deny_all(number)))
+    };
+    field.items()?.into_iter().zip(1..).map(hook_or_denial).collect()
+}
+
+/// Returns the stand-in for a hook of which it is not even known when it applies.
+fn deny_all(number: usize) -> Hook {
+    Hook {
+        number,
+        url: unconfigured_url(),
+        headers: BTreeMap::new(),
+        tools: ToolGlobs::all(),
+        phase: Phase::Before,
+        timeout: USUAL_TIMEOUT,
+        allows_on_error: false,
+        extra_roots: None,
+    }
 }

@@ -1,13 +1,14 @@
 //! The one door to the file system, and the record of what a load has read and warned about.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
-use super::error::{Place, Result};
+use super::error::{ConfigError, Input, Place, Result};
 
 /// These failures say nothing about the file itself.
 const TRANSIENT: &[Errno] = &[
@@ -24,50 +25,95 @@ const TRANSIENT: &[Errno] = &[
     Errno::TIMEDOUT,
 ];
 
-/// Why a gateway reads its config.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Occasion {
-    /// It goes on without a key whose file or variable is gone or empty.
+/// What a load is for, which decides what it may go on without.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Mode {
+    /// Anything that is missing is an error.
+    #[default]
+    Strict,
+    /// A setting whose variable or secret file is missing is left out. The config is never served.
+    Lenient,
+    /// This is like `Lenient`, but an `envFile`, an include, `tls` or `caFile` may be missing too.
+    Diagnosis,
+    /// A key whose file or variable is gone or empty is left out.
     Start,
-    /// It also goes on without a key whose file or variable now holds something that is no key.
+    /// A key whose file or variable holds something that is no key is left out too.
     Reload,
+    /// This is like `Reload`, but any other setting that lacks a file or variable gets a safe fallback.
+    PartialReload,
 }
 
 #[derive(Default)]
 pub struct Journal {
+    mode: Mode,
     files: RefCell<Vec<PathBuf>>,
     public_files: RefCell<Vec<PathBuf>>,
     warnings: RefCell<Vec<String>>,
-    /// Only a lenient load has this: what it went on without.
-    excused: Option<RefCell<Vec<String>>>,
-    /// Whether it also goes on without a file that the top level names.
-    excuses_files: bool,
-    /// This is `None` unless the config is to be served.
-    occasion: Option<Occasion>,
+    /// The errors that a lenient load went on past.
+    excused: RefCell<Vec<String>>,
     /// Every file that was read, as often as it was.
     reads: RefCell<Vec<PathBuf>>,
     /// The top-level `envFile`, if there is one.
     env_file: RefCell<Vec<PathBuf>>,
     revoking_files: RefCell<Vec<PathBuf>>,
+    /// This becomes [`Config::inputs`](crate::Config::inputs).
+    inputs: RefCell<BTreeSet<Input>>,
+    /// The input that was missing for each fallback, or `None` where it cannot be named.
+    fallbacks: RefCell<Vec<Option<Input>>>,
 }
 
 impl Journal {
-    pub fn lenient() -> Self {
-        Self { excused: Some(RefCell::default()), ..Self::default() }
-    }
-
-    pub fn for_diagnosis() -> Self {
-        Self { excuses_files: true, ..Self::lenient() }
-    }
-
-    /// Makes the journal of a load whose config is to be served.
-    pub fn for_serving(occasion: Occasion) -> Self {
-        Self { occasion: Some(occasion), ..Self::default() }
+    /// Makes the context for one load.
+    pub fn new(mode: Mode) -> Self {
+        Self { mode, ..Self::default() }
     }
 
     /// Returns true if this load may drop a key whose source is gone, or else is unusable.
     pub fn may_revoke(&self, is_gone: bool) -> bool {
-        self.occasion.is_some_and(|occasion| is_gone || occasion == Occasion::Reload)
+        match self.mode {
+            Mode::Reload | Mode::PartialReload => true,
+            Mode::Start => is_gone,
+            Mode::Strict | Mode::Lenient | Mode::Diagnosis => false,
+        }
+    }
+
+    /// Returns true if a setting that lacks a file or variable gets a fallback.
+    pub fn is_partial(&self) -> bool {
+        self.mode == Mode::PartialReload
+    }
+
+    /// Replaces a failure for want of a file or variable with `fallback`, if this is a partial
+    /// reload, and warns of the `consequence`. Any other outcome is returned as it is.
+    pub fn fall_back<T>(
+        &self,
+        outcome: Result<T>,
+        consequence: impl Display,
+        fallback: impl FnOnce(&ConfigError) -> Result<T>,
+    ) -> Result<T> {
+        match outcome {
+            Err(error) if error.is_unavailable() && self.is_partial() => {
+                self.warn(error.place(), format!("{}, so {consequence}", error.cause()));
+                self.inputs.borrow_mut().extend(error.missing_input().cloned());
+                self.fallbacks.borrow_mut().push(error.missing_input().cloned());
+                fallback(&error)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Returns true if every fallback so far was for want of one of `inputs`.
+    pub fn lacks_only(&self, inputs: &BTreeSet<Input>) -> bool {
+        self.fallbacks.borrow().iter().all(|it| it.as_ref().is_some_and(|it| inputs.contains(it)))
+    }
+
+    /// Records that a setting takes its value from this variable or file.
+    pub fn note_input(&self, input: Input) {
+        self.inputs.borrow_mut().insert(input);
+    }
+
+    /// Returns the inputs that have been recorded.
+    pub fn inputs(&self) -> BTreeSet<Input> {
+        self.inputs.borrow().clone()
     }
 
     /// Records that a key was dropped. One that was read from no file came from the `envFile`.
@@ -88,49 +134,38 @@ impl Journal {
         (outcome, self.reads.borrow()[before..].to_vec())
     }
 
-    /// Runs `rest` with the variables of the top-level `envFile`, which `read` gives.
-    /// A reload goes on without a deleted one only if that revokes a key.
-    pub fn with_env_file<V: Default, T>(
-        &self,
-        read: impl FnOnce() -> Result<Option<V>>,
-        rest: impl FnOnce(V) -> Result<T>,
-    ) -> Result<T> {
-        let (variables, files) = self.files_read_by(read);
-        self.env_file.replace(files.clone());
-        match variables {
-            Err(error) if error.is_unavailable() && self.occasion == Some(Occasion::Reload) => {
-                let revokes = |_: &T| self.revoking_files().iter().any(|it| files.contains(it));
-                match rest(V::default()) {
-                    Err(other) if other.is_transient() => Err(other),
-                    outcome => outcome.ok().filter(revokes).ok_or(error),
-                }
-            }
-            variables => rest(variables?.unwrap_or_default()),
-        }
+    /// Runs `read`, and records the file that it asks for as the top-level `envFile`.
+    pub fn read_env_file<T>(&self, read: impl FnOnce() -> T) -> T {
+        let (outcome, files) = self.files_read_by(read);
+        self.env_file.replace(files);
+        outcome
     }
 
+    /// Returns true if the config is read for a command, and will not be served.
     pub fn is_lenient(&self) -> bool {
-        self.excused.is_some()
+        matches!(self.mode, Mode::Lenient | Mode::Diagnosis)
     }
 
-    /// None if a variable or a file is lacking, and this load may go on without it.
+    /// Turns a failure for want of a file or variable into `None`, if this load is lenient.
     pub fn excuse<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
-        match (outcome, &self.excused) {
-            (Err(error), Some(excused)) if error.is_unavailable() => {
-                excused.borrow_mut().push(error.to_string());
+        match outcome {
+            Err(error) if error.is_unavailable() && self.is_lenient() => {
+                self.excused.borrow_mut().push(error.to_string());
                 Ok(None)
             }
-            (outcome, _) => outcome.map(Some),
+            outcome => outcome.map(Some),
         }
     }
 
-    /// As `excuse`, for a file without which servers may run otherwise than they were meant to.
+    /// Does what `excuse` does, but only in a diagnosis. It is for a file without which servers
+    /// may run otherwise than they were meant to.
     pub fn excuse_file<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
-        if self.excuses_files { self.excuse(outcome) } else { outcome.map(Some) }
+        if self.mode == Mode::Diagnosis { self.excuse(outcome) } else { outcome.map(Some) }
     }
 
+    /// Returns the errors that a lenient load went on past.
     pub fn excused(&self) -> Vec<String> {
-        self.excused.iter().flat_map(|excused| excused.borrow().clone()).collect()
+        self.excused.borrow().clone()
     }
 
     /// The text of the file that `named_at` asks for, with no byte order mark and `\n` line ends.
@@ -144,7 +179,7 @@ impl Journal {
             let cause = format!("cannot read {}: {error}", path.display());
             match Errno::from_io_error(&error) {
                 Some(errno) if TRANSIENT.contains(&errno) => named_at.transient(cause),
-                _ => named_at.unavailable(cause),
+                _ => named_at.missing(Input::File(path.into()), cause),
             }
         })?;
         let text = str::from_utf8(&bytes).map_err(|error| {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use greenroom_llm_format::ApiFormat;
+use greenroom_net::http::unconfigured_url;
 use greenroom_protocol::spec::{Endpoint, Transport};
 use serde::Serialize;
 use url::Url;
@@ -36,13 +37,15 @@ const TYPES: [(&str, ApiFormat); 3] = [
 /// The first segments of the gateway's own routes.
 const RESERVED: Keys =
     &["v1", "mcp", "sse", "admin", "metrics", "healthz", "readyz", "oauth", "tunnel"];
+const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_RETRIES: u64 = 10;
 
 #[derive(Clone)]
 pub struct Llm {
     /// Sorted by name.
     pub providers: Vec<ProviderSpec>,
-    /// Each target is `provider/model`, of a provider that exists.
+    /// The targets of each alias, as `provider/model` of a provider that exists. Only a partial
+    /// reload leaves an alias with none.
     pub aliases: BTreeMap<String, Vec<String>>,
     /// The most specific first.
     pub pricing: Vec<(Pattern, Price)>,
@@ -105,18 +108,25 @@ impl ProviderSpec {
     }
 }
 
-pub fn read(root: &Section, extra_roots: Option<&String>) -> Result<Llm> {
+/// Reads the model settings. Only a partial reload takes anything from `running`.
+pub fn read(root: &Section, extra_roots: Option<&String>, running: &Llm) -> Result<Llm> {
     let mut llm = Llm::default();
     for entry in root.get("providers", Field::entries)?.unwrap_or_default() {
-        llm.providers.push(ProviderSpec { extra_roots: extra_roots.cloned(), ..provider(entry)? });
+        let consequence = format!("calls to the provider `{}` fail", entry.key);
+        let spec = entry
+            .scope
+            .journal
+            .fall_back(provider(entry), consequence, |_| unusable(entry, running))?;
+        llm.providers.push(ProviderSpec { extra_roots: extra_roots.cloned(), ..spec });
     }
     llm.providers.sort_by(|a, b| a.name.cmp(&b.name));
     let names: Vec<&str> = llm.providers.iter().map(|provider| provider.name.as_str()).collect();
     for alias in root.get("modelAliases", Field::entries)?.unwrap_or_default() {
-        let targets = alias.with_value()?.each(|field| target(field, &names))?;
-        if targets.is_empty() {
-            return Err(alias.error("needs at least one `provider/model`"));
-        }
+        let consequence = format!("the alias `{}` leads to no model", alias.key);
+        let targets = alias
+            .scope
+            .journal
+            .fall_back(targets(alias, &names), consequence, |_| Ok(Vec::new()))?;
         llm.aliases.insert(alias.key.into(), targets);
     }
     for entry in root.get("pricing", Field::entries)?.unwrap_or_default() {
@@ -125,17 +135,54 @@ pub fn read(root: &Section, extra_roots: Option<&String>) -> Result<Llm> {
         if !prefixes.any(|prefix| prefix.starts_with(spelt) || spelt.starts_with(&prefix)) {
             entry.warn(format!("the price of `{}` fits no model of any provider", entry.key));
         }
-        llm.pricing.push((super::pattern::of_models(entry, entry.key)?, price(entry)?));
+        let pattern = super::pattern::of_models(entry, entry.key)?;
+        let earlier = running.pricing.iter().find(|(it, _)| it.text() == pattern.text());
+        let consequence = "that price keeps its running value, if it has one";
+        let kept = |_: &_| Ok(earlier.map(|(_, price)| *price));
+        let price = entry.scope.journal.fall_back(price(entry).map(Some), consequence, kept)?;
+        llm.pricing.extend(price.map(|price| (pattern, price)));
     }
     llm.pricing.sort_by_key(|(pattern, _)| Reverse(pattern.specificity()));
     if let Some(retry) = root.get("retry", |field| Section::new(field, &["attempts", "backoff"]))? {
-        retry.set("attempts", &mut llm.retries, |field| match field.number()? {
+        let attempts = |field: Field| match field.number()? {
             attempts @ 0..=MAX_RETRIES => Ok(attempts as u32),
             _ => Err(field.error(format!("may be at most {MAX_RETRIES}"))),
-        })?;
-        retry.set("backoff", &mut llm.backoff, Field::duration)?;
+        };
+        retry.set_or_keep("attempts", &mut llm.retries, attempts, &running.retries)?;
+        retry.set_or_keep("backoff", &mut llm.backoff, Field::duration, &running.backoff)?;
     }
     Ok(llm)
+}
+
+fn targets(alias: Field, providers: &[&str]) -> Result<Vec<String>> {
+    let targets = alias.with_value()?.each(|field| target(field, providers))?;
+    if targets.is_empty() {
+        return Err(alias.error("needs at least one `provider/model`"));
+    }
+    Ok(targets)
+}
+
+/// Returns the stand-in for a provider that lacks a file or variable. It has no address and no
+/// key. It keeps its name and models, so that calls for them fail and go to no other provider.
+fn unusable(entry: Field, running: &Llm) -> Result<ProviderSpec> {
+    let table = Section::new(entry, PROVIDER_KEYS)?;
+    let earlier = running.providers.iter().find(|it| it.name == entry.key);
+    let format = table.get("type", |field| field.choice(&TYPES)).ok().flatten();
+    let models =
+        table.get("models", Field::words).unwrap_or_else(|_| earlier.map(|it| it.models.clone()));
+    Ok(ProviderSpec {
+        name: entry.key.into(),
+        format: format.or(earlier.map(|it| it.format)).unwrap_or(ApiFormat::OpenAi),
+        base_url: unconfigured_url(),
+        headers: BTreeMap::new(),
+        discovery: models.is_none(),
+        models: models.unwrap_or_default(),
+        paths: Vec::new(),
+        shared: Vec::new(),
+        idle_timeout: DEFAULT_IDLE_TIMEOUT,
+        extra_roots: None,
+        secrets: Vec::new(),
+    })
 }
 
 fn provider(entry: Field) -> Result<ProviderSpec> {
@@ -196,7 +243,7 @@ fn provider(entry: Field) -> Result<ProviderSpec> {
         models: models.unwrap_or_default(),
         paths: table.get("paths", |field| field.list(path))?.unwrap_or_default(),
         shared: table.get("shared", |field| field.list(path))?.unwrap_or_default(),
-        idle_timeout: table.get("idleTimeout", Field::timeout)?.unwrap_or(Duration::from_secs(600)),
+        idle_timeout: table.get("idleTimeout", Field::timeout)?.unwrap_or(DEFAULT_IDLE_TIMEOUT),
         extra_roots: None,
     })
 }

@@ -1,6 +1,6 @@
 //! A config that has passed every check, as the rest of the gateway sees it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use tokio_rustls::rustls::sign::CertifiedKey;
 use url::Url;
 
 use super::capacity::Capacity;
-use super::error::{ConfigError, Place};
+use super::error::{ConfigError, Input, Place};
 use super::llm::Llm;
 use super::money::Usd;
 use super::rules::Rules;
@@ -61,6 +61,9 @@ pub struct Config {
     pub unused_files: Vec<PathBuf>,
     /// The files among those that no longer supply a key or a user's secret, which is thus revoked.
     pub revoking_files: Vec<PathBuf>,
+    /// The variables and files that a reload may go on without: those that supply single values,
+    /// and any other that this config already does without.
+    pub(super) inputs: BTreeSet<Input>,
 }
 
 /// As much of a config as it takes to find its gateway.

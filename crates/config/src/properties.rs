@@ -1,5 +1,7 @@
 //! Spoilt configs. A running gateway reads its file whenever that is saved, so none may crash it.
 
+use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 use greenroom_fuzz::{MARKS, damaged, mutated, one_of, seeded};
@@ -66,7 +68,9 @@ const JSON: &str = r#"{"listen": "127.0.0.1:7330", "adminListen": "localhost:733
 
 fn parse(text: &str) -> Result<Config> {
     let journal = Rc::default();
-    let config = root::parse(text, Path::new(PATH), &journal, |it| root::read(it, &journal))?;
+    let config = root::parse(text, Path::new(PATH), &journal, |it| {
+        root::read(it, &journal, &root::defaults())
+    })?;
     Ok(Config { warnings: journal.warnings(), ..config })
 }
 

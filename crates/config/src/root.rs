@@ -16,12 +16,13 @@ use url::{Position, Url};
 use super::error::{Place, Result};
 use super::field::Field;
 use super::journal::Journal;
+use super::listen::parse_listen;
 use super::model::{Config, Site};
 use super::scope::Scope;
 use super::servers::{self, Origin, Servers};
 use super::table::{Keys, Section};
 use super::tree::Node;
-use super::{access, capacity, clients, cluster, hooks, parse_listen, tls};
+use super::{access, capacity, clients, cluster, hooks, llm, oidc, telemetry, tls};
 
 const KEYS: Keys = &[
     "listen",
@@ -55,7 +56,8 @@ const KEYS: Keys = &[
     "redis",
 ];
 
-fn defaults() -> Config {
+/// Returns the config of a file that sets nothing.
+pub fn defaults() -> Config {
     Config {
         path: None,
         listen: SocketAddr::from((Ipv4Addr::LOCALHOST, 7330)),
@@ -85,6 +87,7 @@ fn defaults() -> Config {
         public_files: Vec::new(),
         unused_files: Vec::new(),
         revoking_files: Vec::new(),
+        inputs: Default::default(),
     }
 }
 
@@ -115,65 +118,99 @@ pub fn parse<T>(
     let tree = Node::parse(text, path)?;
     let scope = Scope::new(path, journal);
     let table = clients::root_table(Field::root(&tree, &scope), KEYS)?;
-    journal.with_env_file(
-        || table.get_file("envFile", Field::env_file),
-        |variables| read(&table.within(&scope.with(&variables))),
-    )
+    let consequence = "the gateway goes on without its variables";
+    let variables = journal
+        .read_env_file(|| table.get_or_fall_back("envFile", Field::env_file, consequence, None));
+    let variables = journal.excuse_file(variables)?.flatten().unwrap_or_default();
+    read(&table.within(&scope.with(&variables)))
 }
 
-/// With no table, that of the built-in config.
-pub fn site(table: Option<&Section>) -> Result<Site> {
-    let Config { listen: address, data_dir, .. } = defaults();
-    let mut site =
-        Site { listen: address, admin_listen: None, tls: None, data_dir, public_url: Ok(None) };
-    let Some(table) = table else { return Ok(site) };
-    table.set("listen", &mut site.listen, listen)?;
-    site.admin_listen = table.get("adminListen", |field| admin_listen(field, site.listen))?;
-    site.tls = table.get_file("tls", tls::read)?;
-    table.set("dataDir", &mut site.data_dir, Field::path)?;
-    site.public_url = table.get("publicUrl", Field::url);
+/// Returns where the gateway of the built-in config is.
+pub fn default_site() -> Site {
+    let Config { listen, data_dir, .. } = defaults();
+    Site { listen, admin_listen: None, tls: None, data_dir, public_url: Ok(None) }
+}
+
+/// Reads the settings that say where the gateway is.
+pub fn site(table: &Section, journal: &Journal, running: &Config) -> Result<Site> {
+    let mut site = default_site();
+    table.set_or_keep("listen", &mut site.listen, listen, &running.listen)?;
+    let admin = |field| admin_listen(field, site.listen);
+    site.admin_listen = table.get_or_keep("adminListen", admin, running.admin_listen)?;
+    let identity = table.get_or_keep("tls", tls::read, running.tls.clone());
+    site.tls = journal.excuse_file(identity)?.flatten();
+    table.set_or_keep("dataDir", &mut site.data_dir, Field::path, &running.data_dir)?;
+    site.public_url = table.get_or_keep("publicUrl", Field::url, running.public_url.clone());
     Ok(site)
 }
 
-pub fn read(table: &Section, journal: &Journal) -> Result<Config> {
-    let Site { listen, admin_listen, tls, data_dir, public_url } = site(Some(table))?;
+/// Reads a whole config. Only a partial reload takes anything from `running`, the config in force.
+pub fn read(table: &Section, journal: &Journal, running: &Config) -> Result<Config> {
+    let Site { listen, admin_listen, tls, data_dir, public_url } = site(table, journal, running)?;
     let public_url = journal.excuse(public_url)?.flatten();
     let mut config = Config { listen, admin_listen, tls, data_dir, public_url, ..defaults() };
-    table.set("maxNameLength", &mut config.max_name_length, |field| field.at_least(16))?;
-    config.allowed_origins =
-        table.get_or_excuse("allowedOrigins", |field| field.list(origin))?.unwrap_or_default();
-    table.set("capacity", &mut config.capacity, capacity::read)?;
-    table.set("clientTimeout", &mut config.client_timeout, Field::timeout)?;
-    servers::read_bounds(table, &mut config.timeouts, &mut config.sizes)?;
+    let allowed = |field: Field| {
+        let read =
+            |it| journal.fall_back(origin(it).map(Some), "that origin is refused", |_| Ok(None));
+        Ok(field.list(read)?.into_iter().flatten().collect())
+    };
+    config.allowed_origins = table.get_or_excuse("allowedOrigins", allowed)?.unwrap_or_default();
+    read_bounds(table, journal, running, &mut config)?;
 
-    let extra_roots = table.get_file("caFile", roots)?;
+    let extra_roots = table.get_or_keep("caFile", roots, running.telemetry.extra_roots.clone());
+    let extra_roots = journal.excuse_file(extra_roots)?.flatten();
     let mut servers = Servers::new(config.timeouts, config.sizes, extra_roots.clone());
     servers.read(table, Origin::MainFile)?;
     for field in table.field("include").into_iter().flat_map(Field::one_or_more) {
-        journal.excuse_file(include(field, &mut servers))?;
+        let included = include(field, &mut servers);
+        journal.excuse_file(journal.fall_back(included, "its servers are left out", |_| Ok(())))?;
     }
     config.servers = servers.take_sorted();
     config.server_names = servers.names();
     config.unused_files = std::mem::take(&mut servers.unused_files);
 
-    config.llm = journal.excuse(super::llm::read(table, extra_roots.as_ref()))?.unwrap_or_default();
-    if journal.excuse(access::read(table, &mut config))?.is_some() {
+    let roots = extra_roots.as_ref();
+    config.llm = journal.excuse(llm::read(table, roots, &running.llm))?.unwrap_or_default();
+    if journal.excuse(access::read(table, journal, &mut config))?.is_some() {
         servers.check_slots(&config, journal);
     }
-    config.oidc = table
-        .get_or_excuse("oidc", |field| super::oidc::read(field, &config, extra_roots.as_ref()))?;
-    let hooks = |field: Field| hooks::read(field, &config.server_names, extra_roots.as_ref());
+    let sign_in = |field: Field| oidc::read(field, &config, roots);
+    let sign_in = table.get_or_fall_back("oidc", sign_in, "no token is accepted", None);
+    config.oidc = journal.excuse(sign_in)?.flatten();
+    let hooks = |field: Field| hooks::read(field, &config.server_names, roots);
     config.hooks = table.get_or_excuse("hooks", hooks)?.unwrap_or_default();
-    config.telemetry =
-        table.get_or_excuse("telemetry", super::telemetry::read)?.unwrap_or_default();
-    config.secret_keys =
-        table.get_or_excuse("secretKey", cluster::secret_keys)?.unwrap_or_default();
+    let settings = |field: Field| telemetry::read(field, &running.telemetry);
+    config.telemetry = table.get_or_excuse("telemetry", settings)?.unwrap_or_default();
+    // Without its keys a node could open none of what it has sealed.
+    let keys =
+        table.get_or_keep("secretKey", cluster::secret_keys, Some(running.secret_keys.clone()));
+    config.secret_keys = journal.excuse(keys)?.flatten().unwrap_or_default();
     let has_secret = !config.secret_keys.is_empty() || journal.is_lenient();
-    config.redis = table
-        .get_or_excuse("redis", |field| cluster::redis(field, has_secret, extra_roots.as_ref()))?;
+    let redis = |field: Field| cluster::redis(field, has_secret, roots);
+    config.redis =
+        journal.excuse(table.get_or_keep("redis", redis, running.redis.clone()))?.flatten();
     config.telemetry.extra_roots = extra_roots;
     config.override_listen(config.listen)?;
     Ok(config)
+}
+
+/// Reads the gateway's own limits on lengths, load, time and size into `config`.
+fn read_bounds(
+    table: &Section,
+    journal: &Journal,
+    running: &Config,
+    config: &mut Config,
+) -> Result<()> {
+    let Config { max_name_length, capacity, client_timeout, timeouts, sizes, .. } = config;
+    let length = |field: Field| field.at_least(16);
+    table.set_or_keep("maxNameLength", max_name_length, length, &running.max_name_length)?;
+    table.set_or_keep("capacity", capacity, capacity::read, &running.capacity)?;
+    table.set_or_keep("clientTimeout", client_timeout, Field::timeout, &running.client_timeout)?;
+    let outcome = servers::read_bounds(table, timeouts, sizes);
+    journal.fall_back(outcome, "`timeouts` and `sizes` keep their running values", |_| {
+        (*timeouts, *sizes) = (running.timeouts, running.sizes);
+        Ok(())
+    })
 }
 
 fn include(field: Field, servers: &mut Servers) -> Result<()> {

@@ -53,6 +53,12 @@ impl Rules {
         }
     }
 
+    /// Returns the rules that allow no server and no model.
+    pub(super) fn nothing() -> Self {
+        let written = vec![("mcpServers", Vec::new()), ("models", Vec::new())];
+        Self { servers: Some(Vec::new()), models: Some(Vec::new()), written, ..Self::everything() }
+    }
+
     pub fn allows_server(&self, server: &str) -> bool {
         self.servers.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name.matches(server)))
     }

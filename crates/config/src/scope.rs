@@ -6,7 +6,7 @@ use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
 use std::rc::Rc;
 
 use super::env_file::{self, Variables};
-use super::error::{Place, Result};
+use super::error::{Input, Place, Result};
 use super::journal::Journal;
 use super::secrets;
 
@@ -122,8 +122,12 @@ impl Scope {
                  write `$${` for a literal `${`",
             ));
         }
+        let input = Input::Variable(name.into());
+        self.journal.note_input(input.clone());
         let value = (self.variables.get(name).cloned().or_else(|| env::var(name).ok()))
-            .ok_or_else(|| place.unavailable(format!("the variable {} is not set", shown(name))))?;
+            .ok_or_else(|| {
+                place.missing(input, format!("the variable {} is not set", shown(name)))
+            })?;
         if !secrets::is_harmless(name) {
             self.substituted.borrow_mut().push((name.into(), value.clone()));
         }
@@ -132,7 +136,9 @@ impl Scope {
 
     /// The file's text, less its final newline.
     pub fn file(&self, path: &str, place: &Place) -> Result<String> {
-        let text = self.journal.read(&self.resolve(&self.expand(path, place)?), place)?;
+        let resolved = self.resolve(&self.expand(path, place)?);
+        self.journal.note_input(Input::File(resolved.clone()));
+        let text = self.journal.read(&resolved, place)?;
         let value = text.strip_suffix('\n').unwrap_or(&text);
         self.substituted.borrow_mut().push((path.into(), value.into()));
         Ok(value.into())
@@ -174,4 +180,10 @@ fn closing_brace(text: &str) -> std::result::Result<usize, &'static str> {
         }
     }
     Err("`${` has no closing `}`; write `$${` for a literal `${`")
+}
+
+/// Makes a path absolute. One that cannot be made so is returned as it is: it
+/// cannot be opened either, and that error is the clearer one.
+pub fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_path_buf())
 }

@@ -9,19 +9,26 @@ use super::table::Section;
 
 /// As `provider/model`.
 pub fn model(table: &Section, llm: &Llm) -> Result<Option<String>> {
-    table.get_or_excuse("toolSearchModel", |field| read(field, llm))
+    let read_or_drop = |field: Field| {
+        field
+            .scope
+            .journal
+            .fall_back(read(field, llm), "that search model is not used", |_| Ok(None))
+    };
+    Ok(table.get_or_excuse("toolSearchModel", read_or_drop)?.flatten())
 }
 
-fn read(field: Field, llm: &Llm) -> Result<String> {
+fn read(field: Field, llm: &Llm) -> Result<Option<String>> {
     let names: Vec<&str> = llm.providers.iter().map(|provider| provider.name.as_str()).collect();
     // Two models' vectors cannot be compared, so an alias does not fail over.
-    let model = match llm.aliases.get(&field.word()?).and_then(|targets| targets.first()) {
-        Some(first) => first.clone(),
+    let model = match llm.aliases.get(&field.word()?).map(|targets| targets.first()) {
+        Some(Some(first)) => first.clone(),
+        Some(None) => return Ok(None),
         None => llm::target(field, &names)?,
     };
     let name = model.split('/').next().unwrap_or_default();
     if llm.providers.iter().any(|it| it.name == name && it.format == ApiFormat::Anthropic) {
         return Err(field.error("needs an embedding model, which Anthropic's API does not have"));
     }
-    Ok(model)
+    Ok(Some(model))
 }

@@ -78,6 +78,11 @@ impl Origin {
     /// costs only the servers that need it. A lenient load treats every file so.
     fn contain(self, error: ConfigError, server: Field) -> Result<Transport> {
         let journal = &server.scope.journal;
+        if self == Self::MainFile && journal.is_partial() {
+            let consequence = format!("the server `{}` cannot start", server.key);
+            return journal
+                .fall_back(Err(error), consequence, |it| Ok(Transport::Invalid(it.to_string())));
+        }
         if !error.is_unavailable() || (self == Self::MainFile && !journal.is_lenient()) {
             return Err(error);
         }
@@ -122,7 +127,10 @@ impl Servers {
                 self.claim_name(entry)?;
                 let table = Section::tolerating(entry, KEYS, clients::is_server_key)?;
                 // A disabled server is read only to find its files, so its variables need not be set.
-                if table.get("disabled", Field::flag)? != Some(true) {
+                let consequence = format!("the server `{}` is disabled", entry.key);
+                if table.get_or_fall_back("disabled", Field::flag, &consequence, Some(true))?
+                    != Some(true)
+                {
                     let mut spec = self.server(entry, &table, origin)?;
                     if section == VS_CODE_SECTION {
                         allow_sse_fallback(&mut spec.transport);

@@ -78,13 +78,42 @@ impl<'a> Section<'a> {
         self.field(key).map_or(Ok(None), |field| field.scope.journal.excuse(read(field)))
     }
 
-    /// As `get`, for a file that only a diagnosis can do without.
-    pub fn get_file<T>(
+    /// Reads a key as `get` does. If a partial reload lacks its file or variable, it warns of the
+    /// `consequence` and returns the `fallback`.
+    pub fn get_or_fall_back<T>(
         &self,
         key: &str,
         read: impl FnOnce(Field<'a>) -> Result<T>,
+        consequence: &str,
+        fallback: Option<T>,
     ) -> Result<Option<T>> {
-        self.field(key).map_or(Ok(None), |field| field.scope.journal.excuse_file(read(field)))
+        let Some(field) = self.field(key) else { return Ok(None) };
+        field.scope.journal.fall_back(read(field).map(Some), consequence, |_| Ok(fallback))
+    }
+
+    /// Reads a key that cannot be turned off safely. If a partial reload lacks its file or
+    /// variable, it keeps the `running` value.
+    pub fn get_or_keep<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(Field<'a>) -> Result<T>,
+        running: Option<T>,
+    ) -> Result<Option<T>> {
+        self.get_or_fall_back(key, read, &format!("`{key}` keeps its running value"), running)
+    }
+
+    /// Does what `set` does, but keeps the `running` value where `get_or_keep` would.
+    pub fn set_or_keep<T: Clone>(
+        &self,
+        key: &str,
+        slot: &mut T,
+        read: impl FnOnce(Field<'a>) -> Result<T>,
+        running: &T,
+    ) -> Result<()> {
+        if let Some(value) = self.get_or_keep(key, read, Some(running.clone()))? {
+            *slot = value;
+        }
+        Ok(())
     }
 
     /// Leaves the default in `slot` when the key is absent.

@@ -1,5 +1,9 @@
 //! The `telemetry` section.
 
+use std::collections::BTreeMap;
+
+use url::Url;
+
 use super::error::Result;
 use super::field::Field;
 use super::model::TelemetrySettings;
@@ -9,22 +13,34 @@ use super::{keys, transport};
 const KEYS: Keys = &["otlpEndpoint", "otlpHeaders", "auditLog", "auditArguments", "metricsKey"];
 const TRACES: &str = "/v1/traces";
 
-pub fn read(field: Field) -> Result<TelemetrySettings> {
+/// Reads the `telemetry` section. Only a partial reload takes anything from `running`.
+pub fn read(field: Field, running: &TelemetrySettings) -> Result<TelemetrySettings> {
     let table = Section::new(field, KEYS)?;
     let mut telemetry = TelemetrySettings {
-        traces_url: table.get("otlpEndpoint", Field::url)?,
-        audit_log: table.get("auditLog", Field::path)?,
+        audit_log: table.get_or_keep("auditLog", Field::path, running.audit_log.clone())?,
         metrics_key: table
             .get("metricsKey", |field| keys::revocable(field, "the metrics key", keys::read))?
             .flatten(),
         ..TelemetrySettings::default()
     };
-    table.set("otlpHeaders", &mut telemetry.otlp_headers, transport::headers)?;
-    table.set("auditArguments", &mut telemetry.audit_arguments, Field::flag)?;
-    if let Some(url) = &mut telemetry.traces_url {
+    let arguments = &mut telemetry.audit_arguments;
+    table.set_or_keep("auditArguments", arguments, Field::flag, &running.audit_arguments)?;
+    (telemetry.traces_url, telemetry.otlp_headers) =
+        field
+            .scope
+            .journal
+            .fall_back(collector(&table), "no traces are sent", |_| Ok(Default::default()))?;
+    Ok(telemetry)
+}
+
+/// Returns the URL to which spans are posted, and the headers that go with them.
+fn collector(table: &Section) -> Result<(Option<Url>, BTreeMap<String, String>)> {
+    let mut traces_url = table.get("otlpEndpoint", Field::url)?;
+    let mut headers = table.get("otlpHeaders", transport::headers)?.unwrap_or_default();
+    if let Some(url) = &mut traces_url {
         let root = url.path().trim_end_matches('/').trim_end_matches(TRACES).to_owned();
         url.set_path(&(root + TRACES));
-        transport::move_credentials(url, &mut telemetry.otlp_headers);
+        transport::move_credentials(url, &mut headers);
     }
-    Ok(telemetry)
+    Ok((traces_url, headers))
 }

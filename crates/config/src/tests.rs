@@ -1,6 +1,7 @@
 //! The values that a config becomes, which `greenroom check` does not print.
 
 use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use greenroom_protocol::settings::*;
@@ -9,6 +10,8 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
+
+mod reloads;
 
 /// Loads the first of `files`.
 fn try_load(files: &[(&str, &str)]) -> (TempDir, Result<Config, ConfigError>) {

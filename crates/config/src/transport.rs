@@ -130,7 +130,7 @@ fn command(field: Field, table: &Section, from_file: &Variables) -> Result<Comma
         // Clients look in `cwd`, while our other paths start at the config.
         let in_cwd = command.cwd.join(&command.program);
         let path = if in_cwd.exists() { in_cwd } else { field.scope.resolve(&command.program) };
-        command.program = super::absolute(&path).to_string_lossy().into();
+        command.program = super::scope::absolute(&path).to_string_lossy().into();
     }
     Ok(command)
 }

@@ -54,12 +54,17 @@ fn a_bad_or_half_written_file_changes_nothing_and_is_reported() {
     let next = for_users(fixture.entry().with(json!({"env": {"EDITION": "2"}})), &["bob"]);
     let spoilt = |fault| format!("{:#}", next.clone().with(fault));
     let whole = spoilt(json!({}));
+    // A missing file or variable would not hold up alice's removal, so these keep her.
+    let lacking = |fault| {
+        let users = json!({"users": [user("alice", "all"), user("bob", "all")]});
+        next.clone().with(users).with(fault).to_string()
+    };
     let cases = [
         (whole[..whole.len() / 2].to_owned(), "greenroom.yaml"),
         (String::new(), "empty"),
         (spoilt(json!({"groups": {"all": {"denyTool": []}}})), "denyTool"),
-        (spoilt(json!({"publicUrl": "${NOT_SET}"})), "NOT_SET"),
-        (spoilt(json!({"include": ["absent.json"]})), "absent.json"),
+        (lacking(json!({"publicUrl": "${NOT_SET}"})), "NOT_SET"),
+        (lacking(json!({"include": ["absent.json"]})), "absent.json"),
     ];
     for (text, cause) in cases {
         gateway.write("greenroom.yaml", &text);

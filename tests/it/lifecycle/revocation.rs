@@ -86,6 +86,71 @@ fn so_does_every_other_key_and_a_users_secret() {
     gateway.keyless().key("key-of-dan-0123456789abcdef").get("/v1/mcp/servers").assert_status(401);
 }
 
+#[test]
+fn a_missing_provider_key_stops_that_provider_and_keeps_no_revoked_key_alive() {
+    let cases = [
+        ("file:provider.key", "file:dan.key", &["provider.key", "dan.key"][..]),
+        ("${PROVIDER}", "${DAN}", &["env"]),
+    ];
+    each(cases, |(provider_key, dans_key, files)| {
+        let stub = Stub::new(|_, out| out.json(200, &json!({"choices": []})));
+        let provider =
+            |key| json!({"type": "openai", "baseUrl": stub.url(), "apiKey": key, "models": ["m"]});
+        let dan = user("dan", "all").with(json!({"apiKey": dans_key}));
+        let config = |users| {
+            let providers = json!({"lost": provider(provider_key), "kept": provider("kept-key")});
+            json!({"envFile": "env", "providers": providers, "groups": {"all": {}}, "users": users})
+        };
+        let write_secrets = |gateway: &Gateway| {
+            gateway.write("provider.key", "provider-key");
+            gateway.write("dan.key", &key_of("dan"));
+            gateway.write("env", &format!("PROVIDER=provider-key\nDAN={}\n", key_of("dan")));
+        };
+        let mut gateway = Gateway::prepare();
+        write_secrets(&gateway);
+        gateway.write_config(&config(json!([user("ann", "all"), user("bob", "all"), dan])));
+        gateway.launch();
+        let chat = |model: &str| {
+            let body = json!({"model": model, "messages": [{"role": "user", "content": "hi"}]});
+            let request = gateway.user("ann").http("POST", "/v1/chat/completions");
+            request.body(body.to_string()).send().status
+        };
+        assert_eq!([chat("lost/m"), status_of(&gateway, "dan")], [200, 200]);
+
+        files.iter().for_each(|file| fs::remove_file(gateway.path(file)).unwrap());
+        eventually("the watcher stops the key", || status_of(&gateway, "dan") == 401);
+        let report = reload(&gateway, &config(json!([user("ann", "all"), dan])));
+        assert!(report["warnings"].to_string().contains("the provider `lost`"), "{report}");
+        assert_eq!(status_of(&gateway, "bob"), 401);
+        assert_eq!([chat("lost/m"), chat("kept/m")], [502, 200]);
+        assert_eq!(stub.hits().len(), 2);
+
+        write_secrets(&gateway);
+        eventually("both are back", || status_of(&gateway, "dan") == 200 && chat("lost/m") == 200);
+    });
+}
+
+#[test]
+fn a_hook_whose_secret_is_missing_denies_calls_and_keeps_no_removed_user() {
+    let fixture = Fixture::stdio(Script::default());
+    let stub = Stub::new(|_, out| out.json(200, &json!({"action": "allow"})));
+    let hook = json!({"url": stub.url(), "phase": "before", "headers": {"X-Key": "${file:key}"}});
+    let config = |users| for_users(fixture.entry(), users).with(json!({"hooks": [hook]}));
+    let mut gateway = Gateway::prepare();
+    gateway.write("key", "hook-key");
+    gateway.write_config(&config(&["ann", "bob"]));
+    gateway.launch();
+    let ann = gateway.user("ann").connect(Kind::Bare);
+    ann.assert_echoes("fx_echo");
+
+    fs::remove_file(gateway.path("key")).unwrap();
+    reload(&gateway, &config(&["ann"]));
+    assert_eq!(status_of(&gateway, "bob"), 401);
+    let denial = ann.call("fx_echo", json!({"text": "hi"})).text();
+    assert_eq!(denial, "The call was denied: it could not be checked");
+    assert_eq!([stub.hits().len(), fixture.received("tools/call").len()], [1, 1]);
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_reload_that_found_no_descriptor_is_retried_and_revokes_nothing_else() {

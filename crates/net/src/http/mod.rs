@@ -66,12 +66,23 @@ pub struct Target {
     headers: HeaderMap,
 }
 
+/// Returns the URL of a service whose settings could not be read. No [`Target`] can be made for
+/// it, so nothing is ever sent there.
+pub fn unconfigured_url() -> Url {
+    Url::parse(UNCONFIGURED_URL).expect("the constant is a valid URL")
+}
+
+const UNCONFIGURED_URL: &str = "unconfigured:/";
+
 impl Target {
     pub fn new<'a>(
         url: &Url,
         headers: impl IntoIterator<Item = (&'a str, &'a str)>,
         extra_roots: Option<&str>,
     ) -> Result<Self, String> {
+        if url.as_str() == UNCONFIGURED_URL {
+            return Err("its settings need a file or a variable that is missing".into());
+        }
         let mut all = HeaderMap::new();
         let authority = &url[Position::BeforeHost..Position::AfterPort];
         let agent = concat!("greenroom/", env!("CARGO_PKG_VERSION"));

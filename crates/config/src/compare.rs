@@ -1,4 +1,6 @@
-//! Tells whether two nodes run the same config.
+//! Compares configs: those of two nodes, or a new one with the one in force.
+
+use std::collections::HashSet;
 
 use ring::hmac;
 use serde_json::{Value, json};
@@ -31,5 +33,23 @@ impl Config {
         }
         let key = hmac::Key::new(hmac::HMAC_SHA256, key.map_or(&[], |key| key.as_bytes()));
         hex::encode(&hmac::sign(&key, text.as_bytes()).as_ref()[..8])
+    }
+
+    /// Returns true if a key, a token or a caller with neither may be allowed less under this
+    /// config than under `running`. A reload must not be refused lightly if so.
+    pub fn may_revoke_access(&self, running: &Self) -> bool {
+        let (old, new) = (running.describe(Detail::Full), self.describe(Detail::Full));
+        let users = |config: &Value| -> HashSet<String> {
+            config["users"].as_array().into_iter().flatten().map(Value::to_string).collect()
+        };
+        let mut groups = old["groups"].as_object().into_iter().flatten();
+        let has_changed = |path: &str| {
+            old.pointer(path).is_some_and(|it| !it.is_null())
+                && old.pointer(path) != new.pointer(path)
+        };
+        !users(&old).is_subset(&users(&new))
+            || groups.any(|(name, rules)| new["groups"][name] != *rules)
+            || ["/anonymous", "/oidc", "/telemetry/metricsKey"].into_iter().any(has_changed)
+            || running.secret_keys.iter().any(|key| !self.secret_keys.contains(key))
     }
 }
