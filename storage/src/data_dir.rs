@@ -60,12 +60,6 @@ pub fn occupant(dir: &Path) -> io::Result<Option<String>> {
     Ok(names(dir)?.into_iter().find(|name| !is_harmless(name)))
 }
 
-/// No gateway has got as far as its keys, which come before its first record. An earlier release
-/// left such a directory when its first start failed, and put no [`ACCEPT`] in it.
-pub fn is_unused(dir: &Path) -> io::Result<bool> {
-    Ok(!has_keys(dir)? && !dir.join(STAMP).try_exists()?)
-}
-
 /// Returns whether a gateway has made a key file in the directory.
 pub fn has_keys(dir: &Path) -> io::Result<bool> {
     Ok(names(dir)?.iter().any(|name| KEY_FILES.iter().any(|file| file.name == name)))

@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::files;
 use super::stamp::{self, Stamp};
 use crate::StoreError;
-use crate::data_dir::{ACCEPT, STORE, is_unused};
+use crate::data_dir::{ACCEPT, STORE};
 
 /// How long one record may take. sled looks for ever for a page that is lost.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -38,22 +38,20 @@ pub fn open_checked(
     min_saves: u64,
 ) -> Result<(sled::Db, Stamp), StoreError> {
     let (store, is_accepted) = (dir.join(STORE), dir.join(ACCEPT).try_exists()?);
-    let may_be_empty = is_accepted || is_unused(dir)?;
-    if !may_be_empty && !files::has_log(&store)? {
+    if !is_accepted && !files::has_log(&store)? {
         return Err(StoreError::Damaged("`store/db` is missing".into()));
     }
     let known = if is_accepted { 0 } else { stamp::read_saves(dir)?.max(min_saves) };
-    let snapshot = files::last_snapshot(&store)?;
     let (db, Found { stamp, sum, has_records }) = read_copy(copy)?;
     let saves = stamp.map_or(0, |it| it.saves);
-    let flaw = if !has_records && !may_be_empty {
+    let flaw = if !has_records && !is_accepted {
         "it reads as empty".into()
     } else if saves < known {
         format!("it has only {saves} of the {known} saves that were made")
-    } else if !is_accepted && stamp.is_some_and(|it| it.sum != sum && it.snapshot >= snapshot) {
+    } else if !is_accepted && stamp.is_none_or(|it| it.sum != sum) {
         "its records are not those that were saved".into()
     } else {
-        return Ok((db, Stamp { saves, sum, snapshot: 0 }));
+        return Ok((db, Stamp::new(saves, sum)));
     };
     close(db);
     Err(StoreError::Damaged(flaw))

@@ -44,7 +44,6 @@ impl Engine {
     }
 
     fn install(&mut self, dir: &Path) -> Result<(), StoreError> {
-        self.stamp.snapshot = files::last_snapshot(self.copy.path())?;
         self.write(&Changes::new())?;
         self.sync()?;
         files::sync_top(self.copy.path())?;
@@ -79,7 +78,7 @@ impl Engine {
         let trees =
             shelves.map(|name| self.db.open_tree(name)).collect::<Result<Vec<Tree>, _>>()?;
         let written = trees[..].transaction(|trees: &Vec<TransactionalTree>| {
-            let mut stamp = Stamp { saves: self.stamp.saves + 1, ..self.stamp };
+            let mut stamp = Stamp::new(self.stamp.saves + 1, self.stamp.sum);
             for ((shelf, changes), tree) in changes.iter().zip(trees) {
                 for (key, new) in changes {
                     let old = match new {

@@ -43,11 +43,6 @@ pub fn copy(store: &Path, to: &Path) -> io::Result<()> {
     whole.try_for_each(|name| fs::copy(store.join(&name), to.join(&name)).map(drop))
 }
 
-pub fn last_snapshot(store: &Path) -> io::Result<u64> {
-    let place = |name: &String| u64::from_str_radix(name.strip_prefix("snap.")?, 16).ok();
-    Ok(names(store)?.iter().filter_map(place).max().unwrap_or(0))
-}
-
 /// Makes the files at the top of a new copy outlast a power cut. [`sync`] does so for the blobs.
 pub fn sync_top(store: &Path) -> io::Result<()> {
     names(store)?.iter().try_for_each(|name| File::open(store.join(name))?.sync_all())?;

@@ -20,9 +20,15 @@ pub struct Stamp {
     pub saves: u64,
     /// The checksums of all other records, added up.
     pub sum: u64,
-    /// Where in its log sled took its last snapshot, which it does on opening. After a later one,
-    /// a release that keeps no stamp may have written, so the sum says nothing.
-    pub snapshot: u64,
+    /// This is never read. Format 1 requires the field, so it is written as 0.
+    snapshot: u64,
+}
+
+impl Stamp {
+    /// Makes the stamp of the save with this number.
+    pub fn new(saves: u64, sum: u64) -> Self {
+        Self { saves, sum, snapshot: 0 }
+    }
 }
 
 pub fn checksum(shelf: &[u8], key: &[u8], record: &[u8]) -> u64 {
@@ -31,7 +37,7 @@ pub fn checksum(shelf: &[u8], key: &[u8], record: &[u8]) -> u64 {
     hasher.finalize().into()
 }
 
-/// The store has had at least this many saves. Earlier releases kept no count.
+/// The store has had at least this many saves.
 pub fn read_saves(dir: &Path) -> Result<u64, StoreError> {
     let Some(bytes) = optional(fs::read(dir.join(STAMP)))? else { return Ok(0) };
     let saves = str::from_utf8(&bytes).ok().and_then(|text| text.strip_suffix('\n')?.parse().ok());
