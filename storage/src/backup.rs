@@ -1,4 +1,5 @@
-//! A backup: a `.tar.gz` of a manifest, the key files, the marks of pins and every record.
+//! Writes and reads backups. A backup is a `.tar.gz` of a manifest, the key files, the markers of
+//! pinned servers and every record.
 //!
 //! Records are lines of JSON and not sled's files, which cannot be copied while they are in use.
 
@@ -11,15 +12,17 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
-use crate::data_dir::{FORMAT, PINNED, names};
+use crate::fs_util::names;
 use crate::keys::KEY_FILES;
+use crate::layout::{FORMAT, PINNED};
 use crate::{Store, StoreError};
 
 const MANIFEST: &str = "greenroom-backup.json";
 const RECORDS: &str = "records.jsonl";
-/// Unpacked.
+/// The largest size of a backup once it is unpacked.
 const MAX_BYTES: u64 = 1 << 30;
 
+/// The reason why a file cannot be used as a backup.
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
     #[error("it is not a Greenroom backup")]
@@ -33,43 +36,46 @@ pub enum BackupError {
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     format: u32,
-    /// Seconds since 1970.
+    /// When the backup was made, in seconds since 1970.
     #[serde(default)]
     made: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Line {
-    shelf: String,
-    /// In Base64.
+    #[serde(rename = "shelf")]
+    table: String,
+    /// The record's key, in Base64.
     key: String,
     record: String,
 }
 
-pub(crate) struct Record {
-    pub shelf: String,
+/// One record of one table, as a backup holds it.
+pub(crate) struct BackupRecord {
+    pub table: String,
     pub key: Vec<u8>,
     pub json: String,
 }
 
-/// One that has been read to its end, and found whole.
+/// A backup that has been read to its end and found whole.
 pub struct Backup {
-    /// Seconds since 1970.
+    /// When the backup was made, in seconds since 1970.
     pub made: u64,
-    /// By their paths in the data directory.
+    /// The contents of each file, by its path in the data directory.
     pub(crate) files: BTreeMap<String, Vec<u8>>,
-    pub(crate) records: Vec<Record>,
+    pub(crate) records: Vec<BackupRecord>,
 }
 
 impl Store {
-    /// Of all shelves but those `left_out`. It blocks, and needs no room on the disk.
+    /// Returns a backup of all tables except those in `left_out`. It blocks, and needs no room on
+    /// the disk.
     pub fn back_up(&self, left_out: &[&str], now: u64) -> Result<Vec<u8>, StoreError> {
         let mut lines = Vec::new();
-        self.database.visit_all(|shelf, key, record| {
-            let [shelf, record] =
-                [shelf, record].map(|it| String::from_utf8_lossy(it).into_owned());
-            if !left_out.contains(&shelf.as_str()) {
-                let line = Line { shelf, key: BASE64_STANDARD.encode(key), record };
+        self.database.visit_all(|table, key, record| {
+            let [table, record] =
+                [table, record].map(|it| String::from_utf8_lossy(it).into_owned());
+            if !left_out.contains(&table.as_str()) {
+                let line = Line { table, key: BASE64_STANDARD.encode(key), record };
                 serde_json::to_writer(&mut lines, &line)?;
                 lines.push(b'\n');
             }
@@ -105,13 +111,13 @@ fn is_digest(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// No other path is ever written, whatever an archive names.
-fn is_ours(path: &str) -> bool {
+/// Returns true if a restore may write this path. No other is written, whatever an archive names.
+fn is_restorable(path: &str) -> bool {
     KEY_FILES.iter().any(|file| file.name == path)
         || path.split_once('/').is_some_and(|(folder, name)| folder == PINNED && is_digest(name))
 }
 
-fn flaw(what: String) -> BackupError {
+fn damaged(what: String) -> BackupError {
     io::Error::other(what).into()
 }
 
@@ -121,12 +127,13 @@ fn unpack(entry: io::Result<tar::Entry<impl Read>>) -> io::Result<(String, Vec<u
     Ok((String::from_utf8_lossy(&entry.path_bytes()).into_owned(), bytes))
 }
 
-fn record(line: serde_json::Result<Line>) -> Option<Record> {
-    let Line { shelf, key, record } = line.ok()?;
-    Some(Record { shelf, key: BASE64_STANDARD.decode(key).ok()?, json: record })
+fn record(line: serde_json::Result<Line>) -> Option<BackupRecord> {
+    let Line { table, key, record } = line.ok()?;
+    Some(BackupRecord { table, key: BASE64_STANDARD.decode(key).ok()?, json: record })
 }
 
 impl Backup {
+    /// Reads a whole backup into memory and checks it.
     pub fn read(source: impl Read) -> Result<Self, BackupError> {
         let mut archive = tar::Archive::new(GzDecoder::new(source).take(MAX_BYTES + (1 << 20)));
         let mut entries = archive.entries()?;
@@ -143,20 +150,20 @@ impl Backup {
         let mut rest = archive.into_inner();
         io::copy(&mut rest, &mut io::sink())?;
         if rest.limit() == 0 {
-            return Err(flaw("it unpacks to more than 1 GiB".into()));
+            return Err(damaged("it unpacks to more than 1 GiB".into()));
         }
 
         let mut needed = KEY_FILES.iter().map(|file| file.name).chain([RECORDS]);
         if let Some(name) = needed.find(|name| !files.contains_key(*name)) {
-            return Err(flaw(format!("it lacks {name}")));
+            return Err(damaged(format!("it lacks {name}")));
         }
         let lines = files.remove(RECORDS).unwrap_or_default();
-        if let Some(path) = files.keys().find(|path| !is_ours(path)) {
-            return Err(flaw(format!("it holds {path:?}")));
+        if let Some(path) = files.keys().find(|path| !is_restorable(path)) {
+            return Err(damaged(format!("it holds {path:?}")));
         }
         let records = serde_json::Deserializer::from_slice(&lines).into_iter().map(record);
         let records: Option<_> = records.collect();
-        let records = records.ok_or_else(|| flaw(format!("{RECORDS} cannot be read")))?;
+        let records = records.ok_or_else(|| damaged(format!("{RECORDS} cannot be read")))?;
         Ok(Self { made, files, records })
     }
 }

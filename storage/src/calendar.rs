@@ -1,17 +1,23 @@
-//! Days and the fixed windows of limits, in UTC.
+//! Defines days and the fixed windows of limits, in UTC.
+
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 
+/// The length of a day in Unix time, which has no leap seconds.
 pub(crate) const SECONDS_PER_DAY: u64 = 86_400;
+/// How long the clock is watched before each pruning.
+pub(crate) const PRUNE_INTERVAL: Duration = Duration::from_secs(7 * SECONDS_PER_DAY);
 
-/// Days since 1970-01-01.
+/// A day in UTC, as the number of days since 1970-01-01.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Day(pub u64);
 
 impl Day {
+    /// Returns the day that this time is in.
     pub fn of(unix_seconds: u64) -> Self {
         Self(unix_seconds / SECONDS_PER_DAY)
     }
@@ -22,12 +28,14 @@ impl Day {
         days.try_into().ok().map(Self)
     }
 
+    /// Returns the day's calendar date.
     pub fn date(self) -> Date {
         let midnight = Timestamp::from_second((self.0 * SECONDS_PER_DAY) as i64);
         midnight.map_or(Date::MAX, |midnight| Offset::UTC.to_datetime(midnight).date())
     }
 }
 
+/// The span of time after which a limit resets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Window {
@@ -37,7 +45,7 @@ pub enum Window {
 }
 
 impl Window {
-    /// A number for the window that `now` is in. Later windows have higher ones.
+    /// Returns a number for the window that `now` is in. Later windows have higher numbers.
     pub(crate) fn period(self, now: u64) -> u64 {
         match self {
             Self::Minute => now / 60,
@@ -46,6 +54,7 @@ impl Window {
         }
     }
 
+    /// Returns how many seconds after `now` the window ends.
     pub(crate) fn seconds_left(self, now: u64) -> u64 {
         let end = match self {
             Self::Minute => (self.period(now) + 1) * 60,

@@ -1,5 +1,5 @@
-//! Whose each task and URL elicitation of a server is. They may outlast the gateway's process, so
-//! this is kept on disk.
+//! Records which user owns each task and each URL elicitation of a server. These may outlast the
+//! gateway's process, so the claims are kept on disk.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -10,12 +10,15 @@ use serde::{Deserialize, Serialize};
 use crate::calendar::SECONDS_PER_DAY;
 use crate::{ClockReadings, Nonce, Store, StoreError, Table};
 
-const MAX_ID: usize = 2048;
-/// Servers that count from 1 in each instance give many users the same id.
+/// The longest id, in bytes, for which a claim is kept.
+const MAX_ID_BYTES: usize = 2048;
+/// The most users who can hold one id. Servers that count from 1 in each instance give many users
+/// the same id.
 const MAX_OWNERS: usize = 1024;
 /// How many marks stand for all the claims that users have lost by having too many.
 const MAX_EVICTION_MARKS: u32 = 1 << 18;
 
+/// A user who owns an id, and the session that gets its notifications.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Claimant {
     pub principal: Arc<str>,
@@ -25,12 +28,12 @@ pub struct Claimant {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct StoredClaim {
     at: u64,
     claimants: Vec<Claimant>,
 }
 
-/// One id of one server, with all who have it.
+/// One id of one server, with everyone who owns it.
 pub struct Claimed {
     pub server: String,
     pub id: String,
@@ -38,17 +41,19 @@ pub struct Claimed {
     pub seconds_left: u64,
 }
 
-/// The kinds are kept apart, so that an id of one gives no right to the other.
+/// The claims on tasks and on elicitations. The two kinds are kept apart, so that an id of one
+/// gives no right to the other.
 pub struct Claims {
-    pub tasks: Register,
-    pub elicitations: Register,
+    pub tasks: ClaimRegistry,
+    pub elicitations: ClaimRegistry,
 }
 
 impl Claims {
+    /// Loads the claims from the store.
     pub fn open(store: &Store) -> Self {
         Self {
-            tasks: Register::open(store, "task claims", 30 * SECONDS_PER_DAY, 10_000),
-            elicitations: Register::open(store, "elicitation claims", 3600, 1000),
+            tasks: ClaimRegistry::open(store, "task claims", 30 * SECONDS_PER_DAY, 10_000),
+            elicitations: ClaimRegistry::open(store, "elicitation claims", 3600, 1000),
         }
     }
 
@@ -59,16 +64,17 @@ impl Claims {
 }
 
 /// The time and key of each of one user's claims, oldest first.
-type Held = VecDeque<(u64, Vec<u8>)>;
+type UserClaims = VecDeque<(u64, Vec<u8>)>;
 
-pub struct Register {
-    shelf: Table,
+/// The claims of one kind, with a lifetime and a limit for each user.
+pub struct ClaimRegistry {
+    table: Table,
     /// When a claim was last evicted, by a hash of its key. Such an id must not pass for a new one.
     evicted: Table,
-    kept_seconds: u64,
-    most_per_user: usize,
-    /// By principal. It is locked for every write to the shelf.
-    held: Mutex<HashMap<Arc<str>, Held>>,
+    ttl_seconds: u64,
+    max_per_user: usize,
+    /// Each principal's claims. This is locked for every write to the table.
+    by_user: Mutex<HashMap<Arc<str>, UserClaims>>,
 }
 
 fn key(server: &str, id: &str) -> Vec<u8> {
@@ -79,28 +85,30 @@ fn eviction_mark(key: &[u8]) -> [u8; 4] {
     (crc32fast::hash(key) % MAX_EVICTION_MARKS).to_be_bytes()
 }
 
-impl Register {
-    fn open(store: &Store, name: &str, kept_seconds: u64, most_per_user: usize) -> Self {
-        let (shelf, evicted) = (store.shelf(name), store.shelf(&format!("evicted {name}")));
-        let mut held: HashMap<_, Held> = HashMap::new();
-        for (key, Record { at, claimants }) in shelf.scan(&[]).flatten() {
+impl ClaimRegistry {
+    fn open(store: &Store, name: &str, ttl_seconds: u64, max_per_user: usize) -> Self {
+        let (table, evicted) = (store.shelf(name), store.shelf(&format!("evicted {name}")));
+        let mut by_user: HashMap<_, UserClaims> = HashMap::new();
+        for (key, StoredClaim { at, claimants }) in table.scan(&[]).flatten() {
             for claimant in claimants {
-                held.entry(claimant.principal).or_default().push_back((at, key.clone()));
+                by_user.entry(claimant.principal).or_default().push_back((at, key.clone()));
             }
         }
-        held.values_mut().for_each(|own| own.make_contiguous().sort());
-        Self { shelf, evicted, kept_seconds, most_per_user, held: Mutex::new(held) }
+        by_user.values_mut().for_each(|own| own.make_contiguous().sort());
+        Self { table, evicted, ttl_seconds, max_per_user, by_user: Mutex::new(by_user) }
     }
 
-    /// What cannot be read is nobody's, so nobody reaches it.
-    fn record(&self, key: &[u8]) -> Option<Record> {
-        self.shelf.get(key).ok().flatten()
+    /// Returns the claim under a key. One that cannot be read counts as absent, so nobody reaches
+    /// its task.
+    fn record(&self, key: &[u8]) -> Option<StoredClaim> {
+        self.table.get(key).ok().flatten()
     }
 
     fn has_expired(&self, at: u64, now: u64) -> bool {
-        at + self.kept_seconds < now
+        at + self.ttl_seconds < now
     }
 
+    /// Returns the owners of an id, or none if its claim has expired.
     pub fn claimants(&self, server: &str, id: &str, now: u64) -> Vec<Claimant> {
         let record = self.record(&key(server, id)).filter(|it| !self.has_expired(it.at, now));
         record.map_or(Vec::new(), |record| record.claimants)
@@ -110,26 +118,27 @@ impl Register {
     /// was evicted, cannot be read or was too long to keep.
     pub fn is_anothers(&self, server: &str, id: &str, principal: &str) -> bool {
         let key = key(server, id);
-        match self.shelf.get::<Record>(&key) {
+        match self.table.get::<StoredClaim>(&key) {
             Ok(Some(record)) => record.claimants.iter().all(|it| *it.principal != *principal),
-            Ok(None) if id.len() <= MAX_ID => {
+            Ok(None) if id.len() <= MAX_ID_BYTES => {
                 !matches!(self.evicted.get::<u64>(eviction_mark(&key)), Ok(None))
             }
             Ok(None) | Err(_) => true,
         }
     }
 
-    /// Those that can be read, and have not expired.
+    /// Returns every claim that can be read and has not expired.
     pub fn all(&self, now: u64) -> impl Iterator<Item = Claimed> {
-        self.shelf.scan(&[]).flatten().filter_map(move |(key, Record { at, claimants })| {
+        self.table.scan(&[]).flatten().filter_map(move |(key, StoredClaim { at, claimants })| {
             let (length, rest) = str::from_utf8(&key).ok()?.split_once(':')?;
             let (server, id) = rest.split_at_checked(length.parse().ok()?)?;
-            let seconds_left = (at + self.kept_seconds).checked_sub(now)?;
+            let seconds_left = (at + self.ttl_seconds).checked_sub(now)?;
             Some(Claimed { server: server.into(), id: id.into(), claimants, seconds_left })
         })
     }
 
-    /// With `sole`, whoever had the id before loses it. A user with too many claims loses the oldest.
+    /// Records that `claimant` owns an id. With `sole`, whoever had the id before loses it. A user
+    /// with too many claims loses the oldest.
     pub fn claim(
         &self,
         server: &str,
@@ -138,59 +147,60 @@ impl Register {
         sole: bool,
         now: u64,
     ) -> Result<(), StoreError> {
-        if id.len() > MAX_ID {
+        if id.len() > MAX_ID_BYTES {
             return Ok(());
         }
         let (key, principal) = (key(server, id), claimant.principal.clone());
-        let mut held = self.held.lock();
+        let mut by_user = self.by_user.lock();
         // Others' claims stay even if they seem to have expired, since the clock may be wrong.
-        let earlier: Option<Record> = if sole { None } else { self.shelf.get(&key)? };
+        let earlier: Option<StoredClaim> = if sole { None } else { self.table.get(&key)? };
         let mut claimants = earlier.map_or(Vec::new(), |record| record.claimants);
         claimants.retain(|other| other.principal != principal);
         claimants.insert(0, claimant);
         claimants.truncate(MAX_OWNERS);
-        self.shelf.put(&key, &Record { at: now, claimants })?;
+        self.table.put(&key, &StoredClaim { at: now, claimants })?;
 
-        let own = held.entry(principal.clone()).or_default();
+        let own = by_user.entry(principal.clone()).or_default();
         own.retain(|(_, other)| *other != key);
         own.push_back((now, key));
-        let excess = own.len().saturating_sub(self.most_per_user);
+        let excess = own.len().saturating_sub(self.max_per_user);
         own.drain(..excess).try_for_each(|(_, key)| {
             self.evicted.put(eviction_mark(&key), &now)?;
             self.release(&key, &principal)
         })
     }
 
-    /// Sends the news of a claim to another session, if the claim is still this user's.
+    /// Sends a claim's notifications to another session from now on, if the claim is still this
+    /// user's.
     pub fn move_to(&self, server: &str, id: &str, claimant: Claimant) -> Result<(), StoreError> {
-        let (key, _writing) = (key(server, id), self.held.lock());
+        let (key, _writing) = (key(server, id), self.by_user.lock());
         let Some(mut record) = self.record(&key) else { return Ok(()) };
         match record.claimants.iter_mut().find(|it| it.principal == claimant.principal) {
             Some(own) if *own != claimant => *own = claimant,
             _ => return Ok(()),
         }
-        self.shelf.put(key, &record)
+        self.table.put(key, &record)
     }
 
     fn release(&self, key: &[u8], principal: &str) -> Result<(), StoreError> {
         let Some(mut record) = self.record(key) else { return Ok(()) };
         record.claimants.retain(|it| *it.principal != *principal);
         if record.claimants.is_empty() {
-            self.shelf.remove(key)
+            self.table.remove(key)
         } else {
-            self.shelf.put(key, &record)
+            self.table.put(key, &record)
         }
     }
 
     fn prune(&self, now: u64) -> Result<(), StoreError> {
-        let mut held = self.held.lock();
-        for (principal, own) in held.iter_mut() {
+        let mut by_user = self.by_user.lock();
+        for (principal, own) in by_user.iter_mut() {
             // A clock that was set has left them out of order.
             let mut expired = own.iter().filter(|(at, _)| self.has_expired(*at, now));
             expired.try_for_each(|(_, key)| self.release(key, principal))?;
             own.retain(|(at, _)| !self.has_expired(*at, now));
         }
-        held.retain(|_, own| !own.is_empty());
+        by_user.retain(|_, own| !own.is_empty());
         for entry in self.evicted.scan(&[]) {
             let (mark, at) = entry?;
             if self.has_expired(at, now) {
@@ -209,23 +219,23 @@ mod tests {
     fn claims_expire_and_a_user_with_too_many_loses_only_their_own_oldest() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
-        let open = || Register::open(&store, "claims", 100, 2);
+        let open = || ClaimRegistry::open(&store, "claims", 100, 2);
         for (now, (user, id)) in
             (0..).zip([("bob", "1"), ("alice", "1"), ("alice", "2"), ("alice", "3")])
         {
             let claimant = Claimant { principal: user.into(), session: None, alias: id.into() };
             open().claim("fx", id, claimant, false, now).unwrap();
         }
-        let register = open();
+        let registry = open();
         let owners = |now| {
             ["1", "2", "3"].map(|id| {
-                let all = register.claimants("fx", id, now);
+                let all = registry.claimants("fx", id, now);
                 all.iter().map(|it| &*it.principal).collect::<String>()
             })
         };
         assert_eq!(owners(3), ["bob", "alice", "alice"]);
         assert_eq!(owners(103), ["", "", "alice"]);
-        register.prune(103).unwrap();
+        registry.prune(103).unwrap();
         assert_eq!(owners(3), ["", "", "alice"]);
     }
 
@@ -233,20 +243,20 @@ mod tests {
     fn a_clock_that_is_ahead_takes_no_claim_away_and_frees_none_for_others() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
-        let register = Register::open(&store, "claims", 100, 2);
+        let registry = ClaimRegistry::open(&store, "claims", 100, 2);
         let by = |user: &str| Claimant { principal: user.into(), session: None, alias: "1".into() };
-        register.claim("fx", "1", by("alice"), false, 0).unwrap();
-        assert!(register.claimants("fx", "1", 9999).is_empty());
-        assert!(register.is_anothers("fx", "1", "bob"));
-        register.claim("fx", "1", by("bob"), false, 9999).unwrap();
-        assert_eq!(register.claimants("fx", "1", 1).len(), 2);
+        registry.claim("fx", "1", by("alice"), false, 0).unwrap();
+        assert!(registry.claimants("fx", "1", 9999).is_empty());
+        assert!(registry.is_anothers("fx", "1", "bob"));
+        registry.claim("fx", "1", by("bob"), false, 9999).unwrap();
+        assert_eq!(registry.claimants("fx", "1", 1).len(), 2);
     }
 
     #[test]
     fn an_evicted_claim_does_not_pass_for_a_new_task_of_another_user() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
-        let open = || Register::open(&store, "claims", 100, 1);
+        let open = || ClaimRegistry::open(&store, "claims", 100, 1);
         for id in ["1", "2"] {
             let alice = Claimant { principal: "alice".into(), session: None, alias: id.into() };
             open().claim("fx", id, alice, true, 0).unwrap();

@@ -1,4 +1,4 @@
-//! Sessions that their clients have ended. A sealed id cannot be taken back, so it is remembered.
+//! Remembers the sessions that their clients have ended, since a sealed id cannot be taken back.
 //!
 //! What is forgotten to keep that bounded is first covered by something smaller: a user's oldest
 //! by that user's [`Cutoff`], and those that have expired by a range of expiry times. So no ended
@@ -15,17 +15,19 @@ use crate::{ClockReadings, Store, StoreError, Table};
 
 /// How long a session's id works.
 pub const SESSION_LIFETIME_SECONDS: u64 = 90 * SECONDS_PER_DAY;
-/// Past this, the oldest tenth of a user's ended sessions is replaced by a cutoff.
+/// The most ended sessions that are kept for a user. Past this, a cutoff replaces the oldest tenth.
 const MAX_PER_USER: usize = 10_000;
 /// How many open sessions a cutoff can leave alone.
 const MAX_SPARED: usize = 1000;
-/// The ended sessions, the cutoffs by user, and the ranges.
-pub(crate) const SHELVES: [&str; 3] = ["ended-sessions", "session-cutoffs", "ended-ranges"];
+/// The tables of the ended sessions, of the cutoffs by user, and of the ranges.
+pub(crate) const TABLES: [&str; 3] = ["ended-sessions", "session-cutoffs", "ended-ranges"];
 
+/// The random number that identifies a session.
 pub type Nonce = u128;
 /// A session's expiry time and nonce.
 type SessionKey = (u64, Nonce);
 
+/// A session that has been ended.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ended {
     pub principal: String,
@@ -33,7 +35,8 @@ pub struct Ended {
     pub expires: u64,
 }
 
-/// Ends each session of one user that expires by some time, but for those that were seen open.
+/// A rule that ends each session of one user that expires by some time, except those that were seen
+/// open.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cutoff {
     pub through: u64,
@@ -68,9 +71,9 @@ struct Index {
     ranges: BTreeSet<(u64, u64)>,
 }
 
-/// Changes take effect in memory even when writing them fails.
+/// The set of ended sessions. Changes take effect in memory even when writing them fails.
 pub struct EndedSessions {
-    shelf: Table,
+    table: Table,
     cutoffs: Table,
     ranges: Table,
     index: RwLock<Index>,
@@ -81,10 +84,11 @@ fn range_key((first, last): (u64, u64)) -> String {
 }
 
 impl EndedSessions {
+    /// Loads the set from the store.
     pub fn open(store: &Store) -> Result<Self, StoreError> {
-        let [shelf, cutoffs, ranges] = SHELVES.map(|name| store.shelf(name));
+        let [table, cutoffs, ranges] = TABLES.map(|name| store.shelf(name));
         let mut index = Index::default();
-        for entry in shelf.scan(&[]) {
+        for entry in table.scan(&[]) {
             let (_, Ended { principal, nonce, expires }) = entry?;
             index.users.entry(principal).or_default().ended.insert((expires, nonce));
         }
@@ -96,7 +100,7 @@ impl EndedSessions {
         for entry in ranges.scan(&[]) {
             index.ranges.insert(entry?.1);
         }
-        Ok(Self { shelf, cutoffs, ranges, index: index.into() })
+        Ok(Self { table, cutoffs, ranges, index: index.into() })
     }
 
     /// Returns whether a session of this user has ended.
@@ -119,7 +123,7 @@ impl EndedSessions {
         index.ranges.iter().fold((now + SESSION_LIFETIME_SECONDS).max(cutoff + 1), skip)
     }
 
-    /// Those that have not expired.
+    /// Returns the ended sessions that have not expired.
     pub fn all(&self, now: u64) -> Vec<Ended> {
         let index = self.index.read();
         let all = index.users.iter().flat_map(|(principal, user)| {
@@ -139,7 +143,8 @@ impl EndedSessions {
         users.map(|(principal, user)| (principal.clone(), user.cutoff.clone())).collect()
     }
 
-    /// Remembers an end. The node that was asked to end the session then calls [`Self::compact`].
+    /// Records that a session has ended. The node that was asked to end it then calls
+    /// [`Self::compact`].
     pub fn add(&self, record: &Ended) -> Result<(), StoreError> {
         let mut index = self.index.write();
         let user = index.users.entry(record.principal.clone()).or_default();
@@ -147,7 +152,7 @@ impl EndedSessions {
             return Ok(());
         }
         user.ended.insert((record.expires, record.nonce));
-        self.shelf.put(record.nonce.to_be_bytes(), record)
+        self.table.put(record.nonce.to_be_bytes(), record)
     }
 
     /// Moves a user's cutoff, if they have too many ended sessions, and returns whether it did.
@@ -196,7 +201,7 @@ impl EndedSessions {
         user.cutoff = cutoff;
         // No flush may take a removal without the cutoff.
         self.cutoffs.put(principal, &user.cutoff)?;
-        covered.iter().try_for_each(|(_, nonce)| self.shelf.remove(nonce.to_be_bytes()))
+        covered.iter().try_for_each(|(_, nonce)| self.table.remove(nonce.to_be_bytes()))
     }
 
     /// Ends everyone's sessions that were opened from `first` to `last`, in seconds since 1970.
@@ -224,7 +229,7 @@ impl EndedSessions {
         }
         for (principal, user) in users.iter_mut() {
             for (_, nonce) in user.ended.extract_if(.., |(expires, _)| is_over(*expires)) {
-                self.shelf.remove(nonce.to_be_bytes())?;
+                self.table.remove(nonce.to_be_bytes())?;
             }
             if user.cutoff.through > 0 && is_over(user.cutoff.through) {
                 self.cutoffs.remove(principal)?;
@@ -240,7 +245,7 @@ impl EndedSessions {
 mod tests {
     use super::*;
 
-    /// Here a session's nonce is also its expiry time.
+    /// Ends a session whose nonce is also its expiry time.
     fn end(sessions: &EndedSessions, user: &str, nonce: u64, open: &[u64]) {
         let record = Ended { principal: user.into(), nonce: nonce.into(), expires: nonce };
         sessions.add(&record).unwrap();

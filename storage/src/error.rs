@@ -1,10 +1,11 @@
-//! Why the data directory or Redis cannot be used.
+//! Defines the error of the data directory and of Redis.
 
 use std::io;
 
 use crate::Outage;
-use crate::data_dir::{ACCEPT, STORE};
+use crate::layout::{ACCEPT, STORE};
 
+/// The reason why the data directory or Redis cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("it has format {found}, from a newer Greenroom; this one reads format {known}")]
@@ -24,10 +25,10 @@ pub enum StoreError {
     )]
     Damaged(String),
     #[error(
-        "{file} is damaged: {flaw}. Nothing was changed. Put back a copy of it, or a backup with \
+        "{file} is damaged: {defect}. Nothing was changed. Put back a copy of it, or a backup with \
          `greenroom restore --force FILE`. Or move it aside to get a new key, after which {loss}"
     )]
-    DamagedKey { file: &'static str, flaw: &'static str, loss: &'static str },
+    DamagedKey { file: &'static str, defect: &'static str, loss: &'static str },
     #[error("its disk is full: free some space ({} KiB are left, and {} KiB needed)", free >> 10, needed >> 10)]
     Full { free: u64, needed: u64 },
     /// An earlier failure, which still holds.

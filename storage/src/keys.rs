@@ -1,44 +1,53 @@
-//! The key files. One that is missing is made anew, which is how a key is changed.
+//! Reads and makes the key files. One that is missing is made anew, which is how a key is changed.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::StoreError;
-use crate::data_dir::{optional, write_private};
+use crate::fs_util::{optional, write_private};
 
+/// A file in the data directory that holds one key.
 pub struct KeyFile {
     pub name: &'static str,
-    /// What a key that the gateway made has before its hex digits, and how many of those.
+    /// The prefix of a key that the gateway made, and the number of hex digits after it.
     shape: (&'static str, usize),
-    /// What follows from a new key.
+    /// The consequence of making a new key, as the operator is told it.
     loss: &'static str,
 }
 
+/// The file with the key of the gateway's own admin.
 pub const ADMIN_KEY: KeyFile =
     KeyFile { name: "admin.key", shape: ("gr_", 48), loss: "the old key opens nothing" };
+/// The file with the key that seals OAuth tokens.
 pub const TOKEN_KEY: KeyFile = KeyFile {
     name: "token.key",
     shape: ("", 64),
     loss: "any logins that an earlier one sealed must be made again",
 };
+/// The list of all key files.
 pub const KEY_FILES: [KeyFile; 2] = [ADMIN_KEY, TOKEN_KEY];
 
+/// Returns the path of `admin.key` in a data directory.
 pub fn admin_key_path(dir: &Path) -> PathBuf {
     dir.join(ADMIN_KEY.name)
 }
 
 impl KeyFile {
+    /// Returns the key, or `None` if the file is missing. A damaged file is an error.
     pub fn read(&self, dir: &Path) -> Result<Option<String>, StoreError> {
         let Some(bytes) = optional(fs::read(dir.join(self.name)))? else { return Ok(None) };
         let text = String::from_utf8_lossy(&bytes);
-        match self.flaw(&text) {
-            Some(flaw) => Err(StoreError::DamagedKey { file: self.name, flaw, loss: self.loss }),
+        match self.defect(&text) {
+            Some(defect) => {
+                Err(StoreError::DamagedKey { file: self.name, defect, loss: self.loss })
+            }
             None => Ok(Some(text.trim().into())),
         }
     }
 
-    /// An operator may have put in a key of their own, so any line of text passes.
-    fn flaw(&self, text: &str) -> Option<&'static str> {
+    /// Returns what is wrong with the file's text, if anything. An operator may have put in a key
+    /// of their own, so any line of text passes.
+    fn defect(&self, text: &str) -> Option<&'static str> {
         let (key, (prefix, digits)) = (text.trim(), self.shape);
         let is_few = |hex: &str| hex.len() < digits && hex.bytes().all(|it| it.is_ascii_hexdigit());
         let is_beginning = prefix.starts_with(key) || key.strip_prefix(prefix).is_some_and(is_few);
@@ -51,6 +60,7 @@ impl KeyFile {
         }
     }
 
+    /// Returns the key. If the file is missing, it writes the one that `generate` makes.
     pub fn read_or_make(
         &self,
         dir: &Path,

@@ -1,4 +1,5 @@
-//! What outlives the process: counters, catalogs, keys and ended sessions, in the data directory or in Redis.
+//! Stores what outlives the process, in the data directory or in Redis: counters, catalogs, keys
+//! and ended sessions.
 
 mod backup;
 mod calendar;
@@ -8,16 +9,18 @@ mod data_dir;
 mod database;
 mod ended;
 mod error;
+mod fs_util;
 mod keys;
+mod layout;
 mod migration;
 mod ownership;
 mod pruning;
 mod records;
 mod redis;
 mod restore;
-mod shelf;
 mod store;
-mod tally;
+mod table;
+mod usage;
 
 pub use self::redis::{Outage, Persistence, Redis, RedisSettings, Sentinels, check_url};
 pub use backup::{Backup, BackupError};
@@ -34,6 +37,6 @@ pub use ownership::OwnerGuard;
 pub use pruning::{ClockReadings, PruneSchedule};
 pub use records::Records;
 pub use restore::restore;
-pub use shelf::Table;
 pub use store::Store;
-pub use tally::{DOLLAR, Exceeded, Limit, Owner, Picodollars, Refusal, Unit, Usage, dollars};
+pub use table::Table;
+pub use usage::{DOLLAR, Exceeded, Limit, Owner, Picodollars, Refusal, Unit, Usage, dollars};

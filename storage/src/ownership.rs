@@ -10,14 +10,14 @@ use std::path::Path;
 
 use rustix::process::{Gid, Uid, getegid, geteuid};
 
-use crate::data_dir::MARKER;
+use crate::layout::MARKER;
 
 /// The user and group that new files are to belong to, if they are not this process's own.
 #[derive(Clone, Copy)]
 pub struct FileOwner(Option<(Uid, Gid)>);
 
-/// While this lives, the files that its thread makes belong to the data directory's owner.
-/// Do not hold it across an `await`, or start a process under it.
+/// A guard under which the files that its thread makes belong to the data directory's owner. Do not
+/// hold it across an `await`, or start a process under it.
 #[must_use]
 pub struct OwnerGuard {
     /// The group to go back to, if the thread's ids were changed.
@@ -71,7 +71,7 @@ fn set_thread_ids(user: Uid, group: Gid) -> rustix::io::Result<()> {
     set_thread_res_gid(None, group, None)
 }
 
-/// Only Linux has ids for each thread.
+/// Always fails, because only Linux has ids for each thread.
 #[cfg(not(target_os = "linux"))]
 fn set_thread_ids(_: Uid, _: Gid) -> rustix::io::Result<()> {
     Err(rustix::io::Errno::NOSYS)

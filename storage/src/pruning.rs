@@ -8,11 +8,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::SECONDS_PER_DAY;
+use crate::calendar::PRUNE_INTERVAL;
 use crate::{Store, StoreError, Table};
 
-/// How long the clock is watched before each pruning.
-pub(crate) const PRUNE_INTERVAL: Duration = Duration::from_secs(7 * SECONDS_PER_DAY);
 const SAVE_INTERVAL: Duration = Duration::from_secs(600);
 const KEY: &str = "readings";
 
@@ -29,18 +27,18 @@ struct Progress {
     watched: Duration,
 }
 
-/// Watches the wall clock, and says when to prune and by what time.
+/// A schedule that watches the wall clock, and says when to prune and by what time.
 pub struct PruneSchedule {
-    shelf: Table,
+    table: Table,
     progress: Option<Progress>,
     unsaved: Duration,
 }
 
 impl PruneSchedule {
-    /// Goes on from what earlier runs have seen. If that cannot be read, it starts again.
+    /// Resumes from what earlier runs have seen. If that cannot be read, it starts again.
     pub fn open(store: &Store) -> Self {
-        let shelf = store.shelf("clock");
-        Self { progress: shelf.get(KEY).ok().flatten(), shelf, unsaved: Duration::ZERO }
+        let table = store.shelf("clock");
+        Self { progress: table.get(KEY).ok().flatten(), table, unsaved: Duration::ZERO }
     }
 
     /// Takes a reading, `elapsed` after the last. Once a week it returns that week's readings.
@@ -61,7 +59,7 @@ impl PruneSchedule {
             .then(|| std::mem::replace(progress, fresh).readings);
         self.unsaved += elapsed;
         if due.is_some() || self.unsaved >= SAVE_INTERVAL {
-            self.shelf.put(KEY, progress)?;
+            self.table.put(KEY, progress)?;
             self.unsaved = Duration::ZERO;
         }
         Ok(due)
@@ -71,6 +69,7 @@ impl PruneSchedule {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::calendar::SECONDS_PER_DAY;
 
     #[test]
     fn a_wrong_clock_neither_hastens_pruning_nor_sets_its_time() {

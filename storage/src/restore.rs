@@ -7,24 +7,33 @@ use std::path::{Path, PathBuf};
 
 use greenroom_util::clock::unix_millis;
 
-use crate::backup::Record;
-use crate::data_dir::{
-    self, ACCEPT, MARKER, PINNED, REPLACED_STORE, STAMP, STORE, names, optional,
-};
+use crate::backup::BackupRecord;
+use crate::data_dir;
+use crate::fs_util::{names, optional, write_private};
 use crate::keys::{ADMIN_KEY, KEY_FILES, TOKEN_KEY};
+use crate::layout::{ACCEPT, CHECKPOINT_FILE, MARKER, PINNED, REPLACED_STORE, STORE};
 use crate::ownership::FileOwner;
 use crate::store::SECRETS;
 use crate::{Backup, EndedSessions, Store, StoreError, database, ended};
 
 const DRAFT: &str = ".restoring";
 const BATCH_BYTES: usize = 1 << 20;
-/// The directory may be a mount point or a home folder, so only these move. The marker leaves
-/// first and arrives last, so no gateway starts on a restore that was interrupted.
-const OURS: [&str; 8] =
-    [MARKER, ACCEPT, STORE, REPLACED_STORE, STAMP, PINNED, ADMIN_KEY.name, TOKEN_KEY.name];
+/// The entries of a data directory that a restore replaces. The directory may be a mount point or a
+/// home folder, so only these move. The marker leaves first and arrives last, so no gateway starts
+/// on a restore that was interrupted.
+const REPLACED_ENTRIES: [&str; 8] = [
+    MARKER,
+    ACCEPT,
+    STORE,
+    REPLACED_STORE,
+    CHECKPOINT_FILE,
+    PINNED,
+    ADMIN_KEY.name,
+    TOKEN_KEY.name,
+];
 
-/// A directory that is not empty needs `aside`, the name of a folder in it for what is replaced.
-/// Returns that folder, if it was needed.
+/// Restores a backup into `dir`. If that is not empty it needs `aside`, the name of a folder in it
+/// for what is replaced. Returns that folder, if it was needed.
 pub fn restore(
     backup: Backup,
     dir: &Path,
@@ -47,10 +56,10 @@ pub fn restore(
 fn build(backup: Backup, dir: &Path, draft: &Path) -> Result<(), StoreError> {
     let store = Store::open(draft)?;
     let (made, mut unsaved) = (backup.made, 0);
-    for Record { shelf, key, json } in backup.records {
+    for BackupRecord { table, key, json } in backup.records {
         unsaved += key.len() + json.len();
         let change = (key.into(), Some(json.as_str().into()));
-        store.database.contents.write().change(&shelf.as_str().into(), [change])?;
+        store.database.contents.write().change(&table.as_str().into(), [change])?;
         if unsaved > BATCH_BYTES {
             store.flush()?;
             unsaved = 0;
@@ -61,7 +70,7 @@ fn build(backup: Backup, dir: &Path, draft: &Path) -> Result<(), StoreError> {
 
     fs::create_dir(store.pinned())?;
     for (path, bytes) in backup.files {
-        data_dir::write_private(&draft.join(path), bytes)?;
+        write_private(&draft.join(path), bytes)?;
     }
     KEY_FILES.iter().try_for_each(|file| file.read(draft).map(drop))?;
     // A server that was pinned after the backup has lost its pins, and must not pass for new.
@@ -70,7 +79,7 @@ fn build(backup: Backup, dir: &Path, draft: &Path) -> Result<(), StoreError> {
     }
     drop(store);
     if rustix::process::geteuid().is_root() {
-        hand_over(draft, &dir.metadata()?)?;
+        chown_all(draft, &dir.metadata()?)?;
     }
     Ok(())
 }
@@ -78,14 +87,14 @@ fn build(backup: Backup, dir: &Path, draft: &Path) -> Result<(), StoreError> {
 /// Keeps the sessions that were ended after the backup from working again, as far as can be known.
 fn keep_sessions_ended(restored: &Store, dir: &Path, made: u64) -> Result<(), StoreError> {
     let own_seal: Option<String> = restored.shelf(SECRETS).get("seal")?;
-    let shelves = [&ended::SHELVES[..], &[SECRETS]].concat();
+    let tables = [&ended::TABLES[..], &[SECRETS]].concat();
     let mut is_same_gateway = false;
     // The store that is replaced may well be missing or damaged.
-    for (shelf, key, record) in database::read_shelves(dir, &shelves).unwrap_or_default() {
-        if shelf == SECRETS {
+    for (table, key, record) in database::read_tables(dir, &tables).unwrap_or_default() {
+        if table == SECRETS {
             is_same_gateway |= key == "seal" && serde_json::from_slice(&record).ok() == own_seal;
         } else {
-            restored.database.contents.write().change(&shelf, [(key, Some(record))])?;
+            restored.database.contents.write().change(&table, [(key, Some(record))])?;
         }
     }
     // A node of a cluster learns the rest from Redis.
@@ -96,10 +105,11 @@ fn keep_sessions_ended(restored: &Store, dir: &Path, made: u64) -> Result<(), St
     EndedSessions::open(restored)?.end_opened_between(made + 1, unix_millis() / 1000)
 }
 
-/// What root restores must be readable by the gateway's user, who has the directory.
-fn hand_over(path: &Path, owner: &fs::Metadata) -> io::Result<()> {
+/// Gives files that root has restored to the directory's owner, since the gateway must be able to
+/// read them.
+fn chown_all(path: &Path, owner: &fs::Metadata) -> io::Result<()> {
     if path.symlink_metadata()?.is_dir() {
-        names(path)?.iter().try_for_each(|name| hand_over(&path.join(name), owner))?;
+        names(path)?.iter().try_for_each(|name| chown_all(&path.join(name), owner))?;
     }
     lchown(path, Some(owner.uid()), Some(owner.gid()))
 }
@@ -110,8 +120,8 @@ fn move_in(draft: &Path, dir: &Path, aside: &Option<PathBuf>) -> io::Result<()> 
     };
     if let Some(aside) = aside {
         DirBuilder::new().mode(0o700).create(aside)?;
-        OURS.into_iter().try_for_each(|name| shift(dir, aside, name))?;
+        REPLACED_ENTRIES.into_iter().try_for_each(|name| shift(dir, aside, name))?;
     }
-    OURS.into_iter().rev().try_for_each(|name| shift(draft, dir, name))?;
+    REPLACED_ENTRIES.into_iter().rev().try_for_each(|name| shift(draft, dir, name))?;
     File::open(dir)?.sync_all()
 }

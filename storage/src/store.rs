@@ -1,17 +1,20 @@
-//! The data directory, open: its key files, and a shelf for each kind of record.
+//! Opens the data directory, which has the key files and a table for each kind of record.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::data_dir::{self, ACCEPT, PINNED};
+use crate::data_dir;
 use crate::database::Database;
 use crate::keys::{ADMIN_KEY, KEY_FILES, TOKEN_KEY};
+use crate::layout::{ACCEPT, PINNED};
 use crate::ownership::FileOwner;
 use crate::{OwnerGuard, StoreError, Table};
 
+/// The table of the secrets that [`Store::secret`] makes.
 pub(crate) const SECRETS: &str = "secrets";
 
+/// An open data directory, which is locked against other processes.
 pub struct Store {
     pub(crate) database: Arc<Database>,
     real_dir: PathBuf,
@@ -21,7 +24,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// What is foreign, newer or damaged is refused, and left as it is.
+    /// Opens or creates a data directory. One that is foreign, newer or damaged is refused and left
+    /// as it is.
     pub fn open(dir: &Path) -> Result<Self, StoreError> {
         let owner = FileOwner::of(dir);
         let _as_owner = owner.enter();
@@ -39,22 +43,23 @@ impl Store {
         self.has_accepted_loss
     }
 
-    /// Hold the result while making a file that the gateway's next run must be able to use. If
-    /// this process is root's and the directory is another user's, the file becomes that user's.
+    /// Returns a guard to hold while making a file that the gateway's next run must be able to use.
+    /// If this process is root's and the directory is another user's, the file becomes that user's.
     pub fn as_owner(&self) -> OwnerGuard {
         self.database.owner.enter()
     }
 
-    /// The same, by whatever name it was opened.
+    /// Returns the directory's canonical path, which is the same by whatever name it was opened.
     pub fn dir(&self) -> &Path {
         &self.real_dir
     }
 
-    /// The folder with an empty file for each server that has had pins.
+    /// Returns the folder with an empty file for each server that has had pins.
     pub fn pinned(&self) -> PathBuf {
         self.database.dir.join(PINNED)
     }
 
+    /// Returns the table `name`, which is created by its first write.
     pub fn shelf(&self, name: &str) -> Table {
         Table::new(self.database.clone(), name)
     }
@@ -70,19 +75,19 @@ impl Store {
         self.database.close();
     }
 
-    /// The key in `admin.key`, which `generate` makes when the file is missing.
+    /// Returns the key in `admin.key`, which `generate` makes when the file is missing.
     pub fn admin_key(&self, generate: impl FnOnce() -> String) -> Result<String, StoreError> {
         let _as_owner = self.as_owner();
         ADMIN_KEY.read_or_make(&self.database.dir, self.is_new, generate)
     }
 
-    /// The key in `token.key`. It is kept out of the database, whose tokens it seals.
+    /// Returns the key in `token.key`. It is kept out of the database, whose tokens it seals.
     pub fn token_key(&self, generate: impl FnOnce() -> String) -> Result<String, StoreError> {
         let _as_owner = self.as_owner();
         TOKEN_KEY.read_or_make(&self.database.dir, self.is_new, generate)
     }
 
-    /// A secret that `generate` makes once, and that is the same ever after.
+    /// Returns a secret that `generate` makes once, and that is the same ever after.
     pub fn secret(
         &self,
         name: &str,

@@ -1,20 +1,21 @@
-//! Who may call the gateway: `groups`, `users` and `anonymous`.
+//! Reads who may call the gateway: `groups`, `users` and `anonymous`.
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::context::LoadContext;
 use super::error::{Result, quote, suggest};
 use super::field::Field;
-use super::journal::Journal;
 use super::keys;
 use super::llm::Llm;
 use super::model::{Anonymous, Config, Group, Limits, User};
 use super::money::Usd;
 use super::rules::Rules;
 use super::search;
-use super::table::{Keys, Section};
+use super::section::{Keys, Section};
 
-/// Needs `config.servers` to be filled in.
-pub fn read(root: &Section, journal: &Journal, config: &mut Config) -> Result<()> {
+/// Reads the groups, the users and `anonymous` into `config`, whose servers and providers must be
+/// filled in.
+pub fn read(root: &Section, context: &LoadContext, config: &mut Config) -> Result<()> {
     let servers: Vec<_> = config.servers.iter().map(|server| server.name.as_str()).collect();
     let search_model = search::model(root, &config.llm)?;
     for entry in root.get("groups", Field::entries)?.unwrap_or_default() {
@@ -24,7 +25,7 @@ pub fn read(root: &Section, journal: &Journal, config: &mut Config) -> Result<()
             Ok(Group { name, rules: Rules::nothing(), limits, user_limits: limits })
         };
         let mut group =
-            journal.fall_back(group(entry, &servers, &config.llm), consequence, locked)?;
+            context.fall_back(group(entry, &servers, &config.llm), consequence, locked)?;
         group.rules.search_model = group.rules.search_model.or(search_model.clone());
         config.groups.push(group);
     }
@@ -58,12 +59,12 @@ fn group(entry: Field, servers: &[&str], llm: &Llm) -> Result<Group> {
         "userLimits",
         "toolLimits",
     ];
-    let table = Section::new(entry, KEYS)?;
+    let section = Section::new(entry, KEYS)?;
     Ok(Group {
         name: entry.key.into(),
-        rules: Rules::read(&table, servers, llm)?,
-        limits: table.get("limits", limits)?.unwrap_or_default(),
-        user_limits: table.get("userLimits", limits)?.unwrap_or_default(),
+        rules: Rules::read(&section, servers, llm)?,
+        limits: section.get("limits", limits)?.unwrap_or_default(),
+        user_limits: section.get("userLimits", limits)?.unwrap_or_default(),
     })
 }
 
@@ -73,21 +74,22 @@ fn users(field: Field, groups: &[&str]) -> Result<Vec<User>> {
         if item.node.entries().is_empty() {
             return Err(item.error("takes entries such as {name: alice, group: eng, apiKey: ...}"));
         }
-        let table = Section::new(item, &["name", "group", "apiKey", "admin", "limits", "secrets"])?;
-        let user = user(item, &table, groups).map(Some);
-        let user = field.scope.journal.fall_back(user, "that user is left out", |_| Ok(None))?;
+        let section =
+            Section::new(item, &["name", "group", "apiKey", "admin", "limits", "secrets"])?;
+        let user = user(item, &section, groups).map(Some);
+        let user = field.scope.context.fall_back(user, "that user is left out", |_| Ok(None))?;
         let Some(mut user) = user else { return Ok(None) };
-        let complain =
-            |complaint: &str| item.place.error(format!("the user `{}` {complaint}", user.name));
-        if let Some(first) = defined_at.insert(user.name.clone(), item.place) {
-            return Err(complain(&format!("is a duplicate of the one at {first}")));
+        let invalid =
+            |message: &str| item.location.error(format!("the user `{}` {message}", user.name));
+        if let Some(first) = defined_at.insert(user.name.clone(), item.location) {
+            return Err(invalid(&format!("is a duplicate of the one at {first}")));
         }
         if user.group.is_none() && !user.admin {
-            return Err(complain("needs a `group`, or `admin: true`"));
+            return Err(invalid("needs a `group`, or `admin: true`"));
         }
-        let written = table.field("apiKey").map(Field::one_or_more).unwrap_or_default();
+        let written = section.field("apiKey").map(Field::one_or_more).unwrap_or_default();
         if written.is_empty() {
-            return Err(complain("needs an `apiKey`; `greenroom key` makes one"));
+            return Err(invalid("needs an `apiKey`; `greenroom key` makes one"));
         }
         for key in written {
             let what = format!("this key of `{}`", user.name);
@@ -95,9 +97,9 @@ fn users(field: Field, groups: &[&str]) -> Result<Vec<User>> {
             match owners.entry(digest).or_insert_with(|| user.name.clone()) {
                 owner if *owner == user.name => user.keys.push(digest),
                 owner => {
-                    let complaint =
+                    let message =
                         format!("of `{}` is a duplicate of a key of `{owner}`", user.name);
-                    return Err(key.error(complaint));
+                    return Err(key.error(message));
                 }
             }
         }
@@ -106,16 +108,16 @@ fn users(field: Field, groups: &[&str]) -> Result<Vec<User>> {
     Ok(users.into_iter().flatten().collect())
 }
 
-/// All but the keys, which are checked against those of the other users.
-fn user(item: Field, table: &Section, groups: &[&str]) -> Result<User> {
-    let name = table.get("name", Field::word)?;
+/// Reads all of a user except the keys, which are checked against those of the other users.
+fn user(item: Field, section: &Section, groups: &[&str]) -> Result<User> {
+    let name = section.get("name", Field::word)?;
     Ok(User {
-        name: name.ok_or_else(|| item.place.error("a user needs a `name`"))?,
-        group: table.get("group", |field| group_name(field, groups))?,
+        name: name.ok_or_else(|| item.location.error("a user needs a `name`"))?,
+        group: section.get("group", |field| group_name(field, groups))?,
         keys: Vec::new(),
-        secrets: table.get("secrets", secrets)?.unwrap_or_default(),
-        admin: table.get("admin", Field::flag)?.unwrap_or(false),
-        limits: table.get("limits", limits)?.unwrap_or_default(),
+        secrets: section.get("secrets", secrets)?.unwrap_or_default(),
+        admin: section.get("admin", Field::flag)?.unwrap_or(false),
+        limits: section.get("limits", limits)?.unwrap_or_default(),
     })
 }
 
@@ -131,12 +133,12 @@ fn secrets(field: Field) -> Result<BTreeMap<String, String>> {
 }
 
 fn anonymous(field: Field, groups: &[&str]) -> Result<Anonymous> {
-    let table = Section::new(field, &["group", "allowRemote"])?;
-    let group = table.get("group", |field| group_name(field, groups))?;
+    let section = Section::new(field, &["group", "allowRemote"])?;
+    let group = section.get("group", |field| group_name(field, groups))?;
     Ok(Anonymous {
         group: group.ok_or_else(|| field.error("needs a `group`"))?,
-        allow_remote: table.get("allowRemote", Field::flag)?.unwrap_or(false),
-        place: field.place.clone(),
+        allow_remote: section.get("allowRemote", Field::flag)?.unwrap_or(false),
+        location: field.location.clone(),
     })
 }
 
@@ -147,7 +149,7 @@ fn group_name(field: Field, groups: &[&str]) -> Result<String> {
     }
     let hint = suggest(&name, groups);
     Err(field
-        .place
+        .location
         .error(format!("the group `{}` is not defined in `groups`; {hint}", field.raw()?)))
 }
 
@@ -160,13 +162,13 @@ fn limits(field: Field) -> Result<Limits> {
         "costPerDayUSD",
         "costPerMonthUSD",
     ];
-    let table = Section::new(field, KEYS)?;
+    let section = Section::new(field, KEYS)?;
     Ok(Limits {
-        requests_per_minute: table.get("requestsPerMinute", Field::number)?,
-        requests_per_day: table.get("requestsPerDay", Field::number)?,
-        tokens_per_day: table.get("tokensPerDay", Field::number)?,
-        tokens_per_month: table.get("tokensPerMonth", Field::number)?,
-        cost_per_day: table.get("costPerDayUSD", Usd::read)?,
-        cost_per_month: table.get("costPerMonthUSD", Usd::read)?,
+        requests_per_minute: section.get("requestsPerMinute", Field::number)?,
+        requests_per_day: section.get("requestsPerDay", Field::number)?,
+        tokens_per_day: section.get("tokensPerDay", Field::number)?,
+        tokens_per_month: section.get("tokensPerMonth", Field::number)?,
+        cost_per_day: section.get("costPerDayUSD", Usd::read)?,
+        cost_per_month: section.get("costPerMonthUSD", Usd::read)?,
     })
 }

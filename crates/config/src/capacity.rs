@@ -1,14 +1,15 @@
-//! How much the gateway takes on at once.
+//! Reads `capacity`, which limits how much the gateway takes on at once.
 
 use super::error::Result;
 use super::field::Field;
-use super::table::Section;
+use super::section::Section;
 
+/// The limits on the requests, connections and bytes that the gateway holds at once.
 #[derive(Clone, Copy, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Capacity {
     pub requests: usize,
-    /// For each listener.
+    /// The most connections on each listener.
     pub connections: usize,
     pub request_bytes: usize,
     pub reply_bytes: usize,
@@ -25,12 +26,13 @@ impl Default for Capacity {
     }
 }
 
+/// Reads the `capacity` section.
 pub fn read(field: Field) -> Result<Capacity> {
-    let table = Section::new(field, &["requests", "connections", "requestBytes", "replyBytes"])?;
+    let section = Section::new(field, &["requests", "connections", "requestBytes", "replyBytes"])?;
     let mut capacity = Capacity::default();
-    table.set("requests", &mut capacity.requests, |field| field.at_least(1))?;
-    table.set("connections", &mut capacity.connections, |field| field.at_least(1))?;
-    table.set("requestBytes", &mut capacity.request_bytes, Field::size)?;
-    table.set("replyBytes", &mut capacity.reply_bytes, Field::size)?;
+    section.set("requests", &mut capacity.requests, |field| field.at_least(1))?;
+    section.set("connections", &mut capacity.connections, |field| field.at_least(1))?;
+    section.set("requestBytes", &mut capacity.request_bytes, Field::size)?;
+    section.set("replyBytes", &mut capacity.reply_bytes, Field::size)?;
     Ok(capacity)
 }

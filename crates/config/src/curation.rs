@@ -1,4 +1,4 @@
-//! A server's `prefix`, and the keys that choose and reword its tools.
+//! Reads a server's `prefix`, and the keys that choose and reword its tools.
 
 use std::collections::BTreeMap;
 
@@ -8,13 +8,13 @@ use greenroom_protocol::{Json, Object};
 
 use super::error::{Result, quote, suggest};
 use super::field::Field;
-use super::rules::allow_list;
-use super::table::Section;
+use super::section::{Section, allow_list};
 
-/// Those that MCP defines. Clients refuse a whole list in which one has the wrong type.
+/// The annotations that MCP defines. Clients refuse a whole list in which one has the wrong type.
 const ANNOTATIONS: [&str; 5] =
     ["title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
 
+/// Reads the keys of a server that choose and reword its tools.
 pub fn read(server: &Section) -> Result<Curation> {
     Ok(Curation {
         tools: allow_list(server, "tools")?.map(globs).transpose()?,
@@ -25,7 +25,7 @@ pub fn read(server: &Section) -> Result<Curation> {
     })
 }
 
-/// `true` is the server's name.
+/// Reads a server's `prefix`, where `true` means the server's name and `false` means none.
 pub fn prefix(field: Field, server: &str) -> Result<Option<String>> {
     if let Ok(flag) = field.flag() {
         return Ok(flag.then(|| server.into()));
@@ -33,8 +33,8 @@ pub fn prefix(field: Field, server: &str) -> Result<Option<String>> {
     // One `_` is put after it in any case.
     let text = field.word()?;
     let prefix = Some(text.strip_suffix('_').unwrap_or(&text)).filter(|text| is_legal(text));
-    let complaint = "must be true or false, or letters, digits, `_` and `-`";
-    prefix.map(|prefix| Some(prefix.into())).ok_or_else(|| field.error(complaint))
+    let message = "must be true or false, or letters, digits, `_` and `-`";
+    prefix.map(|prefix| Some(prefix.into())).ok_or_else(|| field.error(message))
 }
 
 fn is_legal(name: &str) -> bool {
@@ -49,14 +49,14 @@ fn globs(list: Field) -> Result<Vec<Pattern>> {
 fn overrides(field: Field) -> Result<BTreeMap<String, Override>> {
     let mut all: BTreeMap<String, Override> = BTreeMap::new();
     for entry in field.entries()? {
-        let table = Section::new(entry, &["name", "description", "annotations", "arguments"])?;
+        let section = Section::new(entry, &["name", "description", "annotations", "arguments"])?;
         let new = Override {
-            name: table.get("name", name)?,
-            description: table.get("description", Field::text)?,
-            annotations: table
+            name: section.get("name", name)?,
+            description: section.get("description", Field::text)?,
+            annotations: section
                 .get("annotations", |all| members(all, annotation))?
                 .unwrap_or_default(),
-            arguments: table.get("arguments", |all| members(all, value))?.unwrap_or_default(),
+            arguments: section.get("arguments", |all| members(all, value))?.unwrap_or_default(),
         };
         if let Some((other, _)) =
             all.iter().find(|(_, it)| it.name.is_some() && it.name == new.name)

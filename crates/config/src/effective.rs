@@ -21,11 +21,11 @@ use url::{Position, Url};
 use super::cluster::Redis;
 use super::hooks::Hook;
 use super::llm::{Llm, ProviderSpec};
+use super::masking;
 use super::model::{Anonymous, Config, Group, Limits, TelemetrySettings, User};
 use super::oidc::{KeySource, Oidc};
 use super::pattern::Pattern;
 use super::rules::Rules;
-use super::{secrets, shown};
 
 /// How much a description reveals.
 #[derive(Clone, Copy, PartialEq)]
@@ -96,7 +96,7 @@ impl Config {
         let servers = servers.iter().map(|spec| server(spec, detail));
         let providers = providers.iter().map(|spec| provider(spec, detail));
         let pricing = pricing.iter().map(|(models, price)| (models.text(), json!(price)));
-        let anonymous = anonymous.as_ref().map(|Anonymous { group, allow_remote, place: _ }| {
+        let anonymous = anonymous.as_ref().map(|Anonymous { group, allow_remote, location: _ }| {
             json!({"group": group, "allowRemote": allow_remote})
         });
         json!({
@@ -189,13 +189,13 @@ fn server(spec: &ServerSpec, detail: Detail) -> (&str, Value) {
 
 fn transport(transport: &Transport, secrets: &[String], detail: Detail) -> Value {
     let mask = |text: &str| {
-        let known = secrets.iter().filter(|secret| secret.len() >= secrets::SHORTEST);
+        let known = secrets.iter().filter(|secret| secret.len() >= masking::MIN_MASKED_LENGTH);
         known.fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
     };
     match transport {
         Transport::Stdio(command) => {
             let Command { program, args, env, inherit_env, cwd, sandbox: policy } = command;
-            let shown_args = shown::command_line(program, args).args;
+            let shown_args = masking::command_line(program, args).args;
             let cwd = cwd.to_string_lossy();
             json!({
                 "type": "stdio",
@@ -210,7 +210,7 @@ fn transport(transport: &Transport, secrets: &[String], detail: Detail) -> Value
         Transport::Http(Endpoint { url, flavor, headers, forward_headers, extra_roots }) => {
             let shown = json!({
                 "type": flavor.map(|flavor| if flavor == HttpFlavor::Sse { "sse" } else { "http" }),
-                "url": detail.secret(url, mask(&shown::url(url))),
+                "url": detail.secret(url, mask(&masking::url(url))),
                 "headers": detail.secret_values(headers),
                 "forwardHeaders": forward_headers,
             });
@@ -285,8 +285,8 @@ fn group(Group { name, rules, limits, user_limits }: &Group) -> (&str, Value) {
         all[key] = json!(true);
     }
     for (_, limit) in tool_limits {
-        let ToolLimit { tools, window, most } = limit;
-        all["toolLimits"][&**tools][format!("requestsPer{window:?}")] = json!(most);
+        let ToolLimit { tools, window, most: max } = limit;
+        all["toolLimits"][&**tools][format!("requestsPer{window:?}")] = json!(max);
     }
     if *tool_search && let Some(model) = search_model {
         all["toolSearchModel"] = json!(model);
@@ -363,7 +363,7 @@ fn provider(spec: &ProviderSpec, detail: Detail) -> (&str, Value) {
     } = spec;
     let shown = json!({
         "type": spec.type_name(),
-        "baseUrl": detail.secret(base_url, spec.mask(&shown::url(base_url))),
+        "baseUrl": detail.secret(base_url, spec.mask(&masking::url(base_url))),
         "headers": detail.secret_values(headers),
         "models": models,
         "discovery": discovery,
@@ -429,7 +429,8 @@ fn without_text(value: Value) -> Value {
     }
 }
 
-/// Every client is told this path, so only the credentials and the query are left out.
+/// Describes `publicUrl`. Every client is told its path, so only the credentials and the query are
+/// left out.
 fn public_url(url: &Url) -> String {
     let query = url.query().map(|_| format!("?{MASK}")).unwrap_or_default();
     format!("{}://{}{query}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath])

@@ -1,12 +1,18 @@
-//! Files of `NAME=value` lines. Nothing in them expands, so a `$` in a password stays as it is.
+//! Parses files of `NAME=value` lines. Nothing in them expands, so a `$` in a password stays as it
+//! is.
 
 use std::collections::BTreeMap;
 
-use super::error::{Place, Result};
+use super::error::{Location, Result};
 
+const HARMLESS_VARIABLES: &[&str] =
+    &["HOME", "LANG", "LOGNAME", "OLDPWD", "PATH", "PWD", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
+
+/// The values of variables, by name.
 pub type Variables = BTreeMap<String, String>;
 
-pub fn parse(text: &str, file: &Place) -> Result<Variables> {
+/// Parses the text of an env file.
+pub fn parse(text: &str, file: &Location) -> Result<Variables> {
     let mut variables = Variables::new();
     let mut lines = text.lines().zip(1..);
     while let Some((line, number)) = lines.next() {
@@ -31,8 +37,14 @@ pub fn parse(text: &str, file: &Place) -> Result<Variables> {
     Ok(variables)
 }
 
+/// Returns true if the text can be the name of a variable.
 pub fn is_name(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '.')
+}
+
+/// Returns true for a well-known variable that holds no secret.
+pub fn is_harmless(variable: &str) -> bool {
+    HARMLESS_VARIABLES.contains(&variable) || variable.starts_with("XDG_")
 }
 
 fn without_comment(text: &str) -> &str {
@@ -40,7 +52,7 @@ fn without_comment(text: &str) -> &str {
     text[..end.unwrap_or(text.len())].trim()
 }
 
-/// The text up to the closing quote, which may be on a later line.
+/// Returns the text up to the closing quote, which may be on a later line.
 fn unquote<'a>(quote: &str, lines: impl Iterator<Item = &'a str>) -> Option<String> {
     let mut value = String::new();
     for line in lines {

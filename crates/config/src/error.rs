@@ -1,42 +1,48 @@
-//! Where a config is at fault, and why. A cause names keys and files, never a value that could be
-//! a secret.
+//! Says where a config is at fault, and why. A cause names keys and files, but never a value that
+//! could be a secret.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// The result of reading part of a config.
 pub type Result<T> = std::result::Result<T, ConfigError>;
 
+/// A file, or a line of one.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct Location {
     file: Arc<Path>,
-    /// None for the file as a whole.
+    /// The line, from 1, or `None` for the file as a whole.
     line: Option<usize>,
 }
 
-impl Place {
+impl Location {
+    /// Returns the location of a whole file.
     pub fn file(path: &Path) -> Self {
         Self { file: path.into(), line: None }
     }
 
+    /// Returns the location of a line in the same file.
     pub fn at(&self, line: usize) -> Self {
         Self { file: self.file.clone(), line: Some(line) }
     }
 
+    /// Returns true if the file has this name.
     pub fn is_in(&self, file_name: &str) -> bool {
         self.file.ends_with(file_name)
     }
 
+    /// Makes the error for text that is wrong at this location.
     pub fn error(&self, cause: impl Into<String>) -> ConfigError {
         ConfigError {
-            place: self.clone(),
+            location: self.clone(),
             cause: cause.into(),
             kind: Kind::Invalid,
             files: Vec::new(),
         }
     }
 
-    /// The text is sound, but it needs a variable, a file or a transport that the gateway lacks.
+    /// Makes the error for sound text that needs something which the gateway lacks.
     pub fn unavailable(&self, cause: impl Into<String>) -> ConfigError {
         ConfigError { kind: Kind::Unavailable(None), ..self.error(cause) }
     }
@@ -52,17 +58,18 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.file.display())?;
         self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
     }
 }
 
+/// A fault in a config, with its location.
 #[derive(Debug, thiserror::Error)]
-#[error("{place}: {cause}")]
+#[error("{location}: {cause}")]
 pub struct ConfigError {
-    place: Place,
+    location: Location,
     cause: String,
     kind: Kind,
     files: Vec<PathBuf>,
@@ -83,16 +90,17 @@ pub enum Input {
 }
 
 impl ConfigError {
-    /// Every file that was read, or looked for, before the fault was met.
+    /// Returns every file that was read, or looked for, before the fault was met.
     pub fn files(&self) -> &[PathBuf] {
         &self.files
     }
 
+    /// Returns the error with the files that the load had asked for.
     pub(super) fn with_files(self, files: Vec<PathBuf>) -> Self {
         Self { files, ..self }
     }
 
-    /// Both causes, at the place of the first.
+    /// Returns an error with both causes, at the location of the first.
     pub(super) fn and(mut self, other: Self) -> Self {
         if !self.cause.contains(&other.cause) {
             self.cause = format!("{}; {}", self.cause, other.cause);
@@ -100,14 +108,18 @@ impl ConfigError {
         self
     }
 
-    pub(super) fn place(&self) -> &Place {
-        &self.place
+    /// Returns where the fault is.
+    pub(super) fn location(&self) -> &Location {
+        &self.location
     }
 
+    /// Returns what is wrong, without the location.
     pub fn cause(&self) -> &str {
         &self.cause
     }
 
+    /// Returns true if the text is sound, but needs a variable, a file or a transport that is
+    /// missing.
     pub(super) fn is_unavailable(&self) -> bool {
         matches!(self.kind, Kind::Unavailable(_))
     }
@@ -123,7 +135,8 @@ impl ConfigError {
     }
 }
 
-/// A key, safe to show. A slip such as `{apiKey:secret}` makes the value part of the key.
+/// Quotes a key so that it is safe to show. A typo such as `{apiKey:secret}` makes the value part
+/// of the key.
 pub fn quote(key: &str) -> String {
     match key.split_once([':', '=']) {
         Some((name, _)) => format!("`{name}...`"),
@@ -131,7 +144,8 @@ pub fn quote(key: &str) -> String {
     }
 }
 
-/// The candidate that `word` could be a slip for, and the edits between them, case and dashes aside.
+/// Returns the candidate that `word` could be a typo for, and the edits between them, ignoring case
+/// and dashes.
 pub fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<(usize, &'a str)> {
     let plain = |text: &str| text.to_lowercase().replace(['_', '-', ' '], "");
     let word = plain(word);
@@ -140,7 +154,8 @@ pub fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<(usize, &'a str
     scored.filter(|(edits, candidate)| *edits <= candidate.len().div_ceil(3)).min()
 }
 
-/// What to write in place of `word`: the candidate that it resembles, or else all of them.
+/// Returns advice on what to write in place of `word`: the candidate that it resembles, or else all
+/// of them.
 pub fn suggest(word: &str, candidates: &[&str]) -> String {
     match nearest(word, candidates) {
         Some((_, candidate)) => format!("did you mean `{candidate}`?"),

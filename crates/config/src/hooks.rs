@@ -1,4 +1,4 @@
-//! `hooks`: the operator's own services, which judge calls and results.
+//! Reads `hooks`, the operator's own services that allow, deny or change calls and results.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,12 +10,13 @@ use url::Url;
 
 use super::error::Result;
 use super::field::Field;
-use super::rules::{ToolGlobs, allow_list};
-use super::table::Section;
+use super::section::{Section, allow_list};
+use super::tool_globs::ToolGlobs;
 use super::transport;
 
-const USUAL_TIMEOUT: Duration = Duration::from_secs(5);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Says whether a hook sees a call before it runs, or its result afterwards.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
@@ -23,8 +24,10 @@ pub enum Phase {
     After,
 }
 
+/// One entry of `hooks`.
 pub struct Hook {
-    /// Its place in the list, from 1. Logs name it so, since its URL may hold a secret.
+    /// The hook's position in the list, from 1. Logs name it by this, since its URL may hold a
+    /// secret.
     pub number: usize,
     pub url: Url,
     pub headers: BTreeMap<String, String>,
@@ -36,41 +39,43 @@ pub struct Hook {
     pub extra_roots: Option<String>,
 }
 
+/// Reads the list of hooks.
 pub fn read(field: Field, servers: &[String], roots: Option<&String>) -> Result<Arc<[Hook]>> {
     let servers: Vec<_> = servers.iter().map(String::as_str).collect();
-    let journal = &field.scope.journal;
+    let context = &field.scope.context;
     let hook = |item: Field, number: usize| {
-        let table =
+        let section =
             Section::new(item, &["url", "headers", "tools", "phase", "timeout", "onError"])?;
-        let lacks = |what| item.place.error(format!("a hook needs {what}"));
+        let lacks = |what| item.location.error(format!("a hook needs {what}"));
         let endpoint = || {
-            let mut url = table.get("url", Field::url)?.ok_or_else(|| lacks("a `url`"))?;
-            let mut headers = table.get("headers", transport::headers)?.unwrap_or_default();
+            let mut url = section.get("url", Field::url)?.ok_or_else(|| lacks("a `url`"))?;
+            let mut headers = section.get("headers", transport::headers)?.unwrap_or_default();
             transport::move_credentials(&mut url, &mut headers);
             Ok((url, headers))
         };
         // Leaving the hook out would let calls past unchecked.
         let consequence = format!("hook {number} fails for every call");
-        let (url, headers) = journal
+        let (url, headers) = context
             .fall_back(endpoint(), consequence, |_| Ok((unconfigured_url(), BTreeMap::new())))?;
-        let tools = allow_list(&table, "tools")?.map(|list| ToolGlobs::read(list, &servers));
+        let tools = allow_list(&section, "tools")?.map(|list| ToolGlobs::read(list, &servers));
         let phases = [("before", Phase::Before), ("after", Phase::After)];
-        let phase = table.get("phase", |it| it.choice(&phases))?;
-        let on_error = table.get("onError", |it| it.choice(&[("deny", false), ("allow", true)]))?;
+        let phase = section.get("phase", |it| it.choice(&phases))?;
+        let on_error =
+            section.get("onError", |it| it.choice(&[("deny", false), ("allow", true)]))?;
         Ok(Hook {
             number,
             url,
             headers,
             tools: tools.transpose()?.unwrap_or_else(ToolGlobs::all),
             phase: phase.ok_or_else(|| lacks("a `phase`: before or after"))?,
-            timeout: table.get("timeout", Field::timeout)?.unwrap_or(USUAL_TIMEOUT),
+            timeout: section.get("timeout", Field::timeout)?.unwrap_or(DEFAULT_TIMEOUT),
             allows_on_error: on_error.unwrap_or(false),
             extra_roots: roots.cloned(),
         })
     };
     let hook_or_denial = |(item, number)| {
         let consequence = format!("hook {number} denies every call");
-        journal.fall_back(hook(item, number), consequence, |_| Ok(deny_all(number)))
+        context.fall_back(hook(item, number), consequence, |_| Ok(deny_all(number)))
     };
     field.items()?.into_iter().zip(1..).map(hook_or_denial).collect()
 }
@@ -83,7 +88,7 @@ fn deny_all(number: usize) -> Hook {
         headers: BTreeMap::new(),
         tools: ToolGlobs::all(),
         phase: Phase::Before,
-        timeout: USUAL_TIMEOUT,
+        timeout: DEFAULT_TIMEOUT,
         allows_on_error: false,
         extra_roots: None,
     }

@@ -1,12 +1,13 @@
-//! JSON, with comments and trailing commas, into a tree.
+//! Parses JSON, with comments and trailing commas, into a tree.
 
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, ast};
 
-use super::error::{Place, Result};
+use super::error::{Location, Result};
 use super::tree::{Entry, Node, Value};
 
-pub fn parse(text: &str, file: &Place) -> Result<Option<Node>> {
+/// Parses a JSON document, or returns `None` if it is empty.
+pub fn parse(text: &str, file: &Location) -> Result<Option<Node>> {
     let options = ParseOptions {
         allow_missing_commas: false,
         // These would quietly drop the backslashes of a path.
@@ -21,17 +22,17 @@ pub fn parse(text: &str, file: &Place) -> Result<Option<Node>> {
 }
 
 struct Lines<'a> {
-    file: &'a Place,
+    file: &'a Location,
     ends: Vec<usize>,
 }
 
 impl Lines<'_> {
-    fn place(&self, item: &impl Ranged) -> Place {
+    fn location(&self, item: &impl Ranged) -> Location {
         self.file.at(self.ends.partition_point(|&end| end < item.start()) + 1)
     }
 
     fn node(&self, value: ast::Value) -> Node {
-        let place = self.place(&value);
+        let location = self.location(&value);
         let value = match value {
             ast::Value::NullKeyword(_) => Value::Null,
             ast::Value::StringLit(text) => Value::Quoted(text.value.into()),
@@ -44,12 +45,12 @@ impl Lines<'_> {
                 Value::Map(object.properties.into_iter().map(|pair| self.entry(pair)).collect())
             }
         };
-        Node { place, value }
+        Node { location, value }
     }
 
     fn entry(&self, pair: ast::ObjectProp) -> Entry {
         Entry {
-            place: self.place(&pair),
+            location: self.location(&pair),
             key: pair.name.into_string(),
             node: self.node(pair.value),
         }

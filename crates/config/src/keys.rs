@@ -1,15 +1,18 @@
-//! API keys. The gateway keeps only their digests.
+//! Reads and makes API keys. The gateway keeps only their digests.
 
 use ring::digest::SHA256;
 
 use super::error::Result;
 use super::field::Field;
-use super::model::KeyDigest;
+
+/// The SHA-256 digest of a key.
+pub type KeyDigest = [u8; 32];
 
 const DIGEST_PREFIX: &str = "sha256:";
-/// A key with fewer characters than this could be guessed, and is refused.
+/// The fewest characters that a key may have. A shorter one could be guessed.
 pub const MIN_KEY_LENGTH: usize = 16;
 
+/// Returns the SHA-256 digest of a key.
 pub fn digest(key: &str) -> KeyDigest {
     let mut bytes = KeyDigest::default();
     bytes.copy_from_slice(ring::digest::digest(&SHA256, key.as_bytes()).as_ref());
@@ -22,15 +25,17 @@ pub fn offered_digest(key: &str) -> Option<KeyDigest> {
     (key.len() >= MIN_KEY_LENGTH).then(|| digest(key))
 }
 
-/// What a config may hold in place of the key.
+/// Returns the `sha256:` text that a config may hold in place of the key.
 pub fn digest_text(key: &str) -> String {
     format!("{DIGEST_PREFIX}{}", hex::encode(digest(key)))
 }
 
+/// Returns a new random key.
 pub fn generate_key() -> String {
     format!("gr_{}", hex::encode(greenroom_util::random::<24>()))
 }
 
+/// Reads a key or its `sha256:` text, and returns the digest.
 pub fn read(field: Field) -> Result<KeyDigest> {
     let key = field.secret()?;
     match key.split_at_checked(DIGEST_PREFIX.len()) {
@@ -58,8 +63,8 @@ pub fn revocable<T>(
     what: &str,
     read: impl FnOnce(Field) -> Result<T>,
 ) -> Result<Option<T>> {
-    let (scope, journal) = (field.scope.for_server(), &field.scope.journal);
-    let (outcome, files) = journal.files_read_by(|| read(Field { scope: &scope, ..field }));
+    let (scope, context) = (field.scope.for_server(), &field.scope.context);
+    let (outcome, files) = context.files_read_by(|| read(Field { scope: &scope, ..field }));
     let supplied = scope.substituted();
     let (error, is_gone) = match outcome {
         Err(error) if error.is_unavailable() => (error, true),
@@ -71,10 +76,10 @@ pub fn revocable<T>(
         Err(error) if !supplied.is_empty() => (error, false),
         outcome => return outcome.map(Some),
     };
-    if !journal.may_revoke(is_gone) {
+    if !context.may_revoke(is_gone) {
         return Err(error);
     }
-    journal.warn(error.place(), format!("{}, so {what} does not work", error.cause()));
-    journal.note_revocation(files);
+    context.warn(error.location(), format!("{}, so {what} does not work", error.cause()));
+    context.note_revocation(files);
     Ok(None)
 }

@@ -1,47 +1,50 @@
 //! Reads a config file and the files that it names into a checked [`Config`].
 //!
 //! Text becomes a tree that knows its lines (`tree`), and typed values are drawn from the tree
-//! (`table`, `field`). To add a key, name it in its section's `Keys` and read it there.
+//! (`section`, `field`). To add a key, name it in its section's `Keys` and read it there.
 
 mod access;
 mod capacity;
-mod clients;
+mod client_keys;
 mod cluster;
 mod compare;
+mod context;
 mod curation;
+mod document;
 mod effective;
 mod env_file;
 mod error;
 mod field;
 mod hooks;
-mod journal;
 mod json;
 mod keys;
 mod listen;
 mod llm;
 mod load;
+mod masking;
 mod model;
 mod money;
 mod oidc;
 mod pattern;
-mod personal;
+mod per_user;
 pub mod principal_id;
 #[cfg(test)]
 mod properties;
+mod protected;
 mod root;
 mod rules;
 mod sandbox;
 mod scope;
 mod search;
 mod secrets;
+mod section;
 mod servers;
-mod shown;
 mod signing_key;
-mod table;
 mod telemetry;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod tool_globs;
 mod transport;
 mod tree;
 mod yaml;
@@ -50,7 +53,7 @@ pub use capacity::Capacity;
 pub use cluster::{OnOutage, Redis};
 pub use error::ConfigError;
 pub use hooks::{Hook, Phase};
-pub use keys::{MIN_KEY_LENGTH, digest, digest_text, generate_key, offered_digest};
+pub use keys::{KeyDigest, MIN_KEY_LENGTH, digest, digest_text, generate_key, offered_digest};
 pub use listen::parse_listen;
 pub use llm::{Llm, Price, ProviderSpec};
 pub use load::{

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use super::error::ConfigError;
-use super::model::{Config, Site};
+use super::model::{Config, GatewayAddress};
 
 /// Reads `IP:PORT` or `localhost:PORT`.
 pub fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
@@ -18,14 +18,15 @@ fn scheme(has_tls: bool) -> &'static str {
     if has_tls { "https" } else { "http" }
 }
 
-impl Site {
+impl GatewayAddress {
+    /// Returns the URL scheme of the listeners.
     pub fn scheme(&self) -> &'static str {
         scheme(self.tls.is_some())
     }
 }
 
 impl Config {
-    /// What the listeners speak.
+    /// Returns the URL scheme of the listeners.
     pub fn scheme(&self) -> &'static str {
         scheme(self.tls.is_some())
     }
@@ -40,7 +41,7 @@ impl Config {
                 "`anonymous` would admit anyone who can reach {address}; \
                  listen on loopback, or add `allowRemote: true`"
             );
-            return Err(anonymous.place.error(cause).with_files(self.files.clone()));
+            return Err(anonymous.location.error(cause).with_files(self.files.clone()));
         }
         self.listen = address;
         Ok(())

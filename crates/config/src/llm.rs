@@ -1,4 +1,4 @@
-//! Models: `providers`, `modelAliases`, `pricing` and `retry`.
+//! Reads the model settings: `providers`, `modelAliases`, `pricing` and `retry`.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ use super::error::{Result, suggest};
 use super::field::Field;
 use super::money::Usd;
 use super::pattern::Pattern;
-use super::table::{Keys, Section};
+use super::section::{Keys, Section};
 use super::transport;
 
 const PROVIDER_KEYS: Keys = &[
@@ -40,33 +40,35 @@ const RESERVED: Keys =
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_RETRIES: u64 = 10;
 
+/// The settings for model calls.
 #[derive(Clone)]
 pub struct Llm {
-    /// Sorted by name.
+    /// The providers, sorted by name.
     pub providers: Vec<ProviderSpec>,
     /// The targets of each alias, as `provider/model` of a provider that exists. Only a partial
     /// reload leaves an alias with none.
     pub aliases: BTreeMap<String, Vec<String>>,
-    /// The most specific first.
+    /// The price for each glob of models, the most specific first.
     pub pricing: Vec<(Pattern, Price)>,
-    /// After the first try, for each target.
+    /// How often each target is tried again after the first try.
     pub retries: u32,
     pub backoff: Duration,
 }
 
-/// Has no `Debug`, because it holds secrets.
+/// The settings of one provider. It has no `Debug`, because it holds secrets.
 #[derive(Clone, PartialEq)]
 pub struct ProviderSpec {
     pub name: String,
     pub format: ApiFormat,
     pub base_url: Url,
-    /// The one with its key among them.
+    /// The headers to send, including the one with the provider's key.
     pub headers: BTreeMap<String, String>,
     pub models: Vec<String>,
     pub discovery: bool,
-    /// What else its native route forwards.
+    /// The further paths that the provider's native route forwards.
     pub paths: Vec<Pattern>,
-    /// The ids of stored objects that everyone who may use the provider may read. None by default.
+    /// The ids of stored objects that everyone who may use the provider may read. There are none by
+    /// default.
     pub shared: Vec<Pattern>,
     pub idle_timeout: Duration,
     /// The text of `caFile`.
@@ -75,7 +77,7 @@ pub struct ProviderSpec {
     pub secrets: Vec<String>,
 }
 
-/// Each is the price of a million tokens.
+/// A model's price for a million tokens of each kind.
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Price {
@@ -93,16 +95,19 @@ impl Default for Llm {
 }
 
 impl Llm {
+    /// Returns the price of `provider/model`, if it has one.
     pub fn price(&self, model: &str) -> Option<Price> {
         self.pricing.iter().find(|(pattern, _)| pattern.matches(model)).map(|(_, price)| *price)
     }
 }
 
 impl ProviderSpec {
+    /// Returns the provider's `type`, as the config spells it.
     pub fn type_name(&self) -> &'static str {
         TYPES.iter().find(|(_, format)| *format == self.format).map_or("", |(name, _)| name)
     }
 
+    /// Returns the text with each of the provider's secrets masked.
     pub fn mask(&self, text: &str) -> String {
         self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
     }
@@ -115,7 +120,7 @@ pub fn read(root: &Section, extra_roots: Option<&String>, running: &Llm) -> Resu
         let consequence = format!("calls to the provider `{}` fail", entry.key);
         let spec = entry
             .scope
-            .journal
+            .context
             .fall_back(provider(entry), consequence, |_| unusable(entry, running))?;
         llm.providers.push(ProviderSpec { extra_roots: extra_roots.cloned(), ..spec });
     }
@@ -125,7 +130,7 @@ pub fn read(root: &Section, extra_roots: Option<&String>, running: &Llm) -> Resu
         let consequence = format!("the alias `{}` leads to no model", alias.key);
         let targets = alias
             .scope
-            .journal
+            .context
             .fall_back(targets(alias, &names), consequence, |_| Ok(Vec::new()))?;
         llm.aliases.insert(alias.key.into(), targets);
     }
@@ -139,7 +144,7 @@ pub fn read(root: &Section, extra_roots: Option<&String>, running: &Llm) -> Resu
         let earlier = running.pricing.iter().find(|(it, _)| it.text() == pattern.text());
         let consequence = "that price keeps its running value, if it has one";
         let kept = |_: &_| Ok(earlier.map(|(_, price)| *price));
-        let price = entry.scope.journal.fall_back(price(entry).map(Some), consequence, kept)?;
+        let price = entry.scope.context.fall_back(price(entry).map(Some), consequence, kept)?;
         llm.pricing.extend(price.map(|price| (pattern, price)));
     }
     llm.pricing.sort_by_key(|(pattern, _)| Reverse(pattern.specificity()));
@@ -165,11 +170,11 @@ fn targets(alias: Field, providers: &[&str]) -> Result<Vec<String>> {
 /// Returns the stand-in for a provider that lacks a file or variable. It has no address and no
 /// key. It keeps its name and models, so that calls for them fail and go to no other provider.
 fn unusable(entry: Field, running: &Llm) -> Result<ProviderSpec> {
-    let table = Section::new(entry, PROVIDER_KEYS)?;
+    let section = Section::new(entry, PROVIDER_KEYS)?;
     let earlier = running.providers.iter().find(|it| it.name == entry.key);
-    let format = table.get("type", |field| field.choice(&TYPES)).ok().flatten();
+    let format = section.get("type", |field| field.choice(&TYPES)).ok().flatten();
     let models =
-        table.get("models", Field::words).unwrap_or_else(|_| earlier.map(|it| it.models.clone()));
+        section.get("models", Field::words).unwrap_or_else(|_| earlier.map(|it| it.models.clone()));
     Ok(ProviderSpec {
         name: entry.key.into(),
         format: format.or(earlier.map(|it| it.format)).unwrap_or(ApiFormat::OpenAi),
@@ -197,8 +202,8 @@ fn provider(entry: Field) -> Result<ProviderSpec> {
         return Err(entry
             .error(format!("would hide the gateway's own route /{name}; give it another name")));
     }
-    let table = Section::new(entry, PROVIDER_KEYS)?;
-    let format = table.get("type", |field| field.choice(&TYPES))?;
+    let section = Section::new(entry, PROVIDER_KEYS)?;
+    let format = section.get("type", |field| field.choice(&TYPES))?;
     let format =
         format.ok_or_else(|| entry.error("needs a `type`: openai, anthropic or gemini"))?;
     let (vendor, key_header, scheme) = match format {
@@ -206,18 +211,18 @@ fn provider(entry: Field) -> Result<ProviderSpec> {
         ApiFormat::Anthropic => ("https://api.anthropic.com", "x-api-key", ""),
         ApiFormat::Gemini => ("https://generativelanguage.googleapis.com", "x-goog-api-key", ""),
     };
-    let mut base_url = table
-        .get_or_excuse("baseUrl", Field::url)?
+    let mut base_url = section
+        .get_or_skip("baseUrl", Field::url)?
         .or(vendor.parse().ok())
         .ok_or_else(|| entry.error("needs a `baseUrl`"))?;
-    let mut headers = table.get_or_excuse("headers", transport::headers)?.unwrap_or_default();
+    let mut headers = section.get_or_skip("headers", transport::headers)?.unwrap_or_default();
     if let Some(basic) = transport::take_credentials(&mut base_url) {
         headers.insert("authorization".into(), basic);
     }
-    if let Some(key) = table.get_or_excuse("apiKey", api_key)? {
+    if let Some(key) = section.get_or_skip("apiKey", api_key)? {
         headers.insert(key_header.into(), format!("{scheme}{key}"));
     }
-    let models = table.get("models", Field::words)?;
+    let models = section.get("models", Field::words)?;
     let path = |field: Field| {
         Pattern::new(field.word()?.trim_start_matches('/'))
             .ok_or_else(|| field.error("is not a valid glob"))
@@ -239,11 +244,11 @@ fn provider(entry: Field) -> Result<ProviderSpec> {
         format,
         base_url,
         headers,
-        discovery: table.get("discovery", Field::flag)?.unwrap_or(models.is_none()),
+        discovery: section.get("discovery", Field::flag)?.unwrap_or(models.is_none()),
         models: models.unwrap_or_default(),
-        paths: table.get("paths", |field| field.list(path))?.unwrap_or_default(),
-        shared: table.get("shared", |field| field.list(path))?.unwrap_or_default(),
-        idle_timeout: table.get("idleTimeout", Field::timeout)?.unwrap_or(DEFAULT_IDLE_TIMEOUT),
+        paths: section.get("paths", |field| field.list(path))?.unwrap_or_default(),
+        shared: section.get("shared", |field| field.list(path))?.unwrap_or_default(),
+        idle_timeout: section.get("idleTimeout", Field::timeout)?.unwrap_or(DEFAULT_IDLE_TIMEOUT),
         extra_roots: None,
     })
 }
@@ -253,6 +258,7 @@ fn api_key(field: Field) -> Result<String> {
     key.ok_or_else(|| field.error("must be ASCII with no spaces, since it travels in a header"))
 }
 
+/// Reads a `provider/model` whose provider is among `providers`.
 pub fn target(field: Field, providers: &[&str]) -> Result<String> {
     let text = field.word()?;
     match text.split_once('/') {
@@ -266,8 +272,9 @@ pub fn target(field: Field, providers: &[&str]) -> Result<String> {
 }
 
 fn price(entry: Field) -> Result<Price> {
-    let table = Section::new(entry, PRICE_KEYS)?;
-    let (input, output) = (table.get("inputPerM", Usd::read)?, table.get("outputPerM", Usd::read)?);
+    let section = Section::new(entry, PRICE_KEYS)?;
+    let (input, output) =
+        (section.get("inputPerM", Usd::read)?, section.get("outputPerM", Usd::read)?);
     if input.or(output).is_none() {
         return Err(entry.error("needs `inputPerM` or `outputPerM`"));
     }
@@ -275,7 +282,7 @@ fn price(entry: Field) -> Result<Price> {
     Ok(Price {
         input_per_m,
         output_per_m: output.unwrap_or_default(),
-        cache_read_per_m: table.get("cacheReadPerM", Usd::read)?.unwrap_or(input_per_m),
-        cache_write_per_m: table.get("cacheWritePerM", Usd::read)?.unwrap_or(input_per_m),
+        cache_read_per_m: section.get("cacheReadPerM", Usd::read)?.unwrap_or(input_per_m),
+        cache_write_per_m: section.get("cacheWritePerM", Usd::read)?.unwrap_or(input_per_m),
     })
 }

@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use greenroom_protocol::spec::ServerSpec;
 
+use super::context::{LoadContext, Mode};
 use super::error::Result;
-use super::journal::{Journal, Mode};
-use super::model::{Config, Site};
+use super::model::{Config, GatewayAddress};
 use super::root;
 use super::scope::absolute;
 
@@ -42,21 +42,21 @@ pub fn load(path: Option<&Path>) -> Result<Config> {
 /// keep revoked keys in force. What needs them then fails closed or keeps its running value.
 pub fn load_to_serve(path: Option<&Path>, occasion: Occasion) -> Result<Config> {
     match occasion {
-        Occasion::Start => read(path, &Rc::new(Journal::new(Mode::Start)), &root::defaults()),
+        Occasion::Start => read(path, &Rc::new(LoadContext::new(Mode::Start)), &root::defaults()),
         Occasion::Reload(running) => reload(path, running),
     }
 }
 
 fn reload(path: Option<&Path>, running: &Config) -> Result<Config> {
-    let refusal = match read(path, &Rc::new(Journal::new(Mode::Reload)), running) {
+    let refusal = match read(path, &Rc::new(LoadContext::new(Mode::Reload)), running) {
         Err(error) if !error.is_transient() => error,
         outcome => return outcome,
     };
-    let journal = Rc::new(Journal::new(Mode::PartialReload));
-    match read(path, &journal, running) {
+    let context = Rc::new(LoadContext::new(Mode::PartialReload));
+    match read(path, &context, running) {
         // A name that is new is probably misspelt, and a missing `envFile` or include would change
         // a great deal. Those are accepted only if somebody would otherwise keep their access.
-        Ok(config) if journal.lacks_only(&running.inputs) || config.may_revoke_access(running) => {
+        Ok(config) if context.lacks_only(&running.inputs) || config.may_revoke_access(running) => {
             Ok(config)
         }
         Err(error) if error.is_transient() => Err(error),
@@ -69,54 +69,56 @@ fn reload(path: Option<&Path>, running: &Config) -> Result<Config> {
 /// A server that needs one is invalid. Any other setting that does is left out, and its error is
 /// returned in the list. Never serve this config.
 pub fn load_leniently(path: Option<&Path>) -> Result<(Config, Vec<String>)> {
-    let journal = Rc::new(Journal::new(Mode::Lenient));
-    Ok((read(path, &journal, &root::defaults())?, journal.excused()))
+    let context = Rc::new(LoadContext::new(Mode::Lenient));
+    Ok((read(path, &context, &root::defaults())?, context.skipped()))
 }
 
 /// Does what `load_leniently` does, and also goes on without an `envFile`, an include, `tls` or `caFile`.
 pub fn load_for_diagnosis(path: Option<&Path>) -> Result<(Config, Vec<String>)> {
-    let journal = Rc::new(Journal::new(Mode::Diagnosis));
-    match read(path, &journal, &root::defaults()) {
-        Ok(config) => Ok((config, journal.excused())),
+    let context = Rc::new(LoadContext::new(Mode::Diagnosis));
+    match read(path, &context, &root::defaults()) {
+        Ok(config) => Ok((config, context.skipped())),
         // A missing file may be the cause of this fault, so it is the one to name.
         Err(_) => load_leniently(path),
     }
 }
 
 /// Reads only the settings that say where the gateway is.
-pub fn locate(path: Option<&Path>) -> Result<Site> {
-    let Some(path) = path else { return Ok(root::default_site()) };
-    let journal = Rc::default();
-    root::open(&absolute(path), &journal, |table| root::site(table, &journal, &root::defaults()))
+pub fn locate(path: Option<&Path>) -> Result<GatewayAddress> {
+    let Some(path) = path else { return Ok(root::default_address()) };
+    let context = Rc::default();
+    root::open(&absolute(path), &context, |section| {
+        root::gateway_address(section, &context, &root::defaults())
+    })
 }
 
 /// Reads only `caFile`, and returns its text.
 pub fn extra_roots(path: &Path) -> Result<Option<String>> {
-    root::open(&absolute(path), &Rc::default(), |table| table.get("caFile", root::roots))
+    root::open(&absolute(path), &Rc::default(), |section| section.get("caFile", root::roots))
 }
 
 /// Reads a server that was given on a command line, from the `entry` that a config would have for it.
 pub fn server(name: &str, entry: serde_json::Value) -> Result<ServerSpec> {
     // A shell has expanded whatever was meant to be.
     let text = serde_json::json!({"mcpServers": {name: entry}}).to_string().replace("${", "$${");
-    let (path, journal) = (absolute(Path::new("command line")), Rc::default());
-    let mut config = root::parse(&text, &path, &journal, |table| {
-        root::read(table, &journal, &root::defaults())
+    let (path, context) = (absolute(Path::new("command line")), Rc::default());
+    let mut config = root::parse(&text, &path, &context, |section| {
+        root::read(section, &context, &root::defaults())
     })?;
     Ok(config.servers.remove(0))
 }
 
-fn read(path: Option<&Path>, journal: &Rc<Journal>, running: &Config) -> Result<Config> {
+fn read(path: Option<&Path>, context: &Rc<LoadContext>, running: &Config) -> Result<Config> {
     let Some(path) = path.map(absolute) else { return root::built_in() };
-    let config = root::open(&path, journal, |table| root::read(table, journal, running));
-    let config = config.map_err(|error| error.with_files(journal.files()))?;
+    let config = root::open(&path, context, |section| root::read(section, context, running));
+    let config = config.map_err(|error| error.with_files(context.files()))?;
     Ok(Config {
         path: Some(path),
-        warnings: journal.warnings(),
-        files: journal.files(),
-        public_files: journal.public_files(),
-        revoking_files: journal.revoking_files(),
-        inputs: journal.inputs(),
+        warnings: context.warnings(),
+        files: context.files(),
+        public_files: context.public_files(),
+        revoking_files: context.revoking_files(),
+        inputs: context.inputs(),
         ..config
     })
 }

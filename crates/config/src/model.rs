@@ -1,4 +1,4 @@
-//! A config that has passed every check, as the rest of the gateway sees it.
+//! Defines a config that has passed every check, as the rest of the gateway sees it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -12,24 +12,25 @@ use tokio_rustls::rustls::sign::CertifiedKey;
 use url::Url;
 
 use super::capacity::Capacity;
-use super::error::{ConfigError, Input, Place};
+use super::error::{ConfigError, Input, Location};
+use super::keys::KeyDigest;
 use super::llm::Llm;
 use super::money::Usd;
 use super::rules::Rules;
 
-pub type KeyDigest = [u8; 32];
-
+/// A whole config, with every variable expanded and every default filled in.
 pub struct Config {
-    /// None for the built-in config.
+    /// The config's file, or `None` for the built-in config.
     pub path: Option<PathBuf>,
     pub listen: SocketAddr,
-    /// When set, the admin API, the dashboard and the metrics are only here.
+    /// The address that alone serves the admin API, the dashboard and the metrics, if they have
+    /// their own.
     pub admin_listen: Option<SocketAddr>,
-    /// For both listeners. The first certificate of its chain is the gateway's own.
+    /// The certificate chain and key of both listeners. The first certificate is the gateway's own.
     pub tls: Option<Arc<CertifiedKey>>,
     pub data_dir: PathBuf,
     pub public_url: Option<Url>,
-    /// Each as a browser writes it in `Origin`.
+    /// The origins that may call the gateway, each as a browser writes it in `Origin`.
     pub allowed_origins: Vec<String>,
     pub timeouts: Timeouts,
     pub sizes: Sizes,
@@ -37,70 +38,76 @@ pub struct Config {
     /// How long a request's body may take, and how long a reply may lie unread.
     pub client_timeout: Duration,
     pub max_name_length: usize,
-    /// Sorted by name, without the disabled ones.
+    /// The servers that are not disabled, sorted by name.
     pub servers: Vec<ServerSpec>,
     /// The names of the servers that are defined, with the disabled ones.
     pub server_names: Vec<String>,
     pub llm: Llm,
-    /// In the file's order.
+    /// The groups, in the file's order.
     pub groups: Vec<Group>,
     pub users: Vec<User>,
     pub anonymous: Option<Anonymous>,
     pub oidc: Option<super::Oidc>,
     pub hooks: Arc<[super::Hook]>,
     pub telemetry: TelemetrySettings,
-    /// The first seals, and all open. With none, the data directory has one.
+    /// The keys of `secretKey`. The first seals, and all of them open. If there are none, the data
+    /// directory has one.
     pub secret_keys: Vec<String>,
     pub redis: Option<super::Redis>,
     pub warnings: Vec<String>,
     /// Every file that was read, or looked for, to make this config.
     pub files: Vec<PathBuf>,
-    /// Those of `files` that hold only certificates, which servers may need to read.
+    /// The files among `files` that hold only certificates, which servers may need to read.
     pub public_files: Vec<PathBuf>,
     /// The files that disabled servers name. They are not watched, but are kept from other servers.
     pub unused_files: Vec<PathBuf>,
-    /// The files among those that no longer supply a key or a user's secret, which is thus revoked.
+    /// The files among `files` that no longer supply a key or a user's secret, which is thus
+    /// revoked.
     pub revoking_files: Vec<PathBuf>,
     /// The variables and files that a reload may go on without: those that supply single values,
     /// and any other that this config already does without.
     pub(super) inputs: BTreeSet<Input>,
 }
 
-/// As much of a config as it takes to find its gateway.
-pub struct Site {
+/// The part of a config that a command needs to find the gateway.
+pub struct GatewayAddress {
     pub listen: SocketAddr,
     pub admin_listen: Option<SocketAddr>,
     pub tls: Option<Arc<CertifiedKey>>,
     pub data_dir: PathBuf,
-    /// Few commands need it, so a fault in it stops only those.
+    /// The value of `publicUrl`. Few commands need it, so a fault in it stops only those.
     pub public_url: Result<Option<Url>, ConfigError>,
 }
 
+/// One entry of `groups`.
 pub struct Group {
     pub name: String,
     pub rules: Rules,
     pub limits: Limits,
-    /// For each member by themselves.
+    /// The limits that each member has by themselves.
     pub user_limits: Limits,
 }
 
+/// One entry of `users`.
 pub struct User {
     pub name: String,
-    /// Only an admin may have none, and then may use everything.
+    /// The user's group. Only an admin may have none, and then may use everything.
     pub group: Option<String>,
     pub keys: Vec<KeyDigest>,
     pub admin: bool,
-    /// For `{user.secrets.NAME}`.
+    /// The values of `{user.secrets.NAME}`, by name.
     pub secrets: BTreeMap<String, String>,
     pub limits: Limits,
 }
 
+/// The settings for callers who have no key.
 pub struct Anonymous {
     pub group: String,
     pub allow_remote: bool,
-    pub(super) place: Place,
+    pub(super) location: Location,
 }
 
+/// The limits of a user or a group. `None` means no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Limits {
@@ -117,22 +124,23 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// With each of `usual` that it does not set itself.
-    pub(super) fn or(self, usual: Self) -> Self {
+    /// Returns these limits, with `defaults` for each that is not set.
+    pub(super) fn or(self, defaults: Self) -> Self {
         Self {
-            requests_per_minute: self.requests_per_minute.or(usual.requests_per_minute),
-            requests_per_day: self.requests_per_day.or(usual.requests_per_day),
-            tokens_per_day: self.tokens_per_day.or(usual.tokens_per_day),
-            tokens_per_month: self.tokens_per_month.or(usual.tokens_per_month),
-            cost_per_day: self.cost_per_day.or(usual.cost_per_day),
-            cost_per_month: self.cost_per_month.or(usual.cost_per_month),
+            requests_per_minute: self.requests_per_minute.or(defaults.requests_per_minute),
+            requests_per_day: self.requests_per_day.or(defaults.requests_per_day),
+            tokens_per_day: self.tokens_per_day.or(defaults.tokens_per_day),
+            tokens_per_month: self.tokens_per_month.or(defaults.tokens_per_month),
+            cost_per_day: self.cost_per_day.or(defaults.cost_per_day),
+            cost_per_month: self.cost_per_month.or(defaults.cost_per_month),
         }
     }
 }
 
+/// The settings in the `telemetry` section.
 #[derive(Clone, Default)]
 pub struct TelemetrySettings {
-    /// Where spans are posted: the collector's address with `/v1/traces`.
+    /// The URL to which spans are posted, which is the collector's address with `/v1/traces`.
     pub traces_url: Option<Url>,
     pub otlp_headers: BTreeMap<String, String>,
     pub audit_log: Option<PathBuf>,

@@ -1,4 +1,4 @@
-//! Amounts of dollars, read from their decimal text so that nothing is rounded.
+//! Reads amounts of dollars from their decimal text, so that nothing is rounded.
 
 use greenroom_storage::{DOLLAR, Picodollars, dollars};
 use serde::{Serialize, Serializer};
@@ -9,11 +9,13 @@ use super::field::Field;
 const MAX_DECIMALS: usize = 6;
 const MILLION: u128 = 1_000_000;
 
-/// A whole number of millionths, so that a price for a million tokens divides evenly.
+/// An amount of dollars. It is a whole number of millionths, so that a price for a million tokens
+/// divides evenly.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usd(pub Picodollars);
 
 impl Usd {
+    /// Reads an amount with at most six decimals.
     pub(super) fn read(field: Field) -> Result<Self> {
         let text = field.word()?;
         let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
@@ -21,14 +23,14 @@ impl Usd {
         let plain = text != "." && fraction.len() <= MAX_DECIMALS && !text.contains('+');
         let millionths =
             format!("{whole}{fraction:0<MAX_DECIMALS$}").parse::<u64>().ok().filter(|_| plain);
-        let complaint =
+        let message =
             "must be dollars in digits, such as 2.5, with a point and at most six decimals";
         millionths
             .map(|millionths| Self(u128::from(millionths) * (DOLLAR / MILLION)))
-            .ok_or_else(|| field.error(complaint))
+            .ok_or_else(|| field.error(message))
     }
 
-    /// What this many tokens cost, if this is the price of a million.
+    /// Returns what this many tokens cost, if this is the price of a million.
     pub fn for_tokens(self, tokens: u64) -> Picodollars {
         (self.0 / MILLION).saturating_mul(tokens.into())
     }

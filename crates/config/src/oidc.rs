@@ -1,4 +1,4 @@
-//! `oidc`: the identity provider whose access tokens stand in for keys.
+//! Reads `oidc`, the identity provider whose access tokens can be used in place of keys.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,8 +10,7 @@ use url::Url;
 
 use super::error::Result;
 use super::field::Field;
-use super::model::Config;
-use super::table::{Keys, Section};
+use super::section::{Keys, Section};
 use crate::principal_id::TOKEN_USER;
 
 const KEYS: Keys = &[
@@ -26,7 +25,8 @@ const KEYS: Keys = &[
     "keyRefresh",
 ];
 
-/// No HMAC: the provider's keys are public.
+/// The algorithms that a token may be signed with. HMAC is not among them, since the provider's
+/// keys are public.
 const ALGORITHMS: [(&str, Algorithm); 9] = [
     ("RS256", RS256),
     ("RS384", RS384),
@@ -39,10 +39,11 @@ const ALGORITHMS: [(&str, Algorithm); 9] = [
     ("EdDSA", EdDSA),
 ];
 
+/// The settings in the `oidc` section.
 #[derive(Clone)]
 pub struct Oidc {
     pub source: KeySource,
-    /// Those of `audience`, and `publicUrl` with `/mcp`.
+    /// The audiences that are accepted: those of `audience`, and `publicUrl` with `/mcp`.
     pub audiences: Vec<String>,
     pub group_claim: String,
     pub subject_claim: String,
@@ -52,9 +53,10 @@ pub struct Oidc {
     pub algorithms: Vec<Algorithm>,
 }
 
+/// The settings that say where the provider's signing keys are fetched, and how often.
 #[derive(Clone, PartialEq)]
 pub struct KeySource {
-    /// As it was written, since issuers are compared letter by letter.
+    /// The issuer as it was written, since issuers are compared letter by letter.
     pub issuer: String,
     pub url: Url,
     pub refresh: Duration,
@@ -62,31 +64,35 @@ pub struct KeySource {
     pub extra_roots: Option<String>,
 }
 
-/// Needs `publicUrl`, the groups and the users to be filled in.
-pub fn read(field: Field, config: &Config, extra_roots: Option<&String>) -> Result<Oidc> {
-    let table = Section::new(field, KEYS)?;
+/// Reads the `oidc` section. `user_names` are those of the config's own users.
+pub fn read(
+    field: Field,
+    public_url: Option<&Url>,
+    user_names: &[&str],
+    extra_roots: Option<&String>,
+) -> Result<Oidc> {
+    let section = Section::new(field, KEYS)?;
     let (issuer, url) =
-        table.get("issuer", issuer)?.ok_or_else(|| field.error("needs an `issuer`"))?;
+        section.get("issuer", issuer)?.ok_or_else(|| field.error("needs an `issuer`"))?;
     let words =
-        |key| table.get(key, |field| field.each(Field::word)).map(Option::unwrap_or_default);
+        |key| section.get(key, |field| field.each(Field::word)).map(Option::unwrap_or_default);
     let mut audiences = words("audience")?;
-    let public = config.public_url.iter().map(|url| url.as_str().trim_end_matches('/'));
+    let public = public_url.iter().map(|url| url.as_str().trim_end_matches('/'));
     let own = public.map(|base| format!("{base}/mcp")).find(|own| !audiences.contains(own));
     audiences.extend(own);
     if audiences.is_empty() {
         return Err(field.error("needs an `audience`, or a `publicUrl` beside it"));
     }
-    if let Some(user) = config.users.iter().find(|user| user.name.starts_with(TOKEN_USER)) {
+    if let Some(name) = user_names.iter().find(|name| name.starts_with(TOKEN_USER)) {
         return Err(field.error(format!(
-            "keeps names that start with `{TOKEN_USER}` for its own users; rename `{}`",
-            user.name
+            "keeps names that start with `{TOKEN_USER}` for its own users; rename `{name}`"
         )));
     }
-    let refresh = table.get("keyRefresh", |field| match field.duration()? {
+    let refresh = section.get("keyRefresh", |field| match field.duration()? {
         refresh if refresh < Duration::from_secs(1) => Err(field.error("must be 1s or more")),
         refresh => Ok(refresh),
     })?;
-    let algorithms = table.get("algorithms", |field| {
+    let algorithms = section.get("algorithms", |field| {
         let chosen = field.each(|item| item.choice(&ALGORITHMS))?;
         if chosen.is_empty() { Err(field.error("needs at least one")) } else { Ok(chosen) }
     })?;
@@ -97,11 +103,11 @@ pub fn read(field: Field, config: &Config, extra_roots: Option<&String>) -> Resu
     Ok(Oidc {
         source: KeySource { issuer, url, refresh, extra_roots: extra_roots.cloned() },
         audiences,
-        group_claim: table.get("groupClaim", Field::word)?.unwrap_or("groups".into()),
-        subject_claim: table.get("subjectClaim", Field::word)?.unwrap_or("sub".into()),
+        group_claim: section.get("groupClaim", Field::word)?.unwrap_or("groups".into()),
+        subject_claim: section.get("subjectClaim", Field::word)?.unwrap_or("sub".into()),
         admin_groups: words("adminGroups")?,
         deny_subjects: pasted.chain(denied.iter().cloned()).collect(),
-        scopes: table.get("scopes", |field| field.each(scope))?.unwrap_or_default(),
+        scopes: section.get("scopes", |field| field.each(scope))?.unwrap_or_default(),
         algorithms: algorithms.unwrap_or_else(|| ALGORITHMS.map(|(_, it)| it).into()),
     })
 }

@@ -1,4 +1,5 @@
-//! Spoilt configs. A running gateway reads its file whenever that is saved, so none may crash it.
+//! Tests damaged configs. A running gateway reads its file whenever that is saved, so none may
+//! crash it.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -10,16 +11,16 @@ use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::error::{Place, Result};
+use super::error::{Location, Result};
 use super::field::Field;
 use super::money::Usd;
 use super::scope::Scope;
 use super::tree::{Node, Value};
 use super::*;
 
-/// In a folder that does not exist, so a spoilt path finds no file.
+/// The config's path. Its folder does not exist, so a damaged path finds no file.
 const PATH: &str = "/nonexistent/greenroom.yaml";
-/// Every secret below has this twice, so that one slip leaves one whole.
+/// A word that every secret below has twice, so that one typo leaves one copy whole.
 const SECRET: &str = "hunter";
 
 const YAML: &str = r#"secretKey: hunter0123456789abcdef0123456789hunter
@@ -67,26 +68,28 @@ const JSON: &str = r#"{"listen": "127.0.0.1:7330", "adminListen": "localhost:733
   "telemetry": {"metricsKey": "hunter8888888hunter"}}"#;
 
 fn parse(text: &str) -> Result<Config> {
-    let journal = Rc::default();
-    let config = root::parse(text, Path::new(PATH), &journal, |it| {
-        root::read(it, &journal, &root::defaults())
+    let context = Rc::default();
+    let config = root::parse(text, Path::new(PATH), &context, |it| {
+        root::read(it, &context, &root::defaults())
     })?;
-    Ok(Config { warnings: journal.warnings(), ..config })
+    Ok(Config { warnings: context.warnings(), ..config })
 }
 
-/// All that a load says of a file, each after the number of a line that the file has.
-fn complaints(text: &str) -> Vec<String> {
+/// Returns all that a load says of a file, and checks that each message names a line that the file
+/// has.
+fn messages(text: &str) -> Vec<String> {
     let said = parse(text).map_or_else(|error| vec![error.to_string()], |config| config.warnings);
-    for complaint in &said {
-        let line = complaint.strip_prefix(PATH).and_then(|it| it.split(':').nth(1)?.parse().ok());
+    for message in &said {
+        let line = message.strip_prefix(PATH).and_then(|it| it.split(':').nth(1)?.parse().ok());
         let lines = 1..=text.split(['\n', '\r']).count() + 1;
-        assert!(line.is_some_and(|line: usize| lines.contains(&line)), "{complaint}");
+        assert!(line.is_some_and(|line: usize| lines.contains(&line)), "{message}");
     }
     said
 }
 
 fn read<T>(text: &str, read: impl FnOnce(Field) -> Result<T>) -> Result<T> {
-    let node = Node { place: Place::file(Path::new(PATH)), value: Value::Quoted(text.into()) };
+    let node =
+        Node { location: Location::file(Path::new(PATH)), value: Value::Quoted(text.into()) };
     let variables = [("V".into(), "${V}".into()), ("EMPTY".into(), String::new())].into();
     read(Field::root(&node, &Scope::new(Path::new(PATH), &Rc::default()).with(&variables)))
 }
@@ -96,7 +99,7 @@ fn expand(text: &str) -> Result<String> {
 }
 
 fn env_file(text: &str) -> Result<env_file::Variables> {
-    env_file::parse(text, &Place::file(Path::new(PATH)))
+    env_file::parse(text, &Location::file(Path::new(PATH)))
 }
 
 fn with_server(entry: &str) -> Result<Config> {
@@ -104,8 +107,8 @@ fn with_server(entry: &str) -> Result<Config> {
 }
 
 #[test]
-fn the_unspoilt_configs_are_sound() {
-    assert_eq!([complaints(YAML), complaints(JSON)].concat(), [""; 0]);
+fn the_undamaged_configs_are_sound() {
+    assert_eq!([messages(YAML), messages(JSON)].concat(), [""; 0]);
 }
 
 proptest! {
@@ -115,12 +118,12 @@ proptest! {
     fn any_config_is_taken_or_refused_with_a_line(
         text in prop_oneof![2 => mutated(Just(JSON.into())), 1 => damaged(one_of(&[YAML, JSON]), 6)],
     ) {
-        complaints(&text);
+        messages(&text);
     }
 
     #[test]
-    fn no_slip_gets_a_secret_quoted(text in damaged(one_of(&[YAML, YAML, JSON]), 1)) {
-        let said = complaints(&text).concat();
+    fn no_typo_gets_a_secret_quoted(text in damaged(one_of(&[YAML, YAML, JSON]), 1)) {
+        let said = messages(&text).concat();
         prop_assert!(!said.contains(SECRET), "{said}");
     }
 
@@ -144,7 +147,7 @@ proptest! {
     }
 
     #[test]
-    fn a_spoilt_env_file_is_refused_by_its_line_alone(
+    fn a_damaged_env_file_is_refused_by_its_line_alone(
         text in damaged(Just("A=hunter # a\nexport B='hunter\nhunter'\nC=\"hunter\\n\"\n".into()), 4),
     ) {
         if let Err(error) = env_file(&text).map_err(|error| error.to_string()) {
@@ -199,7 +202,7 @@ proptest! {
 fn no_mark_at_the_start_of_a_secret_gets_it_quoted() {
     for (at, _) in YAML.match_indices(SECRET).step_by(2) {
         for mark in MARKS {
-            let said = complaints(&[&YAML[..at], mark, &YAML[at..]].concat()).concat();
+            let said = messages(&[&YAML[..at], mark, &YAML[at..]].concat()).concat();
             assert!(!said.contains(SECRET), "{said}");
         }
     }
@@ -220,7 +223,7 @@ fn a_value_that_parses_but_is_too_deep_to_read_is_refused() {
 fn lists_nested_past_the_parsers_limits_are_refused() {
     let deep = ["[".repeat(50_000), "]".repeat(50_000)].concat();
     for text in [format!("a: {deep}"), format!(r#"{{"a": {deep}}}"#), "- ".repeat(50_000)] {
-        assert!(complaints(&text)[0].contains("invalid"));
+        assert!(messages(&text)[0].contains("invalid"));
     }
 }
 

@@ -1,4 +1,4 @@
-//! The top level of a config: the gateway's own settings, and the files that it includes.
+//! Reads the top level of a config: the gateway's own settings, and the files that it includes.
 
 use std::env;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -13,16 +13,16 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use url::{Position, Url};
 
-use super::error::{Place, Result};
+use super::context::LoadContext;
+use super::document;
+use super::error::{Location, Result};
 use super::field::Field;
-use super::journal::Journal;
 use super::listen::parse_listen;
-use super::model::{Config, Site};
+use super::model::{Config, GatewayAddress};
 use super::scope::Scope;
-use super::servers::{self, Origin, Servers};
-use super::table::{Keys, Section};
-use super::tree::Node;
-use super::{access, capacity, clients, cluster, hooks, llm, oidc, telemetry, tls};
+use super::section::{Keys, Section};
+use super::servers::{self, FileKind, Servers};
+use super::{access, capacity, client_keys, cluster, hooks, llm, oidc, telemetry, tls};
 
 const KEYS: Keys = &[
     "listen",
@@ -91,104 +91,118 @@ pub fn defaults() -> Config {
     }
 }
 
+/// Returns the config that is used when there is no file. It has the sample server.
 pub fn built_in() -> Result<Config> {
     let program = env::current_exe().map_err(|error| {
-        Place::file(Path::new("built-in config"))
+        Location::file(Path::new("built-in config"))
             .error(format!("cannot find this program: {error}"))
     })?;
     let command = Command::new(&program.to_string_lossy(), ["sample-server"]);
     Ok(Config { servers: vec![ServerSpec::new("sample", Transport::Stdio(command))], ..defaults() })
 }
 
-/// Hands `read` the file's top level, with the variables of its `envFile` in scope.
+/// Reads a file, and calls `read` with its top level and the variables of its `envFile` in scope.
 pub fn open<T>(
     path: &Path,
-    journal: &Rc<Journal>,
+    context: &Rc<LoadContext>,
     read: impl FnOnce(&Section) -> Result<T>,
 ) -> Result<T> {
-    parse(&journal.read(path, &Place::file(path))?, path, journal, read)
+    parse(&context.read(path, &Location::file(path))?, path, context, read)
 }
 
+/// Does what `open` does, for text that has been read already.
 pub fn parse<T>(
     text: &str,
     path: &Path,
-    journal: &Rc<Journal>,
+    context: &Rc<LoadContext>,
     read: impl FnOnce(&Section) -> Result<T>,
 ) -> Result<T> {
-    let tree = Node::parse(text, path)?;
-    let scope = Scope::new(path, journal);
-    let table = clients::root_table(Field::root(&tree, &scope), KEYS)?;
+    let tree = document::parse(text, path)?;
+    let scope = Scope::new(path, context);
+    let section = client_keys::root_section(Field::root(&tree, &scope), KEYS)?;
     let consequence = "the gateway goes on without its variables";
-    let variables = journal
-        .read_env_file(|| table.get_or_fall_back("envFile", Field::env_file, consequence, None));
-    let variables = journal.excuse_file(variables)?.flatten().unwrap_or_default();
-    read(&table.within(&scope.with(&variables)))
+    let variables = context
+        .read_env_file(|| section.get_or_fall_back("envFile", Field::env_file, consequence, None));
+    let variables = context.skip_in_diagnosis(variables)?.flatten().unwrap_or_default();
+    read(&section.within(&scope.with(&variables)))
 }
 
 /// Returns where the gateway of the built-in config is.
-pub fn default_site() -> Site {
+pub fn default_address() -> GatewayAddress {
     let Config { listen, data_dir, .. } = defaults();
-    Site { listen, admin_listen: None, tls: None, data_dir, public_url: Ok(None) }
+    GatewayAddress { listen, admin_listen: None, tls: None, data_dir, public_url: Ok(None) }
 }
 
 /// Reads the settings that say where the gateway is.
-pub fn site(table: &Section, journal: &Journal, running: &Config) -> Result<Site> {
-    let mut site = default_site();
-    table.set_or_keep("listen", &mut site.listen, listen, &running.listen)?;
-    let admin = |field| admin_listen(field, site.listen);
-    site.admin_listen = table.get_or_keep("adminListen", admin, running.admin_listen)?;
-    let identity = table.get_or_keep("tls", tls::read, running.tls.clone());
-    site.tls = journal.excuse_file(identity)?.flatten();
-    table.set_or_keep("dataDir", &mut site.data_dir, Field::path, &running.data_dir)?;
-    site.public_url = table.get_or_keep("publicUrl", Field::url, running.public_url.clone());
-    Ok(site)
+pub fn gateway_address(
+    section: &Section,
+    context: &LoadContext,
+    running: &Config,
+) -> Result<GatewayAddress> {
+    let mut address = default_address();
+    section.set_or_keep("listen", &mut address.listen, listen, &running.listen)?;
+    let admin = |field| admin_listen(field, address.listen);
+    address.admin_listen = section.get_or_keep("adminListen", admin, running.admin_listen)?;
+    let identity = section.get_or_keep("tls", tls::read, running.tls.clone());
+    address.tls = context.skip_in_diagnosis(identity)?.flatten();
+    section.set_or_keep("dataDir", &mut address.data_dir, Field::path, &running.data_dir)?;
+    address.public_url = section.get_or_keep("publicUrl", Field::url, running.public_url.clone());
+    Ok(address)
 }
 
 /// Reads a whole config. Only a partial reload takes anything from `running`, the config in force.
-pub fn read(table: &Section, journal: &Journal, running: &Config) -> Result<Config> {
-    let Site { listen, admin_listen, tls, data_dir, public_url } = site(table, journal, running)?;
-    let public_url = journal.excuse(public_url)?.flatten();
+pub fn read(section: &Section, context: &LoadContext, running: &Config) -> Result<Config> {
+    let GatewayAddress { listen, admin_listen, tls, data_dir, public_url } =
+        gateway_address(section, context, running)?;
+    let public_url = context.skip_if_missing(public_url)?.flatten();
     let mut config = Config { listen, admin_listen, tls, data_dir, public_url, ..defaults() };
     let allowed = |field: Field| {
         let read =
-            |it| journal.fall_back(origin(it).map(Some), "that origin is refused", |_| Ok(None));
+            |it| context.fall_back(origin(it).map(Some), "that origin is refused", |_| Ok(None));
         Ok(field.list(read)?.into_iter().flatten().collect())
     };
-    config.allowed_origins = table.get_or_excuse("allowedOrigins", allowed)?.unwrap_or_default();
-    read_bounds(table, journal, running, &mut config)?;
+    config.allowed_origins = section.get_or_skip("allowedOrigins", allowed)?.unwrap_or_default();
+    read_bounds(section, context, running, &mut config)?;
 
-    let extra_roots = table.get_or_keep("caFile", roots, running.telemetry.extra_roots.clone());
-    let extra_roots = journal.excuse_file(extra_roots)?.flatten();
+    let extra_roots = section.get_or_keep("caFile", roots, running.telemetry.extra_roots.clone());
+    let extra_roots = context.skip_in_diagnosis(extra_roots)?.flatten();
     let mut servers = Servers::new(config.timeouts, config.sizes, extra_roots.clone());
-    servers.read(table, Origin::MainFile)?;
-    for field in table.field("include").into_iter().flat_map(Field::one_or_more) {
+    servers.read(section, FileKind::MainFile)?;
+    for field in section.field("include").into_iter().flat_map(Field::one_or_more) {
         let included = include(field, &mut servers);
-        journal.excuse_file(journal.fall_back(included, "its servers are left out", |_| Ok(())))?;
+        context.skip_in_diagnosis(context.fall_back(
+            included,
+            "its servers are left out",
+            |_| Ok(()),
+        ))?;
     }
     config.servers = servers.take_sorted();
     config.server_names = servers.names();
     config.unused_files = std::mem::take(&mut servers.unused_files);
 
     let roots = extra_roots.as_ref();
-    config.llm = journal.excuse(llm::read(table, roots, &running.llm))?.unwrap_or_default();
-    if journal.excuse(access::read(table, journal, &mut config))?.is_some() {
-        servers.check_slots(&config, journal);
+    config.llm =
+        context.skip_if_missing(llm::read(section, roots, &running.llm))?.unwrap_or_default();
+    if context.skip_if_missing(access::read(section, context, &mut config))?.is_some() {
+        servers.check_slots(&config, context);
     }
-    let sign_in = |field: Field| oidc::read(field, &config, roots);
-    let sign_in = table.get_or_fall_back("oidc", sign_in, "no token is accepted", None);
-    config.oidc = journal.excuse(sign_in)?.flatten();
+    let names: Vec<_> = config.users.iter().map(|user| user.name.as_str()).collect();
+    let sign_in = |field: Field| oidc::read(field, config.public_url.as_ref(), &names, roots);
+    let sign_in = section.get_or_fall_back("oidc", sign_in, "no token is accepted", None);
+    config.oidc = context.skip_if_missing(sign_in)?.flatten();
     let hooks = |field: Field| hooks::read(field, &config.server_names, roots);
-    config.hooks = table.get_or_excuse("hooks", hooks)?.unwrap_or_default();
+    config.hooks = section.get_or_skip("hooks", hooks)?.unwrap_or_default();
     let settings = |field: Field| telemetry::read(field, &running.telemetry);
-    config.telemetry = table.get_or_excuse("telemetry", settings)?.unwrap_or_default();
+    config.telemetry = section.get_or_skip("telemetry", settings)?.unwrap_or_default();
     // Without its keys a node could open none of what it has sealed.
     let keys =
-        table.get_or_keep("secretKey", cluster::secret_keys, Some(running.secret_keys.clone()));
-    config.secret_keys = journal.excuse(keys)?.flatten().unwrap_or_default();
-    let has_secret = !config.secret_keys.is_empty() || journal.is_lenient();
+        section.get_or_keep("secretKey", cluster::secret_keys, Some(running.secret_keys.clone()));
+    config.secret_keys = context.skip_if_missing(keys)?.flatten().unwrap_or_default();
+    let has_secret = !config.secret_keys.is_empty() || context.is_lenient();
     let redis = |field: Field| cluster::redis(field, has_secret, roots);
-    config.redis =
-        journal.excuse(table.get_or_keep("redis", redis, running.redis.clone()))?.flatten();
+    config.redis = context
+        .skip_if_missing(section.get_or_keep("redis", redis, running.redis.clone()))?
+        .flatten();
     config.telemetry.extra_roots = extra_roots;
     config.override_listen(config.listen)?;
     Ok(config)
@@ -196,18 +210,23 @@ pub fn read(table: &Section, journal: &Journal, running: &Config) -> Result<Conf
 
 /// Reads the gateway's own limits on lengths, load, time and size into `config`.
 fn read_bounds(
-    table: &Section,
-    journal: &Journal,
+    section: &Section,
+    context: &LoadContext,
     running: &Config,
     config: &mut Config,
 ) -> Result<()> {
     let Config { max_name_length, capacity, client_timeout, timeouts, sizes, .. } = config;
     let length = |field: Field| field.at_least(16);
-    table.set_or_keep("maxNameLength", max_name_length, length, &running.max_name_length)?;
-    table.set_or_keep("capacity", capacity, capacity::read, &running.capacity)?;
-    table.set_or_keep("clientTimeout", client_timeout, Field::timeout, &running.client_timeout)?;
-    let outcome = servers::read_bounds(table, timeouts, sizes);
-    journal.fall_back(outcome, "`timeouts` and `sizes` keep their running values", |_| {
+    section.set_or_keep("maxNameLength", max_name_length, length, &running.max_name_length)?;
+    section.set_or_keep("capacity", capacity, capacity::read, &running.capacity)?;
+    section.set_or_keep(
+        "clientTimeout",
+        client_timeout,
+        Field::timeout,
+        &running.client_timeout,
+    )?;
+    let outcome = servers::read_bounds(section, timeouts, sizes);
+    context.fall_back(outcome, "`timeouts` and `sizes` keep their running values", |_| {
         (*timeouts, *sizes) = (running.timeouts, running.sizes);
         Ok(())
     })
@@ -215,18 +234,18 @@ fn read_bounds(
 
 fn include(field: Field, servers: &mut Servers) -> Result<()> {
     let (path, text) = field.file()?;
-    let tree = Node::parse(&text, &path)?;
+    let tree = document::parse(&text, &path)?;
     let scope = field.scope.for_include(&path);
-    let table = clients::root_table(Field::root(&tree, &scope), KEYS)?;
+    let section = client_keys::root_section(Field::root(&tree, &scope), KEYS)?;
     let mut settings = KEYS.iter().filter(|key| !servers::SECTIONS.contains(key));
-    match settings.find_map(|key| table.field(key)) {
+    match settings.find_map(|key| section.field(key)) {
         Some(setting) => Err(setting.error("belongs in the main config; an include adds servers")),
-        None => servers.read(&table, Origin::Include),
+        None => servers.read(&section, FileKind::Include),
     }
 }
 
 fn listen(field: Field) -> Result<SocketAddr> {
-    parse_listen(&field.word()?).map_err(|complaint| field.error(complaint))
+    parse_listen(&field.word()?).map_err(|message| field.error(message))
 }
 
 fn admin_listen(field: Field, main: SocketAddr) -> Result<SocketAddr> {
@@ -251,9 +270,10 @@ fn origin(field: Field) -> Result<String> {
     Ok(url[..Position::BeforePath].into())
 }
 
+/// Reads `caFile`, and returns its text if that has a usable certificate.
 pub fn roots(field: Field) -> Result<String> {
     let (path, pem) = field.file()?;
-    field.scope.journal.note_certificates(&path, &pem);
+    field.scope.context.note_certificates(&path, &pem);
     let certificates = CertificateDer::pem_slice_iter(pem.as_bytes());
     let usable = certificates.collect::<std::result::Result<Vec<_>, _>>().is_ok_and(|found| {
         let (added, _unusable) = RootCertStore::empty().add_parsable_certificates(found);

@@ -1,71 +1,80 @@
-//! What `${...}`, `~` and a relative path mean at one spot in a config.
+//! Expands `${...}`, `~` and relative paths, whose meaning depends on where in a config they are.
 
 use std::cell::RefCell;
 use std::env;
 use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
 use std::rc::Rc;
 
+use super::context::LoadContext;
 use super::env_file::{self, Variables};
-use super::error::{Input, Place, Result};
-use super::journal::Journal;
-use super::secrets;
+use super::error::{Input, Location, Result};
+use super::masking::MIN_MASKED_LENGTH;
 
-/// Each level of `${A:-${B}}` takes a frame of the stack.
-const DEEPEST: usize = 64;
+/// The deepest nesting of `${A:-${B}}`, each level of which takes a frame of the stack.
+const MAX_DEPTH: usize = 64;
 
+/// The variables and the folder that apply in one part of a config.
 #[derive(Clone)]
 pub struct Scope {
-    pub journal: Rc<Journal>,
-    /// Where relative paths start.
+    pub context: Rc<LoadContext>,
+    /// The folder at which relative paths start.
     pub folder: PathBuf,
-    /// These come before the process's own.
+    /// The variables that take precedence over the process's own.
     variables: Variables,
-    /// Shared with the scopes that `with` makes from this one.
+    /// The values that were substituted, each with its source. The scopes that `with` makes from
+    /// this one share the list.
     substituted: Rc<RefCell<Vec<(String, String)>>>,
 }
 
 impl Scope {
-    pub fn new(file: &Path, journal: &Rc<Journal>) -> Self {
+    /// Returns the scope of a main config file.
+    pub fn new(file: &Path, context: &Rc<LoadContext>) -> Self {
         Self {
-            journal: journal.clone(),
+            context: context.clone(),
             folder: workspace_of(file),
             variables: Variables::new(),
             substituted: Rc::default(),
         }
     }
 
+    /// Returns the scope of an included file, whose paths start at its own folder.
     pub fn for_include(&self, file: &Path) -> Self {
         Self { folder: workspace_of(file), ..self.clone() }
     }
 
-    /// A scope with its own record of substituted values.
+    /// Returns a scope with its own record of substituted values.
     pub fn for_server(&self) -> Self {
         Self { substituted: Rc::default(), ..self.clone() }
     }
 
+    /// Returns a scope that has these variables too.
     pub fn with(&self, variables: &Variables) -> Self {
         let mut scope = self.clone();
         scope.variables.extend(variables.clone());
         scope
     }
 
-    /// What variables and files have supplied so far, less what is known to be harmless.
+    /// Returns the values that variables and files have supplied so far, except those known to be
+    /// harmless.
     pub fn substituted(&self) -> Vec<String> {
         self.substituted.borrow().iter().map(|(_, value)| value.clone()).collect()
     }
 
-    /// Returns the same values, each after the name of its variable or the path of its file.
+    /// Returns the values of `substituted`, each after the name of its variable or the path of its
+    /// file.
     pub fn substitutions(&self) -> Vec<(String, String)> {
         self.substituted.borrow().clone()
     }
 
+    /// Returns a path as seen from the scope's folder.
     pub fn resolve(&self, path: &str) -> PathBuf {
         self.folder.join(path).components().collect()
     }
 
-    pub fn expand(&self, text: &str, place: &Place) -> Result<String> {
+    /// Replaces a leading `~` and each `${...}` in the text.
+    pub fn expand(&self, text: &str, location: &Location) -> Result<String> {
         let (mut expanded, mut rest) = match text.strip_prefix('~') {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => (home(place)?, rest),
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => (home(location)?, rest),
             _ => (String::new(), text),
         };
         while let Some((before, after)) = rest.split_once("${") {
@@ -74,108 +83,112 @@ impl Scope {
                 rest = after;
                 continue;
             }
-            let end = closing_brace(after).map_err(|cause| place.error(cause))?;
-            expanded.extend([before, &self.evaluate(&after[..end], place)?]);
+            let end = closing_brace(after).map_err(|cause| location.error(cause))?;
+            expanded.extend([before, &self.evaluate(&after[..end], location)?]);
             rest = &after[end + 1..];
         }
         Ok(expanded + rest)
     }
 
-    fn evaluate(&self, form: &str, place: &Place) -> Result<String> {
+    fn evaluate(&self, form: &str, location: &Location) -> Result<String> {
         if let Some(path) = form.strip_prefix("file:") {
-            return self.file(path, place);
+            return self.file(path, location);
         }
         if let Some(id) = form.strip_prefix("input:") {
             let name = id.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_uppercase();
-            return self.variable(&name, place);
+            return self.variable(&name, location);
         }
         match form {
-            "userHome" => home(place),
+            "userHome" => home(location),
             "workspaceFolder" => Ok(self.folder.to_string_lossy().into()),
             "workspaceFolderBasename" => {
                 Ok(self.folder.file_name().unwrap_or_default().to_string_lossy().into())
             }
             "pathSeparator" | "/" => Ok(MAIN_SEPARATOR_STR.into()),
-            _ => self.variable_or_default(form, place),
+            _ => self.variable_or_default(form, location),
         }
     }
 
-    fn variable_or_default(&self, form: &str, place: &Place) -> Result<String> {
+    fn variable_or_default(&self, form: &str, location: &Location) -> Result<String> {
         let form = form.strip_prefix("env:").unwrap_or(form);
         let Some((name, default)) = form.split_once(":-") else {
-            return self.variable(form, place);
+            return self.variable(form, location);
         };
-        match self.variable(name, place) {
+        match self.variable(name, location) {
             Ok(value) if !value.is_empty() => Ok(value),
             Err(error) if !error.is_unavailable() => Err(error),
             _ => {
                 self.substituted.borrow_mut().pop_if(|(last, _)| last == name);
-                self.expand(default, place)
+                self.expand(default, location)
             }
         }
     }
 
-    pub fn variable(&self, name: &str, place: &Place) -> Result<String> {
+    /// Returns the value of a variable, or an error if it is not set.
+    pub fn variable(&self, name: &str, location: &Location) -> Result<String> {
         if !env_file::is_name(name) {
-            return Err(place.error(
+            return Err(location.error(
                 "a variable's name may hold only letters, digits and `_`; \
                  write `$${` for a literal `${`",
             ));
         }
         let input = Input::Variable(name.into());
-        self.journal.note_input(input.clone());
+        self.context.note_input(input.clone());
         let value = (self.variables.get(name).cloned().or_else(|| env::var(name).ok()))
             .ok_or_else(|| {
-                place.missing(input, format!("the variable {} is not set", shown(name)))
+                location.missing(input, format!("the variable {} is not set", safe_name(name)))
             })?;
-        if !secrets::is_harmless(name) {
+        if !env_file::is_harmless(name) {
             self.substituted.borrow_mut().push((name.into(), value.clone()));
         }
         Ok(value)
     }
 
-    /// The file's text, less its final newline.
-    pub fn file(&self, path: &str, place: &Place) -> Result<String> {
-        let resolved = self.resolve(&self.expand(path, place)?);
-        self.journal.note_input(Input::File(resolved.clone()));
-        let text = self.journal.read(&resolved, place)?;
+    /// Returns the text of a file, less its final newline.
+    pub fn file(&self, path: &str, location: &Location) -> Result<String> {
+        let resolved = self.resolve(&self.expand(path, location)?);
+        self.context.note_input(Input::File(resolved.clone()));
+        let text = self.context.read(&resolved, location)?;
         let value = text.strip_suffix('\n').unwrap_or(&text);
         self.substituted.borrow_mut().push((path.into(), value.into()));
         Ok(value.into())
     }
 }
 
-/// Editors keep their config one folder below the project that it is for.
+/// Returns the folder at which a file's relative paths start. Editors keep their config one folder
+/// below the project that it is for.
 fn workspace_of(file: &Path) -> PathBuf {
     let folder = file.parent().unwrap_or(file);
     let of_editor = folder.ends_with(".vscode") || folder.ends_with(".cursor");
     folder.parent().filter(|_| of_editor).unwrap_or(folder).into()
 }
 
-/// A name, safe to show. When `${API_KEY:-secret}` loses its `:-`, the default runs on from the capitals.
-fn shown(name: &str) -> String {
+/// Returns as much of a variable's name as is safe to show. When `${API_KEY:-secret}` loses its
+/// `:-`, the default runs on from the capitals.
+fn safe_name(name: &str) -> String {
     let is_joint = |&at: &usize| {
         let (head, tail) = name.as_bytes().split_at(at);
         head[at - 2..].iter().all(u8::is_ascii_uppercase)
-            && tail.len() >= secrets::SHORTEST
+            && tail.len() >= MIN_MASKED_LENGTH
             && tail.iter().find(|byte| !byte.is_ascii_digit()).is_some_and(u8::is_ascii_lowercase)
     };
     (2..name.len()).find(is_joint).map_or(name.into(), |at| format!("{}...", &name[..at]))
 }
 
-fn home(place: &Place) -> Result<String> {
-    let home = dirs::home_dir().ok_or_else(|| place.unavailable("the variable HOME is not set"))?;
+fn home(location: &Location) -> Result<String> {
+    let home =
+        dirs::home_dir().ok_or_else(|| location.unavailable("the variable HOME is not set"))?;
     Ok(home.to_string_lossy().into())
 }
 
-/// Skips nested pairs, as in `${A:-${B}}`.
+/// Finds the `}` that closes a `${`, skipping nested pairs as in `${A:-${B}}`.
 fn closing_brace(text: &str) -> std::result::Result<usize, &'static str> {
     let mut depth = 1;
     for (at, byte) in text.bytes().enumerate() {
         depth = depth + usize::from(byte == b'{') - usize::from(byte == b'}');
         match depth {
             0 => return Ok(at),
-            DEEPEST.. => return Err("`${...}` is nested too deeply"),
+            MAX_DEPTH.. => return Err("`${...}` is nested too deeply"),
             _ => {}
         }
     }

@@ -1,21 +1,21 @@
-//! `toolSearchModel`, at the top level or in a group.
+//! Reads `toolSearchModel`, at the top level or in a group.
 
 use greenroom_llm_format::ApiFormat;
 
 use super::error::Result;
 use super::field::Field;
 use super::llm::{self, Llm};
-use super::table::Section;
+use super::section::Section;
 
-/// As `provider/model`.
-pub fn model(table: &Section, llm: &Llm) -> Result<Option<String>> {
+/// Returns the section's search model as `provider/model`, if it has one.
+pub fn model(section: &Section, llm: &Llm) -> Result<Option<String>> {
     let read_or_drop = |field: Field| {
         field
             .scope
-            .journal
+            .context
             .fall_back(read(field, llm), "that search model is not used", |_| Ok(None))
     };
-    Ok(table.get_or_excuse("toolSearchModel", read_or_drop)?.flatten())
+    Ok(section.get_or_skip("toolSearchModel", read_or_drop)?.flatten())
 }
 
 fn read(field: Field, llm: &Llm) -> Result<Option<String>> {

@@ -13,17 +13,13 @@ use greenroom_protocol::spec::{Command, Transport};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::env_file::Variables;
+use super::env_file::{Variables, is_harmless};
+use super::masking::{self, MIN_MASKED_LENGTH};
 use super::scope::Scope;
-use super::shown;
 
-/// A shorter value is masked only if it is sure to be a secret, and then only as a whole word.
-pub const SHORTEST: usize = 6;
-/// Below so many pairs within pairs, the rest counts as one secret.
-const DEEPEST: usize = 32;
+/// The deepest nesting of pairs within pairs that is examined. The rest counts as one secret.
+const MAX_DEPTH: usize = 32;
 
-const HARMLESS_VARIABLES: &[&str] =
-    &["HOME", "LANG", "LOGNAME", "OLDPWD", "PATH", "PWD", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
 const SECRET_PARTS: &[&str] =
     &["auth", "bearer", "cookie", "credential", "key", "pass", "private", "secret", "token"];
 /// These count only as whole words: `GITHUB_PAT` is a secret, and `PYTHONPATH` is not.
@@ -31,14 +27,11 @@ const SECRET_WORDS: &[&str] = &["dsn", "jwt", "pat", "pw", "pwd", "webhook"];
 /// These are settings, whatever their names suggest.
 const SWITCH_VALUES: &[&str] = &["auto", "basic", "false", "none", "null", "off", "true", "yes"];
 
-pub fn is_harmless(variable: &str) -> bool {
-    HARMLESS_VARIABLES.contains(&variable) || variable.starts_with("XDG_")
-}
-
-/// Longest first, so that masking one never leaves part of another showing.
+/// Returns the values that may be secrets, the longest first, so that masking one never leaves part
+/// of another showing.
 pub fn gather(transport: &Transport, scope: &Scope, from_file: &Variables) -> Vec<String> {
     let mut secrets = for_log(transport, scope, from_file);
-    secrets.retain(|secret| secret.len() >= SHORTEST);
+    secrets.retain(|secret| secret.len() >= MIN_MASKED_LENGTH);
     secrets
 }
 
@@ -49,7 +42,7 @@ pub fn substituted_credentials(scope: &Scope) -> Vec<String> {
 
 /// Returns what `gather` does, and the short values that are sure to be secrets.
 pub fn for_log(transport: &Transport, scope: &Scope, from_file: &Variables) -> Vec<String> {
-    let mut found = Found::default();
+    let mut found = SecretCollector::default();
     let filed = from_file.iter().filter(|(name, _)| !is_harmless(name)).map(|(_, value)| value);
     scope.substituted().iter().chain(filed).for_each(|value| found.secret(value));
     scope.substitutions().iter().for_each(|(name, value)| found.named(name, value));
@@ -69,7 +62,7 @@ pub fn for_log(transport: &Transport, scope: &Scope, from_file: &Variables) -> V
     let mut secrets: Vec<_> = found
         .values
         .into_iter()
-        .filter(|value| value.len() >= SHORTEST && !is_folder(value))
+        .filter(|value| value.len() >= MIN_MASKED_LENGTH && !is_folder(value))
         .chain(found.short)
         .collect();
     secrets.sort_by_key(|secret| Reverse(secret.len()));
@@ -83,17 +76,18 @@ fn looks_secret(name: &str) -> bool {
     hinted && !is_harmless(name)
 }
 
+/// The values that have been found so far.
 #[derive(Default)]
-struct Found {
+struct SecretCollector {
     values: BTreeSet<String>,
     short: BTreeSet<String>,
     depth: usize,
 }
 
-impl Found {
+impl SecretCollector {
     /// Keeps a value that is sure to be a secret, however short it is.
     fn certain(&mut self, value: &str) {
-        if value.len() >= SHORTEST {
+        if value.len() >= MIN_MASKED_LENGTH {
             self.values.insert(value.into());
         } else if !value.is_empty() && !SWITCH_VALUES.contains(&value.to_lowercase().as_str()) {
             self.short.insert(value.into());
@@ -143,7 +137,7 @@ impl Found {
         }
         self.in_args(&command.args);
         // A server that rejects its arguments often prints them.
-        self.values.extend(shown::command_line(&command.program, &command.args).suspects);
+        self.values.extend(masking::command_line(&command.program, &command.args).suspects);
     }
 
     fn in_args(&mut self, args: &[String]) {
@@ -164,7 +158,7 @@ impl Found {
         self.depth += 1;
         self.named(name, value);
         match self.depth {
-            DEEPEST.. => _ = self.values.insert(value.into()),
+            MAX_DEPTH.. => _ = self.values.insert(value.into()),
             _ if looks_secret(name) || is_token_like(value) => self.secret(value),
             _ => self.in_text(value),
         }
@@ -190,7 +184,7 @@ impl Found {
         let pairs = url.query().unwrap_or_default().split('&');
         let values = pairs.filter_map(|pair| pair.splitn(2, '=').last());
         // Some hosted servers put the token in the path.
-        let is_token = |segment: &&str| shown::looks_generated(segment);
+        let is_token = |segment: &&str| masking::looks_generated(segment);
         let segments = url.path().split('/').filter(is_token);
         self.certain(url.password().unwrap_or_default());
         // A user name with no password is a token.

@@ -1,4 +1,4 @@
-//! The `telemetry` section.
+//! Reads the `telemetry` section.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use url::Url;
 use super::error::Result;
 use super::field::Field;
 use super::model::TelemetrySettings;
-use super::table::{Keys, Section};
+use super::section::{Keys, Section};
 use super::{keys, transport};
 
 const KEYS: Keys = &["otlpEndpoint", "otlpHeaders", "auditLog", "auditArguments", "metricsKey"];
@@ -15,28 +15,28 @@ const TRACES: &str = "/v1/traces";
 
 /// Reads the `telemetry` section. Only a partial reload takes anything from `running`.
 pub fn read(field: Field, running: &TelemetrySettings) -> Result<TelemetrySettings> {
-    let table = Section::new(field, KEYS)?;
+    let section = Section::new(field, KEYS)?;
     let mut telemetry = TelemetrySettings {
-        audit_log: table.get_or_keep("auditLog", Field::path, running.audit_log.clone())?,
-        metrics_key: table
+        audit_log: section.get_or_keep("auditLog", Field::path, running.audit_log.clone())?,
+        metrics_key: section
             .get("metricsKey", |field| keys::revocable(field, "the metrics key", keys::read))?
             .flatten(),
         ..TelemetrySettings::default()
     };
     let arguments = &mut telemetry.audit_arguments;
-    table.set_or_keep("auditArguments", arguments, Field::flag, &running.audit_arguments)?;
+    section.set_or_keep("auditArguments", arguments, Field::flag, &running.audit_arguments)?;
     (telemetry.traces_url, telemetry.otlp_headers) =
         field
             .scope
-            .journal
-            .fall_back(collector(&table), "no traces are sent", |_| Ok(Default::default()))?;
+            .context
+            .fall_back(collector(&section), "no traces are sent", |_| Ok(Default::default()))?;
     Ok(telemetry)
 }
 
 /// Returns the URL to which spans are posted, and the headers that go with them.
-fn collector(table: &Section) -> Result<(Option<Url>, BTreeMap<String, String>)> {
-    let mut traces_url = table.get("otlpEndpoint", Field::url)?;
-    let mut headers = table.get("otlpHeaders", transport::headers)?.unwrap_or_default();
+fn collector(section: &Section) -> Result<(Option<Url>, BTreeMap<String, String>)> {
+    let mut traces_url = section.get("otlpEndpoint", Field::url)?;
+    let mut headers = section.get("otlpHeaders", transport::headers)?.unwrap_or_default();
     if let Some(url) = &mut traces_url {
         let root = url.path().trim_end_matches('/').trim_end_matches(TRACES).to_owned();
         url.set_path(&(root + TRACES));

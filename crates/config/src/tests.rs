@@ -1,4 +1,4 @@
-//! The values that a config becomes, which `greenroom check` does not print.
+//! Tests the values that a config becomes, which `greenroom check` does not print.
 
 use std::fs;
 use std::path::PathBuf;

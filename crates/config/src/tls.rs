@@ -1,5 +1,5 @@
-//! The listeners' certificate. It is read as part of the config, so its files are watched, and a
-//! pair that cannot serve is refused like any other fault.
+//! Reads the listeners' certificate. It is read as part of the config, so its files are watched,
+//! and a pair that cannot serve is refused like any other fault.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,15 +11,16 @@ use tokio_rustls::rustls::{Error, InconsistentKeys};
 
 use super::error::Result;
 use super::field::Field;
-use super::table::Section;
+use super::section::Section;
 
+/// Reads the `tls` section, and checks that the key belongs to the certificate.
 pub fn read(field: Field) -> Result<Arc<CertifiedKey>> {
-    let table = Section::new(field, &["cert", "key"])?;
-    let (Some(cert), Some(key)) = (table.field("cert"), table.field("key")) else {
+    let section = Section::new(field, &["cert", "key"])?;
+    let (Some(cert), Some(key)) = (section.field("cert"), section.field("key")) else {
         return Err(field.error("needs both `cert` and `key`, each the path of a PEM file"));
     };
     let (cert_path, chain) = pem_file(cert)?;
-    field.scope.journal.note_certificates(&cert_path, &chain);
+    field.scope.context.note_certificates(&cert_path, &chain);
     let (key_path, private) = pem_file(key)?;
     let (cert_name, key_name) = (cert_path.display(), key_path.display());
     let no_certificate =
@@ -52,7 +53,8 @@ pub fn read(field: Field) -> Result<Arc<CertifiedKey>> {
     Ok(Arc::new(identity))
 }
 
-/// PEM given in place of a path would be shown, key and all, as the name of a missing file.
+/// Returns a PEM file's path and text. PEM in place of a path is refused, since it would be shown,
+/// key and all, as the name of a missing file.
 fn pem_file(field: Field) -> Result<(PathBuf, String)> {
     if field.text()?.contains("-----BEGIN") {
         return Err(field.error("takes the path of a PEM file, in place of its text"));

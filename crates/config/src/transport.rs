@@ -1,4 +1,4 @@
-//! How a server is reached: a command to run, or a URL to call.
+//! Reads how a server is reached: by a command to run, a URL to call, or a tunnel.
 
 use std::collections::BTreeMap;
 
@@ -12,10 +12,10 @@ use url::Url;
 use super::env_file::Variables;
 use super::error::Result;
 use super::field::Field;
-use super::table::{Keys, Section};
+use super::section::{Keys, Section};
 use super::tree::Value;
 
-/// None is stdio.
+/// The spellings of `type`, with `None` for stdio.
 const TYPES: &[(&str, Option<HttpFlavor>)] = &[
     ("stdio", None),
     ("http", Some(HttpFlavor::Streamable)),
@@ -37,25 +37,27 @@ const HOP_BY_HOP: &[&str] = &[
     "upgrade",
 ];
 
-pub fn read(server: Field, table: &Section, from_file: &Variables) -> Result<Transport> {
-    if let Some(tunnel) = table.written("tunnel") {
-        return slot(tunnel, table).map(Transport::Tunnel);
+/// Reads a server's transport. `from_file` has the variables of its own `envFile`.
+pub fn read(server: Field, section: &Section, from_file: &Variables) -> Result<Transport> {
+    if let Some(tunnel) = section.written("tunnel") {
+        return slot(tunnel, section).map(Transport::Tunnel);
     }
-    let url = table.either("url", "serverUrl")?.map(reachable).transpose()?;
-    let stated = table.either("type", "transport")?.map(|field| field.choice(TYPES)).transpose()?;
-    match (stated, table.field("command"), url) {
+    let url = section.either("url", "serverUrl")?.map(reachable).transpose()?;
+    let stated =
+        section.either("type", "transport")?.map(|field| field.choice(TYPES)).transpose()?;
+    match (stated, section.field("command"), url) {
         (None, Some(_), Some(_)) => Err(server.error("has both a `command` and a `url`; keep one")),
         (None | Some(None), Some(program), _) => {
-            warn_unused(table, &["url", "serverUrl", "headers", "forwardHeaders"], "a command");
-            command(program, table, from_file).map(Transport::Stdio)
+            warn_unused(section, &["url", "serverUrl", "headers", "forwardHeaders"], "a command");
+            command(program, section, from_file).map(Transport::Stdio)
         }
         (None | Some(Some(_)), _, Some(url)) => {
             warn_unused(
-                table,
+                section,
                 &["command", "args", "env", "inheritEnv", "cwd", "sandbox"],
                 "a URL",
             );
-            endpoint(url, stated.flatten(), table).map(Transport::Http)
+            endpoint(url, stated.flatten(), section).map(Transport::Http)
         }
         (Some(None), None, _) => Err(server.error("has the type stdio, so it needs a `command`")),
         (Some(Some(_)), _, None) => Err(server.error("has an HTTP type, so it needs a `url`")),
@@ -88,21 +90,21 @@ fn slot(field: Field, server: &Section) -> Result<Slot> {
 fn reachable(url: Field) -> Result<Field> {
     match url.raw()?.split_once("://") {
         Some((scheme @ ("ws" | "wss" | "unix" | "pipe"), _)) => {
-            Err(url.place.unavailable(format!("the gateway cannot reach a {scheme}:// URL")))
+            Err(url.location.unavailable(format!("the gateway cannot reach a {scheme}:// URL")))
         }
         _ => Ok(url),
     }
 }
 
-fn warn_unused(table: &Section, keys: Keys, kind: &str) {
-    for field in keys.iter().filter_map(|key| table.field(key)) {
+fn warn_unused(section: &Section, keys: Keys, kind: &str) {
+    for field in keys.iter().filter_map(|key| section.field(key)) {
         field.warn(format!("ignoring `{}`, since this server is reached by {kind}", field.key));
     }
 }
 
-fn command(field: Field, table: &Section, from_file: &Variables) -> Result<Command> {
+fn command(field: Field, section: &Section, from_file: &Variables) -> Result<Command> {
     let mut env = from_file.clone();
-    for entry in table.get("env", Field::pairs)?.unwrap_or_default() {
+    for entry in section.get("env", Field::pairs)?.unwrap_or_default() {
         if entry.key.is_empty() || entry.key.contains(['=', '\0']) {
             return Err(entry.error("is not a variable's name; write `NAME: value`"));
         }
@@ -112,18 +114,18 @@ fn command(field: Field, table: &Section, from_file: &Variables) -> Result<Comma
         };
     }
     let with_env = field.scope.with(&env);
-    let args = table.within(&with_env).get("args", |args| args.list(Field::text))?;
+    let args = section.within(&with_env).get("args", |args| args.list(Field::text))?;
     // To YAML a lone `~` is null, but here it is the home folder.
-    let tilde = table.written("cwd").filter(|cwd| cwd.node.scalar() == Some("~"));
-    let cwd = tilde.or(table.field("cwd")).map(Field::path).transpose()?;
+    let tilde = section.written("cwd").filter(|cwd| cwd.node.scalar() == Some("~"));
+    let cwd = tilde.or(section.field("cwd")).map(Field::path).transpose()?;
 
     let mut command = Command {
         program: field.word()?,
         args: args.unwrap_or_default(),
         env,
-        inherit_env: table.get("inheritEnv", Field::flag)?.unwrap_or(false),
+        inherit_env: section.get("inheritEnv", Field::flag)?.unwrap_or(false),
         cwd: cwd.unwrap_or_else(|| field.scope.folder.clone()),
-        sandbox: super::sandbox::read(table)?,
+        sandbox: super::sandbox::read(section)?,
     };
     split_command_line(&mut command);
     if command.program.contains('/') {
@@ -135,7 +137,7 @@ fn command(field: Field, table: &Section, from_file: &Variables) -> Result<Comma
     Ok(command)
 }
 
-/// Some clients take a whole command line, such as `npx -y server`, as the `command`.
+/// Splits a `command` such as `npx -y server`, since some clients take a whole command line there.
 fn split_command_line(command: &mut Command) {
     if command.args.is_empty()
         && !command.cwd.join(&command.program).exists()
@@ -147,15 +149,15 @@ fn split_command_line(command: &mut Command) {
     }
 }
 
-fn endpoint(field: Field, flavor: Option<HttpFlavor>, table: &Section) -> Result<Endpoint> {
+fn endpoint(field: Field, flavor: Option<HttpFlavor>, section: &Section) -> Result<Endpoint> {
     let mut url = field.url()?;
-    let mut headers = table.get("headers", headers)?.unwrap_or_default();
+    let mut headers = section.get("headers", headers)?.unwrap_or_default();
     move_credentials(&mut url, &mut headers);
     Ok(Endpoint {
         url,
         flavor,
         headers,
-        forward_headers: forward_headers(table)?,
+        forward_headers: forward_headers(section)?,
         extra_roots: None,
     })
 }
@@ -164,7 +166,7 @@ fn forward_headers(server: &Section) -> Result<Vec<String>> {
     Ok(server.get("forwardHeaders", |names| names.list(forwarded))?.unwrap_or_default())
 }
 
-/// An `Authorization` header that was written wins over the URL's credentials.
+/// Moves the URL's credentials to an `Authorization` header, unless one was written.
 pub(super) fn move_credentials(url: &mut Url, headers: &mut BTreeMap<String, String>) {
     if let Some(credentials) = take_credentials(url) {
         headers.entry("authorization".into()).or_insert(credentials);
@@ -179,11 +181,12 @@ pub(super) fn take_credentials(url: &mut Url) -> Option<String> {
     (pair != ":").then(|| format!("Basic {}", STANDARD.encode(decoded)))
 }
 
+/// Reads a map of headers, with their names in lower case.
 pub(super) fn headers(field: Field) -> Result<BTreeMap<String, String>> {
     let mut headers = BTreeMap::new();
     for entry in field.pairs()? {
         let name = header_name(entry.key).ok_or_else(|| {
-            entry.place.error("this is not a header's name; write `Name: value` in `headers`")
+            entry.location.error("this is not a header's name; write `Name: value` in `headers`")
         })?;
         let value = entry.text()?.trim().to_owned();
         if !value.is_ascii() || HeaderValue::from_str(&value).is_err() {

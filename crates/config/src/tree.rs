@@ -1,22 +1,18 @@
-//! A YAML or JSON document in which each value knows its line, and each scalar keeps its text:
-//! whether `no` or `1.10` is a boolean, a number or text is for its key to say.
+//! Defines a YAML or JSON document in which each value knows its line, and each scalar keeps its
+//! text. Whether `no` or `1.10` is a boolean, a number or text is for its key to say.
 
-use std::path::Path;
 use std::rc::Rc;
 
-use super::error::{Place, Result};
-use super::{json, yaml};
+use super::error::Location;
 
-/// The parsers take more levels than a reload has stack to read.
-const DEEPEST: usize = 100;
-
+/// A value with its location.
 #[derive(Clone)]
 pub struct Node {
-    pub place: Place,
+    pub location: Location,
     pub value: Value,
 }
 
-/// Collections are shared, so that a YAML alias copies nothing.
+/// A scalar, a list or a map. Collections are shared, so that a YAML alias copies nothing.
 #[derive(Clone)]
 pub enum Value {
     /// JSON's `null`. YAML's spellings of it stay `Bare`, because they can be meant as text.
@@ -27,32 +23,16 @@ pub enum Value {
     Map(Rc<[Entry]>),
 }
 
+/// A key of a map, with its value.
 #[derive(Clone)]
 pub struct Entry {
     pub key: String,
-    pub place: Place,
+    pub location: Location,
     pub node: Node,
 }
 
 impl Node {
-    pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        let file = Place::file(path);
-        let root = if is_json(text) { json::parse(text, &file) } else { yaml::parse(text, &file) };
-        let root = root?
-            .ok_or_else(|| file.at(1).error("the file is empty; for no settings, write `{}`"))?;
-        root.check_depth(1).map(|()| root)
-    }
-
-    fn check_depth(&self, depth: usize) -> Result<()> {
-        match &self.value {
-            _ if depth > DEEPEST => {
-                Err(self.place.error(format!("this is nested more than {DEEPEST} deep")))
-            }
-            Value::List(items) => items.iter().try_for_each(|item| item.check_depth(depth + 1)),
-            _ => self.entries().iter().try_for_each(|entry| entry.node.check_depth(depth + 1)),
-        }
-    }
-
+    /// Returns true for JSON's `null` and for each of YAML's spellings of it.
     pub fn is_null(&self) -> bool {
         match &self.value {
             Value::Null => true,
@@ -61,6 +41,7 @@ impl Node {
         }
     }
 
+    /// Returns the text of a scalar, or `None` for anything else.
     pub fn scalar(&self) -> Option<&str> {
         match &self.value {
             Value::Bare(text) | Value::Quoted(text) => Some(text),
@@ -68,7 +49,7 @@ impl Node {
         }
     }
 
-    /// Empty for anything but a map.
+    /// Returns the entries of a map, or none for anything else.
     pub fn entries(&self) -> &[Entry] {
         match &self.value {
             Value::Map(entries) => entries,
@@ -76,16 +57,8 @@ impl Node {
         }
     }
 
+    /// Returns the value under a key, if this is a map that has it.
     pub fn child(&self, key: &str) -> Option<&Node> {
         self.entries().iter().find(|entry| entry.key == key).map(|entry| &entry.node)
-    }
-}
-
-/// Goes by the text, since JSON is often pasted into a `.yaml` file.
-fn is_json(text: &str) -> bool {
-    let text = text.trim_start();
-    match text.strip_prefix('{') {
-        Some(inside) => inside.trim_start().starts_with(['"', '/']),
-        None => text.starts_with('/'),
     }
 }

@@ -1,19 +1,22 @@
-//! YAML, with anchors and merge keys, into a tree.
+//! Parses YAML, with anchors and merge keys, into a tree.
 
 use std::collections::HashMap;
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
-use super::error::{ConfigError, Place, Result};
+use super::error::{ConfigError, Location, Result};
 use super::tree::{Entry, Node, Value};
 
-/// Comes with text copied from a web page. It looks like a space, but to YAML it is a letter.
+/// A character that comes with text copied from a web page. It looks like a space, but to YAML it
+/// is a letter.
 const NO_BREAK_SPACE: char = '\u{a0}';
-/// Aliases of aliases let a few lines stand for more than memory or the stack can hold.
+/// The most that aliases may expand to. Aliases of aliases let a few lines stand for more than
+/// memory or the stack can hold.
 const MAX_ALIASED_BYTES: usize = 64 << 20;
-const DEEPEST_ALIAS: usize = 64;
+const MAX_ALIAS_DEPTH: usize = 64;
 
-pub fn parse(text: &str, file: &Place) -> Result<Option<Node>> {
+/// Parses a YAML document, or returns `None` if it is empty.
+pub fn parse(text: &str, file: &Location) -> Result<Option<Node>> {
     let events = Parser::new_from_str(text)
         .collect::<std::result::Result<Vec<_>, _>>()
         .map_err(|error| syntax_error(&error, text, file))?;
@@ -21,12 +24,12 @@ pub fn parse(text: &str, file: &Place) -> Result<Option<Node>> {
         Builder { file, events: events.into_iter(), anchors: HashMap::new(), aliased_bytes: 0 };
     let mut documents = builder.nodes()?.into_iter().filter(|node| !node.is_null());
     match (documents.next(), documents.next()) {
-        (_, Some(second)) => Err(second.place.error("a second YAML document; remove the `---`")),
+        (_, Some(second)) => Err(second.location.error("a second YAML document; remove the `---`")),
         (first, None) => Ok(first),
     }
 }
 
-fn syntax_error(error: &ScanError, text: &str, file: &Place) -> ConfigError {
+fn syntax_error(error: &ScanError, text: &str, file: &Location) -> ConfigError {
     let number = error.marker().line();
     let line = text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
     let hint = if line.trim_start_matches(' ').starts_with('\t') {
@@ -44,18 +47,18 @@ fn syntax_error(error: &ScanError, text: &str, file: &Place) -> ConfigError {
 }
 
 struct Builder<'a> {
-    file: &'a Place,
+    file: &'a Location,
     events: std::vec::IntoIter<(Event<'a>, Span)>,
     anchors: HashMap<usize, Value>,
     aliased_bytes: usize,
 }
 
 impl Builder<'_> {
-    /// The nodes up to the end of the collection, or of the stream.
+    /// Returns the nodes up to the end of the collection, or of the stream.
     fn nodes(&mut self) -> Result<Vec<Node>> {
         let mut nodes = Vec::new();
         while let Some((event, span)) = self.events.next() {
-            let place = self.file.at(span.start.line());
+            let location = self.file.at(span.start.line());
             let (value, anchor, tag) = match event {
                 Event::Scalar { value, style, anchor_id, tag, .. } => {
                     let value = match style {
@@ -72,33 +75,36 @@ impl Builder<'_> {
                     (Value::Map(pair_up(&self.nodes()?)?.into()), anchor_id, tag)
                 }
                 Event::Alias { anchor_id, .. } => match self.anchors.get(&anchor_id) {
-                    Some(value) if can_copy(value, DEEPEST_ALIAS, &mut self.aliased_bytes) => {
+                    Some(value) if can_copy(value, MAX_ALIAS_DEPTH, &mut self.aliased_bytes) => {
                         (value.clone(), anchor_id, None)
                     }
                     Some(_) => {
                         return Err(
-                            place.error("the aliases stand for too much, or nest too deeply")
+                            location.error("the aliases stand for too much, or nest too deeply")
                         );
                     }
-                    None => return Err(place.error("this alias is inside its own anchor")),
+                    None => return Err(location.error("this alias is inside its own anchor")),
                 },
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
                 _ => continue,
             };
             if tag.is_some_and(|tag| tag.core_suffix().is_none()) {
-                return Err(place.error("a value that starts with `!` needs quotes"));
+                return Err(location.error("a value that starts with `!` needs quotes"));
             }
             if matches!(&value, Value::Bare(text) if text.contains(NO_BREAK_SPACE)) {
-                return Err(place.error("a no-break space (U+00A0); type a space, or use quotes"));
+                return Err(
+                    location.error("a no-break space (U+00A0); type a space, or use quotes")
+                );
             }
             self.anchors.insert(anchor, value.clone());
-            nodes.push(Node { place, value });
+            nodes.push(Node { location, value });
         }
         Ok(nodes)
     }
 }
 
-/// Adds to `bytes` what a copy of the value would take.
+/// Adds to `bytes` what a copy of the value would take, and returns true if that is within the
+/// limits.
 fn can_copy(value: &Value, depth: usize, bytes: &mut usize) -> bool {
     *bytes += size_of::<Entry>();
     let within = match value {
@@ -128,10 +134,10 @@ fn pair_up(nodes: &[Node]) -> Result<Vec<Entry>> {
             }
             (Some(name), _) => entries.push(Entry {
                 key: name.into(),
-                place: key.place.clone(),
+                location: key.location.clone(),
                 node: node.clone(),
             }),
-            (None, _) => return Err(key.place.error("a key must be text, not a list or a map")),
+            (None, _) => return Err(key.location.error("a key must be text, not a list or a map")),
         }
     }
     for entry in merged.into_iter().flat_map(Node::entries) {

@@ -1,4 +1,4 @@
-//! The counters of a single node.
+//! Keeps the counters of a single node.
 //!
 //! They live in memory, where one short lock makes a charge exact across all of its limits. Each save
 //! writes the counts that have changed as one batch.
@@ -8,24 +8,28 @@ use std::ops::RangeInclusive;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::history::{Entry, History};
-use super::ledger::{Cell, Counter, Ledger, Record};
-use super::{Charge, DAYS_KEPT, UsageRow};
+use super::account::{DAYS_KEPT, UsageRow};
+use super::charge::Charge;
+use super::history::{CounterHistory, History};
+use super::ledger::{Cell, Count, Counter, Ledger};
 use crate::{ClockReadings, Day, Exceeded, Store, StoreError, Table, Usage};
 
-pub const SHELF: &str = "counters";
-/// Stands for the day in the keys of meters, which so sort last.
+/// The table that holds the meters and the rows of usage.
+pub const TABLE: &str = "counters";
+/// This takes the place of the day in the keys of meters, so that they sort last.
 const METERS: u64 = u64::MAX;
 
-/// UsageRow sorts by day. A meter has one record for all its periods.
+/// Returns a counter's key. Rows of usage sort by day, and a meter has one record for all its
+/// periods.
 fn key(day: u64, counter: &Counter) -> Result<Vec<u8>, StoreError> {
     Ok([&day.to_be_bytes()[..], &serde_json::to_vec(counter)?].concat())
 }
 
+/// The counters of a node that has no Redis.
 pub struct Disk {
-    shelf: Table,
+    table: Table,
     counts: Mutex<Counts>,
-    /// The days whose rows in memory include what is on the shelf. The rows of any other day hold
+    /// The days whose rows in memory include what is in the table. The rows of any other day hold
     /// only what has been counted since. It is locked while saving, and before `counts`.
     loaded_days: Mutex<Vec<u64>>,
 }
@@ -47,21 +51,22 @@ impl Counts {
 }
 
 impl Disk {
+    /// Loads the meters and today's usage.
     pub fn open(store: &Store, now: u64) -> Result<Self, StoreError> {
-        let shelf = store.shelf(SHELF);
-        let meters = shelf.scan::<Entry>(&METERS.to_be_bytes()).map(|entry| Ok(entry?.1));
+        let table = store.shelf(TABLE);
+        let meters = table.scan::<CounterHistory>(&METERS.to_be_bytes()).map(|entry| Ok(entry?.1));
         let meters = meters.collect::<Result<_, StoreError>>()?;
         let counts = Mutex::new(Counts { meters, rows: Ledger::default() });
-        let disk = Self { shelf, counts, loaded_days: Mutex::default() };
+        let disk = Self { table, counts, loaded_days: Mutex::default() };
         disk.follow_clock(now)?;
         Ok(disk)
     }
 
     /// Counts one request, unless one of the limits is spent.
-    pub fn charge(&self, bill: Charge, now: u64) -> Result<(), Exceeded> {
+    pub fn charge(&self, charge: Charge, now: u64) -> Result<(), Exceeded> {
         let mut counts = self.counts.lock();
-        bill.check(now, |meter| counts.meters.used(meter, now))?;
-        counts.add(bill.counts(), now);
+        charge.check(now, |meter| counts.meters.used(meter, now))?;
+        counts.add(charge.counts(), now);
         Ok(())
     }
 
@@ -75,9 +80,9 @@ impl Disk {
         self.counts.lock().meters.used(meter, now)
     }
 
-    fn saved_rows(&self, days: RangeInclusive<u64>) -> Result<Vec<Record>, StoreError> {
+    fn saved_rows(&self, days: RangeInclusive<u64>) -> Result<Vec<Count>, StoreError> {
         let mut rows = Vec::new();
-        for entry in self.shelf.scan::<Record>(&days.start().to_be_bytes()) {
+        for entry in self.table.scan::<Count>(&days.start().to_be_bytes()) {
             match entry?.1 {
                 row if !row.counter.is_meter() && days.contains(&row.period) => rows.push(row),
                 _ => break,
@@ -90,15 +95,16 @@ impl Disk {
         if !loaded_days.contains(&day) {
             let saved = self.saved_rows(day..=day)?;
             let rows = &mut self.counts.lock().rows;
-            for Record { counter, tally, .. } in saved {
-                rows.cell(counter, day).tally += &tally;
+            for Count { counter, usage, .. } in saved {
+                rows.cell(counter, day).usage += &usage;
             }
             loaded_days.push(day);
         }
         Ok(())
     }
 
-    /// Has today's usage in memory and no other day's that is saved, and no meter ahead of `now`.
+    /// Loads today's usage, drops other days that are saved, and carries back each meter that is
+    /// ahead of `now`.
     pub fn follow_clock(&self, now: u64) -> Result<(), StoreError> {
         let (today, loaded_days) = (Day::of(now).0, &mut *self.loaded_days.lock());
         {
@@ -114,14 +120,15 @@ impl Disk {
         self.load_day(loaded_days, today)
     }
 
-    /// From memory alone, so it works when the disk does not.
+    /// Returns today's usage from memory alone, so it works when the disk does not.
     pub fn usage_today(&self, now: u64) -> Vec<UsageRow> {
         let (today, counts) = (Day::of(now).0, self.counts.lock());
         let cells = counts.rows.cells().filter(|(_, cell)| cell.period == today);
-        cells.filter_map(|(counter, cell)| cell.record(counter).usage()).collect()
+        cells.filter_map(|(counter, cell)| cell.record(counter).into_row()).collect()
     }
 
-    /// Reads the disk, so it blocks. It leaves out the days that are to come or to be deleted.
+    /// Returns the usage on `days`, less those that are in the future or due to be deleted. It
+    /// reads the disk, so it blocks.
     pub fn usage(&self, days: RangeInclusive<Day>, now: u64) -> Result<Vec<UsageRow>, StoreError> {
         let today = Day::of(now).0;
         let first = days.start().0.max((today + 1).saturating_sub(DAYS_KEPT));
@@ -130,24 +137,24 @@ impl Disk {
         rows.retain(|row| !loaded_days.contains(&row.period));
         let mut recent: HashMap<_, _> = (self.counts.lock().rows.cells())
             .filter(|(_, cell)| days.contains(&cell.period))
-            .map(|(counter, cell)| ((counter.clone(), cell.period), cell.tally))
+            .map(|(counter, cell)| ((counter.clone(), cell.period), cell.usage))
             .collect();
         for row in &mut rows {
-            row.tally += &recent.remove(&(row.counter.clone(), row.period)).unwrap_or_default();
+            row.usage += &recent.remove(&(row.counter.clone(), row.period)).unwrap_or_default();
         }
-        let record = |((counter, period), tally)| Record { counter, period, tally };
+        let record = |((counter, period), usage)| Count { counter, period, usage };
         let rows = rows.into_iter().chain(recent.into_iter().map(record));
-        Ok(rows.filter_map(Record::usage).collect())
+        Ok(rows.filter_map(Count::into_row).collect())
     }
 
     /// Forgets the usage from before [`DAYS_KEPT`], and the meters of periods that are over.
     pub fn prune(&self, readings: ClockReadings) -> Result<(), StoreError> {
         let _saving = self.loaded_days.lock();
         let over = self.counts.lock().meters.prune(readings);
-        over.iter().try_for_each(|meter| self.shelf.remove(key(METERS, meter)?))?;
+        over.iter().try_for_each(|meter| self.table.remove(key(METERS, meter)?))?;
         let Some(last) = Day::of(readings.earliest).0.checked_sub(DAYS_KEPT) else { return Ok(()) };
         let old = self.saved_rows(0..=last)?;
-        old.iter().try_for_each(|row| self.shelf.remove(key(row.period, &row.counter)?))
+        old.iter().try_for_each(|row| self.table.remove(key(row.period, &row.counter)?))
     }
 
     /// Writes what has changed. After a failure, the next call writes it again.
@@ -176,24 +183,24 @@ impl Disk {
         self.write(&meters, &rows).inspect_err(|_| {
             let mut counts = self.counts.lock();
             counts.meters.mark_unsaved(&meters);
-            for Record { counter, period, .. } in &rows {
+            for Count { counter, period, .. } in &rows {
                 counts.rows.cell(counter.clone(), *period).unsaved = true;
             }
         })
     }
 
     /// Writes both in one batch, so that a crash leaves them in agreement.
-    fn write(&self, meters: &[Entry], rows: &[Record]) -> Result<(), StoreError> {
+    fn write(&self, meters: &[CounterHistory], rows: &[Count]) -> Result<(), StoreError> {
         #[derive(serde::Serialize)]
         #[serde(untagged)]
         enum Stored<'a> {
-            Meter(&'a Entry),
-            Row(&'a Record),
+            Meter(&'a CounterHistory),
+            Row(&'a Count),
         }
         let meters = meters.iter().map(|it| Ok((key(METERS, &it.counter)?, Stored::Meter(it))));
         let rows = rows.iter().map(|it| Ok((key(it.period, &it.counter)?, Stored::Row(it))));
         let batch = meters.chain(rows).collect::<Result<Vec<_>, StoreError>>()?;
-        if batch.is_empty() { Ok(()) } else { self.shelf.put_all(batch) }
+        if batch.is_empty() { Ok(()) } else { self.table.put_all(batch) }
     }
 }
 
@@ -201,7 +208,8 @@ impl Disk {
 mod tests {
     use super::*;
     use crate::calendar::SECONDS_PER_DAY;
-    use crate::counters::{Account, one_request};
+    use crate::counters::Account;
+    use crate::counters::ledger::one_request;
     use crate::{Limit, Owner, Unit, Window};
 
     const NOON: u64 = 20_000 * SECONDS_PER_DAY + 43_200;
@@ -261,8 +269,9 @@ mod tests {
         );
     }
 
-    /// Each step is a day, how many calls alice tries on it, and how many a limit of 5 admits.
-    /// Returns her usage by day. The steps run once in one process, and once with restarts.
+    /// Returns alice's usage by day after `steps`, which run once in one process and once with
+    /// restarts. Each step is a day, how many calls she tries on it, and how many a limit of 5
+    /// admits.
     fn run_days(steps: &[(i64, usize, usize)]) -> Vec<(i64, u64)> {
         let limits =
             [Limit { owner: Owner::User, window: Window::Day, unit: Unit::Requests, most: 5 }];
@@ -281,7 +290,7 @@ mod tests {
                 counters.follow_clock(now).and(counters.save()).unwrap();
             }
             let rows = counters.saved_rows(0..=u64::MAX).unwrap().into_iter();
-            Vec::from_iter(rows.map(|row| (row.period as i64 - 20_000, row.tally.requests)))
+            Vec::from_iter(rows.map(|row| (row.period as i64 - 20_000, row.usage.requests)))
         });
         assert_eq!(continuous, restarted);
         continuous
@@ -317,7 +326,7 @@ mod tests {
         counters.save().unwrap();
 
         let saved: Vec<_> =
-            counters.shelf.scan::<Record>(&[]).map(|row| row.unwrap().1.tally.requests).collect();
+            counters.table.scan::<Count>(&[]).map(|row| row.unwrap().1.usage.requests).collect();
         assert_eq!(saved, [2, 1]);
         assert_eq!(
             Disk::open(&store, tomorrow).unwrap().usage_today(tomorrow)[0].tally.requests,

@@ -1,13 +1,14 @@
-//! What is counted, and counts in memory that are kept apart by period.
+//! Defines counters, and keeps their counts in memory, apart by period.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Meter, Part, UsageRow};
+use super::account::{Account, Meter, Part, UsageRow};
 use crate::{Day, Owner, Usage, Window};
 
+/// Identifies one thing that is counted: a meter for limits, or a row of usage for reports.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Counter {
@@ -16,6 +17,7 @@ pub enum Counter {
 }
 
 impl Counter {
+    /// Returns the number of the counter's period that `now` is in.
     pub fn period(&self, now: u64) -> u64 {
         match self {
             Self::Meter(_, _, window) => window.period(now),
@@ -23,68 +25,74 @@ impl Counter {
         }
     }
 
-    /// Returns whether this is held against limits, and is not a row of usage.
+    /// Returns true if limits are checked against this counter, and false for a row of usage.
     pub fn is_meter(&self) -> bool {
         matches!(self, Self::Meter(..))
     }
 }
 
+/// The total of one counter in one period, as it is stored and sent.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Record {
+pub struct Count {
     pub counter: Counter,
     pub period: u64,
-    pub tally: Usage,
+    #[serde(rename = "tally")]
+    pub usage: Usage,
 }
 
-impl Record {
-    pub fn usage(self) -> Option<UsageRow> {
+impl Count {
+    /// Converts this into a row of usage, or returns `None` for a meter.
+    pub fn into_row(self) -> Option<UsageRow> {
         let Counter::Usage(account, part) = self.counter else { return None };
-        Some(UsageRow { day: Day(self.period), account, part, tally: self.tally })
+        Some(UsageRow { day: Day(self.period), account, part, tally: self.usage })
     }
 }
 
 /// What one counter has counted in one period.
 pub struct Cell {
     pub period: u64,
-    pub tally: Usage,
+    pub usage: Usage,
     pub unsaved: bool,
 }
 
 impl Cell {
-    pub fn record(&self, counter: &Counter) -> Record {
-        Record { counter: counter.clone(), period: self.period, tally: self.tally }
+    /// Returns the cell's total in the form in which it is stored.
+    pub fn record(&self, counter: &Counter) -> Count {
+        Count { counter: counter.clone(), period: self.period, usage: self.usage }
     }
 }
 
-/// Counts by counter and period. A count never changes that of another period.
+/// The counts in memory, by counter and period. A count never changes that of another period.
 #[derive(Default)]
 pub struct Ledger(HashMap<Counter, Vec<Cell>>);
 
 impl Ledger {
+    /// Returns the counter's total in the period that `now` is in.
     pub fn used(&self, counter: &Counter, now: u64) -> Usage {
         let (period, mut cells) = (counter.period(now), self.0.get(counter).into_iter().flatten());
-        cells.find(|cell| cell.period == period).map(|cell| cell.tally).unwrap_or_default()
+        cells.find(|cell| cell.period == period).map(|cell| cell.usage).unwrap_or_default()
     }
 
     /// Returns the cell of that period, which starts at zero.
     pub fn cell(&mut self, counter: Counter, period: u64) -> &mut Cell {
         let cells = self.0.entry(counter).or_default();
-        let place = cells.iter().position(|cell| cell.period == period).unwrap_or_else(|| {
+        let index = cells.iter().position(|cell| cell.period == period).unwrap_or_else(|| {
             cells.reserve_exact(1);
-            cells.push(Cell { period, tally: Usage::default(), unsaved: false });
+            cells.push(Cell { period, usage: Usage::default(), unsaved: false });
             cells.len() - 1
         });
-        &mut cells[place]
+        &mut cells[index]
     }
 
     /// Adds to the period that `now` is in.
     pub fn add(&mut self, counter: Counter, more: &Usage, now: u64) {
         let period = counter.period(now);
         let cell = self.cell(counter, period);
-        cell.tally += more;
+        cell.usage += more;
         cell.unsaved = true;
     }
 
+    /// Adds each count to the period that `now` is in.
     pub fn add_all(&mut self, counts: impl IntoIterator<Item = (Counter, Usage)>, now: u64) {
         counts.into_iter().for_each(|(counter, more)| self.add(counter, &more, now));
     }
@@ -102,12 +110,13 @@ impl Ledger {
         });
     }
 
-    pub fn records(&self) -> Vec<Record> {
+    /// Returns a copy of every count.
+    pub fn records(&self) -> Vec<Count> {
         self.cells().map(|(counter, cell)| cell.record(counter)).collect()
     }
 
     /// Takes all that was counted, and starts again from nothing.
-    pub fn drain(&mut self) -> Vec<Record> {
+    pub fn drain(&mut self) -> Vec<Count> {
         std::mem::take(self).records()
     }
 }
@@ -118,12 +127,20 @@ impl From<Meter> for Counter {
     }
 }
 
-/// The same for each of an account's meters, and for its row of usage.
+/// Pairs `more` with each of an account's meters, and with its row of usage.
 pub fn totals(
     account: &Account,
     windows: [Window; 2],
     more: Usage,
 ) -> impl Iterator<Item = (Counter, Usage)> {
-    let counters = account.meters(windows).chain([Counter::Usage(account.clone(), Part::All)]);
+    let counters = account
+        .meters(windows)
+        .map(Counter::from)
+        .chain([Counter::Usage(account.clone(), Part::All)]);
     counters.map(move |counter| (counter, more))
+}
+
+/// Returns the usage of one request with no tokens.
+pub fn one_request() -> Usage {
+    Usage { requests: 1, ..Usage::default() }
 }

@@ -1,23 +1,23 @@
 //! Adds a data directory's counts to those in Redis. Redis remembers how much of each it has taken
 //! from that directory, so only the rest is ever added.
 
-use super::ledger::{Counter, Record};
-use super::script::{self, COPY};
-use super::shared::MAX_PER_SCRIPT;
-use super::{DAYS_KEPT, disk};
+use super::account::DAYS_KEPT;
+use super::disk;
+use super::ledger::{Count, Counter};
+use super::script::{self, COPY, MAX_PER_SCRIPT};
 use crate::calendar::SECONDS_PER_DAY;
 use crate::{Redis, Store, StoreError};
 
-/// Returns how many counters had something to add.
+/// Adds the store's counts to Redis, and returns how many counters had something to add.
 pub(crate) async fn migrate(
     store: &Store,
     source: &str,
     redis: &Redis,
 ) -> Result<usize, StoreError> {
     let marks = redis.key(&format!("migrated:{source}:counters"));
-    let records = store.shelf(disk::SHELF).scan::<Record>(&[]).map(|entry| Ok(entry?.1));
-    let records: Vec<Record> = records.collect::<Result<_, StoreError>>()?;
-    let field = |Record { counter, period, .. }: &Record| {
+    let records = store.shelf(disk::TABLE).scan::<Count>(&[]).map(|entry| Ok(entry?.1));
+    let records: Vec<Count> = records.collect::<Result<_, StoreError>>()?;
+    let field = |Count { counter, period, .. }: &Count| {
         serde_json::to_string::<(&u64, &Counter)>(&(period, counter))
     };
     let mut copied = 0;
@@ -30,10 +30,10 @@ pub(crate) async fn migrate(
         for ((record, field), taken) in some.iter().zip(fields).zip(taken) {
             let taken = taken.unwrap_or_default();
             let mut total = script::decode(&taken);
-            let tally = record.tally.beyond(&total);
-            if tally != Default::default() {
-                total += &tally;
-                script::push_count(&mut script, redis, &Record { tally, ..record.clone() });
+            let usage = record.usage.beyond(&total);
+            if usage != Default::default() {
+                total += &usage;
+                script::push_count(&mut script, redis, &Count { usage, ..record.clone() });
                 script.arg(field).arg(taken).arg(script::encode(&total));
             }
         }

@@ -1,15 +1,18 @@
-//! Counters in Redis, and the scripts that change them.
+//! Defines how counters are kept in Redis, and the scripts that change them.
 //!
-//! A tally is its figures in decimal, with spaces between. Lua's doubles and Redis's 63 bits are both
-//! too small for a cost, so the scripts add digits. A meter is a key with its period before its
-//! tally, and a day's usage is a hash of tallies.
+//! A [`Usage`] is written as its figures in decimal, with spaces between, which the scripts call a
+//! `usage`. Lua's doubles and Redis's 63 bits are both too small for a cost, so the scripts add
+//! digits. A meter is a key that holds its period and then its figures. A day's usage is a hash.
 
 use std::sync::LazyLock;
 
 use redis::{Script, ScriptInvocation};
 
-use super::ledger::{Counter, Record};
+use super::ledger::{Count, Counter};
 use crate::{Day, Redis, Usage};
+
+/// The most counts that one script is given, since Redis does nothing else while it runs.
+pub const MAX_PER_SCRIPT: usize = 250;
 
 const PRELUDE: &str = "
     local time = redis.call('TIME')
@@ -80,10 +83,12 @@ fn script(body: &str) -> Script {
     Script::new(&[PRELUDE, body].concat())
 }
 
-/// KEYS are meters. ARGV has a deadline, how many of the meters count the request, the window of each,
-/// and then each limit's meter, unit and most. The deadline keeps a request that sat in the socket of a
-/// frozen Redis from being counted after its caller was answered.
-pub static JUDGE: LazyLock<Script> = LazyLock::new(|| {
+/// Checks a request's limits, and counts it if none is spent.
+///
+/// KEYS are meters. ARGV has a deadline, how many of the meters count the request, the window of
+/// each, and then each limit's meter, unit and maximum. The deadline keeps a request that sat in
+/// the socket of a frozen Redis from being counted after its caller was answered.
+pub static CHECK_AND_COUNT: LazyLock<Script> = LazyLock::new(|| {
     script(
         "local tallies, spent = {}, {}
         if millis > tonumber(ARGV[1]) then return {millis, tallies, spent} end
@@ -103,7 +108,10 @@ pub static JUDGE: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// KEYS[1] holds the number of the node's last batch, and ARGV[1] is this one's. Then come counts.
+/// Adds a numbered batch of counts, unless it has been added before.
+///
+/// KEYS[1] holds the number of the node's last batch, and ARGV[1] is this one's. Then come the
+/// counts.
 pub static BATCH: LazyLock<Script> = LazyLock::new(|| {
     script(
         "local tallies = {}
@@ -141,8 +149,8 @@ pub static RESTORE: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// KEYS are days of usage. The first ARGV[1] of them are deleted, and the rest lose the expiry
-/// that an earlier release gave them.
+/// Deletes old usage. KEYS are days of usage. The first ARGV[1] of them are deleted, and the rest
+/// lose the expiry that an earlier release gave them.
 pub static PRUNE_USAGE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "for i, key in ipairs(KEYS) do
@@ -151,8 +159,9 @@ pub static PRUNE_USAGE: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// KEYS[1] is a hash of what has been copied from one data directory, and lives for ARGV[1] seconds.
-/// After each count come its field there, what that must hold, and what it then holds.
+/// Adds counts that are migrated from a data directory, each only once. KEYS[1] is a hash of what
+/// has been copied from one data directory, and lives for ARGV[1] seconds. After each count come
+/// its field there, what that must hold, and what it then holds.
 pub static COPY: LazyLock<Script> = LazyLock::new(|| {
     script(
         "local copied = 0
@@ -169,13 +178,14 @@ pub static COPY: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-pub fn encode(tally: &Usage) -> String {
+/// Writes a [`Usage`] in the form in which Redis holds it.
+pub fn encode(usage: &Usage) -> String {
     let Usage { requests, input, output, cache_read, cache_write, cost, unpriced, estimated } =
-        tally;
+        usage;
     format!("{requests} {input} {output} {cache_read} {cache_write} {cost} {unpriced} {estimated}")
 }
 
-/// Sums in Redis have no end, so here they saturate.
+/// Reads what [`encode`] writes. Sums in Redis have no upper bound, so here they saturate.
 pub fn decode(text: &str) -> Usage {
     let mut figures = text.split_whitespace().map(|figure| figure.parse().unwrap_or(u128::MAX));
     let all = [(); 8].map(|()| figures.next().unwrap_or(0));
@@ -184,11 +194,12 @@ pub fn decode(text: &str) -> Usage {
     Usage { requests, input, output, cache_read, cache_write, cost: all[5], unpriced, estimated }
 }
 
+/// Returns the key of the hash that holds a day's usage.
 pub fn usage_key(redis: &Redis, day: Day) -> String {
     redis.key(&format!("usage:{}", day.date()))
 }
 
-/// A counter's key in that period, and its window or field.
+/// Returns a counter's key in that period, and its window or field.
 pub fn locate(redis: &Redis, counter: &Counter, period: u64) -> (String, String) {
     match counter {
         Counter::Meter(owner, name, window) => {
@@ -202,7 +213,7 @@ pub fn locate(redis: &Redis, counter: &Counter, period: u64) -> (String, String)
 }
 
 /// Appends the key and three arguments that `count` takes.
-pub fn push_count(script: &mut ScriptInvocation, redis: &Redis, record: &Record) {
+pub fn push_count(script: &mut ScriptInvocation, redis: &Redis, record: &Count) {
     let (key, name) = locate(redis, &record.counter, record.period);
-    script.key(key).arg(name).arg(record.period).arg(encode(&record.tally));
+    script.key(key).arg(name).arg(record.period).arg(encode(&record.usage));
 }

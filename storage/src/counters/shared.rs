@@ -1,29 +1,34 @@
-//! The counters of a cluster. A request with a limit is judged and counted by one script. All else is
-//! counted in memory, and added to Redis in numbered batches. After each connection and each sign of a
-//! loss, the totals that this node knows are restored before anything else is done.
+//! Keeps the counters of a cluster. A request with a limit is checked and counted by one script.
+//! All else is counted in memory, and added to Redis in numbered batches. After each connection and
+//! each sign of a loss, the totals that this node knows are restored before anything else is done.
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+use super::account::{DAYS_KEPT, Part, UsageRow};
 use super::backlog::{Backlog, Backlogs};
-use super::bill::{Charge, Term, longest};
+use super::charge::{Charge, LimitCheck, longest_wait};
 use super::known::KnownTotals;
-use super::ledger::{Counter, Ledger, Record};
-use super::script::{self, BATCH, JUDGE, PRUNE_USAGE};
-use super::{DAYS_KEPT, OnOutage, Part, UsageRow, one_request};
+use super::ledger::{Count, Counter, Ledger, one_request};
+use super::script::{self, BATCH, CHECK_AND_COUNT, MAX_PER_SCRIPT, PRUNE_USAGE};
 use crate::{ClockReadings, Day, Exceeded, Outage, Redis, Refusal, Store, StoreError, Usage};
 
-/// Redis does nothing else while a script runs.
-pub const MAX_PER_SCRIPT: usize = 250;
+/// What happens to a request that has a limit while Redis is unavailable.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OnOutage {
+    Refuse,
+    Local,
+}
 
+/// One node's part of the counters in Redis.
 pub struct Shared {
     redis: Redis,
     node: String,
     on_outage: OnOutage,
-    books: Mutex<Books>,
-    /// It is locked after `books`.
+    local: Mutex<LocalCounts>,
+    /// The totals that Redis has shown. Lock this after `local`.
     known: KnownTotals,
     /// The last [`Redis::epoch`] in which the known totals were restored.
     restored_epoch: AtomicU64,
@@ -32,24 +37,27 @@ pub struct Shared {
     /// The [`Redis::settled_time`] by which old usage was last deleted.
     pruned_at: Mutex<Option<u64>>,
     backlogs: Backlogs,
-    /// Those of earlier runs. It is held while sending.
+    /// The backlogs of earlier runs. This is locked while sending.
     inherited: tokio::sync::Mutex<Vec<(String, Backlog)>>,
 }
 
+/// What this node has counted and Redis has yet to confirm.
 #[derive(Default)]
-struct Books {
+struct LocalCounts {
     unsent: Ledger,
-    /// Redis may have the first batch of these already, so they stay as they are.
-    sending: Vec<Record>,
+    /// The counts that are being sent. Redis may have their first batch already, so they must not
+    /// change.
+    sending: Vec<Count>,
     /// The number of the last batch that Redis has confirmed.
     confirmed: u64,
-    /// The first batch of `sending` was sent without a reply, after this many [`Redis::losses`].
+    /// The number of [`Redis::losses`] at which the first batch of `sending` was sent without a
+    /// reply.
     in_doubt_since: Option<u64>,
-    /// The last attempt to send has failed.
+    /// True if the last attempt to send has failed.
     is_stuck: bool,
 }
 
-impl Books {
+impl LocalCounts {
     fn backlog(&self) -> Option<Backlog> {
         let unsent = self.is_stuck.then(|| self.unsent.records())?;
         let batches = self.sending.chunks(MAX_PER_SCRIPT).chain(unsent.chunks(MAX_PER_SCRIPT));
@@ -58,17 +66,18 @@ impl Books {
     }
 }
 
-/// What Redis made of a request.
-struct Verdict {
+/// The result of checking a request's limits in Redis.
+struct CheckResult {
     now: u64,
-    tallies: Vec<Usage>,
-    /// KeyedSemaphore in the list of limits.
+    totals: Vec<Usage>,
+    /// The indexes of the limits that are spent.
     spent: Vec<usize>,
-    /// Redis showed less than it had before, so it has judged by too little.
+    /// True if Redis showed less than it had before, so that it checked against too little.
     is_short: bool,
 }
 
 impl Shared {
+    /// Loads the known totals and the backlogs of earlier runs.
     pub fn open(
         store: &Store,
         redis: Redis,
@@ -76,7 +85,7 @@ impl Shared {
         on_outage: OnOutage,
     ) -> Result<Self, StoreError> {
         let backlogs = Backlogs::open(store);
-        let (books, inherited) = (Mutex::default(), backlogs.all()?.into());
+        let (local, inherited) = (Mutex::default(), backlogs.all()?.into());
         Ok(Self {
             known: KnownTotals::open(store, &redis)?,
             restored_epoch: AtomicU64::new(0),
@@ -85,16 +94,16 @@ impl Shared {
             redis,
             node: node.into(),
             on_outage,
-            books,
+            local,
             backlogs,
             inherited,
         })
     }
 
     /// Returns what Redis last showed of a meter, and what has been counted here since.
-    fn used_here(&self, books: &Books, meter: &Counter, now: u64) -> Usage {
+    fn used_locally(&self, local: &LocalCounts, meter: &Counter, now: u64) -> Usage {
         let mut used = self.known.totals.lock().total_in(meter, meter.period(now));
-        used += &books.unsent.used(meter, now);
+        used += &local.unsent.used(meter, now);
         used
     }
 
@@ -126,7 +135,13 @@ impl Shared {
     }
 
     /// Takes in a total that Redis has shown. Returns true if it is below its `floor`.
-    fn learn(&self, counter: &Counter, period: u64, total: &Usage, floor: (u64, Usage)) -> bool {
+    fn observe_total(
+        &self,
+        counter: &Counter,
+        period: u64,
+        total: &Usage,
+        floor: (u64, Usage),
+    ) -> bool {
         self.known.totals.lock().raise(counter, period, total);
         let is_short = floor.0 == period && floor.1.beyond(total) != Usage::default();
         if is_short {
@@ -135,94 +150,99 @@ impl Shared {
         is_short
     }
 
+    /// Counts in memory, whatever the limits are. The next [`Self::send`] passes the counts on.
     pub fn add(&self, counts: impl IntoIterator<Item = (Counter, Usage)>, now: u64) {
-        self.books.lock().unsent.add_all(counts, self.redis.clock().correct(now));
+        self.local.lock().unsent.add_all(counts, self.redis.clock().correct(now));
     }
 
-    pub fn check_local(&self, bill: Charge, now: u64) -> Result<(), Exceeded> {
+    /// Checks the limits by what this node knows, and counts nothing.
+    pub fn check_local(&self, charge: Charge, now: u64) -> Result<(), Exceeded> {
         let now = self.redis.clock().correct(now);
-        bill.check(now, |meter| self.used_here(&self.books.lock(), meter, now))
+        charge.check(now, |meter| self.used_locally(&self.local.lock(), meter, now))
     }
 
-    pub async fn judge(&self, bill: Charge<'_>, now: u64) -> Result<(), Refusal> {
-        let mut meters: Vec<Counter> = bill.meters().collect();
+    /// Has Redis check the limits and count the request. In an outage it follows `on_outage`.
+    pub async fn check_and_count(&self, charge: Charge<'_>, now: u64) -> Result<(), Refusal> {
+        let mut meters: Vec<Counter> = charge.meters().collect();
         let counted = meters.len();
-        let mut terms = Vec::new();
-        for Term { meter, limit, .. } in bill.terms() {
-            let unsent = self.books.lock().unsent.used(&meter, self.redis.clock().correct(now));
-            let place = meters.iter().position(|it| *it == meter).unwrap_or_else(|| {
+        let mut checks = Vec::new();
+        for LimitCheck { meter, limit, .. } in charge.checks() {
+            let unsent = self.local.lock().unsent.used(&meter, self.redis.clock().correct(now));
+            let index = meters.iter().position(|it| *it == meter).unwrap_or_else(|| {
                 meters.push(meter);
                 meters.len() - 1
             });
-            let most = limit.most.saturating_sub(limit.unit.of(&unsent));
-            terms.push((place + 1, format!("{:?}", limit.unit), most.to_string()));
+            let max = limit.most.saturating_sub(limit.unit.of(&unsent));
+            checks.push((index + 1, format!("{:?}", limit.unit), max.to_string()));
         }
-        match self.ask(&meters, counted, &terms).await {
-            Ok(Verdict { now: then, spent, is_short, .. }) => {
-                let spent = spent.iter().filter_map(|place| bill.terms().nth(*place));
-                longest(spent, then).map_err(Refusal::Limit)?;
+        match self.run_checks(&meters, counted, &checks).await {
+            Ok(CheckResult { now: then, spent, is_short, .. }) => {
+                let spent = spent.iter().filter_map(|index| charge.checks().nth(*index));
+                longest_wait(spent, then).map_err(Refusal::Limit)?;
                 if is_short {
-                    self.check_local(bill, now).map_err(Refusal::Limit)?;
+                    self.check_local(charge, now).map_err(Refusal::Limit)?;
                 }
-                let row = (Counter::Usage(bill.account.clone(), Part::All), one_request());
-                self.add(bill.is_request.then_some(row), now);
+                let row = (Counter::Usage(charge.account.clone(), Part::All), one_request());
+                self.add(charge.is_request.then_some(row), now);
                 Ok(())
             }
             Err(_) if self.on_outage == OnOutage::Local => {
-                self.judge_here(bill, now).map_err(Refusal::Limit)
+                self.check_and_count_locally(charge, now).map_err(Refusal::Limit)
             }
             Err(outage) => Err(outage.into()),
         }
     }
 
-    fn judge_here(&self, bill: Charge, now: u64) -> Result<(), Exceeded> {
-        let (now, mut books) = (self.redis.clock().correct(now), self.books.lock());
-        bill.check(now, |meter| {
-            let mut used = self.used_here(&books, meter, now);
-            let is_current = |it: &&Record| it.counter == *meter && it.period == meter.period(now);
-            books.sending.iter().filter(is_current).for_each(|record| used += &record.tally);
+    fn check_and_count_locally(&self, charge: Charge, now: u64) -> Result<(), Exceeded> {
+        let (now, mut local) = (self.redis.clock().correct(now), self.local.lock());
+        charge.check(now, |meter| {
+            let mut used = self.used_locally(&local, meter, now);
+            let is_current = |it: &&Count| it.counter == *meter && it.period == meter.period(now);
+            local.sending.iter().filter(is_current).for_each(|record| used += &record.usage);
             used
         })?;
-        books.unsent.add_all(bill.counts(), now);
+        local.unsent.add_all(charge.counts(), now);
         Ok(())
     }
 
-    async fn ask(
+    async fn run_checks(
         &self,
         meters: &[Counter],
         counted: usize,
-        terms: &[(usize, String, String)],
-    ) -> Result<Verdict, Outage> {
+        checks: &[(usize, String, String)],
+    ) -> Result<CheckResult, Outage> {
         self.restore().await?;
         let asked = self.redis.clock().correct(greenroom_util::clock::unix_millis() / 1000);
         let floors = self.floors(meters.iter().map(|meter| (meter, meter.period(asked))));
-        let mut script = JUDGE.prepare_invoke();
+        let mut script = CHECK_AND_COUNT.prepare_invoke();
         script.arg(if counted > 0 { self.redis.clock().deadline() } else { u64::MAX }).arg(counted);
         for meter in meters {
             let (key, window) = script::locate(&self.redis, meter, 0);
             script.key(key).arg(window);
         }
-        let (millis, tallies, spent): (u64, Vec<String>, _) =
-            self.redis.invoke(script.arg(terms)).await?;
-        if tallies.len() != meters.len() {
+        let (millis, totals, spent): (u64, Vec<String>, _) =
+            self.redis.invoke(script.arg(checks)).await?;
+        if totals.len() != meters.len() {
             return Err(Outage("the request reached it too late".into()));
         }
-        let tallies: Vec<Usage> = tallies.iter().map(|it| script::decode(it)).collect();
+        let totals: Vec<Usage> = totals.iter().map(|it| script::decode(it)).collect();
         let (now, mut is_short) = (millis / 1000, false);
-        for ((meter, total), floor) in meters.iter().zip(&tallies).zip(floors) {
-            is_short |= self.learn(meter, meter.period(now), total, floor);
+        for ((meter, total), floor) in meters.iter().zip(&totals).zip(floors) {
+            is_short |= self.observe_total(meter, meter.period(now), total, floor);
         }
-        Ok(Verdict { now, tallies, spent, is_short })
+        Ok(CheckResult { now, totals, spent, is_short })
     }
 
+    /// Returns what each meter shows in Redis.
     pub async fn used(&self, meters: &[Counter]) -> Result<Vec<Usage>, Outage> {
-        let mut tallies = Vec::new();
+        let mut totals = Vec::new();
         for some in meters.chunks(MAX_PER_SCRIPT) {
-            tallies.extend(self.ask(some, 0, &[]).await?.tallies);
+            totals.extend(self.run_checks(some, 0, &[]).await?.totals);
         }
-        Ok(tallies)
+        Ok(totals)
     }
 
+    /// Returns the rows of usage that Redis has for `days`.
     pub async fn usage(
         &self,
         days: RangeInclusive<Day>,
@@ -237,18 +257,19 @@ impl Shared {
             let key = script::usage_key(&self.redis, Day(period));
             let day: Vec<(String, String)> =
                 self.redis.query(redis::cmd("HGETALL").arg(key)).await?;
-            for (counter, tally) in day {
-                let (counter, tally) = (serde_json::from_str(&counter)?, script::decode(&tally));
-                rows.extend(Record { counter, period, tally }.usage());
+            for (counter, usage) in day {
+                let (counter, usage) = (serde_json::from_str(&counter)?, script::decode(&usage));
+                rows.extend(Count { counter, period, usage }.into_row());
             }
         }
         Ok(rows)
     }
 
+    /// Adds to Redis all that this run and earlier ones have yet to send.
     pub async fn send(&self) -> Result<(), Outage> {
         let mut inherited = self.inherited.lock().await;
         let sent = self.send_all(&mut inherited).await;
-        self.books.lock().is_stuck = sent.is_err();
+        self.local.lock().is_stuck = sent.is_err();
         sent
     }
 
@@ -264,9 +285,9 @@ impl Shared {
         }
         self.send_own().await?;
         let was_stuck = {
-            let books = &mut *self.books.lock();
-            books.sending = books.unsent.drain();
-            books.is_stuck
+            let local = &mut *self.local.lock();
+            local.sending = local.unsent.drain();
+            local.is_stuck
         };
         if was_stuck {
             // The batches on disk must be those that Redis gets. The next save reports a failure.
@@ -297,53 +318,53 @@ impl Shared {
 
     async fn send_own(&self) -> Result<(), Outage> {
         loop {
-            let (number, batch): (_, Vec<Record>) = {
-                let books = self.books.lock();
-                (books.confirmed + 1, books.sending.iter().take(MAX_PER_SCRIPT).cloned().collect())
+            let (number, batch): (_, Vec<Count>) = {
+                let local = self.local.lock();
+                (local.confirmed + 1, local.sending.iter().take(MAX_PER_SCRIPT).cloned().collect())
             };
             if batch.is_empty() {
                 return Ok(());
             }
-            let (losses, in_doubt_since) = (self.redis.losses(), self.books.lock().in_doubt_since);
+            let (losses, in_doubt_since) = (self.redis.losses(), self.local.lock().in_doubt_since);
             if in_doubt_since.is_some_and(|since| since != losses) {
                 self.merge_doubtful(&batch);
             } else {
                 if self.redis.outage().is_none() {
-                    self.books.lock().in_doubt_since = Some(losses);
+                    self.local.lock().in_doubt_since = Some(losses);
                 }
                 self.send_batch(&self.node, number, &batch).await?;
             }
-            let mut books = self.books.lock();
-            books.in_doubt_since = None;
-            books.confirmed = number;
-            books.sending.drain(..batch.len());
+            let mut local = self.local.lock();
+            local.in_doubt_since = None;
+            local.confirmed = number;
+            local.sending.drain(..batch.len());
         }
     }
 
-    /// Takes a batch for counted, when Redis has lost the number that would show it. Another node
-    /// may restore totals that include it, so it raises the known totals and is not added again.
-    fn merge_doubtful(&self, batch: &[Record]) {
+    /// Treats a batch as counted, when Redis has lost the number that would show whether it was.
+    /// Another node may restore totals that include it, so it raises the known totals and is not
+    /// added again.
+    fn merge_doubtful(&self, batch: &[Count]) {
         let mut known = self.known.totals.lock();
-        for Record { counter, period, tally } in batch {
+        for Count { counter, period, usage } in batch {
             let mut total = known.total_in(counter, *period);
-            total += tally;
+            total += usage;
             known.raise(counter, *period, &total);
         }
         self.redis.suspect_loss();
     }
 
-    async fn send_batch(&self, node: &str, number: u64, batch: &[Record]) -> Result<(), Outage> {
+    async fn send_batch(&self, node: &str, number: u64, batch: &[Count]) -> Result<(), Outage> {
         let floors = self.floors(batch.iter().map(|record| (&record.counter, record.period)));
         let mut script = BATCH.key(self.redis.key(&format!("batch:{node}")));
         script.arg(number);
         batch.iter().for_each(|record| script::push_count(&mut script, &self.redis, record));
-        let (millis, tallies): (u64, Vec<String>) = self.redis.invoke(&script).await?;
-        for ((Record { counter, period, .. }, total), floor) in
-            batch.iter().zip(tallies).zip(floors)
+        let (millis, totals): (u64, Vec<String>) = self.redis.invoke(&script).await?;
+        for ((Count { counter, period, .. }, total), floor) in batch.iter().zip(totals).zip(floors)
         {
             let period = if counter.is_meter() { counter.period(millis / 1000) } else { *period };
             if !total.is_empty() {
-                self.learn(counter, period, &script::decode(&total), floor);
+                self.observe_total(counter, period, &script::decode(&total), floor);
             }
         }
         Ok(())
@@ -352,9 +373,10 @@ impl Shared {
     /// Writes the totals that Redis has shown, and the counts that it has failed to take.
     pub fn save(&self) -> Result<(), StoreError> {
         let known = self.known.save();
-        self.backlogs.set_own(&self.node, || self.books.lock().backlog()).and(known)
+        self.backlogs.set_own(&self.node, || self.local.lock().backlog()).and(known)
     }
 
+    /// Forgets the known totals of periods that ended before `readings`.
     pub fn prune(&self, readings: ClockReadings) -> Result<(), StoreError> {
         self.known.prune(readings)
     }

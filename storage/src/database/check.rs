@@ -9,18 +9,18 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use super::checkpoint::{self, Checkpoint};
 use super::files;
-use super::stamp::{self, Stamp};
 use crate::StoreError;
-use crate::data_dir::{ACCEPT, STORE};
+use crate::layout::{ACCEPT, STORE};
 
-/// How long one record may take. sled looks for ever for a page that is lost.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long reading one record may take. sled looks for ever for a page that is lost.
+const RECORD_TIMEOUT: Duration = Duration::from_secs(10);
 const LOST_PAGE: &str = "a page is lost";
 
 #[derive(Default)]
-struct Found {
-    stamp: Option<Stamp>,
+struct ScanResult {
+    checkpoint: Option<Checkpoint>,
     sum: u64,
     has_records: bool,
 }
@@ -30,39 +30,39 @@ pub fn has_left_a_thread(error: &StoreError) -> bool {
     matches!(error, StoreError::Damaged(why) if why.contains(LOST_PAGE))
 }
 
-/// Opens `copy`, a copy of the store in `dir`, and returns it with the stamp that fits what it
+/// Opens `copy`, a copy of the store in `dir`, and returns it with the checkpoint that fits what it
 /// holds. The store must have had at least `min_saves` saves, whatever `store.stamp` says.
 pub fn open_checked(
     dir: &Path,
     copy: &Path,
     min_saves: u64,
-) -> Result<(sled::Db, Stamp), StoreError> {
+) -> Result<(sled::Db, Checkpoint), StoreError> {
     let (store, is_accepted) = (dir.join(STORE), dir.join(ACCEPT).try_exists()?);
     if !is_accepted && !files::has_log(&store)? {
         return Err(StoreError::Damaged("`store/db` is missing".into()));
     }
-    let known = if is_accepted { 0 } else { stamp::read_saves(dir)?.max(min_saves) };
-    let (db, Found { stamp, sum, has_records }) = read_copy(copy)?;
-    let saves = stamp.map_or(0, |it| it.saves);
-    let flaw = if !has_records && !is_accepted {
+    let known = if is_accepted { 0 } else { checkpoint::read_saves(dir)?.max(min_saves) };
+    let (db, ScanResult { checkpoint, sum, has_records }) = read_copy(copy)?;
+    let saves = checkpoint.map_or(0, |it| it.saves);
+    let defect = if !has_records && !is_accepted {
         "it reads as empty".into()
     } else if saves < known {
         format!("it has only {saves} of the {known} saves that were made")
-    } else if !is_accepted && stamp.is_none_or(|it| it.sum != sum) {
+    } else if !is_accepted && checkpoint.is_none_or(|it| it.sum != sum) {
         "its records are not those that were saved".into()
     } else {
-        return Ok((db, Stamp::new(saves, sum)));
+        return Ok((db, Checkpoint::new(saves, sum)));
     };
     close(db);
-    Err(StoreError::Damaged(flaw))
+    Err(StoreError::Damaged(defect))
 }
 
-/// Drops a sled whose files are of no more use. It panics if its last sync fails.
+/// Drops a sled whose files are of no more use, and catches its panic if its last sync fails.
 pub fn close(db: sled::Db) {
     let _ = catch_unwind(AssertUnwindSafe(|| drop(db)));
 }
 
-fn read_copy(copy: &Path) -> Result<(sled::Db, Found), StoreError> {
+fn read_copy(copy: &Path) -> Result<(sled::Db, ScanResult), StoreError> {
     let config = files::config(copy);
     let (progress, (done, outcome)) = (Arc::new(AtomicU64::new(0)), mpsc::channel());
     let steps = progress.clone();
@@ -73,7 +73,7 @@ fn read_copy(copy: &Path) -> Result<(sled::Db, Found), StoreError> {
     };
     loop {
         let before = progress.load(Ordering::Relaxed);
-        return match outcome.recv_timeout(PATIENCE) {
+        return match outcome.recv_timeout(RECORD_TIMEOUT) {
             Ok(Ok(found)) => Ok(found),
             Ok(Err(sled::Error::Io(error))) if !is_damage(error.kind()) => Err(error.into()),
             Ok(Err(error)) => unreadable(&error),
@@ -89,18 +89,18 @@ fn is_damage(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::NotFound | ErrorKind::UnexpectedEof | ErrorKind::InvalidData)
 }
 
-fn read(config: &sled::Config, steps: &AtomicU64) -> sled::Result<(sled::Db, Found)> {
-    let (db, mut found) = (config.open()?, Found::default());
-    for shelf in db.tree_names() {
+fn read(config: &sled::Config, steps: &AtomicU64) -> sled::Result<(sled::Db, ScanResult)> {
+    let (db, mut found) = (config.open()?, ScanResult::default());
+    for table in db.tree_names() {
         steps.fetch_add(1, Ordering::Relaxed);
-        for entry in db.open_tree(&shelf)?.iter() {
+        for entry in db.open_tree(&table)?.iter() {
             let (key, record) = entry?;
             steps.fetch_add(1, Ordering::Relaxed);
             found.has_records = true;
-            if shelf == stamp::SHELF {
-                found.stamp = serde_json::from_slice(&record).ok();
+            if table == checkpoint::TABLE {
+                found.checkpoint = serde_json::from_slice(&record).ok();
             } else {
-                found.sum = found.sum.wrapping_add(stamp::checksum(&shelf, &key, &record));
+                found.sum = found.sum.wrapping_add(checkpoint::checksum(&table, &key, &record));
             }
         }
     }
@@ -114,7 +114,7 @@ mod tests {
 
     /// As when sled skips a garbled segment, and recovers those after it.
     #[test]
-    fn a_lost_record_is_noticed_under_the_newest_stamp() {
+    fn a_lost_record_is_noticed_under_the_newest_checkpoint() {
         let dir = tempfile::tempdir().unwrap();
         let check = || {
             let copy = tempfile::tempdir().unwrap();

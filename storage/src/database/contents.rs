@@ -1,4 +1,4 @@
-//! What a reader sees: the records in sled, under the changes that the disk has yet to take.
+//! Presents the records in sled together with the changes that have yet to be written to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,12 +11,14 @@ const MAX_WAITING_BYTES: usize = 64 << 20;
 const OVERHEAD: usize = 100;
 const PAGE: usize = 64;
 
-/// By shelf and key. None removes the record.
+/// Changes to records, by table and key. `None` removes the record.
 pub type Changes = BTreeMap<IVec, BTreeMap<IVec, Option<IVec>>>;
+/// The sled tree of each table, by name.
 pub type Trees = BTreeMap<IVec, Tree>;
 
+/// The records as a reader sees them.
 pub struct Contents {
-    /// Or why they cannot be read.
+    /// The saved records, or the reason why they cannot be read.
     pub(super) trees: Result<Trees, String>,
     pub(super) waiting: Changes,
     pub(super) waiting_bytes: usize,
@@ -27,39 +29,44 @@ fn size(key: &IVec, record: &Option<IVec>) -> usize {
 }
 
 impl Contents {
+    /// Returns the saved records, or fails if they cannot be read.
     pub(super) fn trees(&self) -> Result<&Trees, StoreError> {
         self.trees.as_ref().map_err(|why| StoreError::Failing(why.clone()))
     }
 
-    pub(super) fn shelves(&self) -> Result<BTreeSet<IVec>, StoreError> {
+    /// Returns the names of all tables, saved or not.
+    pub(super) fn tables(&self) -> Result<BTreeSet<IVec>, StoreError> {
         Ok(self.trees()?.keys().chain(self.waiting.keys()).cloned().collect())
     }
 
-    pub fn get(&self, shelf: &IVec, key: &[u8]) -> Result<Option<IVec>, StoreError> {
-        if let Some(record) = self.waiting.get(shelf).and_then(|changes| changes.get(key)) {
+    /// Returns a record as it is after the waiting changes.
+    pub fn get(&self, table: &IVec, key: &[u8]) -> Result<Option<IVec>, StoreError> {
+        if let Some(record) = self.waiting.get(table).and_then(|changes| changes.get(key)) {
             return Ok(record.clone());
         }
-        Ok(self.trees()?.get(shelf).map_or(Ok(None), |tree| tree.get(key))?)
+        Ok(self.trees()?.get(table).map_or(Ok(None), |tree| tree.get(key))?)
     }
 
-    /// The next few keys from `first` on, with None for those that were removed. Empty at the end.
+    /// Returns the next few keys from `first` on, with `None` for the records that were removed.
+    /// The page is empty at the end of the table.
     pub(super) fn page(
         &self,
-        shelf: &IVec,
+        table: &IVec,
         first: &[u8],
     ) -> Result<Vec<(IVec, Option<IVec>)>, StoreError> {
-        let saved = self.trees()?.get(shelf).into_iter().flat_map(|tree| tree.range(first..));
+        let saved = self.trees()?.get(table).into_iter().flat_map(|tree| tree.range(first..));
         let saved = saved.take(PAGE).map(|entry| entry.map(|(key, record)| (key, Some(record))));
         let mut page = saved.collect::<sled::Result<BTreeMap<_, _>>>()?;
-        let waiting = self.waiting.get(shelf).into_iter();
+        let waiting = self.waiting.get(table).into_iter();
         let waiting = waiting.flat_map(|changes| changes.range(IVec::from(first)..));
         page.extend(waiting.take(PAGE).map(|(key, record)| (key.clone(), record.clone())));
         Ok(page.into_iter().take(PAGE).collect())
     }
 
+    /// Queues changes for the next flush, or fails if too much is waiting already.
     pub fn change(
         &mut self,
-        shelf: &IVec,
+        table: &IVec,
         changes: impl IntoIterator<Item = (IVec, Option<IVec>)>,
     ) -> Result<(), StoreError> {
         if self.waiting_bytes > MAX_WAITING_BYTES {
@@ -68,17 +75,17 @@ impl Contents {
         for (key, record) in changes {
             self.waiting_bytes += size(&key, &record);
             let replaced =
-                self.waiting.entry(shelf.clone()).or_default().insert(key.clone(), record);
+                self.waiting.entry(table.clone()).or_default().insert(key.clone(), record);
             self.waiting_bytes -= replaced.map_or(0, |record| size(&key, &record));
         }
         Ok(())
     }
 
     /// Forgets the changes that the disk has taken, but not those made since.
-    pub(super) fn settle(&mut self, saved: &Changes) {
-        self.waiting.retain(|shelf, changes| {
+    pub(super) fn forget_saved(&mut self, saved: &Changes) {
+        self.waiting.retain(|table, changes| {
             changes
-                .retain(|key, record| saved.get(shelf).and_then(|it| it.get(key)) != Some(record));
+                .retain(|key, record| saved.get(table).and_then(|it| it.get(key)) != Some(record));
             !changes.is_empty()
         });
         let left = self.waiting.values().flatten();

@@ -1,4 +1,4 @@
-//! One opening of sled, which is good until its first failed write.
+//! Wraps one opening of sled, which is good until its first failed write.
 
 use std::convert::Infallible;
 use std::path::Path;
@@ -8,16 +8,18 @@ use sled::transaction::{TransactionError, TransactionalTree};
 use sled::{Transactional, Tree};
 
 use super::check::{close, open_checked};
+use super::checkpoint::{self, Checkpoint, checksum};
 use super::contents::{Changes, Trees};
 use super::files;
-use super::stamp::{self, Stamp, checksum};
 use super::working_copy::WorkingCopy;
 use crate::StoreError;
-use crate::data_dir::{ACCEPT, optional};
+use crate::fs_util::optional;
+use crate::layout::ACCEPT;
 
+/// An open sled, with the checkpoint of its last save.
 pub struct Engine {
     db: sled::Db,
-    stamp: Stamp,
+    checkpoint: Checkpoint,
     next_blob: u64,
     copy: WorkingCopy,
 }
@@ -27,8 +29,8 @@ impl Engine {
     /// whatever fails, the store keeps all that was saved. The scratch folder must be empty.
     pub fn open(dir: &Path, min_saves: u64) -> Result<Self, StoreError> {
         let copy = WorkingCopy::new(dir)?;
-        let (db, stamp) = open_checked(dir, copy.path(), min_saves)?;
-        let mut engine = Self { db, stamp, next_blob: 0, copy };
+        let (db, checkpoint) = open_checked(dir, copy.path(), min_saves)?;
+        let mut engine = Self { db, checkpoint, next_blob: 0, copy };
         match engine.install(dir) {
             Ok(()) => Ok(engine),
             // Such an error is from our own work on the files, so sled has not failed.
@@ -48,7 +50,7 @@ impl Engine {
         self.sync()?;
         files::sync_top(self.copy.path())?;
         self.copy.install()?;
-        stamp::reset_saves(dir, self.saves())?;
+        checkpoint::reset_saves(dir, self.saves())?;
         optional(fs::remove_file(dir.join(ACCEPT)))?;
         Ok(())
     }
@@ -63,43 +65,46 @@ impl Engine {
         self.copy.remove_other_links();
     }
 
+    /// Returns how many saves the store has had.
     pub fn saves(&self) -> u64 {
-        self.stamp.saves
+        self.checkpoint.saves
     }
 
+    /// Returns the tree of each table except the checkpoint's.
     pub fn trees(&self) -> Result<Trees, StoreError> {
-        let shelves = self.db.tree_names().into_iter().filter(|name| *name != stamp::SHELF);
-        shelves.map(|name| Ok((name.clone(), self.db.open_tree(name)?))).collect()
+        let tables = self.db.tree_names().into_iter().filter(|name| *name != checkpoint::TABLE);
+        tables.map(|name| Ok((name.clone(), self.db.open_tree(name)?))).collect()
     }
 
-    /// All of the changes or none, with the next stamp.
+    /// Writes all of the changes or none, together with the next checkpoint.
     pub fn write(&mut self, changes: &Changes) -> Result<(), StoreError> {
-        let shelves = changes.keys().map(|name| &name[..]).chain([stamp::SHELF.as_bytes()]);
-        let trees =
-            shelves.map(|name| self.db.open_tree(name)).collect::<Result<Vec<Tree>, _>>()?;
+        let tables = changes.keys().map(|name| &name[..]).chain([checkpoint::TABLE.as_bytes()]);
+        let trees = tables.map(|name| self.db.open_tree(name)).collect::<Result<Vec<Tree>, _>>()?;
         let written = trees[..].transaction(|trees: &Vec<TransactionalTree>| {
-            let mut stamp = Stamp::new(self.stamp.saves + 1, self.stamp.sum);
-            for ((shelf, changes), tree) in changes.iter().zip(trees) {
+            let mut checkpoint = Checkpoint::new(self.checkpoint.saves + 1, self.checkpoint.sum);
+            for ((table, changes), tree) in changes.iter().zip(trees) {
                 for (key, new) in changes {
                     let old = match new {
                         Some(record) => tree.insert(key, record)?,
                         None => tree.remove(key)?,
                     };
                     let sum =
-                        |record: Option<&[u8]>| record.map_or(0, |it| checksum(shelf, key, it));
-                    stamp.sum = stamp.sum.wrapping_add(sum(new.as_deref()));
-                    stamp.sum = stamp.sum.wrapping_sub(sum(old.as_deref()));
+                        |record: Option<&[u8]>| record.map_or(0, |it| checksum(table, key, it));
+                    checkpoint.sum = checkpoint.sum.wrapping_add(sum(new.as_deref()));
+                    checkpoint.sum = checkpoint.sum.wrapping_sub(sum(old.as_deref()));
                 }
             }
-            let record =
-                serde_json::to_vec(&stamp).map_err(|it| sled::Error::Io(io::Error::from(it)))?;
-            trees[changes.len()].insert(stamp::SHELF, record)?;
-            Ok(stamp)
+            let record = serde_json::to_vec(&checkpoint)
+                .map_err(|it| sled::Error::Io(io::Error::from(it)))?;
+            trees[changes.len()].insert(checkpoint::TABLE, record)?;
+            Ok(checkpoint)
         });
-        self.stamp = written.map_err(|TransactionError::<Infallible>::Storage(error)| error)?;
+        self.checkpoint =
+            written.map_err(|TransactionError::<Infallible>::Storage(error)| error)?;
         Ok(())
     }
 
+    /// Makes all that was written outlast a power cut.
     pub fn sync(&mut self) -> Result<(), StoreError> {
         self.db.flush()?;
         // sled leaves the log buffers that it has finished with on a list of this thread's, which
@@ -108,13 +113,13 @@ impl Engine {
         Ok(files::sync(self.copy.path(), &mut self.next_blob)?)
     }
 
-    /// sled does not notice that it has failed to write a blob. It then waits for that for ever,
-    /// in a read or when it is dropped.
+    /// Returns true if sled has noticed a failure. sled does not notice that it has failed to write
+    /// a blob. It then waits for that for ever, in a read or when it is dropped.
     pub fn knows_it_failed(&self) -> bool {
         self.db.context.global_error().is_err()
     }
 
-    /// For one that has failed.
+    /// Disposes of an engine that has failed, and leaks it if dropping it could hang.
     pub fn abandon(self) {
         let knows_it_failed = self.knows_it_failed();
         drop(self.copy);

@@ -1,25 +1,29 @@
-//! sled's files: `db` is its log, `blobs/` has large pages, and `snap.*` an index of the log.
+//! Copies and syncs sled's files: `db` is its log, `blobs/` has large pages, and `snap.*` is an
+//! index of the log.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use crate::data_dir::{names, optional};
+use crate::fs_util::{names, optional};
 
 /// sled's default is a gibibyte, and everything hot is in our own memory anyway.
 const CACHE_BYTES: u64 = 1 << 20;
 const LOG: &str = "db";
 const BLOBS: &str = "blobs";
 
+/// Returns the settings with which sled opens a store.
 pub fn config(store: &Path) -> sled::Config {
     sled::Config::new().cache_capacity(CACHE_BYTES).flush_every_ms(None).path(store)
 }
 
+/// Returns true if the store has sled's log file.
 pub fn has_log(store: &Path) -> io::Result<bool> {
     store.join(LOG).try_exists()
 }
 
-/// The path of each file, from the top of the store. A file that cannot be examined is an error.
+/// Returns the path of each file, from the top of the store. A file that cannot be examined is an
+/// error.
 fn all(store: &Path) -> io::Result<impl Iterator<Item = String>> {
     let mut files = Vec::new();
     for name in names(store)? {
@@ -31,6 +35,7 @@ fn all(store: &Path) -> io::Result<impl Iterator<Item = String>> {
     Ok(files.into_iter().chain(blobs))
 }
 
+/// Returns the size of all the store's files, in bytes.
 pub fn size(store: &Path) -> io::Result<u64> {
     all(store)?.map(|name| Ok(store.join(name).metadata()?.len())).sum()
 }
@@ -49,8 +54,8 @@ pub fn sync_top(store: &Path) -> io::Result<()> {
     File::open(store)?.sync_all()
 }
 
-/// sled's own flush does not outlast a power cut. Blobs are numbered in order, and those below
-/// `next_blob` are safe already.
+/// Syncs the log and the new blobs, since sled's own flush does not outlast a power cut. Blobs are
+/// numbered in order, and those below `next_blob` are safe already.
 pub fn sync(store: &Path, next_blob: &mut u64) -> io::Result<()> {
     let (blobs, mut next) = (store.join(BLOBS), *next_blob);
     for number in names(&blobs)?.iter().filter_map(|name| name.parse::<u64>().ok()) {

@@ -1,11 +1,11 @@
-//! sled, made safe to lean on. Changes wait in memory, and only a flush writes them, so a disk
-//! that fails holds up nobody and loses nothing while the process lives.
+//! Wraps sled so that it survives a failing disk. Changes wait in memory, and only a flush writes
+//! them, so a disk that fails holds up nobody and loses nothing while the process lives.
 
 mod check;
+mod checkpoint;
 mod contents;
 mod engine;
 mod files;
-mod stamp;
 mod working_copy;
 
 use std::fs::{self, DirBuilder, File};
@@ -23,21 +23,23 @@ use self::contents::{Changes, Contents};
 use self::engine::Engine;
 use self::working_copy::{WorkingCopy, undo_interrupted_install};
 use crate::StoreError;
-use crate::data_dir::{STORE, ensure_room, optional};
+use crate::data_dir::ensure_room;
+use crate::fs_util::optional;
+use crate::layout::{SCRATCH, STORE};
 use crate::ownership::FileOwner;
 
-/// Two of sled's segments.
+/// The free space that must remain after a write, which is two of sled's segments.
 const SPARE_BYTES: u64 = 1 << 20;
-const SCRATCH: &str = ".scratch";
 /// How many checks may each leave a thread behind before the store is given up.
 const MAX_STALLED_CHECKS: u32 = 3;
 const MIN_REOPEN_INTERVAL: Duration = Duration::from_millis(250);
 
+/// The open store, with the changes that wait to be written to it.
 pub struct Database {
     pub dir: PathBuf,
     pub owner: FileOwner,
     pub contents: RwLock<Contents>,
-    /// Held through a flush, and taken before `contents`.
+    /// This is locked through a flush, and before `contents`.
     writer: Mutex<Writer>,
 }
 
@@ -50,12 +52,12 @@ struct Writer {
 
 struct Failure {
     why: String,
-    /// When to open the store again. None if it has been given up.
+    /// When to open the store again, or `None` if it has been given up.
     retry: Option<Instant>,
     stalled_checks: u32,
 }
 
-/// `work` gets an empty folder, with room for a copy of the store.
+/// Runs `work` with an empty folder that has room for a copy of the store.
 fn with_scratch<T>(
     dir: &Path,
     work: impl FnOnce(&Path) -> Result<T, StoreError>,
@@ -71,17 +73,17 @@ fn with_scratch<T>(
     outcome
 }
 
-/// Returns the shelf, key and record of everything on some shelves of a store that is not open.
-/// It reads a copy, and fails unless that is whole.
-pub fn read_shelves(dir: &Path, shelves: &[&str]) -> Result<Vec<(IVec, IVec, IVec)>, StoreError> {
+/// Returns the table, key and record of everything in some tables of a store that is not open. It
+/// reads a copy, and fails unless that is whole.
+pub fn read_tables(dir: &Path, tables: &[&str]) -> Result<Vec<(IVec, IVec, IVec)>, StoreError> {
     with_scratch(dir, |_| {
         let copy = WorkingCopy::new(dir)?;
         let (db, _) = check::open_checked(dir, copy.path(), 0)?;
-        let read = |shelf: &&str| -> sled::Result<Vec<_>> {
-            let entries = db.open_tree(shelf)?.iter();
-            entries.map(|entry| entry.map(|(key, record)| ((*shelf).into(), key, record))).collect()
+        let read = |table: &&str| -> sled::Result<Vec<_>> {
+            let entries = db.open_tree(table)?.iter();
+            entries.map(|entry| entry.map(|(key, record)| ((*table).into(), key, record))).collect()
         };
-        let found = shelves.iter().map(read).collect::<sled::Result<Vec<_>>>();
+        let found = tables.iter().map(read).collect::<sled::Result<Vec<_>>>();
         check::close(db);
         Ok(found?.concat())
     })
@@ -91,14 +93,14 @@ fn ensure_descriptor(dir: &Path) -> io::Result<()> {
     File::open(dir).map(drop)
 }
 
-/// Whether only our own sync has failed, to open a file. sled is then still good.
+/// Returns true if our own sync failed for want of a file descriptor. sled is then still good.
 fn lacks_descriptors(error: &StoreError) -> bool {
     let StoreError::Io(error) = error else { return false };
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
 impl Database {
-    /// The caller has entered `owner`.
+    /// Opens and checks the store in `dir`. The caller must have entered `owner`.
     pub fn open(dir: &Path, owner: FileOwner) -> Result<Self, StoreError> {
         let open = || with_scratch(dir, |_| Engine::open(dir, 0));
         // One read that fails looks like damage, so damage is believed only if it is found twice.
@@ -113,15 +115,16 @@ impl Database {
         Ok(Self { dir: dir.into(), owner, contents: contents.into(), writer: writer.into() })
     }
 
-    /// No lock is held between items. An error is the last of them.
+    /// Returns a table's records from `first` on. No lock is held between items, and an error is
+    /// the last item.
     pub fn scan(
         self: Arc<Self>,
-        shelf: IVec,
+        table: IVec,
         first: Vec<u8>,
     ) -> impl Iterator<Item = Result<(IVec, IVec), StoreError>> {
         let mut next = Some(first);
         let pages = std::iter::from_fn(move || {
-            Some(match self.contents.read().page(&shelf, &next.take()?) {
+            Some(match self.contents.read().page(&table, &next.take()?) {
                 Ok(page) => {
                     next = page.last().map(|(key, _)| [&key[..], &[0]].concat());
                     page.into_iter().filter_map(|(key, record)| Some(Ok((key, record?)))).collect()
@@ -132,7 +135,7 @@ impl Database {
         pages.flatten()
     }
 
-    /// Visits the shelf, key and record of everything, as it is at one moment. Flushes wait meanwhile.
+    /// Visits the table, key and record of everything, as it is at one moment. Flushes wait meanwhile.
     pub fn visit_all(
         &self,
         mut visit: impl FnMut(&[u8], &[u8], &[u8]) -> Result<(), StoreError>,
@@ -146,20 +149,21 @@ impl Database {
                 ..*contents
             }
         };
-        for shelf in moment.shelves()? {
-            let mut page = moment.page(&shelf, &[])?;
+        for table in moment.tables()? {
+            let mut page = moment.page(&table, &[])?;
             while let Some((last, _)) = page.last() {
                 for (key, record) in &page {
                     if let Some(record) = record {
-                        visit(&shelf, key, record)?;
+                        visit(&table, key, record)?;
                     }
                 }
-                page = moment.page(&shelf, &[&last[..], &[0]].concat())?;
+                page = moment.page(&table, &[&last[..], &[0]].concat())?;
             }
         }
         Ok(())
     }
 
+    /// Writes and syncs the waiting changes. After a failure they go on waiting.
     pub fn flush(&self) -> Result<(), StoreError> {
         let writer = &mut *self.writer.lock();
         let waiting = self.contents.read().waiting_bytes as u64;
@@ -171,7 +175,7 @@ impl Database {
         let needed = 2 * waiting + SPARE_BYTES;
         ensure_room(&self.dir, needed)?;
         ensure_descriptor(&self.dir)?;
-        self.heal(writer, needed)?;
+        self.reopen_if_failed(writer, needed)?;
         let saved = self.save(&mut writer.engine).inspect_err(|error| {
             if !lacks_descriptors(error) {
                 let (why, retry) = (error.to_string(), Some(Instant::now()));
@@ -179,8 +183,8 @@ impl Database {
             }
         })?;
         writer.synced_saves = writer.engine.saves();
-        stamp::note_saves(&self.dir, writer.synced_saves)?;
-        self.contents.write().settle(&saved);
+        checkpoint::note_saves(&self.dir, writer.synced_saves)?;
+        self.contents.write().forget_saved(&saved);
         Ok(())
     }
 
@@ -206,8 +210,8 @@ impl Database {
         engine.sync().map(|()| changes)
     }
 
-    /// After one failed write, sled refuses all others until it is opened again.
-    fn heal(&self, writer: &mut Writer, needed: u64) -> Result<(), StoreError> {
+    /// Opens the store again if a write has failed, since sled then refuses all further writes.
+    fn reopen_if_failed(&self, writer: &mut Writer, needed: u64) -> Result<(), StoreError> {
         let Some(failure) = &mut writer.failure else { return Ok(()) };
         let began = Instant::now();
         if failure.retry.is_none_or(|retry| began < retry) {
@@ -242,25 +246,25 @@ mod tests {
     use crate::Store;
 
     #[test]
-    fn a_shelf_reads_the_same_whatever_part_of_it_is_on_disk() {
+    fn a_table_reads_the_same_whatever_part_of_it_is_on_disk() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
-        let (shelf, mut model) = (store.shelf("numbers"), BTreeMap::new());
+        let (table, mut model) = (store.shelf("numbers"), BTreeMap::new());
         for step in 0..3000_u32 {
             let key = (step * 7919 % 401).to_string().into_bytes();
             // Long runs of removals leave whole pages with no record.
             if step % 3 == 0 || step / 500 % 3 == 2 {
                 model.remove(&key);
-                shelf.remove(&key).unwrap();
+                table.remove(&key).unwrap();
             } else {
                 model.insert(key.clone(), step);
-                shelf.put(&key, &step).unwrap();
+                table.put(&key, &step).unwrap();
             }
             if step % 350 == 0 {
                 store.flush().unwrap();
             }
             if step % 50 == 0 {
-                let found: Vec<(_, u32)> = shelf.scan(&key).map(Result::unwrap).collect();
+                let found: Vec<(_, u32)> = table.scan(&key).map(Result::unwrap).collect();
                 assert_eq!(found, Vec::from_iter(model.clone().split_off(&key)), "step {step}");
             }
         }

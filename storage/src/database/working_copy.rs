@@ -1,4 +1,5 @@
-//! A copy of the store for sled to recover, which replaces the store once it is known to be whole.
+//! Gives sled a copy of the store to recover, which replaces the store once it is known to be
+//! whole.
 //!
 //! sled takes any read that fails for the end of its log, and then wipes the rest. So it never
 //! opens the store itself. It remembers the path that it was opened with, so that path is a
@@ -12,8 +13,9 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
-use super::{SCRATCH, files};
-use crate::data_dir::{REPLACED_STORE, STORE, names, optional};
+use super::files;
+use crate::fs_util::{names, optional};
+use crate::layout::{REPLACED_STORE, SCRATCH, STORE};
 
 const LINK_PREFIX: &str = ".sled-";
 
@@ -33,7 +35,7 @@ impl WorkingCopy {
         Ok(Self { dir: dir.into(), link: link.into_temp_path() })
     }
 
-    /// The path to give to sled.
+    /// Returns the path to give to sled.
     pub fn path(&self) -> &Path {
         &self.link
     }

@@ -13,22 +13,23 @@ use redis::{
 };
 use tokio_rustls::rustls::RootCertStore;
 
-use super::{Outage, Redis, promptly};
+use super::{Outage, Redis, with_timeout};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Has no `Debug`, because its URLs hold passwords.
+/// The settings for connecting to Redis. It has no `Debug`, because its URLs hold passwords.
 #[derive(Clone, PartialEq)]
 pub struct RedisSettings {
-    /// With sentinels, its host and port are replaced by the primary's.
+    /// The server's URL. With sentinels, its host and port are replaced by the primary's.
     pub url: String,
     pub sentinels: Option<Sentinels>,
-    /// Keeps apart the gateways that share a server.
+    /// The prefix of every key, which keeps apart the gateways that share a server.
     pub prefix: String,
-    /// PEM certificates to trust beside the system's.
+    /// The PEM certificates to trust beside the system's.
     pub roots: Option<String>,
 }
 
+/// The sentinels that know which server is the primary.
 #[derive(Clone, PartialEq)]
 pub struct Sentinels {
     pub urls: Vec<String>,
@@ -36,12 +37,13 @@ pub struct Sentinels {
     pub master: String,
 }
 
+/// Fails if the Redis client cannot read this URL.
 pub fn check_url(url: &str) -> Result<(), Outage> {
     Ok(url.into_connection_info().map(drop)?)
 }
 
 impl RedisSettings {
-    /// The URL with no user or password.
+    /// Returns the URL with no user or password.
     pub fn address(&self) -> Option<String> {
         let info = self.url.as_str().into_connection_info().ok()?;
         let scheme = match info.addr() {
@@ -52,12 +54,13 @@ impl RedisSettings {
         Some(format!("{scheme}://{}/{}", info.addr(), self.database()))
     }
 
+    /// Returns the number of the database that the URL names.
     pub(super) fn database(&self) -> i64 {
         let info = self.url.as_str().into_connection_info();
         info.map_or(0, |info| info.redis_settings().db())
     }
 
-    /// `url`, or the same at another host and port.
+    /// Makes a client for `url`, or for the same at the host and port in `moved`.
     fn client(&self, url: &str, moved: Option<(String, u16)>) -> RedisResult<Client> {
         let info: ConnectionInfo = url.into_connection_info()?;
         let mut address = info.addr().clone();
@@ -73,7 +76,7 @@ impl RedisSettings {
         match self.roots.as_ref().filter(|_| is_tls) {
             Some(roots) => Client::build_with_tls(
                 info,
-                TlsCertificates { client_tls: None, root_cert: Some(beside_system(roots)) },
+                TlsCertificates { client_tls: None, root_cert: Some(with_system_roots(roots)) },
             ),
             None => Client::open(info),
         }
@@ -88,7 +91,7 @@ impl RedisSettings {
                 let mut command = redis::cmd("SENTINEL");
                 command.arg("GET-MASTER-ADDR-BY-NAME").arg(master).query_async(&mut sentinel).await
             };
-            cause = match promptly(ask).await {
+            cause = match with_timeout(ask).await {
                 Ok(Some(address)) => return Ok(Some(address)),
                 Ok(None) => Outage(format!("a sentinel knows no master named {master:?}")),
                 Err(outage) => Outage(format!("a sentinel: {outage}")),
@@ -98,8 +101,9 @@ impl RedisSettings {
     }
 }
 
-/// The client takes PEM alone, and trusts nothing else once it is given any. Reading these is slow.
-fn beside_system(roots: &str) -> Vec<u8> {
+/// Returns `roots` with the system's certificates as PEM, since the client trusts nothing else once
+/// it is given any. The system's are slow to read, so they are cached.
+fn with_system_roots(roots: &str) -> Vec<u8> {
     static SYSTEM: LazyLock<String> = LazyLock::new(|| {
         let found = rustls_native_certs::load_native_certs().certs;
         let usable = found.iter().filter(|it| RootCertStore::empty().add((*it).clone()).is_ok());
@@ -120,25 +124,27 @@ async fn open(client: &Client) -> RedisResult<MultiplexedConnection> {
     client.get_multiplexed_async_connection_with_config(&config).await
 }
 
-/// The messages on a node's channels.
+/// A connection that receives the messages on a node's channels.
 pub struct Subscription {
     sink: PubSubSink,
     messages: PubSubStream,
 }
 
 impl Subscription {
-    /// A check that the connection still answers, and its messages, which end when it closes.
+    /// Returns a check that the connection still answers, and its messages, which end when it
+    /// closes.
     pub fn split(
         self,
     ) -> (impl AsyncFnMut() -> Result<(), Outage>, impl futures_util::Stream<Item = Vec<u8>>) {
         let Self { mut sink, messages } = self;
-        let check = async move || promptly(sink.ping::<redis::Value>()).await.map(drop);
+        let check = async move || with_timeout(sink.ping::<redis::Value>()).await.map(drop);
         (check, messages.map(|message| message.get_payload_bytes().to_vec()))
     }
 }
 
 impl Redis {
-    /// Commands work once this returns, on any thread, for as long as this one's runtime lives.
+    /// Connects and subscribes to `channels`. Commands then work on any thread, for as long as this
+    /// thread's runtime lives.
     pub async fn connect(&self, channels: &[&str]) -> Result<Subscription, Outage> {
         let settings = &self.0.settings;
         let primary = settings.primary().await?;
@@ -162,7 +168,7 @@ impl Redis {
         let connected = tokio::time::timeout(CONNECT_TIMEOUT, connect).await;
         let (mut connection, subscription) =
             connected.map_err(|_| Outage(format!("no answer within {CONNECT_TIMEOUT:?}")))??;
-        self.greet(&mut connection).await?;
+        self.check_state(&mut connection).await?;
         self.suspect_loss();
         *self.0.connection.write() = Ok(connection);
         Ok(subscription)

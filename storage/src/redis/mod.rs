@@ -1,11 +1,11 @@
-//! The connection to Redis or Valkey, which the nodes of a cluster share.
+//! Connects to the Redis or Valkey that the nodes of a cluster share.
 //!
 //! Every key has the same hash tag, so a script may touch any of them, under Redis Cluster too.
 
 mod connect;
+mod membership;
 mod persistence;
 mod records;
-mod roster;
 mod state;
 
 use std::sync::Arc;
@@ -18,12 +18,13 @@ use redis::{Cmd, FromRedisValue, RedisResult, ScriptInvocation};
 
 pub use self::connect::{RedisSettings, Sentinels, check_url};
 pub use self::persistence::Persistence;
-use self::state::{Clock, Watch};
+pub(crate) use self::records::Expect;
+use self::state::{Clock, LossDetector};
 
-/// A caller is to hear of an outage within a second.
-const PATIENCE: Duration = Duration::from_millis(750);
+/// How long a command may take. A caller must hear of an outage within a second.
+const COMMAND_TIMEOUT: Duration = Duration::from_millis(750);
 
-/// Redis is down, frozen or refusing. The text holds no password.
+/// The error for a Redis that is down, frozen or refusing. The text holds no password.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
 pub struct Outage(pub String);
@@ -34,42 +35,47 @@ impl From<redis::RedisError> for Outage {
     }
 }
 
-/// It starts out down. Its owner calls [`Redis::connect`], and [`Redis::disconnect`] on an outage.
+/// A shared handle to Redis. It starts out disconnected. Its owner calls [`Redis::connect`], and
+/// [`Redis::disconnect`] on an outage.
 #[derive(Clone)]
 pub struct Redis(Arc<Inner>);
 
 struct Inner {
     settings: RedisSettings,
     connection: RwLock<Result<MultiplexedConnection, Outage>>,
-    /// Milliseconds since 1970, or 0.
+    /// When Redis was last found empty, in milliseconds since 1970, or 0.
     lost_at: AtomicU64,
+    /// When Redis's present state was created, in milliseconds since 1970, or 0.
     began: AtomicU64,
     clock: Clock,
-    watch: Watch,
+    detector: LossDetector,
 }
 
-async fn promptly<T>(reply: impl Future<Output = RedisResult<T>>) -> Result<T, Outage> {
-    let reply = tokio::time::timeout(PATIENCE, reply).await;
-    Ok(reply.map_err(|_| Outage(format!("no answer within {PATIENCE:?}")))??)
+async fn with_timeout<T>(reply: impl Future<Output = RedisResult<T>>) -> Result<T, Outage> {
+    let reply = tokio::time::timeout(COMMAND_TIMEOUT, reply).await;
+    Ok(reply.map_err(|_| Outage(format!("no answer within {COMMAND_TIMEOUT:?}")))??)
 }
 
 impl Redis {
+    /// Makes a handle that is not connected yet.
     pub fn new(settings: RedisSettings) -> Self {
         let connection = RwLock::new(Err(Outage("not connected yet".into())));
-        let (lost_at, began, clock, watch) = Default::default();
-        Self(Arc::new(Inner { settings, connection, lost_at, began, clock, watch }))
+        let (lost_at, began, clock, detector) = Default::default();
+        Self(Arc::new(Inner { settings, connection, lost_at, began, clock, detector }))
     }
 
-    /// Until the next connection, every command fails at once with this cause.
+    /// Drops the connection. Until the next one, every command fails at once with this cause.
     pub fn disconnect(&self, cause: Outage) {
         *self.0.connection.write() = Err(cause);
     }
 
+    /// Returns why there is no connection, or `None` if there is one.
     pub fn outage(&self) -> Option<Outage> {
         self.0.connection.read().as_ref().err().cloned()
     }
 
-    /// When it was last found to have lost all or part of its state, in milliseconds since 1970.
+    /// Returns when Redis was last found to have lost all or part of its state, in milliseconds
+    /// since 1970.
     pub fn lost_at(&self) -> Option<u64> {
         self.emptied_at().max(self.rolled_back_at())
     }
@@ -79,34 +85,38 @@ impl Redis {
         Some(self.0.lost_at.load(Ordering::Relaxed)).filter(|at| *at > 0)
     }
 
+    /// Returns the configured prefix of this gateway's keys.
     pub fn prefix(&self) -> &str {
         &self.0.settings.prefix
     }
 
+    /// Returns the full key for `name`, with the prefix as its hash tag.
     pub(crate) fn key(&self, name: &str) -> String {
         format!("{{{}}}:{name}", self.0.settings.prefix)
     }
 
-    /// Channels belong to no database, so its number keeps two gateways on one server apart.
+    /// Returns the full name of a channel. Channels belong to no database, so its number keeps two
+    /// gateways on one server apart.
     fn channel(&self, name: &str) -> String {
         self.key(&format!("{}:to:{name}", self.0.settings.database()))
     }
 
-    /// After an error, the command may or may not have run.
+    /// Runs a command. After an error, the command may or may not have run.
     pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Outage> {
         let mut connection = self.0.connection.read().clone()?;
-        promptly(command.query_async(&mut connection)).await
+        with_timeout(command.query_async(&mut connection)).await
     }
 
+    /// Runs a script. After an error, it may or may not have run.
     pub(crate) async fn invoke<T: FromRedisValue>(
         &self,
         script: &ScriptInvocation<'_>,
     ) -> Result<T, Outage> {
         let mut connection = self.0.connection.read().clone()?;
-        promptly(script.invoke_async(&mut connection)).await
+        with_timeout(script.invoke_async(&mut connection)).await
     }
 
-    /// Returns how many nodes got it.
+    /// Publishes a message, and returns how many nodes got it.
     pub async fn publish(&self, channel: &str, message: &[u8]) -> Result<usize, Outage> {
         self.query(redis::cmd("PUBLISH").arg(self.channel(channel)).arg(message)).await
     }

@@ -1,16 +1,26 @@
-//! Each record is a key of its own. A shelf is a sorted set of their names, by when they expire.
+//! Keeps records in Redis. Each record is a key of its own, and a table is a sorted set of their
+//! names, by when they expire.
 
 use std::sync::LazyLock;
 
 use redis::Script;
 
 use super::{Outage, Redis};
-use crate::records::Expect;
+
+/// The value that a record must have for a write to happen.
+#[derive(Clone, Copy)]
+pub(crate) enum Expect<'a> {
+    Anything,
+    Exactly(Option<&'a str>),
+}
 
 const PAGE: usize = 1000;
 
-/// ARGV: the record's name, what must be there ("*" for anything, which is no JSON), the new text, and
-/// its life in milliseconds. An empty text is no record, and a life of 0 has no end.
+/// Writes or removes a record, if it has the expected value.
+///
+/// ARGV has the record's name, the expected text ("*" for anything, which is no JSON), the new
+/// text, and its time to live in milliseconds. An empty text means no record, and a time to live of
+/// 0 has no end.
 static WRITE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "if ARGV[2] ~= '*' and ARGV[2] ~= (redis.call('GET', KEYS[1]) or '') then return 0 end
@@ -38,49 +48,52 @@ static WRITE: LazyLock<Script> = LazyLock::new(|| {
 });
 
 impl Redis {
-    fn record_key(&self, shelf: &str, key: &str) -> String {
-        self.key(&format!("record:{shelf}:{key}"))
+    fn record_key(&self, table: &str, key: &str) -> String {
+        self.key(&format!("record:{table}:{key}"))
     }
 
-    fn shelf_key(&self, shelf: &str) -> String {
-        self.key(&format!("shelf:{shelf}"))
+    fn table_key(&self, table: &str) -> String {
+        self.key(&format!("shelf:{table}"))
     }
 
+    /// Returns the text of a record, if it exists.
     pub(crate) async fn read_record(
         &self,
-        shelf: &str,
+        table: &str,
         key: &str,
     ) -> Result<Option<String>, Outage> {
-        self.query(redis::cmd("GET").arg(self.record_key(shelf, key))).await
+        self.query(redis::cmd("GET").arg(self.record_key(table, key))).await
     }
 
+    /// Writes a record, or removes it if `text` is `None`. Returns false if it was not as expected.
     pub(crate) async fn write_record(
         &self,
-        shelf: &str,
+        table: &str,
         key: &str,
         expect: Expect<'_>,
         text: Option<String>,
-        life: Option<u64>,
+        ttl: Option<u64>,
     ) -> Result<bool, Outage> {
         let expected = match expect {
             Expect::Anything => "*",
             Expect::Exactly(text) => text.unwrap_or_default(),
         };
-        let mut script = WRITE.key(self.record_key(shelf, key));
-        script.key(self.shelf_key(shelf)).arg(key).arg(expected);
-        self.invoke(script.arg(text.unwrap_or_default()).arg(life.unwrap_or(0))).await
+        let mut script = WRITE.key(self.record_key(table, key));
+        script.key(self.table_key(table)).arg(key).arg(expected);
+        self.invoke(script.arg(text.unwrap_or_default()).arg(ttl.unwrap_or(0))).await
     }
 
-    /// A page at a time, so that Redis is never busy for long. A record may come twice.
-    pub(crate) async fn scan_records(&self, shelf: &str) -> Result<Vec<(String, String)>, Outage> {
+    /// Returns a table's records, read a page at a time so that Redis is never busy for long. A
+    /// record may come twice.
+    pub(crate) async fn scan_records(&self, table: &str) -> Result<Vec<(String, String)>, Outage> {
         let (mut cursor, mut records) = (0, Vec::new());
         loop {
             let mut scan = redis::cmd("ZSCAN");
-            scan.arg(self.shelf_key(shelf)).arg(cursor).arg("COUNT").arg(PAGE);
+            scan.arg(self.table_key(table)).arg(cursor).arg("COUNT").arg(PAGE);
             let (next, page): (u64, Vec<(String, String)>) = self.query(&scan).await?;
             if !page.is_empty() {
                 let keys: Vec<_> =
-                    page.iter().map(|(key, _)| self.record_key(shelf, key)).collect();
+                    page.iter().map(|(key, _)| self.record_key(table, key)).collect();
                 let texts: Vec<Option<String>> = self.query(redis::cmd("MGET").arg(keys)).await?;
                 let found = page.into_iter().zip(texts);
                 records.extend(found.filter_map(|((key, _), text)| Some((key, text?))));

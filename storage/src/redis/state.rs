@@ -1,5 +1,5 @@
-//! What a node checks of the Redis that it has reached: its format, whether it is the state that the
-//! node knew, its clock, and its eviction policy.
+//! Checks the Redis that a node has reached: its format, whether it has the state that the node
+//! knew, its clock, and its eviction policy.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
@@ -10,21 +10,23 @@ use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{InfoDict, Script};
 
-use super::{Outage, PATIENCE, Redis, promptly};
-use crate::pruning::PRUNE_INTERVAL;
+use super::{COMMAND_TIMEOUT, Outage, Redis, with_timeout};
+use crate::calendar::PRUNE_INTERVAL;
 
 const FORMAT: u32 = 1;
 /// A change of Redis's clock by more milliseconds than this may have made keys expire.
 const MAX_CLOCK_STEP: u64 = 60_000;
 
+/// Checks the format and the age of Redis's state, and advances the node's mark.
+///
 /// KEYS are the state and, for a node, its mark. ARGV has our format, when the state that this node
-/// knows began or 0, the mark's last value, whether this node has found a loss by itself, and
-/// how long the clock is watched.
+/// knows began or 0, the mark's last value, whether this node has found a loss by itself, and how
+/// long the clock is watched.
 ///
 /// The mark rises with each call, so one that is lower shows an older snapshot. `settled` is the
 /// lowest reading of the clock in the last span that was watched. The state has no expiry, which
 /// one wrong reading would set off.
-static GREET: LazyLock<Script> = LazyLock::new(|| {
+static CHECK_STATE: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local function get(field) return redis.call('HGET', KEYS[1], field) end
         local function set(field, number) redis.call('HSET', KEYS[1], field, string.format('%.0f', number)) end
@@ -90,9 +92,10 @@ impl Clock {
         self.millis().map_or(now, |millis| millis / 1000)
     }
 
-    /// When, on Redis's clock, a command that is sent now will have been given up.
+    /// Returns the time, on Redis's clock, at which a command that is sent now will have been given
+    /// up.
     pub fn deadline(&self) -> u64 {
-        self.millis().unwrap_or_else(unix_millis) + PATIENCE.as_millis() as u64
+        self.millis().unwrap_or_else(unix_millis) + COMMAND_TIMEOUT.as_millis() as u64
     }
 
     /// Takes the reply to a command that was sent at `asked`. Returns true if the clock has jumped.
@@ -104,9 +107,9 @@ impl Clock {
     }
 }
 
-/// What a node keeps in order to notice that Redis has lost part of its state.
+/// The state by which a node notices that Redis has lost some of its data.
 #[derive(Default)]
-pub(super) struct Watch {
+pub(super) struct LossDetector {
     /// The name of this node's mark, and the last value that Redis gave it.
     mark: Mutex<Option<(String, u64)>>,
     epoch: AtomicU64,
@@ -117,75 +120,83 @@ pub(super) struct Watch {
 }
 
 impl Redis {
+    /// Returns Redis's clock, as this node follows it.
     pub(crate) fn clock(&self) -> &Clock {
         &self.0.clock
     }
 
-    /// Has Redis keep a number under `name` that rises with each check, so that an older snapshot
-    /// is noticed. `last` is the [`Self::mark`] of an earlier run, or 0.
+    /// Makes Redis keep a mark under `name`: a number that rises with each check, so that an older
+    /// snapshot is noticed. `last` is the [`Self::mark`] of an earlier run, or 0.
     pub fn keep_mark(&self, name: &str, last: u64) {
-        *self.0.watch.mark.lock() = Some((self.key(&format!("mark:{name}")), last));
+        *self.0.detector.mark.lock() = Some((self.key(&format!("mark:{name}")), last));
     }
 
     /// Returns the last value of this node's mark.
     pub fn mark(&self) -> u64 {
-        self.0.watch.mark.lock().as_ref().map_or(0, |(_, value)| *value)
+        self.0.detector.mark.lock().as_ref().map_or(0, |(_, value)| *value)
     }
 
     /// Returns a number that rises whenever Redis may have lost something.
     pub fn epoch(&self) -> u64 {
-        self.0.watch.epoch.load(Ordering::Acquire)
+        self.0.detector.epoch.load(Ordering::Acquire)
     }
 
     /// Returns how often this node has found that Redis did lose something.
     pub fn losses(&self) -> u64 {
-        self.0.watch.losses.load(Ordering::Acquire)
+        self.0.detector.losses.load(Ordering::Acquire)
     }
 
+    /// Notes that Redis may have lost something, so that the known totals are restored.
     pub(crate) fn suspect_loss(&self) {
-        self.0.watch.epoch.fetch_add(1, Ordering::AcqRel);
+        self.0.detector.epoch.fetch_add(1, Ordering::AcqRel);
     }
 
     fn note_loss(&self) {
-        self.0.watch.losses.fetch_add(1, Ordering::AcqRel);
+        self.0.detector.losses.fetch_add(1, Ordering::AcqRel);
         self.suspect_loss();
     }
 
     /// Notes a loss that the mark did not show. The next check tells the other nodes.
     pub(crate) fn report_loss(&self) {
-        self.0.watch.has_unreported_loss.store(true, Ordering::Relaxed);
+        self.0.detector.has_unreported_loss.store(true, Ordering::Relaxed);
         self.note_loss();
     }
 
     /// Returns when Redis was last found to have lost part of its state, in milliseconds since 1970.
     pub fn rolled_back_at(&self) -> Option<u64> {
-        Some(self.0.watch.rolled_back_at.load(Ordering::Relaxed)).filter(|at| *at > 0)
+        Some(self.0.detector.rolled_back_at.load(Ordering::Relaxed)).filter(|at| *at > 0)
     }
 
     /// Returns a time, in seconds, that Redis's clock has been past for a week. It is 0 at first.
     pub(crate) fn settled_time(&self) -> u64 {
-        self.0.watch.settled_time.load(Ordering::Relaxed)
+        self.0.detector.settled_time.load(Ordering::Relaxed)
     }
 
-    /// When the state that this node knows began, in milliseconds since 1970. It changes with a loss.
+    /// Returns when the state that this node knows was created, in milliseconds since 1970. It
+    /// changes when Redis is emptied.
     pub fn began(&self) -> Option<u64> {
         Some(self.0.began.load(Ordering::Relaxed)).filter(|at| *at > 0)
     }
 
-    /// Takes [`Self::began`] from an earlier run, so that a loss in between is noticed.
+    /// Sets [`Self::created_at`] to its value in an earlier run, so that a loss in between is
+    /// noticed.
     pub fn recall(&self, began: u64) {
         self.0.began.store(began, Ordering::Relaxed);
     }
 
-    pub(super) async fn greet(&self, connection: &mut MultiplexedConnection) -> Result<(), Outage> {
-        let (watch, mut script) = (&self.0.watch, GREET.key(self.key("state")));
-        let (mark_key, last_mark) = watch.mark.lock().clone().unzip();
-        let reports_loss = watch.has_unreported_loss.load(Ordering::Relaxed);
+    /// Checks Redis's format, follows its clock, and notes whether it has lost anything.
+    pub(super) async fn check_state(
+        &self,
+        connection: &mut MultiplexedConnection,
+    ) -> Result<(), Outage> {
+        let (detector, mut script) = (&self.0.detector, CHECK_STATE.key(self.key("state")));
+        let (mark_key, last_mark) = detector.mark.lock().clone().unzip();
+        let reports_loss = detector.has_unreported_loss.load(Ordering::Relaxed);
         script.key(mark_key).arg(FORMAT).arg(self.began().unwrap_or(0)).arg(last_mark.unwrap_or(0));
         script.arg(reports_loss).arg(PRUNE_INTERVAL.as_millis() as u64);
         let asked = self.0.clock.elapsed();
         let reply: (u32, u64, u64, u64, u64, u64, u64, bool) =
-            promptly(script.invoke_async(connection)).await?;
+            with_timeout(script.invoke_async(connection)).await?;
         let (format, now, began, lost, rolled_back, settled, mark, has_lost) = reply;
         if format > FORMAT {
             return Err(Outage(format!(
@@ -193,16 +204,17 @@ impl Redis {
             )));
         }
         let has_jumped = self.0.clock.set(now, asked);
-        if let Some((_, last)) = &mut *watch.mark.lock() {
+        if let Some((_, last)) = &mut *detector.mark.lock() {
             *last = mark.max(*last);
         }
-        watch.has_unreported_loss.fetch_and(!reports_loss, Ordering::Relaxed);
-        watch.settled_time.store(settled / 1000, Ordering::Relaxed);
+        detector.has_unreported_loss.fetch_and(!reports_loss, Ordering::Relaxed);
+        detector.settled_time.store(settled / 1000, Ordering::Relaxed);
         // Another node may have found a loss that this one would not see.
-        let is_news = watch.rolled_back_at.swap(rolled_back, Ordering::Relaxed) < rolled_back;
+        let is_new_loss =
+            detector.rolled_back_at.swap(rolled_back, Ordering::Relaxed) < rolled_back;
         if has_lost {
             self.note_loss();
-        } else if has_jumped || is_news {
+        } else if has_jumped || is_new_loss {
             self.suspect_loss();
         }
         self.recall(began);
@@ -210,13 +222,13 @@ impl Redis {
         Ok(())
     }
 
-    /// Makes the checks of a new connection again.
+    /// Repeats the checks that are made on a new connection.
     pub async fn review(&self) -> Result<(), Outage> {
         let mut connection = self.0.connection.read().clone()?;
-        self.greet(&mut connection).await
+        self.check_state(&mut connection).await
     }
 
-    /// None if Redis will not say.
+    /// Returns Redis's `maxmemory-policy`, or `None` if it will not say.
     pub async fn eviction_policy(&self) -> Option<String> {
         self.query::<InfoDict>(redis::cmd("INFO").arg("memory")).await.ok()?.get("maxmemory_policy")
     }

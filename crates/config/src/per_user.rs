@@ -1,4 +1,5 @@
-//! Servers that each user reaches as themselves: by `oauth`, or with values of their own.
+//! Reads the settings by which each user reaches a server as themselves: `oauth`, or values of
+//! their own.
 
 use greenroom_protocol::settings::Isolation;
 use greenroom_protocol::spec::{OAuth, OAuthMode, ServerSpec, Transport};
@@ -6,7 +7,7 @@ use greenroom_protocol::user::user_fields;
 
 use super::error::Result;
 use super::field::Field;
-use super::table::Section;
+use super::section::Section;
 
 const MODES: &[(&str, OAuthMode)] = &[
     ("shared", OAuthMode::Shared),
@@ -14,6 +15,8 @@ const MODES: &[(&str, OAuthMode)] = &[
     ("clientCredentials", OAuthMode::ClientCredentials),
 ];
 
+/// Reads a server's `oauth` and `{user...}` values into `spec`, and gives it the isolation that
+/// they need.
 pub fn read(server: &Section, spec: &mut ServerSpec) -> Result<()> {
     for key in ["headers", "env"] {
         for entry in server.get(key, Field::pairs)?.unwrap_or_default() {
@@ -60,7 +63,7 @@ fn oauth(field: Field, spec: &ServerSpec) -> Result<Option<OAuth>> {
     if matches!(spec.transport, Transport::Stdio(_) | Transport::Tunnel(_)) {
         return Err(field.error("is for a server with a `url`"));
     }
-    let table = Section::new(
+    let section = Section::new(
         field,
         &[
             "mode",
@@ -72,16 +75,16 @@ fn oauth(field: Field, spec: &ServerSpec) -> Result<Option<OAuth>> {
             "scopes",
         ],
     )?;
-    let mode = table.get("mode", |field| field.choice(MODES))?;
+    let mode = section.get("mode", |field| field.choice(MODES))?;
     let oauth = OAuth {
         mode: mode
             .ok_or_else(|| field.error("needs a `mode`: shared, user or clientCredentials"))?,
-        client_id: table.get("clientId", Field::word)?,
-        client_secret: table.get("clientSecret", Field::secret)?,
-        private_key: table.get("privateKey", private_key)?,
-        client_metadata_url: table.get("clientMetadataUrl", document_url)?,
-        issuer: table.get("issuer", |field| field.url().and(field.word()))?,
-        scopes: table.get("scopes", Field::words)?.unwrap_or_default(),
+        client_id: section.get("clientId", Field::word)?,
+        client_secret: section.get("clientSecret", Field::secret)?,
+        private_key: section.get("privateKey", private_key)?,
+        client_metadata_url: section.get("clientMetadataUrl", document_url)?,
+        issuer: section.get("issuer", |field| field.url().and(field.word()))?,
+        scopes: section.get("scopes", Field::words)?.unwrap_or_default(),
     };
     if oauth.client_id.is_none()
         && (oauth.client_secret.is_some() || oauth.mode == OAuthMode::ClientCredentials)

@@ -8,6 +8,9 @@ use std::path::Path;
 use greenroom_protocol::redact::{MASK, is_secret_name};
 use url::{Position, Url};
 
+/// The length from which a suspected secret is masked. A shorter value is masked only if it is sure
+/// to be a secret, and then only as a whole word.
+pub const MIN_MASKED_LENGTH: usize = 6;
 /// These programs take the name of a package, an image or a script as their first operand.
 const RUNNERS: &str =
     "bun bunx deno docker node npm npx pipx pnpm podman python python3 uv uvx yarn";
@@ -31,13 +34,13 @@ fn is_among(words: &str, word: &str) -> bool {
 /// The arguments of a command, sorted into what may be shown and what may not.
 #[derive(Default)]
 pub struct CommandLine {
-    /// Each argument, with all that may be a secret masked.
+    /// The arguments, with all that may be a secret masked.
     pub args: Vec<String>,
     /// The masked values that are also worth masking in a log, because they are not ordinary text.
     pub suspects: Vec<String>,
 }
 
-/// Sorts the arguments of a program.
+/// Masks each part of a program's arguments that is not known to be safe.
 pub fn command_line(program: &str, args: &[String]) -> CommandLine {
     let program = Path::new(program).file_name().and_then(|it| it.to_str()).unwrap_or_default();
     let mut line = CommandLine::default();

@@ -1,4 +1,4 @@
-//! The one door to the file system, and the record of what a load has read and warned about.
+//! Reads every file for a load, and records what the load has read, skipped and warned about.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
-use super::error::{ConfigError, Input, Place, Result};
+use super::error::{ConfigError, Input, Location, Result};
 
 /// These failures say nothing about the file itself.
 const TRANSIENT: &[Errno] = &[
@@ -43,14 +43,15 @@ pub enum Mode {
     PartialReload,
 }
 
+/// The state of one load, which all of its scopes share.
 #[derive(Default)]
-pub struct Journal {
+pub struct LoadContext {
     mode: Mode,
     files: RefCell<Vec<PathBuf>>,
     public_files: RefCell<Vec<PathBuf>>,
     warnings: RefCell<Vec<String>>,
     /// The errors that a lenient load went on past.
-    excused: RefCell<Vec<String>>,
+    skipped: RefCell<Vec<String>>,
     /// Every file that was read, as often as it was.
     reads: RefCell<Vec<PathBuf>>,
     /// The top-level `envFile`, if there is one.
@@ -62,7 +63,7 @@ pub struct Journal {
     fallbacks: RefCell<Vec<Option<Input>>>,
 }
 
-impl Journal {
+impl LoadContext {
     /// Makes the context for one load.
     pub fn new(mode: Mode) -> Self {
         Self { mode, ..Self::default() }
@@ -92,7 +93,7 @@ impl Journal {
     ) -> Result<T> {
         match outcome {
             Err(error) if error.is_unavailable() && self.is_partial() => {
-                self.warn(error.place(), format!("{}, so {consequence}", error.cause()));
+                self.warn(error.location(), format!("{}, so {consequence}", error.cause()));
                 self.inputs.borrow_mut().extend(error.missing_input().cloned());
                 self.fallbacks.borrow_mut().push(error.missing_input().cloned());
                 fallback(&error)
@@ -147,29 +148,30 @@ impl Journal {
     }
 
     /// Turns a failure for want of a file or variable into `None`, if this load is lenient.
-    pub fn excuse<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
+    pub fn skip_if_missing<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
             Err(error) if error.is_unavailable() && self.is_lenient() => {
-                self.excused.borrow_mut().push(error.to_string());
+                self.skipped.borrow_mut().push(error.to_string());
                 Ok(None)
             }
             outcome => outcome.map(Some),
         }
     }
 
-    /// Does what `excuse` does, but only in a diagnosis. It is for a file without which servers
-    /// may run otherwise than they were meant to.
-    pub fn excuse_file<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
-        if self.mode == Mode::Diagnosis { self.excuse(outcome) } else { outcome.map(Some) }
+    /// Does what `skip_if_missing` does, but only in a diagnosis. It is for a file without which
+    /// servers may run otherwise than they were meant to.
+    pub fn skip_in_diagnosis<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
+        if self.mode == Mode::Diagnosis { self.skip_if_missing(outcome) } else { outcome.map(Some) }
     }
 
     /// Returns the errors that a lenient load went on past.
-    pub fn excused(&self) -> Vec<String> {
-        self.excused.borrow().clone()
+    pub fn skipped(&self) -> Vec<String> {
+        self.skipped.borrow().clone()
     }
 
-    /// The text of the file that `named_at` asks for, with no byte order mark and `\n` line ends.
-    pub fn read(&self, path: &Path, named_at: &Place) -> Result<String> {
+    /// Returns the text of the file that `named_at` asks for, with no byte order mark and with
+    /// `\n` line ends.
+    pub fn read(&self, path: &Path, named_at: &Location) -> Result<String> {
         let mut files = self.files.borrow_mut();
         if !files.iter().any(|file| file == path) {
             files.push(path.into());
@@ -184,15 +186,17 @@ impl Journal {
         })?;
         let text = str::from_utf8(&bytes).map_err(|error| {
             let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-            Place::file(path).at(line).error("this is not UTF-8 text; save the file as UTF-8")
+            Location::file(path).at(line).error("this is not UTF-8 text; save the file as UTF-8")
         })?;
         Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
     }
 
-    pub fn warn(&self, place: &Place, warning: impl Display) {
-        self.warnings.borrow_mut().push(format!("{place}: {warning}"));
+    /// Records a warning.
+    pub fn warn(&self, location: &Location, warning: impl Display) {
+        self.warnings.borrow_mut().push(format!("{location}: {warning}"));
     }
 
+    /// Returns every file that was read or looked for, once each.
     pub fn files(&self) -> Vec<PathBuf> {
         self.files.borrow().clone()
     }
@@ -204,11 +208,12 @@ impl Journal {
         }
     }
 
-    /// Gives the files that hold only certificates.
+    /// Returns the files that hold only certificates.
     pub fn public_files(&self) -> Vec<PathBuf> {
         self.public_files.borrow().clone()
     }
 
+    /// Returns the warnings, each with its location.
     pub fn warnings(&self) -> Vec<String> {
         self.warnings.borrow().clone()
     }

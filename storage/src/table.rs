@@ -1,4 +1,4 @@
-//! The records of one kind.
+//! Reads and writes the records of one kind.
 
 use std::sync::Arc;
 
@@ -9,7 +9,8 @@ use sled::IVec;
 use crate::StoreError;
 use crate::database::Database;
 
-/// Records as JSON, so that a later release can add fields. Writes reach the disk at the next flush.
+/// A named set of records, stored as JSON so that a later release can add fields. Writes reach the
+/// disk at the next flush.
 #[derive(Clone)]
 pub struct Table {
     database: Arc<Database>,
@@ -25,19 +26,23 @@ fn decode<T: DeserializeOwned>(record: Option<IVec>) -> Result<Option<T>, StoreE
 }
 
 impl Table {
+    /// Returns a handle to the table `name`.
     pub(crate) fn new(database: Arc<Database>, name: &str) -> Self {
         Self { database, name: name.into() }
     }
 
+    /// Returns the record under a key, if there is one.
     pub fn get<T: DeserializeOwned>(&self, key: impl AsRef<[u8]>) -> Result<Option<T>, StoreError> {
         decode(self.database.contents.read().get(&self.name, key.as_ref())?)
     }
 
+    /// Writes a record, replacing any under the same key.
     pub fn put(&self, key: impl AsRef<[u8]>, record: &impl Serialize) -> Result<(), StoreError> {
         let change = (key.as_ref().into(), Some(encode(record)?));
         self.database.contents.write().change(&self.name, [change])
     }
 
+    /// Removes a record, if it exists.
     pub fn remove(&self, key: impl AsRef<[u8]>) -> Result<(), StoreError> {
         self.database.contents.write().change(&self.name, [(key.as_ref().into(), None)])
     }
@@ -50,7 +55,7 @@ impl Table {
         })
     }
 
-    /// The keys and records from `first` on, in the order of their keys.
+    /// Returns the keys and records from `first` on, in the order of their keys.
     pub fn scan<T: DeserializeOwned>(
         &self,
         first: &[u8],
@@ -66,7 +71,8 @@ impl Table {
         self.database.flush()
     }
 
-    /// Writes the record, or removes with None, if what is there at that moment passes the test.
+    /// Writes the record, or removes it for `None`, if the present one passes the test. Returns
+    /// whether it did.
     pub(crate) fn put_if<T: Serialize + DeserializeOwned>(
         &self,
         key: &[u8],

@@ -1,4 +1,4 @@
-//! What is counted, and the limits on it.
+//! Defines the quantities that are counted, and the limits on them.
 
 use std::fmt;
 use std::ops::AddAssign;
@@ -8,41 +8,46 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Outage, Window};
 
-/// Millionths of a millionth of a dollar, in which any real price of one token is whole.
+/// An amount in millionths of a millionth of a dollar, in which any real price of one token is
+/// whole.
 pub type Picodollars = u128;
+/// One dollar, in picodollars.
 pub const DOLLAR: Picodollars = 1_000_000_000_000;
 
-/// For showing only. Sums are made in integers.
+/// Converts an amount to dollars for display. Sums are made in integers.
 pub fn dollars(amount: Picodollars) -> f64 {
     amount as f64 / DOLLAR as f64
 }
 
+/// A total of requests, tokens and cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
     pub requests: u64,
-    /// The four kinds of token do not overlap.
+    /// The input tokens that were not cached. The four kinds of token do not overlap.
     pub input: u64,
     pub output: u64,
     pub cache_read: u64,
     pub cache_write: u64,
     pub cost: Picodollars,
-    /// Calls whose cost is not in `cost`, because their model has no price.
+    /// The number of calls whose cost is not in `cost`, because their model has no price.
     pub unpriced: u64,
-    /// Calls whose tokens the provider did not report.
+    /// The number of calls whose tokens the provider did not report.
     pub estimated: u64,
 }
 
 impl Usage {
+    /// Returns the input tokens, cached or not.
     pub fn tokens_in(&self) -> u64 {
         self.input.saturating_add(self.cache_read).saturating_add(self.cache_write)
     }
 
+    /// Returns the input and output tokens together.
     pub fn tokens(&self) -> u64 {
         self.tokens_in().saturating_add(self.output)
     }
 
-    /// How much more it has of each figure than `other`.
+    /// Returns how much more this has of each figure than `other`.
     pub(crate) fn beyond(&self, other: &Self) -> Self {
         Self {
             requests: self.requests.saturating_sub(other.requests),
@@ -62,7 +67,7 @@ impl Usage {
         self
     }
 
-    /// None if all that is known is that it was not free of charge.
+    /// Returns the cost in dollars, or `None` if it is zero only because calls had no price.
     pub fn dollars(&self) -> Option<f64> {
         (self.cost > 0 || self.unpriced == 0).then(|| dollars(self.cost))
     }
@@ -86,7 +91,7 @@ impl AddAssign<&Self> for Usage {
     }
 }
 
-/// Whose use a limit counts.
+/// Says whether a limit counts a user's use or a whole group's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Owner {
@@ -94,6 +99,7 @@ pub enum Owner {
     Group,
 }
 
+/// The quantity that a limit counts.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unit {
     Requests,
@@ -101,6 +107,7 @@ pub enum Unit {
     Cost,
 }
 
+/// A maximum for one quantity in one window.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limit {
     pub owner: Owner,
@@ -110,6 +117,7 @@ pub struct Limit {
 }
 
 impl Unit {
+    /// Returns this quantity's figure in `used`.
     pub(crate) fn of(self, used: &Usage) -> u128 {
         match self {
             Self::Requests => used.requests.into(),
@@ -119,16 +127,17 @@ impl Unit {
     }
 }
 
+/// A limit that is spent.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exceeded {
     pub limit: Limit,
-    /// Its glob, if it is one of `toolLimits`.
+    /// The limit's glob, if it is one of `toolLimits`.
     pub tools: Option<Arc<str>>,
-    /// Seconds until the window ends.
+    /// The number of seconds until the window ends.
     pub retry_after: u64,
 }
 
-/// Why a request was not let in.
+/// The reason why a request was not admitted.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("{0}")]
@@ -140,12 +149,12 @@ pub enum Refusal {
 /// Names the limit by its key in the config.
 impl fmt::Display for Exceeded {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Limit { owner, window, unit, most } = self.limit;
+        let Limit { owner, window, unit, most: max } = self.limit;
         let owner = if owner == Owner::User { "user" } else { "group" };
         let limit = match unit {
-            Unit::Requests => format!("requestsPer{window:?} of {most}"),
-            Unit::Tokens => format!("tokensPer{window:?} of {most}"),
-            Unit::Cost => format!("costPer{window:?}USD of {}", dollars(most)),
+            Unit::Requests => format!("requestsPer{window:?} of {max}"),
+            Unit::Tokens => format!("tokensPer{window:?} of {max}"),
+            Unit::Cost => format!("costPer{window:?}USD of {}", dollars(max)),
         };
         let tools = self.tools.as_ref().map(|glob| format!(" for {glob}")).unwrap_or_default();
         write!(

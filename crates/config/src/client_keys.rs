@@ -1,8 +1,9 @@
-//! The keys that MCP clients keep in their own files, and that mean nothing to the gateway.
+//! Recognises the keys that MCP clients keep in their own files, and that mean nothing to the
+//! gateway.
 
 use super::error::{Result, nearest};
 use super::field::Field;
-use super::table::{Keys, Section};
+use super::section::{Keys, Section};
 
 const ROOT_KEYS: Keys = &["$schema", "inputs", "sandbox"];
 
@@ -37,12 +38,12 @@ const SERVER_KEYS: Keys = &[
     "version",
 ];
 
-/// The top level of a file, which may be a client's.
-pub fn root_table<'a>(root: Field<'a>, keys: Keys) -> Result<Section<'a>> {
-    let of_app = APP_FILES.iter().any(|name| root.place.is_in(name))
+/// Reads the top level of a file, which may be a client's. A client's own keys get only a warning.
+pub fn root_section<'a>(root: Field<'a>, keys: Keys) -> Result<Section<'a>> {
+    let of_app = APP_FILES.iter().any(|name| root.location.is_in(name))
         || APP_KEYS.iter().any(|key| root.node.child(key).is_some());
     let misspelt = |key: &str| nearest(key, keys).is_some_and(|(edits, _)| edits <= 1);
-    let table = Section::tolerating(root, keys, |entry| {
+    let section = Section::tolerating(root, keys, |entry| {
         ROOT_KEYS.contains(&entry.key) || is_comment(entry.key) || (of_app && !misspelt(entry.key))
     })?;
     for project in root.node.child("projects").map(|node| node.entries()).unwrap_or_default() {
@@ -51,19 +52,20 @@ pub fn root_table<'a>(root: Field<'a>, keys: Keys) -> Result<Section<'a>> {
                 "ignoring the servers of the project {}; only the top-level `mcpServers` are read",
                 project.key
             );
-            root.scope.journal.warn(&project.place, warning);
+            root.scope.context.warn(&project.location, warning);
         }
     }
-    Ok(table)
+    Ok(section)
 }
 
+/// Returns true if this key of a server's entry is one that only MCP clients use.
 pub fn is_server_key(entry: Field) -> bool {
     // A client's `timeout` is a number. With a map, it is our `timeouts` misspelt.
     let misspelt = entry.key == "timeout" && !entry.node.entries().is_empty();
     (SERVER_KEYS.contains(&entry.key) && !misspelt) || is_comment(entry.key)
 }
 
-/// How people write a comment where only strict JSON is allowed.
+/// Returns true for a key that people use as a comment where only strict JSON is allowed.
 fn is_comment(key: &str) -> bool {
     key.starts_with("//") || key.trim_start_matches(['_', '$']) == "comment"
 }

@@ -1,23 +1,26 @@
-//! A map whose keys are fixed. A key that nobody reads is an error, since a misspelt `denyTools`
-//! must not open access.
+//! Reads a map whose keys are fixed. A key that nobody reads is an error, since a misspelt
+//! `denyTools` must not open access.
 
 use super::error::{ConfigError, Result, nearest, quote, suggest};
 use super::field::Field;
 use super::scope::Scope;
 
+/// The keys that a section may have.
 pub type Keys = &'static [&'static str];
 
+/// A map in a config, all of whose keys are known.
 pub struct Section<'a> {
     keys: Keys,
     entries: Vec<Field<'a>>,
 }
 
 impl<'a> Section<'a> {
+    /// Reads a map, and refuses any key that is not in `keys`.
     pub fn new(field: Field<'a>, keys: Keys) -> Result<Self> {
         Self::tolerating(field, keys, |_| false)
     }
 
-    /// Other keys that are `foreign` get a warning in place of an error.
+    /// Reads a map as `new` does, but only warns of the unknown keys that are `foreign`.
     pub fn tolerating(
         field: Field<'a>,
         keys: Keys,
@@ -35,23 +38,24 @@ impl<'a> Section<'a> {
         Ok(Self { keys, entries })
     }
 
-    /// The same table, with its values expanded in `scope`.
+    /// Returns the same section with its values expanded in `scope`.
     pub fn within(&self, scope: &'a Scope) -> Self {
         let entries = self.entries.iter().map(|&entry| Field { scope, ..entry }).collect();
         Self { keys: self.keys, entries }
     }
 
-    /// The key's field, even if it has no value.
+    /// Returns the key's field, even if it has no value.
     pub fn written(&self, key: &str) -> Option<Field<'a>> {
-        debug_assert!(self.keys.contains(&key), "`{key}` is not among this table's keys");
+        debug_assert!(self.keys.contains(&key), "`{key}` is not among this section's keys");
         self.entries.iter().find(|entry| entry.key == key).copied()
     }
 
+    /// Returns the key's field, if it has a value.
     pub fn field(&self, key: &str) -> Option<Field<'a>> {
         self.written(key).filter(|field| !field.node.is_null())
     }
 
-    /// The field of a key that has two spellings.
+    /// Returns the field of a key that has two spellings.
     pub fn either(&self, key: &str, synonym: &str) -> Result<Option<Field<'a>>> {
         match (self.field(key), self.field(synonym)) {
             (Some(first), Some(second)) if first.raw()? != second.raw()? => {
@@ -61,6 +65,7 @@ impl<'a> Section<'a> {
         }
     }
 
+    /// Reads the key's value, if it has one.
     pub fn get<T>(
         &self,
         key: &str,
@@ -69,13 +74,13 @@ impl<'a> Section<'a> {
         self.field(key).map(read).transpose()
     }
 
-    /// As `get`, for a key that a lenient load can do without.
-    pub fn get_or_excuse<T>(
+    /// Reads a key as `get` does, but a lenient load skips it if its file or variable is missing.
+    pub fn get_or_skip<T>(
         &self,
         key: &str,
         read: impl FnOnce(Field<'a>) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.field(key).map_or(Ok(None), |field| field.scope.journal.excuse(read(field)))
+        self.field(key).map_or(Ok(None), |field| field.scope.context.skip_if_missing(read(field)))
     }
 
     /// Reads a key as `get` does. If a partial reload lacks its file or variable, it warns of the
@@ -88,7 +93,7 @@ impl<'a> Section<'a> {
         fallback: Option<T>,
     ) -> Result<Option<T>> {
         let Some(field) = self.field(key) else { return Ok(None) };
-        field.scope.journal.fall_back(read(field).map(Some), consequence, |_| Ok(fallback))
+        field.scope.context.fall_back(read(field).map(Some), consequence, |_| Ok(fallback))
     }
 
     /// Reads a key that cannot be turned off safely. If a partial reload lacks its file or
@@ -116,7 +121,7 @@ impl<'a> Section<'a> {
         Ok(())
     }
 
-    /// Leaves the default in `slot` when the key is absent.
+    /// Reads the key's value into `slot`, which keeps its default if the key is absent.
     pub fn set<T>(
         &self,
         key: &str,
@@ -130,11 +135,22 @@ impl<'a> Section<'a> {
     }
 }
 
+/// Returns the field of an allow list, and refuses a key with no value. A list whose items were all
+/// deleted must not come to mean "everything".
+pub fn allow_list<'a>(section: &Section<'a>, key: &str) -> Result<Option<Field<'a>>> {
+    match section.written(key) {
+        Some(field) if field.node.is_null() => {
+            Err(field.error("has no value; write [] for none, or [\"*\"] for all"))
+        }
+        field => Ok(field),
+    }
+}
+
 fn unknown_key(entry: Field, keys: Keys) -> ConfigError {
     if nearest(entry.key, keys).is_none()
         && let Err(stray) = entry.with_value()
     {
         return stray;
     }
-    entry.place.error(format!("unknown key {}; {}", quote(entry.key), suggest(entry.key, keys)))
+    entry.location.error(format!("unknown key {}; {}", quote(entry.key), suggest(entry.key, keys)))
 }

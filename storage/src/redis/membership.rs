@@ -1,7 +1,7 @@
-//! Which nodes are alive, and which of them owns each thing that only one may have.
+//! Tracks which nodes are alive, and which of them owns each resource that only one may have.
 //!
-//! A node is alive while it reports in and its subscription is open. So a killed one is missed at
-//! once, and a frozen or cut-off one after [`ABSENCE`].
+//! A node is alive while it sends heartbeats and its subscription is open. So a killed one is missed at
+//! once, and a frozen or cut-off one after [`HEARTBEAT_TIMEOUT`].
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use redis::Script;
 
 use super::{Outage, Redis};
 
-const ABSENCE: Duration = Duration::from_secs(5);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// KEYS[1] is a hash of "deadline presence" by node, and ARGV[1] the start of a node's channel.
 const PRELUDE: &str = "
@@ -23,7 +23,7 @@ const PRELUDE: &str = "
         end
     end";
 
-static REPORT: LazyLock<Script> = LazyLock::new(|| {
+static HEARTBEAT: LazyLock<Script> = LazyLock::new(|| {
     let report = "
         local known = presence(ARGV[2], redis.call('HGET', KEYS[1], ARGV[2])) and 1 or 0
         redis.call('HSET', KEYS[1], ARGV[2], string.format('%.0f ', now + ARGV[4]) .. ARGV[3])
@@ -46,27 +46,34 @@ static CLAIM: LazyLock<Script> = LazyLock::new(|| {
     Script::new(&[PRELUDE, claim].concat())
 });
 
-pub struct Roll {
-    /// If not, the others may have taken this node for dead.
+/// The live nodes, as Redis sees them after a heartbeat.
+pub struct Members {
+    /// True if this node was counted as alive. If it was not, the others may have taken it for
+    /// dead.
     pub was_known: bool,
-    /// Each live node, with what it last reported.
+    /// The name of each live node, with the text of its last heartbeat.
     pub nodes: Vec<(String, String)>,
 }
 
 impl Redis {
-    /// The node must be subscribed to the channel of its own name.
-    pub async fn report(&self, node: &str, presence: &str) -> Result<Roll, Outage> {
-        let mut script = REPORT.key(self.key("nodes"));
-        script.arg(self.channel("")).arg(node).arg(presence).arg(ABSENCE.as_millis() as u64);
+    /// Sends a node's heartbeat, and returns the live nodes. The node must be subscribed to the
+    /// channel of its own name.
+    pub async fn report(&self, node: &str, presence: &str) -> Result<Members, Outage> {
+        let mut script = HEARTBEAT.key(self.key("nodes"));
+        script
+            .arg(self.channel(""))
+            .arg(node)
+            .arg(presence)
+            .arg(HEARTBEAT_TIMEOUT.as_millis() as u64);
         let (was_known, nodes) = self.invoke(&script).await?;
-        Ok(Roll { was_known, nodes })
+        Ok(Members { was_known, nodes })
     }
 
-    /// Gives `thing` to `node`, unless a live node has it. Returns the owner, whose hold lasts
-    /// until nobody has claimed it for `term`.
-    pub async fn claim(&self, thing: &str, node: &str, term: Duration) -> Result<String, Outage> {
+    /// Gives `resource` to `node`, unless a live node has it. Returns the owner, who keeps it until
+    /// nobody has claimed it for `ttl`.
+    pub async fn claim(&self, resource: &str, node: &str, ttl: Duration) -> Result<String, Outage> {
         let mut script = CLAIM.key(self.key("nodes"));
-        script.key(self.key(&format!("owner:{thing}")));
-        self.invoke(script.arg(self.channel("")).arg(node).arg(term.as_millis() as u64)).await
+        script.key(self.key(&format!("owner:{resource}")));
+        self.invoke(script.arg(self.channel("")).arg(node).arg(ttl.as_millis() as u64)).await
     }
 }
