@@ -90,7 +90,7 @@ fn so_does_every_other_key_and_a_users_secret() {
 fn a_missing_provider_key_stops_that_provider_and_keeps_no_revoked_key_alive() {
     let cases = [
         ("file:provider.key", "file:dan.key", &["provider.key", "dan.key"][..]),
-        ("${PROVIDER}", "${DAN}", &["env"]),
+        ("${PROVIDER}", "${DAN}", &["env"][..]),
     ];
     each(cases, |(provider_key, dans_key, files)| {
         let stub = Stub::new(|_, out| out.json(200, &json!({"choices": []})));
@@ -135,7 +135,7 @@ fn a_hook_whose_secret_is_missing_denies_calls_and_keeps_no_removed_user() {
     let fixture = Fixture::stdio(Script::default());
     let stub = Stub::new(|_, out| out.json(200, &json!({"action": "allow"})));
     let hook = json!({"url": stub.url(), "phase": "before", "headers": {"X-Key": "${file:key}"}});
-    let config = |users| for_users(fixture.entry(), users).with(json!({"hooks": [hook]}));
+    let config = |users: &[&str]| for_users(fixture.entry(), users).with(json!({"hooks": [hook]}));
     let mut gateway = Gateway::prepare();
     gateway.write("key", "hook-key");
     gateway.write_config(&config(&["ann", "bob"]));
