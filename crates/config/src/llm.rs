@@ -75,6 +75,8 @@ pub struct ProviderSpec {
     pub extra_roots: Option<String>,
     /// The values that may be secrets, the longest first.
     pub secrets: Vec<String>,
+    /// The credentials that only their variable's or file's name shows to be such.
+    pub substituted_credentials: Vec<String>,
 }
 
 /// A model's price for a million tokens of each kind.
@@ -240,6 +242,7 @@ fn provider(entry: Field) -> Result<ProviderSpec> {
             entry.scope,
             &Default::default(),
         ),
+        substituted_credentials: super::secrets::substituted_credentials(entry.scope),
         name: name.into(),
         format,
         base_url,

@@ -1,11 +1,11 @@
 //! Masks a provider's credentials in everything that it sends back.
 //!
-//! An error loses every value that may be a secret. An answer is the user's data, so it loses only
-//! those values that could not be ordinary text.
+//! An error loses every credential, however weak. An answer is the user's data, so it loses only
+//! those that could not be ordinary text. Other settings, such as a beta flag, are never masked.
 
 use bytes::Bytes;
 use greenroom_config::ProviderSpec;
-use greenroom_protocol::redact::{Redactor, credentials_in};
+use greenroom_protocol::redact::{Redactor, credentials_in, is_secret_name};
 
 /// Local servers tell their users to set these as the key.
 const PLACEHOLDERS: [&str; 8] = [
@@ -21,25 +21,44 @@ const PLACEHOLDERS: [&str; 8] = [
 /// At most so many bytes of a chunk wait for the next, which may complete a secret.
 const MAX_HELD: usize = 4096;
 
-/// The secrets of one provider.
+/// The credentials of one provider.
 pub struct Masks {
     pub answers: Redactor,
     pub errors: Redactor,
 }
 
 impl Masks {
-    /// Finds the secrets in the provider's key, headers and URL.
+    /// Finds the credentials in the provider's key, headers and URL.
     pub fn new(spec: &ProviderSpec) -> Self {
         let settings = spec.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let mut certain: Vec<String> = settings
+        let credentials: Vec<String> = settings
             .chain([("", spec.base_url.as_str())])
             .flat_map(|(name, value)| credentials_in(name, value))
-            .filter(|value| !could_be_text(value))
             .collect();
-        certain.extend(spec.secrets.iter().filter(|value| looks_generated(value)).cloned());
-        let possible = spec.secrets.iter().filter(|value| !PLACEHOLDERS.contains(&value.as_str()));
-        Self { errors: Redactor::new(possible.chain(&certain)), answers: Redactor::new(certain) }
+        let generated = spec.secrets.iter().filter(|value| looks_generated(value));
+        let in_answers = credentials.iter().filter(|value| !could_be_text(value)).chain(generated);
+        let weak = spec.secrets.iter().filter(|it| is_uuid(it) || is_named_as_secret(spec, it));
+        let in_errors = (credentials.iter().chain(&spec.substituted_credentials).chain(weak))
+            .filter(|value| !PLACEHOLDERS.contains(&value.as_str()))
+            .chain(in_answers.clone());
+        Self { errors: Redactor::new(in_errors), answers: Redactor::new(in_answers) }
     }
+}
+
+/// Whether a value is part of a header or a query parameter whose name says that it holds a secret.
+fn is_named_as_secret(spec: &ProviderSpec, part: &str) -> bool {
+    let holds = |name: &str, value: &str| {
+        let is_token_count = name.ends_with("tokens") && value.parse::<u32>().is_ok();
+        is_secret_name(name) && !is_token_count && value.contains(part)
+    };
+    spec.headers.iter().any(|(name, value)| holds(&name.to_ascii_lowercase(), value))
+        || spec.base_url.query_pairs().any(|(name, value)| holds(&name, &value))
+}
+
+/// Whether a value is a UUID, which some providers issue as a key.
+fn is_uuid(value: &str) -> bool {
+    value.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && value.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
 }
 
 /// Whether a key is short, or a few words in one case, as a placeholder is.
@@ -90,5 +109,43 @@ impl ChunkMasker {
     /// Gives the rest, once the body has ended.
     pub fn finish(self) -> Bytes {
         self.held.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_error_loses_every_credential_and_no_other_setting() {
+        const UUID: &str = "3f2b8c1e-7a4d-4e9b-8c5f-1d2e3f4a5b6c";
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("acme-secret"), "opens3same").unwrap();
+        std::fs::write(dir.path().join("region"), "europe-west4").unwrap();
+        let provider = json!({
+            "type": "anthropic",
+            "baseUrl": "https://provider.example/?api-version=2024-10-21&key=letmein",
+            "apiKey": "hunter",
+            "headers": {
+                "anthropic-beta": "context-1m-2025-08-07",
+                "X-Max": "128000",
+                "X-Max-Tokens": "200000",
+                "X-Region": "${file:region}",
+                "X-Pin": "${file:acme-secret}",
+                "X-Proxy-Token": "swordfish",
+                "X-Gateway": UUID,
+            },
+        });
+        let path = dir.path().join("greenroom.json");
+        std::fs::write(&path, json!({"providers": {"p": provider}}).to_string()).unwrap();
+        let masks = Masks::new(&greenroom_config::load(Some(&path)).unwrap().llm.providers[0]);
+        let ordinary = "context-1m-2025-08-07 128000 200000 europe-west4 2024-10-21";
+        assert_eq!(masks.errors.text(ordinary), ordinary);
+        for credential in ["hunter", "letmein", "opens3same", "swordfish", UUID] {
+            assert_eq!(masks.errors.text(credential), "***");
+        }
+        assert_eq!(masks.answers.text("a hunter"), "a hunter");
     }
 }

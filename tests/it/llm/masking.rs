@@ -3,6 +3,7 @@
 use super::*;
 
 const HEADER_SECRET: &str = "9f86d081884c7d659a2feaa0c55ad015";
+const BETA: &str = "context-1m-2025-08-07";
 
 /// Says `words` in every place that a provider can.
 fn quoting(words: String) -> Stub {
@@ -36,7 +37,7 @@ fn quoting(words: String) -> Stub {
 /// Checks that the user reads `read` wherever the provider said `said`.
 fn assert_relayed_as(key: &str, said: &str, read: &str) {
     let stub = quoting(said.into());
-    let headers = json!({"X-Tenant": HEADER_SECRET, "X-Title": "Greenroom"});
+    let headers = json!({"X-Tenant": HEADER_SECRET, "anthropic-beta": BETA, "X-Max": "128000"});
     let settings = json!({"apiKey": key, "headers": headers, "paths": ["*"]});
     let provider = |kind| provider(kind, &stub, &["m"]).with(settings.clone());
     let gateway = gateway(json!({"p": provider("openai"), "a": provider("anthropic")}), json!({}));
@@ -59,6 +60,12 @@ fn assert_relayed_as(key: &str, said: &str, read: &str) {
 fn a_key_and_a_headers_secret_are_masked_wherever_a_provider_quotes_them() {
     let said = format!("sent {PROVIDER_KEY} and {HEADER_SECRET}");
     assert_relayed_as(PROVIDER_KEY, &said, "sent *** and ***");
+}
+
+#[test]
+fn an_ordinary_header_value_is_not_masked() {
+    let said = format!("{BETA} allows 128000 tokens");
+    assert_relayed_as(PROVIDER_KEY, &said, &said);
 }
 
 #[test]
