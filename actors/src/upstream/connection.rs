@@ -164,7 +164,7 @@ impl Connection {
             self.needs_login.store(true, Ordering::Relaxed);
             self.board.condemn(Ending::Expired);
         }
-        result
+        result.map(|outcome| outcome.map_err(|error| self.board.masker.mask_error(error)))
     }
 
     async fn transmit(

@@ -2,12 +2,13 @@
 //!
 //! Each instance has a masker of its own, so a call pays for one user's credentials and not for all.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
-use greenroom_protocol::redact::{Redactor, credentials_in, credentials_in_args};
+use greenroom_protocol::Json;
+use greenroom_protocol::redact::{Classified, Redactor, classify, classify_args, credentials_in};
 use greenroom_protocol::spec::{ServerSpec, Transport};
 use parking_lot::Mutex;
 
@@ -21,7 +22,9 @@ const MAX_TOKENS: usize = 4;
 pub struct Masker {
     server: Arc<Server>,
     /// The credentials that the instance was started with.
-    given: Vec<String>,
+    given: BTreeSet<String>,
+    /// Masks the values that may be credentials or ordinary data, which results may show.
+    ambiguous: Redactor,
     /// The latest OAuth access tokens, newest first.
     tokens: Mutex<VecDeque<String>>,
     /// The redactor, with the spec whose fixed arguments it has. A reload changes those in place.
@@ -31,9 +34,13 @@ pub struct Masker {
 impl Masker {
     /// Makes the masker for the instance that this plan starts.
     pub fn new(plan: &Plan) -> Self {
+        let Classified { credentials, ambiguous } = classify_spec(&plan.spec);
+        let ambiguous = Vec::from_iter(ambiguous);
+        plan.server.journal.learn_secrets(&ambiguous);
         let masker = Self {
             server: plan.server.clone(),
-            given: credentials(&plan.spec),
+            given: credentials,
+            ambiguous: Redactor::new(ambiguous),
             tokens: Mutex::default(),
             current: ArcSwap::from_pointee((plan.spec.clone(), Redactor::default())),
         };
@@ -60,6 +67,11 @@ impl Masker {
         self.current.load().1.json_bytes(message)
     }
 
+    /// Masks the ambiguous values in a JSON-RPC error, whose credentials are masked already.
+    pub fn mask_error(&self, error: Json) -> Json {
+        self.ambiguous.json(error)
+    }
+
     fn rebuild(&self) {
         self.rebuild_with(&self.tokens.lock());
     }
@@ -79,9 +91,14 @@ impl Masker {
     }
 }
 
-fn credentials(spec: &ServerSpec) -> Vec<String> {
-    let mut found = spec.credentials.clone();
-    let mut setting = |name: &str, value: &str| found.extend(credentials_in(name, value));
+fn classify_spec(spec: &ServerSpec) -> Classified {
+    let mut found = Classified::default();
+    found.credentials.extend(spec.credentials.iter().cloned());
+    let mut add = |more: Classified| {
+        found.credentials.extend(more.credentials);
+        found.ambiguous.extend(more.ambiguous);
+    };
+    let mut setting = |name: &str, value: &str| add(classify(name, value));
     match &spec.transport {
         Transport::Stdio(command) => {
             command.env.iter().for_each(|(name, value)| setting(name, value));
@@ -92,7 +109,7 @@ fn credentials(spec: &ServerSpec) -> Vec<String> {
                     setting(&name, &value.to_string_lossy());
                 }
             }
-            found.extend(credentials_in_args(&command.args));
+            add(classify_args(&command.args));
         }
         Transport::Http(endpoint) => {
             setting("", endpoint.url.as_str());

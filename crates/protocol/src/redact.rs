@@ -16,7 +16,8 @@ use bytes::Bytes;
 use memchr::memmem::Finder;
 
 pub use self::classify::{
-    credentials_in, credentials_in_args, is_credential_like, is_secret_name, is_token_like,
+    Classified, classify, classify_args, credentials_in, hex_tokens_in, is_credential_like,
+    is_secret_name, is_token_like,
 };
 use crate::Json;
 

@@ -1,7 +1,11 @@
+//! Tests which values count as credentials, and how they are masked.
+
 use proptest::prelude::*;
 
 use super::*;
 
+const HEX: &str = "9f86d081884c7d659a2feaa0c55ad015";
+const UUID: &str = "3f2b8c1e-9d4a-4b7e-8c21-5a6f7e8d9c0b";
 const RANDOM: &str = "q7Lm2Xv9Rt4Kp8Zw3Nc6Hy1B";
 
 #[test]
@@ -51,6 +55,12 @@ fn credentials_are_picked_out_of_settings() {
         ("--header", "Authorization: Bearer tok-123456", &["tok-123456"]),
         ("", "sk_live_abcdefghijklmnop", &["sk_live_abcdefghijklmnop"]),
         ("ACME", RANDOM, &[RANDOM]),
+        ("DB_PASSWORD", "/Xk9mP2vL.q8Zr4Tn7Bw1Yc", &["/Xk9mP2vL.q8Zr4Tn7Bw1Yc"]),
+        ("DB_PASSWORD", "/Xk9mP2v", &["/Xk9mP2v"]),
+        ("DB_PASSWORD", "winter24.zip", &["winter24.zip"]),
+        ("API_KEY_PROD", "hunter2", &["hunter2"]),
+        ("TOKEN_FOR_ACME", HEX, &[HEX]),
+        ("S3_KEY", "AKIAIOSFODNN7EXAMPLE", &["AKIAIOSFODNN7EXAMPLE"]),
         ("DB_URL", "postgres://ann:p%40ss1word@db/app", &["YW5uOnBAc3Mxd29yZA==", "p@ss1word"]),
         ("", "postgres://app:app@db/app", &["YXBwOmFwcA==", "app:app"]),
         ("", "https://example.com/mcp?api_key=hunter2&region=eu-west-1", &["hunter2"]),
@@ -71,7 +81,7 @@ fn credentials_are_picked_out_of_settings() {
 fn credentials_are_picked_out_of_arguments() {
     let script = r#"srv --key "$API_KEY" --password 'hunter3' -H "Authorization: Bearer hunter4""#;
     let args = ["--token", "hunter2", "--no-auth", "server.js", "-c", script].map(String::from);
-    assert_eq!(credentials_in_args(&args), ["hunter2", "hunter3", "hunter4"]);
+    assert_eq!(Vec::from_iter(classify_args(&args).credentials), ["hunter2", "hunter3", "hunter4"]);
 }
 
 #[test]
@@ -86,13 +96,57 @@ fn ordinary_values_are_no_credentials() {
         ("JIRA_PROJECT_KEY", "PLATFORM-2"),
         ("TOKEN_URL", "https://login.example.com/oauth2/token"),
         ("GOOGLE_APPLICATION_CREDENTIALS", "/etc/gcp/service-account-1.json"),
-        ("TENANT", "3f2b8c1e-9d4a-4b7e-8c21-5a6f7e8d9c0b"),
+        ("TENANT", UUID),
+        ("TOKEN_ENCODING", "cl100k_base"),
+        ("JIRA_PROJECT_KEYS", "PROJ,OPS"),
+        ("AUTH_STRATEGY", "azure-cli"),
+        ("S3_KEY", "reports/2025.csv"),
+        ("SSH_KEY", "id_ed25519"),
+        ("TLS_KEY", "/tmp/.tmpXk9mP2/q8Zr4Tn7Bw1Yc.pem"),
+        ("SPREADSHEET", "1BxiMVs0XRA5nFMdKvBdBZjgmUUqptlbs74OgvE2upms"),
         ("DRIVE_FOLDER_ID", RANDOM),
         ("", "@modelcontextprotocol/server-filesystem@2025.8.21"),
         ("", "QuarterlyReportArchive2024"),
         ("", "git+ssh://git@github.com/acme/tools"),
     ] {
-        assert_eq!(credentials_in(name, value), [""; 0], "{name}: {value}");
+        let found = classify(name, value);
+        assert!(found.credentials.is_empty() && found.ambiguous.is_empty(), "{name}: {value}");
+    }
+}
+
+#[test]
+fn the_value_of_dash_p_is_a_password_unless_it_is_a_port_a_path_or_a_package() {
+    let found =
+        |value: &str| Vec::from_iter(classify_args(&["-p".into(), value.into()]).credentials);
+    for password in ["Hunter2Secret9", "hunter2", "p@ssw0rd", "Winter-2024", "123456789", UUID] {
+        assert_eq!(found(password), [password]);
+    }
+    let others = "8080 8080:80 127.0.0.1:8080:80/tcp /srv/Docs2024 ./app Reports/2025.csv \
+        @scope/server@1.2.3 mcp-remote typescript typescript@latest ruff==0.5.0 python3.12";
+    for other in others.split(' ') {
+        assert_eq!(found(other), [""; 0]);
+    }
+}
+
+#[test]
+fn a_value_that_could_be_either_is_ambiguous() {
+    for (name, value) in [("ACME", HEX), ("TOKEN_FOR_ACME", "hunter2"), ("-p", "opensesame")] {
+        let found = classify(name, value);
+        assert!(found.credentials.is_empty(), "{name}");
+        assert_eq!(Vec::from_iter(found.ambiguous), [value]);
+    }
+}
+
+#[test]
+fn hex_tokens_are_found_inside_values_but_not_in_paths() {
+    for (value, expected) in [
+        (HEX.to_owned(), &[HEX][..]),
+        (format!("live-{UUID}"), &[UUID]),
+        (format!("https://example.com/{UUID}/mcp/{HEX}"), &[UUID, HEX]),
+        (format!("/srv/cache/{HEX}"), &[]),
+        ("2024-11-05 deadbeef".to_owned(), &[]),
+    ] {
+        assert_eq!(Vec::from_iter(hex_tokens_in(&value)), expected, "{value}");
     }
 }
 
