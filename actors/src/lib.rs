@@ -4,21 +4,27 @@
 //! workers use it through a [`Backend`] to make calls on their own threads.
 
 mod advice;
+mod attachment;
 mod backend;
 mod call;
 mod catalog;
 pub mod collector;
 mod credentials;
+mod holders;
 mod journal;
-mod place;
+mod notice;
+mod placement;
 mod process;
 pub mod relay;
+mod reporter;
 mod server;
 mod supervisor;
+mod tunnel_types;
 mod upstream;
 
+pub use attachment::Attachment;
 pub use backend::{
-    Attached, Attachment, Backend, Lease, Operation, State, Status, catalog_revision, prepare_lists,
+    Attached, Backend, Lease, Operation, State, Status, catalog_revision, prepare_lists,
 };
 pub use call::{Answers, Caller, Event, Headers, InputRequest, Scope, Sink};
 pub use catalog::{CATALOG_SHELF, Catalog, CatalogSaved, Entry, Listing};
@@ -26,7 +32,8 @@ pub use credentials::{Refusal, TokenSource, TokenSources, UserLookup};
 pub use greenroom_protocol::call::{Logs, Request};
 pub use greenroom_protocol::hello::ServerInfo;
 pub use journal::{Line, Source};
-pub use place::{OwnershipLost, Placement, PlacementResolver};
+pub use notice::{Notice, Notices};
+pub use placement::{OwnershipLost, Placement, PlacementResolver};
 pub use process::PROCESS_SHELVES;
-pub use server::{Exit, History, HostHooks, Notice, Notices};
+pub use server::{Exit, History, HostHooks};
 pub use supervisor::{Applied, Apply, Changes, Protect, Quiesce, Shutdown, Supervisor};

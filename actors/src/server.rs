@@ -1,45 +1,20 @@
 //! What every instance of one server shares: its current spec, its journal, and the way to clients.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use arc_swap::ArcSwap;
-use bytestring::ByteString;
-use greenroom_protocol::Object;
-use greenroom_protocol::listing::Kind;
 use greenroom_protocol::spec::{OAuthMode, ServerSpec, Transport};
 use greenroom_util::clock::unix_millis;
 use parking_lot::Mutex;
 
 use crate::catalog::{CatalogCache, CatalogSaved};
+use crate::holders::Holders;
 use crate::journal::{Journal, Source};
 use crate::process::Host;
-use crate::relay::Holders;
 use crate::{
-    Attachment, Event, PlacementResolver, Scope, ServerInfo, TokenSource, TokenSources, UserLookup,
+    Attachment, Notice, Notices, Placement, PlacementResolver, Scope, ServerInfo, TokenSource,
+    TokenSources, UserLookup,
 };
-
-/// News from a server that belongs to no call.
-pub enum Notice {
-    /// Unless it is `announced`, open sessions keep the list that they have.
-    /// A client that arrived after `at` has seen only the new list.
-    ListChanged { kind: Kind, announced: bool, at: Instant },
-    /// The config has changed, and with it sessions lose the tools that they were holding on to.
-    Unpinned(Arc<crate::Catalog>),
-    /// A notification that names a task or an elicitation, for whichever client owns that.
-    Owned { method: ByteString, params: Object },
-    /// From an instance that serves one session.
-    Event(Event),
-}
-
-impl Notice {
-    pub(crate) fn may_be_owned(method: &str) -> bool {
-        matches!(method, "notifications/tasks/status" | "notifications/elicitation/complete")
-    }
-}
-
-/// Takes each notice with the server's name and the scope of the instance. It must not block.
-pub type Notices = Arc<dyn Fn(&Arc<str>, &Scope, Notice) + Send + Sync>;
 
 /// What all servers share.
 pub(crate) struct Services {
@@ -103,6 +78,14 @@ impl Server {
 
     pub fn attachment(&self) -> Option<Attachment> {
         self.attachment.lock().clone()
+    }
+
+    pub async fn locate(&self, spec: &Arc<ServerSpec>, scope: &Scope) -> Placement {
+        match (self.attachment(), &self.services.around.placement) {
+            (Some(attachment), _) => Placement::There(attachment),
+            (None, Some(placement)) => placement(spec.clone(), scope.clone()).await,
+            (None, None) => Placement::anywhere(),
+        }
     }
 
     pub fn is_detached(&self) -> bool {

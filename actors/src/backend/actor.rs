@@ -17,9 +17,9 @@ use super::lifecycle::{Input, Launch, Phase, Policy};
 use super::messages::Done;
 use super::slot::Slot;
 use super::snapshot::{Snapshot, State, Trouble};
-use crate::server::{Notice, Server};
+use crate::server::Server;
 use crate::upstream::Plan;
-use crate::{Catalog, Scope, ServerInfo, process};
+use crate::{Catalog, Notice, Scope, ServerInfo, process};
 
 pub struct BackendActor {
     pub(super) shared: Arc<Shared>,

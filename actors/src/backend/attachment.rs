@@ -1,7 +1,5 @@
 //! Fills a tunnel's slot with the server of another process, and empties it again.
 
-use std::sync::Arc;
-
 use actix::{Context, Handler};
 use greenroom_net::tunnel::Mux;
 use greenroom_protocol::tunnel::{Ask, Offer, Opening, Report};
@@ -13,25 +11,7 @@ use super::Backend;
 use super::actor::{BackendActor, starts_unasked};
 use super::lifecycle::Input;
 use super::messages::Rewire;
-use crate::Scope;
-
-#[derive(Clone)]
-pub struct Attachment {
-    pub mux: Mux,
-    pub offer: Offer,
-    /// Cancelled once the slot is empty, or another's.
-    pub over: CancellationToken,
-    /// The node of the cluster that `mux` leads to. None: it leads straight to `attach`.
-    pub node: Option<Arc<str>>,
-    /// A slot's later attachments have higher ranks.
-    pub rank: u64,
-}
-
-impl Attachment {
-    pub fn of_node(node: Arc<str>, mux: Mux, offer: Offer) -> Self {
-        Self { mux, offer, over: CancellationToken::new(), node: Some(node), rank: 0 }
-    }
-}
+use crate::{Attachment, Scope};
 
 /// Dropping it empties the slot, unless that has been filled anew.
 pub struct Attached {

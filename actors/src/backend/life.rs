@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use greenroom_net::CallError;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::spec::Transport;
-use greenroom_util::next_id;
+use greenroom_util::{Backoff, next_id};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -32,8 +32,8 @@ const ROOTS_TIMEOUT: Duration = Duration::from_secs(2);
 const COALESCE: Duration = Duration::from_millis(100);
 /// How often a server is looked for while it moves to another node.
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const MAX_RETRY: Duration = Duration::from_secs(30);
+/// The pauses before a list that failed is read again.
+const RELIST: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 
 /// The actor's hold on an instance's task. Dropping it ends the instance at once.
 pub struct Life {
@@ -277,11 +277,11 @@ impl Task {
 
     async fn keep_listed(&self, instance: &Instance, mut failed: bool) -> String {
         let board = &instance.peer.connection.board;
-        let mut retry = FIRST_RETRY;
+        let mut failures = 0_u32;
         loop {
             let everything = tokio::select! {
                 () = instance.list_wanted.notified() => true,
-                () = sleep(retry), if failed => true,
+                () = sleep(RELIST.after(failures)), if failed => true,
                 () = board.announcement() => false,
             };
             let announced = board.take_announced();
@@ -296,7 +296,7 @@ impl Task {
                 return std::future::pending().await;
             }
             failed = listed.error.is_some() || (failed && !everything);
-            retry = if failed { (retry * 2).min(MAX_RETRY) } else { FIRST_RETRY };
+            failures = if failed { failures.saturating_add(1) } else { 0 };
             let _ = self.shared.actor.send(self.message(News::Listed { listed, announced })).await;
             match number {
                 Some(number) => drop(instance.lists_ended.send_replace(number)),

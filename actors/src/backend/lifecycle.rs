@@ -3,8 +3,9 @@
 
 use std::time::{Duration, Instant};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(15);
+/// The pauses before a server that failed is started again, before jitter.
+const RESTART: greenroom_util::Backoff =
+    greenroom_util::Backoff::new(Duration::from_millis(100), Duration::from_secs(15));
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
@@ -153,7 +154,7 @@ impl Lifecycle {
         };
         let first_failure = self.failures == 0;
         let mut back_off = |retry| {
-            let longest = FIRST_BACKOFF.saturating_mul(1 << self.failures.min(16)).min(MAX_BACKOFF);
+            let longest = RESTART.after(self.failures);
             self.failures += 1;
             Backoff { until: now + longest.mul_f64(0.75 + jitter / 4.0), retry }
         };

@@ -6,6 +6,7 @@ mod attachment;
 mod catalogs;
 mod control;
 mod demand;
+mod dispatch;
 mod instance;
 mod lease;
 mod life;
@@ -34,7 +35,7 @@ use greenroom_protocol::tunnel::Ask;
 use tokio::sync::{Notify, oneshot};
 
 pub(crate) use self::actor::BackendActor;
-pub use self::attachment::{Attached, Attachment};
+pub use self::attachment::Attached;
 pub use self::lease::Lease;
 pub use self::listing::prepare_lists;
 pub(crate) use self::listing::refresh;

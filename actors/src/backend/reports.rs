@@ -14,10 +14,9 @@ use super::instance::Instance;
 use super::lifecycle::{Fault, Input};
 use super::messages::{News, Report};
 use super::snapshot::Trouble;
-use crate::server::Notice;
 use crate::upstream::lists::Listed;
 use crate::upstream::{Ending, Peer, StartError};
-use crate::{Scope, advice};
+use crate::{Notice, Scope, advice};
 
 impl Handler<Report> for BackendActor {
     type Result = ();

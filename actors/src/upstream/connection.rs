@@ -1,6 +1,5 @@
 //! Sends requests to one instance of a server, in that server's era, over whichever transport.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -10,19 +9,19 @@ use greenroom_net::CallError;
 use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::{self, Outcome};
 use greenroom_protocol::{Json, Object, mirror};
-use greenroom_util::next_id;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use super::child::Child;
+use super::outgoing::Outgoing;
 use super::relay::Relay;
 use super::remote::{Remote, VERSION};
-use super::switchboard::{Party, Pending, Reply};
-use super::{Ending, Switchboard, stdio, streamable};
-use crate::Sink;
+use super::switchboard::{Pending, Reply};
+use super::{Ending, Switchboard, http_exchange};
 use crate::call::Headers;
 
 pub enum Wire {
-    Pipe(stdio::Child),
+    Pipe(Child),
     Sse(Arc<Remote>),
     Streamable(Arc<Remote>),
     /// Carries whole calls, where the others carry messages.
@@ -36,36 +35,6 @@ pub struct Connection {
     pub(super) established: AtomicBool,
     /// The server has refused a token for good.
     pub(super) needs_login: AtomicBool,
-}
-
-/// One request, apart from its params.
-pub(super) struct Outgoing<'a> {
-    pub id: u64,
-    pub era: Era,
-    pub method: &'a str,
-    pub party: Party,
-    pub sink: Option<&'a Sink>,
-    /// A caller's own. None: the instance's.
-    pub headers: Option<&'a Headers>,
-    pub limit: usize,
-    /// After a failure: whether the server had shown any sign of working on the request.
-    pub begun: Cell<bool>,
-}
-
-impl<'a> Outgoing<'a> {
-    /// A request of the gateway's own.
-    pub fn upkeep(era: Era, method: &'a str, limit: usize) -> Self {
-        Self {
-            id: next_id(),
-            era,
-            method,
-            party: Party::Gateway,
-            sink: None,
-            headers: None,
-            limit,
-            begun: Cell::new(false),
-        }
-    }
 }
 
 /// Cancels the call upstream if its future is dropped before the reply.
@@ -99,7 +68,7 @@ impl Connection {
         })
     }
 
-    pub(super) fn child(&self) -> Option<&stdio::Child> {
+    pub(super) fn child(&self) -> Option<&Child> {
         match &self.wire {
             Wire::Pipe(child) => Some(child),
             Wire::Sse(_) | Wire::Streamable(_) | Wire::Relay(_) => None,
@@ -122,7 +91,7 @@ impl Connection {
     }
 
     pub fn stderr_tail(&self) -> Vec<String> {
-        self.child().map(stdio::Child::stderr_tail).unwrap_or_default()
+        self.child().map(Child::stderr_tail).unwrap_or_default()
     }
 
     /// Whether the server remembers nothing between requests, so that one instance can serve everyone.
@@ -200,7 +169,7 @@ impl Connection {
                     if call.era == Era::Modern { mirrors(call.method, params) } else { Vec::new() };
                 tokio::select! {
                     biased;
-                    outcome = streamable::post(remote, &self.board, call, message, &mirrored) => outcome,
+                    outcome = http_exchange::post(remote, &self.board, call, message, &mirrored) => outcome,
                     outcome = replied => outcome,
                 }
             }

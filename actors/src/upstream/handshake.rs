@@ -17,36 +17,16 @@ use greenroom_protocol::spec::{HttpFlavor, Transport};
 use greenroom_protocol::{Json, Object};
 use tokio::time::{sleep, timeout};
 
-use super::connection::Outgoing;
+use super::child::Child;
+use super::outgoing::Outgoing;
 use super::peer::own_params;
-use super::{Connection, Ending, Link, Peer, Plan, relay, sse, stdio, streamable};
+use super::{Connection, Ending, Link, Peer, Plan, StartError, sse, stdio, streamable, tunnel};
 use crate::{Attachment, ServerInfo};
 
 /// How long after reading the probe a server is nudged with a ping.
 const NUDGE: Duration = Duration::from_millis(1500);
 /// How long after that it counts as silent.
 const SILENCE: Duration = Duration::from_secs(8);
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum StartError {
-    /// Trying again cannot help.
-    Unrunnable(String),
-    /// Its sandbox cannot be set up on this machine.
-    NoSandbox(String),
-    TimedOut,
-    /// It is no longer where it was looked for.
-    Moved,
-    Failed {
-        cause: CallError,
-        stderr: Vec<String>,
-    },
-}
-
-impl From<CallError> for StartError {
-    fn from(error: CallError) -> Self {
-        Self::Failed { cause: error, stderr: Vec::new() }
-    }
-}
 
 enum Probe {
     Modern(ServerInfo),
@@ -59,7 +39,7 @@ enum Probe {
 pub async fn connect(plan: &Plan, via: Option<Attachment>) -> Result<(Link, Peer), StartError> {
     let handshake = Handshake { plan, capabilities: declared_capabilities(plan) };
     let (link, hello) = match via {
-        Some(attachment) => relay::open(plan, attachment).await?,
+        Some(attachment) => tunnel::open(plan, attachment).await?,
         None => handshake.run().await?,
     };
     link.connection.established.store(true, Ordering::Relaxed);
@@ -256,7 +236,7 @@ impl Handshake<'_> {
         // A process that has not read its input is still starting, however long that takes.
         loop {
             sleep(Duration::from_millis(50)).await;
-            if !connection.child().is_some_and(stdio::Child::has_unread_input) {
+            if !connection.child().is_some_and(Child::has_unread_input) {
                 break;
             }
         }

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout, timeout_at};
 
-use super::connection::Outgoing;
+use super::outgoing::Outgoing;
 use super::switchboard::Party;
 use super::{Connection, Ending};
 use crate::call::Headers;

@@ -9,7 +9,7 @@ use greenroom_net::http::{BodyReader, Piece};
 use greenroom_protocol::spec::Endpoint;
 
 use super::connection::Wire;
-use super::pace::Pace;
+use super::http_exchange::read_stream;
 use super::remote::{Errand, Remote};
 use super::{Connection, Link, Plan, Switchboard};
 
@@ -38,23 +38,10 @@ pub async fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
         tokio::select! {
             () = stop.cancelled() => {}
             () = remote.pump(queued) => {}
-            end = read(&mut incoming, &board) => match end {
+            end = read_stream(&mut incoming, &board) => match end {
                 Ok(()) => board.close("the server closed its stream"),
                 Err(error) => board.close(&error.to_string()),
             },
         }
     }))
-}
-
-/// Passes on the messages of a stream that belongs to no one call.
-pub async fn read(incoming: &mut BodyReader, board: &Arc<Switchboard>) -> Result<(), CallError> {
-    let mut pace = Pace::default();
-    while let Some(piece) = incoming.next().await? {
-        let Piece::Message(bytes) = piece else { continue };
-        let size = bytes.len();
-        if !board.receive(bytes) {
-            pace.spend(size).await;
-        }
-    }
-    Ok(())
 }

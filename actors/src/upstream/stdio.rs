@@ -1,9 +1,9 @@
 //! A child process, with one message on each line of its input and output.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use greenroom_net::{CallError, queue};
@@ -19,6 +19,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::child::Child;
 use super::connection::Wire;
 use super::pace::Pace;
 use super::{Connection, Link, Plan, Switchboard};
@@ -30,25 +31,6 @@ const MAX_STDERR_LINE: usize = 8 << 10;
 const STDERR_TAIL: usize = 5;
 /// How long an exit and the end of the output may take to follow each other.
 const LAST_WORDS: Duration = Duration::from_millis(100);
-
-pub struct Child {
-    pub pid: u32,
-    input: Weak<OwnedFd>,
-    stderr_tail: Arc<Mutex<Vec<String>>>,
-}
-
-impl Child {
-    /// Whether the process has yet to read what we wrote, as one that is still loading has.
-    pub fn has_unread_input(&self) -> bool {
-        self.input
-            .upgrade()
-            .is_some_and(|pipe| rustix::io::ioctl_fionread(&pipe).is_ok_and(|unread| unread > 0))
-    }
-
-    pub fn stderr_tail(&self) -> Vec<String> {
-        self.stderr_tail.lock().clone()
-    }
-}
 
 pub async fn open(plan: &Plan, command: &Command) -> Result<Link, StartFailure> {
     let (process, Pipes { stdin, stdout, stderr }) =

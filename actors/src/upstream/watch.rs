@@ -9,18 +9,17 @@ use greenroom_protocol::era::Era;
 use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object};
-use greenroom_util::next_id;
+use greenroom_util::{Backoff, next_id};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::connection::Outgoing;
+use super::outgoing::Outgoing;
 use super::switchboard::Party;
-use super::{Peer, streamable};
+use super::{Peer, http_exchange};
 use crate::{Caller, Event, Sink};
 
 const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const MAX_PAUSE: Duration = Duration::from_secs(30);
+const RELISTEN: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 
 impl Peer {
     /// Holds open whatever carries the server's announcements. `opened` is told when that is in
@@ -31,17 +30,16 @@ impl Peer {
         let kinds: Vec<Kind> = Kind::ANNOUNCED.into_iter().filter(announces).collect();
         match (self.hello.era, self.connection.streamable()) {
             _ if self.connection.relay().is_some() => {}
-            (Era::Legacy, Some(remote)) => streamable::listen(remote, board, &opened).await,
+            (Era::Legacy, Some(remote)) => http_exchange::listen(remote, board, &opened).await,
             (Era::Modern, _) if !kinds.is_empty() => {
                 let filter = kinds
                     .iter()
                     .fold(Object::default(), |all, kind| all.with(kind.filter(), Json::TRUE));
-                let mut pause = FIRST_PAUSE;
+                let mut backoff = RELISTEN;
                 // The switchboard takes the announcements themselves.
                 let ignore: Sink = Arc::new(drop);
                 while !matches!(self.subscription(&filter, &ignore, &opened).await, Ok(Err(_))) {
-                    sleep(pause).await;
-                    pause = (pause * 2).min(MAX_PAUSE);
+                    sleep(backoff.next_pause()).await;
                 }
             }
             _ => {}

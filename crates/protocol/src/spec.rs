@@ -193,7 +193,8 @@ impl ServerSpec {
     /// secret. The rest of a spec can change under a running server.
     pub fn fingerprint(&self) -> String {
         let identity = (&self.transport, self.protocol, self.isolation, &self.client_capabilities);
-        // These add nothing unless they are used, so that the catalogs of earlier releases still match.
+        // Fingerprints are stored with catalogs, and those that commit d78d120 stored must still match.
+        // So this text must not change, and a new setting may add to it only where it is used.
         let placement = if self.singleton { "singleton" } else { "" };
         let oauth = self.oauth.as_ref().map(Json::of);
         let parts =
@@ -216,5 +217,45 @@ impl ServerSpec {
             Transport::Tunnel(slot) => &slot.forward_headers,
             Transport::Stdio(_) | Transport::Invalid(_) => &[],
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fingerprints_match_those_that_are_already_stored() {
+        let stdio = ServerSpec::new("a", Transport::Stdio(Command::new("npx", ["-y", "server"])));
+        assert_eq!(
+            stdio.fingerprint(),
+            "46cc9c698a852c82497b626288aac7d0ceb79c24f4d6accfeb7b3905e5416f41"
+        );
+
+        let endpoint = Endpoint {
+            url: "https://example.com/mcp".parse().unwrap(),
+            flavor: None,
+            headers: [("x-team".into(), "a".into())].into(),
+            forward_headers: Vec::new(),
+            extra_roots: None,
+        };
+        let oauth = OAuth {
+            mode: OAuthMode::ClientCredentials,
+            client_id: Some("id".into()),
+            client_secret: None,
+            private_key: None,
+            client_metadata_url: None,
+            issuer: None,
+            scopes: vec!["read".into()],
+        };
+        let http = ServerSpec {
+            singleton: true,
+            oauth: Some(oauth),
+            ..ServerSpec::new("b", Transport::Http(endpoint))
+        };
+        assert_eq!(
+            http.fingerprint(),
+            "88b4e8adfda34eae17e416ceb153541d60f508002caee1db1104b18853ef7590"
+        );
     }
 }

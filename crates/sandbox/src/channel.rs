@@ -17,7 +17,8 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::exec::Exec;
+use crate::file_rules::FileRules;
+use crate::seccomp::Parents;
 use crate::{Program, Sandbox, Support};
 
 /// The first message, which says what the process is for.
@@ -28,6 +29,14 @@ pub enum Request {
     Launch(Box<Launch>),
     /// A launcher sends this to its child, which confines itself and becomes the server.
     Exec(Box<Exec>),
+}
+
+/// A command, and what confines it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Exec {
+    pub(crate) program: Program,
+    pub(crate) sandbox: Option<(Sandbox, FileRules)>,
+    pub(crate) parents: Parents,
 }
 
 /// A server to start and watch.

@@ -12,12 +12,11 @@ use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
 use rustix::thread::{
     CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs,
 };
-use serde::{Deserialize, Serialize};
 
-use crate::channel::{Channel, send_request};
+use crate::channel::{Channel, Exec, send_request};
 use crate::file_rules::FileRules;
 use crate::seccomp::{self, Parents};
-use crate::{Event, Program, Request, Sandbox, StartFailure};
+use crate::{Event, Request, Sandbox, StartFailure};
 
 /// The capabilities that a server keeps when the gateway runs as root. They let it use other users'
 /// files as before, and none of them gets past a mount or Landlock.
@@ -29,14 +28,6 @@ const KEPT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SETGID)
     .union(CapabilitySet::SETUID)
     .union(CapabilitySet::NET_BIND_SERVICE);
-
-/// A command, and what confines it.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Exec {
-    pub(crate) program: Program,
-    pub(crate) sandbox: Option<(Sandbox, FileRules)>,
-    pub(crate) parents: Parents,
-}
 
 impl Exec {
     /// Starts the command as a child in a process group of its own, which the caller must reap.

@@ -12,9 +12,8 @@ use rustix::process::{
     set_child_subreaper, setsid, wait,
 };
 
-use crate::channel::Channel;
+use crate::channel::{Channel, Exec};
 use crate::descendants::signal_all;
-use crate::exec::Exec;
 use crate::guard::Guard;
 use crate::seccomp::Parents;
 use crate::view::Findings;

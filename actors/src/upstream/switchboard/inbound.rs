@@ -15,8 +15,7 @@ use tokio::sync::oneshot;
 
 use super::Switchboard;
 use crate::journal::Source;
-use crate::server::Notice;
-use crate::{Event, InputRequest, Sink};
+use crate::{Event, InputRequest, Notice, Sink};
 
 const MAX_QUESTIONS: usize = 1024;
 /// A legacy server asks one thing at a time, so its questions need only one key.

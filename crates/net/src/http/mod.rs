@@ -1,5 +1,6 @@
 //! Outgoing HTTP, on one pooled `awc` client per thread, server, set of trusted roots and proxy.
 
+mod idle;
 mod incoming;
 mod loopback;
 mod origin;

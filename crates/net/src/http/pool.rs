@@ -3,13 +3,13 @@
 //! awc closes an idle connection only when its pool is next used, or is dropped. So a pool that has
 //! fallen idle is let go.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::mem::ManuallyDrop;
-use std::rc::Rc;
 use std::time::Duration;
 
 use awc::http::uri::Authority;
 
+use super::idle::Idleness;
 use super::{CONNECT_TIMEOUT, Way, poster, socket};
 
 /// Node and uvicorn close an idle connection after 5 s. A request that meets such a close cannot be
@@ -17,16 +17,6 @@ use super::{CONNECT_TIMEOUT, Way, poster, socket};
 const IDLE: Duration = Duration::from_secs(4);
 const LIFETIME: Duration = Duration::from_secs(3600);
 const TICK: Duration = Duration::from_secs(1);
-
-/// About how long it is since a pool was asked for, or read from.
-#[derive(Clone, Default)]
-pub struct Idleness(Rc<Cell<Duration>>);
-
-impl Idleness {
-    pub fn end(&self) {
-        self.0.set(Duration::ZERO);
-    }
-}
 
 type Key = (Option<Authority>, Way);
 

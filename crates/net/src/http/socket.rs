@@ -23,7 +23,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::either::Either;
 
 use super::Way;
-use super::pool::Idleness;
+use super::idle::Idleness;
 
 pub const MAX_HEAD: usize = 64 << 10;
 pub const MAX_HEADERS: usize = 96;

@@ -2,84 +2,20 @@
 //! runtime waits for when it ends, so that a command that is stopped still cleans up.
 
 use std::fs::{File, Metadata};
-use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 
-use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt as _};
-use greenroom_protocol::tunnel::files::{Copied, FileFault, FileInfo, Location, MAX_CHUNK_BYTES};
+use greenroom_protocol::tunnel::files::{Copied, FileFault, FileInfo, MAX_CHUNK_BYTES};
 use ring::digest::{Context, SHA256};
-use rustix::fs::OFlags;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
 use super::draft::Draft;
+pub use super::path::Place;
 use super::wire::broken;
 use super::{Part, Result, Sink, Source};
 
 const QUEUED_CHUNKS: usize = 8;
-
-/// A path, and how far it may reach.
-#[derive(Clone)]
-pub struct Place {
-    /// The slot and its folder. Without one, the path is the user's own and may lead anywhere.
-    share: Option<(String, Arc<Dir>)>,
-    pub(super) path: PathBuf,
-}
-
-impl Place {
-    pub fn local(path: PathBuf) -> Self {
-        Self { share: None, path }
-    }
-
-    pub fn shared(folder: Arc<Dir>, location: Location) -> Self {
-        Self { share: Some((location.slot, folder)), path: location.path.into() }
-    }
-
-    pub(super) fn label(&self) -> String {
-        match &self.share {
-            Some((slot, _)) => format!("{slot}:{}", self.path.display()),
-            None => self.path.display().to_string(),
-        }
-    }
-
-    pub(super) fn fault(&self, error: io::Error) -> FileFault {
-        match (error.kind(), error.raw_os_error()) {
-            (io::ErrorKind::NotFound, _) => FileFault::NotFound(self.label()),
-            // cap-std's own refusal has no number.
-            (io::ErrorKind::PermissionDenied, None) => FileFault::Outside(self.label()),
-            _ => FileFault::Io { file: self.label(), cause: error.to_string() },
-        }
-    }
-
-    pub(super) fn open_folder(&self, path: &Path) -> io::Result<Dir> {
-        match &self.share {
-            Some((_, folder)) => folder.open_dir(or_here(path)),
-            None => Dir::open_ambient_dir(or_here(path), cap_std::ambient_authority()),
-        }
-    }
-
-    fn open(&self) -> Result<(File, Metadata)> {
-        // A FIFO would otherwise wait for a writer.
-        let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32;
-        let file = match &self.share {
-            Some((_, folder)) => folder
-                .open_with(or_here(&self.path), OpenOptions::new().read(true).custom_flags(flags))
-                .map(cap_std::fs::File::into_std),
-            None => File::options().read(true).custom_flags(flags).open(&self.path),
-        };
-        let file = file.map_err(|error| self.fault(error))?;
-        match file.metadata().map_err(|error| self.fault(error))? {
-            metadata if metadata.is_file() => Ok((file, metadata)),
-            _ => Err(FileFault::NotAFile(self.label())),
-        }
-    }
-}
-
-fn or_here(path: &Path) -> &Path {
-    if path.as_os_str().is_empty() { Path::new(".") } else { path }
-}
 
 pub struct Reader(mpsc::Receiver<Result<Part>>);
 

@@ -12,7 +12,7 @@ use rustix::fs::{RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use super::Result;
-use super::disk::Place;
+use super::path::Place;
 use super::wire::broken;
 
 pub struct Draft {

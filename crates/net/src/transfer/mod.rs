@@ -3,6 +3,7 @@
 
 pub mod disk;
 mod draft;
+mod path;
 mod share;
 pub mod wire;
 

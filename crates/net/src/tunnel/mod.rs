@@ -9,12 +9,11 @@ mod pipe;
 #[cfg(test)]
 mod properties;
 pub mod socket;
-mod stream;
+
 #[cfg(test)]
 mod tests;
 
-pub use self::mux::{FrameWriter, Mux, Side, Violation};
-pub use self::stream::{Receiver, Sender, Stream};
+pub use self::mux::{FrameWriter, Mux, Receiver, Sender, Side, Stream, Violation};
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum StreamError {

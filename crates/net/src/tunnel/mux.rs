@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use greenroom_protocol::tunnel::{Frame, Opening, WINDOW, cost};
+use bytes::{Bytes, BytesMut};
+use greenroom_protocol::Json;
+use greenroom_protocol::tunnel::{Frame, MAX_PIECE_BYTES, Opening, WINDOW, cost};
 use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use super::{Stream, StreamError};
+use super::StreamError;
 use crate::queue;
 
 /// For each side.
@@ -188,23 +191,23 @@ impl Mux {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub(super) async fn never_delivered(&self, id: u64) -> bool {
+    async fn never_delivered(&self, id: u64) -> bool {
         self.is_severed() && id > *self.0.last_delivered.wait().await
     }
 
-    pub(super) async fn write(&self, id: u64, bytes: Bytes, last: bool) {
+    async fn write(&self, id: u64, bytes: Bytes, last: bool) {
         let room = self.0.room.clone().acquire_many_owned(cost(&bytes) as u32).await.ok();
         self.push(id, &Frame::Piece { bytes, last }, room);
     }
 
-    pub(super) fn grant(&self, id: u64, amount: usize) {
+    fn grant(&self, id: u64, amount: usize) {
         let open = self.0.table.lock().lanes.get_mut(&id).map(|lane| lane.window += amount);
         if open.is_some() {
             self.push(id, &Frame::Credit(amount as u32), None);
         }
     }
 
-    pub(super) fn close(&self, id: u64) {
+    fn close(&self, id: u64) {
         // Under the lock, so that the far side frees the stream's place before it hears of the next.
         let mut table = self.0.table.lock();
         let overflowed = table.remove(id) && !self.0.out.send((Frame::Close.encode(id), None), 0);
@@ -218,5 +221,117 @@ impl Mux {
         if !self.0.out.send((frame.encode(id), room), 0) {
             self.sever();
         }
+    }
+}
+
+pub struct Stream {
+    pub tx: Sender,
+    pub rx: Receiver,
+}
+
+pub struct Sender {
+    end: Arc<End>,
+    credit: Arc<Semaphore>,
+    ended: CancellationToken,
+}
+
+pub struct Receiver {
+    end: Arc<End>,
+    pieces: mpsc::UnboundedReceiver<(Bytes, bool)>,
+    partial: BytesMut,
+    /// Taken, and not yet given back as credit.
+    owed: usize,
+}
+
+struct End {
+    mux: Mux,
+    id: u64,
+}
+
+impl End {
+    fn cause(&self) -> StreamError {
+        if self.mux.is_severed() { StreamError::Severed } else { StreamError::Closed }
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        self.mux.close(self.id);
+    }
+}
+
+impl Stream {
+    fn new(
+        mux: Mux,
+        id: u64,
+        credit: Arc<Semaphore>,
+        ended: CancellationToken,
+        pieces: mpsc::UnboundedReceiver<(Bytes, bool)>,
+    ) -> Self {
+        let end = Arc::new(End { mux, id });
+        Self {
+            tx: Sender { end: end.clone(), credit, ended },
+            rx: Receiver { end, pieces, partial: BytesMut::new(), owed: 0 },
+        }
+    }
+
+    /// Whether the link is gone, and the far side provably never heard of this stream of ours.
+    pub async fn never_arrived(&self) -> bool {
+        self.tx.end.mux.never_delivered(self.tx.end.id).await
+    }
+}
+
+impl Sender {
+    /// Waits while the reader is a window behind. If this is cancelled, send nothing more.
+    pub async fn send_bytes(&mut self, mut message: Bytes) -> Result<(), StreamError> {
+        let send = async {
+            loop {
+                let piece = message.split_to(message.len().min(MAX_PIECE_BYTES));
+                if let Ok(credit) = self.credit.acquire_many(cost(&piece) as u32).await {
+                    credit.forget();
+                }
+                self.end.mux.write(self.end.id, piece, message.is_empty()).await;
+                if message.is_empty() {
+                    return;
+                }
+            }
+        };
+        self.ended.run_until_cancelled(send).await.ok_or_else(|| self.end.cause())
+    }
+
+    pub async fn send(&mut self, message: &impl Serialize) -> Result<(), StreamError> {
+        self.send_bytes(Json::of(message).into_bytes()).await
+    }
+
+    /// Ends once the far side has closed the stream, or the link is gone.
+    pub fn closed(&self) -> impl Future<Output = ()> + use<> {
+        self.ended.clone().cancelled_owned()
+    }
+}
+
+impl Receiver {
+    /// Safe to cancel. After an error, read nothing more.
+    pub async fn recv_bytes(&mut self, limit: usize) -> Result<Bytes, StreamError> {
+        loop {
+            let (piece, last) = self.pieces.recv().await.ok_or_else(|| self.end.cause())?;
+            self.owed += cost(&piece);
+            if self.owed >= WINDOW / 4 {
+                self.end.mux.grant(self.end.id, std::mem::take(&mut self.owed));
+            }
+            if self.partial.len() + piece.len() > limit {
+                return Err(StreamError::TooLarge(limit));
+            }
+            if last && self.partial.is_empty() {
+                return Ok(piece);
+            }
+            self.partial.extend_from_slice(&piece);
+            if last {
+                return Ok(std::mem::take(&mut self.partial).freeze());
+            }
+        }
+    }
+
+    pub async fn recv<T: DeserializeOwned>(&mut self, limit: usize) -> Result<T, StreamError> {
+        serde_json::from_slice(&self.recv_bytes(limit).await?).map_err(|_| StreamError::Garbled)
     }
 }

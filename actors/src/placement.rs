@@ -6,7 +6,6 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use greenroom_protocol::spec::ServerSpec;
 
-use crate::server::Server;
 use crate::{Attachment, Scope};
 
 /// Ends once the place has gone to another node.
@@ -29,15 +28,5 @@ impl Placement {
     /// For what every node may have a copy of.
     pub fn anywhere() -> Self {
         Self::Here { lost: std::future::pending().boxed_local() }
-    }
-}
-
-impl Server {
-    pub async fn locate(&self, spec: &Arc<ServerSpec>, scope: &Scope) -> Placement {
-        match (self.attachment(), &self.services.around.placement) {
-            (Some(attachment), _) => Placement::There(attachment),
-            (None, Some(placement)) => placement(spec.clone(), scope.clone()).await,
-            (None, None) => Placement::anywhere(),
-        }
     }
 }

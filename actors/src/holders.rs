@@ -6,7 +6,7 @@ use greenroom_protocol::tunnel::Report;
 use greenroom_util::next_id;
 use parking_lot::Mutex;
 
-use super::reporter::Reporter;
+use crate::reporter::Reporter;
 use crate::{Notice, Scope};
 
 #[derive(Default)]
@@ -16,13 +16,13 @@ pub struct Holders(Mutex<HashMap<u64, (Scope, Reporter)>>);
 pub struct Holder<'a>(&'a Holders, u64);
 
 impl Holders {
-    pub(super) fn add(&self, scope: Scope, reporter: Reporter) -> Holder<'_> {
+    pub fn add(&self, scope: Scope, reporter: Reporter) -> Holder<'_> {
         let id = next_id();
         self.0.lock().insert(id, (scope, reporter));
         Holder(self, id)
     }
 
-    pub(super) fn has(&self, scope: &Scope) -> bool {
+    pub fn has(&self, scope: &Scope) -> bool {
         self.0.lock().values().any(|(held, _)| held == scope)
     }
 

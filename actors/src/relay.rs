@@ -1,4 +1,6 @@
-//! Does what one stream asks of a server.
+//! Serves one of this process's servers to another process, which reaches it through a tunnel.
+//!
+//! The other process has a backend actor of its own for it, whose transport is `upstream::relay`.
 
 use std::future::pending;
 
@@ -12,7 +14,8 @@ use greenroom_protocol::tunnel::{Ask, Fault, Report};
 use greenroom_protocol::{Json, Object};
 use tokio_util::sync::CancellationToken;
 
-use super::reporter::{Reporter, converse};
+use crate::reporter::{Reporter, converse};
+pub use crate::tunnel_types::under_terms;
 use crate::{Backend, Caller, Operation, Request, Scope, ServerInfo, State};
 
 /// For what a message holds beside its payload.

@@ -1,0 +1,84 @@
+//! Finds the instance for a call, has it started if need be, and makes the call.
+
+use std::sync::atomic::Ordering;
+
+use greenroom_net::CallError;
+use greenroom_protocol::jsonrpc::Outcome;
+use tokio::sync::oneshot;
+
+use super::Backend;
+use super::lease::{Lease, Permit};
+use super::messages::Acquire;
+use super::snapshot::Way;
+use crate::{Caller, Request, Scope, Sink};
+
+/// How often a call that provably did not run is offered to another instance.
+const MAX_RESENDS: usize = 2;
+
+impl Backend {
+    /// The caller's instance, started if need be.
+    pub async fn lease(&self, caller: &Caller) -> Result<Lease, CallError> {
+        self.lease_for(Some(caller)).await
+    }
+
+    /// Whether a lease would wait for a start that is already under way.
+    pub fn is_starting_for(&self, caller: &Caller) -> bool {
+        self.0.snapshot.load().is_starting_for(caller)
+    }
+
+    /// With no caller, the gateway's own instance.
+    pub(crate) async fn lease_for(&self, caller: Option<&Caller>) -> Result<Lease, CallError> {
+        // An instance that the actor has just handed over, held so that it cannot be put away.
+        let mut _handed = None;
+        loop {
+            let snapshot = self.0.snapshot.load();
+            let own = || snapshot.own.way(Scope::Shared);
+            let scope = match caller.map_or_else(own, |caller| snapshot.way(caller)) {
+                Way::To(instance) => match Lease::take(instance) {
+                    lease if lease.holds() => return Ok(lease),
+                    _ => instance.peer.connection.board.scope.clone(),
+                },
+                Way::Through(scope) => scope,
+                Way::Down(seat) => return Err(seat.refusal()),
+            };
+            drop(snapshot);
+            let (reply, granted) = oneshot::channel();
+            self.0.actor.do_send(Acquire { scope, caller: caller.cloned(), reply });
+            match granted.await.map_err(|_| CallError::Down("it is not running".into()))? {
+                Err(CallError::NotRun) => {}
+                granted => _handed = Some(granted?),
+            }
+        }
+    }
+
+    /// Makes a call. `sending` runs once, when the call is about to leave. Dropping the future cancels it.
+    pub async fn call(
+        &self,
+        caller: &Caller,
+        request: &Request,
+        sink: &Sink,
+        sending: impl FnOnce(),
+    ) -> Result<Outcome, CallError> {
+        let full = CallError::Overloaded("it has too many calls in flight (maxInFlight)");
+        let _permit =
+            Permit::take(&self.0.in_flight, self.0.server.spec.load().max_in_flight).ok_or(full)?;
+        let mut sending = Some(sending);
+        for _ in 0..=MAX_RESENDS {
+            let lease = self.lease(caller).await?;
+            let instance = &lease.instance;
+            instance.used.store(true, Ordering::Relaxed);
+            if let Some(sending) = sending.take() {
+                sending();
+            }
+            match instance.peer.call(caller, request, self.catalog(caller).as_deref(), sink).await {
+                Err(CallError::NotRun) => {}
+                Ok(outcome) => {
+                    instance.answered.store(true, Ordering::Relaxed);
+                    return Ok(outcome);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Err(CallError::NotRun)
+    }
+}

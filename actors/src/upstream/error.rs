@@ -1,0 +1,24 @@
+//! Defines why an instance of a server did not start.
+
+use greenroom_net::CallError;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum StartError {
+    /// Trying again cannot help.
+    Unrunnable(String),
+    /// Its sandbox cannot be set up on this machine.
+    NoSandbox(String),
+    TimedOut,
+    /// It is no longer where it was looked for.
+    Moved,
+    Failed {
+        cause: CallError,
+        stderr: Vec<String>,
+    },
+}
+
+impl From<CallError> for StartError {
+    fn from(error: CallError) -> Self {
+        Self::Failed { cause: error, stderr: Vec::new() }
+    }
+}

@@ -1,0 +1,25 @@
+//! Holds what is needed to start one instance of a server.
+
+use std::sync::Arc;
+
+use greenroom_protocol::spec::ServerSpec;
+use tokio_util::task::TaskTracker;
+
+use crate::call::Headers;
+use crate::server::Server;
+use crate::{Scope, ServerInfo};
+
+/// Everything needed to start one instance.
+pub struct Plan {
+    pub server: Arc<Server>,
+    pub spec: Arc<ServerSpec>,
+    pub scope: Scope,
+    /// What an earlier handshake found out, so that the era is not probed again.
+    pub remembered: Option<Arc<ServerInfo>>,
+    /// Those of the user whom the instance serves, for the requests that the gateway makes itself.
+    pub credentials: Headers,
+    /// Those of the client whom the instance serves, if it serves one session.
+    pub client_capabilities: Option<greenroom_protocol::Json>,
+    /// Is empty and closed once nothing of the instance is left.
+    pub tasks: TaskTracker,
+}
