@@ -1,19 +1,23 @@
-//! The operator's next step for each usual way in which a server fails.
+//! Suggests the operator's next step for each usual way in which a server fails.
 
 use greenroom_net::CallError;
 use greenroom_protocol::spec::{ServerSpec, Slot, Transport};
 
 use crate::upstream::StartError;
 
+/// The advice for a server that ended by itself.
 pub const DIED: &str =
     "It is started again by itself. If this keeps happening, its log may say why.";
+/// The advice for a server that needs a login.
 pub const LOG_IN: &str = "Run `greenroom login` with its name, and open the link.";
+/// The advice for a server whose list could not be read.
 pub const LIST_FAILED: &str = "The list is tried again by itself. A slow or large one needs a higher `timeouts.list` or `sizes.list`.";
 
 const DENIED: &str = "Its sandbox may have refused that. `greenroom status` with its name lists the folders where it \
     cannot create files: move the gateway's files out of the one that it needs, or give it a `cwd` of its own. \
     A narrowed server needs the path in `sandbox.read` or `sandbox.write`. Podman, snaps and sudo need `sandbox: false`.";
 
+/// Returns the command that attaches a server to this slot.
 pub fn for_empty_slot(name: &str, slot: &Slot) -> String {
     let (name, user) = (name.replace('\'', r"'\''"), &slot.user);
     format!(
@@ -22,13 +26,14 @@ pub fn for_empty_slot(name: &str, slot: &Slot) -> String {
     )
 }
 
-/// Whether a server's last words are those of a file or a call that it was refused.
+/// Returns true if the end of a server's stderr shows that it was refused a file or a system call.
 fn was_denied(stderr: &[String]) -> bool {
     const SIGNS: [&str; 6] =
         ["erofs", "eacces", "eperm", "read-only file", "permission denied", "not permitted"];
     stderr.iter().any(|line| SIGNS.iter().any(|sign| line.to_lowercase().contains(sign)))
 }
 
+/// Returns the advice for a server that failed to start with this error.
 pub fn for_start(error: &StartError, spec: &ServerSpec) -> &'static str {
     let is_sandboxed = matches!(&spec.transport, Transport::Stdio(it) if it.sandbox.is_some());
     let cause = match (error, &spec.transport) {

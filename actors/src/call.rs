@@ -1,5 +1,5 @@
-//! A call as it is between the two edges: a request and its caller, answered by events and an
-//! outcome. Nothing here says which era either side speaks.
+//! Defines a call as it passes through the gateway: its caller, its events and its outcome. Nothing
+//! here depends on the era that either side speaks.
 
 use std::sync::Arc;
 
@@ -11,12 +11,15 @@ use tokio::sync::oneshot;
 
 use crate::Logs;
 
+/// A list of HTTP headers.
 pub type Headers = Vec<(HeaderName, HeaderValue)>;
 
+/// The user and the client that a request comes from.
 #[derive(Clone)]
 pub struct Caller {
     pub principal: Arc<str>,
-    /// Requests of one session come from one client. Any other request may be a client's only one.
+    /// The caller's session, if it has one. Requests of one session come from one client. Any other
+    /// request may be a client's only one.
     pub session: Option<u128>,
     pub capabilities: Json,
     pub info: Option<Json>,
@@ -26,6 +29,7 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// Returns the caller's headers that this server is configured to receive.
     pub(crate) fn forwarded<'a>(
         &'a self,
         spec: &'a ServerSpec,
@@ -35,7 +39,8 @@ impl Caller {
         self.headers.iter().filter(move |(name, _)| wanted(name))
     }
 
-    /// The forwarded headers that may tell the server who is calling: all but those for tracing.
+    /// Returns the forwarded headers that may tell the server who is calling: all but those for
+    /// tracing.
     pub(crate) fn credentials(&self, spec: &ServerSpec) -> Headers {
         const TRACING: [&str; 5] = ["request-id", "correlation", "trace", "baggage", "idempotency"];
         let traces = |name: &HeaderName| TRACING.iter().any(|part| name.as_str().contains(part));
@@ -43,12 +48,14 @@ impl Caller {
     }
 }
 
-/// Whom an instance of a server serves.
+/// The set of callers that an instance of a server serves.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
-    /// Everyone, or where callers are isolated, only the gateway's own lists and probes.
+    /// The instance serves everyone. Where callers are isolated, it serves only the gateway's own
+    /// lists and probes.
     Shared,
-    /// `secrets` keeps apart those who share a principal but forward different tokens.
+    /// The instance serves one user. `secrets` keeps apart those who share a principal but forward
+    /// different tokens.
     User {
         principal: Arc<str>,
         secrets: Vec<HeaderValue>,
@@ -60,6 +67,7 @@ pub enum Scope {
 }
 
 impl Scope {
+    /// Returns the user whom the instance serves, unless it is shared.
     pub fn principal(&self) -> Option<&Arc<str>> {
         match self {
             Self::Shared => None,
@@ -67,6 +75,7 @@ impl Scope {
         }
     }
 
+    /// Returns the session that the instance serves, if it serves only one.
     pub fn session(&self) -> Option<u128> {
         match self {
             Self::Session { id, .. } => Some(*id),
@@ -75,7 +84,7 @@ impl Scope {
     }
 }
 
-/// What a server says before, or apart from, a call's outcome.
+/// A message that a server sends before a call's outcome, or apart from any call.
 pub enum Event {
     Progress(Object),
     Log(Object),
@@ -84,7 +93,7 @@ pub enum Event {
 }
 
 impl Event {
-    /// The payloads in it.
+    /// Returns the payloads in the event.
     pub fn params(&self) -> Vec<Object> {
         match self {
             Self::Progress(params) | Self::Log(params) | Self::Notification { params, .. } => {
@@ -94,6 +103,7 @@ impl Event {
         }
     }
 
+    /// Returns the approximate size of the event's payload in bytes.
     pub fn size(&self) -> usize {
         match self {
             Self::Progress(params) | Self::Log(params) | Self::Notification { params, .. } => {
@@ -104,24 +114,25 @@ impl Event {
     }
 }
 
-/// Takes a call's events, on any thread. It must not block: one reader serves many clients.
+/// A callback that takes a call's events, on any thread. It must not block, since one reader serves
+/// many clients.
 pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;
 
 /// The client's result for each key of [`InputRequest::asks`], or its error.
 pub type Answers = Result<Object, Json>;
 
-/// The server needs something from the client. Dropping the question refuses it.
+/// A server's request for elicitation, sampling or roots. Dropping it refuses the request.
 pub struct InputRequest {
-    /// `{method, params}` objects, by key.
+    /// The requests, as `{method, params}` objects by key.
     pub asks: Object,
-    /// When the server keeps nothing while it waits: the input-required result with which the call
-    /// can be taken up again later, instead of being held open.
+    /// The input-required result with which the call can be resumed later, instead of being held
+    /// open. It is set only if the server keeps no state while it waits.
     pub checkpoint: Option<Object>,
     pub reply: oneshot::Sender<Answers>,
 }
 
 impl InputRequest {
-    /// The key, method and params of each ask.
+    /// Returns the key, method and params of each request.
     pub fn parts(&self) -> impl Iterator<Item = (ByteString, ByteString, Object)> {
         self.asks.iter().map(|(key, ask)| {
             let ask = ask.object().unwrap_or_default();
@@ -133,11 +144,12 @@ impl InputRequest {
         })
     }
 
-    /// The capabilities that a client would need for this, beyond those it `declared`.
+    /// Returns the capabilities that a client would need for this, beyond those it `declared`.
     pub fn missing(&self, declared: &Json) -> Option<Json> {
         self.parts().find_map(|(_, method, params)| capability::missing(declared, &method, &params))
     }
 
+    /// Answers the request with this JSON-RPC error.
     pub fn refuse(self, error: Json) {
         let _ = self.reply.send(Err(error));
     }

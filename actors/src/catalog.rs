@@ -1,4 +1,4 @@
-//! What a server says it is and offers, and the copy that is kept across restarts.
+//! Holds what a server says it is and offers, and stores a copy across restarts.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ServerInfo;
 
+/// One tool, prompt, resource or template that a server lists.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     /// The name, URI or URI template.
@@ -20,16 +21,19 @@ pub struct Entry {
     pub definition: Json,
 }
 
+/// One of a server's four lists.
 #[derive(Debug, Default, PartialEq)]
 pub struct Listing {
-    /// Sorted by key, each key once.
+    /// The entries, sorted by key and with each key once.
     pub entries: Vec<Entry>,
-    /// The one entry is the gateway's own tool that starts a lazy server, or logs in to one.
+    /// True if the only entry is the gateway's own tool that starts a lazy server, or logs in to
+    /// one.
     pub placeholder: bool,
     mirrored: HashMap<ByteString, Vec<mirror::Param>>,
 }
 
 impl Listing {
+    /// Makes a listing from entries in any order.
     pub(crate) fn new(mut entries: Vec<Entry>) -> Self {
         entries.sort_by(|a, b| a.key.cmp(&b.key));
         entries.dedup_by(|a, b| a.key == b.key);
@@ -41,10 +45,12 @@ impl Listing {
         Self { mirrored: mirrored.collect(), entries, placeholder: false }
     }
 
+    /// Returns the name of the tool that starts a lazy server.
     pub fn placeholder_name(server: &str) -> String {
         format!("{server}_connect")
     }
 
+    /// Returns the name of the tool that logs in to a server.
     pub fn login_name(server: &str) -> String {
         format!("{server}_login")
     }
@@ -59,6 +65,7 @@ impl Listing {
         Self::definition(&Self::login_name(server), &description, &properties)
     }
 
+    /// Makes the list of tools that a lazy server shows before it has run.
     pub(crate) fn placeholder(server: &str) -> Self {
         let (name, properties) = (Self::placeholder_name(server), serde_json::json!({}));
         let description =
@@ -80,25 +87,27 @@ impl Listing {
     }
 }
 
-/// Indexed by [`Kind`]. None: that list has never been read.
+/// A server's lists, indexed by [`Kind`]. One that has never been read is `None`.
 pub(crate) type Lists = [Option<Arc<Listing>>; 4];
 
+/// Everything that a server offers, at one moment.
 pub struct Catalog {
-    /// No other catalog has this number.
+    /// A number that no other catalog has.
     pub serial: u64,
-    /// Stays the same across changes that open sessions are not to see.
+    /// A number that stays the same across changes that open sessions are not to see.
     pub epoch: u64,
-    /// None until the server has run.
+    /// This is what the handshake found out, or `None` until the server has run.
     pub hello: Option<Arc<ServerInfo>>,
     pub(crate) lists: Lists,
 }
 
 impl Catalog {
+    /// Makes a catalog with a new serial.
     pub(crate) fn new(epoch: u64, hello: Option<Arc<ServerInfo>>, lists: Lists) -> Arc<Self> {
         Arc::new(Self { serial: next_id(), epoch, hello, lists })
     }
 
-    /// What a server shows until it has been logged in to.
+    /// Returns what a server shows until it has been logged in to.
     pub(crate) fn for_login(server: &str) -> Arc<Self> {
         let mut lists = Lists::default();
         lists[Kind::Tools as usize] = Some(
@@ -107,26 +116,30 @@ impl Catalog {
         Self::new(next_id(), None, lists)
     }
 
+    /// Returns the empty catalog of a server that has nothing to show.
     pub(crate) fn vacant() -> Arc<Self> {
         static VACANT: LazyLock<Arc<Catalog>> =
             LazyLock::new(|| Catalog::new(next_id(), None, Lists::default()));
         VACANT.clone()
     }
 
+    /// Returns the list of this kind, if it has been read.
     pub fn list(&self, kind: Kind) -> Option<&Arc<Listing>> {
         self.lists[kind as usize].as_ref()
     }
 
+    /// Returns the entries of this kind. A list that has not been read has none.
     pub fn entries(&self, kind: Kind) -> &[Entry] {
         self.list(kind).map_or(&[], |listing| &listing.entries)
     }
 
-    /// The arguments of a tool that modern requests repeat in headers.
+    /// Returns the arguments of a tool that modern requests repeat in headers.
     pub fn mirrored(&self, tool: &str) -> &[mirror::Param] {
         self.list(Kind::Tools).and_then(|tools| tools.mirrored.get(tool)).map_or(&[], Vec::as_slice)
     }
 }
 
+/// A catalog as it is stored. The names of its fields are part of the stored format.
 #[derive(Serialize, Deserialize)]
 struct Record {
     fingerprint: String,
@@ -134,21 +147,24 @@ struct Record {
     lists: [Option<Vec<Entry>>; 4],
 }
 
-/// A catalog is only a cache, so a failure here is logged and the server is asked instead.
+/// The stored catalogs of all servers. A catalog is only a cache, so a failure here is logged and
+/// the server is asked instead.
 #[derive(Clone)]
 pub(crate) struct CatalogCache(Table);
 
-/// Holds a record for each server, under its name.
+/// The name of the table that holds a record for each server, under its name.
 pub const CATALOG_SHELF: &str = "catalogs";
 
-/// Is given the name of a server whose record has changed.
+/// A callback that is given the name of a server whose stored catalog has changed.
 pub type CatalogSaved = Box<dyn Fn(&str) + Send + Sync>;
 
 impl CatalogCache {
+    /// Opens the cache in this store.
     pub fn open(store: &Store) -> Self {
         Self(store.shelf(CATALOG_SHELF))
     }
 
+    /// Returns the stored catalog, if it was made for the same fingerprint.
     pub fn load(&self, spec: &ServerSpec) -> Option<Arc<Catalog>> {
         Self::revive(spec, logged(self.0.get(&spec.name))??)
     }
@@ -168,6 +184,7 @@ impl CatalogCache {
         })
     }
 
+    /// Stores a server's catalog.
     pub fn save(&self, spec: &ServerSpec, catalog: &Catalog) {
         // The next server to fill a slot may be another.
         let Some(hello) = catalog.hello.clone().filter(|_| spec.slot().is_none()) else { return };
@@ -175,11 +192,13 @@ impl CatalogCache {
         logged(self.0.put(&spec.name, &Record { fingerprint: spec.fingerprint(), hello, lists }));
     }
 
+    /// Removes the catalogs of all servers but these.
     pub fn keep_only(&self, specs: &[ServerSpec]) {
         let names: HashSet<_> = specs.iter().map(|spec| spec.name.as_bytes()).collect();
         logged(self.0.retain(|name| names.contains(name)));
     }
 
+    /// Removes a server's stored catalog.
     pub fn forget(&self, server: &str) {
         logged(self.0.remove(server));
     }

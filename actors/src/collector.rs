@@ -7,19 +7,22 @@ use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
+/// The number of recipients that are asked at once.
 const MAX_UNDER_WAY: usize = 16;
 /// A recipient that takes longer gives up its slot, and keeps its deadline.
 const SLOT_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The outcome of a broadcast, for each recipient.
 #[derive(Debug, PartialEq)]
 pub struct Report<K, T> {
     pub replies: Vec<(K, T)>,
     pub late: Vec<K>,
-    /// With why: the recipient's own error, or that it is gone.
+    /// The recipients that failed, each with its own error or the news that it is gone.
     pub failed: Vec<(K, String)>,
 }
 
-/// Every recipient gets the message, even one whose turn comes only with the deadline.
+/// Sends the message to the recipients, and collects their replies. Every recipient gets the
+/// message, even one whose turn comes only with the deadline.
 pub async fn collect<K, M, T, E>(
     recipients: impl IntoIterator<Item = (K, Recipient<M>)>,
     message: M,
@@ -86,7 +89,7 @@ mod tests {
         }
     }
 
-    /// The report, with the tenths of a second after which each recipient was asked.
+    /// Returns the report, with the tenths of a second after which each recipient was asked.
     fn run(delays: Vec<u64>) -> Report<usize, u128> {
         actix::System::new().block_on(async {
             tokio::time::pause();

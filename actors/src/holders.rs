@@ -1,4 +1,4 @@
-//! The other processes that hold instances of a server, and so must hear its news.
+//! Tracks the other processes that hold instances of a server, and passes its notices to them.
 
 use std::collections::HashMap;
 
@@ -9,24 +9,28 @@ use parking_lot::Mutex;
 use crate::reporter::Reporter;
 use crate::{Notice, Scope};
 
+/// The streams on which other processes hold one server's instances.
 #[derive(Default)]
 pub struct Holders(Mutex<HashMap<u64, (Scope, Reporter)>>);
 
-/// Dropping it ends the news.
+/// The registration of one holder, which ends when it is dropped.
 pub struct Holder<'a>(&'a Holders, u64);
 
 impl Holders {
+    /// Sends the notices of this scope to `reporter`, until the returned guard is dropped.
     pub fn add(&self, scope: Scope, reporter: Reporter) -> Holder<'_> {
         let id = next_id();
         self.0.lock().insert(id, (scope, reporter));
         Holder(self, id)
     }
 
+    /// Returns true if some process holds this scope's instance.
     pub fn has(&self, scope: &Scope) -> bool {
         self.0.lock().values().any(|(held, _)| held == scope)
     }
 
-    /// Gives the notice back, unless it can go to only one client and that is a holder's.
+    /// Passes a notice to the scope's holders. Returns it for local clients too, unless it was for
+    /// one client and a holder took it.
     pub fn tell(&self, scope: &Scope, notice: Notice) -> Option<Notice> {
         let all = self.0.lock();
         let mut holders = all.values().filter(|(held, _)| held == scope).map(|(_, to)| to);

@@ -1,4 +1,4 @@
-//! The recent lines from and about one server, for its operator, with its secrets masked.
+//! Keeps the recent log lines from and about one server, with its secrets masked.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -17,38 +17,43 @@ const MAX_LINE: usize = 2000;
 /// A shorter secret is masked only as a whole word, since it could be part of any other.
 const MIN_SUBSTRING_LENGTH: usize = 6;
 
+/// The origin of a log line.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
     Stderr,
-    /// What the server wrote where only messages belong.
+    /// The server wrote it to stdout, where only messages belong.
     Stdout,
     /// An MCP log message that no client could be shown.
     Log,
     Gateway,
 }
 
+/// One line of a server's log.
 #[derive(Clone, Debug, Serialize)]
 pub struct Line {
-    /// Later lines have higher numbers.
+    /// A sequence number, which is higher for later lines.
     pub seq: u64,
-    /// Milliseconds since 1970.
+    /// The time, in milliseconds since 1970.
     pub at: u64,
     pub source: Source,
     pub text: String,
 }
 
+/// A ring of one server's recent log lines.
 #[derive(Default)]
 pub(crate) struct Journal {
     lines: Mutex<VecDeque<Line>>,
-    /// The longest come first, so that masking one never leaves part of another showing.
+    /// The secrets to mask, longest first, so that masking one never leaves part of another
+    /// showing.
     secrets: Mutex<BTreeMap<(Reverse<usize>, String), Redactor>>,
     /// The latest OAuth tokens, which keep coming.
     tokens: Mutex<VecDeque<(String, Redactor)>>,
 }
 
 impl Journal {
-    /// Earlier secrets stay masked: a process that has them may still be running.
+    /// Masks these values from now on. Earlier secrets stay masked: a process that has them may
+    /// still be running.
     pub fn learn_secrets(&self, more: &[String]) {
         let mut secrets = self.secrets.lock();
         // Output is read by the line, so a secret of several lines is never seen whole.
@@ -58,6 +63,7 @@ impl Journal {
         }
     }
 
+    /// Masks an OAuth token from now on. The oldest is forgotten when there are too many.
     pub fn learn_token(&self, token: &str) {
         let mut tokens = self.tokens.lock();
         tokens.retain(|(each, _)| each != token);
@@ -65,7 +71,8 @@ impl Journal {
         tokens.push_front((token.into(), in_every_encoding(token)));
     }
 
-    /// The text as one line of bounded length, with no secret and no terminal control in it.
+    /// Returns the text as one line of bounded length, with no secret and no terminal control in
+    /// it.
     pub fn clean(&self, text: &str) -> String {
         let mut text = text.to_owned();
         let (secrets, tokens) = (self.secrets.lock(), self.tokens.lock());
@@ -81,6 +88,7 @@ impl Journal {
         text.replace(char::is_control, " ").trim_end().to_owned()
     }
 
+    /// Adds a line, and returns it as it was stored.
     pub fn record(&self, source: Source, text: &str) -> String {
         let text = self.clean(text);
         let mut lines = self.lines.lock();
@@ -96,6 +104,7 @@ impl Journal {
         text
     }
 
+    /// Returns the lines whose sequence number is higher than `seq`.
     pub fn lines_after(&self, seq: u64) -> Vec<Line> {
         let lines = self.lines.lock();
         lines.range(lines.partition_point(|line| line.seq <= seq)..).cloned().collect()

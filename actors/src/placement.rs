@@ -1,4 +1,4 @@
-//! Where an instance of a server runs, when there are several processes that could run it.
+//! Says where an instance of a server runs, when several processes could run it.
 
 use std::sync::Arc;
 
@@ -8,24 +8,27 @@ use greenroom_protocol::spec::ServerSpec;
 
 use crate::{Attachment, Scope};
 
-/// Ends once the place has gone to another node.
+/// A future that ends once another node has taken the instance over.
 pub type OwnershipLost = LocalBoxFuture<'static, ()>;
 
+/// The place where an instance is to run.
 pub enum Placement {
+    /// This process runs it, until `lost` ends.
     Here {
         lost: OwnershipLost,
     },
+    /// Another process runs it, and this tunnel leads there.
     There(Attachment),
     /// The nodes cannot agree on it just now.
     Unknown,
 }
 
-/// Is asked before each start.
+/// A callback that is asked before each start where the instance is to run.
 pub type PlacementResolver =
     Box<dyn Fn(Arc<ServerSpec>, Scope) -> LocalBoxFuture<'static, Placement> + Send + Sync>;
 
 impl Placement {
-    /// For what every node may have a copy of.
+    /// Returns the placement of an instance that every node may have a copy of.
     pub fn anywhere() -> Self {
         Self::Here { lost: std::future::pending().boxed_local() }
     }

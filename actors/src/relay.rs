@@ -18,15 +18,17 @@ use crate::reporter::{Reporter, converse};
 pub use crate::tunnel_types::under_terms;
 use crate::{Backend, Caller, Operation, Request, Scope, ServerInfo, State};
 
-/// For what a message holds beside its payload.
+/// The room that is allowed for what a message holds beside its payload.
 const ENVELOPE: usize = 64 << 10;
 const DONE: Report = Report::Outcome(Ok(Json::EMPTY));
 
+/// Does what a stream asks of this server, and reports on that stream.
 pub async fn serve(backend: &Backend, ask: Ask, stream: Stream) {
     serve_holding(backend, ask, stream, ()).await;
 }
 
-/// Keeps `guard` until the outcome is known, though the stream may go on.
+/// Does what [`serve`] does, and keeps `guard` until the outcome is known, though the stream may go
+/// on.
 pub async fn serve_holding(backend: &Backend, ask: Ask, stream: Stream, guard: impl Sized) {
     let mut held = None;
     let work = async |reporter: Reporter| {
@@ -111,7 +113,8 @@ fn is_disabled(backend: &Backend, tool: &str) -> bool {
     !backend.spec().curation.allows(tool)
 }
 
-/// Which tools are offered is the say of whoever has the server, so it holds whatever the gateway allows.
+/// Makes a call. The process that has the server decides which tools are offered, whatever the
+/// gateway allows.
 async fn call(
     backend: &Backend,
     caller: &Caller,

@@ -1,4 +1,5 @@
-//! Writes a server's events to a stream, and brings back the answers to its questions.
+//! Writes a server's events to a tunnel's stream, and brings back the answers to its input
+//! requests.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -14,7 +15,7 @@ use tokio::sync::oneshot;
 
 use crate::{Answers, Event, InputRequest, Sink};
 
-/// How far a server's events may run ahead of the tunnel.
+/// This is how far a server's events may run ahead of the tunnel.
 const EVENT_BYTES: usize = 8 << 20;
 
 enum Item {
@@ -22,32 +23,37 @@ enum Item {
     Report(Report),
 }
 
+/// A handle that queues events and reports for one stream.
 #[derive(Clone)]
 pub struct Reporter(Arc<queue::Sender<Item>>);
 
 impl Reporter {
+    /// Queues an event. It is dropped if the tunnel is far behind.
     pub fn event(&self, event: Event) {
         let size = event.size();
         self.0.send(Item::Event(event), size);
     }
 
+    /// Returns a sink that queues its events here.
     pub fn sink(&self) -> Sink {
         let reporter = self.clone();
         Arc::new(move |event| reporter.event(event))
     }
 
-    /// Dropped, like an event, if the tunnel is far behind.
+    /// Queues a report that is dropped, like an event, if the tunnel is far behind.
     pub fn offer(&self, report: Report, size: usize) {
         self.0.send(Item::Report(report), size);
     }
 
+    /// Queues a report that must not be dropped.
     pub fn report(&self, report: Report) {
         self.0.force_send(Item::Report(report));
     }
 }
 
-/// The far side closed the stream.
+/// The far side's closing of the stream.
 pub struct Hangup {
+    /// True if the far side said that it no longer needs the instance.
     pub released: bool,
 }
 
@@ -119,7 +125,7 @@ async fn write(
     }
 }
 
-/// Gives the id if the server stops waiting first.
+/// Passes an answer to the server. Returns the request's id if the server stops waiting first.
 async fn pass_answer(
     id: u64,
     answered: oneshot::Receiver<Answers>,

@@ -1,4 +1,5 @@
-//! What every instance of one server shares: its current spec, its journal, and the way to clients.
+//! Holds what every instance of one server shares: its current spec, its log and its route to
+//! clients.
 
 use std::sync::Arc;
 
@@ -16,14 +17,14 @@ use crate::{
     TokenSources, UserLookup,
 };
 
-/// What all servers share.
+/// The resources that all servers share.
 pub(crate) struct Services {
     pub host: Host,
     pub catalogs: CatalogCache,
     pub around: HostHooks,
 }
 
-/// What the servers may ask of the process that runs them. Only a gateway has any of it.
+/// The callbacks into the process that runs the servers. Only a gateway sets any of them.
 #[derive(Default)]
 pub struct HostHooks {
     pub notices: Option<Notices>,
@@ -33,35 +34,39 @@ pub struct HostHooks {
     pub catalog_saved: Option<CatalogSaved>,
 }
 
-/// What the operator asks after a server that has changed or died.
+/// The past versions and the last exit of a server, for its operator.
 #[derive(Clone, Default)]
 pub struct History {
-    /// The server's own, as it last reported it, and the different one before that.
+    /// The version that the server last reported.
     pub version: Option<String>,
+    /// The different version that it reported before that.
     pub previous_version: Option<String>,
     pub last_exit: Option<Exit>,
 }
 
+/// The end of one of a server's instances.
 #[derive(Clone)]
 pub struct Exit {
-    /// Milliseconds since 1970.
+    /// The time, in milliseconds since 1970.
     pub at: u64,
     pub cause: String,
 }
 
+/// The state that all instances of one server share.
 pub(crate) struct Server {
     pub history: Mutex<History>,
     pub name: Arc<str>,
     pub spec: ArcSwap<ServerSpec>,
     pub journal: Journal,
     pub services: Arc<Services>,
-    /// The way to the process that has this server, if that is another.
+    /// The tunnel to the process that has this server, if that is another.
     pub attachment: Mutex<Option<Attachment>>,
     /// The other processes that use this one's instances.
     pub holders: Holders,
 }
 
 impl Server {
+    /// Makes the shared state for a server with this spec.
     pub fn new(spec: Arc<ServerSpec>, services: Arc<Services>) -> Arc<Self> {
         let journal = Journal::default();
         journal.learn_secrets(&spec.secrets);
@@ -76,10 +81,12 @@ impl Server {
         })
     }
 
+    /// Returns the tunnel that fills the server's slot, if there is one.
     pub fn attachment(&self) -> Option<Attachment> {
         self.attachment.lock().clone()
     }
 
+    /// Finds out where the instance of this scope is to run.
     pub async fn locate(&self, spec: &Arc<ServerSpec>, scope: &Scope) -> Placement {
         match (self.attachment(), &self.services.around.placement) {
             (Some(attachment), _) => Placement::There(attachment),
@@ -88,11 +95,12 @@ impl Server {
         }
     }
 
+    /// Returns true if the server is a slot with nothing attached.
     pub fn is_detached(&self) -> bool {
         self.spec.load().slot().is_some() && self.attachment.lock().is_none()
     }
 
-    /// The spec with the values of the scope's user in it.
+    /// Returns the spec with the values of the scope's user in it.
     pub fn spec_for(&self, scope: &Scope) -> Arc<ServerSpec> {
         let spec = self.spec.load_full();
         let Some(principal) = scope.principal().filter(|_| spec.user_fields().next().is_some())
@@ -112,6 +120,7 @@ impl Server {
         })
     }
 
+    /// Returns the source of this scope's access tokens, if the server uses OAuth.
     pub fn bearer(&self, spec: &Arc<ServerSpec>, scope: &Scope) -> Option<Arc<dyn TokenSource>> {
         let owner = scope
             .principal()
@@ -120,6 +129,7 @@ impl Server {
         Some(bearers(spec, owner))
     }
 
+    /// Records the version that the server has reported.
     pub fn note_version(&self, hello: &ServerInfo) {
         let version = hello.info.as_ref().and_then(|info| info.at(&["version"])?.string());
         let version = version.map(|version| self.journal.clean(&version));
@@ -129,11 +139,13 @@ impl Server {
         }
     }
 
+    /// Records why an instance ended.
     pub fn note_exit(&self, cause: &str) {
         self.history.lock().last_exit =
             Some(Exit { at: unix_millis(), cause: self.journal.clean(cause) });
     }
 
+    /// Passes a notice to the processes that hold the instance, and to local clients.
     pub fn notify(&self, scope: &Scope, notice: Notice) {
         if let (Some(notice), Some(take)) =
             (self.holders.tell(scope, notice), &self.services.around.notices)
@@ -142,17 +154,20 @@ impl Server {
         }
     }
 
+    /// Logs a message about the server, in its own log and in the gateway's.
     pub fn info(&self, text: &str) {
         let text = self.journal.record(Source::Gateway, text);
         tracing::info!(server = ?self.name, "{text}");
     }
 
+    /// Logs a warning about the server, in its own log and in the gateway's.
     pub fn warn(&self, text: &str) {
         let text = self.journal.record(Source::Gateway, text);
         tracing::warn!(server = ?self.name, "{text}");
     }
 
-    /// Keeps what the server itself said. There may be a flood of it, so it is logged only on request.
+    /// Adds the server's own output to its log, and returns it masked. There may be a flood of it,
+    /// so the gateway's log has it only at debug level.
     pub fn overhear(&self, source: Source, text: &str) -> String {
         let text = self.journal.record(source, text);
         tracing::debug!(server = ?self.name, ?source, "{text}");

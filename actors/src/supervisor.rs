@@ -29,9 +29,10 @@ const REFRESH_CHECK: Duration = Duration::from_millis(250);
 const PANIC_PAUSE: Duration = Duration::from_millis(10);
 const MAX_THREADS: usize = 8;
 
+/// The actor that owns the backend actors of all servers.
 pub struct Supervisor {
     services: Arc<Services>,
-    /// Each with the spec that it was last given.
+    /// The servers by name, each with the spec that it was last given.
     backends: BTreeMap<String, (Arc<ServerSpec>, Backend)>,
     /// Backend actors take these threads in turn. They read pipes, but make no client's HTTP call.
     threads: Vec<Arbiter>,
@@ -45,20 +46,23 @@ pub struct Supervisor {
 /// Starts, reconfigures and retires backend actors to match these specs.
 pub struct Apply(pub Vec<ServerSpec>);
 
+/// The reply to [`Apply`].
 pub struct Applied {
-    /// Sorted by name.
+    /// The servers that now exist, sorted by name.
     pub backends: Vec<(Arc<ServerSpec>, Backend)>,
     pub changes: Changes,
-    /// Each ends when a server runs its new config, or has failed to.
+    /// One channel for each kept server, which is told when that runs its new config or has failed
+    /// to.
     pub settling: Vec<oneshot::Receiver<bool>>,
 }
 
+/// The names of the servers that a new config affected.
 #[derive(Debug, Default, Serialize)]
 pub struct Changes {
     pub added: Vec<String>,
     pub removed: Vec<String>,
     pub restarted: Vec<String>,
-    /// Changed without a restart.
+    /// The servers that changed without a restart.
     pub updated: Vec<String>,
 }
 
@@ -123,8 +127,8 @@ impl Supervisor {
     }
 }
 
-/// actix's own supervisor lets a panic close the mailbox for good. This keeps the address and the
-/// queued messages.
+/// Runs an actor, and restarts it after a panic. actix's own supervisor lets a panic close the
+/// mailbox for good. This keeps the address and the queued messages.
 async fn supervise(context: Context<BackendActor>, actor: BackendActor) {
     let mut running = context.into_future(actor);
     while AssertUnwindSafe(&mut running).catch_unwind().await.is_err() {

@@ -1,4 +1,4 @@
-//! Callers, settings and errors as they cross a tunnel.
+//! Converts callers and settings to and from the types that cross a tunnel.
 
 use awc::http::header::{HeaderName, HeaderValue};
 use greenroom_protocol::mirror;
@@ -8,7 +8,8 @@ use greenroom_protocol::tunnel::{Client, Terms};
 
 use crate::Caller;
 
-/// A caller also has the headers that are meant for other servers, and those stay here.
+/// Returns the caller as it crosses a tunnel. Headers that are meant for other servers are left
+/// out.
 pub fn client(caller: &Caller, spec: &ServerSpec) -> Client {
     let mirrored =
         caller.headers.iter().filter(|(name, _)| name.as_str().starts_with(mirror::PARAM_PREFIX));
@@ -34,6 +35,7 @@ impl From<Client> for Caller {
     }
 }
 
+/// Returns the settings of a slot that the far side must apply.
 pub fn terms(spec: &ServerSpec) -> Terms {
     let slot = spec.slot();
     Terms {
@@ -52,7 +54,7 @@ pub fn terms(spec: &ServerSpec) -> Terms {
     }
 }
 
-/// A server's own spec, with what its slot says in place of it.
+/// Returns a server's own spec, overridden by the settings of its slot.
 pub fn under_terms(own: &ServerSpec, terms: &Terms) -> ServerSpec {
     let mut transport = own.transport.clone();
     if let Transport::Http(endpoint) = &mut transport {

@@ -1,4 +1,4 @@
-//! The actor that owns one server: its instances, their catalogs and their health.
+//! Runs the actor that owns one server's instances, their catalogs and their health.
 //!
 //! Each handler feeds inputs to the slots' lifecycles and ends with [`BackendActor::settle`], which
 //! starts and retires instances to match them and publishes a snapshot.
@@ -21,20 +21,24 @@ use crate::server::Server;
 use crate::upstream::Plan;
 use crate::{Catalog, Notice, Scope, ServerInfo, process};
 
+/// The actor that starts, replaces and stops the instances of one server.
 pub struct BackendActor {
     pub(super) shared: Arc<Shared>,
     pub(super) own: Slot,
     pub(super) scoped: HashMap<Scope, Slot>,
     /// Instances that take no more calls and are not yet gone.
     pub(super) retiring: Vec<Life>,
+    /// This is what the last handshake found out, so that the next need not probe the era.
     pub(super) remembered: Option<Arc<ServerInfo>>,
-    /// Operations that end when the instances have started, or failed to.
+    /// The operations that end when the instances have started, or failed to.
     pub(super) operations: Vec<Done>,
+    /// The time at which the gateway's own instance last began or finished listing.
     pub(super) listed: Instant,
+    /// True once the gateway is shutting down, so that nothing more is started.
     pub(super) quiescent: bool,
-    /// With the serial of the catalog that it stands in for.
+    /// The placeholder catalog, with the serial of the catalog that it stands in for.
     pub(super) placeholder: Option<(Option<u64>, Arc<Catalog>)>,
-    /// Stands in for the catalog of an instance that needs a login.
+    /// The catalog that is shown for an instance that needs a login.
     login: Arc<Catalog>,
     timer: Option<SpawnHandle>,
 }
@@ -48,7 +52,7 @@ impl Actor for BackendActor {
 }
 
 impl Supervised for BackendActor {
-    /// After a panic nothing about the instances can be trusted, so all of them go.
+    /// Ends every instance, since none can be trusted after a panic.
     fn restarting(&mut self, _: &mut Context<Self>) {
         const CAUSE: &str = "its actor in the gateway panicked";
         self.server().warn(CAUSE);
@@ -69,7 +73,7 @@ impl Supervised for BackendActor {
     }
 }
 
-/// The slot of the gateway's own instance, as it is before the actor has done anything.
+/// Returns the slot of the gateway's own instance, as it is before the actor has done anything.
 pub(super) fn first_slot(server: &Server) -> Slot {
     let spec = server.spec.load();
     let mut own = Slot { catalog: server.services.catalogs.load(&spec), ..Slot::default() };
@@ -83,7 +87,8 @@ pub(super) fn first_slot(server: &Server) -> Slot {
     own
 }
 
-/// An entry that cannot be used shows as failed at once, even if it is lazy.
+/// Returns true if the server starts without waiting for a call. An entry that cannot be used shows
+/// as failed at once, even if it is lazy.
 pub(super) fn starts_unasked(spec: &ServerSpec) -> bool {
     !spec.lazy || matches!(spec.transport, Transport::Invalid(_))
 }
@@ -102,6 +107,7 @@ fn policy(server: &Server, scope: &Scope) -> Policy {
 }
 
 impl BackendActor {
+    /// Makes the actor, and publishes its first snapshot.
     pub(super) fn new(shared: Arc<Shared>, own: Slot) -> Self {
         let mut actor = Self {
             login: Catalog::for_login(&shared.server.name),
@@ -121,22 +127,27 @@ impl BackendActor {
         actor
     }
 
+    /// Returns the state that all of the server's instances share.
     pub(super) fn server(&self) -> &Arc<Server> {
         &self.shared.server
     }
 
+    /// Returns the server's current spec.
     pub(super) fn spec(&self) -> Arc<ServerSpec> {
         self.server().spec.load_full()
     }
 
+    /// Returns the slot of this scope, if it has one.
     pub(super) fn slot(&mut self, scope: &Scope) -> Option<&mut Slot> {
         if *scope == Scope::Shared { Some(&mut self.own) } else { self.scoped.get_mut(scope) }
     }
 
+    /// Returns every scope that has a slot, with the shared one first.
     pub(super) fn scopes(&self) -> Vec<Scope> {
         std::iter::once(Scope::Shared).chain(self.scoped.keys().cloned()).collect()
     }
 
+    /// Feeds one input to a slot's lifecycle.
     pub(super) fn step(&mut self, scope: &Scope, input: Input) {
         let policy = policy(self.server(), scope);
         if let Some(slot) = self.slot(scope) {
@@ -144,6 +155,7 @@ impl BackendActor {
         }
     }
 
+    /// Starts and retires instances to match the lifecycles, and publishes a snapshot.
     pub(super) fn settle(&mut self, ctx: &mut Context<Self>) {
         self.retiring.retain(|life| !life.tasks.is_empty());
         self.sweep();
@@ -185,7 +197,8 @@ impl BackendActor {
         }
     }
 
-    /// The retiring instances that must be gone before this launch. They get `timeouts.drain`.
+    /// Returns the retiring instances that must be gone before this launch. They get
+    /// `timeouts.drain`.
     fn predecessors(&self, scope: &Scope, launch: Launch) -> Vec<TaskTracker> {
         let spec = self.spec();
         let is_callers = |scope: &Scope| *scope != Scope::Shared;
@@ -242,6 +255,7 @@ impl BackendActor {
         Arc::new(Snapshot { spec: self.spec(), own, scoped, listed: self.listed })
     }
 
+    /// Publishes a snapshot, and tells clients which lists it changes.
     pub(super) fn publish(&mut self) {
         let now = self.snapshot();
         let before = now.publish(&self.shared.snapshot);

@@ -13,13 +13,15 @@ use super::lifecycle::Input;
 use super::messages::Rewire;
 use crate::{Attachment, Scope};
 
-/// Dropping it empties the slot, unless that has been filled anew.
+/// A guard that keeps a slot filled. Dropping it empties the slot, unless that has been filled
+/// anew.
 pub struct Attached {
     backend: Backend,
     over: CancellationToken,
 }
 
 impl Attached {
+    /// Waits until another attachment has taken the slot.
     pub async fn replaced(&self) {
         self.over.cancelled().await;
     }
@@ -37,7 +39,8 @@ impl Drop for Attached {
 }
 
 impl Backend {
-    /// None if the offer is from a process that has been replaced while it was away.
+    /// Fills the slot. Returns `None` if the offer is from a process that was replaced while it was
+    /// away.
     pub fn attach(&self, mux: Mux, offer: Offer) -> Option<Attached> {
         let current = self.attachment();
         if offer.returning && current.as_ref().is_some_and(|it| it.offer.process != offer.process) {
@@ -53,6 +56,7 @@ impl Backend {
         }))
     }
 
+    /// Fills the slot with this attachment, in place of any other.
     pub fn attach_by(&self, attachment: Attachment) -> Attached {
         let over = attachment.over.clone();
         let mut current = self.server().attachment.lock();
@@ -63,11 +67,13 @@ impl Backend {
         Attached { backend: self.clone(), over }
     }
 
+    /// Returns the tunnel that fills the slot, if there is one.
     pub fn attachment(&self) -> Option<Attachment> {
         self.server().attachment()
     }
 
-    /// Passes on the operator's order, if `attach` has the server. False if it fails there.
+    /// Passes an operator's command to `greenroom attach`, if that has the server. Returns false if
+    /// it fails there.
     pub(super) async fn order(&self, ask: Ask) -> bool {
         let Some(Attachment { mux, offer, node: None, .. }) = self.attachment() else {
             return true;

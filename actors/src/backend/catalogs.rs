@@ -1,4 +1,4 @@
-//! How a backend actor keeps its server's catalogs current, and which changes open sessions see.
+//! Keeps a server's catalogs current, and decides which changes open sessions see.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -20,14 +20,14 @@ use crate::catalog::{Listing, Lists};
 use crate::upstream::lists::Listed;
 use crate::{Catalog, Scope, ServerInfo};
 
-/// Who is to see a list of tools that was just read.
+/// The sessions that get to see a newly read list of tools.
 #[derive(Clone, Copy)]
 pub enum Reach {
     /// Open sessions keep the tools that they have, unless they have none.
     NewSessions,
-    /// Open sessions too, if it differs from the catalog.
+    /// Open sessions get the list too, if it differs from the catalog.
     AllSessions,
-    /// Open sessions too, even if it does not: they may be holding on to an older one.
+    /// Open sessions get the list even if it does not differ, since they may hold an older one.
     Announced,
 }
 
@@ -65,7 +65,7 @@ impl Message for Adopt {
 }
 
 impl Backend {
-    /// Takes another node's record of the catalog, unless the server runs here and speaks for itself.
+    /// Takes another node's record of the catalog, unless the server runs on this node.
     pub fn adopt_catalog(&self, record: Json) {
         self.0.actor.do_send(Adopt(record));
     }
@@ -88,7 +88,7 @@ impl Handler<Adopt> for BackendActor {
 }
 
 impl BackendActor {
-    /// Takes in what an instance has listed. True if a list has changed.
+    /// Records what an instance has listed. Returns true if a list has changed.
     pub(super) fn listed(
         &mut self,
         scope: &Scope,
@@ -137,8 +137,8 @@ impl BackendActor {
         changed
     }
 
-    /// What a lazy server shows while it is not running and has no tools to show. A slot with no
-    /// catalog shows an empty one, so that no list waits for it or fails for it.
+    /// Returns what a lazy server shows while it is not running and has no tools to show. A slot
+    /// with no catalog shows an empty one, so that no list waits for it or fails for it.
     pub(super) fn placeholder(&mut self) -> Option<Arc<Catalog>> {
         let (spec, real) = (self.spec(), self.own.catalog.as_ref());
         let toolless = real.is_none_or(|catalog| catalog.entries(Kind::Tools).is_empty());
@@ -157,7 +157,7 @@ impl BackendActor {
     }
 }
 
-/// `base` with the lists that were just read, or None if that changes nothing.
+/// Returns `base` with the lists that were just read, or `None` if that changes nothing.
 fn revise(
     base: Option<&Arc<Catalog>>,
     hello: &Arc<ServerInfo>,

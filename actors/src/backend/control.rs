@@ -1,4 +1,4 @@
-//! The operator's orders to one server: start, stop, restart, a new config, and the end.
+//! Handles the commands to one server: start, stop, restart, reconfigure and shut down.
 
 use std::time::{Duration, Instant};
 
@@ -97,7 +97,7 @@ impl BackendActor {
         }
     }
 
-    /// What the server runs has changed, so nothing that is known about it holds any more.
+    /// Replaces every instance and forgets the catalog, because what the server runs has changed.
     fn replace_all(&mut self) {
         self.server().info("its config has changed");
         self.server().services.catalogs.forget(&self.server().name);
@@ -124,7 +124,8 @@ impl BackendActor {
         });
     }
 
-    /// The future ends once every instance is gone. Calls under way get `grace` to finish.
+    /// Stops every instance, and returns a future that ends once all are gone. Calls under way get
+    /// `grace` to finish.
     fn end_all(
         &mut self,
         grace: Duration,

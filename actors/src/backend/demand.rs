@@ -1,4 +1,4 @@
-//! Instances come when callers need them, and go when they are idle or their room is needed.
+//! Starts instances when callers need them, and stops those that are idle or whose room is needed.
 
 use std::time::{Duration, Instant};
 
@@ -76,7 +76,8 @@ impl BackendActor {
         Ok(())
     }
 
-    /// Callers' instances finish their calls, and the next call starts another.
+    /// Stops the instances of the scopes that have `ended`. They finish their calls, and the next
+    /// call starts another.
     pub(super) fn release(&mut self, ended: impl Fn(&Scope) -> bool) {
         let scopes: Vec<Scope> = self.scoped.keys().filter(|scope| ended(scope)).cloned().collect();
         scopes.iter().for_each(|scope| self.step(scope, Input::Stop));

@@ -12,21 +12,21 @@ use super::messages::Acquire;
 use super::snapshot::Way;
 use crate::{Caller, Request, Scope, Sink};
 
-/// How often a call that provably did not run is offered to another instance.
+/// The number of times that a call which provably did not run is offered to another instance.
 const MAX_RESENDS: usize = 2;
 
 impl Backend {
-    /// The caller's instance, started if need be.
+    /// Returns the caller's instance, started if need be.
     pub async fn lease(&self, caller: &Caller) -> Result<Lease, CallError> {
         self.lease_for(Some(caller)).await
     }
 
-    /// Whether a lease would wait for a start that is already under way.
+    /// Returns true if a lease would wait for a start that is already under way.
     pub fn is_starting_for(&self, caller: &Caller) -> bool {
         self.0.snapshot.load().is_starting_for(caller)
     }
 
-    /// With no caller, the gateway's own instance.
+    /// Leases the caller's instance, or the gateway's own if there is no caller.
     pub(crate) async fn lease_for(&self, caller: Option<&Caller>) -> Result<Lease, CallError> {
         // An instance that the actor has just handed over, held so that it cannot be put away.
         let mut _handed = None;

@@ -1,4 +1,4 @@
-//! One running copy of a server, as its callers and its actor see it.
+//! Holds the state of one running copy of a server, which its callers and its actor share.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -15,28 +15,32 @@ const PROVEN_AFTER: Duration = Duration::from_secs(10);
 
 const SETTLING: Duration = Duration::from_secs(1);
 
+/// One running copy of a server.
 pub struct Instance {
     pub id: u64,
     pub peer: Peer,
-    /// Closed once the instance is retired. It lives until this is empty.
+    /// The leases on the instance. The tracker closes on retirement, and the instance lives until
+    /// it is empty.
     pub leases: TaskTracker,
     pub retired: CancellationToken,
-    /// Fixed as it retires: the closing of its transport, which follows, ends it too but is no death.
+    /// The reason why the instance died. It is fixed on retirement, so that the later closing of
+    /// its transport is not taken for a death.
     death: OnceLock<String>,
     born: Instant,
-    /// Milliseconds after `born`.
+    /// The time of the last use, in milliseconds after `born`.
     last_used: AtomicU64,
-    /// It has been given a client's call.
+    /// True once the instance has been given a client's call.
     pub used: AtomicBool,
-    /// It has answered one.
+    /// True once the instance has answered a client's call.
     pub answered: AtomicBool,
-    /// Lists are numbered as they begin.
+    /// The number of full lists that have begun, which also numbers them.
     pub lists_begun: AtomicU64,
     pub lists_ended: watch::Sender<u64>,
     pub list_wanted: Notify,
 }
 
 impl Instance {
+    /// Makes an instance around a client whose handshake has succeeded.
     pub fn new(id: u64, peer: Peer) -> Self {
         Self {
             id,
@@ -54,21 +58,24 @@ impl Instance {
         }
     }
 
+    /// Records that the instance was used just now.
     pub fn touch(&self) {
         self.last_used.store(self.born.elapsed().as_millis() as u64, Ordering::Relaxed);
     }
 
-    /// None while it has a call or a subscription.
+    /// Returns how long the instance has been unused, or `None` while it has a call or a
+    /// subscription.
     pub fn idle_for(&self) -> Option<Duration> {
         let last_used = Duration::from_millis(self.last_used.load(Ordering::Relaxed));
         self.leases.is_empty().then(|| self.born.elapsed().saturating_sub(last_used))
     }
 
+    /// Returns why the instance takes no more calls, if it has ended.
     pub fn ending(&self) -> Option<&Ending> {
         self.peer.connection.board.ending()
     }
 
-    /// Takes no more leases.
+    /// Stops the instance from taking more leases.
     pub fn retire(&self) {
         if let Some(Ending::Died(cause)) = self.ending() {
             self.death.get_or_init(|| cause.clone());
@@ -83,11 +90,14 @@ impl Instance {
         self.death.get().map(String::as_str)
     }
 
-    /// Servers announce changes as they start, some of them from a timer.
+    /// Returns true if the instance has only just started. Servers announce changes as they start,
+    /// some of them from a timer.
     pub fn is_settling(&self) -> bool {
         self.born.elapsed() < SETTLING
     }
 
+    /// Returns true if the instance has answered a call or lived a while, so that its death is no
+    /// crash loop.
     pub fn is_proven(&self) -> bool {
         self.answered.load(Ordering::Relaxed) || self.born.elapsed() >= PROVEN_AFTER
     }

@@ -1,5 +1,5 @@
-//! A call's way to an instance. A retired instance lives until its leases end, which is why a
-//! restart fails no call.
+//! Keeps an instance alive while a call uses it. A retired instance lives until its leases end,
+//! which is why a restart fails no call.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,17 +8,20 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::instance::Instance;
 
+/// A guard that keeps an instance running until it is dropped.
 pub struct Lease {
     pub(crate) instance: Arc<Instance>,
     _token: TaskTrackerToken,
 }
 
 impl Lease {
+    /// Takes a lease on the instance, even if that has retired.
     pub(super) fn take(instance: &Arc<Instance>) -> Self {
         Self { _token: instance.leases.token(), instance: instance.clone() }
     }
 
-    /// Asked after the lease is taken, so that the instance cannot end in between.
+    /// Returns true if the instance takes calls. Ask it after taking the lease, so that the
+    /// instance cannot end in between.
     pub(super) fn holds(&self) -> bool {
         !self.instance.leases.is_closed() && self.instance.ending().is_none()
     }
@@ -30,10 +33,11 @@ impl Drop for Lease {
     }
 }
 
-/// One of a bounded number of places.
+/// One unit of a bounded counter, which is given back on drop.
 pub(super) struct Permit<'a>(&'a AtomicUsize);
 
 impl<'a> Permit<'a> {
+    /// Takes a permit, unless `max` are already taken.
     pub fn take(taken: &'a AtomicUsize, most: usize) -> Option<Self> {
         let permit = Self(taken);
         (taken.fetch_add(1, Ordering::Relaxed) < most).then_some(permit)

@@ -1,4 +1,4 @@
-//! The task that sees one instance through, from its start to its end.
+//! Runs the task that sees one instance through, from its start to its end.
 
 use std::cell::Cell;
 use std::panic::AssertUnwindSafe;
@@ -24,25 +24,27 @@ use crate::upstream::lists::Listed;
 use crate::upstream::{self, Ending, Link, Peer, Plan, StartError};
 use crate::{OwnershipLost, Placement, Scope};
 
-/// How long the first list waits for the stream of announcements, so that none falls in between.
+/// This is how long the first list waits for the stream of announcements, so that none falls in
+/// between.
 const LISTEN_TIMEOUT: Duration = Duration::from_millis(250);
-/// How long a session's instance waits for the client to tell the server its roots.
+/// This is how long a session's instance waits for the client to tell the server its roots.
 const ROOTS_TIMEOUT: Duration = Duration::from_secs(2);
 /// The least time between two lists that announcements cause.
 const COALESCE: Duration = Duration::from_millis(100);
-/// How often a server is looked for while it moves to another node.
+/// This is how often a server is looked for while it moves to another node.
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 /// The pauses before a list that failed is read again.
 const RELIST: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 
-/// The actor's hold on an instance's task. Dropping it ends the instance at once.
+/// The actor's handle to an instance's task. Dropping it ends the instance at once.
 pub struct Life {
     pub id: u64,
     pub scope: Scope,
     pub tasks: TaskTracker,
-    /// Its successor has started beside it, and it only finishes its calls.
+    /// True if its successor has started beside it, so that it only finishes its calls.
     pub handed_over: bool,
-    /// It only leads to another process's instance, and so is in no successor's way.
+    /// True if it only leads to another process's instance, and so cannot conflict with a
+    /// successor.
     pub is_relay: bool,
     retire: CancellationToken,
     kill: CancellationToken,
@@ -83,17 +85,19 @@ impl Life {
         life
     }
 
-    /// Takes no more calls, and ends after the last one.
+    /// Has the instance take no more calls, and end after the last one.
     pub fn retire(&self) {
         self.retire.cancel();
     }
 
+    /// Retires the instance in favour of a successor that is already running.
     pub fn hand_over(&mut self) {
         self.handed_over = true;
         self.retire();
     }
 
-    /// Retires, and cuts off the calls that outlast `grace`. Gives what to wait for until it is gone.
+    /// Retires the instance, and cuts off the calls that outlast `grace`. The returned tracker ends
+    /// once it is gone.
     pub fn end_within(&self, grace: Duration) -> TaskTracker {
         self.retire();
         let (kill, tasks) = (self.kill.clone(), self.tasks.clone());
@@ -221,7 +225,8 @@ impl Task {
         }
     }
 
-    /// True if the first list failed. Never returns if the instance has ended meanwhile.
+    /// Reads the first list and reports the start. Returns true if the list failed, and never
+    /// returns if the instance has ended.
     async fn finish_start(&self, instance: &Arc<Instance>, opened: &Notify) -> bool {
         let _ = timeout(LISTEN_TIMEOUT, opened.notified()).await;
         let listed = self.first_list(&instance.peer).await;
@@ -234,7 +239,7 @@ impl Task {
         failed
     }
 
-    /// Returns why the server is beyond use.
+    /// Waits until the server is beyond use, and returns why.
     async fn fall_ill(&self, peer: &Peer) -> String {
         let remote = self.plan.spec.is_remote();
         // The gateway's own session stands in for the others on the same remote server.
@@ -248,7 +253,8 @@ impl Task {
         peer.fall_ill(regular, busy_since).await
     }
 
-    /// What the server announces while it starts is read before anybody sees the catalog.
+    /// Reads the lists of a starting instance. What the server announces while it starts is read
+    /// before anybody sees the catalog.
     async fn first_list(&self, peer: &Peer) -> Option<Listed> {
         let board = &peer.connection.board;
         let declared = self.plan.client_capabilities.as_ref();

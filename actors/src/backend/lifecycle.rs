@@ -1,5 +1,5 @@
-//! When one instance of a server should be running. Inputs and the time go in; the actor then makes
-//! the world match [`Lifecycle::launch`] and [`Lifecycle::keeps_current`].
+//! Decides when one instance of a server should be running. Inputs and the time go in, and the
+//! actor then makes the instances match [`Lifecycle::launch`] and [`Lifecycle::keeps_current`].
 
 use std::time::{Duration, Instant};
 
@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 const RESTART: greenroom_util::Backoff =
     greenroom_util::Backoff::new(Duration::from_millis(100), Duration::from_secs(15));
 
+/// The state of one slot's lifecycle.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
     Idle,
@@ -16,7 +17,8 @@ pub enum Phase {
     Replacing {
         may_stay: bool,
     },
-    /// Unless `retry`, the next start waits for a call.
+    /// The instance waits before its next start. Unless `retry` is set, that start also waits for a
+    /// call.
     Backoff {
         until: Instant,
         retry: bool,
@@ -29,6 +31,7 @@ pub enum Phase {
     Unauthorized,
 }
 
+/// An event that can change a slot's phase.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Input {
     /// A call needs the server.
@@ -37,9 +40,9 @@ pub enum Input {
     Start,
     /// The operator restarts it.
     Restart,
-    /// What it runs has changed.
+    /// This is what it runs has changed.
     Reconfigured,
-    /// The way to it has changed: by another tunnel or node, or by none.
+    /// The route to the server has changed: it is now another tunnel or node, or none.
     Rewired,
     Stop,
     /// The gateway is shutting down, so a start under way is given up.
@@ -58,6 +61,7 @@ pub enum Input {
     Tick,
 }
 
+/// The kind of failure that ended a start.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     Unrunnable,
@@ -66,11 +70,12 @@ pub enum Fault {
     Other,
 }
 
+/// The facts about a server that the lifecycle's decisions depend on.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
-    /// Runs only while somebody needs it.
+    /// The instance runs only while somebody needs it.
     pub on_demand: bool,
-    /// Two can never run at once.
+    /// Two instances can never run at once.
     pub stop_first: bool,
     /// It is a process, so the old one may hold a lock or a port that the new one needs.
     pub may_conflict: bool,
@@ -88,13 +93,14 @@ pub struct Launch {
     pub alone: bool,
 }
 
+/// The state machine that says whether a slot's instance should start, keep running or wait.
 #[derive(Debug)]
 pub struct Lifecycle {
     pub phase: Phase,
     pub restarts: u64,
     launch: Launch,
     failures: u32,
-    /// The last start that was asked for has not come about.
+    /// True if the last start that was asked for did not succeed.
     thwarted: bool,
 }
 
@@ -111,19 +117,22 @@ impl Default for Lifecycle {
 }
 
 impl Lifecycle {
+    /// Returns the start that should be under way, if any.
     pub fn launch(&self) -> Option<Launch> {
         matches!(self.phase, Phase::Starting | Phase::Replacing { .. }).then_some(self.launch)
     }
 
+    /// Returns true if the running instance should keep taking calls.
     pub fn keeps_current(&self) -> bool {
         matches!(self.phase, Phase::Ready | Phase::Replacing { .. })
     }
 
-    /// Whether the operator's last order has had its effect.
+    /// Returns true if the operator's last command has had its effect.
     pub fn has_obeyed(&self) -> bool {
         matches!(self.phase, Phase::Ready | Phase::Idle) && !self.thwarted
     }
 
+    /// Returns when the backoff ends, if the slot is in one.
     pub fn deadline(&self) -> Option<Instant> {
         match self.phase {
             Phase::Backoff { until, .. } => Some(until),
@@ -131,7 +140,7 @@ impl Lifecycle {
         }
     }
 
-    /// `jitter` is between 0 and 1.
+    /// Applies one input. `jitter` is between 0 and 1.
     pub fn step(&mut self, input: Input, policy: Policy, now: Instant, jitter: f64) {
         use Input::*;
         use Phase::*;

@@ -1,4 +1,4 @@
-//! What a list has to wait for before it can be answered from the catalogs. Usually that is nothing.
+//! Waits until a list can be answered from the catalogs. Usually there is nothing to wait for.
 
 use std::time::Instant;
 
@@ -30,6 +30,7 @@ pub async fn prepare_lists<'a>(backends: impl Iterator<Item = &'a Backend>, call
     }
 }
 
+/// Has these servers list again, and waits until the longest list timeout among them.
 pub(crate) async fn refresh(backends: &[Backend], message: Refresh) {
     let patience =
         backends.iter().map(|backend| backend.spec().timeouts.list).max().unwrap_or_default();
@@ -51,8 +52,9 @@ fn first_start_deadline(snapshot: &Snapshot) -> Option<Instant> {
     Some(began + snapshot.spec.timeouts.list).filter(|deadline| *deadline > Instant::now())
 }
 
-/// A caller with credentials of its own is shown what the server lists for those. If that is not
-/// known yet, its instance is started, and only the first start is waited for.
+/// Returns how long to wait for the caller's own catalog, if at all. A caller with credentials of
+/// its own is shown what the server lists for those. If that is not known yet, its instance is
+/// started, and only the first start is waited for.
 fn own_catalog_deadline(snapshot: &Snapshot, caller: &Caller) -> Option<Instant> {
     let asleep = snapshot.spec.lazy && snapshot.own.state == State::Idle;
     if asleep || !snapshot.is_personal(caller) {
@@ -79,7 +81,7 @@ impl Backend {
         }
     }
 
-    /// Whether the background refresh should ask this server now.
+    /// Returns whether the background refresh should ask this server now.
     pub(crate) fn is_due(&self) -> bool {
         let snapshot = self.0.snapshot.load();
         snapshot.instances().next().is_some()

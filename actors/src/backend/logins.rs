@@ -13,7 +13,8 @@ use super::slot::Slot;
 use crate::Scope;
 
 impl Backend {
-    /// The token of this principal has come or gone, or with None, the token that all share.
+    /// Restarts the instances of a principal whose token has come or gone. `None` means the token
+    /// that all share.
     pub fn renew(&self, principal: Option<Arc<str>>) {
         self.actor().do_send(Renew(principal));
     }

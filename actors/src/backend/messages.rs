@@ -1,4 +1,5 @@
-//! What a backend actor is told. Calls are not among it: they go straight to an instance.
+//! Defines the messages to a backend actor. Calls are not among them, since they go straight to an
+//! instance.
 
 use std::sync::Arc;
 
@@ -35,25 +36,26 @@ message! {
     Retire => (),
 }
 
-/// A caller found no instance in the snapshot that would take its call.
+/// Asks for a lease, because the snapshot had no instance that would take the call.
 pub struct Acquire {
     pub scope: Scope,
-    /// None for the gateway itself.
+    /// The caller, or `None` for the gateway itself.
     pub caller: Option<Caller>,
     pub reply: oneshot::Sender<Result<Lease, CallError>>,
 }
 
-/// From the task of the instance with this id.
+/// Tells the actor what has happened to the instance with this id.
 pub struct Report {
     pub scope: Scope,
     pub id: u64,
     pub news: News,
 }
 
+/// Something that has happened to an instance.
 pub enum News {
     Started(Arc<Instance>, Option<Listed>),
     StartFailed(StartError),
-    /// The start goes on, but nobody should wait for it.
+    /// The node that should run it is unknown. The start goes on, but nobody should wait for it.
     Unplaced,
     Listed {
         listed: Listed,
@@ -63,6 +65,7 @@ pub enum News {
     Panicked,
 }
 
+/// A command that the operator can give a server.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
     Start,
@@ -70,9 +73,10 @@ pub enum Operation {
     Restart,
 }
 
-/// Is told, once a change has taken effect, whether it succeeded.
+/// A channel that is told whether a change succeeded, once it has taken effect.
 pub type Done = oneshot::Sender<bool>;
 
+/// Carries out an operator's command.
 pub struct Operate(pub Operation, pub Done);
 
 /// Gives the server a new spec, and restarts it if what it runs has changed.
@@ -86,21 +90,21 @@ pub struct Reconfigure {
 /// Stops the instances of sessions that have ended, or of users who may no longer use the server.
 pub struct Release(pub Box<dyn Fn(&Scope) -> bool + Send>);
 
-/// The server's attachment has changed.
+/// Tells the actor that the server's attachment has changed.
 pub struct Rewire;
 
-/// The token of this principal has changed, or the one that all share.
+/// Tells the actor that this principal's token has changed, or with `None`, the one that all share.
 pub struct Renew(pub Option<Arc<str>>);
 
 /// Lists again, on whichever instances are running: for one caller's catalog, or for all.
 #[derive(Clone)]
 pub struct Refresh(pub Option<Caller>);
 
-/// The gateway is shutting down: nothing more is started.
+/// Stops anything more from starting, because the gateway is shutting down.
 pub struct Quiesce;
 
 /// Ends every instance, and then the actor.
 pub struct Retire {
-    /// How long calls under way get to finish.
+    /// This is how long calls under way get to finish.
     pub grace: std::time::Duration,
 }

@@ -1,5 +1,5 @@
-//! One server, as HTTP workers use it: they read its snapshot and make their calls themselves, and
-//! message its actor only when something must change.
+//! Gives HTTP workers their handle to one server. They read its snapshot and make their calls
+//! themselves, and message its actor only when something must change.
 
 mod actor;
 mod attachment;
@@ -48,6 +48,7 @@ use self::snapshot::{Snapshot, Way};
 use crate::server::Server;
 use crate::{Caller, Catalog, Line, Scope, ServerInfo};
 
+/// A handle to one server, which is cheap to clone and can be used from any thread.
 #[derive(Clone)]
 pub struct Backend(Arc<Shared>);
 
@@ -55,13 +56,13 @@ struct Shared {
     server: Arc<Server>,
     actor: Addr<BackendActor>,
     snapshot: ArcSwap<Snapshot>,
-    /// Is told after each new snapshot.
+    /// This is notified after each new snapshot.
     changed: Notify,
     in_flight: AtomicUsize,
     subscriptions: AtomicUsize,
 }
 
-/// A server as its operator sees it.
+/// The state of a server, as its operator sees it.
 pub struct Status {
     pub transport: &'static str,
     pub state: State,
@@ -72,18 +73,18 @@ pub struct Status {
     pub restarts: u64,
     pub tools: usize,
     pub in_flight: usize,
-    /// Those of users and sessions.
+    /// The number of running instances that belong to users and sessions.
     pub instances: usize,
-    /// With the last lines that the process wrote to stderr.
+    /// The last failure, with the last lines that the process wrote to stderr.
     pub last_error: Option<String>,
-    /// What to do about `last_error`, or an empty slot.
+    /// This is what to do about `last_error`, or an empty slot.
     pub advice: Option<String>,
     pub next_retry: Option<std::time::Instant>,
     pub history: crate::History,
 }
 
 impl Backend {
-    /// The handle, and the actor that has yet to be run at `address`.
+    /// Returns the handle, and the actor that has yet to be run at `address`.
     pub(crate) fn new(server: Arc<Server>, address: Addr<BackendActor>) -> (Self, BackendActor) {
         let own = actor::first_slot(&server);
         let blank = Snapshot {
@@ -103,37 +104,42 @@ impl Backend {
         (Self(shared.clone()), BackendActor::new(shared, own))
     }
 
+    /// Returns the server's name in the config.
     pub fn name(&self) -> &Arc<str> {
         &self.0.server.name
     }
 
+    /// Returns true if both handles lead to the same actor.
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    /// Returns the server's current spec.
     pub fn spec(&self) -> Arc<ServerSpec> {
         self.0.server.spec.load_full()
     }
 
+    /// Returns the address of the server's actor.
     pub(crate) fn actor(&self) -> &Addr<BackendActor> {
         &self.0.actor
     }
 
+    /// Returns what the server offers this caller, if that is known.
     pub fn catalog(&self, caller: &Caller) -> Option<Arc<Catalog>> {
         self.0.snapshot.load().catalog_for(caller).cloned()
     }
 
-    /// The same, if it is the same for every caller.
+    /// Returns the catalog that all callers share, or `None` if some caller has one of their own.
     pub fn common_catalog(&self) -> Option<Option<Arc<Catalog>>> {
         self.0.snapshot.load().common_catalog().map(Option::<&_>::cloned)
     }
 
-    /// Whether a call would find the server running, and so not wake it.
+    /// Returns whether a call would find the server running, and so not wake it.
     pub fn is_running(&self) -> bool {
         self.0.snapshot.load().showcase().instance.is_some()
     }
 
-    /// Why the server has nothing to show this caller.
+    /// Returns why the server has nothing to show this caller.
     pub fn excuse(&self, caller: &Caller) -> String {
         let snapshot = self.0.snapshot.load();
         let seat = snapshot.scoped.get(&snapshot.scope_of(caller)).unwrap_or(&snapshot.own);
@@ -143,6 +149,7 @@ impl Backend {
         }
     }
 
+    /// Returns the server's current state.
     pub fn status(&self) -> Status {
         let snapshot = self.0.snapshot.load();
         let own = snapshot.showcase();
@@ -181,7 +188,7 @@ impl Backend {
         }
     }
 
-    /// Says how this server's command is confined when it is started.
+    /// Returns how this server's command is confined when it is started.
     pub async fn confinement(
         &self,
         command: &greenroom_protocol::spec::Command,
@@ -189,17 +196,18 @@ impl Backend {
         self.0.server.services.host.confinement(self.name(), command).await
     }
 
-    /// The recent lines whose `seq` is higher than `after`.
+    /// Returns the recent lines whose `seq` is higher than `after`.
     pub fn journal(&self, after: u64) -> Vec<Line> {
         self.0.server.journal.lines_after(after)
     }
 
-    /// One line of text with this server's secrets masked.
+    /// Returns the text as one line, with this server's secrets masked.
     pub fn mask(&self, text: &str) -> String {
         self.0.server.journal.clean(text)
     }
 
-    /// What the server lists to the gateway itself, and then to single callers, the oldest first.
+    /// Returns what the server lists to the gateway itself, and then to single callers, the oldest
+    /// first.
     pub fn catalogs(&self) -> Vec<Arc<Catalog>> {
         let snapshot = self.0.snapshot.load();
         let mut theirs: Vec<_> = snapshot.scoped.values().flat_map(|it| &it.catalog).collect();
@@ -219,33 +227,37 @@ impl Backend {
         restarted && obeyed
     }
 
-    /// Gives the server another spec, and returns once that has taken effect or failed to.
+    /// Returns the server another spec, and returns once that has taken effect or failed to.
     pub async fn reconfigure(&self, spec: ServerSpec) {
         let (done, settled) = oneshot::channel();
         self.0.actor.do_send(Reconfigure { spec: spec.into(), is_outdated: false, done });
         let _ = settled.await;
     }
 
+    /// Returns the state that all of the server's instances share.
     pub(crate) fn server(&self) -> &Arc<Server> {
         &self.0.server
     }
 
+    /// Returns the isolation that is in effect.
     pub(crate) fn isolation(&self) -> Isolation {
         self.0.snapshot.load().isolation()
     }
 
-    /// Whether the caller's instance is running, and needs no other node.
+    /// Returns whether the caller's instance is running, and needs no other node.
     pub fn runs_here(&self, caller: &Caller) -> bool {
         matches!(self.0.snapshot.load().way(caller), Way::To(instance)
             if instance.peer.connection.relay().is_none_or(|relay| relay.node().is_none()))
     }
 
-    /// Whether the caller's instance is running, and is an HTTP server that gave it no session.
+    /// Returns whether the caller's instance is running, and is an HTTP server that gave it no
+    /// session.
     pub fn is_sessionless(&self, caller: &Caller) -> bool {
         matches!(self.0.snapshot.load().way(caller), Way::To(instance)
             if instance.peer.connection.is_sessionless())
     }
 
+    /// Returns the scope of the instance that serves this caller.
     pub fn scope_of(&self, caller: &Caller) -> Scope {
         self.0.snapshot.load().scope_of(caller)
     }

@@ -1,4 +1,5 @@
-//! What a backend actor makes of its instances' news: they started, failed to, listed or ended.
+//! Handles the reports of a server's instances: that they started, failed to start, listed or
+//! ended.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -136,6 +137,7 @@ impl BackendActor {
         self.fall(scope, Input::StartFailed(fault), Trouble { cause, stderr, advice });
     }
 
+    /// Handles the end of a running instance, according to its reason.
     pub(super) fn ended(&mut self, scope: &Scope, instance: &Instance) {
         let proven = instance.is_proven();
         match instance.ending() {
@@ -160,7 +162,8 @@ impl BackendActor {
         }
     }
 
-    /// An instance that nobody waits for may have gone for being idle, and is left until its next call.
+    /// Handles an instance that has moved to another node. An instance that nobody waits for may
+    /// have gone for being idle, and is left until its next call.
     fn look_elsewhere(&mut self, scope: &Scope) {
         let awaited = self.slot(scope).is_some_and(|slot| slot.lifecycle.launch().is_some());
         self.step(scope, Input::Rewired);

@@ -1,5 +1,5 @@
-//! The place of one scope's instance: the one that serves, the one that is starting, and those who
-//! wait for it.
+//! Holds the instances of one scope: the one that serves, the one that is starting, and the callers
+//! that wait for it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,39 +16,44 @@ use super::snapshot::{Seat, State, Trouble};
 use crate::Catalog;
 use crate::call::Headers;
 
+/// The actor's state for one scope of a server.
 #[derive(Default)]
 pub struct Slot {
     pub lifecycle: Lifecycle,
     pub current: Option<(Life, Arc<Instance>)>,
-    /// With the generation that it was launched as.
+    /// The instance that is starting, with the generation that it was launched as.
     pub starting: Option<(Life, u64)>,
     pub waiters: Vec<oneshot::Sender<Result<Lease, CallError>>>,
     pub catalog: Option<Arc<Catalog>>,
-    /// The catalog is that of an earlier config.
+    /// True if the catalog is that of an earlier config.
     pub catalog_is_stale: bool,
-    /// The catalog came before the current instance, so open sessions may hold an older one.
+    /// True if the catalog came before the current instance, so that open sessions may hold an
+    /// older one.
     pub inherited: bool,
-    /// The current instance has yet to list its tools.
+    /// True if the current instance has yet to list its tools.
     pub awaits_first_list: bool,
     pub trouble: Option<Trouble>,
     pub first_start: Option<Instant>,
-    /// The server may show it something else than it shows the gateway.
+    /// True if the server may show this scope other things than it shows the gateway.
     pub personal: bool,
     pub credentials: Headers,
     pub client_capabilities: Option<Json>,
-    /// When a caller last asked for an instance.
+    /// The time at which a caller last asked for an instance.
     pub wanted: Option<Instant>,
 }
 
 impl Slot {
+    /// Returns the instance that takes calls, if there is one.
     pub fn instance(&self) -> Option<&Arc<Instance>> {
         self.current.as_ref().map(|(_, instance)| instance)
     }
 
+    /// Returns true if an instance is running or starting.
     pub fn is_active(&self) -> bool {
         self.current.is_some() || self.starting.is_some()
     }
 
+    /// Returns true if nobody has used or wanted the slot for this long.
     pub fn is_unused_for(&self, limit: Duration) -> bool {
         let idle = match self.instance() {
             Some(instance) => instance.idle_for(),
@@ -57,12 +62,14 @@ impl Slot {
         self.waiters.is_empty() && idle.is_some_and(|idle| idle >= limit)
     }
 
+    /// Forgets the catalog if it is that of an earlier config.
     pub fn drop_stale_catalog(&mut self) {
         if std::mem::take(&mut self.catalog_is_stale) {
             self.catalog = None;
         }
     }
 
+    /// Returns the slot's state as it is published.
     pub fn seat(&self) -> Seat {
         Seat {
             state: match self.lifecycle.phase {

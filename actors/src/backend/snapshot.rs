@@ -1,4 +1,4 @@
-//! What a backend actor publishes after each change, for workers to read without a lock.
+//! Defines what a backend actor publishes after each change, for workers to read without a lock.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,11 +17,12 @@ use crate::{Caller, Catalog, Scope};
 
 static CATALOG_REVISION: AtomicU64 = AtomicU64::new(0);
 
-/// Changes after any server's [`Snapshot::common_catalog`] has.
+/// Returns a number that changes whenever the catalog that a server's callers share does.
 pub fn catalog_revision() -> u64 {
     CATALOG_REVISION.load(Ordering::Acquire)
 }
 
+/// The state of a server, as the admin API names it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -36,6 +37,7 @@ pub enum State {
 }
 
 impl State {
+    /// Every state, in the order of declaration.
     pub const ALL: [Self; 8] = [
         Self::Idle,
         Self::Starting,
@@ -47,6 +49,7 @@ impl State {
         Self::Unauthorized,
     ];
 
+    /// Returns the state's name in lower case.
     pub fn name(self) -> &'static str {
         match self {
             Self::Idle => "idle",
@@ -60,48 +63,52 @@ impl State {
         }
     }
 
-    /// Whether no caller can have an instance.
+    /// Returns whether no caller can have an instance.
     pub(super) fn bars_all(self) -> bool {
         matches!(self, Self::Stopped | Self::Detached)
     }
 }
 
-/// Why a server is not well.
+/// A description of a server's last failure.
 #[derive(Clone, Debug)]
 pub struct Trouble {
     pub cause: String,
-    /// For the operator only.
+    /// The last lines of stderr, which only the operator may see.
     pub stderr: Vec<String>,
     pub advice: &'static str,
 }
 
+/// The published state of one slot.
 #[derive(Clone)]
 pub struct Seat {
     pub state: State,
     pub instance: Option<Arc<Instance>>,
-    /// For a caller's own seat, None unless it differs from everybody's.
+    /// The slot's catalog. A caller's slot has one only if it differs from the shared one.
     pub catalog: Option<Arc<Catalog>>,
     pub trouble: Option<Trouble>,
-    /// When the first start began, until it has ended.
+    /// The time at which the first start began, until it has ended.
     pub first_start: Option<Instant>,
     pub restarts: u64,
-    /// When its backoff ends.
+    /// The time at which its backoff ends.
     pub retry: Option<Instant>,
 }
 
+/// The published state of all of a server's slots.
 pub struct Snapshot {
     pub spec: Arc<ServerSpec>,
     pub own: Seat,
     pub scoped: HashMap<Scope, Seat>,
-    /// When the gateway's own instance last began or finished listing.
+    /// The time at which the gateway's own instance last began or finished listing.
     pub listed: Instant,
 }
 
-/// Where a caller's request goes.
+/// The answer to where a caller's request goes.
 pub enum Way<'a> {
+    /// This instance is running, and takes the call.
     To(&'a Arc<Instance>),
-    /// This instance has to be started, or waited for.
+    /// The instance of this scope has to be started, or waited for.
     Through(Scope),
+    /// The server cannot take the call, for the reason that this slot gives.
     Down(&'a Seat),
 }
 
@@ -111,7 +118,7 @@ impl Seat {
             || self.state.bars_all()
     }
 
-    /// What a caller is told when the server cannot take a call.
+    /// Returns what a caller is told when the server cannot take a call.
     pub fn excuse(&self) -> String {
         match (self.state, &self.trouble) {
             (State::Stopped, _) => "it has been stopped".into(),
@@ -121,6 +128,7 @@ impl Seat {
         }
     }
 
+    /// Returns the error for a call that the slot cannot take.
     pub fn refusal(&self) -> CallError {
         if self.state == State::Unauthorized {
             CallError::Unauthorized
@@ -129,6 +137,7 @@ impl Seat {
         }
     }
 
+    /// Returns where a call to this slot goes.
     pub fn way(&self, scope: Scope) -> Way<'_> {
         match &self.instance {
             Some(instance) => Way::To(instance),
@@ -139,11 +148,13 @@ impl Seat {
 }
 
 impl Snapshot {
+    /// Returns every running instance.
     pub fn instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
         self.scoped.values().chain([&self.own]).filter_map(|seat| seat.instance.as_ref())
     }
 
-    /// The seat by which the operator judges the server. For one that needs a user, the best off.
+    /// Returns the slot whose state is shown as the server's. For a server that needs a user, it is
+    /// the healthiest user's.
     pub fn showcase(&self) -> &Seat {
         let rank = |seat: &&Seat| {
             (seat.instance.is_some(), seat.state == State::Idle, seat.state != State::Unauthorized)
@@ -153,13 +164,14 @@ impl Snapshot {
         users.max_by_key(rank).unwrap_or(&self.own)
     }
 
-    /// Whether the server may show this caller something else than it shows the gateway.
+    /// Returns whether the server may show this caller something else than it shows the gateway.
     pub fn is_personal(&self, caller: &Caller) -> bool {
         self.spec.personal
             || (!caller.headers.is_empty() && !caller.credentials(&self.spec).is_empty())
     }
 
-    /// The one in effect. A server that keeps no sessions has nothing to keep apart.
+    /// Returns the isolation that is in effect. A server that keeps no sessions has nothing to keep
+    /// apart.
     pub fn isolation(&self) -> Isolation {
         let own = self.own.instance.as_ref().map(|own| &own.peer.connection);
         match own.map(|connection| (connection.relay(), connection.is_sessionless())) {
@@ -169,6 +181,7 @@ impl Snapshot {
         }
     }
 
+    /// Returns the scope of the instance that serves this caller.
     pub fn scope_of(&self, caller: &Caller) -> Scope {
         let isolation = self.isolation();
         if isolation == Isolation::Shared && !self.is_personal(caller) {
@@ -190,6 +203,7 @@ impl Snapshot {
         }
     }
 
+    /// Returns where this caller's request goes.
     pub fn way(&self, caller: &Caller) -> Way<'_> {
         let scope = self.scope_of(caller);
         if scope == Scope::Shared || self.own.state.bars_all() {
@@ -208,16 +222,19 @@ impl Snapshot {
         }
     }
 
+    /// Returns true if the instance that the caller needs is starting.
     pub fn is_starting_for(&self, caller: &Caller) -> bool {
         let Way::Through(scope) = self.way(caller) else { return false };
         let seat = if scope == Scope::Shared { Some(&self.own) } else { self.scoped.get(&scope) };
         seat.is_some_and(|seat| seat.state == State::Starting)
     }
 
+    /// Returns the scope's own catalog, or else the shared one.
     pub fn catalog_in(&self, scope: &Scope) -> Option<&Arc<Catalog>> {
         self.scoped.get(scope).and_then(|seat| seat.catalog.as_ref()).or(self.own.catalog.as_ref())
     }
 
+    /// Returns the catalog that this caller sees.
     pub fn catalog_for(&self, caller: &Caller) -> Option<&Arc<Catalog>> {
         if self.scoped.is_empty() {
             self.own.catalog.as_ref()
@@ -226,12 +243,12 @@ impl Snapshot {
         }
     }
 
-    /// None if some caller has a catalog of their own.
+    /// Returns the catalog that all callers share, or `None` if some caller has one of their own.
     pub fn common_catalog(&self) -> Option<Option<&Arc<Catalog>>> {
         self.scoped.values().all(|seat| seat.catalog.is_none()).then_some(self.own.catalog.as_ref())
     }
 
-    /// Puts it in force, and gives the one before.
+    /// Makes this the current snapshot, and returns the one before.
     pub fn publish(self: &Arc<Self>, place: &ArcSwap<Self>) -> Arc<Self> {
         let before = place.swap(self.clone());
         let serial = |it: &Self| it.common_catalog().map(|it| it.map(|catalog| catalog.serial));
@@ -241,7 +258,8 @@ impl Snapshot {
         before
     }
 
-    /// The lists that differ between two snapshots as `scope` sees them, and whether sessions are to be told.
+    /// Returns the lists that differ between two snapshots as `scope` sees them, and whether
+    /// sessions are to be told.
     pub fn changes_since(&self, before: &Self, scope: &Scope) -> Vec<(Kind, bool)> {
         let (old, new) = (before.catalog_in(scope), self.catalog_in(scope));
         if old.map(|catalog| catalog.serial) == new.map(|catalog| catalog.serial) {

@@ -1,4 +1,4 @@
-//! A client's subscription to a resource, which moves to each new instance of the server.
+//! Holds a client's subscription to a resource, and moves it to each new instance of the server.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ const SLOW_RETRY: Duration = Duration::from_secs(60);
 type Verdict = Result<Outcome, CallError>;
 
 impl Backend {
-    /// Whether the caller's instance serves other users too.
+    /// Returns whether the caller's instance serves other users too.
     pub fn is_shared(&self, caller: &Caller) -> bool {
         self.scope_of(caller) == Scope::Shared
     }

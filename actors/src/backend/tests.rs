@@ -1,4 +1,5 @@
-//! What the binary cannot be made to do at will: panic in an actor, or be late to read an ending.
+//! Tests what the binary cannot be made to do at will: panic in an actor, or be late to see an
+//! instance end.
 
 use std::sync::Arc;
 

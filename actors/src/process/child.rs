@@ -9,11 +9,11 @@ use tokio::time::timeout;
 
 use super::launcher::{Orders, Progress};
 
-/// How long a launcher may take to kill its server and remove its container. One that is stuck must
-/// not hold up the replacement for ever.
+/// This is how long a launcher may take to kill its server and remove its container. One that is
+/// stuck must not hold up the replacement for ever.
 pub const LAUNCHER_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// How long a process gets to leave after its input is closed, and then after SIGTERM.
+/// The times that a process gets to exit after its input is closed, and then after SIGTERM.
 #[derive(Clone, Copy)]
 pub struct Patience {
     after_eof: Duration,
@@ -21,10 +21,10 @@ pub struct Patience {
 }
 
 impl Patience {
-    /// For a server at work, which may have something to save.
+    /// The grace periods of a working server, which may have something to save.
     pub const FULL: Self =
         Self { after_eof: Duration::from_secs(1), after_term: Duration::from_secs(2) };
-    /// For one that never started, or that is broken.
+    /// The grace periods of a server that never started, or that is broken.
     pub const SHORT: Self =
         Self { after_eof: Duration::ZERO, after_term: Duration::from_millis(300) };
 }
@@ -57,7 +57,8 @@ impl Process {
 }
 
 impl Drop for Process {
-    /// The launcher does the rest. This takes effect at once, and also if the launcher was killed.
+    /// Kills the process group at once, even if the launcher was killed. The launcher does the
+    /// rest.
     fn drop(&mut self) {
         if !self.progress.borrow().is_empty
             && let Some(group) = Pid::from_raw(self.pid.cast_signed())
@@ -67,7 +68,7 @@ impl Drop for Process {
     }
 }
 
-/// Whether a process of this child's group has been stopped by a signal.
+/// Returns whether a process of this child's group has been stopped by a signal.
 pub fn is_suspended(child: u32) -> bool {
     processes().any(|pid| {
         matches!(&stat(pid)[..], [state, _parent, group, ..] if state == "T" && group.parse() == Ok(child))

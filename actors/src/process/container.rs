@@ -1,5 +1,6 @@
-//! Servers run by `docker run` or `podman run`. Killing the client leaves the container running, so
-//! each gets a name, which is on disk before it starts, and is removed by that name.
+//! Tracks the containers of servers that run by `docker run` or `podman run`. Killing the client
+//! leaves the container running, so each gets a name, which is on disk before it starts, and is
+//! removed by that name.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -24,6 +25,7 @@ const ENGINE_VARIABLES: [&str; 9] = [
     "CONTAINER_HOST",
 ];
 
+/// The stored record from which a container can be removed.
 #[derive(Serialize, Deserialize)]
 pub struct Container {
     engine: String,
@@ -44,7 +46,8 @@ fn run_position(command: &Command) -> Option<usize> {
     ((program == "docker" || program == "podman") && !composed).then_some(position)
 }
 
-/// The `--name` among the options of `run`. One after the image is the server's own argument.
+/// Returns the `--name` among the options of `run`. One after the image is the server's own
+/// argument.
 fn fixed_name(command: &Command) -> Option<&str> {
     const SWITCHES: [&str; 9] = [
         "--rm",
@@ -74,17 +77,19 @@ fn fixed_name(command: &Command) -> Option<&str> {
     None
 }
 
+/// Returns true if the command is `docker run` or `podman run`.
 pub fn runs_container(command: &Command) -> bool {
     run_position(command).is_some()
 }
 
-/// Two containers cannot have one name, so such a server cannot overlap with its replacement.
+/// Returns true if the command names its container. Two containers cannot have one name, so such a
+/// server cannot overlap with its replacement.
 pub fn has_fixed_name(command: &Command) -> bool {
     fixed_name(command).is_some()
 }
 
 impl Container {
-    /// The container that this command will run, if any, and the arguments to run it with.
+    /// Returns the container that this command will run, if any, and the arguments to run it with.
     pub fn prepare(command: &Command, owner: &str) -> (Option<Self>, Vec<String>) {
         let mut args = command.args.clone();
         let Some(run) = run_position(command) else { return (None, args) };
@@ -103,19 +108,21 @@ impl Container {
         (Some(Self { engine, options, env, name, is_sandboxed }), args)
     }
 
+    /// Stores the container, so that the next start can remove it after a crash.
     pub fn record(&self, shelf: &Table) {
         if let Err(error) = shelf.put(&self.name, self).and_then(|()| shelf.flush()) {
             tracing::warn!(container = self.name, "a crash would leave it running: {error}");
         }
     }
 
+    /// Removes the container's record.
     pub fn forget(&self, shelf: &Table) {
         // If the record stays, the next start removes a container that is already gone.
         let _ = shelf.remove(&self.name);
     }
 
-    /// Gives the command that removes the container. It reaches the engine that `run` did, whatever
-    /// the gateway's own environment says now.
+    /// Returns the command that removes the container. It reaches the engine that `run` did,
+    /// whatever the gateway's own environment says now.
     pub fn removal(&self) -> Program {
         let usual =
             inherited(false).filter(|(name, _)| !ENGINE_VARIABLES.iter().any(|it| name == it));

@@ -16,10 +16,11 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::process::{Child, Command};
 use tokio::sync::{mpsc, oneshot, watch};
 
-/// An order for a launcher. For [`Order::Protect`], the sender is told whether the server must be restarted.
+/// A channel of orders for a launcher. For [`Order::Protect`], the sender is told whether the
+/// server must be restarted.
 pub type Orders = mpsc::UnboundedSender<(Order, Option<oneshot::Sender<bool>>)>;
 
-/// What a launcher has reported of its server so far.
+/// This is what a launcher has reported of its server so far.
 #[derive(Default)]
 pub struct Progress {
     /// How the server's first process ended, once it has.
@@ -57,7 +58,7 @@ impl Launcher {
         Self::start(request, [null.as_fd(); 3]).await
     }
 
-    /// Gives the next event, or None once the launcher has exited.
+    /// Returns the next event, or `None` once the launcher has exited.
     pub async fn next(&mut self) -> Option<Event> {
         serde_json::from_str(&self.events.next_line().await.ok()??).ok()
     }
@@ -121,7 +122,8 @@ fn describe(status: ExitStatus) -> String {
     }
 }
 
-/// In this crate's unit tests the running binary is the test harness, and one of its tests is the launcher.
+/// Returns a launcher's arguments. In this crate's unit tests the running binary is the test
+/// harness, and one of its tests is the launcher.
 fn arguments() -> &'static [&'static str] {
     if cfg!(test) { &["--ignored", "acts_as_the_launcher"] } else { &[LAUNCHER_ARGUMENT] }
 }

@@ -1,4 +1,4 @@
-//! Child processes: how they are started, and how nothing of them is left behind.
+//! Starts child processes, and makes sure that nothing of them is left behind.
 
 mod child;
 mod container;
@@ -28,7 +28,7 @@ pub(crate) use self::container::has_fixed_name;
 use self::launcher::{Launcher, Progress};
 use self::sandboxes::Sandboxes;
 
-/// What a child gets of the gateway's environment, beside the `LC_*` variables.
+/// This is what a child gets of the gateway's environment, beside the `LC_*` variables.
 const HARMLESS: &[&str] = &[
     "PATH",
     "HOME",
@@ -54,13 +54,13 @@ const HARMLESS: &[&str] = &[
 ];
 
 const CONTAINERS: &str = "containers";
-/// Where the store names what is running, for the next start to end.
+/// The tables that record what is running, so that the next start can end it.
 pub const PROCESS_SHELVES: [&str; 1] = [CONTAINERS];
 
-/// How long the removal of an earlier run's container may take.
+/// This is how long the removal of an earlier run's container may take.
 const REMOVE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// This machine, as a place to run servers.
+/// The runner of stdio servers on this machine.
 pub(crate) struct Host {
     /// Marks our children's environment. It comes from the data directory, which only one gateway
     /// can hold, so a gateway that crashed had the same one.
@@ -81,7 +81,7 @@ pub(crate) struct Pipes {
 }
 
 impl Host {
-    /// Also ends whatever a gateway that was killed left running.
+    /// Opens the host, and ends whatever a gateway that was killed left running.
     pub fn open(store: &Store, protected: Vec<Protected>) -> Result<Self, StoreError> {
         let place = digest(&SHA256, store.dir().as_os_str().as_encoded_bytes());
         let host = Self {
@@ -118,7 +118,7 @@ impl Host {
         }
     }
 
-    /// Says how the server with this name and command is confined.
+    /// Returns how the server with this name and command is confined.
     pub async fn confinement(&self, server: &str, command: &Command) -> io::Result<Report> {
         let Some(sandbox) = self.sandboxes.for_command(server, command).await? else {
             return Ok(Report::default());

@@ -18,10 +18,10 @@ use tokio::time::timeout;
 use super::container;
 use super::launcher::{Launcher, Orders};
 
-/// How long a launcher may take to hide new paths. After that its server is restarted.
+/// This is how long a launcher may take to hide new paths. After that its server is restarted.
 const PROTECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What is escaped in the name of a server's own home folder.
+/// This is what is escaped in the name of a server's own home folder.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 type WeakOrders = mpsc::WeakUnboundedSender<(Order, Option<oneshot::Sender<bool>>)>;
@@ -52,7 +52,7 @@ impl Sandboxes {
         }
     }
 
-    /// Gives the sandbox of a server that has no `sandbox` setting.
+    /// Returns the sandbox of a server that has no `sandbox` setting.
     pub async fn usual(&self) -> io::Result<Sandbox> {
         Ok(Sandbox {
             support: *self.support.get_or_try_init(probe).await?,
@@ -64,7 +64,8 @@ impl Sandboxes {
         })
     }
 
-    /// Gives the sandbox of the server with this name and command, or None for `sandbox: false`.
+    /// Returns the sandbox of the server with this name and command, or `None` for `sandbox:
+    /// false`.
     pub async fn for_command(
         &self,
         server: &str,
@@ -107,8 +108,8 @@ impl Sandboxes {
     }
 }
 
-/// Gives the binary, and the symlink by which it was started if there is one. Of a folder named `bin`
-/// it gives the whole folder, which also covers the file that an upgrade puts there.
+/// Returns the binary, and the symlink by which it was started if there is one. Of a folder named
+/// `bin` it gives the whole folder, which also covers the file that an upgrade puts there.
 fn binary_paths() -> impl Iterator<Item = PathBuf> {
     let name = PathBuf::from(env::args_os().next().unwrap_or_default());
     let started_as = match name.components().count() {
@@ -133,8 +134,8 @@ async fn probe() -> io::Result<Support> {
     if let Some(Event::Probed(support)) = event { Ok(support) } else { Err(launcher_lost()) }
 }
 
-/// Gives the error for a launcher that exited without a word. It was short of something, or killed,
-/// so the start is tried again.
+/// Returns the error for a launcher that exited without a word. It was short of something, or
+/// killed, so the start is tried again.
 pub fn launcher_lost() -> io::Error {
     rustix::io::Errno::AGAIN.into()
 }

@@ -6,8 +6,10 @@ use std::fs;
 use greenroom_sandbox::processes;
 use rustix::process::{Signal, getpgid, getpgrp, kill_process, kill_process_group};
 
+/// The environment variable that marks a process as one gateway's descendant.
 pub const MARKER: &str = "GREENROOM_OWNER";
 
+/// Kills every process that carries this owner's mark, with its process group.
 pub fn kill_all(owner: &str) {
     let mark = format!("{MARKER}={owner}");
     for pid in processes() {

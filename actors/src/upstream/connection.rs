@@ -20,24 +20,26 @@ use super::switchboard::{Pending, Reply};
 use super::{Ending, Switchboard, http_exchange};
 use crate::call::Headers;
 
+/// The handle through which messages are sent on one transport.
 pub enum Wire {
     Pipe(Child),
     Sse(Arc<Remote>),
     Streamable(Arc<Remote>),
-    /// Carries whole calls, where the others carry messages.
+    /// A tunnel to another process. It carries whole calls, where the others carry messages.
     Relay(Box<Relay>),
 }
 
+/// The sending side of one instance's transport, which any thread can use.
 pub struct Connection {
     pub board: Arc<Switchboard>,
     pub(super) wire: Wire,
-    /// The handshake succeeded.
+    /// True once the handshake has succeeded.
     pub(super) established: AtomicBool,
-    /// The server has refused a token for good.
+    /// True if the server has refused a token for good.
     pub(super) needs_login: AtomicBool,
 }
 
-/// Cancels the call upstream if its future is dropped before the reply.
+/// A guard that cancels the call upstream if its future is dropped before the reply.
 struct Underway<'a> {
     connection: &'a Connection,
     call: &'a Outgoing<'a>,
@@ -59,6 +61,7 @@ impl Drop for Underway<'_> {
 }
 
 impl Connection {
+    /// Makes a connection whose handshake is still to come.
     pub(super) fn new(board: Arc<Switchboard>, wire: Wire) -> Arc<Self> {
         Arc::new(Self {
             board,
@@ -68,6 +71,7 @@ impl Connection {
         })
     }
 
+    /// Returns the server's process, if the transport is stdio.
     pub(super) fn child(&self) -> Option<&Child> {
         match &self.wire {
             Wire::Pipe(child) => Some(child),
@@ -75,6 +79,7 @@ impl Connection {
         }
     }
 
+    /// Returns the HTTP endpoint, if the transport is Streamable HTTP.
     pub(super) fn streamable(&self) -> Option<&Remote> {
         match &self.wire {
             Wire::Streamable(remote) => Some(remote),
@@ -82,19 +87,23 @@ impl Connection {
         }
     }
 
+    /// Returns the relay, if another process runs the server.
     pub fn relay(&self) -> Option<&Relay> {
         if let Wire::Relay(relay) = &self.wire { Some(relay) } else { None }
     }
 
+    /// Returns the id of the server's process, if the transport is stdio.
     pub fn pid(&self) -> Option<u32> {
         Some(self.child()?.pid)
     }
 
+    /// Returns the last lines of the server's stderr, if it has one.
     pub fn stderr_tail(&self) -> Vec<String> {
         self.child().map(Child::stderr_tail).unwrap_or_default()
     }
 
-    /// Whether the server remembers nothing between requests, so that one instance can serve everyone.
+    /// Returns whether the server remembers nothing between requests, so that one instance can
+    /// serve everyone.
     pub fn is_sessionless(&self) -> bool {
         self.streamable().is_some_and(|remote| !remote.has_session())
     }
@@ -176,7 +185,7 @@ impl Connection {
         }
     }
 
-    /// Returns once the notification cannot be overtaken by a later request.
+    /// Sends a notification, and returns once no later request can overtake it.
     pub(super) async fn notify(&self, method: &str, params: &Object) {
         const PATIENCE: Duration = Duration::from_secs(5);
         let message = jsonrpc::notification(method, params);

@@ -2,9 +2,10 @@
 
 use greenroom_net::CallError;
 
+/// The reason why an instance did not start.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StartError {
-    /// Trying again cannot help.
+    /// The server cannot be run, and trying again cannot help.
     Unrunnable(String),
     /// Its sandbox cannot be set up on this machine.
     NoSandbox(String),

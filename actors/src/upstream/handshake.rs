@@ -23,9 +23,9 @@ use super::peer::own_params;
 use super::{Connection, Ending, Link, Peer, Plan, StartError, sse, stdio, streamable, tunnel};
 use crate::{Attachment, ServerInfo};
 
-/// How long after reading the probe a server is nudged with a ping.
+/// The time after a server has read the probe at which it is sent a ping.
 const NUDGE: Duration = Duration::from_millis(1500);
-/// How long after that it counts as silent.
+/// The time after that ping at which the server counts as silent.
 const SILENCE: Duration = Duration::from_secs(8);
 
 enum Probe {
@@ -35,7 +35,8 @@ enum Probe {
     Fatal,
 }
 
-/// With an attachment, to the process that has the server.
+/// Opens a transport and completes the handshake. With an attachment, it connects to the process
+/// that has the server.
 pub async fn connect(plan: &Plan, via: Option<Attachment>) -> Result<(Link, Peer), StartError> {
     let handshake = Handshake { plan, capabilities: declared_capabilities(plan) };
     let (link, hello) = match via {
@@ -48,7 +49,7 @@ pub async fn connect(plan: &Plan, via: Option<Attachment>) -> Result<(Link, Peer
 }
 
 impl Peer {
-    /// Why a server that got through the handshake did not get through its first list.
+    /// Returns why a server that got through the handshake did not get through its first list.
     pub fn cut_short(&self) -> StartError {
         if self.connection.needs_login.load(Ordering::Relaxed) {
             return CallError::Unauthorized.into();
@@ -278,8 +279,8 @@ const SHORTAGES: [rustix::io::Errno; 5] = {
     [Errno::AGAIN, Errno::NOMEM, Errno::MFILE, Errno::NFILE, Errno::TXTBSY]
 };
 
-/// Whether the server turned down this request, rather than us or everything. A 401, a 429, a 5xx
-/// or a network failure says nothing about its era.
+/// Returns whether the server turned down this request, rather than us or everything. A 401, a 429,
+/// a 5xx or a network failure says nothing about its era.
 fn is_refusal(error: &CallError) -> bool {
     match error {
         CallError::Status(status) => (400..500).contains(status) && !matches!(status, 401 | 429),

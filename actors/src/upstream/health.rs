@@ -24,8 +24,9 @@ const SUSPICION_PAUSE: Duration = Duration::from_millis(100);
 const OVERTAKING: Duration = Duration::from_millis(250);
 
 impl Peer {
-    /// Returns, with the cause, once the server is beyond use. Unless `regular`, it is only probed
-    /// when a call has failed. `busy_since` says whether it has a call from before a given moment.
+    /// Waits until the server is beyond use, and returns the cause. Unless `regular` is set, it is
+    /// probed only when a call has failed. `busy_since` says whether it has a call from before a
+    /// given moment.
     pub async fn fall_ill(&self, regular: bool, busy_since: impl Fn(Instant) -> bool) -> String {
         let board = &self.connection.board;
         loop {

@@ -1,4 +1,5 @@
-//! Streamable HTTP: each request is a POST, made by the thread that waits for its reply.
+//! Sends Streamable HTTP requests and reads their streams. Each request is a POST, made by the
+//! thread that waits for its reply.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,6 +28,7 @@ const MIN_RETRY: Duration = Duration::from_millis(50);
 const MAX_RETRY: Duration = Duration::from_secs(30);
 const MAX_ERROR: usize = 64 << 10;
 
+/// Posts one request, and reads its response until the reply comes.
 pub async fn post(
     remote: &Remote,
     board: &Arc<Switchboard>,
@@ -62,7 +64,8 @@ pub async fn post(
     Ok(outcome)
 }
 
-/// Some legacy servers give this error a 404 too, which then says nothing about the session.
+/// Returns the error in a 404 response, if it says that the method is unknown. Some legacy servers
+/// give this error a 404 too, which then says nothing about the session.
 async fn unknown_method(incoming: &mut BodyReader, board: &Switchboard, call: u64) -> Option<Json> {
     let Piece::Message(bytes) = incoming.next().await.ok()?? else { return None };
     let bytes = board.masker.mask(bytes);
@@ -121,7 +124,7 @@ async fn read_reply(
     Ok(None)
 }
 
-/// Where and when to take up a stream again.
+/// The position and the delay with which a stream is resumed.
 struct Cursor {
     last_event: Option<HeaderValue>,
     retry: Duration,

@@ -15,7 +15,8 @@ pub struct Link {
 }
 
 impl Link {
-    /// `carry` runs the transport until the token is cancelled or the other side is gone.
+    /// Starts the task of a transport. `run` drives it until the token is cancelled or the other
+    /// side is gone.
     pub(super) fn new<F: Future<Output = ()> + 'static>(
         plan: &Plan,
         connection: Arc<Connection>,
@@ -30,7 +31,7 @@ impl Link {
         Self { connection, stop, carrier }
     }
 
-    /// Returns once the transport is gone. Call it once.
+    /// Closes the transport, and returns once it is gone. Call it only once.
     pub(super) async fn close(&mut self) {
         self.stop.cancel();
         let _ = (&mut self.carrier).await;
@@ -43,7 +44,7 @@ impl Drop for Link {
     }
 }
 
-/// Fails the calls that still wait, even when the transport ends by a panic.
+/// A guard that fails the calls that still wait, even when the transport ends by a panic.
 struct HangUp(Arc<Switchboard>);
 
 impl Drop for HangUp {

@@ -15,9 +15,10 @@ use crate::catalog::{Entry, Listing, Lists};
 
 const MAX_PAGES: usize = 1000;
 
+/// The outcome of reading some of a server's lists.
 #[derive(Clone, Default)]
 pub struct Listed {
-    /// None for those that failed or were not asked for.
+    /// The lists that were read. Those that failed or were not asked for are `None`.
     pub lists: Lists,
     pub error: Option<String>,
 }
@@ -43,6 +44,7 @@ impl Peer {
         listed
     }
 
+    /// Reads every page of one list.
     pub async fn pages(&self, kind: Kind) -> Result<Vec<Entry>, CallError> {
         let mut entries = Vec::new();
         if !self.hello.offers(kind) {

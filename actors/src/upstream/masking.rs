@@ -76,7 +76,7 @@ impl Masker {
         self.rebuild_with(&self.tokens.lock());
     }
 
-    /// The caller holds the lock on the tokens, so that no rebuild overtakes another.
+    /// Returns the caller holds the lock on the tokens, so that no rebuild overtakes another.
     fn rebuild_with(&self, tokens: &VecDeque<String>) {
         let spec = self.server.spec.load_full();
         let arguments = spec.curation.overrides.values().flat_map(|it| it.arguments.iter());

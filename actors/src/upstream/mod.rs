@@ -1,4 +1,5 @@
-//! The upstream edge: one module per transport, and the translation into each server's era.
+//! Talks to MCP servers, with one module for each transport, and translates calls into each
+//! server's era.
 //!
 //! A transport opens a [`Link`]. Its [`Connection`] is plain `Send` data that any thread can call
 //! through, and its [`switchboard`] sorts what the server says.

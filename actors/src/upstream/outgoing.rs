@@ -16,15 +16,15 @@ pub(super) struct Outgoing<'a> {
     pub method: &'a str,
     pub party: Party,
     pub sink: Option<&'a Sink>,
-    /// A caller's own. None: the instance's.
+    /// The caller's own headers, or `None` to send the instance's.
     pub headers: Option<&'a Headers>,
     pub limit: usize,
-    /// After a failure: whether the server had shown any sign of working on the request.
+    /// True if the server has shown any sign of working on the request. It is read after a failure.
     pub begun: Cell<bool>,
 }
 
 impl<'a> Outgoing<'a> {
-    /// A request of the gateway's own.
+    /// Makes a request that the gateway sends for itself.
     pub fn upkeep(era: Era, method: &'a str, limit: usize) -> Self {
         Self {
             id: next_id(),

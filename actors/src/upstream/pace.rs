@@ -7,9 +7,10 @@ use tokio::time::{Instant, sleep_until};
 
 const WINDOW: Duration = Duration::from_millis(100);
 const BYTES_PER_WINDOW: usize = 4 << 20;
-/// What handling a line costs, in bytes' worth. It allows about 10,000 lines a second.
+/// This is what handling a line costs, in bytes' worth. It allows about 10,000 lines a second.
 const LINE_COST: usize = 4 << 10;
 
+/// A limit on the rate at which one stream of a server is read.
 #[derive(Default)]
 pub struct Pace {
     window_end: Option<Instant>,
@@ -17,6 +18,7 @@ pub struct Pace {
 }
 
 impl Pace {
+    /// Counts a message of this size, and waits if the budget of the current window is spent.
     pub async fn spend(&mut self, bytes: usize) {
         let now = Instant::now();
         let end = self.window_end.filter(|end| *end > now).unwrap_or_else(|| {

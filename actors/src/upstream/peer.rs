@@ -1,5 +1,5 @@
-//! A server whose era is known. Here a call takes on that era's form, and what the server answers
-//! takes on the form that is common to both.
+//! Makes calls to a server whose era is known. A call is given that era's form here, and the answer
+//! is given the form that is common to both eras.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -25,24 +25,25 @@ use super::{Connection, Ending};
 use crate::call::Headers;
 use crate::{Caller, Catalog, Event, InputRequest, Logs, Request, ServerInfo, Sink};
 
-/// How often a modern server may ask for input in one call.
+/// This is how often a modern server may ask for input in one call.
 const MAX_ROUNDS: usize = 64;
 /// The pause before going back to a server that wants no input, only time.
 const POLL_PAUSE: Duration = Duration::from_millis(250);
 
+/// An MCP client for one instance of a server, after the handshake.
 pub struct Peer {
     pub connection: Arc<Connection>,
     pub hello: Arc<ServerInfo>,
-    /// What the gateway declares in its own requests.
+    /// The capabilities that the gateway declares in its own requests.
     capabilities: Json,
     logs: bool,
-    /// What a legacy server was last told.
+    /// The log level that a legacy server was last told.
     log_level: Mutex<Option<LogLevel>>,
     /// Keeps a legacy server's subscribes and unsubscribes in order.
     pub(super) subscribing: tokio::sync::Mutex<()>,
 }
 
-/// The params of a request that the gateway makes for itself.
+/// Returns the params of a request that the gateway makes for itself.
 pub(super) fn own_params(era: Era, capabilities: &Json, mut params: Object) -> Object {
     if era == Era::Modern {
         params.edit(era::META, |meta| introduce(meta, capabilities.clone(), None));
@@ -57,6 +58,7 @@ fn introduce(meta: &mut Object, capabilities: Json, info: Option<Json>) {
 }
 
 impl Peer {
+    /// Makes a client for a connection whose handshake has succeeded.
     pub(super) fn new(connection: Arc<Connection>, hello: ServerInfo, capabilities: Json) -> Self {
         let logs = hello.declares(&["logging"]);
         let (hello, log_level, subscribing) =
@@ -64,21 +66,23 @@ impl Peer {
         Self { connection, hello, capabilities, logs, log_level, subscribing }
     }
 
+    /// Returns the server's current spec.
     pub(super) fn spec(&self) -> Arc<ServerSpec> {
         self.connection.board.server.spec.load_full()
     }
 
+    /// Adds what the server's era requires to the params of one of the gateway's own requests.
     pub(super) fn own_params(&self, params: Object) -> Object {
         own_params(self.hello.era, &self.capabilities, params)
     }
 
-    /// A request of the gateway's own. The caller sets the deadline.
+    /// Sends a request of the gateway's own. The caller sets the deadline.
     pub(super) async fn ask(&self, method: &str, params: Object) -> Result<Outcome, CallError> {
         let call = Outgoing::upkeep(self.hello.era, method, self.spec().sizes.list);
         self.exchange(&call, &self.own_params(params)).await
     }
 
-    /// A client's call, through as many questions as it takes.
+    /// Makes a client's call, through as many rounds of input as it takes.
     pub async fn call(
         &self,
         caller: &Caller,
@@ -154,7 +158,8 @@ impl Peer {
         Err(CallError::Garbled("it keeps asking for input"))
     }
 
-    /// Progress and questions start the timeout afresh, up to `cutoff`.
+    /// Sends a request with a timeout. Progress and questions start the timeout afresh, up to
+    /// `cutoff`.
     async fn timed(
         &self,
         call: &Outgoing<'_>,
@@ -177,7 +182,8 @@ impl Peer {
         }
     }
 
-    /// Like [`Connection::exchange`], but a request that met a dead session is [`CallError::NotRun`].
+    /// Does what [`Connection::exchange`] does, but a request that met a dead session fails with
+    /// [`CallError::NotRun`].
     pub(super) async fn exchange(
         &self,
         call: &Outgoing<'_>,
@@ -202,7 +208,7 @@ impl Peer {
         if expired && !call.begun.get() { Err(CallError::NotRun) } else { result }
     }
 
-    /// These refusals can also be about the request itself. They are about the session if a
+    /// Returns true if a refusal is about the session and not the request, which it is if a
     /// harmless request gets the very same one.
     async fn confirms(&self, call: &Outgoing<'_>, refusal: &Result<Outcome, CallError>) -> bool {
         let list = Kind::Tools.method();
@@ -273,8 +279,8 @@ impl Peer {
         headers
     }
 
-    /// A legacy server has one level for all of its clients. So unless it has only one client, it is
-    /// told to send everything, and each client's edge filters.
+    /// Sets a legacy server's log level. It has one level for all of its clients, so unless it has
+    /// only one client, it is told to send everything and the gateway filters for each.
     async fn tell_log_level(&self, caller: &Caller, spec: &ServerSpec) {
         let Logs::From(own) = caller.logs else { return };
         let level =

@@ -14,12 +14,13 @@ pub struct Plan {
     pub server: Arc<Server>,
     pub spec: Arc<ServerSpec>,
     pub scope: Scope,
-    /// What an earlier handshake found out, so that the era is not probed again.
+    /// This is what an earlier handshake found out, so that the era is not probed again.
     pub remembered: Option<Arc<ServerInfo>>,
-    /// Those of the user whom the instance serves, for the requests that the gateway makes itself.
+    /// The headers of the user whom the instance serves, for the requests that the gateway makes
+    /// itself.
     pub credentials: Headers,
-    /// Those of the client whom the instance serves, if it serves one session.
+    /// The capabilities of the client whom the instance serves, if it serves one session.
     pub client_capabilities: Option<greenroom_protocol::Json>,
-    /// Is empty and closed once nothing of the instance is left.
+    /// The instance's tasks. The tracker is empty and closed once nothing of the instance is left.
     pub tasks: TaskTracker,
 }

@@ -1,4 +1,4 @@
-//! What the two HTTP transports share: where to send, and the headers of the session.
+//! Holds what the two HTTP transports share: where to send, and the headers of the session.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,13 +21,16 @@ use super::masking::Masker;
 use crate::call::Headers;
 use crate::{Refusal, TokenSource};
 
+/// The header that carries the session's id.
 pub const SESSION: HeaderName = HeaderName::from_static(mirror::SESSION);
+/// The header that carries the protocol version.
 pub const VERSION: HeaderName = HeaderName::from_static(mirror::VERSION);
 
 const MAX_REDIRECTS: usize = 3;
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(10);
 const NOTIFIES_AT_ONCE: usize = 16;
 
+/// The HTTP endpoint of one instance.
 pub struct Remote {
     pub target: ArcSwap<PreparedPost>,
     credentials: Headers,
@@ -36,7 +39,7 @@ pub struct Remote {
     in_session: AtomicBool,
 }
 
-/// What a request is for.
+/// The kind of an HTTP request to an MCP server.
 #[derive(Clone, Copy)]
 pub enum Errand {
     Post,
@@ -47,6 +50,7 @@ pub enum Errand {
 }
 
 impl Remote {
+    /// Prepares the requests to this endpoint, without connecting.
     pub fn new(plan: &Plan, endpoint: &Endpoint, masker: Arc<Masker>) -> Result<Self, CallError> {
         let headers = endpoint.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let target = Target::new(&endpoint.url, headers, endpoint.extra_roots.as_deref());
@@ -61,7 +65,8 @@ impl Remote {
         })
     }
 
-    /// For what a legacy handshake settles: the session and the version.
+    /// Adds a header to every later request, such as the session and the version that a legacy
+    /// handshake settles.
     pub fn always_send(&self, name: HeaderName, value: HeaderValue) {
         self.in_session.fetch_or(name == SESSION, Ordering::Relaxed);
         self.target.rcu(|it| {
@@ -69,11 +74,13 @@ impl Remote {
         });
     }
 
+    /// Returns true if the server has issued a session id.
     pub fn has_session(&self) -> bool {
         self.in_session.load(Ordering::Relaxed)
     }
 
-    /// `own` are a caller's headers. Without them, those that the instance began with are sent.
+    /// Sends a request, with a new token after a refusal, and follows redirects. `own` are a
+    /// caller's headers. Without them, those that the instance began with are sent.
     pub async fn send(
         &self,
         errand: Errand,
@@ -132,7 +139,7 @@ impl Remote {
         }
     }
 
-    /// A server may quote a token in an error or a result.
+    /// Masks a token from now on, since a server may quote it in an error or a result.
     fn mask(&self, token: &HeaderValue) {
         if let Some((_, secret)) = token.to_str().ok().and_then(|it| it.split_once(' ')) {
             self.masker.learn_token(secret);

@@ -1,5 +1,5 @@
-//! The HTTP+SSE transport of 2024-11-05: everything from the server comes on one stream, whose
-//! first event says where to post.
+//! Opens the HTTP+SSE transport of 2024-11-05. Everything from the server comes on one stream,
+//! whose first event says where to post.
 
 use std::sync::Arc;
 
@@ -17,6 +17,7 @@ use super::{Connection, Link, Plan, Switchboard};
 /// spare, a reply that is merely too large fails alone.
 const HEADROOM: usize = 16 << 20;
 
+/// Opens the server's stream, and reads from it where to post.
 pub async fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
     let (board, queued) = Switchboard::new(plan);
     let remote = Arc::new(Remote::new(plan, endpoint, board.masker.clone())?);

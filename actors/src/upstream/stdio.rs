@@ -1,4 +1,5 @@
-//! A child process, with one message on each line of its input and output.
+//! Runs the stdio transport: a child process, with one message on each line of its input and
+//! output.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -29,9 +30,10 @@ use crate::process::{Patience, Pipes, Process};
 const READ_BUFFER: usize = 32 << 10;
 const MAX_STDERR_LINE: usize = 8 << 10;
 const STDERR_TAIL: usize = 5;
-/// How long an exit and the end of the output may take to follow each other.
+/// This is how long an exit and the end of the output may take to follow each other.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
+/// Starts the server's process, and the task that reads and writes its pipes.
 pub async fn open(plan: &Plan, command: &Command) -> Result<Link, StartFailure> {
     let (process, Pipes { stdin, stdout, stderr }) =
         plan.server.services.host.spawn(&plan.server.name, command).await?;

@@ -14,6 +14,7 @@ use super::{Connection, Link, Plan, Switchboard};
 
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Opens the transport. Nothing is sent until the first request.
 pub fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
     let (board, queued) = Switchboard::new(plan);
     let remote = Arc::new(Remote::new(plan, endpoint, board.masker.clone())?);

@@ -17,6 +17,7 @@ use crate::{Attachment, Caller, Logs, Notice, ServerInfo, Sink};
 
 const GOODBYE: Duration = Duration::from_secs(1);
 
+/// Holds the instance in the other process, and returns once that has started it.
 pub async fn open(plan: &Plan, attachment: Attachment) -> Result<(Link, ServerInfo), StartError> {
     let (board, _) = Switchboard::new(plan);
     let mut relay = Relay {
@@ -73,7 +74,8 @@ pub async fn open(plan: &Plan, attachment: Attachment) -> Result<(Link, ServerIn
     Ok((link, hello))
 }
 
-/// The far side has said that the start failed, and this side will say so again.
+/// Removes the prefix from the cause of a failed start. The far side has said that the start
+/// failed, and this side will say so again.
 fn reason(cause: String) -> String {
     cause.strip_prefix("failed to start: ").map_or(cause.clone(), Into::into)
 }
@@ -89,7 +91,7 @@ fn caller_of(plan: &Plan) -> Option<Caller> {
     })
 }
 
-/// Passes on the news of an instance, up to the next report on the instance itself.
+/// Passes on an instance's notices, and returns the next report on the instance itself.
 async fn next_news(
     hearing: &mut Hearing,
     board: &Switchboard,

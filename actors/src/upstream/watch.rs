@@ -1,4 +1,4 @@
-//! Hears of changes to a server's lists and resources, in the way of its era.
+//! Listens for changes to a server's lists and resources, in the way of its era.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,7 +47,7 @@ impl Peer {
         opened.notify_one();
     }
 
-    /// One `subscriptions/listen`, until the server ends it.
+    /// Runs one `subscriptions/listen`, until the server ends it.
     async fn subscription(
         &self,
         filter: &Object,

@@ -1,5 +1,7 @@
-//! Why a call brought no answer from its server. Clients read these texts, so none names an address.
+//! Defines why a call brought no answer from its server. Clients read these texts, so none names an
+//! address.
 
+/// The reason why a call brought no answer from its server.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum CallError {
     #[error("{0}")]
@@ -20,7 +22,7 @@ pub enum CallError {
     Unauthorized,
     #[error("it needs a login that grants more")]
     NeedsScope,
-    /// Nothing was sent.
+    /// The node that runs the server is unknown, so nothing was sent.
     #[error("the node that runs it cannot be found while Redis is unavailable")]
     Unplaced,
     #[error("timed out")]

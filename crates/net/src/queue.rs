@@ -1,4 +1,5 @@
-//! A channel bounded by bytes. Sending never waits, so a slow receiver holds up nobody.
+//! Provides a channel that is bounded by bytes. Sending never waits, so a slow receiver holds up
+//! nobody.
 //!
 //! Every call has one and most never use it, so it allocates nothing for items until the first comes.
 
@@ -9,35 +10,38 @@ use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
-/// What an item costs apart from its own bytes, so that tiny ones are bounded too.
+/// This is what an item costs apart from its own bytes, so that tiny ones are bounded too.
 const OVERHEAD: usize = 128;
 
 struct State<T> {
     items: VecDeque<(T, usize)>,
     queued: usize,
-    /// One of the two ends is gone.
+    /// True once either end is gone.
     closed: bool,
     receiver: Option<Waker>,
 }
 
+/// Makes a channel that queues up to about `budget` bytes.
 pub fn bounded<T>(budget: usize) -> (Sender<T>, Receiver<T>) {
     let state = State { items: VecDeque::new(), queued: 0, closed: false, receiver: None };
     let state = Arc::new(Mutex::new(state));
     (Sender { state: state.clone(), budget }, Receiver(state))
 }
 
+/// The sending end of a channel. Dropping it closes the channel.
 pub struct Sender<T> {
     state: Arc<Mutex<State<T>>>,
     budget: usize,
 }
 
 impl<T> Sender<T> {
-    /// False if the item was dropped. Any one item fits while the budget is not yet spent.
+    /// Queues an item, and returns false if it was dropped instead. Any one item fits while the
+    /// budget is not yet spent.
     pub fn send(&self, item: T, size: usize) -> bool {
         self.push(item, size, self.budget)
     }
 
-    /// For the few items that must not be dropped.
+    /// Queues an item whatever the budget. It is for the few items that must not be dropped.
     pub fn force_send(&self, item: T) {
         self.push(item, 0, usize::MAX);
     }
@@ -62,6 +66,7 @@ impl<T> Drop for Sender<T> {
     }
 }
 
+/// The receiving end of a channel.
 pub struct Receiver<T>(Arc<Mutex<State<T>>>);
 
 impl<T> State<T> {
@@ -79,6 +84,7 @@ impl<T> State<T> {
 }
 
 impl<T> Receiver<T> {
+    /// Waits for the next item. Returns `None` once the sender is gone and the queue is empty.
     pub async fn recv(&mut self) -> Option<T> {
         poll_fn(|cx| {
             let mut state = self.0.lock();
@@ -91,6 +97,7 @@ impl<T> Receiver<T> {
         .await
     }
 
+    /// Returns the next item, if one is queued.
     pub fn try_recv(&mut self) -> Option<T> {
         self.0.lock().pop()
     }

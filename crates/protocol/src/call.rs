@@ -1,4 +1,4 @@
-//! A request as it is between the two edges, with nothing of either era in it.
+//! Defines a request as it passes through the gateway, with nothing of either era in it.
 
 use bytestring::ByteString;
 use serde::{Deserialize, Serialize};
@@ -6,25 +6,27 @@ use serde::{Deserialize, Serialize};
 use crate::Object;
 use crate::log_level::LogLevel;
 
+/// An MCP request, without its id.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request {
     pub method: ByteString,
-    /// Without `_meta`.
+    /// The params, without `_meta`.
     pub params: Object,
-    /// `_meta`, without the keys of either era and without the client's progress token.
+    /// The `_meta` object, without the keys of either era and without the client's progress token.
     pub meta: Object,
     pub wants_progress: bool,
 }
 
 impl Request {
+    /// Makes a request with no `_meta`.
     pub fn new(method: &'static str, params: Object) -> Self {
         let method = ByteString::from_static(method);
         Self { method, params, meta: Object::default(), wants_progress: false }
     }
 }
 
-/// Which log messages a client wants.
+/// The log messages that a client wants.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Logs {

@@ -1,8 +1,8 @@
-//! Which capability a server's question needs of the client.
+//! Works out which capability a server's input request needs of the client.
 
 use crate::json::{Json, Object};
 
-/// The capabilities that `declared` lacks for this question, as a capabilities object.
+/// Returns the capabilities that `declared` lacks for this question, as a capabilities object.
 pub fn missing(declared: &Json, method: &str, params: &Object) -> Option<Json> {
     let (name, feature) = match method {
         "roots/list" => ("roots", None),

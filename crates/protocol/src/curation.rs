@@ -1,33 +1,36 @@
-//! Which of a server's tools are offered, and in what form. Every rule goes by the server's own name
-//! for a tool, so renaming one opens nothing.
+//! Decides which of a server's tools are offered, and in what form. Every rule goes by the server's
+//! own name for a tool, so renaming one opens nothing.
 
 use std::collections::BTreeMap;
 
 use crate::pattern::Pattern;
 use crate::{Json, Object};
 
+/// The operator's rules for one server's tools.
 #[derive(Clone, Default, PartialEq)]
 pub struct Curation {
-    /// None allows every tool that is not denied.
+    /// The allowed tools. `None` allows every tool that is not denied.
     pub tools: Option<Vec<Pattern>>,
     pub denied: Vec<Pattern>,
-    /// Exact names, as MCP clients' configs have them.
+    /// The denied tools by exact name, as MCP clients' configs have them.
     pub disabled: Vec<String>,
     pub read_only: Vec<String>,
     pub overrides: BTreeMap<String, Override>,
 }
 
+/// The operator's changes to one tool.
 #[derive(Clone, Default, PartialEq)]
 pub struct Override {
     pub name: Option<String>,
     pub description: Option<String>,
-    /// Laid over the server's own.
+    /// The annotations that are laid over the server's own.
     pub annotations: Object,
     /// Fixed values, which callers neither see nor set.
     pub arguments: Object,
 }
 
 impl Curation {
+    /// Returns true if the tool with this name is offered.
     pub fn allows(&self, tool: &str) -> bool {
         let matches = |pattern: &Pattern| pattern.matches(tool);
         !self.denied.iter().any(matches)
@@ -35,7 +38,7 @@ impl Curation {
             && self.tools.as_ref().is_none_or(|allowed| allowed.iter().any(matches))
     }
 
-    /// Whether some tool may be denied, or must not be called as the server has it.
+    /// Returns whether some tool may be denied, or must not be called as the server has it.
     pub fn restricts(&self) -> bool {
         let binds = |it: &Override| it.name.is_some() || !it.arguments.is_empty();
         !self.denied.is_empty()
@@ -44,17 +47,19 @@ impl Curation {
             || self.overrides.values().any(binds)
     }
 
+    /// Returns the name under which clients see a tool.
     pub fn shown_name<'a>(&'a self, tool: &'a str) -> &'a str {
         self.overrides.get(tool).and_then(|it| it.name.as_deref()).unwrap_or(tool)
     }
 
-    /// A name that an override gives is that tool's, even if the server has another by it.
+    /// Returns the server's own name for a tool that clients see as `shown`. A name that an
+    /// override gives is that tool's, even if the server has another by it.
     pub fn own_name<'a>(&'a self, shown: &'a str) -> &'a str {
         let renamed = self.overrides.iter().find(|(_, it)| it.name.as_deref() == Some(shown));
         renamed.map_or(shown, |(own, _)| own)
     }
 
-    /// Gives a tool's definition the operator's words, all but its name.
+    /// Applies the operator's overrides to a tool's definition, all but the name.
     pub fn present(&self, tool: &str, definition: &mut Object) {
         if self.read_only.iter().any(|name| name == tool) {
             definition.edit("annotations", |all| all.set("readOnlyHint", Json::TRUE));
@@ -74,6 +79,7 @@ impl Curation {
         }
     }
 
+    /// Returns true if the tool is marked read-only, by the server or by the operator.
     pub fn is_read_only(&self, tool: &str, definition: &Json) -> bool {
         let mut definition = definition.object().unwrap_or_default();
         self.present(tool, &mut definition);

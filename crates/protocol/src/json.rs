@@ -1,4 +1,4 @@
-//! JSON that stays as its author wrote it.
+//! Holds JSON as its author wrote it.
 //!
 //! A value is a slice of the buffer that it arrived in. An [`Object`] opens one level of a value,
 //! so that a member can be read or replaced while the others keep their bytes, long numbers included.
@@ -18,43 +18,51 @@ use crate::split;
 pub struct Json(ByteString);
 
 impl Json {
+    /// The value `null`.
     pub const NULL: Self = Self::literal("null");
+    /// The value `true`.
     pub const TRUE: Self = Self::literal("true");
+    /// The empty object.
     pub const EMPTY: Self = Self::literal("{}");
 
-    /// The caller vouches that `text` is valid JSON.
+    /// Makes a value from static text, which must be valid JSON.
     pub const fn literal(text: &'static str) -> Self {
         Self(ByteString::from_static(text))
     }
 
+    /// Checks that the text is JSON, and returns it without copying.
     pub fn parse(text: &ByteString) -> serde_json::Result<Self> {
         serde_json::from_str(text).map(|IgnoredAny| Self(text.slice_ref(text.trim_ascii())))
     }
 
-    /// For strings, numbers and `serde_json` values, which always serialise.
+    /// Serialises a value. It is meant for strings, numbers and `serde_json` values, which cannot
+    /// fail to.
     pub fn of(value: &(impl Serialize + ?Sized)) -> Self {
         serde_json::to_string(value).map_or(Self::NULL, |text| Self(text.into()))
     }
 
+    /// Makes an array of these items.
     pub fn array<'a>(items: impl IntoIterator<Item = &'a Json>) -> Self {
         let items: Vec<&str> = items.into_iter().map(Json::text).collect();
         Self(["[", &items.join(","), "]"].concat().into())
     }
 
+    /// Returns the JSON text.
     pub fn text(&self) -> &str {
         &self.0
     }
 
+    /// Returns the JSON text as bytes.
     pub fn into_bytes(self) -> Bytes {
         self.0.into_bytes()
     }
 
-    /// A copy that does not keep the buffer around it alive.
+    /// Returns a copy that does not keep the buffer around it alive.
     pub fn detached(&self) -> Self {
         Self(self.text().into())
     }
 
-    /// The same value without the space between its tokens.
+    /// Returns the value without the space between its tokens.
     pub fn compact(&self) -> Self {
         let (mut quoted, mut escaped) = (false, false);
         let mut text = self.text().to_owned();
@@ -66,24 +74,28 @@ impl Json {
         Self::assembled(text)
     }
 
-    /// A search is much cheaper than opening a large value, and this one is quicker than `contains`.
+    /// Returns true if the JSON text contains `text`. A search is much cheaper than opening a large
+    /// value, and this one is quicker than `contains`.
     pub fn mentions(&self, text: &str) -> bool {
         memchr::memmem::find(self.0.as_ref(), text.as_bytes()).is_some()
     }
 
+    /// Returns true if the value is `null`.
     pub fn is_null(&self) -> bool {
         self.text() == "null"
     }
 
+    /// Returns true if the value is an object.
     pub fn is_object(&self) -> bool {
         self.text().starts_with('{')
     }
 
-    /// A string or a number, as ids and progress tokens must be.
+    /// Returns true for a string or a number, as ids and progress tokens must be.
     pub fn is_identifier(&self) -> bool {
         matches!(self.text().as_bytes().first(), Some(b'"' | b'-' | b'0'..=b'9'))
     }
 
+    /// Returns the unescaped text, if the value is a string.
     pub fn string(&self) -> Option<ByteString> {
         self.unquote(self.text())
     }
@@ -96,7 +108,8 @@ impl Json {
         }
     }
 
-    /// None also if a key has an escape that stands for no character.
+    /// Returns the members, or `None` if the value is no object or a key has an escape that stands
+    /// for no character.
     pub fn object(&self) -> Option<Object> {
         let mut parts = self.is_object().then(|| split::parts(self.text()))?;
         let mut members = Vec::with_capacity(4);
@@ -106,26 +119,30 @@ impl Json {
         Some(Object(members))
     }
 
+    /// Returns the items, if the value is an array.
     pub fn items(&self) -> Option<Vec<Json>> {
         self.items_up_to(usize::MAX)
     }
 
-    /// None also for an array with more than `most`, whose rest is not read.
+    /// Returns the items, or `None` if the value is no array or has more than `max`. The rest is
+    /// then not read.
     pub fn items_up_to(&self, most: usize) -> Option<Vec<Json>> {
         let mut parts = self.text().starts_with('[').then(|| split::parts(self.text()))?;
         let items = parts.by_ref().take(most).map(|item| Self(self.0.slice_ref(item))).collect();
         parts.next().is_none().then_some(items)
     }
 
+    /// Deserialises the value, or returns `None` if it does not fit the type.
     pub fn decode<T: DeserializeOwned>(&self) -> Option<T> {
         serde_json::from_str(self.text()).ok()
     }
 
-    /// The value at the end of a chain of object keys.
+    /// Returns the value at the end of a chain of object keys.
     pub fn at(&self, path: &[impl AsRef<str>]) -> Option<Json> {
         path.iter().try_fold(self.clone(), |value, key| value.object()?.get(key.as_ref()).cloned())
     }
 
+    /// Makes a value from text that was put together from valid JSON. It is not checked.
     pub fn assembled(text: String) -> Self {
         Self(text.into())
     }
@@ -150,32 +167,38 @@ impl<'de> Deserialize<'de> for Json {
 pub struct Object(Vec<(ByteString, Json)>);
 
 impl Object {
+    /// Parses the text as a JSON object.
     pub fn parse(text: &ByteString) -> serde_json::Result<Self> {
         let object = Json::parse(text)?.object();
         object.ok_or_else(|| Error::custom("expected an object whose keys are text"))
     }
 
+    /// Returns true if the object has no members.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Returns the members in their order.
     pub fn iter(&self) -> impl Iterator<Item = (&ByteString, &Json)> {
         self.0.iter().map(|(key, value)| (key, value))
     }
 
-    /// Of a repeated key, the last.
+    /// Returns the value of a member. Of a repeated key, the last counts.
     pub fn get(&self, key: &str) -> Option<&Json> {
         self.0.iter().rev().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
+    /// Returns a member's text, if it is a string.
     pub fn string(&self, key: &str) -> Option<ByteString> {
         self.get(key)?.string()
     }
 
+    /// Returns a member's own members, if it is an object.
     pub fn object(&self, key: &str) -> Option<Object> {
         self.get(key)?.object()
     }
 
+    /// Returns true if the key appears more than once.
     pub fn repeats(&self, key: &str) -> bool {
         self.0.iter().filter(|(name, _)| name == key).count() > 1
     }
@@ -199,11 +222,13 @@ impl Object {
         other.iter().for_each(|(key, value)| self.put(key.clone(), value.clone()));
     }
 
+    /// Returns the object with a member set, as by [`Self::set`].
     pub fn with(mut self, key: &'static str, value: Json) -> Self {
         self.set(key, value);
         self
     }
 
+    /// Returns the object with a member set, if there is a value for it.
     pub fn with_some(self, key: &'static str, value: Option<Json>) -> Self {
         match value {
             Some(value) => self.with(key, value),
@@ -211,6 +236,7 @@ impl Object {
         }
     }
 
+    /// Sets a member unless it is already there.
     pub fn set_default(&mut self, key: &'static str, value: Json) {
         if self.get(key).is_none() {
             self.0.push((ByteString::from_static(key), value));
@@ -224,6 +250,7 @@ impl Object {
         value
     }
 
+    /// Removes the members whose keys `keep` rejects.
     pub fn retain(&mut self, mut keep: impl FnMut(&str) -> bool) {
         self.0.retain(|(name, _)| keep(name));
     }
@@ -235,17 +262,19 @@ impl Object {
         self.set(key, inner.to_json());
     }
 
+    /// Writes the object as a JSON value.
     pub fn to_json(&self) -> Json {
         let mut text = String::with_capacity(self.size());
         self.write(&mut text);
         Json::assembled(text)
     }
 
-    /// The length of the text, unless a key needs escapes.
+    /// Returns the length of the text, unless a key needs escapes.
     pub fn size(&self) -> usize {
         2 + self.0.iter().map(|(key, value)| key.len() + value.text().len() + 4).sum::<usize>()
     }
 
+    /// Appends the object's JSON text to `out`.
     pub(crate) fn write(&self, out: &mut String) {
         out.push('{');
         for (index, (key, value)) in self.0.iter().enumerate() {
@@ -278,6 +307,7 @@ impl FromIterator<(ByteString, Json)> for Object {
     }
 }
 
+/// Appends `text` to `out` as a JSON string.
 pub(crate) fn write_string(out: &mut String, text: &str) {
     // With no early exit, this loop takes many bytes at a time.
     if text
@@ -290,7 +320,8 @@ pub(crate) fn write_string(out: &mut String, text: &str) {
     }
 }
 
-/// Go folds the Kelvin sign and the long s into ASCII when it matches keys.
+/// Returns true if a lenient parser could take `name` for `ascii_key`. Go folds the Kelvin sign and
+/// the long s into ASCII when it matches keys.
 pub fn looks_like(name: &str, ascii_key: &str) -> bool {
     let fold = |letter: char| match letter {
         '\u{212a}' => 'k',

@@ -1,21 +1,34 @@
-//! JSON-RPC envelopes: read one level deep, and written afresh around payloads that are not touched.
+//! Reads JSON-RPC envelopes one level deep, and writes them afresh around payloads that are not
+//! touched.
 
 use bytes::Bytes;
 use bytestring::ByteString;
 
 use crate::json::{Json, Object, write_string};
 
+/// The error code for a message that is not JSON.
 pub const PARSE_ERROR: i64 = -32700;
+/// The error code for a message that is not a valid request.
 pub const INVALID_REQUEST: i64 = -32600;
+/// The error code for an unknown method.
 pub const METHOD_NOT_FOUND: i64 = -32601;
+/// The error code for params that are wrong, an unknown tool's name included.
 pub const INVALID_PARAMS: i64 = -32602;
+/// The error code for a failure of the receiver's own.
 pub const INTERNAL_ERROR: i64 = -32603;
+/// The generic code of JSON-RPC's range for servers' own errors.
 pub const SERVER_ERROR: i64 = -32000;
+/// The error code for a session that is unknown or has ended.
 pub const SESSION_NOT_FOUND: i64 = -32001;
+/// The error code for an unknown resource.
 pub const RESOURCE_NOT_FOUND: i64 = -32002;
+/// The error code for a request that needs the user to open a URL first.
 pub const URL_ELICITATION_REQUIRED: i64 = -32042;
+/// The error code for headers that disagree with the body.
 pub const HEADER_MISMATCH: i64 = -32020;
+/// The error code for a request that needs a capability which the client did not declare.
 pub const MISSING_CAPABILITY: i64 = -32021;
+/// The error code for a protocol version that is not supported.
 pub const UNSUPPORTED_VERSION: i64 = -32022;
 
 const MAX_IN_BATCH: usize = 100;
@@ -24,6 +37,7 @@ const MAX_JOINED_BYTES: usize = 64 << 10;
 /// A `result`, or an `error` object.
 pub type Outcome = Result<Json, Json>;
 
+/// One JSON-RPC message.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
     Request {
@@ -35,13 +49,14 @@ pub enum Message {
         method: ByteString,
         params: Object,
     },
-    /// Real servers leave out the id, the outcome or both.
+    /// A response. Real servers leave out the id, the outcome or both.
     Response {
         id: Json,
         outcome: Option<Outcome>,
     },
 }
 
+/// The reason why some text is not a JSON-RPC message.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Malformed {
     #[error("the body is not valid JSON: {0}")]
@@ -52,7 +67,7 @@ pub enum Malformed {
     Params { id: Json },
 }
 
-/// One body, line or event.
+/// The contents of one body, line or event: a message or a batch.
 #[derive(Debug, PartialEq)]
 pub enum Frame {
     One(Message),
@@ -65,7 +80,8 @@ impl Frame {
         Self::read(bytes, usize::MAX)
     }
 
-    /// For what the gateway's clients and servers send.
+    /// Parses a frame whose batch may hold at most 100 messages. Use it for what clients and
+    /// servers send.
     pub fn parse_bounded(bytes: Bytes) -> Result<Self, Malformed> {
         Self::read(bytes, MAX_IN_BATCH)
     }
@@ -87,7 +103,7 @@ impl Frame {
         items.map(Self::Batch).ok_or(Malformed::Envelope { id: Json::NULL, reason })
     }
 
-    /// The readable messages in this frame.
+    /// Returns the readable messages in this frame.
     pub fn messages(self) -> impl Iterator<Item = Message> {
         let (one, batch) = match self {
             Self::One(message) => (Some(message), Vec::new()),
@@ -102,6 +118,7 @@ const NOT_AN_OBJECT: Malformed =
     Malformed::Envelope { id: Json::NULL, reason: "a message must be a JSON object" };
 
 impl Message {
+    /// Reads a message from a JSON value.
     pub fn parse(value: &Json) -> Result<Self, Malformed> {
         Self::from_envelope(&value.object().ok_or(NOT_AN_OBJECT)?)
     }
@@ -134,10 +151,12 @@ impl Message {
     }
 }
 
+/// Writes a request.
 pub fn request(id: &Json, method: &str, params: &Object) -> Json {
     call(Some(id), method, params)
 }
 
+/// Writes a notification.
 pub fn notification(method: &str, params: &Object) -> Json {
     call(None, method, params)
 }
@@ -158,6 +177,7 @@ fn call(id: Option<&Json>, method: &str, params: &Object) -> Json {
     Json::assembled(text)
 }
 
+/// Writes a response.
 pub fn response(id: &Json, outcome: &Outcome) -> Json {
     Json::assembled(response_parts(id, outcome).concat())
 }
@@ -182,6 +202,7 @@ pub enum Outgoing {
 }
 
 impl Outgoing {
+    /// Makes a response, without copying a large result.
     pub fn response(id: &Json, outcome: Outcome) -> Self {
         match &outcome {
             Ok(result) if result.text().len() > MAX_JOINED_BYTES => Self::Split {
@@ -192,6 +213,7 @@ impl Outgoing {
         }
     }
 
+    /// Returns the length of the message in bytes.
     pub fn size(&self) -> usize {
         match self {
             Self::Joined(message) => message.text().len(),
@@ -199,6 +221,7 @@ impl Outgoing {
         }
     }
 
+    /// Returns the message as one JSON value.
     pub fn joined(self) -> Json {
         match self {
             Self::Joined(message) => message,
@@ -206,7 +229,7 @@ impl Outgoing {
         }
     }
 
-    /// The text, in parts of which some may be empty.
+    /// Returns the text, in parts of which some may be empty.
     pub fn into_parts(self) -> [Bytes; 3] {
         match self {
             Self::Joined(message) => [message.into_bytes(), Bytes::new(), Bytes::new()],
@@ -223,21 +246,24 @@ impl From<Json> for Outgoing {
     }
 }
 
-/// An `error` object.
+/// Makes an `error` object.
 pub fn error(code: i64, message: &str, data: Option<Json>) -> Json {
     let error = Object::default().with("code", Json::of(&code)).with("message", Json::of(message));
     error.with_some("data", data).to_json()
 }
 
+/// Returns the code of an `error` object.
 pub fn error_code(error: &Json) -> Option<i64> {
     error.at(&["code"])?.decode()
 }
 
+/// Returns the message of an `error` object, or empty text if it has none.
 pub fn error_message(error: &Json) -> ByteString {
     error.at(&["message"]).and_then(|message| message.string()).unwrap_or_default()
 }
 
-/// The message as one line, newline included. Line breaks in JSON text are only ever white space.
+/// Returns the message as one line, newline included. Line breaks in JSON text are only ever white
+/// space.
 pub fn line(message: Json) -> Vec<u8> {
     let mut bytes = Vec::from(message.into_bytes());
     if memchr::memchr2(b'\n', b'\r', &bytes).is_some() {

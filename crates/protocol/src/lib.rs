@@ -1,4 +1,5 @@
-//! What MCP looks like on the wire, in both eras. Nothing here does I/O or reads a clock.
+//! Defines MCP's wire format in both eras, the spec of a server, and the tunnel's messages. Nothing
+//! here does I/O or reads a clock.
 
 pub mod call;
 pub mod capability;

@@ -1,4 +1,4 @@
-//! The headers in which a modern request repeats parts of its body.
+//! Defines the headers in which a modern request repeats parts of its body.
 
 use std::borrow::Cow;
 
@@ -9,16 +9,21 @@ use serde_json::Value;
 
 use crate::json::{Json, Object};
 
+/// The header that carries the protocol version.
 pub const VERSION: &str = "mcp-protocol-version";
+/// The header that repeats the method.
 pub const METHOD: &str = "mcp-method";
+/// The header that repeats the tool, prompt, resource or task that a request names.
 pub const NAME: &str = "mcp-name";
+/// The prefix of the headers that repeat a tool's arguments.
 pub const PARAM_PREFIX: &str = "mcp-param-";
-/// Not a mirror, but the one other header that MCP defines.
+/// The header that carries a legacy session's id. It repeats nothing, but is the one other header
+/// that MCP defines.
 pub const SESSION: &str = "mcp-session-id";
 
 const ANNOTATION: &str = "x-mcp-header";
 
-/// The member of `params` that says what a request is about, and that `Mcp-Name` repeats.
+/// Returns the member of `params` that says what a request is about, and that `Mcp-Name` repeats.
 pub fn subject_key(method: &str) -> Option<&'static str> {
     match method {
         "tools/call" | "prompts/get" => Some("name"),
@@ -28,10 +33,12 @@ pub fn subject_key(method: &str) -> Option<&'static str> {
     }
 }
 
+/// Returns the value that `Mcp-Name` repeats for this request.
 pub fn subject(method: &str, params: &Object) -> Option<ByteString> {
     params.string(subject_key(method)?)
 }
 
+/// Encodes text as a header's value, in base64 if it would not survive as it is.
 pub fn encode(value: &str) -> Cow<'_, str> {
     let printable = value.bytes().all(|byte| (b' '..=b'~').contains(&byte));
     if printable && value.trim() == value && wrapped(value).is_none() {
@@ -40,6 +47,7 @@ pub fn encode(value: &str) -> Cow<'_, str> {
     format!("=?base64?{}?=", STANDARD.encode(value)).into()
 }
 
+/// Decodes a header's value. Returns `None` if its base64 or UTF-8 is invalid.
 pub fn decode(header: &str) -> Option<Cow<'_, str>> {
     match wrapped(header) {
         Some(encoded) => String::from_utf8(STANDARD.decode(encoded).ok()?).ok().map(Cow::Owned),
@@ -60,13 +68,14 @@ pub struct Param {
 }
 
 impl Param {
-    /// The argument as header text, before encoding. None when it is absent or null.
+    /// Returns the argument as header text, before encoding. Returns `None` when it is absent or
+    /// null.
     pub fn value(&self, params: &Object) -> Option<ByteString> {
         let value = params.get("arguments")?.at(&self.path).filter(|value| !value.is_null())?;
         Some(value.string().unwrap_or_else(|| value.text().into()))
     }
 
-    /// Whether a header, as it came, says what the body says. Numbers compare by value.
+    /// Returns whether a header, as it came, says what the body says. Numbers compare by value.
     pub fn agrees(&self, params: &Object, header: Option<&str>) -> bool {
         let (Some(value), Some(header)) = (self.value(params), header) else {
             return self.value(params).is_none() && header.is_none();
@@ -78,7 +87,7 @@ impl Param {
     }
 }
 
-/// The mirrored arguments of a tool, or why its annotations are invalid.
+/// Returns the mirrored arguments of a tool, or why its annotations are invalid.
 pub fn params(tool: &Json) -> Result<Vec<Param>, &'static str> {
     let mut found = Vec::new();
     if tool.mentions(ANNOTATION)
@@ -89,7 +98,8 @@ pub fn params(tool: &Json) -> Result<Vec<Param>, &'static str> {
     Ok(found)
 }
 
-/// `path` is None once the way from the root has left `properties`.
+/// Adds the mirrored arguments in a schema to `found`. `path` is `None` once the way from the root
+/// has left `properties`.
 fn collect(
     schema: &Value,
     path: Option<Vec<String>>,

@@ -1,10 +1,11 @@
-//! The names under which the tools and prompts of many servers share one list.
+//! Assigns the names under which the tools and prompts of many servers share one list.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use ring::digest::{SHA256, digest};
 
+/// A tool or a prompt that needs a name in the merged list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Candidate<'a> {
     pub server: &'a str,
@@ -17,7 +18,8 @@ impl Candidate<'_> {
         self.prefix.map_or(self.name.to_owned(), |prefix| format!("{prefix}_{}", self.name))
     }
 
-    /// Ends in a digest of the server and the name, so it does not depend on any other entry.
+    /// Returns a name that ends in a digest of the server and the name, so that it depends on no
+    /// other entry.
     fn hashed(&self, limit: usize, attempt: u32) -> String {
         let identity = format!("{attempt}:{}:{}{}", self.server.len(), self.server, self.name);
         let tag = hex::encode(&digest(&SHA256, identity.as_bytes()).as_ref()[..4]);
@@ -31,7 +33,7 @@ fn legible(text: &str) -> String {
     text.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_")
 }
 
-/// A distinct, legal name for each candidate, whatever their order.
+/// Returns a distinct, legal name for each candidate, whatever their order.
 ///
 /// Plain names are given out first, the longer server name winning a clash. Then come names that
 /// only need punctuation replaced, and the rest end in a digest.
@@ -39,7 +41,7 @@ pub fn assign(candidates: &[Candidate], limit: usize) -> Vec<String> {
     assign_beside(HashSet::new(), candidates, limit)
 }
 
-/// The same, where some names are already taken.
+/// Does what [`assign`] does, and avoids the names that are already `taken`.
 pub fn assign_beside(
     mut taken: HashSet<String>,
     candidates: &[Candidate],
@@ -70,7 +72,7 @@ pub fn assign_beside(
     names
 }
 
-/// What is left of a name that is in no list, if it starts with this server's prefix.
+/// Returns what is left of a name that is in no list, if it starts with this server's prefix.
 pub fn strip_prefix<'a>(merged: &'a str, prefix: &str) -> Option<&'a str> {
     let rest = merged.strip_prefix(prefix).or_else(|| merged.strip_prefix(&legible(prefix)))?;
     rest.strip_prefix('_').filter(|name| !name.is_empty())
@@ -84,7 +86,7 @@ mod tests {
 
     use super::*;
 
-    /// A small alphabet, so that clashes are common.
+    /// Returns a small alphabet, so that clashes are common.
     fn pairs() -> impl Strategy<Value = BTreeSet<(String, String)>> {
         prop::collection::btree_set(("[ab_. é]{1,3}", "[ab_.]{0,3}|[ab]{20,24}"), 1..40)
     }

@@ -9,6 +9,7 @@ use crate::jsonrpc::{Frame, Message};
 const MAX_STRING: usize = 64;
 const MAX_OUTLINE: usize = 1024;
 
+/// The top level of a message, collected as its text streams through.
 #[derive(Default)]
 pub struct Outline {
     kept: Vec<u8>,
@@ -19,6 +20,7 @@ pub struct Outline {
 }
 
 impl Outline {
+    /// Takes the next bytes of the message.
     pub fn feed(&mut self, bytes: &[u8]) {
         for &byte in bytes {
             let (outer, quoted) = (self.depth, self.string.is_some());
@@ -31,7 +33,8 @@ impl Outline {
         }
     }
 
-    /// What to keep of the byte. A string loses its long tail, and has `?` for escapes and non-ASCII.
+    /// Returns what to keep of the byte. A string loses its long tail, and has `?` for escapes and
+    /// non-ASCII.
     fn step(&mut self, byte: u8) -> Option<u8> {
         if let Some(length) = self.string.filter(|_| self.escaped || byte != b'"') {
             let is_plain = byte.is_ascii() && byte != b'\\' && !self.escaped;
@@ -48,7 +51,7 @@ impl Outline {
         Some(byte)
     }
 
-    /// The message with its payloads emptied.
+    /// Returns the message with its payloads emptied.
     pub fn finish(self) -> Option<Message> {
         Frame::parse(self.kept.into()).ok()?.messages().next()
     }

@@ -1,10 +1,12 @@
-//! A name, or a glob of names.
+//! Matches names against the patterns of a config.
 
 use globset::{Glob, GlobMatcher};
 
-/// globset panics on one whose regular expression passes its size limit.
+/// The maximum length of a glob. globset panics on one whose regular expression passes its size
+/// limit.
 const MAX_GLOB: usize = 16 << 10;
 
+/// An exact name, or a glob of names.
 #[derive(Clone)]
 pub enum Pattern {
     Any,
@@ -13,6 +15,7 @@ pub enum Pattern {
 }
 
 impl Pattern {
+    /// Parses a pattern. Returns `None` if it is empty, too long or not a valid glob.
     pub fn new(text: &str) -> Option<Self> {
         match text {
             "" => None,
@@ -23,6 +26,7 @@ impl Pattern {
         }
     }
 
+    /// Returns true if the pattern matches this name.
     pub fn matches(&self, name: &str) -> bool {
         match self {
             Self::Any => true,
@@ -32,6 +36,7 @@ impl Pattern {
         }
     }
 
+    /// Returns the pattern as text.
     pub fn text(&self) -> &str {
         match self {
             Self::Any => "*",
@@ -40,7 +45,8 @@ impl Pattern {
         }
     }
 
-    /// A name is more specific than any glob, and a glob is by how much it spells out.
+    /// Returns a key by which more specific patterns sort higher. A name beats any glob, and a glob
+    /// ranks by how much it spells out.
     pub fn specificity(&self) -> (bool, usize) {
         (
             matches!(self, Self::Exact(_)),

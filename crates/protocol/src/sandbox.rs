@@ -22,7 +22,7 @@ impl Default for Policy {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Paths {
     pub read: Vec<PathBuf>,
-    /// These can be read too.
+    /// The paths that the server may change, and read too.
     pub write: Vec<PathBuf>,
 }
 

@@ -1,4 +1,4 @@
-//! Fits a tool's schemas to what clients force_send on. One that does not fit would make them refuse
+//! Fits a tool's schemas to what clients insist on. One that does not fit would make them refuse
 //! the whole list.
 //!
 //! Arguments are an object in both eras. Structured output is one only in the legacy era, so for
@@ -23,6 +23,7 @@ fn under_result(value: Json) -> Json {
     Object::default().with("result", value).to_json()
 }
 
+/// Makes a tool's input schema describe an object.
 pub fn fit_input(tool: &mut Object) {
     let schema = tool.object(INPUT).unwrap_or_default();
     if !describes_an_object(&schema) {
@@ -30,6 +31,7 @@ pub fn fit_input(tool: &mut Object) {
     }
 }
 
+/// Makes a tool's output schema describe an object, as legacy clients require.
 pub fn fit_legacy_output(tool: &mut Object) {
     if let Some(schema) = output_to_wrap(tool) {
         let wrapper = Object::default()

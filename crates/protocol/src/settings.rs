@@ -1,9 +1,10 @@
-//! The settings of a server that both ends of a tunnel know.
+//! Defines the settings of a server that both ends of a tunnel know.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+/// The era that the operator has chosen for a server. `Auto` finds it by probing.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum EraChoice {
     Auto,
@@ -11,6 +12,7 @@ pub enum EraChoice {
     Legacy,
 }
 
+/// The unit for which a server gets an instance of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Isolation {
     Shared,
@@ -18,17 +20,19 @@ pub enum Isolation {
     Session,
 }
 
+/// The time limits of one server.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Timeouts {
     pub start: Duration,
     pub list: Duration,
     pub call: Duration,
-    /// Progress restarts a call's timeout, but never past this total.
+    /// The limit on a call's total time. Progress restarts the call's timeout, but never past this.
     pub max_call: Duration,
     pub drain: Duration,
 }
 
+/// The size limits of one server's messages, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Sizes {

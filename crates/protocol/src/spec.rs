@@ -1,4 +1,5 @@
-//! What the operator asked of one server, with every variable expanded and every default filled in.
+//! Defines what the operator asked of one server, with every variable expanded and every default
+//! filled in.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use crate::redact::MASK;
 use crate::sandbox::Policy;
 use crate::settings::{EraChoice, Isolation, Sizes, Timeouts};
 
-/// Has no `Debug`, because it holds secrets.
+/// The complete settings of one server. It has no `Debug`, because it holds secrets.
 #[derive(Clone, PartialEq)]
 pub struct ServerSpec {
     pub name: String,
@@ -22,30 +23,31 @@ pub struct ServerSpec {
     pub protocol: EraChoice,
     pub isolation: Isolation,
     pub oauth: Option<OAuth>,
-    /// Each user has credentials of their own, so the gateway has no instance of it.
+    /// True if each user has credentials of their own, so that the gateway has no instance for
+    /// itself.
     pub personal: bool,
-    /// Replaces the capabilities that the gateway would declare to this server.
+    /// The capabilities to declare to this server, in place of the gateway's usual ones.
     pub client_capabilities: Option<serde_json::Map<String, serde_json::Value>>,
     pub lazy: bool,
-    /// In a cluster, one node runs it for all.
+    /// True if one node of a cluster runs the server for all.
     pub singleton: bool,
     pub idle_timeout: Duration,
-    /// Callers' instances. The gateway's own does not count.
+    /// The limit on callers' instances. The gateway's own does not count.
     pub max_instances: usize,
     pub max_in_flight: usize,
-    /// The old process must be gone before its replacement starts.
+    /// True if the old process must be gone before its replacement starts.
     pub stop_first: bool,
-    /// Zero: every list asks the server.
+    /// The interval at which the catalog is read again. If it is zero, every list asks the server.
     pub refresh: Duration,
-    /// How long a running server may be silent before it is probed. Zero: never.
+    /// The time that a running server may be silent before it is probed. Zero turns probing off.
     pub health_check: Duration,
     pub timeouts: Timeouts,
     pub sizes: Sizes,
-    /// For its names on `/mcp`.
+    /// The prefix of the server's names on `/mcp`.
     pub prefix: Option<String>,
     pub federate: bool,
     pub curation: Curation,
-    /// What it offers beyond its first catalog is withheld until an admin approves it.
+    /// True if what it offers beyond its first catalog is withheld until an admin approves it.
     pub approval: bool,
     /// Values to mask in this server's log. They are all that may be secrets.
     pub secrets: Vec<String>,
@@ -53,6 +55,7 @@ pub struct ServerSpec {
     pub credentials: Vec<String>,
 }
 
+/// The way in which a server is reached.
 #[derive(Clone, PartialEq, Serialize)]
 pub enum Transport {
     Stdio(Command),
@@ -62,6 +65,7 @@ pub enum Transport {
     Invalid(String),
 }
 
+/// The command that starts a stdio server.
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Command {
     pub program: String,
@@ -70,7 +74,8 @@ pub struct Command {
     pub env: BTreeMap<String, String>,
     pub inherit_env: bool,
     pub cwd: PathBuf,
-    /// None for `sandbox: false`. The usual policy is not written, so that it changes no fingerprint.
+    /// The sandbox's policy, or `None` for `sandbox: false`. The usual policy is not serialised, so
+    /// that it changes no fingerprint.
     #[serde(skip_serializing_if = "is_usual")]
     pub sandbox: Option<Policy>,
 }
@@ -103,33 +108,36 @@ impl Command {
     }
 }
 
+/// The address and the headers of an HTTP server.
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Endpoint {
     pub url: Url,
-    /// None: try Streamable HTTP, then HTTP+SSE.
+    /// The transport to use. With `None`, Streamable HTTP is tried, and then HTTP+SSE.
     pub flavor: Option<HttpFlavor>,
-    /// Lower-case names, and values that are legal in a header.
+    /// The headers to send, with names in lower case and values that are legal in a header.
     pub headers: BTreeMap<String, String>,
-    /// Lower-case names.
+    /// The names, in lower case, of the clients' headers that are passed on.
     pub forward_headers: Vec<String>,
     /// The text of `caFile`: PEM certificates to trust beside the system's.
     pub extra_roots: Option<String>,
 }
 
+/// The settings with which the gateway logs in to a server.
 #[derive(Clone, PartialEq, Serialize)]
 pub struct OAuth {
     pub mode: OAuthMode,
     pub client_id: Option<String>,
     pub client_secret: Option<String>,
-    /// PEM, to sign with in place of a secret.
+    /// A PEM key to sign with, in place of a secret.
     pub private_key: Option<String>,
-    /// Where the gateway's client metadata is published, if not by the gateway.
+    /// The place where the gateway's client metadata is published, if not by the gateway.
     pub client_metadata_url: Option<String>,
     /// The only provider that the server may name.
     pub issuer: Option<String>,
     pub scopes: Vec<String>,
 }
 
+/// The choice of whose account a server's tokens belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum OAuthMode {
@@ -143,13 +151,14 @@ pub enum OAuthMode {
 pub struct Slot {
     /// The name of the one user who may fill it.
     pub user: String,
-    /// As in an [`Endpoint`], for an HTTP server on the far side.
+    /// The headers to send, as in an [`Endpoint`], if the far side's server speaks HTTP.
     pub headers: BTreeMap<String, String>,
     pub forward_headers: Vec<String>,
-    /// Otherwise the far side chooses.
+    /// True if the config sets the isolation. Otherwise the far side chooses it.
     pub sets_isolation: bool,
 }
 
+/// One of MCP's two HTTP transports.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum HttpFlavor {
     Streamable,
@@ -158,7 +167,7 @@ pub enum HttpFlavor {
 }
 
 impl ServerSpec {
-    /// A server with the defaults of its transport.
+    /// Makes a spec with the defaults of its transport.
     pub fn new(name: impl Into<String>, transport: Transport) -> Self {
         let remote = matches!(transport, Transport::Http(_));
         let name = name.into();
@@ -189,8 +198,8 @@ impl ServerSpec {
         }
     }
 
-    /// Stands for everything that a running instance and its catalog depend on, and gives away no
-    /// secret. The rest of a spec can change under a running server.
+    /// Returns a digest of everything that a running instance and its catalog depend on. It gives
+    /// away no secret. The rest of a spec can change under a running server.
     pub fn fingerprint(&self) -> String {
         let identity = (&self.transport, self.protocol, self.isolation, &self.client_capabilities);
         // Fingerprints are stored with catalogs, and those that commit d78d120 stored must still match.
@@ -202,15 +211,17 @@ impl ServerSpec {
         hex::encode(digest(&SHA256, parts.as_bytes()))
     }
 
-    /// Whether it runs without a process of ours.
+    /// Returns whether it runs without a process of ours.
     pub fn is_remote(&self) -> bool {
         matches!(self.transport, Transport::Http(_) | Transport::Tunnel(_))
     }
 
+    /// Returns the server's slot, if it is reached through a tunnel.
     pub fn slot(&self) -> Option<&Slot> {
         if let Transport::Tunnel(slot) = &self.transport { Some(slot) } else { None }
     }
 
+    /// Returns the names of the clients' headers that are passed on to this server.
     pub fn forward_headers(&self) -> &[String] {
         match &self.transport {
             Transport::Http(endpoint) => &endpoint.forward_headers,

@@ -3,7 +3,7 @@
 //! The text is known to be valid JSON, so nothing is checked again, and strings are passed over many
 //! bytes at a time. On any other text the parts mean nothing, but nothing panics.
 
-/// An array's items, or an object's keys and values in turn.
+/// Returns an array's items, or an object's keys and values in turn.
 pub fn parts(container: &str) -> impl Iterator<Item = &str> {
     let (bytes, mut at) = (container.as_bytes(), 1);
     std::iter::from_fn(move || {

@@ -1,4 +1,5 @@
-//! Resource URIs: the form that tells two servers' equal URIs apart, and matching by template.
+//! Qualifies resource URIs so that two servers' equal URIs differ, and matches URIs against
+//! templates.
 
 use bytestring::ByteString;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -11,25 +12,26 @@ const PREFIX: &str = "greenroom://";
 const APP_PREFIX: &str = "ui://greenroom/";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// A server's name as one segment of a URL.
+/// Returns a server's name as one segment of a URL.
 pub fn segment(server: &str) -> String {
     utf8_percent_encode(server, RESERVED).to_string()
 }
 
-/// The server's own text follows unchanged, so a template stays a template.
+/// Returns a URI that also names its server. The server's own text follows unchanged, so a template
+/// stays a template.
 pub fn qualify(server: &str, uri: &str) -> String {
     let prefix = if uri.starts_with("ui://") { APP_PREFIX } else { PREFIX };
     format!("{prefix}{}/{uri}", segment(server))
 }
 
-/// The server's name and its own URI.
+/// Returns the server's name and its own URI.
 pub fn unqualify(uri: &str) -> Option<(String, &str)> {
     let (server, own) =
         uri.strip_prefix(PREFIX).or(uri.strip_prefix(APP_PREFIX))?.split_once('/')?;
     Some((percent_decode_str(server).decode_utf8().ok()?.into_owned(), own))
 }
 
-/// How much of `uri` an RFC 6570 template spells out, or None if it cannot produce it. An
+/// Returns how much of `uri` an RFC 6570 template spells out, or `None` if it cannot produce it. An
 /// expression matches any text, since servers differ on whether `{path}` may hold a slash.
 pub fn template_fit(template: &str, uri: &str) -> Option<usize> {
     let mut parts = template.split('{');
@@ -43,8 +45,9 @@ pub fn template_fit(template: &str, uri: &str) -> Option<usize> {
     Some(fit)
 }
 
-/// Shows `change` each resource URI in a result or a definition, and puts in what it returns. None if
-/// nothing changed. Text and structured content are the server's own words, and are not looked into.
+/// Shows `change` each resource URI in a result or a definition, and puts in what it returns.
+/// Returns `None` if nothing changed. Text and structured content are the server's own words, and
+/// are not looked into.
 pub fn relink(
     value: &Json,
     change: &mut impl FnMut(&ByteString) -> Option<String>,
@@ -86,7 +89,8 @@ fn walk(
     changed.then(|| members.to_json())
 }
 
-/// Whether an update of `uri` concerns a subscriber of `subscribed`, which includes what is below it.
+/// Returns whether an update of `uri` concerns a subscriber of `subscribed`, which includes what is
+/// below it.
 pub fn is_within(uri: &str, subscribed: &str) -> bool {
     uri.strip_prefix(subscribed).is_some_and(|rest| {
         rest.is_empty() || subscribed.ends_with('/') || rest.starts_with(['/', '#', '?'])

@@ -7,7 +7,7 @@ use crate::spec::{ServerSpec, Transport};
 
 const OPENING: &str = "{user.";
 
-/// What `{user.name}`, `{user.group}` and `{user.secrets.NAME}` stand for.
+/// The values that `{user.name}`, `{user.group}` and `{user.secrets.NAME}` stand for.
 #[derive(Default, PartialEq)]
 pub struct UserAttributes {
     pub name: String,
@@ -15,7 +15,7 @@ pub struct UserAttributes {
     pub secrets: BTreeMap<String, String>,
 }
 
-/// What stands between `{user.` and `}`, each time.
+/// Returns the field of each `{user.FIELD}` in the text.
 pub fn user_fields(text: &str) -> impl Iterator<Item = &str> {
     text.split(OPENING).skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
 }
@@ -29,12 +29,13 @@ impl UserAttributes {
         }
     }
 
-    /// Whether this person has every value that the server is given.
+    /// Returns true if this user has every value that the server is given.
     pub fn suits(&self, spec: &ServerSpec) -> bool {
         spec.user_fields().all(|field| self.field(field).is_some())
     }
 
-    /// The values are put in as they are, and never read as fields themselves.
+    /// Replaces each field in the text with its value. The values are put in as they are, and never
+    /// read as fields themselves.
     fn fill(&self, text: &str) -> String {
         let mut parts = text.split(OPENING);
         let first = parts.next().unwrap_or_default().to_owned();
@@ -48,6 +49,7 @@ impl UserAttributes {
         })
     }
 
+    /// Returns the spec with this user's values filled in.
     pub fn personalise(&self, spec: &ServerSpec) -> ServerSpec {
         let given =
             spec.user_fields().filter_map(|it| self.secrets.get(it.strip_prefix("secrets.")?));
@@ -68,6 +70,7 @@ impl UserAttributes {
 }
 
 impl ServerSpec {
+    /// Returns the user's fields that the server's headers or environment use.
     pub fn user_fields(&self) -> impl Iterator<Item = &str> {
         let values = match &self.transport {
             Transport::Stdio(command) => Some(&command.env),

@@ -43,13 +43,14 @@ pub struct Exec {
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
     pub program: Program,
-    /// None for `sandbox: false`.
+    /// The server's sandbox, or `None` for `sandbox: false`.
     pub sandbox: Option<Sandbox>,
     /// A command that removes the server's container. It runs in the same sandbox, once the server is gone.
     pub cleanup: Option<Program>,
 }
 
-/// What the gateway tells a running launcher. Closing the socket tells it to kill the server.
+/// A command from the gateway to a running launcher. Closing the socket tells it to kill the
+/// server.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     /// Send SIGTERM to the server's processes.
@@ -58,7 +59,7 @@ pub enum Order {
     Protect(Vec<Protected>),
 }
 
-/// What a launcher tells the gateway.
+/// A message from a launcher to the gateway.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
     Probed(Support),
@@ -72,7 +73,7 @@ pub enum Event {
     },
     /// The launcher is about to kill the server, for this reason.
     Killing(String),
-    /// None of the server's processes is left.
+    /// All of the server's processes are gone.
     Empty,
     /// `is_outdated` is true if the server must be restarted to be kept from the new paths.
     Protected {
@@ -82,7 +83,7 @@ pub enum Event {
     CleanedUp,
 }
 
-/// Why a server could not be started.
+/// The reason why a server could not be started.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StartFailure {
     /// True if the sandbox could not be set up, and false if the command could not be run.
@@ -92,6 +93,7 @@ pub struct StartFailure {
 }
 
 impl StartFailure {
+    /// Makes the failure for a sandbox that could not be set up.
     pub(crate) fn of_sandbox(error: io::Error) -> Self {
         Self { in_sandbox: true, ..error.into() }
     }
@@ -103,7 +105,8 @@ impl From<io::Error> for StartFailure {
     }
 }
 
-/// Sends the descriptors that precede a request, and gives the line that the caller must write next.
+/// Sends the descriptors that precede a request, and returns the line that the caller must write
+/// next.
 pub fn send_request(
     socket: impl AsFd,
     stdio: [BorrowedFd; 3],
@@ -126,6 +129,7 @@ fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {
 pub struct Channel(BufReader<UnixStream>);
 
 impl Channel {
+    /// Makes a channel on this socket.
     pub fn new(socket: UnixStream) -> Self {
         Self(BufReader::new(socket))
     }
@@ -145,12 +149,12 @@ impl Channel {
         Ok((channel, request, stdio))
     }
 
-    /// Gives a second handle, for writing while another thread reads.
+    /// Returns a second handle, for writing while another thread reads.
     pub fn writer(&self) -> io::Result<Self> {
         self.0.get_ref().try_clone().map(Self::new)
     }
 
-    /// Gives the next message, or None once the other end has closed.
+    /// Returns the next message, or `None` once the other end has closed.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
         let mut line = String::new();
         self.0.read_line(&mut line).ok()?;

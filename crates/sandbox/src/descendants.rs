@@ -5,13 +5,14 @@ use std::fs;
 
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
-/// Gives every process that `/proc` shows.
+/// Returns every process that `/proc` shows.
 pub fn processes() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
 }
 
-/// Gives the fields of `/proc/PID/stat` that follow the name: the state, the parent, the group and more.
+/// Returns the fields of `/proc/PID/stat` that follow the name: the state, the parent, the group
+/// and more.
 pub fn stat(pid: Pid) -> Vec<String> {
     let line = fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).unwrap_or_default();
     // The name may hold anything, parentheses and invalid UTF-8 included.

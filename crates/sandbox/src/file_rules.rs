@@ -33,7 +33,7 @@ struct Rule {
 }
 
 impl FileRules {
-    /// Gives the rules for this server, which leave out `targets`.
+    /// Returns the rules for this server, which leave out `targets`.
     pub fn new(sandbox: &Sandbox, program: &Program, targets: &Targets) -> Self {
         let abi = sandbox.support.abi();
         let (all, sockets) =
@@ -87,7 +87,7 @@ impl FileRules {
         }
     }
 
-    /// Whether these rules allow something that `targets` now denies.
+    /// Returns whether these rules allow something that `targets` now denies.
     pub fn expose(&self, targets: &Targets) -> bool {
         targets.targets.iter().any(|(path, target)| {
             let above = path.ancestors().filter_map(|it| fs::symlink_metadata(it).ok());
@@ -126,8 +126,8 @@ impl FileRules {
     }
 }
 
-/// Gives the rights that a server must not have on a target. Names may be listed, so that every folder
-/// above a target can be.
+/// Returns the rights that a server must not have on a target. Names may be listed, so that every
+/// folder above a target can be.
 fn denied(target: &Target) -> Rights {
     let change = AccessFs::from_write(ABI::V3);
     match (target.kind, target.is_hidden()) {

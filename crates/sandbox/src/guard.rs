@@ -17,9 +17,10 @@ pub struct Guard {
     pub rules: FileRules,
     /// The machine's own protected paths, which do not change with the config.
     fixed: Vec<Protected>,
-    /// None where there is no mount namespace, and the Landlock rules hide the files.
+    /// The mounts, or `None` if there is no mount namespace and the Landlock rules hide the files.
     view: Option<View>,
-    /// What stood at each `read` and `write` path at the start. Landlock's rules stay with those files.
+    /// This is what stood at each `read` and `write` path at the start. Landlock's rules stay with
+    /// those files.
     granted: Vec<Option<FileId>>,
 }
 
@@ -54,12 +55,12 @@ impl Guard {
         Ok(findings)
     }
 
-    /// Gives the folders whose changes call for a `refresh`, if any do.
+    /// Returns the folders whose changes call for a `refresh`, if any do.
     pub fn watched(&self) -> Option<&Watched> {
         self.view.as_ref().map(|view| &view.watched)
     }
 
-    /// Whether a `refresh` is due shortly even if nothing changes.
+    /// Returns whether a `refresh` is due shortly even if nothing changes.
     pub fn is_settling(&self) -> bool {
         self.view.as_ref().is_some_and(View::is_settling)
     }

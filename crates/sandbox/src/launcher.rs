@@ -20,11 +20,13 @@ use crate::view::Findings;
 use crate::watch::Watcher;
 use crate::{Event, Launch, Order, Program, Request, StartFailure, Support};
 
-/// How often folders are looked at while something is pending, or if they cannot be watched.
+/// This is how often folders are looked at while something is pending, or if they cannot be
+/// watched.
 const POLL: Duration = Duration::from_millis(100);
-/// How long a secret's file may be missing from a shared folder, as it is while some editors save.
+/// This is how long a secret's file may be missing from a shared folder, as it is while some
+/// editors save.
 const MAX_ABSENCE: Duration = Duration::from_secs(2);
-/// How long to wait for a process that is stuck in the kernel.
+/// This is how long to wait for a process that is stuck in the kernel.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// Docker's and Podman's status for their own failure, such as a name that another container has.
@@ -69,7 +71,7 @@ struct Launcher {
     child: Pid,
     status: Option<WaitStatus>,
     has_children: bool,
-    /// Since when the server has been paused because a secret's file is missing.
+    /// The time at which the server was paused because a secret's file is missing.
     paused_at: Option<Instant>,
 }
 

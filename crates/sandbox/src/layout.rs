@@ -17,7 +17,7 @@ use crate::{Program, Sandbox};
 const DATA_FILES: [&str; 9] =
     [".db", ".sqlite", ".sqlite3", ".duckdb", ".jsonl", ".ndjson", ".log", ".lock", "memory.json"];
 
-/// Gives the folders in which this server is meant to create files.
+/// Returns the folders in which this server is meant to create files.
 pub fn working_folders(sandbox: &Sandbox, program: &Program) -> BTreeSet<PathBuf> {
     let folders: Vec<PathBuf> = match &sandbox.policy.paths {
         Some(paths) => paths.write.clone(),
@@ -29,7 +29,7 @@ pub fn working_folders(sandbox: &Sandbox, program: &Program) -> BTreeSet<PathBuf
     folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect()
 }
 
-/// Gives the folder that this argument names, or that of the data file which it names.
+/// Returns the folder that this argument names, or that of the data file which it names.
 fn folder_for(argument: &str, cwd: &Path) -> Option<PathBuf> {
     let path = cwd.join(argument);
     if !argument.is_empty() && path.is_dir() {
@@ -39,7 +39,8 @@ fn folder_for(argument: &str, cwd: &Path) -> Option<PathBuf> {
     path.parent().filter(|_| is_data_file).map(Into::into)
 }
 
-/// Gives the server's working folders and its temporary folder, as far as it has the right to write there.
+/// Returns the server's working folders and its temporary folder, as far as it has the right to
+/// write there.
 pub fn wanted_folders(sandbox: &Sandbox, program: &Program) -> BTreeSet<PathBuf> {
     let mut wanted = working_folders(sandbox, program);
     wanted.extend(program.folder("TMPDIR").unwrap_or(Path::new("/tmp")).canonicalize());
@@ -47,7 +48,7 @@ pub fn wanted_folders(sandbox: &Sandbox, program: &Program) -> BTreeSet<PathBuf>
     wanted
 }
 
-/// Gives the folders with protected files that a server shares, where the others are mirrored.
+/// Returns the folders with protected files that a server shares, where the others are mirrored.
 pub fn shared_folders(wanted: &BTreeSet<PathBuf>, targets: &Targets) -> BTreeSet<PathBuf> {
     let mut shared = targets.folders();
     // A mount on the root folder has no effect.
@@ -56,14 +57,15 @@ pub fn shared_folders(wanted: &BTreeSet<PathBuf>, targets: &Targets) -> BTreeSet
     shared
 }
 
-/// Whether a file that the gateway reads is missing from this folder. Nothing can be mounted over a
-/// missing file, so a server that shares the folder could create it.
+/// Returns whether a file that the gateway reads is missing from this folder. Nothing can be
+/// mounted over a missing file, so a server that shares the folder could create it.
 pub fn lacks_secret(targets: &Targets, folder: &Path) -> bool {
     let mut files = targets.directly_in(folder);
     files.any(|(_, it)| it.kind == Kind::Missing && it.protection != Protection::Output)
 }
 
-/// Gives the machine's paths through which this server could leave its sandbox, and which it does not need.
+/// Returns the machine's paths through which this server could leave its sandbox, and which it does
+/// not need.
 pub fn escape_routes(sandbox: &Sandbox, program: &Program) -> Vec<Protected> {
     let mut sockets = service_manager_sockets();
     if let Some(paths) = sandbox.policy.paths.as_ref().filter(|_| !sandbox.runs_container) {
@@ -82,7 +84,7 @@ pub fn escape_routes(sandbox: &Sandbox, program: &Program) -> Vec<Protected> {
     protected
 }
 
-/// Gives the sockets through which this user's systemd would run a command outside the sandbox.
+/// Returns the sockets through which this user's systemd would run a command outside the sandbox.
 pub fn service_manager_sockets() -> Vec<PathBuf> {
     let runtime = runtime_folder();
     let mut sockets = vec![runtime.join("bus"), runtime.join("systemd/private")];
@@ -92,7 +94,7 @@ pub fn service_manager_sockets() -> Vec<PathBuf> {
     usable(sockets)
 }
 
-/// Gives the sockets of Docker and Podman that this user can connect to.
+/// Returns the sockets of Docker and Podman that this user can connect to.
 pub fn engine_sockets(program: &Program) -> Vec<PathBuf> {
     let runtime = runtime_folder();
     let mut sockets =
@@ -113,7 +115,7 @@ fn usable(sockets: Vec<PathBuf>) -> Vec<PathBuf> {
     BTreeSet::from_iter(found.filter(|it| is_writable(it))).into_iter().collect()
 }
 
-/// Whether the file's permissions let this user write to it.
+/// Returns whether the file's permissions let this user write to it.
 pub fn is_writable(path: &Path) -> bool {
     rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok()
 }

@@ -19,8 +19,8 @@ use rustix::mount::{UnmountFlags, unmount};
 use crate::mounts;
 use crate::targets::{FileId, Targets, file_id};
 
-/// How long a new entry must have existed before it is shown. An editor's temporary file, which has
-/// the text of a hidden one under a random name, is gone by then.
+/// This is how long a new entry must have existed before it is shown. An editor's temporary file,
+/// which has the text of a hidden one under a random name, is gone by then.
 const SETTLE_TIME: Duration = Duration::from_secs(1);
 
 /// One mirrored folder.
@@ -30,11 +30,11 @@ pub struct Mirror {
     /// The mirror's own file system, through a mount that is writable and that no path leads to.
     writable: OwnedFd,
     shown: HashMap<OsString, FileId>,
-    /// When each entry that is not shown yet was first seen.
+    /// The time at which each entry that is not shown yet was first seen.
     settling: HashMap<OsString, (FileId, Instant)>,
 }
 
-/// Gives a path by which this process reaches an open folder, whatever has been mounted over it.
+/// Returns a path by which this process reaches an open folder, whatever has been mounted over it.
 pub fn path_of(folder: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", folder.as_raw_fd()).into()
 }
@@ -63,13 +63,14 @@ impl Mirror {
         path_of(&self.real)
     }
 
-    /// Whether the folder's path still leads to this mirror, which it does not once it was moved.
+    /// Returns whether the folder's path still leads to this mirror, which it does not once it was
+    /// moved.
     pub fn is_in_place(&self) -> bool {
         let id = |path: &Path| fs::metadata(path).ok().map(|it| file_id(&it));
         id(&self.path) == id(&path_of(&self.writable))
     }
 
-    /// Whether an entry waits to be shown by a later `refresh`.
+    /// Returns whether an entry waits to be shown by a later `refresh`.
     pub fn is_settling(&self) -> bool {
         !self.settling.is_empty()
     }
@@ -107,7 +108,8 @@ impl Mirror {
         Ok(is_incomplete)
     }
 
-    /// A folder that cannot be listed is mirrored as empty.
+    /// Returns the real folder's entries that may be shown. A folder that cannot be listed is
+    /// mirrored as empty.
     fn permitted_entries(&self, targets: &Targets) -> HashMap<OsString, Metadata> {
         let entries = fs::read_dir(self.real_path()).into_iter().flatten().flatten();
         let entries = entries.filter_map(|entry| Some((entry.file_name(), entry.metadata().ok()?)));

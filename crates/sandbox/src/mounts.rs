@@ -73,7 +73,7 @@ fn restrict(path: &Path, mut flags: MountFlags) -> io::Result<()> {
     Ok(mount_remount(path, flags | MountFlags::BIND, "")?)
 }
 
-/// Whether the path lies on a read-only mount.
+/// Returns whether the path lies on a read-only mount.
 pub fn is_read_only(path: &Path) -> bool {
     statvfs(path).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY))
 }

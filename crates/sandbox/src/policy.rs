@@ -19,11 +19,12 @@ pub struct Program {
 }
 
 impl Program {
-    /// Gives the value of one of its variables. Of two with the same name, the later counts.
+    /// Returns the value of one of its variables. Of two with the same name, the later counts.
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
         self.env.iter().rev().find(|(key, _)| key == name).map(|(_, value)| value.as_os_str())
     }
 
+    /// Returns the value of a variable, if it is an absolute path.
     pub(crate) fn folder(&self, variable: &str) -> Option<&Path> {
         self.variable(variable).map(Path::new).filter(|path| path.is_absolute())
     }
@@ -44,7 +45,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Gives the variables that the policy implies. The server's own `env` overrides them.
+    /// Returns the variables that the policy implies. The server's own `env` overrides them.
     pub fn variables(&self) -> BTreeMap<OsString, OsString> {
         let mut variables = BTreeMap::new();
         if self.policy.paths.is_some() {
@@ -59,6 +60,7 @@ impl Sandbox {
         variables
     }
 
+    /// Returns the temporary folder of a narrowed server.
     pub(crate) fn own_temp(&self) -> PathBuf {
         self.own_home.join("tmp")
     }

@@ -19,7 +19,7 @@ const F_SETOWN_EX: i32 = 15;
 const FIOSETOWN: i32 = 0x8901;
 const SIOCSPGRP: i32 = 0x8902;
 
-/// On x86-64, a call has a second number with this bit set, which is refused outright.
+/// The bit that gives a call its second number on x86-64. Those numbers are refused outright.
 const X32_BIT: c_long = 0x4000_0000;
 
 /// The processes that a server must not signal.
@@ -98,7 +98,8 @@ pub fn enforce(sandbox: &Sandbox, parents: Parents) -> io::Result<()> {
         .map_err(io::Error::other)
 }
 
-/// In a mount namespace of its own, a server could rename what ours has mounted over.
+/// Forbids mounts and new mount namespaces. In a mount namespace of its own, a server could rename
+/// what ours has mounted over.
 fn forbid_mounts(calls: &mut Refusals) {
     calls.always(&[libc::SYS_mount, libc::SYS_umount2, libc::SYS_pivot_root, libc::SYS_setns]);
     calls.always(&[libc::SYS_open_tree, SYS_OPEN_TREE_ATTR, libc::SYS_move_mount]);
@@ -131,7 +132,8 @@ fn forbid_signals(calls: &mut Refusals, parents: Parents) {
     }
 }
 
-/// Before Linux 6.2, Landlock lets a process truncate a file that it may not open for writing.
+/// Forbids the ways to truncate a file without opening it for writing. Before Linux 6.2, Landlock
+/// lets a process truncate a file that it may not open for writing.
 fn forbid_truncation(calls: &mut Refusals) {
     let mask = (libc::O_ACCMODE | libc::O_TRUNC).cast_unsigned().into();
     calls.always(&[libc::SYS_truncate]);

@@ -32,7 +32,7 @@ impl Support {
         Self { namespace, landlock }
     }
 
-    /// Says why this machine cannot enforce the policy, if it cannot.
+    /// Returns why this machine cannot enforce the policy, if it cannot.
     pub(crate) fn lack(self, policy: &Policy) -> Option<&'static str> {
         match (self.landlock, self.namespace, &policy.paths) {
             (0, false, _) => Some("this machine allows neither Landlock nor a mount namespace"),
@@ -41,17 +41,18 @@ impl Support {
         }
     }
 
+    /// Returns the version of Landlock's ABI to use.
     pub(crate) fn abi(self) -> ABI {
         ABI::from(i32::from(self.landlock))
     }
 
-    /// Whether Landlock can keep signals inside the sandbox, which it does from Linux 6.12.
+    /// Returns whether Landlock can keep signals inside the sandbox, which it does from Linux 6.12.
     pub(crate) fn scopes_signals(self) -> bool {
         self.abi() >= ABI::V6
     }
 }
 
-/// Gives the highest version whose features the kernel accepts in a ruleset.
+/// Returns the highest version whose features the kernel accepts in a ruleset.
 fn landlock_version() -> u8 {
     let accepts = |version: &u8| {
         let abi = ABI::from(i32::from(*version));

@@ -14,7 +14,7 @@ use greenroom_protocol::sandbox::{Protected, Protection};
 /// The kernel's own limit on the symlinks in one path.
 const MAX_SYMLINKS: usize = 40;
 
-/// What editors and package managers append to a file's name for a copy of it.
+/// This is what editors and package managers append to a file's name for a copy of it.
 const COPY_SUFFIXES: [&str; 13] = [
     "~",
     "#",
@@ -34,12 +34,12 @@ const COPY_SUFFIXES: [&str; 13] = [
 /// A file's device and inode.
 pub type FileId = (u64, u64);
 
-/// Gives the identity of the file that has this metadata.
+/// Returns the identity of the file that has this metadata.
 pub fn file_id(metadata: &fs::Metadata) -> FileId {
     (metadata.dev(), metadata.ino())
 }
 
-/// What stands at a protected path.
+/// This is what stands at a protected path.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     File,
@@ -58,12 +58,12 @@ pub struct Target {
 }
 
 impl Target {
-    /// Whether a server may not even read it.
+    /// Returns whether a server may not even read it.
     pub fn is_hidden(&self) -> bool {
         self.protection != Protection::ReadOnly
     }
 
-    /// Whether an editor may put another file in its place.
+    /// Returns whether an editor may put another file in its place.
     pub fn is_replaceable(&self) -> bool {
         matches!(self.kind, Kind::File | Kind::Symlink | Kind::Missing)
     }
@@ -153,7 +153,7 @@ impl Targets {
         known.protection = known.protection.max(target.protection);
     }
 
-    /// Gives the targets that lie directly in this folder.
+    /// Returns the targets that lie directly in this folder.
     pub fn directly_in<'a>(
         &'a self,
         folder: &'a Path,
@@ -161,7 +161,7 @@ impl Targets {
         self.beneath(folder).filter(move |(path, _)| path.parent() == Some(folder))
     }
 
-    /// Gives the targets that lie anywhere under this path, or at it.
+    /// Returns the targets that lie anywhere under this path, or at it.
     pub fn beneath<'a>(
         &'a self,
         path: &'a Path,
@@ -169,13 +169,13 @@ impl Targets {
         self.targets.range(path.to_path_buf()..).take_while(move |(it, _)| it.starts_with(path))
     }
 
-    /// Gives the folders that hold a target which an editor may replace.
+    /// Returns the folders that hold a target which an editor may replace.
     pub fn folders(&self) -> BTreeSet<PathBuf> {
         let replaceable = self.targets.iter().filter(|(_, target)| target.is_replaceable());
         replaceable.filter_map(|(path, _)| Some(path.parent()?.into())).collect()
     }
 
-    /// Whether this file is hidden, or is another name or an editor's copy of one that is.
+    /// Returns whether this file is hidden, or is another name or an editor's copy of one that is.
     pub fn hides_file(&self, path: &Path, id: FileId) -> bool {
         let Some((folder, name)) = path.parent().zip(path.file_name()) else { return false };
         let mut hidden =
@@ -196,7 +196,7 @@ fn kind_of(metadata: &fs::Metadata) -> Kind {
     }
 }
 
-/// Whether `name` is what an editor, or for a log logrotate, calls a copy of `original`.
+/// Returns whether `name` is what an editor, or for a log logrotate, calls a copy of `original`.
 fn is_copy(name: &OsStr, original: &OsStr, protection: Protection) -> bool {
     let (name, original) = (name.to_string_lossy(), original.to_string_lossy());
     let bare = |name: &str| name.trim_start_matches(['.', '#']).to_owned();

@@ -48,7 +48,7 @@ const CERTIFICATES: [&str; 5] = [
 /// The folders under `HOME` that npx and uvx create on their first run.
 const CACHES: [&str; 5] = [".npm", ".cache", ".config", ".local/share/uv", ".local/state"];
 
-/// Gives what a narrowed server may read beside its `read` paths.
+/// Returns what a narrowed server may read beside its `read` paths.
 pub fn readable(program: &Program) -> Vec<PathBuf> {
     let mut paths = Vec::from(SYSTEM.map(PathBuf::from));
     paths.extend(CERTIFICATES.iter().filter_map(|name| Some(program.folder(name)?.into())));
@@ -65,8 +65,9 @@ pub fn readable(program: &Program) -> Vec<PathBuf> {
     paths
 }
 
-/// Gives the folder that a program was installed to, as by nvm, pyenv or pipx, or else the program.
-/// A home folder, `~/.local` and `~/.cargo` also have a `bin`, but hold much more than programs.
+/// Returns the folder that a program was installed to, as by nvm, pyenv or pipx, or else the
+/// program. A home folder, `~/.local` and `~/.cargo` also have a `bin`, but hold much more than
+/// programs.
 fn installation(program: &Path) -> &Path {
     let folder = program.parent().filter(|it| it.ends_with("bin") || it.ends_with("shims"));
     let is_installation = |prefix: &&Path| {
@@ -78,7 +79,7 @@ fn installation(program: &Path) -> &Path {
     folder.and_then(Path::parent).filter(is_installation).unwrap_or(program)
 }
 
-/// Gives what a narrowed server may change beside its `write` paths.
+/// Returns what a narrowed server may change beside its `write` paths.
 pub fn writable(sandbox: &Sandbox) -> Vec<PathBuf> {
     let own =
         [Some(sandbox.own_home.clone()), sandbox.support.namespace.then(|| SHARED_MEMORY.into())];

@@ -15,7 +15,7 @@ use crate::targets::{Kind, Target, Targets, file_id};
 use crate::watch::Watched;
 use crate::{Program, Sandbox, layout, mounts, namespace, toolchain};
 
-/// How often the mounts are tried. One fails if its file is replaced at that very moment.
+/// This is how often the mounts are tried. One fails if its file is replaced at that very moment.
 const MAX_ATTEMPTS: usize = 100;
 
 /// The mounts of one sandbox.
@@ -29,7 +29,7 @@ pub struct View {
     pub watched: Watched,
 }
 
-/// What a refresh found that mounts cannot put right.
+/// This is what a refresh found that mounts cannot put right.
 #[derive(Default)]
 pub struct Findings {
     /// True if a new sandbox would be tighter or more complete than this one.
@@ -75,13 +75,13 @@ impl View {
         }
     }
 
-    /// Whether a mirror has an entry that a later `refresh` will show.
+    /// Returns whether a mirror has an entry that a later `refresh` will show.
     pub fn is_settling(&self) -> bool {
         self.mirrors.values().any(Mirror::is_settling)
     }
 
-    /// A mirror is made only before the server starts. One that is made later would not hold a server
-    /// that already has the real folder open.
+    /// Makes the mounts that protect these targets. A mirror is made only before the server starts.
+    /// One that is made later would not hold a server that already has the real folder open.
     fn apply(&mut self, targets: &Targets, is_first: bool) -> io::Result<Findings> {
         let mut findings = Findings::default();
         let folders = targets.folders();
@@ -114,7 +114,8 @@ impl View {
         Ok(findings)
     }
 
-    /// Any entry matters in a folder that holds a protected file. Further up, only the way there does.
+    /// Records which folders to watch. Any entry matters in a folder that holds a protected file.
+    /// Further up, only the way there does.
     fn list_watched(&mut self, targets: &Targets, folders: &BTreeSet<PathBuf>) {
         let root = path_of(&self.outside);
         let outside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
@@ -131,7 +132,8 @@ impl View {
     }
 }
 
-/// A shortage keeps its error number, by which the gateway knows to try again.
+/// Adds the path to an error's text. A shortage keeps its error number, by which the gateway knows
+/// to try again.
 fn with_path(error: io::Error, path: &Path) -> io::Error {
     match Errno::from_io_error(&error) {
         Some(Errno::NOMEM | Errno::MFILE | Errno::NFILE) => error,
@@ -149,7 +151,8 @@ fn protect(path: &Path, target: &Target) -> io::Result<()> {
     }
 }
 
-/// Nothing can be moved across a mount, so a path is pinned only if a server could rename it.
+/// Keeps a path from being renamed. Nothing can be moved across a mount, so a path is pinned only
+/// if a server could rename it.
 fn pin(path: &Path) -> io::Result<()> {
     let Some(folder) = path.parent() else { return Ok(()) };
     let is_ours = fs::metadata(folder)?.uid() == rustix::process::geteuid().as_raw();
@@ -170,7 +173,8 @@ fn hide_copies(folder: &Path, targets: &Targets) -> io::Result<()> {
     Ok(())
 }
 
-/// A path that a mirror leaves out, or that has just been removed, needs no mount.
+/// Treats a missing path as a success. A path that a mirror leaves out, or that has just been
+/// removed, needs no mount.
 fn ignore_missing(outcome: io::Result<()>) -> io::Result<()> {
     match outcome {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

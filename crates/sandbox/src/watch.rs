@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rustix::fs::inotify::{self, CreateFlags, Reader, WatchFlags};
 use rustix::io::Errno;
 
-/// The names that matter in a folder, or None if all do.
+/// The names that matter in a folder, or `None` if all do.
 pub type Names = Option<HashSet<OsString>>;
 
 /// The folders to watch.

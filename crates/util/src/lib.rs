@@ -1,4 +1,5 @@
-//! Small pieces that every layer needs: the wall clock, random bytes, backoff and a semaphore by key.
+//! Provides small pieces that every layer needs: the wall clock, random bytes, backoff and a
+//! semaphore by key.
 
 mod backoff;
 pub mod clock;

@@ -17,13 +17,14 @@ use tokio::time::{Instant, sleep_until};
 use crate::upstream::masking::Masker;
 use crate::{Answers, Event, InputRequest, Sink};
 
-/// For what a report holds beside its payload.
+/// The room that is allowed for what a report holds beside its payload.
 const ENVELOPE: usize = 256;
 const MAX_QUESTIONS: usize = 1024;
 
-/// With the id of its question.
+/// A client's future answer, with the id of its input request.
 type Answer = BoxFuture<'static, (u64, Option<Answers>)>;
 
+/// The reader of one relay stream.
 pub struct Hearing {
     pub stream: Stream,
     sink: Sink,
@@ -35,7 +36,7 @@ pub struct Hearing {
 }
 
 impl Hearing {
-    /// `limit` is on each report's payload.
+    /// Makes a reader. `limit` bounds the payload of each report.
     pub fn new(stream: Stream, sink: Sink, limit: usize, masker: Arc<Masker>) -> Self {
         Self {
             stream,
@@ -47,7 +48,8 @@ impl Hearing {
         }
     }
 
-    /// The next report that is no event. Progress, questions and answers start `patience` afresh.
+    /// Returns the next report that is not an event. Progress, input requests and answers restart
+    /// `time_limit`.
     pub async fn next(&mut self, patience: Option<Duration>) -> Result<Report, CallError> {
         let mut active = Instant::now();
         loop {

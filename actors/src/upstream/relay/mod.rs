@@ -1,4 +1,4 @@
-//! A server that another process supervises, reached through a tunnel.
+//! Makes calls to a server that another process supervises, through a tunnel.
 //!
 //! That process knows the server's era and whose each message is. An instance here holds the
 //! matching instance there on one stream, and each call has a stream of its own.
@@ -26,16 +26,18 @@ use crate::{Attachment, Caller, Request, Sink};
 
 const UNEXPECTED: CallError = CallError::Garbled("its tunnel answers another kind of request");
 
+/// The sending side of an instance that another process runs.
 pub struct Relay {
     pub isolation: Isolation,
     pub(super) attachment: Attachment,
-    /// None for the gateway's own instance.
+    /// The client whom the instance serves, or `None` for the gateway's own instance.
     pub(super) client: Option<Client>,
     pub(super) board: Arc<Switchboard>,
     pub(super) stopped: CancellationToken,
 }
 
 impl Relay {
+    /// Opens a stream with this request, and returns the reader of its reports.
     pub(super) async fn ask(
         &self,
         ask: Ask,
@@ -50,17 +52,20 @@ impl Relay {
         }
     }
 
+    /// Returns the cluster node that the tunnel leads to, if it leads to one.
     pub fn node(&self) -> Option<&Arc<str>> {
         self.attachment.node.as_ref()
     }
 
-    /// For a request that a node has provably not run.
+    /// Marks the instance as moved, and returns the error for a request that its node has provably
+    /// not run.
     fn moved(&self) -> CallError {
         self.board.condemn(Ending::Moved);
         CallError::NotRun
     }
 
-    /// The far side's words reach clients and logs, so they are cleaned like a server's own.
+    /// Converts a report of failure into an error. The far side's words reach clients and logs, so
+    /// they are cleaned like a server's own.
     pub(super) fn failure(&self, report: Report) -> CallError {
         let Report::Failed(fault) = report else { return UNEXPECTED };
         if matches!(fault, Fault::Leaving) && self.node().is_some() {
@@ -112,6 +117,7 @@ impl Relay {
         }
     }
 
+    /// Makes a client's call.
     pub async fn call(
         &self,
         spec: &ServerSpec,
@@ -129,7 +135,8 @@ impl Relay {
         Ok(outcome)
     }
 
-    /// Returns with a refusal, or after an acceptance, once it is `done` or has been lost.
+    /// Subscribes to a resource. Returns at once on a refusal, and otherwise when `done` ends or
+    /// the subscription is lost.
     pub async fn subscribe(
         &self,
         spec: &ServerSpec,
@@ -151,7 +158,7 @@ impl Relay {
         }
     }
 
-    /// The caller sets the deadline, here and for a notification.
+    /// Reads one list. The caller sets the deadline.
     pub async fn list(&self, kind: Kind, limit: usize) -> Result<Vec<Json>, CallError> {
         let ask = Ask::List { client: self.client.clone(), kind };
         match self.ask(ask, Arc::new(drop), limit).await?.next(None).await? {
@@ -160,6 +167,7 @@ impl Relay {
         }
     }
 
+    /// Passes on a client's notification. The caller sets the deadline.
     pub async fn notify(&self, method: &str, params: &Object) -> Result<Report, CallError> {
         let (client, method, params) = (self.client.clone(), method.into(), params.clone());
         self.ask(Ask::Notify { client, method, params }, Arc::new(drop), 4096)

@@ -1,4 +1,5 @@
-//! The calls that a server has not answered, and the rule for whose it is when a message names none.
+//! Tracks the calls that a server has not answered, and decides whose a message is when it names no
+//! call.
 //!
 //! Ids are minted by the gateway, since two clients may choose the same one. Nothing here reads a clock.
 
@@ -14,6 +15,7 @@ use crate::{Caller, Sink};
 const MAX_ABANDONED: usize = 4096;
 const MAX_TASKS: usize = 1024;
 
+/// The client on whose behalf a call is made.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Party {
     /// A list, a probe or a stream of changes, none of which makes a server log or ask for a client.
@@ -24,26 +26,28 @@ pub enum Party {
 }
 
 impl Party {
+    /// Returns the owner of this caller's call with this id.
     pub fn of(caller: &Caller, id: u64) -> Self {
         caller.session.map_or(Self::Alone(id), Self::Session)
     }
 }
 
+/// A call that awaits its reply.
 pub struct Pending {
     pub party: Party,
     pub sink: Option<Sink>,
     pub reply: oneshot::Sender<Result<Outcome, CallError>>,
     pub limit: usize,
-    /// A server that cannot read this request answers it with an error that has no id.
+    /// True if a server that cannot read this request answers it with an error that has no id.
     pub may_be_unreadable: bool,
     pub started: Instant,
     /// The last time that the server reported progress, asked something or was answered.
     pub active: Instant,
-    /// The server has sent something on this call's account.
+    /// True if the server has sent something for this call.
     pub spoken: bool,
 }
 
-/// Cancelled or timed out. The server may be working on it still.
+/// A call that was cancelled or timed out. The server may still be working on it.
 struct Abandoned {
     id: u64,
     party: Party,
@@ -51,17 +55,20 @@ struct Abandoned {
     until: Instant,
 }
 
+/// The unanswered calls of one instance.
 #[derive(Default)]
 pub struct Calls {
     pub pending: BTreeMap<u64, Pending>,
     /// Calls that began a task, whose progress goes on after their answer.
     pub tasks: BTreeMap<u64, Sink>,
     abandoned: VecDeque<Abandoned>,
-    /// Until then, an abandoned call that there was no room for may be anybody's.
+    /// The time until which an abandoned call that there was no room to record may still be
+    /// running.
     crowded_until: Option<Instant>,
 }
 
 impl Calls {
+    /// Removes a call that has been answered, and returns it if somebody still waits.
     pub fn answer(&mut self, id: u64) -> Option<Pending> {
         let pending = self.pending.remove(&id);
         if pending.is_none() {
@@ -70,7 +77,7 @@ impl Calls {
         pending
     }
 
-    /// The oldest makes room.
+    /// Keeps a task's sink for later progress. The oldest is dropped when there are too many.
     pub fn follow_task(&mut self, id: u64, sink: Sink) {
         self.tasks.insert(id, sink);
         if self.tasks.len() > MAX_TASKS {
@@ -78,7 +85,7 @@ impl Calls {
         }
     }
 
-    /// False if the call has been answered.
+    /// Records that nobody waits for a call any more. Returns false if it has been answered.
     pub fn abandon(&mut self, id: u64, now: Instant, linger: Duration) -> bool {
         let Some(Pending { party, started, .. }) = self.pending.remove(&id) else { return false };
         self.expire(now);
@@ -96,8 +103,8 @@ impl Calls {
         self.crowded_until.take_if(|until| *until <= now);
     }
 
-    /// The call that made the server say something that names none: the latest, provided that all
-    /// unanswered calls are one client's.
+    /// Returns the call that made the server say something that names none: the latest, provided
+    /// that all unanswered calls are one client's.
     pub fn cause(&mut self, now: Instant) -> Option<u64> {
         self.expire(now);
         let live = self.pending.iter().filter(|(_, call)| call.party != Party::Gateway);
@@ -108,7 +115,8 @@ impl Calls {
         (self.crowded_until.is_none() && others.all(|party| party == latest.party)).then_some(*id)
     }
 
-    /// Whether a client's call from before `moment` may be what keeps the server from answering.
+    /// Returns whether a client's call from before `moment` may be what keeps the server from
+    /// answering.
     pub fn busy_since(&self, moment: Instant, now: Instant, call_timeout: Duration) -> bool {
         let live = self.pending.values().filter(|call| call.party != Party::Gateway);
         let given_up = self.abandoned.iter().filter(|call| now < call.started + call_timeout);

@@ -25,13 +25,14 @@ const UNREADABLE: CallError = CallError::Garbled("it is not JSON-RPC");
 const WHOSE: &str = "the gateway cannot tell which client this request is for, because the server is \
                      shared; set `isolation: session` for it";
 
-/// Our ids are numbers, though some servers give them back as strings.
+/// Parses the id of one of our calls. Ids are numbers, though some servers give them back as
+/// strings.
 pub fn minted(id: &Json) -> Option<u64> {
     id.text().trim_matches('"').parse().ok()
 }
 
 impl Switchboard {
-    /// Takes a line or event that any call may have caused. True if it answered one.
+    /// Takes a line or event that any call may have caused. Returns true if it answered one.
     pub fn receive(self: &Arc<Self>, bytes: Bytes) -> bool {
         let size = bytes.len();
         let bytes = self.masker.mask(bytes);
@@ -51,7 +52,8 @@ impl Switchboard {
         answered
     }
 
-    /// A reply whose payload is not JSON, such as one with a `NaN`, still says which call it ends.
+    /// Takes a message that does not parse. A reply whose payload is not JSON, such as one with a
+    /// `NaN`, still says which call it ends.
     fn receive_garbled(&self, bytes: &[u8]) -> bool {
         let mut outline = Outline::default();
         if bytes.trim_ascii_start().starts_with(b"{") {
@@ -66,7 +68,7 @@ impl Switchboard {
         false
     }
 
-    /// Takes a piece of the HTTP response to `call`, and gives the outcome if that is in it.
+    /// Takes a piece of the HTTP response to `call`, and returns the outcome if that is in it.
     pub fn receive_for(
         self: &Arc<Self>,
         call: u64,
@@ -112,7 +114,7 @@ impl Switchboard {
         }
     }
 
-    /// `origin` is the call on whose own stream the message came.
+    /// Delivers a request or a notification. `origin` is the call on whose own stream it came.
     fn route(self: &Arc<Self>, message: Message, origin: Option<u64>) {
         self.hear();
         match message {
@@ -198,7 +200,7 @@ impl Switchboard {
         origin.or_else(|| self.state.lock().calls.cause(Instant::now()))
     }
 
-    /// The one client that a message with this cause can be for.
+    /// Returns the one client that a message with this cause can be for.
     fn recipient(&self, call: Option<u64>, shows_activity: bool) -> Option<Sink> {
         call.and_then(|call| self.sink_of(call, shows_activity)).or_else(|| {
             self.scope.session()?;

@@ -1,4 +1,4 @@
-//! Connects what one instance of a server says with whoever it is for.
+//! Routes each message from one instance of a server to the call or the client that it is for.
 //!
 //! Each call ends once: by its reply, by being abandoned, or when the board closes.
 
@@ -28,35 +28,37 @@ use super::masking::Masker;
 use crate::server::Server;
 use crate::{Scope, Sink};
 
-/// How much may wait to be written to a server that is not reading.
+/// This is how much may wait to be written to a server that is not reading.
 const OUTBOX_BYTES: usize = 64 << 20;
 
-/// Why an instance takes no more calls.
+/// The reason why an instance takes no more calls.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ending {
     /// The server is well, but no longer knows our session.
     Expired,
-    /// It was only the way to an instance that has now gone, or its place is now another node's.
+    /// The remote instance that it led to has gone, or another node now runs it.
     Moved,
     Died(String),
 }
 
+/// The demultiplexer that matches one instance's messages to the calls that wait for them.
 pub struct Switchboard {
     pub server: Arc<Server>,
     pub scope: Scope,
     /// Every message from the server passes through this before it is read.
     pub(super) masker: Arc<Masker>,
     state: Mutex<State>,
-    /// For a pipe, every message. Over HTTP, those that no caller waits for.
+    /// The messages to be written: all of them for a pipe, and over HTTP those that no caller waits
+    /// for.
     outbox: queue::Sender<Json>,
     ending: OnceLock<Ending>,
     ended: CancellationToken,
-    /// The server has said something since the health check last looked.
+    /// True if the server has sent something since the health check last looked.
     pub heard: AtomicBool,
-    /// Asks for a health check now.
+    /// Notifying this asks for a health check now.
     pub suspect: Notify,
     announcement: Notify,
-    /// How many of the server's questions await an answer.
+    /// The number of the server's input requests that await an answer.
     pub asking: watch::Sender<usize>,
 }
 
@@ -64,15 +66,17 @@ pub struct Switchboard {
 struct State {
     calls: Calls,
     closed: bool,
-    /// By the server's id for each.
+    /// The tasks that wait for answers to input requests, by the server's id for each.
     questions: HashMap<Json, AbortHandle>,
     watchers: HashMap<u64, (ByteString, Sink)>,
     announced: Vec<Kind>,
 }
 
+/// The channel on which a call's reply arrives.
 pub type Reply = oneshot::Receiver<Result<Outcome, CallError>>;
 
 impl Switchboard {
+    /// Makes a demultiplexer, and returns it with the queue of messages to write.
     pub fn new(plan: &Plan) -> (Arc<Self>, queue::Receiver<Json>) {
         let (outbox, queued) = queue::bounded(OUTBOX_BYTES);
         let board = Self {
@@ -91,12 +95,13 @@ impl Switchboard {
         (Arc::new(board), queued)
     }
 
-    /// False if the server is too far behind to take it.
+    /// Queues a message. Returns false if the server is too far behind to take it.
     pub fn send(&self, message: Json) -> bool {
         let size = message.text().len();
         self.outbox.send(message, size)
     }
 
+    /// Registers a call that awaits a reply. It fails if the connection has closed.
     pub fn expect(&self, id: u64, call: Pending) -> Result<(), CallError> {
         let mut state = self.state.lock();
         if state.closed {
@@ -120,10 +125,12 @@ impl Switchboard {
         }
     }
 
+    /// Returns when the server last showed progress on this call.
     pub fn last_active(&self, id: u64) -> Option<Instant> {
         self.state.lock().calls.pending.get(&id).map(|call| call.active)
     }
 
+    /// Returns true if the server has sent something for this call.
     pub fn has_spoken_for(&self, id: u64) -> bool {
         self.state.lock().calls.pending.get(&id).is_some_and(|call| call.spoken)
     }
@@ -133,10 +140,12 @@ impl Switchboard {
         self.state.lock().calls.follow_task(id, sink);
     }
 
+    /// Stops passing on a task's progress.
     pub fn forget_task(&self, id: u64) {
         self.state.lock().calls.tasks.remove(&id);
     }
 
+    /// Returns true if a client's call from before `moment` may still be running.
     pub fn busy_since(&self, moment: Instant) -> bool {
         let timeout = self.server.spec.load().timeouts.call;
         self.state.lock().calls.busy_since(moment, Instant::now(), timeout)
@@ -147,12 +156,13 @@ impl Switchboard {
         self.state.lock().watchers.insert(id, (uri, sink));
     }
 
-    /// True if that was the last watcher of its URI.
+    /// Removes a watcher. Returns true if it was the last one of its URI.
     pub fn unwatch(&self, id: u64) -> bool {
         let watchers = &mut self.state.lock().watchers;
         watchers.remove(&id).is_some_and(|(gone, _)| watchers.values().all(|(uri, _)| *uri != gone))
     }
 
+    /// Records that the server has announced a change to this list.
     pub fn announce(&self, kind: Kind) {
         let announced = &mut self.state.lock().announced;
         if !announced.contains(&kind) {
@@ -161,11 +171,12 @@ impl Switchboard {
         self.announcement.notify_one();
     }
 
-    /// The lists that the server has called changed since this was last asked.
+    /// Returns the lists that the server has called changed since this was last asked.
     pub fn take_announced(&self) -> Vec<Kind> {
         std::mem::take(&mut self.state.lock().announced)
     }
 
+    /// Waits until the server announces a change to a list.
     pub async fn announcement(&self) {
         self.announcement.notified().await;
     }
@@ -187,10 +198,12 @@ impl Switchboard {
         state.questions.values().for_each(AbortHandle::abort);
     }
 
+    /// Returns why the instance takes no more calls, if it has ended.
     pub fn ending(&self) -> Option<&Ending> {
         self.ending.get()
     }
 
+    /// Waits until the instance takes no more calls.
     pub async fn ended(&self) {
         self.ended.cancelled().await;
     }

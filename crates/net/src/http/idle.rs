@@ -4,11 +4,12 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-/// About how long it is since a pool was asked for, or read from.
+/// The approximate time since a pool was last asked for a client or read from.
 #[derive(Clone, Default)]
 pub struct Idleness(pub Rc<Cell<Duration>>);
 
 impl Idleness {
+    /// Records that the pool is in use.
     pub fn end(&self) {
         self.0.set(Duration::ZERO);
     }

@@ -18,18 +18,21 @@ use crate::CallError;
 
 const UNNAMED: &str = "message";
 const MAX_LEFT_OVER: usize = 8 * 1024;
-/// On a server's word alone.
+/// The most memory that is reserved on the strength of a `Content-Length` alone.
 const MAX_RESERVED: usize = 16 << 20;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// An HTTP response whose body has not been read yet.
 pub type Response = awc::ClientResponse<Decoder<Payload>>;
 
+/// One item of an MCP response's body.
 pub enum Piece {
     Message(Bytes),
-    /// Where a server of the 2024-11-05 transport takes messages.
+    /// The path at which a server of the 2024-11-05 transport takes messages.
     Endpoint(String),
 }
 
+/// A reader of a response's body, as JSON or as server-sent events.
 pub struct BodyReader {
     response: Response,
     limit: usize,
@@ -39,11 +42,12 @@ pub struct BodyReader {
     ended: bool,
     heard: Instant,
     name: Cow<'static, str>,
-    /// How long the server asked us to wait before reconnecting.
+    /// This is how long the server asked us to wait before reconnecting.
     pub retry: Option<Duration>,
 }
 
 impl BodyReader {
+    /// Makes a reader that accepts up to `limit` bytes in each event, or in the whole body.
     pub fn new(response: Response, limit: usize) -> Self {
         Self {
             response,
@@ -58,26 +62,27 @@ impl BodyReader {
         }
     }
 
+    /// Returns the id from which the stream can be resumed.
     pub fn last_event_id(&self) -> Option<Arc<str>> {
         self.events.as_ref()?.last_event_id().cloned()
     }
 
-    /// The name of the event that was last given out, if it had one.
+    /// Returns the name of the event that was last given out, if it had one.
     pub fn event_name(&self) -> Option<&str> {
         Some(&*self.name).filter(|name| *name != UNNAMED)
     }
 
-    /// How long it is since any byte came, a comment's included.
+    /// Returns how long it is since any byte came, a comment's included.
     pub fn silent_for(&self) -> Duration {
         self.heard.elapsed()
     }
 
-    /// The start of what has come since the last event.
+    /// Returns the start of what has come since the last event.
     pub fn left_over(&self) -> &[u8] {
         &self.left_over
     }
 
-    /// The whole body, whatever it is.
+    /// Reads the whole body, whatever it is.
     pub async fn whole(mut self) -> Result<Bytes, CallError> {
         self.rest(Bytes::new()).await
     }
@@ -91,7 +96,8 @@ impl BodyReader {
         Box::new(SseDecoder::with_limit(NonZeroUsize::new(self.limit).unwrap_or(NonZeroUsize::MIN)))
     }
 
-    /// The next of MCP's messages. Events with other names, such as a server's pings, are passed over.
+    /// Returns the next of MCP's messages. Events with other names, such as a server's pings, are
+    /// passed over.
     pub async fn next(&mut self) -> Result<Option<Piece>, CallError> {
         while let Some(data) = self.next_data().await? {
             match self.event_name() {
@@ -105,7 +111,8 @@ impl BodyReader {
         Ok(None)
     }
 
-    /// The data of the next event of any name, or the body if that is JSON. Safe to cancel between events.
+    /// Returns the data of the next event of any name, or the body if that is JSON. Safe to cancel
+    /// between events.
     pub async fn next_data(&mut self) -> Result<Option<Bytes>, CallError> {
         loop {
             if let Some(data) = self.next_event()? {
@@ -191,7 +198,7 @@ impl BodyReader {
     }
 }
 
-/// The whole body of a response to a request of ours, if its status is a success.
+/// Returns the whole body of a response to a request of ours, if its status is a success.
 pub async fn successful_body(response: Response, limit: usize) -> Result<Bytes, CallError> {
     if !response.status().is_success() {
         return Err(CallError::Status(response.status().as_u16()));

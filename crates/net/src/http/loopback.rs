@@ -4,13 +4,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use url::{Host, Url};
 
-/// Whether the host is a loopback address or exactly `localhost`, which no DNS server can redirect.
+/// Returns whether the host is a loopback address or exactly `localhost`, which no DNS server can
+/// redirect.
 pub fn is_loopback(url: &Url) -> bool {
     url.host().is_some_and(is_loopback_host)
 }
 
-/// Like [`is_loopback`], but also accepts the names under `localhost`, which most resolvers keep on
-/// loopback. It must not decide who is let in.
+/// Does what [`is_loopback`] does, but also accepts the names under `localhost`, which most
+/// resolvers keep on loopback. It must not decide who is let in.
 pub fn is_loopback_or_localhost_name(url: &Url) -> bool {
     url.host().is_some_and(|host| is_localhost_name(&host) || is_loopback_host(host))
 }
@@ -27,7 +28,8 @@ fn is_localhost_name(host: &Host<&str>) -> bool {
     matches!(host, Host::Domain(name) if name.trim_end_matches('.').rsplit('.').next() == Some("localhost"))
 }
 
-/// Whether a connection to this host stays on this machine, as one to an unspecified address does too.
+/// Returns whether a connection to this host stays on this machine, as one to an unspecified
+/// address does too.
 pub(super) fn is_this_machine(host: &str) -> bool {
     let unspecified = ["0.0.0.0", "[::]"].contains(&host);
     unspecified

@@ -1,4 +1,5 @@
-//! Outgoing HTTP, on one pooled `awc` client per thread, server, set of trusted roots and proxy.
+//! Makes outgoing HTTP requests, on one pooled `awc` client for each thread, server, set of trusted
+//! roots and proxy.
 
 mod idle;
 mod incoming;
@@ -32,7 +33,7 @@ use crate::CallError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How a connection is made. Only requests that agree on it share a pool.
+/// The settings with which a connection is made. Only requests that agree on them share a pool.
 #[derive(Clone)]
 struct Way {
     tls: Option<Arc<ClientConfig>>,
@@ -60,7 +61,8 @@ impl Hash for Way {
 #[derive(Clone)]
 pub struct Target {
     url: Url,
-    /// Always `http://host:port/...`: TLS is set up below awc, in [`socket`].
+    /// The URL as awc sees it, always `http://host:port/...`, since TLS is set up below awc in
+    /// [`socket`].
     uri: Uri,
     way: Way,
     websocket_proxy: Option<&'static Proxy>,
@@ -76,6 +78,7 @@ pub fn unconfigured_url() -> Url {
 const UNCONFIGURED_URL: &str = "unconfigured:/";
 
 impl Target {
+    /// Makes a target that trusts the PEM certificates in `extra_roots` beside the system's.
     pub fn new<'a>(
         url: &Url,
         headers: impl IntoIterator<Item = (&'a str, &'a str)>,
@@ -109,11 +112,12 @@ impl Target {
         Self { way: Way { tls: self.way.tls.and(Some(trust)), ..self.way }, ..self }
     }
 
-    /// Connects to no address beyond `reach`.
+    /// Restricts connections to the addresses that the policy admits.
     pub fn within(self, reach: EgressPolicy) -> Self {
         Self { way: Way { reach: Some(reach), ..self.way }, ..self }
     }
 
+    /// Adds a header to every request.
     pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
         self.headers.insert(name, value);
         self
@@ -124,17 +128,19 @@ impl Target {
         Self { way: Way { proxy: None, ..self.way }, websocket_proxy: None, ..self }
     }
 
-    /// Another path on the same origin. Our headers hold secrets, so they go to no other.
+    /// Returns the target for another path on the same origin. Our headers hold secrets, so they go
+    /// to no other origin.
     pub fn join(&self, location: &str) -> Option<Self> {
         let url = self.url.join(location).ok().filter(|url| url.origin() == self.url.origin())?;
         Some(Self { uri: plain_uri(&url)?, url, ..self.clone() })
     }
 
+    /// Starts a request to the URL, on the shared pool.
     pub fn request(&self, method: Method) -> awc::ClientRequest {
         self.request_to(method, self.uri.clone())
     }
 
-    /// To another path and query on the same origin, exactly as they are written.
+    /// Starts a request to another path and query on the same origin, exactly as they are written.
     pub fn request_at(
         &self,
         method: Method,
@@ -153,7 +159,7 @@ impl Target {
         self.with_own_headers(pool::shared(self.uri.authority(), &self.way).request(method, uri))
     }
 
-    /// For a response that may stay open for ever.
+    /// Starts a request on a connection of its own, for a response that may stay open for ever.
     pub fn standing_request(&self, method: Method) -> awc::ClientRequest {
         self.with_own_headers(pool::private(self.way.clone()).request(method, self.uri.clone()))
     }
@@ -165,7 +171,7 @@ impl Target {
         request
     }
 
-    /// A request to upgrade to a WebSocket, over TLS if the URL is `https`.
+    /// Starts a request to upgrade to a WebSocket, over TLS if the URL is `https`.
     pub fn websocket(&self) -> awc::ws::WebsocketsRequest {
         let way = Way { proxy: self.websocket_proxy, ..self.way.clone() };
         let request = pool::private(way).ws(self.uri.clone());
@@ -174,7 +180,7 @@ impl Target {
             .fold(request, |request, (name, value)| request.set_header(name.clone(), value.clone()))
     }
 
-    /// Where a reply says to send the same request instead.
+    /// Returns the target of a 307 or 308 response, if it is on the same origin.
     pub fn redirect(&self, response: &Response) -> Option<Self> {
         let moved = Some(response).filter(|it| matches!(it.status().as_u16(), 307 | 308))?;
         self.join(moved.headers().get(header::LOCATION)?.to_str().ok()?)

@@ -11,7 +11,7 @@ use super::reach::{EgressPolicy, Zone};
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Where a server was found to be, which limits where it may lead.
+/// A server's host and network zone, which limit where its URLs may lead.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     host: String,
@@ -19,6 +19,7 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Resolves a server's host to find its zone.
     pub async fn of(server: &Url) -> Self {
         let host = server.host_str().unwrap_or_default().to_owned();
         Self {
@@ -27,7 +28,8 @@ impl Origin {
         }
     }
 
-    /// None if the URL is not secure enough.
+    /// Returns the policy for a URL that this server supplied, or `None` if the URL is not secure
+    /// enough.
     pub fn reach(&self, url: &Url) -> Option<EgressPolicy> {
         let is_own = url.host_str() == Some(&self.host);
         let is_local = is_own || is_loopback_or_localhost_name(url);

@@ -1,4 +1,4 @@
-//! Each thread's pools of connections, one for each server.
+//! Keeps each thread's pools of connections, one for each server.
 //!
 //! awc closes an idle connection only when its pool is next used, or is dropped. So a pool that has
 //! fallen idle is let go.
@@ -26,6 +26,7 @@ thread_local! {
         ManuallyDrop::default();
 }
 
+/// Returns this thread's pooled client for a server.
 pub fn shared(server: Option<&Authority>, way: &Way) -> awc::Client {
     POOLS.with(|pools| {
         let mut pools = pools.borrow_mut();
@@ -40,7 +41,8 @@ pub fn shared(server: Option<&Authority>, way: &Way) -> awc::Client {
     })
 }
 
-/// For a connection with no end of its own, which would keep a shared pool from being dropped.
+/// Returns an unshared client for a connection with no end of its own, which would keep a shared
+/// pool from being dropped.
 pub fn private(way: Way) -> awc::Client {
     client(way, Idleness::default())
 }

@@ -16,6 +16,7 @@ use greenroom_util::next_id;
 use super::Target;
 use crate::CallError;
 
+/// A target whose POST requests reuse a cached head.
 pub struct PreparedPost {
     target: Target,
     serial: u64,
@@ -23,9 +24,9 @@ pub struct PreparedPost {
 
 #[derive(Default)]
 struct Heads {
-    /// That of their `Date`.
+    /// The second that the `Date` header of the cached heads shows.
     second: u64,
-    /// By poster, each with its location.
+    /// The cached heads, each with its location, by the serial of their [`PreparedPost`].
     kept: foldhash::HashMap<u64, (Option<String>, FrozenClientRequest)>,
 }
 
@@ -33,7 +34,7 @@ thread_local! {
     static HEADS: RefCell<Heads> = RefCell::default();
 }
 
-/// A head holds on to its pool.
+/// Drops this thread's cached heads, since each keeps its pool alive.
 pub(super) fn forget_heads() {
     HEADS.with_borrow_mut(|heads| heads.kept.clear());
 }
@@ -53,7 +54,8 @@ impl Deref for PreparedPost {
 }
 
 impl PreparedPost {
-    /// `location` is as for [`Target::request_at`]. `extra` headers replace the target's own.
+    /// Posts a JSON body. `location` is as for [`Target::request_at`]. `extra` headers replace the
+    /// target's own.
     pub fn post(
         &self,
         location: Option<&str>,

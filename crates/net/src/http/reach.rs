@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use serde::{Deserialize, Serialize};
 use tokio::net::lookup_host;
 
-/// From the outside in.
+/// The kind of network that an address is in. The variants are ordered from the outside in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Zone {
@@ -16,7 +16,8 @@ pub enum Zone {
 }
 
 impl Zone {
-    /// None for what no server is at: link-local addresses, with the clouds' metadata services, and the like.
+    /// Returns the zone of an address, or `None` for one that no server is at, such as the
+    /// link-local addresses of the clouds' metadata services.
     fn of(address: IpAddr) -> Option<Self> {
         let embedded = |high: u16, low: u16| {
             Self::of(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
@@ -42,7 +43,8 @@ impl Zone {
         }
     }
 
-    /// The outermost of a host's addresses. One that only a proxy can resolve counts as public.
+    /// Returns the outermost zone among a host's addresses. A host that only a proxy can resolve
+    /// counts as public.
     pub async fn of_host(host: &str) -> Self {
         let found = lookup_host((host.trim_matches(['[', ']']), 0)).await.into_iter().flatten();
         found.filter_map(|address| Self::of(address.ip())).min().unwrap_or(Self::Public)
@@ -68,14 +70,16 @@ impl EgressPolicy {
         io::Error::other("its address is in a network that this server may not lead to")
     }
 
-    /// The connection is made to these very addresses, so a second answer of the DNS changes nothing.
+    /// Returns the host's admitted addresses. The connection is made to these very addresses, so a
+    /// second answer of the DNS changes nothing.
     pub(super) async fn resolve(self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
         let found = lookup_host((host, port)).await?;
         let admitted: Vec<_> = found.filter(|address| self.admits(address.ip())).collect();
         if admitted.is_empty() { Err(Self::refusal()) } else { Ok(admitted) }
     }
 
-    /// A proxy picks the address itself, so each one that we know of must pass.
+    /// Checks a host that is reached through a proxy. A proxy picks the address itself, so each one
+    /// that we know of must pass.
     pub(super) async fn check_for_proxy(self, host: &str) -> io::Result<()> {
         let passes = match lookup_host((host, 0)).await {
             Ok(mut found) => found.all(|address| self.admits(address.ip())),

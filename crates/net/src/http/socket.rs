@@ -1,4 +1,4 @@
-//! The connection under awc, which sets right two things that awc misreads.
+//! Provides the connection under awc, which corrects two things that awc misreads.
 //!
 //! It takes a 1xx for the final response and pools the connection, so that the next request gets
 //! this one's body. And it reads an HTTP/1.1 body that ends with the connection as empty. Here
@@ -25,15 +25,18 @@ use tokio_util::either::Either;
 use super::Way;
 use super::idle::Idleness;
 
+/// The maximum size of a response's head, in bytes.
 pub const MAX_HEAD: usize = 64 << 10;
+/// The maximum number of headers in a response.
 pub const MAX_HEADERS: usize = 96;
 
+/// A TCP or TLS connection that corrects the heads of responses.
 pub struct Socket {
     stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
     phase: Phase,
-    /// Read from the stream and not yet passed on.
+    /// The bytes that were read from the stream and not yet passed on.
     held: BytesMut,
-    /// Its pool's.
+    /// The idle time of the connection's pool, which each read resets.
     idleness: Idleness,
 }
 
@@ -41,12 +44,13 @@ pub struct Socket {
 enum Phase {
     /// A request has gone out, and the head of its final response has not come in.
     AwaitingHead,
-    /// In a body, or between requests.
+    /// The connection is in a body, or between requests.
     Passing,
-    /// After a 101 the bytes are no longer HTTP.
+    /// The bytes are no longer HTTP, since a 101 has come.
     Upgraded,
 }
 
+/// Connects to a server, directly or through a proxy, and sets up TLS.
 pub async fn connect(
     to: ConnectInfo<Uri>,
     Way { tls, proxy, reach }: Way,

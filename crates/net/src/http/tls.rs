@@ -1,4 +1,4 @@
-//! Which certificates outgoing connections trust.
+//! Decides which certificates outgoing connections trust.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
-/// The system's roots, and those in `extra_roots`. Loading them is slow, so it is done once.
+/// Returns a TLS config that trusts the system's roots and `extra_roots`. Loading them is slow, so
+/// it is cached.
 pub fn config(extra_roots: Option<&str>) -> Result<Arc<ClientConfig>, String> {
     static CONFIGS: Mutex<BTreeMap<String, Arc<ClientConfig>>> = Mutex::new(BTreeMap::new());
 
@@ -45,6 +46,7 @@ fn is_shortage(error: &ErrorKind) -> bool {
     matches!(Errno::from_io_error(inner), Some(Errno::MFILE | Errno::NFILE))
 }
 
+/// Returns the cryptography that all TLS connections use.
 #[allow(
     deprecated,
     reason = "ring lacks post-quantum key exchange, but builds with only a C compiler"

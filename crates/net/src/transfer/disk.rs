@@ -1,5 +1,5 @@
-//! A file as either end of a transfer. Each has a thread for its I/O and its checksum, which the
-//! runtime waits for when it ends, so that a command that is stopped still cleans up.
+//! Reads and writes the files of transfers. Each file has a thread for its I/O and its checksum,
+//! which the runtime waits for when it ends, so that a command that is stopped still cleans up.
 
 use std::fs::{File, Metadata};
 use std::io::Read;
@@ -17,9 +17,11 @@ use super::{Part, Result, Sink, Source};
 
 const QUEUED_CHUNKS: usize = 8;
 
+/// A file that is the source of a transfer.
 pub struct Reader(mpsc::Receiver<Result<Part>>);
 
 impl Reader {
+    /// Opens a file, and starts to read it.
     pub async fn open(place: Place) -> Result<(FileInfo, Self)> {
         let opened = place.clone();
         let (file, metadata) = spawn_blocking(move || opened.open()).await.map_err(broken)??;
@@ -66,12 +68,14 @@ impl Source for Reader {
     }
 }
 
+/// A file that is the destination of a transfer.
 pub struct Writer {
     parts: mpsc::Sender<Part>,
     outcome: oneshot::Receiver<Result<Copied>>,
 }
 
 impl Writer {
+    /// Starts to write a file, which appears only once its size and checksum are right.
     pub fn start(place: Place, replace: bool, file: FileInfo) -> Self {
         let (parts, queue) = mpsc::channel(QUEUED_CHUNKS);
         let (done, outcome) = oneshot::channel();
@@ -132,7 +136,7 @@ mod tests {
 
     const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
-    /// Writes into an empty folder, and gives the outcome and how many entries are left there.
+    /// Writes into an empty folder, and returns the outcome and how many entries are left there.
     fn receive(name: &str, size: u64, bytes: &'static str) -> (Result<Copied>, usize) {
         let folder = tempfile::tempdir().unwrap();
         let (sender, parts) = mpsc::channel(2);

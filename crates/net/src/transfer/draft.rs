@@ -1,5 +1,5 @@
-//! A file that is being written. It has a hidden name, in the nearest folder that exists, until it
-//! is whole, so dropping it leaves no file and no new folder.
+//! Writes a file under a hidden name, in the nearest folder that exists, until it is whole. A
+//! transfer that fails therefore leaves no file and no new folder.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind, Write};
@@ -15,18 +15,20 @@ use super::Result;
 use super::path::Place;
 use super::wire::broken;
 
+/// A partly written file, which is removed if it is dropped before `publish`.
 pub struct Draft {
     place: Place,
     replace: bool,
     folder: Dir,
     hidden_name: String,
     file: File,
-    /// From `folder` to the file's own.
+    /// The folders that must be created between `folder` and the file.
     missing: PathBuf,
     name: OsString,
 }
 
 impl Draft {
+    /// Checks the destination, and creates the hidden file.
     pub fn begin(mut place: Place, replace: bool, source: &FileInfo) -> Result<Self> {
         if is_folder(&place)? {
             if Path::new(&source.name).file_name() != Some(OsStr::new(&source.name)) {
@@ -56,18 +58,22 @@ impl Draft {
         Ok(draft)
     }
 
+    /// Returns the destination as messages show it.
     pub fn label(&self) -> String {
         self.place.label()
     }
 
+    /// Appends bytes to the file.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.file.write_all(bytes).map_err(|error| self.place.fault(error))
     }
 
+    /// Flushes the file to disk.
     pub fn sync(&self) -> Result<()> {
         self.file.sync_all().map_err(|error| self.place.fault(error))
     }
 
+    /// Creates the missing folders, and returns the file its real name.
     pub fn publish(&self) -> Result<()> {
         let parent = Path::new(".").join(&self.missing);
         let parent =
@@ -101,7 +107,7 @@ impl Drop for Draft {
     }
 }
 
-/// Whether it is one, or is written as one.
+/// Returns true if the path is a folder, or is written as one.
 fn is_folder(place: &Place) -> Result<bool> {
     match place.open_folder(&place.path) {
         Ok(_) => Ok(true),
@@ -113,7 +119,8 @@ fn is_folder(place: &Place) -> Result<bool> {
     }
 }
 
-/// The nearest folder above the place that exists, and the way from there to the place's own.
+/// Returns the nearest folder above the place that exists, and the way from there to the place's
+/// own.
 fn nearest_folder(place: &Place) -> io::Result<(Dir, PathBuf)> {
     let mut above = place.path.parent().unwrap_or(&place.path).components();
     let mut missing = Vec::new();

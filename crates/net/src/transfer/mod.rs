@@ -1,5 +1,5 @@
-//! File transfer. Bytes go from a [`Source`] to a [`Sink`], each of which is a file on this machine
-//! ([`disk`]) or a stream of a tunnel ([`wire`]). [`Share`] serves a folder for `attach`.
+//! Transfers files. Bytes go from a [`Source`] to a [`Sink`], each of which is a file on this
+//! machine ([`disk`]) or a stream of a tunnel ([`wire`]). [`Share`] serves a folder for `attach`.
 
 pub mod disk;
 mod draft;
@@ -20,32 +20,38 @@ pub use self::share::Share;
 const STALL: Duration = Duration::from_secs(600);
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The result of a step of a transfer.
 pub type Result<T> = std::result::Result<T, FileFault>;
 
+/// One chunk of a file, or its end with its checksum.
 pub enum Part {
     Chunk(Bytes),
     End { sha256: String },
 }
 
+/// The end of a transfer that the file is read from.
 #[allow(async_fn_in_trait, reason = "a transfer stays on its thread")]
 pub trait Source {
+    /// Returns the next part of the file.
     async fn next(&mut self) -> Result<Part>;
 }
 
-/// Dropping it before it has finished leaves nothing behind.
+/// The end of a transfer that the file is written to. Dropping it before it has finished leaves
+/// nothing behind.
 #[allow(async_fn_in_trait, reason = "a transfer stays on its thread")]
 pub trait Sink {
+    /// Takes the next part of the file.
     async fn put(&mut self, part: Part) -> Result<()>;
-    /// After [`Part::End`].
+    /// Waits until the file is stored. Call it after [`Part::End`].
     async fn finish(&mut self) -> Result<Copied>;
 }
 
-/// How far a transfer has come.
+/// The progress of a transfer.
 #[derive(Default)]
 pub struct Meter(Cell<Option<Progress>>);
 
 impl Meter {
-    /// Reports the reading whenever it has changed, at a pace that suits people.
+    /// Runs `work`, and reports the progress whenever it has changed, at a pace that suits people.
     pub async fn watch<T>(
         &self,
         work: impl Future<Output = Result<T>>,
@@ -83,6 +89,7 @@ impl<S: Sink> Sink for &mut S {
     }
 }
 
+/// Copies a file from the source to the sink, and keeps the meter up to date.
 pub async fn carry(
     source: &mut impl Source,
     sink: &mut impl Sink,

@@ -12,7 +12,7 @@ use rustix::fs::OFlags;
 
 use super::Result;
 
-/// A path, and how far it may reach.
+/// The path at one end of a transfer, with the folder that it must stay in.
 #[derive(Clone)]
 pub struct Place {
     /// The slot and its folder. Without one, the path is the user's own and may lead anywhere.
@@ -21,14 +21,17 @@ pub struct Place {
 }
 
 impl Place {
+    /// Makes a path of the user's own, which may lead anywhere.
     pub fn local(path: PathBuf) -> Self {
         Self { share: None, path }
     }
 
+    /// Makes a path that must stay inside a shared folder.
     pub fn shared(folder: Arc<Dir>, location: Location) -> Self {
         Self { share: Some((location.slot, folder)), path: location.path.into() }
     }
 
+    /// Returns the path as messages show it.
     pub(super) fn label(&self) -> String {
         match &self.share {
             Some((slot, _)) => format!("{slot}:{}", self.path.display()),
@@ -36,6 +39,7 @@ impl Place {
         }
     }
 
+    /// Converts an I/O error on this path into a transfer's error.
     pub(super) fn fault(&self, error: io::Error) -> FileFault {
         match (error.kind(), error.raw_os_error()) {
             (io::ErrorKind::NotFound, _) => FileFault::NotFound(self.label()),
@@ -45,6 +49,7 @@ impl Place {
         }
     }
 
+    /// Opens a folder, within the same bounds as this path.
     pub(super) fn open_folder(&self, path: &Path) -> io::Result<Dir> {
         match &self.share {
             Some((_, folder)) => folder.open_dir(or_here(path)),
@@ -52,6 +57,7 @@ impl Place {
         }
     }
 
+    /// Opens the path for reading, if it is a regular file.
     pub(super) fn open(&self) -> Result<(File, Metadata)> {
         // A FIFO would otherwise wait for a writer.
         let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32;

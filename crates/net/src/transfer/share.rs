@@ -1,4 +1,4 @@
-//! The folder of `attach --share`, as the gateway's transfers reach it.
+//! Serves the folder of `attach --share` to the gateway's transfers.
 
 use std::io;
 use std::path::Path;
@@ -12,16 +12,18 @@ use super::disk::{Place, Reader, Writer};
 use super::{Meter, Result, carry, wire};
 use crate::tunnel::Stream;
 
-/// Each has up to two threads, and a megabyte of buffers.
+/// The number of transfers that may run at once. Each has up to two threads, and a megabyte of
+/// buffers.
 const MAX_TRANSFERS: usize = 32;
 
+/// The folder that this process shares, if it shares one.
 pub struct Share {
     folder: Option<Arc<Dir>>,
     places: Semaphore,
 }
 
 impl Share {
-    /// With no path, every transfer is refused.
+    /// Opens the folder. If there is no path, every transfer is refused.
     pub fn open(path: Option<&Path>) -> io::Result<Self> {
         let folder = path.map(|path| Dir::open_ambient_dir(path, cap_std::ambient_authority()));
         Ok(Self {
@@ -30,7 +32,8 @@ impl Share {
         })
     }
 
-    /// `is_ours` says which slots this process fills.
+    /// Carries out the transfer that a stream asks for. `is_ours` says which slots this process
+    /// fills.
     pub async fn serve(
         &self,
         transfer: Transfer,

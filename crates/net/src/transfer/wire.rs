@@ -1,4 +1,4 @@
-//! A tunnel's stream as either end of a transfer.
+//! Lets a tunnel's stream be either end of a transfer.
 
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use crate::tunnel::{Mux, Receiver, Stream, StreamError};
 
 const GOODBYE: Duration = Duration::from_secs(60);
 
+/// Returns the error for a transfer that broke off for this reason.
 pub fn broken(cause: impl ToString) -> FileFault {
     FileFault::Broken(cause.to_string())
 }
@@ -24,8 +25,8 @@ async fn hear(rx: &mut Receiver) -> Result<Message> {
     }
 }
 
-/// Listens meanwhile, since a side that has given up reads no more, and has said why. A message is
-/// one piece, so another may follow one that was cancelled.
+/// Sends a message, and reads meanwhile, since a side that has given up reads no more and has said
+/// why. A message is one piece, so another may follow one that was cancelled.
 async fn say(Stream { tx, rx }: &mut Stream, message: Message) -> Result<()> {
     tokio::select! {
         biased;
@@ -65,12 +66,13 @@ impl Sink for Stream {
     }
 }
 
+/// Opens a stream that asks the far side for this transfer.
 pub async fn open(mux: &Mux, transfer: Transfer) -> Result<Stream> {
     mux.open(&Opening::File(transfer)).await.map_err(broken)
 }
 
-/// Reads a file of the far side into the sink that `prepare` makes for it. The far side
-/// hears what `tell` makes of the outcome.
+/// Reads a file of the far side into the sink that `prepare` makes for it. The far side is sent
+/// what `tell` makes of the outcome.
 pub async fn fetch<S: Sink, F: Future<Output = Result<S>>>(
     mux: &Mux,
     from: Location,
@@ -100,7 +102,7 @@ pub async fn delegate(mux: &Mux, copy: Transfer, meter: &Meter) -> Result<Copied
     }
 }
 
-/// Begins the answer to a [`Transfer::Read`], and gives the sink for the rest.
+/// Begins the answer to a [`Transfer::Read`], and returns the sink for the rest.
 pub async fn announce(stream: &mut Stream, file: FileInfo) -> Result<&mut Stream> {
     say(stream, Message::Note(Note::File(file))).await?;
     Ok(stream)
@@ -133,12 +135,14 @@ pub async fn serve(
     }
 }
 
-/// For the side that opened the stream, which may be about to exit: waits until it has been heard.
+/// Sends the outcome, and waits until the far side has read it. It is for the side that opened the
+/// stream, which may be about to exit.
 pub async fn part(mut stream: Stream, outcome: &Result<Copied>) {
     conclude(&mut stream, outcome).await;
     let _ = timeout(GOODBYE, stream.tx.closed()).await;
 }
 
+/// Sends the outcome of a transfer to the far side.
 pub async fn conclude(stream: &mut Stream, outcome: &Result<Copied>) {
     let note = outcome.clone().map_or_else(Note::Failed, Note::Done);
     let _ = timeout(GOODBYE, stream.tx.send_bytes(Message::Note(note).encode())).await;

@@ -1,4 +1,4 @@
-//! Many streams of messages over one ordered link, each with flow control of its own.
+//! Carries many streams of messages over one ordered link, each with flow control of its own.
 //!
 //! A reply is whatever comes back on the stream that asked. Only the side that opens a stream
 //! numbers it, and a frame for a stream that is not open on this link is dropped.
@@ -15,6 +15,7 @@ mod tests;
 
 pub use self::mux::{FrameWriter, Mux, Receiver, Sender, Side, Stream, Violation};
 
+/// The reason why a stream could not be opened, read or written.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum StreamError {
     #[error("the far side ended it")]

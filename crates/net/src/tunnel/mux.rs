@@ -1,4 +1,4 @@
-//! The table of one link's streams, and the queue of frames on their way out.
+//! Multiplexes streams of messages over one link.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,24 +15,28 @@ use tokio_util::sync::CancellationToken;
 use super::StreamError;
 use crate::queue;
 
-/// For each side.
+/// The number of streams that each side may have open.
 const MAX_STREAMS: usize = 16_384;
-/// How much may wait for the link. Senders take turns at it, so a short message is never far behind.
+/// This is how much may wait for the link. Senders take turns at it, so a short message is never
+/// far behind.
 const ROOM: usize = 128 << 10;
-/// Only frames that need no room can reach this, and only if the far side has stopped reading.
+/// The most bytes that may be queued. Only frames that need no room can reach it, and only if the
+/// far side has stopped reading.
 const BACKLOG: usize = 16 << 20;
 
-/// The parity of the streams that a side opens.
+/// One of the two ends of a link. Its value is the parity of the streams that it opens.
 #[derive(Clone, Copy)]
 pub enum Side {
     Dialer = 1,
     Listener = 0,
 }
 
+/// A breach of the protocol by the far side, after which the link must close.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("the far side broke the protocol: {0}")]
 pub struct Violation(&'static str);
 
+/// A handle to the streams of one link.
 #[derive(Clone)]
 pub struct Mux(Arc<Inner>);
 
@@ -41,35 +45,35 @@ struct Inner {
     out: queue::Sender<(Bytes, Option<OwnedSemaphorePermit>)>,
     room: Arc<Semaphore>,
     severed: CancellationToken,
-    /// Set once nothing more is written: the last stream that the far side may have heard of.
+    /// The last stream that the far side may have heard of. It is set once nothing more is written.
     last_delivered: SetOnce<u64>,
 }
 
 struct Table {
     lanes: HashMap<u64, Lane>,
-    /// By parity.
+    /// The number of open streams of each parity.
     open: [usize; 2],
     last_ours: u64,
     last_theirs: u64,
 }
 
 struct Lane {
-    /// Bounded by `window`.
+    /// The unread pieces, which `window` bounds.
     pieces: mpsc::UnboundedSender<(Bytes, bool)>,
-    /// How much more the far side may send.
+    /// This is how much more the far side may send.
     window: usize,
     credit: Arc<Semaphore>,
     _ended: tokio_util::sync::DropGuard,
 }
 
-/// The frames to write to the link. Dropping it severs every stream.
+/// The source of the frames to write to the link. Dropping it disconnects every stream.
 pub struct FrameWriter {
     mux: Mux,
     frames: queue::Receiver<(Bytes, Option<OwnedSemaphorePermit>)>,
 }
 
 impl FrameWriter {
-    /// Safe to cancel. None once the link is severed.
+    /// Returns the next frame, or `None` once the link is disconnected. It is safe to cancel.
     pub async fn next(&mut self) -> Option<Bytes> {
         let next = self.mux.0.severed.run_until_cancelled(self.frames.recv()).await;
         next.flatten().map(|(frame, _room)| frame)
@@ -110,6 +114,7 @@ impl Table {
 }
 
 impl Mux {
+    /// Makes a multiplexer, and returns it with the source of its outgoing frames.
     pub fn new(side: Side) -> (Self, FrameWriter) {
         let (out, frames) = queue::bounded(BACKLOG);
         let table =
@@ -124,7 +129,8 @@ impl Mux {
         (mux.clone(), FrameWriter { mux, frames })
     }
 
-    /// After an error, the far side has not had the whole opening.
+    /// Opens a stream, and sends its first message. After an error, the far side has not had the
+    /// whole opening.
     pub async fn open(&self, opening: &Opening) -> Result<Stream, StreamError> {
         let stream = {
             let mut table = self.0.table.lock();
@@ -140,7 +146,7 @@ impl Mux {
         Ok(stream)
     }
 
-    /// Takes a frame from the link, and gives the stream that it opens, if any.
+    /// Takes a frame from the link, and returns the stream that it opens, if any.
     pub fn feed(&self, frame: Bytes) -> Result<Option<Stream>, Violation> {
         let (id, frame) = Frame::decode(frame).ok_or(Violation("a frame is malformed"))?;
         let table = &mut *self.0.table.lock();
@@ -175,18 +181,22 @@ impl Mux {
         self.0.table.lock().lanes.clear();
     }
 
+    /// Returns true if any stream is open.
     pub fn has_streams(&self) -> bool {
         !self.0.table.lock().lanes.is_empty()
     }
 
+    /// Returns true if the link is gone.
     pub fn is_severed(&self) -> bool {
         self.0.severed.is_cancelled()
     }
 
+    /// Waits until the link is gone.
     pub async fn severed(&self) {
         self.0.severed.cancelled().await;
     }
 
+    /// Returns true if both handles lead to the same link.
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -224,22 +234,26 @@ impl Mux {
     }
 }
 
+/// One stream of messages. It closes when both of its halves have been dropped, and the far side
+/// can still read what was sent before.
 pub struct Stream {
     pub tx: Sender,
     pub rx: Receiver,
 }
 
+/// The sending half of a stream.
 pub struct Sender {
     end: Arc<End>,
     credit: Arc<Semaphore>,
     ended: CancellationToken,
 }
 
+/// The receiving half of a stream.
 pub struct Receiver {
     end: Arc<End>,
     pieces: mpsc::UnboundedReceiver<(Bytes, bool)>,
     partial: BytesMut,
-    /// Taken, and not yet given back as credit.
+    /// The amount that was read and has not yet been given back as credit.
     owed: usize,
 }
 
@@ -275,14 +289,16 @@ impl Stream {
         }
     }
 
-    /// Whether the link is gone, and the far side provably never heard of this stream of ours.
+    /// Returns whether the link is gone, and the far side provably never heard of this stream of
+    /// ours.
     pub async fn never_arrived(&self) -> bool {
         self.tx.end.mux.never_delivered(self.tx.end.id).await
     }
 }
 
 impl Sender {
-    /// Waits while the reader is a window behind. If this is cancelled, send nothing more.
+    /// Sends a message, and waits while the reader is a window behind. If this is cancelled, send
+    /// nothing more.
     pub async fn send_bytes(&mut self, mut message: Bytes) -> Result<(), StreamError> {
         let send = async {
             loop {
@@ -299,18 +315,20 @@ impl Sender {
         self.ended.run_until_cancelled(send).await.ok_or_else(|| self.end.cause())
     }
 
+    /// Sends a message as JSON.
     pub async fn send(&mut self, message: &impl Serialize) -> Result<(), StreamError> {
         self.send_bytes(Json::of(message).into_bytes()).await
     }
 
-    /// Ends once the far side has closed the stream, or the link is gone.
+    /// Returns a future that ends once the far side has closed the stream, or the link is gone.
     pub fn closed(&self) -> impl Future<Output = ()> + use<> {
         self.ended.clone().cancelled_owned()
     }
 }
 
 impl Receiver {
-    /// Safe to cancel. After an error, read nothing more.
+    /// Receives a message of up to `limit` bytes. It is safe to cancel. After an error, read
+    /// nothing more.
     pub async fn recv_bytes(&mut self, limit: usize) -> Result<Bytes, StreamError> {
         loop {
             let (piece, last) = self.pieces.recv().await.ok_or_else(|| self.end.cause())?;
@@ -331,6 +349,7 @@ impl Receiver {
         }
     }
 
+    /// Receives a message of up to `limit` bytes, and parses it as JSON.
     pub async fn recv<T: DeserializeOwned>(&mut self, limit: usize) -> Result<T, StreamError> {
         serde_json::from_slice(&self.recv_bytes(limit).await?).map_err(|_| StreamError::Garbled)
     }

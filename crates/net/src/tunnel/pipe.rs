@@ -1,4 +1,4 @@
-//! A stream as a connection: bytes in both directions, until either end hangs up.
+//! Uses a stream as a connection, which carries bytes in both directions until either end hangs up.
 
 use std::time::Duration;
 
@@ -49,7 +49,8 @@ impl Stream {
         }
     }
 
-    /// For a client or a server that wants a connection of its own. Dropping that closes the stream.
+    /// Turns the stream into a connection for an HTTP client or server. Dropping that closes the
+    /// stream.
     pub fn into_pipe(self) -> DuplexStream {
         let (ours, theirs) = tokio::io::duplex(2 * MAX_PIECE_BYTES);
         actix::spawn(self.splice(ours));

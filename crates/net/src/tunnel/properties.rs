@@ -1,3 +1,5 @@
+//! Checks the multiplexer against a model, for any sequence of frames.
+
 use std::collections::BTreeMap;
 
 use bytes::Bytes;

@@ -1,4 +1,4 @@
-//! A WebSocket as the link under a [`Mux`], with the heartbeats that find it dead.
+//! Runs a [`Mux`] over a WebSocket, with the heartbeats that find a dead link.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -14,14 +14,15 @@ use super::{Mux, Side, Stream};
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const SILENCE: Duration = Duration::from_secs(20);
 
-/// Dropping it severs the link.
+/// One end of a tunnel's WebSocket. Dropping it disconnects the link.
 pub struct Socket {
     pub mux: Mux,
     pings: mpsc::Sender<Bytes>,
 }
 
 impl Socket {
-    /// Also gives the messages to write, which end with a goodbye once the link is severed.
+    /// Makes a socket, and returns it with the messages to write. They end with a close frame once
+    /// the link is disconnected.
     pub fn new(side: Side) -> (Self, impl futures_util::Stream<Item = Message>) {
         let (mux, outflow) = Mux::new(side);
         let (pings, pinged) = mpsc::channel(1);
@@ -39,7 +40,8 @@ impl Socket {
         (Self { mux, pings }, messages.chain(stream::iter([Message::Close(None)])))
     }
 
-    /// Gives `accept` each stream that the far side opens. Returns why the link has ended.
+    /// Reads frames, and passes each stream that the far side opens to `accept`. Returns why the
+    /// link has ended.
     pub async fn read<E: Display>(
         self,
         frames: impl futures_util::Stream<Item = Result<Frame, E>>,

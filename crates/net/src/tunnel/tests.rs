@@ -1,3 +1,5 @@
+//! Tests flow control and the isolation of streams, on a link that is driven by hand.
+
 use bytes::Bytes;
 use futures_util::FutureExt;
 use greenroom_protocol::tunnel::{Ask, Frame, MAX_PIECE_BYTES, Opening, WINDOW};
@@ -26,7 +28,7 @@ impl Pair {
         opened
     }
 
-    /// The dialer's end first.
+    /// Opens a stream, and returns the dialer's end and then the listener's.
     fn open(&mut self) -> (Stream, Stream) {
         let opening = Opening::Relay { server: "fx".into(), ask: Ask::Stop.into() };
         let near = self.muxes[0].open(&opening).now_or_never().unwrap().unwrap();

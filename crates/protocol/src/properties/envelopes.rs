@@ -1,4 +1,4 @@
-//! Our reading of JSON and of envelopes, against serde_json's.
+//! Compares our reading of JSON and of envelopes with serde_json's.
 
 use std::collections::BTreeMap;
 

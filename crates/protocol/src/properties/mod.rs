@@ -1,4 +1,4 @@
-//! What must hold for any input, however spoilt.
+//! Checks what must hold for any input, however malformed.
 
 mod envelopes;
 mod names;

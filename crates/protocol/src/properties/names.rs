@@ -1,4 +1,4 @@
-//! URIs, their templates, and globs.
+//! Checks URIs, their templates, and globs.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use crate::pattern::Pattern;
 use crate::uri::{qualify, template_fit, unqualify};
 
-/// By trying every way.
+/// Returns true if the template can produce the URI, by trying every way.
 fn can_produce(literals: &[String], uri: &str) -> bool {
     let Some(rest) = uri.strip_prefix(&literals[0]) else { return false };
     match &literals[1..] {

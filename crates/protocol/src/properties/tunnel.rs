@@ -1,4 +1,5 @@
-//! The messages on a tunnel's streams. A node passes on what it reads, so that must lose nothing.
+//! Checks the messages on a tunnel's streams. A node passes on what it reads, so that must lose
+//! nothing.
 
 use greenroom_fuzz::{damaged, mutated, one_of};
 use proptest::prelude::*;

@@ -1,4 +1,4 @@
-//! Moves a file between shared folders.
+//! Defines the messages that move a file between shared folders.
 //!
 //! The side that has the file sends its chunks and a [`Note::End`], and the other side answers with
 //! [`Note::Done`]. Either may give up at any time, with [`Note::Failed`] or by closing the stream.
@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 use super::MAX_PIECE_BYTES;
 use crate::Json;
 
-/// With its mark, a chunk is one piece.
+/// The maximum size of a chunk, which with its leading byte fills one piece.
 pub const MAX_CHUNK_BYTES: usize = MAX_PIECE_BYTES - 1;
 const MAX_LOCATION: usize = 2048;
 
-/// Each names its slots, so whoever does not have them can pass it on as it is.
+/// A request to move a file. It names its slots, so a node that does not have them can pass it on
+/// as it is.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Transfer {
@@ -28,7 +29,7 @@ pub enum Transfer {
 }
 
 impl Transfer {
-    /// The source and the destination. None is the side that opened the stream.
+    /// Returns the source and the destination. Returns `None` is the side that opened the stream.
     pub fn ends(&self) -> [Option<&Location>; 2] {
         match self {
             Self::Read { from } => [Some(from), None],
@@ -38,10 +39,11 @@ impl Transfer {
     }
 }
 
+/// A file in the shared folder of a slot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Location {
     pub slot: String,
-    /// Within the slot's shared folder.
+    /// The path within the slot's shared folder.
     pub path: String,
 }
 
@@ -61,29 +63,33 @@ impl fmt::Display for Location {
     }
 }
 
+/// The description of a file that precedes its contents.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileInfo {
-    /// Without its folder.
+    /// The file's name, without its folder.
     pub name: String,
     pub size: u64,
     /// Unix permissions.
     pub mode: u32,
 }
 
+/// The number of bytes that have been copied, and the total.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub done: u64,
     pub size: u64,
 }
 
+/// The receipt for a file that has been stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Copied {
-    /// Where the file now is.
+    /// The place where the file now is.
     pub to: String,
     pub size: u64,
     pub sha256: String,
 }
 
+/// A control message of a transfer.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Note {
@@ -102,6 +108,7 @@ pub enum Message {
 }
 
 impl Message {
+    /// Encodes the message: a chunk after a zero byte, and a note as JSON.
     pub fn encode(&self) -> Bytes {
         match self {
             Self::Chunk(bytes) => [&[0][..], bytes].concat().into(),
@@ -109,6 +116,7 @@ impl Message {
         }
     }
 
+    /// Decodes a message, or returns `None` if it is malformed.
     pub fn decode(mut bytes: Bytes) -> Option<Self> {
         if bytes.first() == Some(&0) {
             bytes.advance(1);
@@ -118,6 +126,7 @@ impl Message {
     }
 }
 
+/// The reason why a transfer failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "camelCase")]
 pub enum FileFault {
@@ -125,7 +134,7 @@ pub enum FileFault {
     Forbidden,
     #[error("the transfer was cut off, since the gateway's config no longer allows it")]
     Revoked,
-    /// Also for a slot that the caller may not use.
+    /// The slot does not exist, or the caller may not use it.
     #[error("there is no slot {0:?}")]
     NoSlot(String),
     #[error("the slot {0:?} is detached")]

@@ -1,17 +1,20 @@
-//! One binary WebSocket message: a byte for the kind, eight for the stream, and a body.
+//! Encodes a tunnel's frames. Each is one binary WebSocket message: a byte for the kind, eight for
+//! the stream, and a body.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
-/// A larger message goes in pieces, so that other streams get their turn.
+/// The maximum size of one frame's body. A larger message goes in pieces, so that other streams get
+/// their turn.
 pub const MAX_PIECE_BYTES: usize = 32 << 10;
-/// How much [`cost`] a stream may have sent that its reader has not taken.
+/// This is how much [`cost`] a stream may have sent that its reader has not taken.
 pub const WINDOW: usize = 512 << 10;
 
-/// Even an empty piece takes up room.
+/// Returns how much of the window a piece uses. Even an empty piece takes up room.
 pub fn cost(piece: &[u8]) -> usize {
     piece.len() + 64
 }
 
+/// One frame of a stream.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Frame {
     Open,
@@ -26,6 +29,7 @@ pub enum Frame {
 }
 
 impl Frame {
+    /// Encodes the frame for the stream with this number.
     pub fn encode(&self, stream: u64) -> Bytes {
         let credit;
         let (kind, body): (u8, &[u8]) = match self {
@@ -45,6 +49,7 @@ impl Frame {
         encoded.freeze()
     }
 
+    /// Returns a frame with its stream's number, or `None` if it is malformed.
     pub fn decode(mut bytes: Bytes) -> Option<(u64, Self)> {
         let (kind, stream) = (bytes.try_get_u8().ok()?, bytes.try_get_u64().ok()?);
         let frame = match (kind, bytes.len()) {

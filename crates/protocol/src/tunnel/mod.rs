@@ -1,4 +1,4 @@
-//! What travels between a gateway and `greenroom attach`.
+//! Defines what travels between a gateway and `greenroom attach`.
 //!
 //! One socket carries [`Frame`]s, which make up many streams. A stream's first message is an
 //! [`Opening`], which says what the rest of it is for.
@@ -14,33 +14,39 @@ pub use self::relay::{Ask, Client, Fault, Report, Terms, Word};
 
 /// The WebSocket subprotocol. A change that an older peer would misread takes a new number.
 pub const VERSION: &str = "greenroom.tunnel.v1";
+/// The path of the tunnel's WebSocket, relative to the gateway's URL.
 pub const PATH: &str = "v1/tunnel";
 
+/// The first message of a stream, which says what the stream is for.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Opening {
-    /// From `attach`. The slot is filled for as long as the stream lasts, and [`Standing`]s come back.
+    /// `attach` fills a slot for as long as the stream lasts, and [`SlotStatus`] messages come
+    /// back.
     Fill(Offer),
-    /// From `cp` to the gateway, and from the gateway to the process that shares the folder.
+    /// `cp` asks the gateway for a transfer, or the gateway asks the process that shares the
+    /// folder.
     File(files::Transfer),
-    /// From `attach`. The bytes of one HTTP/1.1 connection follow, a piece to a message, both ways.
+    /// `attach` opens an HTTP/1.1 connection. Its bytes follow both ways, a piece to a message.
     Http,
-    /// From the gateway, about the server in a slot. [`Report`]s come back.
+    /// The gateway sends a request to the server in a slot, and [`Report`]s come back.
     Relay { server: String, ask: Box<Ask> },
-    /// Only from one node of a cluster to another.
+    /// One node of a cluster sends a request to another. Nobody else may send this.
     Errand(crate::Json),
 }
 
+/// A process's offer to fill a slot.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Offer {
     pub slot: String,
-    /// The same for all of one process's sockets.
+    /// An id of the process, which is the same on all of its sockets.
     pub process: String,
-    /// The process has had the slot before. It may take it back, but not from a newer one.
+    /// True if the process has had the slot before. It may take it back, but not from a newer one.
     pub returning: bool,
 }
 
+/// The gateway's answer to an [`Offer`], and any later change to it.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Standing {

@@ -1,5 +1,4 @@
-//! Calls to a server that another process supervises. They travel as they are between the two
-//! edges, so nothing here depends on an era.
+//! Defines the calls to a server that another process supervises. Nothing here depends on an era.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,11 +14,12 @@ use crate::listing::Kind;
 use crate::settings::{EraChoice, Isolation, Sizes, Timeouts};
 use crate::{Json, Object};
 
-/// Where there is no client, the gateway asks for itself.
+/// A request to the process that has a server. Where it names no client, the gateway asks for
+/// itself.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Ask {
-    /// Starts the client's instance, whose news then comes on this stream until it ends.
+    /// Starts the client's instance, whose notices then come on this stream until it ends.
     Hold {
         client: Option<Client>,
         terms: Terms,
@@ -33,12 +33,12 @@ pub enum Ask {
         method: ByteString,
         params: Object,
     },
-    /// Closing the stream cancels it.
+    /// Makes a call. Closing the stream cancels it.
     Call {
         client: Client,
         request: Request,
     },
-    /// Lasts as long as the stream.
+    /// Subscribes to a resource for as long as the stream lasts.
     Subscribe {
         client: Client,
         uri: ByteString,
@@ -47,6 +47,7 @@ pub enum Ask {
     Stop,
 }
 
+/// The caller of a request, as it crosses a tunnel.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Client {
     pub principal: Arc<str>,
@@ -75,6 +76,7 @@ pub struct Terms {
     pub sizes: Sizes,
 }
 
+/// A message from the process that has a server, on a stream that the gateway opened.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Report {
@@ -90,14 +92,15 @@ pub enum Report {
         asks: Object,
         checkpoint: Option<Object>,
     },
-    /// The server no longer waits for the answer to this question.
+    /// The server no longer waits for the answer to this input request.
     Withdrawn(u64),
 
     Outcome(Outcome),
     Listed(Vec<Json>),
     Failed(Fault),
 
-    /// The isolation is the one in effect: a server without sessions is shared.
+    /// The instance is running. The isolation is the one in effect: a server without sessions is
+    /// shared.
     Held {
         hello: Arc<ServerInfo>,
         isolation: Isolation,
@@ -112,26 +115,28 @@ pub enum Report {
     Retired,
 }
 
+/// The reason why a relayed request failed.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Fault {
     Overloaded,
     TimedOut,
-    /// From a node that is shutting down, and has done nothing of what was asked.
+    /// The node is shutting down, and has done nothing of what was asked.
     Leaving,
-    /// From a node, whose server needs a login, or one that grants more.
+    /// The node's server needs a login.
     Unauthorized,
+    /// The node's server needs a login that grants more.
     NeedsScope,
-    /// Trying again cannot help.
+    /// The server cannot be run, and trying again cannot help.
     Unrunnable(String),
     Other(String),
 }
 
-/// What the gateway says on a stream after its [`Ask`].
+/// A message that the gateway sends on a stream after its first request.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Word {
-    /// None: the client gave none.
+    /// The client's answers to an input request, or `None` if it gave none.
     Answer { id: u64, answers: Option<Result<Object, Json>> },
     /// The held instance's user or session needs it no more. A stream that just breaks leaves it running.
     Release,

@@ -1,4 +1,5 @@
-//! `NO_PROXY`: the hosts that are reached directly. No name is resolved to be matched.
+//! Matches hosts against `NO_PROXY`, which lists those that are reached directly. No name is
+//! resolved for this.
 
 use std::net::IpAddr;
 
@@ -6,23 +7,25 @@ use ipnet::IpNet;
 
 use super::unbracketed;
 
-/// Each with the port to which it is confined, if any.
+/// The entries of `NO_PROXY`, each with the port to which it is confined, if any.
 pub struct Exemptions(Vec<(Hosts, Option<u16>)>);
 
 enum Hosts {
     All,
     Network(IpNet),
-    /// And every name below it.
+    /// A domain and every name below it.
     Domain(String),
 }
 
 impl Exemptions {
+    /// Parses a list that is separated by commas or spaces.
     pub fn parse(list: &str) -> Self {
         let entries = list.split(',').flat_map(str::split_whitespace);
         Self(entries.map(split_port).map(|(hosts, port)| (Hosts::parse(hosts), port)).collect())
     }
 
-    /// `host` is in lower case, as a parsed URL has it.
+    /// Returns true if this host and port are reached directly. `host` must be in lower case, as a
+    /// parsed URL has it.
     pub fn cover(&self, host: &str, port: u16) -> bool {
         self.0.iter().any(|(hosts, only)| only.is_none_or(|only| only == port) && hosts.have(host))
     }

@@ -1,4 +1,4 @@
-//! Which proxy, if any, the environment names for a URL.
+//! Finds the proxy, if any, that the environment names for a URL.
 
 mod exemptions;
 #[cfg(test)]
@@ -14,9 +14,11 @@ use url::Url;
 use self::exemptions::Exemptions;
 use super::loopback::is_this_machine;
 
+/// The proxies of this process's environment, which is read once.
 pub static PROXIES: LazyLock<Proxies> =
     LazyLock::new(|| Proxies::read(|name| std::env::var(name).ok()));
 
+/// The settings of the proxy variables.
 pub struct Proxies {
     http: Option<Proxy>,
     https: Option<Proxy>,
@@ -24,11 +26,12 @@ pub struct Proxies {
     exemptions: Exemptions,
 }
 
-/// What one variable says. A fault in it fails only the connections that would have used it.
+/// The proxy that one variable names. A fault in it fails only the connections that would have used
+/// it.
 pub struct Proxy {
     variable: String,
     scheme: String,
-    /// None if the value is no URL.
+    /// The host and the port, or `None` if the value is not a URL.
     address: Option<(String, u16)>,
     /// The value of `Proxy-Authorization`.
     credentials: Option<String>,
@@ -51,11 +54,13 @@ impl Proxies {
         }
     }
 
+    /// Returns the proxy for an HTTP request to this URL.
     pub fn for_requests(&self, url: &Url) -> Option<&Proxy> {
         self.named_for(url).filter(|proxy| self.applies(proxy, url))
     }
 
-    /// RFC 6455 has even a plain WebSocket use the proxy for HTTPS, which is sure to tunnel.
+    /// Returns the proxy for a WebSocket to this URL. RFC 6455 has even a plain WebSocket use the
+    /// proxy for HTTPS, which is sure to tunnel.
     pub fn for_websockets(&self, url: &Url) -> Option<&Proxy> {
         self.https.as_ref().or(self.named_for(url)).filter(|proxy| self.applies(proxy, url))
     }
@@ -74,8 +79,8 @@ impl Proxies {
 }
 
 impl Proxy {
-    /// The credentials are cut off first. A URL parser would take a part of a password that has a
-    /// bare `/` or `#` for the address, which errors show.
+    /// Parses a variable's value. The credentials are cut off first. A URL parser would take a part
+    /// of a password that has a bare `/` or `#` for the address, which errors show.
     fn parse(variable: String, value: &str) -> Self {
         let (scheme, rest) = value
             .split_once("://")
@@ -92,7 +97,7 @@ impl Proxy {
     }
 }
 
-/// An IPv6 address keeps its brackets.
+/// Returns a URL's host and port. An IPv6 address keeps its brackets.
 fn address(url: &Url) -> Option<(String, u16)> {
     Some((url.host_str()?.into(), url.port_or_known_default()?))
 }

@@ -1,4 +1,4 @@
-//! Which proxy is chosen, and what passes through it after an upgrade.
+//! Tests which proxy is chosen, and what passes through it after an upgrade.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -100,7 +100,7 @@ fn a_password_is_read_whether_or_not_it_is_escaped() {
     }
 }
 
-/// Plays the proxy, and then a server that upgrades and echoes. Gives the `CONNECT` line.
+/// Plays the proxy, and then a server that upgrades and echoes. Returns the `CONNECT` line.
 fn upgrade_and_echo(mut stream: &TcpStream, length: usize) -> std::io::Result<String> {
     let reader = stream;
     let head = || -> Vec<String> {

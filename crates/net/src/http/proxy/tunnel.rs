@@ -1,4 +1,4 @@
-//! A connection through a proxy, by `CONNECT`.
+//! Opens a connection through a proxy, by `CONNECT`.
 //!
 //! Plain HTTP is tunnelled too. So whatever the proxy refuses was never sent, every status is the
 //! server's own, and no stream is held back in the proxy's buffer.
@@ -15,10 +15,12 @@ use super::{Proxy, unbracketed};
 use crate::http::CONNECT_TIMEOUT;
 use crate::http::socket::{MAX_HEAD, MAX_HEADERS};
 
-/// Ends before the wait for the whole connection does, so that the error can name the proxy.
+/// The time that a proxy gets to open a tunnel. It ends before the whole connection times out, so
+/// that the error can name the proxy.
 const PATIENCE: Duration = CONNECT_TIMEOUT.saturating_sub(Duration::from_secs(1));
 
-/// None of these holds the variable's value, or any text of the proxy's.
+/// The reason why no connection was made through a proxy. It never holds the variable's value, or
+/// any text of the proxy's.
 #[derive(Debug, thiserror::Error)]
 pub enum ProxyError {
     #[error("{0} must be like http://proxy.example.com:3128")]
@@ -29,6 +31,7 @@ pub enum ProxyError {
     Failed { variable: String, address: String, fault: Fault },
 }
 
+/// The way in which a well-configured proxy failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("cannot be reached: {0}")]
@@ -48,7 +51,7 @@ pub enum Fault {
 }
 
 impl Proxy {
-    /// `target` is `host:port`. It is the proxy that resolves the name.
+    /// Opens a tunnel to `target`, which is `host:port`. The proxy resolves the name.
     pub async fn tunnel(&self, target: &str) -> Result<TcpStream, ProxyError> {
         let variable = self.variable.clone();
         if self.scheme != "http" {
@@ -73,7 +76,8 @@ impl Proxy {
         opened.map_err(|fault| ProxyError::Failed { variable, address, fault })
     }
 
-    /// Gives the final status. In HTTP and TLS we speak first, so this reads nothing of the server's.
+    /// Sends `CONNECT`, and returns the final status. In HTTP and TLS we speak first, so this reads
+    /// nothing of the server's.
     async fn ask(&self, tcp: &mut TcpStream, target: &str) -> Option<u16> {
         let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n");
         if let Some(credentials) = &self.credentials {
@@ -93,7 +97,7 @@ impl Proxy {
     }
 }
 
-/// Its status and length, once it is whole.
+/// Returns the status and the length of a response's head, once it is whole.
 fn head(bytes: &[u8]) -> Result<Option<(u16, usize)>, httparse::Error> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut head = httparse::Response::new(&mut headers);
