@@ -99,7 +99,7 @@ impl Event {
             Self::Progress(params) | Self::Log(params) | Self::Notification { params, .. } => {
                 vec![params.clone()]
             }
-            Self::InputRequest(question) => question.parts().map(|(_, _, params)| params).collect(),
+            Self::InputRequest(request) => request.parts().map(|(_, _, params)| params).collect(),
         }
     }
 
@@ -109,7 +109,7 @@ impl Event {
             Self::Progress(params) | Self::Log(params) | Self::Notification { params, .. } => {
                 params.size()
             }
-            Self::InputRequest(question) => question.asks.size(),
+            Self::InputRequest(request) => request.asks.size(),
         }
     }
 }

@@ -143,6 +143,7 @@ impl Catalog {
 #[derive(Serialize, Deserialize)]
 struct Record {
     fingerprint: String,
+    #[serde(rename = "hello")]
     hello: Arc<ServerInfo>,
     lists: [Option<Vec<Entry>>; 4],
 }
@@ -166,17 +167,17 @@ impl CatalogCache {
 
     /// Returns the stored catalog, if it was made for the same fingerprint.
     pub fn load(&self, spec: &ServerSpec) -> Option<Arc<Catalog>> {
-        Self::revive(spec, logged(self.0.get(&spec.name))??)
+        Self::from_record(spec, logged(self.0.get(&spec.name))??)
     }
 
     /// Keeps another node's record, if that runs the same server.
     pub fn adopt(&self, spec: &ServerSpec, record: &Json) -> Option<Arc<Catalog>> {
-        let catalog = Self::revive(spec, record.decode()?)?;
+        let catalog = Self::from_record(spec, record.decode()?)?;
         logged(self.0.put(&spec.name, record));
         Some(catalog)
     }
 
-    fn revive(spec: &ServerSpec, record: Record) -> Option<Arc<Catalog>> {
+    fn from_record(spec: &ServerSpec, record: Record) -> Option<Arc<Catalog>> {
         let current = record.fingerprint == spec.fingerprint();
         current.then(|| {
             let lists = record.lists.map(|entries| Some(Arc::new(Listing::new(entries?))));

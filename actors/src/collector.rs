@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 /// The number of recipients that are asked at once.
-const MAX_UNDER_WAY: usize = 16;
+const MAX_CONCURRENT: usize = 16;
 /// A recipient that takes longer gives up its slot, and keeps its deadline.
 const SLOT_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -17,7 +17,7 @@ const SLOT_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Report<K, T> {
     pub replies: Vec<(K, T)>,
     pub late: Vec<K>,
-    /// The recipients that failed, each with its own error or the news that it is gone.
+    /// The recipients that failed, each with its own error or a note that it is gone.
     pub failed: Vec<(K, String)>,
 }
 
@@ -33,7 +33,7 @@ where
     T: Send,
     E: Send + ToString,
 {
-    let slots = Semaphore::new(MAX_UNDER_WAY);
+    let slots = Semaphore::new(MAX_CONCURRENT);
     let ask = async |(key, recipient): (K, Recipient<M>)| {
         let slot = timeout_at(deadline, slots.acquire()).await;
         let mut reply = std::pin::pin!(recipient.send(message.clone()));

@@ -31,7 +31,7 @@ impl Holders {
 
     /// Passes a notice to the scope's holders. Returns it for local clients too, unless it was for
     /// one client and a holder took it.
-    pub fn tell(&self, scope: &Scope, notice: Notice) -> Option<Notice> {
+    pub fn dispatch(&self, scope: &Scope, notice: Notice) -> Option<Notice> {
         let all = self.0.lock();
         let mut holders = all.values().filter(|(held, _)| held == scope).map(|(_, to)| to);
         match notice {

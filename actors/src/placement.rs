@@ -14,9 +14,7 @@ pub type OwnershipLost = LocalBoxFuture<'static, ()>;
 /// The place where an instance is to run.
 pub enum Placement {
     /// This process runs it, until `lost` ends.
-    Here {
-        lost: OwnershipLost,
-    },
+    Here { lost: OwnershipLost },
     /// Another process runs it, and this tunnel leads there.
     There(Attachment),
     /// The nodes cannot agree on it just now.

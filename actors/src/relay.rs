@@ -14,7 +14,7 @@ use greenroom_protocol::tunnel::{Ask, Fault, Report};
 use greenroom_protocol::{Json, Object};
 use tokio_util::sync::CancellationToken;
 
-use crate::reporter::{Reporter, converse};
+use crate::reporter::{Reporter, run_stream};
 pub use crate::tunnel_types::under_terms;
 use crate::{Backend, Caller, Operation, Request, Scope, ServerInfo, State};
 
@@ -36,7 +36,7 @@ pub async fn serve_holding(backend: &Backend, ask: Ask, stream: Stream, guard: i
         reporter.report(last.unwrap_or_else(Report::Failed));
         drop(guard);
     };
-    let hangup = converse(stream, backend.spec().sizes.request + ENVELOPE, work).await;
+    let hangup = run_stream(stream, backend.spec().sizes.request + ENVELOPE, work).await;
     if let Some(scope) = held.filter(|_| hangup.is_some_and(|hangup| hangup.released))
         && !backend.server().holders.has(&scope)
     {
@@ -62,13 +62,13 @@ async fn perform(
         }
         Ask::List { client, kind } => {
             let lease = backend.lease_for(client.map(Caller::from).as_ref()).await?;
-            let entries = lease.instance.peer.pages(kind).await?.into_iter();
+            let entries = lease.instance.client.pages(kind).await?.into_iter();
             let shown = entries.filter(|it| kind != Kind::Tools || !is_disabled(backend, &it.key));
             Ok(Report::Listed(shown.map(|entry| entry.definition).collect()))
         }
         Ask::Notify { client, method, params } => {
             let lease = backend.lease_for(client.map(Caller::from).as_ref()).await?;
-            lease.instance.peer.notify(&method, &params).await;
+            lease.instance.client.notify(&method, &params).await;
             Ok(DONE)
         }
         Ask::Call { client, request } => {
@@ -101,7 +101,7 @@ async fn hold(
     // With no lease on it, it can still fall idle, or make room for another.
     let instance = lease.instance.clone();
     drop(lease);
-    let (hello, isolation) = (instance.peer.hello.clone(), backend.isolation());
+    let (hello, isolation) = (instance.client.hello.clone(), backend.isolation());
     reporter.report(Report::Held { hello, isolation });
     match instance.retirement().await {
         Some(death) => Err(Fault::Other(death.into())),

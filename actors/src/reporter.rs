@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use greenroom_net::queue;
 use greenroom_net::tunnel::{Sender, Stream, StreamError};
-use greenroom_protocol::tunnel::{Report, Word};
+use greenroom_protocol::tunnel::{Control, Report};
 use greenroom_util::next_id;
 use tokio::sync::oneshot;
 
@@ -57,30 +57,31 @@ pub struct Hangup {
     pub released: bool,
 }
 
-type Asked = RefCell<HashMap<u64, oneshot::Sender<Answers>>>;
+type Waiting = RefCell<HashMap<u64, oneshot::Sender<Answers>>>;
 
 /// Runs `work` until it has ended and every reporter is gone, or until the far side hangs up.
-pub async fn converse<F: Future<Output = ()>>(
+pub async fn run_stream<F: Future<Output = ()>>(
     Stream { tx, mut rx }: Stream,
     answer_limit: usize,
     work: impl FnOnce(Reporter) -> F,
 ) -> Option<Hangup> {
     let (sender, items) = queue::bounded(EVENT_BYTES);
-    let asked = Asked::default();
+    let waiting = Waiting::default();
     let listen = async {
         loop {
             match rx.recv(answer_limit).await {
-                Ok(Word::Answer { id, answers }) => {
-                    if let (Some(asker), Some(answers)) = (asked.borrow_mut().remove(&id), answers)
+                Ok(Control::Answer { id, answers }) => {
+                    if let (Some(asker), Some(answers)) =
+                        (waiting.borrow_mut().remove(&id), answers)
                     {
                         let _ = asker.send(answers);
                     }
                 }
-                other => return Hangup { released: matches!(other, Ok(Word::Release)) },
+                other => return Hangup { released: matches!(other, Ok(Control::Release)) },
             }
         }
     };
-    let speak = async { tokio::join!(work(Reporter(sender.into())), write(tx, items, &asked)) };
+    let speak = async { tokio::join!(work(Reporter(sender.into())), write(tx, items, &waiting)) };
     tokio::select! {
         biased;
         hangup = listen => Some(hangup),
@@ -91,15 +92,15 @@ pub async fn converse<F: Future<Output = ()>>(
 async fn write(
     mut tx: Sender,
     mut items: queue::Receiver<Item>,
-    asked: &Asked,
+    waiting: &Waiting,
 ) -> Result<(), StreamError> {
-    let mut questions = FuturesUnordered::new();
+    let mut input_requests = FuturesUnordered::new();
     loop {
         let item = tokio::select! {
             biased;
-            Some(withdrawn) = questions.next() => {
+            Some(withdrawn) = input_requests.next() => {
                 let Some(id) = withdrawn else { continue };
-                asked.borrow_mut().remove(&id);
+                waiting.borrow_mut().remove(&id);
                 Item::Report(Report::Withdrawn(id))
             }
             item = items.recv() => match item {
@@ -116,8 +117,8 @@ async fn write(
             }
             Item::Event(Event::InputRequest(InputRequest { asks, checkpoint, reply })) => {
                 let (id, (answer, answered)) = (next_id(), oneshot::channel());
-                asked.borrow_mut().insert(id, answer);
-                questions.push(pass_answer(id, answered, reply));
+                waiting.borrow_mut().insert(id, answer);
+                input_requests.push(pass_answer(id, answered, reply));
                 Report::InputRequest { id, asks, checkpoint }
             }
         };

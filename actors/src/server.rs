@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::catalog::{CatalogCache, CatalogSaved};
 use crate::holders::Holders;
-use crate::journal::{Journal, Source};
+use crate::log_buffer::{LogBuffer, Source};
 use crate::process::Host;
 use crate::{
     Attachment, Notice, Notices, Placement, PlacementResolver, Scope, ServerInfo, TokenSource,
@@ -21,7 +21,7 @@ use crate::{
 pub(crate) struct Services {
     pub host: Host,
     pub catalogs: CatalogCache,
-    pub around: HostHooks,
+    pub hooks: HostHooks,
 }
 
 /// The callbacks into the process that runs the servers. Only a gateway sets any of them.
@@ -57,7 +57,7 @@ pub(crate) struct Server {
     pub history: Mutex<History>,
     pub name: Arc<str>,
     pub spec: ArcSwap<ServerSpec>,
-    pub journal: Journal,
+    pub log_buffer: LogBuffer,
     pub services: Arc<Services>,
     /// The tunnel to the process that has this server, if that is another.
     pub attachment: Mutex<Option<Attachment>>,
@@ -68,12 +68,12 @@ pub(crate) struct Server {
 impl Server {
     /// Makes the shared state for a server with this spec.
     pub fn new(spec: Arc<ServerSpec>, services: Arc<Services>) -> Arc<Self> {
-        let journal = Journal::default();
-        journal.learn_secrets(&spec.secrets);
+        let log_buffer = LogBuffer::default();
+        log_buffer.learn_secrets(&spec.secrets);
         Arc::new(Self {
             name: spec.name.as_str().into(),
             spec: ArcSwap::new(spec),
-            journal,
+            log_buffer,
             services,
             history: Mutex::default(),
             attachment: Mutex::default(),
@@ -88,7 +88,7 @@ impl Server {
 
     /// Finds out where the instance of this scope is to run.
     pub async fn locate(&self, spec: &Arc<ServerSpec>, scope: &Scope) -> Placement {
-        match (self.attachment(), &self.services.around.placement) {
+        match (self.attachment(), &self.services.hooks.placement) {
             (Some(attachment), _) => Placement::There(attachment),
             (None, Some(placement)) => placement(spec.clone(), scope.clone()).await,
             (None, None) => Placement::anywhere(),
@@ -107,11 +107,11 @@ impl Server {
         else {
             return spec;
         };
-        let person = self.services.around.people.as_ref().and_then(|find| find(principal));
-        Arc::new(match person.filter(|person| person.suits(&spec)) {
-            Some(person) => {
-                self.journal.learn_secrets(&Vec::from_iter(person.secrets.values().cloned()));
-                person.personalise(&spec)
+        let user = self.services.hooks.people.as_ref().and_then(|find| find(principal));
+        Arc::new(match user.filter(|user| user.suits(&spec)) {
+            Some(user) => {
+                self.log_buffer.learn_secrets(&Vec::from_iter(user.secrets.values().cloned()));
+                user.personalise(&spec)
             }
             None => {
                 let transport = Transport::Invalid("its user lacks a value that it needs".into());
@@ -121,18 +121,22 @@ impl Server {
     }
 
     /// Returns the source of this scope's access tokens, if the server uses OAuth.
-    pub fn bearer(&self, spec: &Arc<ServerSpec>, scope: &Scope) -> Option<Arc<dyn TokenSource>> {
+    pub fn token_source(
+        &self,
+        spec: &Arc<ServerSpec>,
+        scope: &Scope,
+    ) -> Option<Arc<dyn TokenSource>> {
         let owner = scope
             .principal()
             .filter(|_| spec.oauth.as_ref().is_some_and(|it| it.mode == OAuthMode::User));
-        let bearers = self.services.around.bearers.as_ref().filter(|_| spec.oauth.is_some())?;
+        let bearers = self.services.hooks.bearers.as_ref().filter(|_| spec.oauth.is_some())?;
         Some(bearers(spec, owner))
     }
 
     /// Records the version that the server has reported.
     pub fn note_version(&self, hello: &ServerInfo) {
         let version = hello.info.as_ref().and_then(|info| info.at(&["version"])?.string());
-        let version = version.map(|version| self.journal.clean(&version));
+        let version = version.map(|version| self.log_buffer.sanitize(&version));
         let history = &mut *self.history.lock();
         if history.version != version {
             history.previous_version = std::mem::replace(&mut history.version, version);
@@ -142,13 +146,13 @@ impl Server {
     /// Records why an instance ended.
     pub fn note_exit(&self, cause: &str) {
         self.history.lock().last_exit =
-            Some(Exit { at: unix_millis(), cause: self.journal.clean(cause) });
+            Some(Exit { at: unix_millis(), cause: self.log_buffer.sanitize(cause) });
     }
 
     /// Passes a notice to the processes that hold the instance, and to local clients.
     pub fn notify(&self, scope: &Scope, notice: Notice) {
         if let (Some(notice), Some(take)) =
-            (self.holders.tell(scope, notice), &self.services.around.notices)
+            (self.holders.dispatch(scope, notice), &self.services.hooks.notices)
         {
             take(&self.name, scope, notice);
         }
@@ -156,20 +160,20 @@ impl Server {
 
     /// Logs a message about the server, in its own log and in the gateway's.
     pub fn info(&self, text: &str) {
-        let text = self.journal.record(Source::Gateway, text);
+        let text = self.log_buffer.record(Source::Gateway, text);
         tracing::info!(server = ?self.name, "{text}");
     }
 
     /// Logs a warning about the server, in its own log and in the gateway's.
     pub fn warn(&self, text: &str) {
-        let text = self.journal.record(Source::Gateway, text);
+        let text = self.log_buffer.record(Source::Gateway, text);
         tracing::warn!(server = ?self.name, "{text}");
     }
 
     /// Adds the server's own output to its log, and returns it masked. There may be a flood of it,
     /// so the gateway's log has it only at debug level.
-    pub fn overhear(&self, source: Source, text: &str) -> String {
-        let text = self.journal.record(source, text);
+    pub fn log_output(&self, source: Source, text: &str) -> String {
+        let text = self.log_buffer.record(source, text);
         tracing::debug!(server = ?self.name, ?source, "{text}");
         text
     }

@@ -97,12 +97,12 @@ impl Supervisor {
     pub fn new(
         store: &Store,
         protected: Vec<Protected>,
-        around: HostHooks,
+        hooks: HostHooks,
     ) -> Result<Self, StoreError> {
         let services = Services {
             host: Host::open(store, protected)?,
             catalogs: CatalogCache::open(store),
-            around,
+            hooks,
         };
         let (backends, threads, actors, outdated) = Default::default();
         Ok(Self { services: Arc::new(services), backends, threads, started: 0, actors, outdated })

@@ -1,6 +1,6 @@
 //! Runs the actor that owns one server's instances, their catalogs and their health.
 //!
-//! Each handler feeds inputs to the slots' lifecycles and ends with [`BackendActor::settle`], which
+//! Each handler feeds inputs to the slots' lifecycles and ends with [`BackendActor::reconcile`], which
 //! starts and retires instances to match them and publishes a snapshot.
 
 use std::collections::HashMap;
@@ -12,13 +12,13 @@ use greenroom_protocol::spec::{ServerSpec, Transport};
 use tokio_util::task::TaskTracker;
 
 use super::Shared;
-use super::life::Life;
+use super::instance_task::InstanceTask;
 use super::lifecycle::{Input, Launch, Phase, Policy};
 use super::messages::Done;
 use super::slot::Slot;
-use super::snapshot::{Snapshot, State, Trouble};
+use super::snapshot::{FailureInfo, Snapshot, State};
 use crate::server::Server;
-use crate::upstream::Plan;
+use crate::upstream::InstancePlan;
 use crate::{Catalog, Notice, Scope, ServerInfo, process};
 
 /// The actor that starts, replaces and stops the instances of one server.
@@ -27,7 +27,7 @@ pub struct BackendActor {
     pub(super) own: Slot,
     pub(super) scoped: HashMap<Scope, Slot>,
     /// Instances that take no more calls and are not yet gone.
-    pub(super) retiring: Vec<Life>,
+    pub(super) retiring: Vec<InstanceTask>,
     /// This is what the last handshake found out, so that the next need not probe the era.
     pub(super) remembered: Option<Arc<ServerInfo>>,
     /// The operations that end when the instances have started, or failed to.
@@ -47,7 +47,7 @@ impl Actor for BackendActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.settle(ctx);
+        self.reconcile(ctx);
     }
 }
 
@@ -58,16 +58,19 @@ impl Supervised for BackendActor {
         self.server().warn(CAUSE);
         for slot in std::iter::once(&mut self.own).chain(self.scoped.values_mut()) {
             if let Some(instance) = slot.instance() {
-                instance.peer.connection.board.close(CAUSE);
+                instance.client.connection.demux.close(CAUSE);
             }
-            self.retiring.extend(slot.starting.take().map(|(life, _)| life));
-            self.retiring.extend(slot.current.take().map(|(life, _)| life));
+            self.retiring.extend(slot.starting.take().map(|(task, _)| task));
+            self.retiring.extend(slot.current.take().map(|(task, _)| task));
         }
-        self.retiring.iter().for_each(|life| drop(life.end_within(Duration::ZERO)));
+        self.retiring.iter().for_each(|task| drop(task.end_within(Duration::ZERO)));
         self.scoped.clear();
         self.timer = None;
-        self.own.trouble =
-            Some(Trouble { cause: CAUSE.into(), stderr: Vec::new(), advice: crate::advice::DIED });
+        self.own.failure = Some(FailureInfo {
+            cause: CAUSE.into(),
+            stderr: Vec::new(),
+            advice: crate::advice::DIED,
+        });
         self.step(&Scope::Shared, Input::Started);
         self.step(&Scope::Shared, Input::Died { proven: false });
     }
@@ -77,7 +80,7 @@ impl Supervised for BackendActor {
 pub(super) fn first_slot(server: &Server) -> Slot {
     let spec = server.spec.load();
     let mut own = Slot { catalog: server.services.catalogs.load(&spec), ..Slot::default() };
-    if starts_unasked(&spec) || server.is_detached() {
+    if starts_eagerly(&spec) || server.is_detached() {
         own.lifecycle.step(Input::Wanted, policy(server, &Scope::Shared), Instant::now(), 0.0);
         own.first_start = Some(Instant::now());
     }
@@ -89,7 +92,7 @@ pub(super) fn first_slot(server: &Server) -> Slot {
 
 /// Returns true if the server starts without waiting for a call. An entry that cannot be used shows
 /// as failed at once, even if it is lazy.
-pub(super) fn starts_unasked(spec: &ServerSpec) -> bool {
+pub(super) fn starts_eagerly(spec: &ServerSpec) -> bool {
     !spec.lazy || matches!(spec.transport, Transport::Invalid(_))
 }
 
@@ -156,8 +159,8 @@ impl BackendActor {
     }
 
     /// Starts and retires instances to match the lifecycles, and publishes a snapshot.
-    pub(super) fn settle(&mut self, ctx: &mut Context<Self>) {
-        self.retiring.retain(|life| !life.tasks.is_empty());
+    pub(super) fn reconcile(&mut self, ctx: &mut Context<Self>) {
+        self.retiring.retain(|task| !task.tasks.is_empty());
         self.sweep();
         // Every retirement comes first, so that each launch knows all of its predecessors.
         let scopes = self.scopes();
@@ -168,32 +171,32 @@ impl BackendActor {
         std::iter::once(&mut self.own)
             .chain(self.scoped.values_mut())
             .for_each(Slot::answer_waiters);
-        self.conclude_operations();
+        self.finish_operations();
         self.scoped.retain(|_, slot| slot.lifecycle.phase != Phase::Stopped);
         self.arm_timer(ctx);
     }
 
     fn retire_unwanted(&mut self, scope: &Scope) {
         if self.quiescent {
-            self.step(scope, Input::CallOff);
+            self.step(scope, Input::CancelStart);
         }
         let drain = self.spec().timeouts.drain;
         let Some(slot) = self.slot(scope) else { return };
         let wanted = slot.lifecycle.launch().map(|launch| launch.generation);
         let outdated = slot.starting.take_if(|(_, generation)| Some(*generation) != wanted);
         let keep = slot.lifecycle.keeps_current();
-        if let Some((life, instance)) = slot.current.take_if(|_| !keep) {
-            // A call may slip in just as an idle instance is put away, and must not be cut short.
-            if instance.idle_for().is_some() || life.is_relay {
-                life.retire();
+        if let Some((task, instance)) = slot.current.take_if(|_| !keep) {
+            // A call may slip in just as an idle instance is stopped, and must not be cut short.
+            if instance.idle_for().is_some() || task.is_relay {
+                task.retire();
             } else {
-                life.end_within(drain);
+                task.end_within(drain);
             }
-            self.retiring.push(life);
+            self.retiring.push(task);
         }
-        if let Some((life, _)) = outdated {
-            life.retire();
-            self.retiring.push(life);
+        if let Some((task, _)) = outdated {
+            task.retire();
+            self.retiring.push(task);
         }
     }
 
@@ -203,16 +206,16 @@ impl BackendActor {
         let spec = self.spec();
         let is_callers = |scope: &Scope| *scope != Scope::Shared;
         let running = self.scoped.values().filter(|slot| slot.is_active()).count();
-        let leaving = self.retiring.iter().filter(|life| is_callers(&life.scope)).count();
-        let crowded = is_callers(scope) && running + leaving >= spec.max_instances;
-        let precedes = |life: &&Life| {
-            let same = life.scope == *scope;
-            // A process on its way out may still hold a lock or a port, or the last free place.
-            let in_the_way = same || (crowded && is_callers(&life.scope));
-            (same && launch.alone) || (in_the_way && !life.handed_over && !spec.is_remote())
+        let leaving = self.retiring.iter().filter(|task| is_callers(&task.scope)).count();
+        let is_full = is_callers(scope) && running + leaving >= spec.max_instances;
+        let precedes = |task: &&InstanceTask| {
+            let same = task.scope == *scope;
+            // A process on its way out may still hold a lock or a port, or the last free instance.
+            let in_the_way = same || (is_full && is_callers(&task.scope));
+            (same && launch.alone) || (in_the_way && !task.handed_over && !spec.is_remote())
         };
-        let preceding = self.retiring.iter().filter(|life| !life.is_relay).filter(precedes);
-        preceding.map(|life| life.end_within(spec.timeouts.drain)).collect()
+        let preceding = self.retiring.iter().filter(|task| !task.is_relay).filter(precedes);
+        preceding.map(|task| task.end_within(spec.timeouts.drain)).collect()
     }
 
     fn launch_wanted(&mut self, scope: &Scope) {
@@ -228,7 +231,7 @@ impl BackendActor {
         let predecessors = self.predecessors(scope, launch);
         let Some(slot) = self.slot(scope) else { return };
         let lists = *scope == Scope::Shared || slot.personal;
-        let plan = Plan {
+        let plan = InstancePlan {
             server: shared.server.clone(),
             spec,
             scope: scope.clone(),
@@ -237,20 +240,21 @@ impl BackendActor {
             client_capabilities: slot.client_capabilities.clone(),
             tasks: TaskTracker::new(),
         };
-        slot.starting = Some((Life::begin(plan, lists, predecessors, shared), launch.generation));
+        slot.starting =
+            Some((InstanceTask::begin(plan, lists, predecessors, shared), launch.generation));
     }
 
     fn snapshot(&mut self) -> Arc<Snapshot> {
-        let mut own = self.own.seat();
+        let mut own = self.own.snapshot();
         own.catalog = self.placeholder().or(own.catalog);
         // A caller whose instance has been stopped just starts another.
-        let seated = self.scoped.iter().filter(|(_, slot)| slot.lifecycle.phase != Phase::Stopped);
+        let visible = self.scoped.iter().filter(|(_, slot)| slot.lifecycle.phase != Phase::Stopped);
         let mut scoped: HashMap<_, _> =
-            seated.map(|(scope, slot)| (scope.clone(), slot.seat())).collect();
-        for seat in
+            visible.map(|(scope, slot)| (scope.clone(), slot.snapshot())).collect();
+        for slot in
             scoped.values_mut().chain([&mut own]).filter(|it| it.state == State::Unauthorized)
         {
-            seat.catalog = Some(self.login.clone());
+            slot.catalog = Some(self.login.clone());
         }
         Arc::new(Snapshot { spec: self.spec(), own, scoped, listed: self.listed })
     }
@@ -263,7 +267,7 @@ impl BackendActor {
         self.shared.changed.notify_waiters();
         let has_own_catalog = |scope: &&Scope| {
             [&before, &now].iter().any(|snapshot| {
-                snapshot.scoped.get(scope).is_some_and(|seat| seat.catalog.is_some())
+                snapshot.scoped.get(scope).is_some_and(|slot| slot.catalog.is_some())
             })
         };
         for scope in
@@ -297,6 +301,6 @@ impl BackendActor {
     fn tick(&mut self, ctx: &mut Context<Self>) {
         self.timer = None;
         self.scopes().iter().for_each(|scope| self.step(scope, Input::Tick));
-        self.settle(ctx);
+        self.reconcile(ctx);
     }
 }

@@ -8,9 +8,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Backend;
-use super::actor::{BackendActor, starts_unasked};
+use super::actor::{BackendActor, starts_eagerly};
 use super::lifecycle::Input;
-use super::messages::Rewire;
+use super::messages::AttachmentChanged;
 use crate::{Attachment, Scope};
 
 /// A guard that keeps a slot filled. Dropping it empties the slot, unless that has been filled
@@ -33,7 +33,7 @@ impl Drop for Attached {
         if !self.over.is_cancelled() {
             self.over.cancel();
             *current = None;
-            self.backend.actor().do_send(Rewire);
+            self.backend.actor().do_send(AttachmentChanged);
         }
     }
 }
@@ -63,7 +63,7 @@ impl Backend {
         if let Some(replaced) = current.replace(attachment) {
             replaced.over.cancel();
         }
-        self.actor().do_send(Rewire);
+        self.actor().do_send(AttachmentChanged);
         Attached { backend: self.clone(), over }
     }
 
@@ -74,35 +74,35 @@ impl Backend {
 
     /// Passes an operator's command to `greenroom attach`, if that has the server. Returns false if
     /// it fails there.
-    pub(super) async fn order(&self, ask: Ask) -> bool {
+    pub(super) async fn forward_command(&self, ask: Ask) -> bool {
         let Some(Attachment { mux, offer, node: None, .. }) = self.attachment() else {
             return true;
         };
-        let obeyed = async {
+        let succeeded = async {
             let opening = Opening::Relay { server: offer.slot, ask: ask.into() };
             mux.open(&opening).await?.rx.recv(4096).await
         };
         let timeouts = self.spec().timeouts;
-        let obeyed = timeout(timeouts.start + timeouts.drain, obeyed).await;
-        matches!(obeyed, Ok(Ok(Report::Outcome(_))))
+        let succeeded = timeout(timeouts.start + timeouts.drain, succeeded).await;
+        matches!(succeeded, Ok(Ok(Report::Outcome(_))))
     }
 }
 
-impl Handler<Rewire> for BackendActor {
+impl Handler<AttachmentChanged> for BackendActor {
     type Result = ();
 
-    fn handle(&mut self, _: Rewire, ctx: &mut Context<Self>) {
+    fn handle(&mut self, _: AttachmentChanged, ctx: &mut Context<Self>) {
         self.server().info(if self.server().is_detached() { "detached" } else { "attached" });
         for scope in self.scopes() {
-            self.step(&scope, Input::Rewired);
+            self.step(&scope, Input::Rerouted);
             // Callers' instances may have outlived the socket, and are released only if they are held.
-            if scope != Scope::Shared || starts_unasked(&self.spec()) {
+            if scope != Scope::Shared || starts_eagerly(&self.spec()) {
                 self.step(&scope, Input::Wanted);
             }
             if let Some(slot) = self.slot(&scope) {
-                (slot.catalog, slot.trouble) = (None, None);
+                (slot.catalog, slot.failure) = (None, None);
             }
         }
-        self.settle(ctx);
+        self.reconcile(ctx);
     }
 }

@@ -15,14 +15,14 @@ use super::actor::BackendActor;
 use super::instance::Instance;
 use super::messages::Refresh;
 use super::slot::Slot;
-use super::snapshot::Trouble;
+use super::snapshot::FailureInfo;
 use crate::catalog::{Listing, Lists};
 use crate::upstream::lists::Listed;
 use crate::{Catalog, Scope, ServerInfo};
 
 /// The sessions that get to see a newly read list of tools.
 #[derive(Clone, Copy)]
-pub enum Reach {
+pub enum Visibility {
     /// Open sessions keep the tools that they have, unless they have none.
     NewSessions,
     /// Open sessions get the list too, if it differs from the catalog.
@@ -46,14 +46,14 @@ impl Handler<Refresh> for BackendActor {
         let running: Vec<Arc<Instance>> =
             slots.into_iter().filter_map(Slot::instance).cloned().collect();
         self.listed = Instant::now();
-        self.settle(ctx);
+        self.reconcile(ctx);
         let shared = self.shared.clone();
         Box::pin(async move {
             join_all(running.iter().map(|instance| instance.refresh())).await;
             let own = &shared.snapshot.load().own;
-            own.trouble
+            own.failure
                 .as_ref()
-                .map_or(Ok(()), |trouble| Err(CallError::Down(trouble.cause.clone())))
+                .map_or(Ok(()), |failure| Err(CallError::Down(failure.cause.clone())))
         })
     }
 }
@@ -78,11 +78,15 @@ impl Handler<Adopt> for BackendActor {
         if self.own.instance().is_none()
             && let Some(theirs) = self.server().services.catalogs.adopt(&self.spec(), &record)
             && let Some(hello) = &theirs.hello
-            && let Some(revised) =
-                revise(self.own.catalog.as_ref(), hello, theirs.lists.clone(), Reach::NewSessions)
+            && let Some(revised) = revise(
+                self.own.catalog.as_ref(),
+                hello,
+                theirs.lists.clone(),
+                Visibility::NewSessions,
+            )
         {
             self.own.catalog = Some(revised);
-            self.settle(ctx);
+            self.reconcile(ctx);
         }
     }
 }
@@ -94,7 +98,7 @@ impl BackendActor {
         scope: &Scope,
         instance: &Instance,
         listed: Listed,
-        reach: Reach,
+        visibility: Visibility,
     ) -> bool {
         let (server, spec) = (self.server().clone(), self.spec());
         let common = self.own.catalog.clone();
@@ -102,21 +106,21 @@ impl BackendActor {
             self.listed = Instant::now();
         }
         let Some(slot) = self.slot(scope) else { return false };
-        let trouble = listed.error.map(|error| Trouble {
-            cause: server.journal.clean(&error),
+        let failure = listed.error.map(|error| FailureInfo {
+            cause: server.log_buffer.sanitize(&error),
             stderr: Vec::new(),
             advice: crate::advice::LIST_FAILED,
         });
-        if let Some(new) = &trouble
-            && slot.trouble.as_ref().is_none_or(|old| old.cause != new.cause)
+        if let Some(new) = &failure
+            && slot.failure.as_ref().is_none_or(|old| old.cause != new.cause)
         {
             server.warn(&new.cause);
         }
-        slot.trouble = trouble;
+        slot.failure = failure;
         // A session that shares the gateway's credentials starts out with the gateway's catalog.
         let inherited = common.as_ref().filter(|_| !slot.personal);
         let base = slot.catalog.as_ref().or(inherited);
-        let Some(revised) = revise(base, &instance.peer.hello, listed.lists, reach) else {
+        let Some(revised) = revise(base, &instance.client.hello, listed.lists, visibility) else {
             return false;
         };
         let changed = base.is_none_or(|base| base.lists != revised.lists);
@@ -126,7 +130,7 @@ impl BackendActor {
         if *scope == Scope::Shared {
             if !slot.catalog_is_stale {
                 server.services.catalogs.save(&spec, &revised);
-                if let Some(saved) = &server.services.around.catalog_saved {
+                if let Some(saved) = &server.services.hooks.catalog_saved {
                     saved(&spec.name);
                 }
             }
@@ -162,7 +166,7 @@ fn revise(
     base: Option<&Arc<Catalog>>,
     hello: &Arc<ServerInfo>,
     fresh: Lists,
-    reach: Reach,
+    visibility: Visibility,
 ) -> Option<Arc<Catalog>> {
     let mut lists = fresh;
     let Some(base) = base else { return Some(Catalog::new(next_id(), Some(hello.clone()), lists)) };
@@ -172,10 +176,10 @@ fn revise(
         }
     }
     let tools_changed = lists[Kind::Tools as usize].as_ref() != base.list(Kind::Tools);
-    let new_epoch = match reach {
-        Reach::NewSessions => tools_changed && base.entries(Kind::Tools).is_empty(),
-        Reach::AllSessions => tools_changed,
-        Reach::Announced => true,
+    let new_epoch = match visibility {
+        Visibility::NewSessions => tools_changed && base.entries(Kind::Tools).is_empty(),
+        Visibility::AllSessions => tools_changed,
+        Visibility::Announced => true,
     };
     let changed = new_epoch || lists != base.lists || base.hello.as_ref() != Some(hello);
     changed.then(|| {

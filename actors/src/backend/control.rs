@@ -6,7 +6,7 @@ use actix::{ActorContext, ActorFutureExt, Context, Handler, ResponseActFuture, W
 use futures_util::future::join_all;
 use tokio_util::task::TaskTracker;
 
-use super::actor::{BackendActor, starts_unasked};
+use super::actor::{BackendActor, starts_eagerly};
 use super::lifecycle::{Input, Phase};
 use super::messages::{Done, Operate, Operation, Quiesce, Reconfigure, Retire};
 use crate::Scope;
@@ -22,7 +22,7 @@ impl Handler<Operate> for BackendActor {
             Operation::Restart => self.restart_all(),
         }
         self.operations.push(done);
-        self.settle(ctx);
+        self.reconcile(ctx);
     }
 }
 
@@ -31,7 +31,7 @@ impl Handler<Reconfigure> for BackendActor {
 
     fn handle(&mut self, message: Reconfigure, ctx: &mut Context<Self>) {
         let Reconfigure { spec, is_outdated, done } = message;
-        self.server().journal.learn_secrets(&spec.secrets);
+        self.server().log_buffer.learn_secrets(&spec.secrets);
         let old = self.server().spec.swap(spec.clone());
         if old.isolation != spec.isolation {
             // Those who wait for an instance of the old kind look again.
@@ -57,7 +57,7 @@ impl Handler<Reconfigure> for BackendActor {
                 self.step(&scope, Input::Reconfigured);
             }
         }
-        if starts_unasked(&spec) {
+        if starts_eagerly(&spec) {
             self.step(&Scope::Shared, Input::Wanted);
         }
         if restarts || is_outdated || !self.operations.is_empty() {
@@ -65,7 +65,7 @@ impl Handler<Reconfigure> for BackendActor {
         } else {
             let _ = done.send(true);
         }
-        self.settle(ctx);
+        self.reconcile(ctx);
     }
 }
 
@@ -74,7 +74,7 @@ impl Handler<Quiesce> for BackendActor {
 
     fn handle(&mut self, _: Quiesce, ctx: &mut Context<Self>) {
         self.quiescent = true;
-        self.settle(ctx);
+        self.reconcile(ctx);
     }
 }
 
@@ -109,7 +109,7 @@ impl BackendActor {
             // While the old instance serves, so does its catalog.
             if slot.current.is_none() {
                 slot.drop_stale_catalog();
-                slot.trouble = None;
+                slot.failure = None;
                 slot.first_start = slot.lifecycle.launch().map(|_| Instant::now());
             }
         }
@@ -132,21 +132,21 @@ impl BackendActor {
         ctx: &mut Context<Self>,
     ) -> impl Future<Output = ()> + use<> {
         self.scopes().iter().for_each(|scope| self.step(scope, Input::Stop));
-        self.settle(ctx);
+        self.reconcile(ctx);
         let tasks: Vec<TaskTracker> =
-            self.retiring.iter().map(|life| life.end_within(grace)).collect();
+            self.retiring.iter().map(|task| task.end_within(grace)).collect();
         async move { drop(join_all(tasks.iter().map(TaskTracker::wait)).await) }
     }
 
     /// Answers the operations under way, once no call can reach an instance from before them.
-    pub(super) fn conclude_operations(&mut self) {
+    pub(super) fn finish_operations(&mut self) {
         let replacing = self
             .scoped
             .values()
             .any(|slot| matches!(slot.lifecycle.phase, Phase::Replacing { .. }));
         if self.own.lifecycle.launch().is_none() && !replacing {
             for done in self.operations.drain(..) {
-                let _ = done.send(self.own.lifecycle.has_obeyed());
+                let _ = done.send(self.own.lifecycle.command_succeeded());
             }
         }
     }

@@ -17,7 +17,7 @@ impl Handler<Acquire> for BackendActor {
     fn handle(&mut self, Acquire { scope, caller, reply }: Acquire, ctx: &mut Context<Self>) {
         // The caller may know of an end that the instance's own report has yet to bring.
         if let Some(instance) = self.slot(&scope).and_then(|slot| slot.instance().cloned())
-            && instance.ending().is_some()
+            && instance.end_reason().is_some()
         {
             self.ended(&scope, &instance);
         }
@@ -38,7 +38,7 @@ impl Handler<Acquire> for BackendActor {
             slot.waiters.retain(|waiter| !waiter.is_closed());
             slot.waiters.push(reply);
         }
-        self.settle(ctx);
+        self.reconcile(ctx);
     }
 }
 
@@ -47,16 +47,16 @@ impl Handler<Release> for BackendActor {
 
     fn handle(&mut self, Release(ended): Release, ctx: &mut Context<Self>) {
         self.release(ended);
-        self.settle(ctx);
+        self.reconcile(ctx);
     }
 }
 
 impl BackendActor {
     /// Keeps callers' instances within `maxInstances`, by stopping the one that has been idle longest.
     pub(super) fn make_room(&mut self, scope: &Scope) -> Result<(), CallError> {
-        let own = self.own.seat();
-        if own.state.bars_all() {
-            return Err(CallError::Down(own.excuse()));
+        let own = self.own.snapshot();
+        if own.state.blocks_all_calls() {
+            return Err(CallError::Down(own.unavailable_reason()));
         }
         if self.scoped.contains_key(scope) || self.scoped.len() < self.spec().max_instances {
             return Ok(());
@@ -90,12 +90,12 @@ impl BackendActor {
             return;
         }
         // What a server lists for a user's own credentials is kept, or their list would come and go.
-        let ending = |slot: &Slot| match slot.catalog {
+        let idle_input = |slot: &Slot| match slot.catalog {
             Some(_) if slot.personal => Input::Unused,
             _ => Input::Stop,
         };
         let idle = self.scoped.iter().filter(|(_, slot)| slot.is_unused_for(limit));
-        let idle: Vec<_> = idle.map(|(scope, slot)| (scope.clone(), ending(slot))).collect();
+        let idle: Vec<_> = idle.map(|(scope, slot)| (scope.clone(), idle_input(slot))).collect();
         for (scope, input) in idle {
             self.step(&scope, input);
         }

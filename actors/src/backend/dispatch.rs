@@ -9,14 +9,14 @@ use tokio::sync::oneshot;
 use super::Backend;
 use super::lease::{Lease, Permit};
 use super::messages::Acquire;
-use super::snapshot::Way;
+use super::snapshot::Resolution;
 use crate::{Caller, Request, Scope, Sink};
 
 /// The number of times that a call which provably did not run is offered to another instance.
 const MAX_RESENDS: usize = 2;
 
 impl Backend {
-    /// Returns the caller's instance, started if need be.
+    /// Leases the caller's instance, and starts it if need be.
     pub async fn lease(&self, caller: &Caller) -> Result<Lease, CallError> {
         self.lease_for(Some(caller)).await
     }
@@ -28,18 +28,18 @@ impl Backend {
 
     /// Leases the caller's instance, or the gateway's own if there is no caller.
     pub(crate) async fn lease_for(&self, caller: Option<&Caller>) -> Result<Lease, CallError> {
-        // An instance that the actor has just handed over, held so that it cannot be put away.
+        // An instance that the actor has just handed over, held so that it cannot be stopped.
         let mut _handed = None;
         loop {
             let snapshot = self.0.snapshot.load();
-            let own = || snapshot.own.way(Scope::Shared);
-            let scope = match caller.map_or_else(own, |caller| snapshot.way(caller)) {
-                Way::To(instance) => match Lease::take(instance) {
-                    lease if lease.holds() => return Ok(lease),
-                    _ => instance.peer.connection.board.scope.clone(),
+            let own = || snapshot.own.resolve(Scope::Shared);
+            let scope = match caller.map_or_else(own, |caller| snapshot.resolve(caller)) {
+                Resolution::Ready(instance) => match Lease::take(instance) {
+                    lease if lease.is_valid() => return Ok(lease),
+                    _ => instance.client.connection.demux.scope.clone(),
                 },
-                Way::Through(scope) => scope,
-                Way::Down(seat) => return Err(seat.refusal()),
+                Resolution::NeedsStart(scope) => scope,
+                Resolution::Down(slot) => return Err(slot.refusal()),
             };
             drop(snapshot);
             let (reply, granted) = oneshot::channel();
@@ -70,7 +70,8 @@ impl Backend {
             if let Some(sending) = sending.take() {
                 sending();
             }
-            match instance.peer.call(caller, request, self.catalog(caller).as_deref(), sink).await {
+            match instance.client.call(caller, request, self.catalog(caller).as_deref(), sink).await
+            {
                 Err(CallError::NotRun) => {}
                 Ok(outcome) => {
                     instance.answered.store(true, Ordering::Relaxed);

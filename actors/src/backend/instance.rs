@@ -8,7 +8,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::upstream::{Ending, Peer};
+use crate::upstream::{EndReason, McpClient};
 
 /// An instance that has lived this long did not die of starting.
 const PROVEN_AFTER: Duration = Duration::from_secs(10);
@@ -18,16 +18,16 @@ const SETTLING: Duration = Duration::from_secs(1);
 /// One running copy of a server.
 pub struct Instance {
     pub id: u64,
-    pub peer: Peer,
+    pub client: McpClient,
     /// The leases on the instance. The tracker closes on retirement, and the instance lives until
     /// it is empty.
     pub leases: TaskTracker,
     pub retired: CancellationToken,
     /// The reason why the instance died. It is fixed on retirement, so that the later closing of
     /// its transport is not taken for a death.
-    death: OnceLock<String>,
-    born: Instant,
-    /// The time of the last use, in milliseconds after `born`.
+    death_cause: OnceLock<String>,
+    started_at: Instant,
+    /// The time of the last use, in milliseconds after `started_at`.
     last_used: AtomicU64,
     /// True once the instance has been given a client's call.
     pub used: AtomicBool,
@@ -41,14 +41,14 @@ pub struct Instance {
 
 impl Instance {
     /// Makes an instance around a client whose handshake has succeeded.
-    pub fn new(id: u64, peer: Peer) -> Self {
+    pub fn new(id: u64, client: McpClient) -> Self {
         Self {
             id,
-            peer,
+            client,
             leases: TaskTracker::new(),
             retired: CancellationToken::new(),
-            death: OnceLock::new(),
-            born: Instant::now(),
+            death_cause: OnceLock::new(),
+            started_at: Instant::now(),
             last_used: AtomicU64::new(0),
             used: AtomicBool::new(false),
             answered: AtomicBool::new(false),
@@ -60,25 +60,25 @@ impl Instance {
 
     /// Records that the instance was used just now.
     pub fn touch(&self) {
-        self.last_used.store(self.born.elapsed().as_millis() as u64, Ordering::Relaxed);
+        self.last_used.store(self.started_at.elapsed().as_millis() as u64, Ordering::Relaxed);
     }
 
     /// Returns how long the instance has been unused, or `None` while it has a call or a
     /// subscription.
     pub fn idle_for(&self) -> Option<Duration> {
         let last_used = Duration::from_millis(self.last_used.load(Ordering::Relaxed));
-        self.leases.is_empty().then(|| self.born.elapsed().saturating_sub(last_used))
+        self.leases.is_empty().then(|| self.started_at.elapsed().saturating_sub(last_used))
     }
 
     /// Returns why the instance takes no more calls, if it has ended.
-    pub fn ending(&self) -> Option<&Ending> {
-        self.peer.connection.board.ending()
+    pub fn end_reason(&self) -> Option<&EndReason> {
+        self.client.connection.demux.end_reason()
     }
 
     /// Stops the instance from taking more leases.
     pub fn retire(&self) {
-        if let Some(Ending::Died(cause)) = self.ending() {
-            self.death.get_or_init(|| cause.clone());
+        if let Some(EndReason::Died(cause)) = self.end_reason() {
+            self.death_cause.get_or_init(|| cause.clone());
         }
         self.leases.close();
         self.retired.cancel();
@@ -87,19 +87,19 @@ impl Instance {
     /// Returns once it is retired, with the cause if it died.
     pub async fn retirement(&self) -> Option<&str> {
         self.retired.cancelled().await;
-        self.death.get().map(String::as_str)
+        self.death_cause.get().map(String::as_str)
     }
 
     /// Returns true if the instance has only just started. Servers announce changes as they start,
     /// some of them from a timer.
     pub fn is_settling(&self) -> bool {
-        self.born.elapsed() < SETTLING
+        self.started_at.elapsed() < SETTLING
     }
 
     /// Returns true if the instance has answered a call or lived a while, so that its death is no
     /// crash loop.
     pub fn is_proven(&self) -> bool {
-        self.answered.load(Ordering::Relaxed) || self.born.elapsed() >= PROVEN_AFTER
+        self.answered.load(Ordering::Relaxed) || self.started_at.elapsed() >= PROVEN_AFTER
     }
 
     /// Returns when a list that began after this call has been published. Callers share lists.

@@ -22,8 +22,8 @@ impl Lease {
 
     /// Returns true if the instance takes calls. Ask it after taking the lease, so that the
     /// instance cannot end in between.
-    pub(super) fn holds(&self) -> bool {
-        !self.instance.leases.is_closed() && self.instance.ending().is_none()
+    pub(super) fn is_valid(&self) -> bool {
+        !self.instance.leases.is_closed() && self.instance.end_reason().is_none()
     }
 }
 
@@ -38,9 +38,9 @@ pub(super) struct Permit<'a>(&'a AtomicUsize);
 
 impl<'a> Permit<'a> {
     /// Takes a permit, unless `max` are already taken.
-    pub fn take(taken: &'a AtomicUsize, most: usize) -> Option<Self> {
+    pub fn take(taken: &'a AtomicUsize, max: usize) -> Option<Self> {
         let permit = Self(taken);
-        (taken.fetch_add(1, Ordering::Relaxed) < most).then_some(permit)
+        (taken.fetch_add(1, Ordering::Relaxed) < max).then_some(permit)
     }
 }
 

@@ -43,12 +43,12 @@ pub enum Input {
     /// This is what it runs has changed.
     Reconfigured,
     /// The route to the server has changed: it is now another tunnel or node, or none.
-    Rewired,
+    Rerouted,
     Stop,
     /// The gateway is shutting down, so a start under way is given up.
-    CallOff,
+    CancelStart,
     Started,
-    StartFailed(Fault),
+    StartFailed(StartFault),
     /// It ended by itself. One that is `proven` had done useful work, and its next life starts afresh.
     Died {
         proven: bool,
@@ -63,7 +63,7 @@ pub enum Input {
 
 /// The kind of failure that ended a start.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
+pub enum StartFault {
     Unrunnable,
     Unauthorized,
     TimedOut,
@@ -101,7 +101,7 @@ pub struct Lifecycle {
     launch: Launch,
     failures: u32,
     /// True if the last start that was asked for did not succeed.
-    thwarted: bool,
+    start_failed: bool,
 }
 
 impl Default for Lifecycle {
@@ -111,7 +111,7 @@ impl Default for Lifecycle {
             restarts: 0,
             launch: Launch { generation: 0, alone: false },
             failures: 0,
-            thwarted: false,
+            start_failed: false,
         }
     }
 }
@@ -128,8 +128,8 @@ impl Lifecycle {
     }
 
     /// Returns true if the operator's last command has had its effect.
-    pub fn has_obeyed(&self) -> bool {
-        matches!(self.phase, Phase::Ready | Phase::Idle) && !self.thwarted
+    pub fn command_succeeded(&self) -> bool {
+        matches!(self.phase, Phase::Ready | Phase::Idle) && !self.start_failed
     }
 
     /// Returns when the backoff ends, if the slot is in one.
@@ -150,16 +150,16 @@ impl Lifecycle {
             Start
                 | Restart
                 | Reconfigured
-                | Rewired
+                | Rerouted
                 | Died { proven: true }
                 | Expired { proven: true }
         ) {
             self.failures = 0;
         }
-        self.thwarted = match input {
+        self.start_failed = match input {
             Start | Restart | Reconfigured | Started => false,
-            StartFailed(_) | CallOff => true,
-            _ => self.thwarted,
+            StartFailed(_) | CancelStart => true,
+            _ => self.start_failed,
         };
         let first_failure = self.failures == 0;
         let mut back_off = |retry| {
@@ -168,12 +168,12 @@ impl Lifecycle {
             Backoff { until: now + longest.mul_f64(0.75 + jitter / 4.0), retry }
         };
         self.phase = match (self.phase, input) {
-            (_, Stop) | (Starting, CallOff) => Stopped,
+            (_, Stop) | (Starting, CancelStart) => Stopped,
             (Stopped, _) if !matches!(input, Start | Restart) => Stopped,
             _ if policy.detached => Detached,
             _ if policy.dormant => Idle,
-            (_, Rewired) | (Detached, Reconfigured) => Idle,
-            (Replacing { .. }, CallOff) => Ready,
+            (_, Rerouted) | (Detached, Reconfigured) => Idle,
+            (Replacing { .. }, CancelStart) => Ready,
             (Idle, Wanted) | (Idle | Backoff { .. } | Failed | Unauthorized | Stopped, Start) => {
                 self.begin(Starting, policy.stop_first)
             }
@@ -187,15 +187,19 @@ impl Lifecycle {
             (_, Restart | Reconfigured) => self.restart(Starting, true),
 
             (Starting | Replacing { .. }, Started) => Ready,
-            (Starting | Replacing { .. }, StartFailed(Fault::Unauthorized)) => Unauthorized,
-            (Replacing { .. }, StartFailed(Fault::TimedOut | Fault::Other))
+            (Starting | Replacing { .. }, StartFailed(StartFault::Unauthorized)) => Unauthorized,
+            (Replacing { .. }, StartFailed(StartFault::TimedOut | StartFault::Other))
                 if policy.may_conflict =>
             {
                 self.begin(Starting, true)
             }
             (Replacing { may_stay: true }, StartFailed(_)) => Ready,
-            (Starting | Replacing { .. }, StartFailed(Fault::Unrunnable)) => Failed,
-            (Starting | Replacing { .. }, StartFailed(Fault::TimedOut)) if policy.on_demand => Idle,
+            (Starting | Replacing { .. }, StartFailed(StartFault::Unrunnable)) => Failed,
+            (Starting | Replacing { .. }, StartFailed(StartFault::TimedOut))
+                if policy.on_demand =>
+            {
+                Idle
+            }
             (Starting | Replacing { .. }, StartFailed(_)) => back_off(!policy.on_demand),
 
             (Replacing { .. }, Died { .. } | Expired { .. }) => Starting,
@@ -268,7 +272,7 @@ mod tests {
 
     #[test]
     fn a_command_that_cannot_run_waits_for_the_operator() {
-        let failed = [Wanted, StartFailed(Fault::Unrunnable), Wanted, Tick];
+        let failed = [Wanted, StartFailed(StartFault::Unrunnable), Wanted, Tick];
         assert_eq!(after(PROCESS, &failed).phase, Phase::Failed);
         for cure in [Restart, Start, Reconfigured] {
             assert_eq!(after(PROCESS, &[&failed[..], &[cure]].concat()).phase, Phase::Starting);
@@ -277,9 +281,12 @@ mod tests {
 
     #[test]
     fn a_lazy_server_that_timed_out_is_tried_by_the_next_call() {
-        assert_eq!(after(LAZY, &[Wanted, StartFailed(Fault::TimedOut), Tick]).phase, Phase::Idle);
         assert_eq!(
-            after(LAZY, &[Wanted, StartFailed(Fault::TimedOut), Wanted]).phase,
+            after(LAZY, &[Wanted, StartFailed(StartFault::TimedOut), Tick]).phase,
+            Phase::Idle
+        );
+        assert_eq!(
+            after(LAZY, &[Wanted, StartFailed(StartFault::TimedOut), Wanted]).phase,
             Phase::Starting
         );
         assert_eq!(after(LAZY, &[Reconfigured]).phase, Phase::Idle);
@@ -289,14 +296,14 @@ mod tests {
     fn a_replacement_that_fails_beside_the_old_process_is_tried_alone() {
         let replacing = after(PROCESS, &[Wanted, Started, Restart]);
         assert!(replacing.keeps_current() && !replacing.launch().unwrap().alone);
-        let retried = after(PROCESS, &[Wanted, Started, Restart, StartFailed(Fault::Other)]);
+        let retried = after(PROCESS, &[Wanted, Started, Restart, StartFailed(StartFault::Other)]);
         assert!(!retried.keeps_current() && retried.launch().unwrap().alone);
         assert_eq!(retried.restarts, 1);
     }
 
     #[test]
     fn the_old_instance_stays_only_if_its_config_is_still_current() {
-        let fail = StartFailed(Fault::Other);
+        let fail = StartFailed(StartFault::Other);
         assert_eq!(after(REMOTE, &[Wanted, Started, Restart, fail]).phase, Phase::Ready);
         assert!(!after(REMOTE, &[Wanted, Started, Reconfigured, Restart, fail]).keeps_current());
     }
@@ -310,13 +317,13 @@ mod tests {
 
     #[test]
     fn a_replacement_that_is_called_off_leaves_the_old_instance_serving() {
-        let called_off = after(PROCESS, &[Wanted, Started, Restart, CallOff]);
-        assert_eq!((called_off.phase, called_off.has_obeyed()), (Phase::Ready, false));
+        let cancelled = after(PROCESS, &[Wanted, Started, Restart, CancelStart]);
+        assert_eq!((cancelled.phase, cancelled.command_succeeded()), (Phase::Ready, false));
     }
 
     #[test]
     fn a_server_that_stops_being_lazy_during_backoff_starts_by_itself() {
-        let mut lifecycle = after(LAZY, &[Wanted, StartFailed(Fault::Other)]);
+        let mut lifecycle = after(LAZY, &[Wanted, StartFailed(StartFault::Other)]);
         lifecycle.step(Tick, PROCESS, lifecycle.deadline().unwrap(), 1.0);
         assert_eq!(lifecycle.phase, Phase::Starting);
     }
@@ -327,10 +334,10 @@ mod tests {
         let mut slot = after(vacant, &[Wanted, Start, Restart, Tick]);
         assert_eq!(slot.phase, Phase::Detached);
         for (input, policy, phase) in [
-            (Rewired, REMOTE, Phase::Idle),
+            (Rerouted, REMOTE, Phase::Idle),
             (Wanted, REMOTE, Phase::Starting),
             (Stop, REMOTE, Phase::Stopped),
-            (Rewired, vacant, Phase::Stopped),
+            (Rerouted, vacant, Phase::Stopped),
             (Start, vacant, Phase::Detached),
         ] {
             slot.step(input, policy, Instant::now(), 1.0);

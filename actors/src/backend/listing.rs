@@ -32,13 +32,13 @@ pub async fn prepare_lists<'a>(backends: impl Iterator<Item = &'a Backend>, call
 
 /// Has these servers list again, and waits until the longest list timeout among them.
 pub(crate) async fn refresh(backends: &[Backend], message: Refresh) {
-    let patience =
+    let time_limit =
         backends.iter().map(|backend| backend.spec().timeouts.list).max().unwrap_or_default();
     let recipients = backends
         .iter()
         .map(|backend| (backend.name().clone(), backend.actor().clone().recipient()));
     let report =
-        collector::collect(recipients, message, tokio::time::Instant::now() + patience).await;
+        collector::collect(recipients, message, tokio::time::Instant::now() + time_limit).await;
     if !report.late.is_empty() || !report.failed.is_empty() {
         tracing::debug!(late = ?report.late, failed = ?report.failed, "some catalogs were not refreshed");
     }
@@ -60,11 +60,11 @@ fn own_catalog_deadline(snapshot: &Snapshot, caller: &Caller) -> Option<Instant>
     if asleep || !snapshot.is_personal(caller) {
         return None;
     }
-    let (now, patience) = (Instant::now(), snapshot.spec.timeouts.list);
+    let (now, time_limit) = (Instant::now(), snapshot.spec.timeouts.list);
     match snapshot.scoped.get(&snapshot.scope_of(caller)) {
-        None => Some(now + patience),
-        Some(seat) if seat.catalog.is_some() => None,
-        Some(seat) => Some(seat.first_start.map_or(now, |began| began + patience)),
+        None => Some(now + time_limit),
+        Some(slot) if slot.catalog.is_some() => None,
+        Some(slot) => Some(slot.first_start.map_or(now, |began| began + time_limit)),
     }
 }
 

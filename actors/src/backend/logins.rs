@@ -8,7 +8,7 @@ use actix::{Context, Handler};
 use super::Backend;
 use super::actor::BackendActor;
 use super::lifecycle::Input;
-use super::messages::Renew;
+use super::messages::TokenChanged;
 use super::slot::Slot;
 use crate::Scope;
 
@@ -16,14 +16,14 @@ impl Backend {
     /// Restarts the instances of a principal whose token has come or gone. `None` means the token
     /// that all share.
     pub fn renew(&self, principal: Option<Arc<str>>) {
-        self.actor().do_send(Renew(principal));
+        self.actor().do_send(TokenChanged(principal));
     }
 }
 
-impl Handler<Renew> for BackendActor {
+impl Handler<TokenChanged> for BackendActor {
     type Result = ();
 
-    fn handle(&mut self, Renew(principal): Renew, ctx: &mut Context<Self>) {
+    fn handle(&mut self, TokenChanged(principal): TokenChanged, ctx: &mut Context<Self>) {
         let is_theirs =
             |scope: &Scope| principal.is_none() || scope.principal() == principal.as_ref();
         let mut scopes: Vec<Scope> = self.scopes().into_iter().filter(is_theirs).collect();
@@ -37,13 +37,13 @@ impl Handler<Renew> for BackendActor {
             }
         }
         for scope in scopes {
-            self.step(&scope, Input::Rewired);
+            self.step(&scope, Input::Rerouted);
             let Some(slot) = self.slot(&scope) else { continue };
-            (slot.catalog, slot.trouble, slot.first_start) = (None, None, Some(Instant::now()));
+            (slot.catalog, slot.failure, slot.first_start) = (None, None, Some(Instant::now()));
             if slot.personal || scope == Scope::Shared {
                 self.step(&scope, Input::Wanted);
             }
         }
-        self.settle(ctx);
+        self.reconcile(ctx);
     }
 }

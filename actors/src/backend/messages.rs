@@ -25,12 +25,12 @@ macro_rules! message {
 
 message! {
     Acquire => (),
-    Report => (),
+    InstanceReport => (),
     Operate => (),
     Reconfigure => (),
     Release => (),
-    Rewire => (),
-    Renew => (),
+    AttachmentChanged => (),
+    TokenChanged => (),
     Refresh => Result<(), CallError>,
     Quiesce => (),
     Retire => (),
@@ -45,14 +45,14 @@ pub struct Acquire {
 }
 
 /// Tells the actor what has happened to the instance with this id.
-pub struct Report {
+pub struct InstanceReport {
     pub scope: Scope,
     pub id: u64,
-    pub news: News,
+    pub event: InstanceEvent,
 }
 
 /// Something that has happened to an instance.
-pub enum News {
+pub enum InstanceEvent {
     Started(Arc<Instance>, Option<Listed>),
     StartFailed(StartError),
     /// The node that should run it is unknown. The start goes on, but nobody should wait for it.
@@ -91,10 +91,10 @@ pub struct Reconfigure {
 pub struct Release(pub Box<dyn Fn(&Scope) -> bool + Send>);
 
 /// Tells the actor that the server's attachment has changed.
-pub struct Rewire;
+pub struct AttachmentChanged;
 
 /// Tells the actor that this principal's token has changed, or with `None`, the one that all share.
-pub struct Renew(pub Option<Arc<str>>);
+pub struct TokenChanged(pub Option<Arc<str>>);
 
 /// Lists again, on whichever instances are running: for one caller's catalog, or for all.
 #[derive(Clone)]

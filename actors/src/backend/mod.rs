@@ -8,8 +8,8 @@ mod control;
 mod demand;
 mod dispatch;
 mod instance;
+mod instance_task;
 mod lease;
-mod life;
 mod lifecycle;
 mod listing;
 mod logins;
@@ -44,7 +44,7 @@ use self::messages::{Operate, Release};
 pub(crate) use self::messages::{Quiesce, Reconfigure, Refresh, Retire};
 pub use self::snapshot::State;
 pub use self::snapshot::catalog_revision;
-use self::snapshot::{Snapshot, Way};
+use self::snapshot::{Resolution, Snapshot};
 use crate::server::Server;
 use crate::{Caller, Catalog, Line, Scope, ServerInfo};
 
@@ -89,7 +89,7 @@ impl Backend {
         let own = actor::first_slot(&server);
         let blank = Snapshot {
             spec: server.spec.load_full(),
-            own: own.seat(),
+            own: own.snapshot(),
             scoped: Default::default(),
             listed: std::time::Instant::now(),
         };
@@ -136,26 +136,27 @@ impl Backend {
 
     /// Returns whether a call would find the server running, and so not wake it.
     pub fn is_running(&self) -> bool {
-        self.0.snapshot.load().showcase().instance.is_some()
+        self.0.snapshot.load().representative().instance.is_some()
     }
 
     /// Returns why the server has nothing to show this caller.
     pub fn excuse(&self, caller: &Caller) -> String {
         let snapshot = self.0.snapshot.load();
-        let seat = snapshot.scoped.get(&snapshot.scope_of(caller)).unwrap_or(&snapshot.own);
-        match (seat.state, &seat.trouble) {
+        let slot = snapshot.scoped.get(&snapshot.scope_of(caller)).unwrap_or(&snapshot.own);
+        match (slot.state, &slot.failure) {
             (State::Starting, None) => "timed out while starting".into(),
-            _ => seat.excuse(),
+            _ => slot.unavailable_reason(),
         }
     }
 
     /// Returns the server's current state.
     pub fn status(&self) -> Status {
         let snapshot = self.0.snapshot.load();
-        let own = snapshot.showcase();
-        let running = own.instance.as_ref().map(|instance| &instance.peer);
-        let hello =
-            running.map(|peer| peer.hello.clone()).or_else(|| own.catalog.as_ref()?.hello.clone());
+        let own = snapshot.representative();
+        let running = own.instance.as_ref().map(|instance| &instance.client);
+        let hello = running
+            .map(|client| client.hello.clone())
+            .or_else(|| own.catalog.as_ref()?.hello.clone());
         let tools = own.catalog.as_ref().and_then(|catalog| catalog.list(Kind::Tools));
         Status {
             transport: match &snapshot.spec.transport {
@@ -169,20 +170,20 @@ impl Backend {
             },
             state: own.state,
             hello,
-            pid: running.and_then(|peer| peer.connection.pid()),
-            node: running.and_then(|peer| peer.connection.relay()?.node().cloned()),
+            pid: running.and_then(|client| client.connection.pid()),
+            node: running.and_then(|client| client.connection.relay()?.node().cloned()),
             restarts: own.restarts,
             advice: match snapshot.spec.slot().filter(|_| own.state == State::Detached) {
                 Some(slot) => Some(crate::advice::for_empty_slot(self.name(), slot)),
-                None => own.trouble.as_ref().map(|trouble| trouble.advice.into()),
+                None => own.failure.as_ref().map(|failure| failure.advice.into()),
             },
             next_retry: own.retry,
             history: self.0.server.history.lock().clone(),
             tools: tools.filter(|tools| !tools.placeholder).map_or(0, |tools| tools.entries.len()),
             in_flight: self.0.in_flight.load(Ordering::Relaxed),
-            instances: snapshot.scoped.values().filter(|seat| seat.instance.is_some()).count(),
+            instances: snapshot.scoped.values().filter(|slot| slot.instance.is_some()).count(),
             last_error: own
-                .trouble
+                .failure
                 .as_ref()
                 .map(|it| [slice::from_ref(&it.cause), &it.stderr].concat().join("\n")),
         }
@@ -198,12 +199,12 @@ impl Backend {
 
     /// Returns the recent lines whose `seq` is higher than `after`.
     pub fn journal(&self, after: u64) -> Vec<Line> {
-        self.0.server.journal.lines_after(after)
+        self.0.server.log_buffer.lines_after(after)
     }
 
     /// Returns the text as one line, with this server's secrets masked.
     pub fn mask(&self, text: &str) -> String {
-        self.0.server.journal.clean(text)
+        self.0.server.log_buffer.sanitize(text)
     }
 
     /// Returns what the server lists to the gateway itself, and then to single callers, the oldest
@@ -217,14 +218,14 @@ impl Backend {
 
     /// Returns, once the change has taken effect, whether it succeeded.
     pub async fn operate(&self, operation: Operation) -> bool {
-        let restarted = operation != Operation::Restart || self.order(Ask::Restart).await;
+        let restarted = operation != Operation::Restart || self.forward_command(Ask::Restart).await;
         let (done, outcome) = oneshot::channel();
         self.0.actor.do_send(Operate(operation, done));
-        let obeyed = outcome.await.unwrap_or(false);
+        let succeeded = outcome.await.unwrap_or(false);
         if operation == Operation::Stop {
-            self.order(Ask::Stop).await;
+            self.forward_command(Ask::Stop).await;
         }
-        restarted && obeyed
+        restarted && succeeded
     }
 
     /// Returns the server another spec, and returns once that has taken effect or failed to.
@@ -246,15 +247,15 @@ impl Backend {
 
     /// Returns whether the caller's instance is running, and needs no other node.
     pub fn runs_here(&self, caller: &Caller) -> bool {
-        matches!(self.0.snapshot.load().way(caller), Way::To(instance)
-            if instance.peer.connection.relay().is_none_or(|relay| relay.node().is_none()))
+        matches!(self.0.snapshot.load().resolve(caller), Resolution::Ready(instance)
+            if instance.client.connection.relay().is_none_or(|relay| relay.node().is_none()))
     }
 
     /// Returns whether the caller's instance is running, and is an HTTP server that gave it no
     /// session.
     pub fn is_sessionless(&self, caller: &Caller) -> bool {
-        matches!(self.0.snapshot.load().way(caller), Way::To(instance)
-            if instance.peer.connection.is_sessionless())
+        matches!(self.0.snapshot.load().resolve(caller), Resolution::Ready(instance)
+            if instance.client.connection.is_sessionless())
     }
 
     /// Returns the scope of the instance that serves this caller.
@@ -273,10 +274,10 @@ impl Backend {
     /// one that serves nobody else.
     pub async fn notify(&self, caller: &Caller, method: &str, params: &Object, exclusive: bool) {
         let snapshot = self.0.snapshot.load_full();
-        if let Way::To(instance) = snapshot.way(caller)
-            && (!exclusive || instance.peer.connection.board.scope.session().is_some())
+        if let Resolution::Ready(instance) = snapshot.resolve(caller)
+            && (!exclusive || instance.client.connection.demux.scope.session().is_some())
         {
-            instance.peer.notify(method, params).await;
+            instance.client.notify(method, params).await;
         }
     }
 }

@@ -10,9 +10,9 @@ use tokio::sync::oneshot;
 
 use super::Lease;
 use super::instance::Instance;
-use super::life::Life;
+use super::instance_task::InstanceTask;
 use super::lifecycle::{Lifecycle, Phase};
-use super::snapshot::{Seat, State, Trouble};
+use super::snapshot::{FailureInfo, SlotSnapshot, State};
 use crate::Catalog;
 use crate::call::Headers;
 
@@ -20,9 +20,9 @@ use crate::call::Headers;
 #[derive(Default)]
 pub struct Slot {
     pub lifecycle: Lifecycle,
-    pub current: Option<(Life, Arc<Instance>)>,
+    pub current: Option<(InstanceTask, Arc<Instance>)>,
     /// The instance that is starting, with the generation that it was launched as.
-    pub starting: Option<(Life, u64)>,
+    pub starting: Option<(InstanceTask, u64)>,
     pub waiters: Vec<oneshot::Sender<Result<Lease, CallError>>>,
     pub catalog: Option<Arc<Catalog>>,
     /// True if the catalog is that of an earlier config.
@@ -32,7 +32,7 @@ pub struct Slot {
     pub inherited: bool,
     /// True if the current instance has yet to list its tools.
     pub awaits_first_list: bool,
-    pub trouble: Option<Trouble>,
+    pub failure: Option<FailureInfo>,
     pub first_start: Option<Instant>,
     /// True if the server may show this scope other things than it shows the gateway.
     pub personal: bool,
@@ -70,8 +70,8 @@ impl Slot {
     }
 
     /// Returns the slot's state as it is published.
-    pub fn seat(&self) -> Seat {
-        Seat {
+    pub fn snapshot(&self) -> SlotSnapshot {
+        SlotSnapshot {
             state: match self.lifecycle.phase {
                 Phase::Idle => State::Idle,
                 Phase::Starting => State::Starting,
@@ -84,7 +84,7 @@ impl Slot {
             },
             instance: self.instance().cloned(),
             catalog: self.catalog.clone(),
-            trouble: self.trouble.clone(),
+            failure: self.failure.clone(),
             first_start: self.first_start,
             restarts: self.lifecycle.restarts,
             retry: self.lifecycle.deadline(),
@@ -96,7 +96,7 @@ impl Slot {
         if self.waiters.is_empty() || self.lifecycle.phase == Phase::Starting {
             return;
         }
-        let refusal = self.seat().refusal();
+        let refusal = self.snapshot().refusal();
         for waiter in std::mem::take(&mut self.waiters) {
             // An instance that has died in the meantime refuses the call, which is then tried again.
             let lease = self.instance().map(Lease::take);

@@ -64,14 +64,14 @@ impl State {
     }
 
     /// Returns whether no caller can have an instance.
-    pub(super) fn bars_all(self) -> bool {
+    pub(super) fn blocks_all_calls(self) -> bool {
         matches!(self, Self::Stopped | Self::Detached)
     }
 }
 
 /// A description of a server's last failure.
 #[derive(Clone, Debug)]
-pub struct Trouble {
+pub struct FailureInfo {
     pub cause: String,
     /// The last lines of stderr, which only the operator may see.
     pub stderr: Vec<String>,
@@ -80,12 +80,12 @@ pub struct Trouble {
 
 /// The published state of one slot.
 #[derive(Clone)]
-pub struct Seat {
+pub struct SlotSnapshot {
     pub state: State,
     pub instance: Option<Arc<Instance>>,
     /// The slot's catalog. A caller's slot has one only if it differs from the shared one.
     pub catalog: Option<Arc<Catalog>>,
-    pub trouble: Option<Trouble>,
+    pub failure: Option<FailureInfo>,
     /// The time at which the first start began, until it has ended.
     pub first_start: Option<Instant>,
     pub restarts: u64,
@@ -96,34 +96,34 @@ pub struct Seat {
 /// The published state of all of a server's slots.
 pub struct Snapshot {
     pub spec: Arc<ServerSpec>,
-    pub own: Seat,
-    pub scoped: HashMap<Scope, Seat>,
+    pub own: SlotSnapshot,
+    pub scoped: HashMap<Scope, SlotSnapshot>,
     /// The time at which the gateway's own instance last began or finished listing.
     pub listed: Instant,
 }
 
 /// The answer to where a caller's request goes.
-pub enum Way<'a> {
+pub enum Resolution<'a> {
     /// This instance is running, and takes the call.
-    To(&'a Arc<Instance>),
+    Ready(&'a Arc<Instance>),
     /// The instance of this scope has to be started, or waited for.
-    Through(Scope),
+    NeedsStart(Scope),
     /// The server cannot take the call, for the reason that this slot gives.
-    Down(&'a Seat),
+    Down(&'a SlotSnapshot),
 }
 
-impl Seat {
+impl SlotSnapshot {
     fn is_down(&self) -> bool {
         matches!(self.state, State::Backoff | State::Failed | State::Unauthorized)
-            || self.state.bars_all()
+            || self.state.blocks_all_calls()
     }
 
     /// Returns what a caller is told when the server cannot take a call.
-    pub fn excuse(&self) -> String {
-        match (self.state, &self.trouble) {
+    pub fn unavailable_reason(&self) -> String {
+        match (self.state, &self.failure) {
             (State::Stopped, _) => "it has been stopped".into(),
             (State::Detached, _) => "it is detached: nothing is attached to its tunnel".into(),
-            (_, Some(trouble)) => trouble.cause.clone(),
+            (_, Some(failure)) => failure.cause.clone(),
             (_, None) => "it is not running".into(),
         }
     }
@@ -133,16 +133,16 @@ impl Seat {
         if self.state == State::Unauthorized {
             CallError::Unauthorized
         } else {
-            CallError::Down(self.excuse())
+            CallError::Down(self.unavailable_reason())
         }
     }
 
     /// Returns where a call to this slot goes.
-    pub fn way(&self, scope: Scope) -> Way<'_> {
+    pub fn resolve(&self, scope: Scope) -> Resolution<'_> {
         match &self.instance {
-            Some(instance) => Way::To(instance),
-            None if self.is_down() => Way::Down(self),
-            None => Way::Through(scope),
+            Some(instance) => Resolution::Ready(instance),
+            None if self.is_down() => Resolution::Down(self),
+            None => Resolution::NeedsStart(scope),
         }
     }
 }
@@ -150,17 +150,19 @@ impl Seat {
 impl Snapshot {
     /// Returns every running instance.
     pub fn instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
-        self.scoped.values().chain([&self.own]).filter_map(|seat| seat.instance.as_ref())
+        self.scoped.values().chain([&self.own]).filter_map(|slot| slot.instance.as_ref())
     }
 
     /// Returns the slot whose state is shown as the server's. For a server that needs a user, it is
     /// the healthiest user's.
-    pub fn showcase(&self) -> &Seat {
-        let rank = |seat: &&Seat| {
-            (seat.instance.is_some(), seat.state == State::Idle, seat.state != State::Unauthorized)
+    pub fn representative(&self) -> &SlotSnapshot {
+        let rank = |slot: &&SlotSnapshot| {
+            (slot.instance.is_some(), slot.state == State::Idle, slot.state != State::Unauthorized)
         };
-        let users =
-            self.scoped.values().filter(|_| self.spec.personal && !self.own.state.bars_all());
+        let users = self
+            .scoped
+            .values()
+            .filter(|_| self.spec.personal && !self.own.state.blocks_all_calls());
         users.max_by_key(rank).unwrap_or(&self.own)
     }
 
@@ -173,7 +175,7 @@ impl Snapshot {
     /// Returns the isolation that is in effect. A server that keeps no sessions has nothing to keep
     /// apart.
     pub fn isolation(&self) -> Isolation {
-        let own = self.own.instance.as_ref().map(|own| &own.peer.connection);
+        let own = self.own.instance.as_ref().map(|own| &own.client.connection);
         match own.map(|connection| (connection.relay(), connection.is_sessionless())) {
             Some((Some(relay), _)) => relay.isolation,
             Some((None, true)) => Isolation::Shared,
@@ -204,34 +206,34 @@ impl Snapshot {
     }
 
     /// Returns where this caller's request goes.
-    pub fn way(&self, caller: &Caller) -> Way<'_> {
+    pub fn resolve(&self, caller: &Caller) -> Resolution<'_> {
         let scope = self.scope_of(caller);
-        if scope == Scope::Shared || self.own.state.bars_all() {
-            return self.own.way(Scope::Shared);
+        if scope == Scope::Shared || self.own.state.blocks_all_calls() {
+            return self.own.resolve(Scope::Shared);
         }
         // The gateway's own session may be refused for want of the caller's credentials. Otherwise it
         // speaks for a remote server as a whole.
         let personal = self.is_personal(caller);
         let by_url = matches!(self.spec.transport, Transport::Http(_));
         match self.scoped.get(&scope) {
-            _ if !personal && by_url && self.own.is_down() => Way::Down(&self.own),
-            Some(seat) if seat.state != State::Idle => seat.way(scope),
+            _ if !personal && by_url && self.own.is_down() => Resolution::Down(&self.own),
+            Some(slot) if slot.state != State::Idle => slot.resolve(scope),
             // Until that has started, neither the era is known nor whether there are sessions at all.
-            _ if !personal && self.own.instance.is_none() => self.own.way(Scope::Shared),
-            _ => Way::Through(scope),
+            _ if !personal && self.own.instance.is_none() => self.own.resolve(Scope::Shared),
+            _ => Resolution::NeedsStart(scope),
         }
     }
 
     /// Returns true if the instance that the caller needs is starting.
     pub fn is_starting_for(&self, caller: &Caller) -> bool {
-        let Way::Through(scope) = self.way(caller) else { return false };
-        let seat = if scope == Scope::Shared { Some(&self.own) } else { self.scoped.get(&scope) };
-        seat.is_some_and(|seat| seat.state == State::Starting)
+        let Resolution::NeedsStart(scope) = self.resolve(caller) else { return false };
+        let slot = if scope == Scope::Shared { Some(&self.own) } else { self.scoped.get(&scope) };
+        slot.is_some_and(|slot| slot.state == State::Starting)
     }
 
     /// Returns the scope's own catalog, or else the shared one.
     pub fn catalog_in(&self, scope: &Scope) -> Option<&Arc<Catalog>> {
-        self.scoped.get(scope).and_then(|seat| seat.catalog.as_ref()).or(self.own.catalog.as_ref())
+        self.scoped.get(scope).and_then(|slot| slot.catalog.as_ref()).or(self.own.catalog.as_ref())
     }
 
     /// Returns the catalog that this caller sees.
@@ -245,7 +247,7 @@ impl Snapshot {
 
     /// Returns the catalog that all callers share, or `None` if some caller has one of their own.
     pub fn common_catalog(&self) -> Option<Option<&Arc<Catalog>>> {
-        self.scoped.values().all(|seat| seat.catalog.is_none()).then_some(self.own.catalog.as_ref())
+        self.scoped.values().all(|slot| slot.catalog.is_none()).then_some(self.own.catalog.as_ref())
     }
 
     /// Makes this the current snapshot, and returns the one before.

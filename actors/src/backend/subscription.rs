@@ -20,7 +20,7 @@ const RETRY: Duration = Duration::from_secs(1);
 const MAX_RESENDS: usize = 2;
 const SLOW_RETRY: Duration = Duration::from_secs(60);
 
-type Verdict = Result<Outcome, CallError>;
+type SubscribeResult = Result<Outcome, CallError>;
 
 impl Backend {
     /// Returns whether the caller's instance serves other users too.
@@ -35,10 +35,10 @@ impl Backend {
         uri: ByteString,
         sink: Sink,
         end: CancellationToken,
-    ) -> Verdict {
-        let (verdict, answered) = oneshot::channel();
+    ) -> SubscribeResult {
+        let (reply, answered) = oneshot::channel();
         let backend = self.clone();
-        actix_rt::spawn(async move { backend.hold(&caller, &uri, &sink, &end, verdict).await });
+        actix_rt::spawn(async move { backend.hold(&caller, &uri, &sink, &end, reply).await });
         answered.await.unwrap_or(Err(CallError::Lost("the subscription was ended".into())))
     }
 
@@ -48,30 +48,30 @@ impl Backend {
         uri: &ByteString,
         sink: &Sink,
         end: &CancellationToken,
-        verdict: oneshot::Sender<Verdict>,
+        reply: oneshot::Sender<SubscribeResult>,
     ) {
         let Some(_permit) = Permit::take(&self.0.subscriptions, MAX_PER_SERVER) else {
-            return drop(verdict.send(Err(CallError::Overloaded("it has too many subscriptions"))));
+            return drop(reply.send(Err(CallError::Overloaded("it has too many subscriptions"))));
         };
-        let (mut verdict, mut misses) = (Some(verdict), 0);
+        let (mut reply, mut misses) = (Some(reply), 0);
         while !end.is_cancelled() {
             let changed = self.0.changed.notified();
-            let accepted = || drop(verdict.take().map(|verdict| verdict.send(Ok(Ok(Json::EMPTY)))));
+            let accepted = || drop(reply.take().map(|reply| reply.send(Ok(Ok(Json::EMPTY)))));
             let result = match self.lease(caller).await {
                 Ok(lease) => {
                     let instance = &lease.instance;
                     let done = async {
                         end.run_until_cancelled(instance.retired.cancelled()).await.unwrap_or(())
                     };
-                    instance.peer.watch(caller, uri, sink, accepted, done).await
+                    instance.client.watch(caller, uri, sink, accepted, done).await
                 }
                 Err(error) => Err(error),
             };
             misses = if result == Err(CallError::NotRun) { misses + 1 } else { 0 };
             if !(1..=MAX_RESENDS).contains(&misses)
-                && let Some(verdict) = verdict.take()
+                && let Some(reply) = reply.take()
             {
-                return drop(verdict.send(result));
+                return drop(reply.send(result));
             }
             if misses > MAX_RESENDS {
                 end.run_until_cancelled(sleep(SLOW_RETRY)).await;

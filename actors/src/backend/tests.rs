@@ -104,11 +104,11 @@ fn an_instance_that_was_replaced_has_not_died_however_late_that_is_asked() {
 
         let replaced = current().await;
         assert!(backend.operate(Operation::Restart).await);
-        replaced.peer.connection.board.ended().await;
+        replaced.client.connection.demux.ended().await;
         assert_eq!(replaced.retirement().await, None);
 
         let broken = current().await;
-        broken.peer.connection.board.close("it broke");
+        broken.client.connection.demux.close("it broke");
         assert_eq!(broken.retirement().await, Some("it broke"));
     });
 }

@@ -15,12 +15,12 @@ pub const LAUNCHER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The times that a process gets to exit after its input is closed, and then after SIGTERM.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct GracePeriods {
     after_eof: Duration,
     after_term: Duration,
 }
 
-impl Patience {
+impl GracePeriods {
     /// The grace periods of a working server, which may have something to save.
     pub const FULL: Self =
         Self { after_eof: Duration::from_secs(1), after_term: Duration::from_secs(2) };
@@ -45,11 +45,11 @@ impl Process {
     }
 
     /// Ends every process, and returns once they are gone. The caller has closed the server's input.
-    pub async fn end(mut self, patience: Patience) {
-        let _ = timeout(patience.after_eof, self.exited()).await;
+    pub async fn end(mut self, grace: GracePeriods) {
+        let _ = timeout(grace.after_eof, self.exited()).await;
         let _ = self.orders.send((Order::Terminate, None));
         let mut progress = self.progress.clone();
-        let _ = timeout(patience.after_term, progress.wait_for(|it| it.is_empty)).await;
+        let _ = timeout(grace.after_term, progress.wait_for(|it| it.is_empty)).await;
         drop(self);
         // The channel closes when the launcher has exited.
         let _ = timeout(LAUNCHER_TIMEOUT, progress.wait_for(|_| false)).await;

@@ -109,16 +109,16 @@ impl Container {
     }
 
     /// Stores the container, so that the next start can remove it after a crash.
-    pub fn record(&self, shelf: &Table) {
-        if let Err(error) = shelf.put(&self.name, self).and_then(|()| shelf.flush()) {
+    pub fn record(&self, table: &Table) {
+        if let Err(error) = table.put(&self.name, self).and_then(|()| table.flush()) {
             tracing::warn!(container = self.name, "a crash would leave it running: {error}");
         }
     }
 
     /// Removes the container's record.
-    pub fn forget(&self, shelf: &Table) {
+    pub fn forget(&self, table: &Table) {
         // If the record stays, the next start removes a container that is already gone.
-        let _ = shelf.remove(&self.name);
+        let _ = table.remove(&self.name);
     }
 
     /// Returns the command that removes the container. It reaches the engine that `run` did,
@@ -136,9 +136,9 @@ impl Container {
     }
 
     /// Forgets a container that was removed, or warns of one that was not.
-    pub fn note_removal(&self, is_gone: bool, shelf: &Table) {
+    pub fn note_removal(&self, is_gone: bool, table: &Table) {
         if is_gone {
-            self.forget(shelf);
+            self.forget(table);
         } else {
             tracing::warn!(container = self.name, "could not be removed");
         }

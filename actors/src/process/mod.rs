@@ -3,8 +3,8 @@
 mod child;
 mod container;
 mod launcher;
+mod orphans;
 mod sandboxes;
-mod strays;
 
 use std::ffi::OsString;
 use std::io;
@@ -22,7 +22,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::child::{Patience, Process, is_suspended};
+pub(crate) use self::child::{GracePeriods, Process, is_suspended};
 use self::container::Container;
 pub(crate) use self::container::has_fixed_name;
 use self::launcher::{Launcher, Progress};
@@ -91,13 +91,13 @@ impl Host {
             cleanup: TaskTracker::new(),
             launchers: TaskTracker::new(),
         };
-        strays::kill_all(&host.owner);
+        orphans::kill_all(&host.owner);
         for record in host.containers.scan::<Container>(&[]) {
-            let (container, shelf) = (record?.1, host.containers.clone());
+            let (container, table) = (record?.1, host.containers.clone());
             let sandboxes = host.sandboxes.clone();
             host.cleanup.spawn(async move {
                 let removal = timeout(REMOVE_TIMEOUT, remove_leftover(&container, &sandboxes));
-                container.note_removal(matches!(removal.await, Ok(Ok(true))), &shelf);
+                container.note_removal(matches!(removal.await, Ok(Ok(true))), &table);
             });
         }
         host.cleanup.close();
@@ -108,11 +108,11 @@ impl Host {
     pub async fn shut_down(&self) {
         self.launchers.close();
         let _ = timeout(child::LAUNCHER_TIMEOUT, self.launchers.wait()).await;
-        strays::kill_all(&self.owner);
+        orphans::kill_all(&self.owner);
     }
 
     /// Returns once nothing of an earlier run is in this command's way.
-    pub async fn cleared_for(&self, command: &Command) {
+    pub async fn wait_for_cleanup(&self, command: &Command) {
         if container::runs_container(command) {
             self.cleanup.wait().await;
         }
@@ -144,17 +144,17 @@ impl Host {
         let launch =
             Launch { program, sandbox, cleanup: container.as_ref().map(Container::removal) };
 
-        let shelf = self.containers.clone();
-        container.iter().for_each(|container| container.record(&shelf));
+        let table = self.containers.clone();
+        container.iter().for_each(|container| container.record(&table));
         let started = start(launch).await;
         if started.is_err() {
-            container.iter().for_each(|container| container.forget(&shelf));
+            container.iter().for_each(|container| container.forget(&table));
         }
         let (launcher, pid, pipes) = started?;
         let (publisher, progress) = watch::channel(Progress::default());
         self.launchers.spawn(async move {
             let is_gone = launcher.run(received, &publisher).await;
-            container.iter().for_each(|container| container.note_removal(is_gone, &shelf));
+            container.iter().for_each(|container| container.note_removal(is_gone, &table));
         });
         Ok((Process { pid, orders, progress }, pipes))
     }
@@ -162,7 +162,7 @@ impl Host {
     fn program(&self, command: &Command, args: Vec<String>, sandbox: Option<&Sandbox>) -> Program {
         let own = command.env.iter().map(|(name, value)| (name.into(), value.into()));
         let implied = sandbox.map(Sandbox::variables).unwrap_or_default();
-        let mark = (strays::MARKER.into(), (&self.owner).into());
+        let mark = (orphans::MARKER.into(), (&self.owner).into());
         let env = inherited(command.inherit_env).chain(implied).chain(own).chain([mark]).collect();
         Program { name: command.program.clone(), args, env, cwd: command.cwd.clone() }
     }

@@ -13,15 +13,15 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::child::Child;
+use super::demux::{Pending, Reply};
 use super::outgoing::Outgoing;
 use super::relay::Relay;
 use super::remote::{Remote, VERSION};
-use super::switchboard::{Pending, Reply};
-use super::{Ending, Switchboard, http_exchange};
+use super::{Demux, EndReason, http_exchange};
 use crate::call::Headers;
 
 /// The handle through which messages are sent on one transport.
-pub enum Wire {
+pub enum TransportHandle {
     Pipe(Child),
     Sse(Arc<Remote>),
     Streamable(Arc<Remote>),
@@ -31,8 +31,8 @@ pub enum Wire {
 
 /// The sending side of one instance's transport, which any thread can use.
 pub struct Connection {
-    pub board: Arc<Switchboard>,
-    pub(super) wire: Wire,
+    pub demux: Arc<Demux>,
+    pub(super) transport: TransportHandle,
     /// True once the handshake has succeeded.
     pub(super) established: AtomicBool,
     /// True if the server has refused a token for good.
@@ -40,32 +40,33 @@ pub struct Connection {
 }
 
 /// A guard that cancels the call upstream if its future is dropped before the reply.
-struct Underway<'a> {
+struct CancelOnDrop<'a> {
     connection: &'a Connection,
     call: &'a Outgoing<'a>,
     over: bool,
 }
 
-impl Drop for Underway<'_> {
+impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
         let Self { connection, call, over } = self;
         // A modern server takes the closing of the response for the cancellation.
-        let by_closing = call.era == Era::Modern && matches!(connection.wire, Wire::Streamable(_));
+        let by_closing = call.era == Era::Modern
+            && matches!(connection.transport, TransportHandle::Streamable(_));
         let handshake = matches!(call.method, "initialize" | "server/discover" | "ping");
         if *over || by_closing {
-            connection.board.forget(call.id);
+            connection.demux.forget(call.id);
         } else {
-            connection.board.abandon(call.id, !handshake);
+            connection.demux.abandon(call.id, !handshake);
         }
     }
 }
 
 impl Connection {
     /// Makes a connection whose handshake is still to come.
-    pub(super) fn new(board: Arc<Switchboard>, wire: Wire) -> Arc<Self> {
+    pub(super) fn new(demux: Arc<Demux>, transport: TransportHandle) -> Arc<Self> {
         Arc::new(Self {
-            board,
-            wire,
+            demux,
+            transport,
             established: AtomicBool::new(false),
             needs_login: AtomicBool::new(false),
         })
@@ -73,23 +74,25 @@ impl Connection {
 
     /// Returns the server's process, if the transport is stdio.
     pub(super) fn child(&self) -> Option<&Child> {
-        match &self.wire {
-            Wire::Pipe(child) => Some(child),
-            Wire::Sse(_) | Wire::Streamable(_) | Wire::Relay(_) => None,
+        match &self.transport {
+            TransportHandle::Pipe(child) => Some(child),
+            TransportHandle::Sse(_)
+            | TransportHandle::Streamable(_)
+            | TransportHandle::Relay(_) => None,
         }
     }
 
     /// Returns the HTTP endpoint, if the transport is Streamable HTTP.
     pub(super) fn streamable(&self) -> Option<&Remote> {
-        match &self.wire {
-            Wire::Streamable(remote) => Some(remote),
-            Wire::Pipe(_) | Wire::Sse(_) | Wire::Relay(_) => None,
+        match &self.transport {
+            TransportHandle::Streamable(remote) => Some(remote),
+            TransportHandle::Pipe(_) | TransportHandle::Sse(_) | TransportHandle::Relay(_) => None,
         }
     }
 
     /// Returns the relay, if another process runs the server.
     pub fn relay(&self) -> Option<&Relay> {
-        if let Wire::Relay(relay) = &self.wire { Some(relay) } else { None }
+        if let TransportHandle::Relay(relay) = &self.transport { Some(relay) } else { None }
     }
 
     /// Returns the id of the server's process, if the transport is stdio.
@@ -117,32 +120,32 @@ impl Connection {
         let (reply, replied) = oneshot::channel();
         let now = Instant::now();
         let pending = Pending {
-            party: call.party,
+            owner: call.owner,
             sink: call.sink.cloned(),
             reply,
             limit: call.limit,
             may_be_unreadable: matches!(call.method, "initialize" | "server/discover"),
             started: now,
             active: now,
-            spoken: false,
+            has_output: false,
         };
-        self.board.expect(call.id, pending)?;
-        let mut underway = Underway { connection: self, call, over: false };
+        self.demux.expect(call.id, pending)?;
+        let mut guard = CancelOnDrop { connection: self, call, over: false };
         let result = self.transmit(call, params, replied).await;
-        if !matches!(result, Ok(Ok(_))) && self.board.has_spoken_for(call.id) {
+        if !matches!(result, Ok(Ok(_))) && self.demux.has_output_for(call.id) {
             call.begun.set(true);
         }
         // After a broken or unreadable stream, the server may still be at work.
-        underway.over = !matches!(result, Err(CallError::Lost(_) | CallError::Garbled(_)));
+        guard.over = !matches!(result, Err(CallError::Lost(_) | CallError::Garbled(_)));
         if matches!(result, Err(CallError::Unreachable(_) | CallError::Lost(_))) {
-            self.board.suspect.notify_one();
+            self.demux.probe_now.notify_one();
         }
         // The next start finds that out too, and leaves the server waiting for a login.
         if result == Err(CallError::Unauthorized) {
             self.needs_login.store(true, Ordering::Relaxed);
-            self.board.condemn(Ending::Expired);
+            self.demux.mark_dead(EndReason::Expired);
         }
-        result.map(|outcome| outcome.map_err(|error| self.board.masker.mask_error(error)))
+        result.map(|outcome| outcome.map_err(|error| self.demux.masker.mask_error(error)))
     }
 
     async fn transmit(
@@ -157,15 +160,17 @@ impl Connection {
                 .await
                 .unwrap_or_else(|_| Err(CallError::Lost("the server ended the request".into())))
         };
-        match &self.wire {
-            Wire::Pipe(_) if self.board.send(message.clone()) => {
+        match &self.transport {
+            TransportHandle::Pipe(_) if self.demux.send(message.clone()) => {
                 drop(message);
                 replied.await
             }
-            Wire::Pipe(_) => Err(CallError::Overloaded("the server is not reading its input")),
+            TransportHandle::Pipe(_) => {
+                Err(CallError::Overloaded("the server is not reading its input"))
+            }
             // Probing the server is for the process that has it.
-            Wire::Relay(_) => Ok(Ok(Json::EMPTY)),
-            Wire::Sse(remote) => {
+            TransportHandle::Relay(_) => Ok(Ok(Json::EMPTY)),
+            TransportHandle::Sse(remote) => {
                 let mut replied = std::pin::pin!(replied);
                 tokio::select! {
                     posted = Box::pin(remote.notify(message, call.headers)) => posted?,
@@ -173,12 +178,12 @@ impl Connection {
                 }
                 replied.await
             }
-            Wire::Streamable(remote) => {
+            TransportHandle::Streamable(remote) => {
                 let mirrored =
                     if call.era == Era::Modern { mirrors(call.method, params) } else { Vec::new() };
                 tokio::select! {
                     biased;
-                    outcome = http_exchange::post(remote, &self.board, call, message, &mirrored) => outcome,
+                    outcome = http_exchange::post(remote, &self.demux, call, message, &mirrored) => outcome,
                     outcome = replied => outcome,
                 }
             }
@@ -187,14 +192,16 @@ impl Connection {
 
     /// Sends a notification, and returns once no later request can overtake it.
     pub(super) async fn notify(&self, method: &str, params: &Object) {
-        const PATIENCE: Duration = Duration::from_secs(5);
+        const NOTIFY_TIMEOUT: Duration = Duration::from_secs(5);
         let message = jsonrpc::notification(method, params);
-        match &self.wire {
-            Wire::Pipe(_) => drop(self.board.send(message)),
-            Wire::Relay(relay) => drop(timeout(PATIENCE, relay.notify(method, params)).await),
+        match &self.transport {
+            TransportHandle::Pipe(_) => drop(self.demux.send(message)),
+            TransportHandle::Relay(relay) => {
+                drop(timeout(NOTIFY_TIMEOUT, relay.notify(method, params)).await)
+            }
             // Some servers answer any notification with an error, and work all the same.
-            Wire::Sse(remote) | Wire::Streamable(remote) => {
-                drop(timeout(PATIENCE, remote.notify(message, None)).await);
+            TransportHandle::Sse(remote) | TransportHandle::Streamable(remote) => {
+                drop(timeout(NOTIFY_TIMEOUT, remote.notify(message, None)).await);
             }
         }
     }

@@ -7,7 +7,7 @@ use greenroom_net::CallError;
 pub enum StartError {
     /// The server cannot be run, and trying again cannot help.
     Unrunnable(String),
-    /// Its sandbox cannot be set up on this machine.
+    /// The server's sandbox cannot be set up on this machine.
     NoSandbox(String),
     TimedOut,
     /// It is no longer where it was looked for.

@@ -18,15 +18,18 @@ use greenroom_protocol::{Json, Object};
 use tokio::time::{sleep, timeout};
 
 use super::child::Child;
+use super::client::own_params;
 use super::outgoing::Outgoing;
-use super::peer::own_params;
-use super::{Connection, Ending, Link, Peer, Plan, StartError, sse, stdio, streamable, tunnel};
+use super::{
+    Connection, EndReason, InstancePlan, Link, McpClient, StartError, sse, stdio, streamable,
+    tunnel,
+};
 use crate::{Attachment, ServerInfo};
 
 /// The time after a server has read the probe at which it is sent a ping.
-const NUDGE: Duration = Duration::from_millis(1500);
+const PING_DELAY: Duration = Duration::from_millis(1500);
 /// The time after that ping at which the server counts as silent.
-const SILENCE: Duration = Duration::from_secs(8);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(8);
 
 enum Probe {
     Modern(ServerInfo),
@@ -37,33 +40,36 @@ enum Probe {
 
 /// Opens a transport and completes the handshake. With an attachment, it connects to the process
 /// that has the server.
-pub async fn connect(plan: &Plan, via: Option<Attachment>) -> Result<(Link, Peer), StartError> {
+pub async fn connect(
+    plan: &InstancePlan,
+    via: Option<Attachment>,
+) -> Result<(Link, McpClient), StartError> {
     let handshake = Handshake { plan, capabilities: declared_capabilities(plan) };
     let (link, hello) = match via {
         Some(attachment) => tunnel::open(plan, attachment).await?,
         None => handshake.run().await?,
     };
     link.connection.established.store(true, Ordering::Relaxed);
-    let peer = Peer::new(link.connection.clone(), hello, handshake.capabilities);
-    Ok((link, peer))
+    let client = McpClient::new(link.connection.clone(), hello, handshake.capabilities);
+    Ok((link, client))
 }
 
-impl Peer {
+impl McpClient {
     /// Returns why a server that got through the handshake did not get through its first list.
-    pub fn cut_short(&self) -> StartError {
+    pub fn start_error(&self) -> StartError {
         if self.connection.needs_login.load(Ordering::Relaxed) {
             return CallError::Unauthorized.into();
         }
-        let cause = match self.connection.board.ending() {
-            Some(Ending::Died(cause)) => cause.clone(),
-            Some(Ending::Moved) => return StartError::Moved,
-            Some(Ending::Expired) | None => "the server forgot its session at once".into(),
+        let cause = match self.connection.demux.end_reason() {
+            Some(EndReason::Died(cause)) => cause.clone(),
+            Some(EndReason::Moved) => return StartError::Moved,
+            Some(EndReason::Expired) | None => "the server forgot its session at once".into(),
         };
         StartError::Failed { cause: CallError::Lost(cause), stderr: self.connection.stderr_tail() }
     }
 }
 
-fn declared_capabilities(plan: &Plan) -> Json {
+fn declared_capabilities(plan: &InstancePlan) -> Json {
     let mut declared = Object::default()
         .with("elicitation", Json::literal(r#"{"form":{},"url":{}}"#))
         .with("sampling", Json::literal(r#"{"tools":{}}"#));
@@ -88,7 +94,7 @@ fn declared_capabilities(plan: &Plan) -> Json {
 }
 
 struct Handshake<'a> {
-    plan: &'a Plan,
+    plan: &'a InstancePlan,
     capabilities: Json,
 }
 
@@ -183,7 +189,7 @@ impl Handshake<'_> {
             .request(&link.connection, Era::Legacy, Kind::Tools.method(), Object::default())
             .await
         {
-            Ok(Ok(_)) => Ok(greeting(Era::Legacy, era::LATEST_LEGACY, &Object::default())),
+            Ok(Ok(_)) => Ok(parse_server_info(Era::Legacy, era::LATEST_LEGACY, &Object::default())),
             _ => Err(refusal.into()),
         }
     }
@@ -195,10 +201,10 @@ impl Handshake<'_> {
         method: &str,
         params: Object,
     ) -> Result<Outcome, CallError> {
-        let call = Outgoing::upkeep(era, method, self.plan.spec.sizes.result);
+        let call = Outgoing::internal(era, method, self.plan.spec.sizes.result);
         let result = connection.exchange(&call, &own_params(era, &self.capabilities, params)).await;
-        match (result, connection.board.ending()) {
-            (Err(CallError::NotRun), Some(Ending::Died(cause))) => {
+        match (result, connection.demux.end_reason()) {
+            (Err(CallError::NotRun), Some(EndReason::Died(cause))) => {
                 Err(CallError::Lost(cause.clone()))
             }
             (result, _) => result,
@@ -223,7 +229,7 @@ impl Handshake<'_> {
         }
         match answer {
             Ok(Ok(result)) if lists_modern(result.at(&["supportedVersions"])) => Ok(Probe::Modern(
-                greeting(Era::Modern, era::MODERN, &result.object().unwrap_or_default()),
+                parse_server_info(Era::Modern, era::MODERN, &result.object().unwrap_or_default()),
             )),
             Ok(_) => Ok(Probe::Refused),
             Err(CallError::Lost(_)) if is_pipe && may_be_silent => Ok(Probe::Fatal),
@@ -241,11 +247,12 @@ impl Handshake<'_> {
                 break;
             }
         }
-        sleep(NUDGE).await;
+        sleep(PING_DELAY).await;
         // A slow server answers both in order. One that answers only this has dropped the probe.
-        let patience = SILENCE.min(self.plan.spec.timeouts.start / 3);
-        let _ = timeout(patience, self.request(connection, Era::Legacy, "ping", Object::default()))
-            .await;
+        let time_limit = SILENCE_TIMEOUT.min(self.plan.spec.timeouts.start / 3);
+        let _ =
+            timeout(time_limit, self.request(connection, Era::Legacy, "ping", Object::default()))
+                .await;
         sleep(Duration::from_millis(250)).await;
     }
 
@@ -269,7 +276,7 @@ impl Handshake<'_> {
             remote.always_send(super::remote::VERSION, version);
         }
         connection.notify("notifications/initialized", &Object::default()).await;
-        Ok(Ok(greeting(Era::Legacy, version, &result)))
+        Ok(Ok(parse_server_info(Era::Legacy, version, &result)))
     }
 }
 
@@ -294,7 +301,7 @@ fn lists_modern(versions: Option<Json>) -> bool {
         .is_some_and(|all| all.iter().any(|each| each == era::MODERN))
 }
 
-fn greeting(era: Era, version: &str, result: &Object) -> ServerInfo {
+fn parse_server_info(era: Era, version: &str, result: &Object) -> ServerInfo {
     let info = result.object(era::META).and_then(|meta| meta.get(era::SERVER_INFO).cloned());
     ServerInfo {
         era,

@@ -13,71 +13,75 @@ use greenroom_protocol::era::Era;
 use greenroom_protocol::listing::Kind;
 use tokio::time::{sleep, timeout};
 
-use super::Peer;
+use super::McpClient;
 use crate::process;
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(5);
 const MIN_TIMEOUT: Duration = Duration::from_millis(500);
 /// The least time between two probes that failing calls ask for.
-const SUSPICION_PAUSE: Duration = Duration::from_millis(100);
+const MIN_PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// A call that leaves this soon after a probe may still be taken up before it.
-const OVERTAKING: Duration = Duration::from_millis(250);
+const OVERTAKE_WINDOW: Duration = Duration::from_millis(250);
 
-impl Peer {
+impl McpClient {
     /// Waits until the server is beyond use, and returns the cause. Unless `regular` is set, it is
     /// probed only when a call has failed. `busy_since` says whether it has a call from before a
     /// given moment.
-    pub async fn fall_ill(&self, regular: bool, busy_since: impl Fn(Instant) -> bool) -> String {
-        let board = &self.connection.board;
+    pub async fn until_unhealthy(
+        &self,
+        regular: bool,
+        busy_since: impl Fn(Instant) -> bool,
+    ) -> String {
+        let demux = &self.connection.demux;
         loop {
             let interval = self.spec().health_check;
-            board.heard.store(false, Ordering::Relaxed);
+            demux.saw_activity.store(false, Ordering::Relaxed);
             let wait = if interval.is_zero() { MAX_TIMEOUT } else { interval };
-            let suspected = timeout(wait, board.suspect.notified()).await.is_ok();
-            let due = suspected || (regular && !board.heard.load(Ordering::Relaxed));
+            let suspected = timeout(wait, demux.probe_now.notified()).await.is_ok();
+            let due = suspected || (regular && !demux.saw_activity.load(Ordering::Relaxed));
             if due && !interval.is_zero() {
-                let patience = interval.clamp(MIN_TIMEOUT, MAX_TIMEOUT);
-                let cutoff = Instant::now() + OVERTAKING;
-                if let Err(cause) = self.probe(patience, || busy_since(cutoff)).await {
+                let time_limit = interval.clamp(MIN_TIMEOUT, MAX_TIMEOUT);
+                let cutoff = Instant::now() + OVERTAKE_WINDOW;
+                if let Err(cause) = self.probe(time_limit, || busy_since(cutoff)).await {
                     return cause;
                 }
-                sleep(SUSPICION_PAUSE).await;
+                sleep(MIN_PROBE_INTERVAL).await;
             }
         }
     }
 
     /// Returns once the server has dealt with everything sent before.
     pub async fn round_trip(&self) {
-        let _ = self.ask(self.probe_method(), Object::default()).await;
+        let _ = self.request(self.probe_method(), Object::default()).await;
     }
 
     fn probe_method(&self) -> &'static str {
         if self.hello.era == Era::Modern { "server/discover" } else { "ping" }
     }
 
-    async fn probe(&self, patience: Duration, is_busy: impl Fn() -> bool) -> Result<(), String> {
-        let board = &self.connection.board;
-        board.heard.store(false, Ordering::Relaxed);
+    async fn probe(&self, time_limit: Duration, is_busy: impl Fn() -> bool) -> Result<(), String> {
+        let demux = &self.connection.demux;
+        demux.saw_activity.store(false, Ordering::Relaxed);
         let probe = self.probe_method();
         // The second request is for servers that ignore or choke on a ping.
         let second = if self.hello.offers(Kind::Tools) { Kind::Tools.method() } else { probe };
         let mut cause = String::new();
         for method in [probe, second] {
-            let mut asked = std::pin::pin!(async {
-                match self.ask(method, Object::default()).await {
+            let mut reply = std::pin::pin!(async {
+                match self.request(method, Object::default()).await {
                     // A server too far behind to be sent the probe is judged like a silent one.
                     Err(CallError::Overloaded(_)) => std::future::pending().await,
                     answer => answer,
                 }
             });
             let error = loop {
-                match timeout(patience, &mut asked).await {
-                    Ok(Err(error)) if shows_a_fault(&error) => break error.to_string(),
+                match timeout(time_limit, &mut reply).await {
+                    Ok(Err(error)) if is_unhealthy(&error) => break error.to_string(),
                     Ok(_) => return Ok(()),
                     Err(_) if self.connection.pid().is_some_and(process::is_suspended) => {
                         return Err("the process is frozen".into());
                     }
-                    Err(_) if board.heard.load(Ordering::Relaxed) => return Ok(()),
+                    Err(_) if demux.saw_activity.load(Ordering::Relaxed) => return Ok(()),
                     Err(_) if is_busy() => {}
                     Err(_) => break "it stopped answering".into(),
                 }
@@ -88,7 +92,7 @@ impl Peer {
     }
 }
 
-fn shows_a_fault(error: &CallError) -> bool {
+fn is_unhealthy(error: &CallError) -> bool {
     match error {
         CallError::Unreachable(_) | CallError::Lost(_) => true,
         CallError::Status(status) => matches!(status, 401 | 404 | 500..),

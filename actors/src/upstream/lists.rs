@@ -10,7 +10,7 @@ use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object, jsonrpc, mirror};
 use tokio::time::timeout;
 
-use super::Peer;
+use super::McpClient;
 use crate::catalog::{Entry, Listing, Lists};
 
 const MAX_PAGES: usize = 1000;
@@ -23,14 +23,14 @@ pub struct Listed {
     pub error: Option<String>,
 }
 
-impl Peer {
+impl McpClient {
     /// Reads the lists that `announced` notifications cover, side by side.
     pub async fn list(&self, announced: &[Kind]) -> Listed {
-        let patience = self.spec().timeouts.list;
+        let time_limit = self.spec().timeouts.list;
         let covered =
             |kind: &Kind| announced.iter().any(|each| each.announcement() == kind.announcement());
         let read = async |kind| {
-            (kind, timeout(patience, self.pages(kind)).await.unwrap_or(Err(CallError::TimedOut)))
+            (kind, timeout(time_limit, self.pages(kind)).await.unwrap_or(Err(CallError::TimedOut)))
         };
         let mut listed = Listed::default();
         for (kind, entries) in join_all(Kind::ALL.into_iter().filter(covered).map(read)).await {
@@ -58,7 +58,7 @@ impl Peer {
         let (mut cursors, mut cursor, mut size) = (HashSet::new(), None, 0);
         while cursors.len() < MAX_PAGES {
             let params = Object::default().with_some("cursor", cursor);
-            let page = match self.ask(kind.method(), params).await? {
+            let page = match self.request(kind.method(), params).await? {
                 Ok(page) => page,
                 Err(error) if jsonrpc::error_code(&error) == Some(jsonrpc::METHOD_NOT_FOUND) => {
                     return Ok(entries);
@@ -85,10 +85,10 @@ impl Peer {
     }
 
     fn entry(&self, kind: Kind, item: &Json) -> Option<Entry> {
-        let server = &self.connection.board.server;
+        let server = &self.connection.demux.server;
         let definition = item.detached();
         let Some(key) = definition.at(&[kind.key()]).and_then(|key| key.string()) else {
-            server.overhear(
+            server.log_output(
                 crate::Source::Gateway,
                 &format!("left out one of its {} with no {}", kind.field(), kind.key()),
             );

@@ -12,7 +12,7 @@ use greenroom_protocol::redact::{Classified, Redactor, classify, classify_args, 
 use greenroom_protocol::spec::{ServerSpec, Transport};
 use parking_lot::Mutex;
 
-use super::Plan;
+use super::InstancePlan;
 use crate::server::Server;
 
 /// A reply may quote a token that was replaced while its call ran.
@@ -33,10 +33,10 @@ pub struct Masker {
 
 impl Masker {
     /// Makes the masker for the instance that this plan starts.
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &InstancePlan) -> Self {
         let Classified { credentials, ambiguous } = classify_spec(&plan.spec);
         let ambiguous = Vec::from_iter(ambiguous);
-        plan.server.journal.learn_secrets(&ambiguous);
+        plan.server.log_buffer.learn_secrets(&ambiguous);
         let masker = Self {
             server: plan.server.clone(),
             given: credentials,
@@ -54,7 +54,7 @@ impl Masker {
         if !tokens.iter().any(|known| known == token) {
             tokens.truncate(MAX_TOKENS - 1);
             tokens.push_front(token.into());
-            self.server.journal.learn_token(token);
+            self.server.log_buffer.learn_token(token);
             self.rebuild_with(&tokens);
         }
     }
@@ -76,7 +76,8 @@ impl Masker {
         self.rebuild_with(&self.tokens.lock());
     }
 
-    /// Returns the caller holds the lock on the tokens, so that no rebuild overtakes another.
+    /// Rebuilds the redactor. The caller holds the lock on the tokens, so that no rebuild overtakes
+    /// another.
     fn rebuild_with(&self, tokens: &VecDeque<String>) {
         let spec = self.server.spec.load_full();
         let arguments = spec.curation.overrides.values().flat_map(|it| it.arguments.iter());
@@ -85,7 +86,7 @@ impl Masker {
                 credentials_in(name, it.string().as_deref().unwrap_or(it.text()))
             })
             .collect();
-        self.server.journal.learn_secrets(&fixed);
+        self.server.log_buffer.learn_secrets(&fixed);
         let redactor = Redactor::new(self.given.iter().chain(&fixed).chain(tokens));
         self.current.store(Arc::new((spec, redactor)));
     }

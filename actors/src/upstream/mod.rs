@@ -2,10 +2,12 @@
 //! server's era.
 //!
 //! A transport opens a [`Link`]. Its [`Connection`] is plain `Send` data that any thread can call
-//! through, and its [`switchboard`] sorts what the server says.
+//! through, and its [`demux`] sorts what the server says.
 
 mod child;
+mod client;
 mod connection;
+mod demux;
 mod error;
 mod handshake;
 pub mod health;
@@ -14,22 +16,20 @@ mod link;
 pub mod lists;
 mod masking;
 mod outgoing;
-mod pace;
-mod peer;
 mod plan;
 mod relay;
 mod remote;
 mod sse;
 mod stdio;
 mod streamable;
-mod switchboard;
+mod throttle;
 mod tunnel;
 mod watch;
 
+pub use self::client::McpClient;
 pub use self::connection::Connection;
+pub use self::demux::{Demux, EndReason};
 pub use self::error::StartError;
 pub use self::handshake::connect;
 pub use self::link::Link;
-pub use self::peer::Peer;
-pub use self::plan::Plan;
-pub use self::switchboard::{Ending, Switchboard};
+pub use self::plan::InstancePlan;

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use greenroom_protocol::era::Era;
 use greenroom_util::next_id;
 
-use super::switchboard::Party;
+use super::demux::CallOwner;
 use crate::Sink;
 use crate::call::Headers;
 
@@ -14,7 +14,7 @@ pub(super) struct Outgoing<'a> {
     pub id: u64,
     pub era: Era,
     pub method: &'a str,
-    pub party: Party,
+    pub owner: CallOwner,
     pub sink: Option<&'a Sink>,
     /// The caller's own headers, or `None` to send the instance's.
     pub headers: Option<&'a Headers>,
@@ -25,12 +25,12 @@ pub(super) struct Outgoing<'a> {
 
 impl<'a> Outgoing<'a> {
     /// Makes a request that the gateway sends for itself.
-    pub fn upkeep(era: Era, method: &'a str, limit: usize) -> Self {
+    pub fn internal(era: Era, method: &'a str, limit: usize) -> Self {
         Self {
             id: next_id(),
             era,
             method,
-            party: Party::Gateway,
+            owner: CallOwner::Gateway,
             sink: None,
             headers: None,
             limit,

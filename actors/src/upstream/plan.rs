@@ -10,7 +10,7 @@ use crate::server::Server;
 use crate::{Scope, ServerInfo};
 
 /// Everything needed to start one instance.
-pub struct Plan {
+pub struct InstancePlan {
     pub server: Arc<Server>,
     pub spec: Arc<ServerSpec>,
     pub scope: Scope,

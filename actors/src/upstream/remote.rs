@@ -16,7 +16,7 @@ use greenroom_net::{CallError, queue};
 use greenroom_protocol::spec::Endpoint;
 use greenroom_protocol::{Json, mirror, sse};
 
-use super::Plan;
+use super::InstancePlan;
 use super::masking::Masker;
 use crate::call::Headers;
 use crate::{Refusal, TokenSource};
@@ -34,14 +34,14 @@ const NOTIFIES_AT_ONCE: usize = 16;
 pub struct Remote {
     pub target: ArcSwap<PreparedPost>,
     credentials: Headers,
-    bearer: Option<Arc<dyn TokenSource>>,
+    token_source: Option<Arc<dyn TokenSource>>,
     masker: Arc<Masker>,
     in_session: AtomicBool,
 }
 
 /// The kind of an HTTP request to an MCP server.
 #[derive(Clone, Copy)]
-pub enum Errand {
+pub enum RequestKind {
     Post,
     /// A POST whose response has no end of its own.
     Listen,
@@ -51,7 +51,11 @@ pub enum Errand {
 
 impl Remote {
     /// Prepares the requests to this endpoint, without connecting.
-    pub fn new(plan: &Plan, endpoint: &Endpoint, masker: Arc<Masker>) -> Result<Self, CallError> {
+    pub fn new(
+        plan: &InstancePlan,
+        endpoint: &Endpoint,
+        masker: Arc<Masker>,
+    ) -> Result<Self, CallError> {
         let headers = endpoint.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let target = Target::new(&endpoint.url, headers, endpoint.extra_roots.as_deref());
         let accepted = HeaderValue::from_static("application/json, text/event-stream");
@@ -59,7 +63,7 @@ impl Remote {
         Ok(Self {
             target: ArcSwap::from_pointee(target.into()),
             credentials: plan.credentials.clone(),
-            bearer: plan.server.bearer(&plan.spec, &plan.scope),
+            token_source: plan.server.token_source(&plan.spec, &plan.scope),
             masker,
             in_session: AtomicBool::new(false),
         })
@@ -83,15 +87,16 @@ impl Remote {
     /// caller's headers. Without them, those that the instance began with are sent.
     pub async fn send(
         &self,
-        errand: Errand,
+        kind: RequestKind,
         body: Bytes,
         own: Option<&Headers>,
         extra: &[(HeaderName, HeaderValue)],
     ) -> Result<Response, CallError> {
         let (mut redirects, mut repeated) = (0, false);
         loop {
-            let token =
-                OptionFuture::from(self.bearer.as_ref().map(|it| it.token())).await.transpose()?;
+            let token = OptionFuture::from(self.token_source.as_ref().map(|it| it.token()))
+                .await
+                .transpose()?;
             let theirs = own.unwrap_or(&self.credentials).iter();
             let mut headers = HeaderMap::new();
             for (name, value) in theirs.filter(|(name, _)| name != header::ACCEPT).chain(extra) {
@@ -105,23 +110,23 @@ impl Remote {
             let prepared = |request, headers: HeaderMap| {
                 headers.into_iter().fold(request, ClientRequest::insert_header)
             };
-            let sent = match errand {
-                Errand::Post => target.post(None, headers, body.clone())?,
-                Errand::Listen => prepared(target.standing_request(Method::POST), headers)
+            let sent = match kind {
+                RequestKind::Post => target.post(None, headers, body.clone())?,
+                RequestKind::Listen => prepared(target.streaming_request(Method::POST), headers)
                     .content_type("application/json")
                     .send_body(body.clone()),
-                Errand::GetStream => prepared(target.standing_request(Method::GET), headers)
+                RequestKind::GetStream => prepared(target.streaming_request(Method::GET), headers)
                     .insert_header((header::ACCEPT, sse::MEDIA_TYPE))
                     .send(),
-                Errand::EndSession => prepared(target.request(Method::DELETE), headers).send(),
+                RequestKind::EndSession => prepared(target.request(Method::DELETE), headers).send(),
             };
             let response = sent.await?;
-            if let (Some(bearer), Some(token), status @ (401 | 403)) =
-                (&self.bearer, token, response.status().as_u16())
+            if let (Some(token_source), Some(token), status @ (401 | 403)) =
+                (&self.token_source, token, response.status().as_u16())
             {
                 let challenges =
                     response.headers().get_all(header::WWW_AUTHENTICATE).cloned().collect();
-                if bearer.refused(Refusal { status, challenges, token, repeated }).await?
+                if token_source.refused(Refusal { status, challenges, token, repeated }).await?
                     && !repeated
                 {
                     repeated = true;
@@ -148,14 +153,14 @@ impl Remote {
 
     /// Posts a message whose reply, if it has one, comes another way.
     pub async fn notify(&self, message: Json, own: Option<&Headers>) -> Result<(), CallError> {
-        let response = self.send(Errand::Post, message.into_bytes(), own, &[]).await?;
+        let response = self.send(RequestKind::Post, message.into_bytes(), own, &[]).await?;
         let status = response.status();
         BodyReader::new(response, 0).release();
         if status.is_success() { Ok(()) } else { Err(CallError::Status(status.as_u16())) }
     }
 
     /// Posts the answers and cancellations that nobody waits for.
-    pub async fn pump(&self, mut queued: queue::Receiver<Json>) {
+    pub async fn post_queued(&self, mut queued: queue::Receiver<Json>) {
         let messages = futures_util::stream::unfold(&mut queued, async |queued| {
             queued.recv().await.map(|message| (message, queued))
         });

@@ -8,40 +8,40 @@ use greenroom_net::CallError;
 use greenroom_net::http::{BodyReader, Piece};
 use greenroom_protocol::spec::Endpoint;
 
-use super::connection::Wire;
+use super::connection::TransportHandle;
 use super::http_exchange::read_stream;
-use super::remote::{Errand, Remote};
-use super::{Connection, Link, Plan, Switchboard};
+use super::remote::{Remote, RequestKind};
+use super::{Connection, Demux, InstancePlan, Link};
 
 /// An event past the limit cannot be traced to its call, and ends the stream. With this much to
 /// spare, a reply that is merely too large fails alone.
 const HEADROOM: usize = 16 << 20;
 
 /// Opens the server's stream, and reads from it where to post.
-pub async fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
-    let (board, queued) = Switchboard::new(plan);
-    let remote = Arc::new(Remote::new(plan, endpoint, board.masker.clone())?);
-    let response = remote.send(Errand::GetStream, Bytes::new(), None, &[]).await?;
+pub async fn open(plan: &InstancePlan, endpoint: &Endpoint) -> Result<Link, CallError> {
+    let (demux, queued) = Demux::new(plan);
+    let remote = Arc::new(Remote::new(plan, endpoint, demux.masker.clone())?);
+    let response = remote.send(RequestKind::GetStream, Bytes::new(), None, &[]).await?;
     if !response.status().is_success() {
         return Err(CallError::Status(response.status().as_u16()));
     }
-    let mut incoming =
+    let mut body_reader =
         BodyReader::new(response, plan.spec.sizes.result.max(plan.spec.sizes.list) + HEADROOM);
-    let Some(Piece::Endpoint(path)) = incoming.next().await? else {
+    let Some(Piece::Endpoint(path)) = body_reader.next().await? else {
         return Err(CallError::Garbled("its stream does not start with an endpoint event"));
     };
     let target = remote.target.load().join(path.trim());
     let target = target.ok_or(CallError::Garbled("its endpoint is on another origin"))?;
     remote.target.store(Arc::new(target.into()));
 
-    let connection = Connection::new(board.clone(), Wire::Sse(remote.clone()));
+    let connection = Connection::new(demux.clone(), TransportHandle::Sse(remote.clone()));
     Ok(Link::new(plan, connection, |stop| async move {
         tokio::select! {
             () = stop.cancelled() => {}
-            () = remote.pump(queued) => {}
-            end = read_stream(&mut incoming, &board) => match end {
-                Ok(()) => board.close("the server closed its stream"),
-                Err(error) => board.close(&error.to_string()),
+            () = remote.post_queued(queued) => {}
+            end = read_stream(&mut body_reader, &demux) => match end {
+                Ok(()) => demux.close("the server closed its stream"),
+                Err(error) => demux.close(&error.to_string()),
             },
         }
     }))

@@ -21,39 +21,39 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::child::Child;
-use super::connection::Wire;
-use super::pace::Pace;
-use super::{Connection, Link, Plan, Switchboard};
-use crate::journal::Source;
-use crate::process::{Patience, Pipes, Process};
+use super::connection::TransportHandle;
+use super::throttle::ReadThrottle;
+use super::{Connection, Demux, InstancePlan, Link};
+use crate::log_buffer::Source;
+use crate::process::{GracePeriods, Pipes, Process};
 
 const READ_BUFFER: usize = 32 << 10;
 const MAX_STDERR_LINE: usize = 8 << 10;
 const STDERR_TAIL: usize = 5;
 /// This is how long an exit and the end of the output may take to follow each other.
-const LAST_WORDS: Duration = Duration::from_millis(100);
+const EXIT_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Starts the server's process, and the task that reads and writes its pipes.
-pub async fn open(plan: &Plan, command: &Command) -> Result<Link, StartFailure> {
+pub async fn open(plan: &InstancePlan, command: &Command) -> Result<Link, StartFailure> {
     let (process, Pipes { stdin, stdout, stderr }) =
         plan.server.services.host.spawn(&plan.server.name, command).await?;
     let input = Arc::new(stdin.as_fd().try_clone_to_owned()?);
     let child =
         Child { pid: process.pid, input: Arc::downgrade(&input), stderr_tail: Arc::default() };
-    let (board, queued) = Switchboard::new(plan);
-    let stderr = actix_rt::spawn(read_stderr(stderr, board.clone(), child.stderr_tail.clone()));
-    let connection = Connection::new(board.clone(), Wire::Pipe(child));
+    let (demux, queued) = Demux::new(plan);
+    let stderr = actix_rt::spawn(read_stderr(stderr, demux.clone(), child.stderr_tail.clone()));
+    let connection = Connection::new(demux.clone(), TransportHandle::Pipe(child));
 
     let writing = async move {
         let _input = input;
         write(stdin, queued).await
     };
-    let carried = connection.clone();
+    let shared = connection.clone();
     let stderr = AbortOnDropHandle::new(stderr);
-    Ok(Link::new(plan, connection, |stop| carry(process, carried, writing, stdout, stderr, stop)))
+    Ok(Link::new(plan, connection, |stop| run(process, shared, writing, stdout, stderr, stop)))
 }
 
-async fn carry(
+async fn run(
     mut process: Process,
     connection: Arc<Connection>,
     writing: impl Future<Output = io::Result<()>>,
@@ -61,8 +61,8 @@ async fn carry(
     stderr: AbortOnDropHandle<()>,
     stop: CancellationToken,
 ) {
-    let board = &connection.board;
-    let mut reading = std::pin::pin!(futures_util::future::maybe_done(read(stdout, board)));
+    let demux = &connection.demux;
+    let mut reading = std::pin::pin!(futures_util::future::maybe_done(read(stdout, demux)));
     // Leaving this closes the child's input.
     let broken = tokio::select! {
         () = stop.cancelled() => None,
@@ -70,25 +70,25 @@ async fn carry(
         () = &mut reading => Some("the process closed its output"),
         _ = writing => Some("the process closed its input"),
     };
-    let healthy = connection.established.load(Ordering::Relaxed) && board.ending().is_none();
+    let healthy = connection.established.load(Ordering::Relaxed) && demux.end_reason().is_none();
     let Some(symptom) = broken else {
-        board.close("the server was stopped");
+        demux.close("the server was stopped");
         // The output is still read, or a server that says goodbye would block.
-        let patience = if healthy { Patience::FULL } else { Patience::SHORT };
-        let mut ending = std::pin::pin!(process.end(patience));
+        let grace = if healthy { GracePeriods::FULL } else { GracePeriods::SHORT };
+        let mut stopping = std::pin::pin!(process.end(grace));
         tokio::select! {
-            () = &mut ending => {}
-            () = reading => ending.await,
+            () = &mut stopping => {}
+            () = reading => stopping.await,
         }
         return;
     };
     let (exit, ..) = tokio::join!(
-        timeout(LAST_WORDS, process.exited()),
-        timeout(LAST_WORDS, reading),
-        timeout(LAST_WORDS, stderr),
+        timeout(EXIT_TIMEOUT, process.exited()),
+        timeout(EXIT_TIMEOUT, reading),
+        timeout(EXIT_TIMEOUT, stderr),
     );
-    board.close(exit.as_deref().unwrap_or(symptom));
-    process.end(Patience::SHORT).await;
+    demux.close(exit.as_deref().unwrap_or(symptom));
+    process.end(GracePeriods::SHORT).await;
 }
 
 async fn write(stdin: pipe::Sender, mut queued: queue::Receiver<Json>) -> io::Result<()> {
@@ -126,63 +126,61 @@ async fn next_line(reader: &mut (impl AsyncBufRead + Unpin), limit: usize) -> Op
     Some(Line::Whole(line))
 }
 
-async fn read(stdout: pipe::Receiver, board: &Arc<Switchboard>) {
+async fn read(stdout: pipe::Receiver, demux: &Arc<Demux>) {
     let mut reader = BufReader::with_capacity(READ_BUFFER, stdout);
-    let mut pace = Pace::default();
+    let mut throttle = ReadThrottle::default();
     let mut oversized: Option<Outline> = None;
     loop {
-        let sizes = board.server.spec.load().sizes;
+        let sizes = demux.server.spec.load().sizes;
         let limit = if oversized.is_some() { READ_BUFFER } else { sizes.result.max(sizes.list) };
         let Some(line) = next_line(&mut reader, limit).await else { return };
         match (line, oversized.take()) {
             (Line::Whole(line), None) => {
                 let size = line.len();
-                if !board.receive(line.into()) {
-                    pace.spend(size).await;
+                if !demux.receive(line.into()) {
+                    throttle.spend(size).await;
                 }
             }
             (Line::Part(part), outline) => {
                 let outline = oversized.insert(outline.unwrap_or_default());
                 for piece in part.chunks(READ_BUFFER) {
                     outline.feed(piece);
-                    pace.spend(piece.len()).await;
+                    throttle.spend(piece.len()).await;
                 }
             }
             (Line::Whole(tail), Some(mut outline)) => {
                 outline.feed(&tail);
                 let too_large = Err(CallError::TooLarge(sizes.result));
                 let settled = match outline.finish() {
-                    Some(Message::Response { id, .. }) => board.settle(&id, too_large, usize::MAX),
+                    Some(Message::Response { id, .. }) => {
+                        demux.complete(&id, too_large, usize::MAX)
+                    }
                     _ => false,
                 };
                 if !settled {
-                    board.server.warn("dropped a line that was past the size limit");
+                    demux.server.warn("dropped a line that was past the size limit");
                 }
             }
         }
     }
 }
 
-async fn read_stderr(
-    stderr: pipe::Receiver,
-    board: Arc<Switchboard>,
-    tail: Arc<Mutex<Vec<String>>>,
-) {
+async fn read_stderr(stderr: pipe::Receiver, demux: Arc<Demux>, tail: Arc<Mutex<Vec<String>>>) {
     let mut reader = BufReader::new(stderr);
-    let mut pace = Pace::default();
+    let mut throttle = ReadThrottle::default();
     let mut continued = false;
     while let Some(line) = next_line(&mut reader, MAX_STDERR_LINE).await {
         // The rest of a long line is dropped: it could start in the middle of a secret.
         let skip = std::mem::replace(&mut continued, matches!(line, Line::Part(_)));
         let (Line::Whole(bytes) | Line::Part(bytes)) = line;
         if !skip && !bytes.trim_ascii().is_empty() {
-            let text = board.server.overhear(Source::Stderr, &String::from_utf8_lossy(&bytes));
+            let text = demux.server.log_output(Source::Stderr, &String::from_utf8_lossy(&bytes));
             let mut tail = tail.lock();
             if tail.len() == STDERR_TAIL {
                 tail.remove(0);
             }
             tail.push(text);
         }
-        pace.spend(bytes.len()).await;
+        throttle.spend(bytes.len()).await;
     }
 }

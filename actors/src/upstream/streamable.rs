@@ -8,25 +8,27 @@ use greenroom_net::CallError;
 use greenroom_protocol::spec::Endpoint;
 use tokio::time::timeout;
 
-use super::connection::Wire;
-use super::remote::{Errand, Remote};
-use super::{Connection, Link, Plan, Switchboard};
+use super::connection::TransportHandle;
+use super::remote::{Remote, RequestKind};
+use super::{Connection, Demux, InstancePlan, Link};
 
-const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
+const END_SESSION_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Opens the transport. Nothing is sent until the first request.
-pub fn open(plan: &Plan, endpoint: &Endpoint) -> Result<Link, CallError> {
-    let (board, queued) = Switchboard::new(plan);
-    let remote = Arc::new(Remote::new(plan, endpoint, board.masker.clone())?);
-    let connection = Connection::new(board.clone(), Wire::Streamable(remote.clone()));
+pub fn open(plan: &InstancePlan, endpoint: &Endpoint) -> Result<Link, CallError> {
+    let (demux, queued) = Demux::new(plan);
+    let remote = Arc::new(Remote::new(plan, endpoint, demux.masker.clone())?);
+    let connection = Connection::new(demux.clone(), TransportHandle::Streamable(remote.clone()));
     Ok(Link::new(plan, connection, |stop| async move {
-        stop.run_until_cancelled(remote.pump(queued)).await;
-        let open = remote.has_session() && board.ending().is_none();
-        board.close("the server was stopped");
+        stop.run_until_cancelled(remote.post_queued(queued)).await;
+        let open = remote.has_session() && demux.end_reason().is_none();
+        demux.close("the server was stopped");
         if open {
-            let _ =
-                timeout(GOODBYE_TIMEOUT, remote.send(Errand::EndSession, Bytes::new(), None, &[]))
-                    .await;
+            let _ = timeout(
+                END_SESSION_TIMEOUT,
+                remote.send(RequestKind::EndSession, Bytes::new(), None, &[]),
+            )
+            .await;
         }
     }))
 }

@@ -5,36 +5,42 @@ use std::time::Duration;
 
 use greenroom_net::CallError;
 use greenroom_protocol::Json;
-use greenroom_protocol::tunnel::{Ask, Fault, Report, Word};
+use greenroom_protocol::tunnel::{Ask, Control, Fault, Report};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::connection::Wire;
-use super::relay::{Hearing, Relay};
-use super::{Connection, Ending, Link, Plan, StartError, Switchboard};
+use super::connection::TransportHandle;
+use super::relay::{Relay, RelayReader};
+use super::{Connection, Demux, EndReason, InstancePlan, Link, StartError};
 use crate::tunnel_types::{client, terms};
 use crate::{Attachment, Caller, Logs, Notice, ServerInfo, Sink};
 
-const GOODBYE: Duration = Duration::from_secs(1);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Holds the instance in the other process, and returns once that has started it.
-pub async fn open(plan: &Plan, attachment: Attachment) -> Result<(Link, ServerInfo), StartError> {
-    let (board, _) = Switchboard::new(plan);
+pub async fn open(
+    plan: &InstancePlan,
+    attachment: Attachment,
+) -> Result<(Link, ServerInfo), StartError> {
+    let (demux, _) = Demux::new(plan);
     let mut relay = Relay {
         isolation: plan.spec.isolation,
         attachment,
         client: caller_of(plan).map(|caller| client(&caller, &plan.spec)),
-        board: board.clone(),
+        demux: demux.clone(),
         stopped: CancellationToken::new(),
     };
     let (server, scope) = (plan.server.clone(), plan.scope.clone());
     let sink: Sink = Arc::new(move |event| server.notify(&scope, Notice::Event(event)));
     let hold = Ask::Hold { client: relay.client.clone(), terms: terms(&plan.spec) };
     let held = async {
-        let mut hearing = relay.ask(hold, sink, plan.spec.sizes.result).await?;
-        Ok::<_, CallError>((next_news(&mut hearing, &relay.board, relay.node()).await?, hearing))
+        let mut reader = relay.open_stream(hold, sink, plan.spec.sizes.result).await?;
+        Ok::<_, CallError>((
+            next_instance_report(&mut reader, &relay.demux, relay.node()).await?,
+            reader,
+        ))
     };
-    let (first, mut hearing) = match held.await {
+    let (first, mut reader) = match held.await {
         Err(CallError::Lost(_) | CallError::NotRun) => return Err(StartError::Moved),
         held => held?,
     };
@@ -52,21 +58,28 @@ pub async fn open(plan: &Plan, attachment: Attachment) -> Result<(Link, ServerIn
     };
     let (stopped, node) = (relay.stopped.clone().drop_guard(), relay.node().cloned());
     let mux = relay.attachment.mux.clone();
-    let connection = Connection::new(board.clone(), Wire::Relay(relay.into()));
+    let connection = Connection::new(demux.clone(), TransportHandle::Relay(relay.into()));
     let link = Link::new(plan, connection, |stop| async move {
         let _stopped = stopped;
-        match stop.run_until_cancelled(next_news(&mut hearing, &board, node.as_ref())).await {
+        match stop
+            .run_until_cancelled(next_instance_report(&mut reader, &demux, node.as_ref()))
+            .await
+        {
             // A node's instance may have callers of its own, and is left to fall idle.
             None if node.is_some() => return,
-            None => return drop(timeout(GOODBYE, hearing.stream.tx.send(&Word::Release)).await),
+            None => {
+                return drop(
+                    timeout(RELEASE_TIMEOUT, reader.stream.tx.send(&Control::Release)).await,
+                );
+            }
             Some(Ok(Report::Failed(fault))) => {
                 let cause = CallError::from(fault).to_string();
-                board.condemn(Ending::Died(board.server.journal.clean(&cause)));
+                demux.mark_dead(EndReason::Died(demux.server.log_buffer.sanitize(&cause)));
             }
             // The server has not died. Its slot is being emptied, which retires this instance.
             Some(Err(_)) if mux.is_severed() && node.is_none() => {}
-            Some(Ok(_) | Err(CallError::Lost(_))) => board.condemn(Ending::Moved),
-            Some(Err(error)) => board.condemn(Ending::Died(error.to_string())),
+            Some(Ok(_) | Err(CallError::Lost(_))) => demux.mark_dead(EndReason::Moved),
+            Some(Err(error)) => demux.mark_dead(EndReason::Died(error.to_string())),
         }
         // The calls under way have streams of their own, and may yet be answered.
         stop.cancelled().await;
@@ -80,7 +93,7 @@ fn reason(cause: String) -> String {
     cause.strip_prefix("failed to start: ").map_or(cause.clone(), Into::into)
 }
 
-fn caller_of(plan: &Plan) -> Option<Caller> {
+fn caller_of(plan: &InstancePlan) -> Option<Caller> {
     Some(Caller {
         principal: plan.scope.principal()?.clone(),
         session: plan.scope.session(),
@@ -92,18 +105,18 @@ fn caller_of(plan: &Plan) -> Option<Caller> {
 }
 
 /// Passes on an instance's notices, and returns the next report on the instance itself.
-async fn next_news(
-    hearing: &mut Hearing,
-    board: &Switchboard,
+async fn next_instance_report(
+    reader: &mut RelayReader,
+    demux: &Demux,
     node: Option<&Arc<str>>,
 ) -> Result<Report, CallError> {
     loop {
-        match hearing.next(None).await? {
-            Report::Changed(kind) => board.announce(kind),
+        match reader.next(None).await? {
+            Report::Changed(kind) => demux.announce(kind),
             // A node has passed it on to its client already.
             Report::Owned { .. } if node.is_some() => {}
             Report::Owned { method, params } if Notice::may_be_owned(&method) => {
-                board.server.notify(&board.scope, Notice::Owned { method, params });
+                demux.server.notify(&demux.scope, Notice::Owned { method, params });
             }
             other => return Ok(other),
         }

@@ -103,7 +103,7 @@ impl<T> Receiver<T> {
     }
 }
 
-/// What is left is dropped now, since a question among it is refused only by that.
+/// What is left is dropped now, since an input request among it is refused only by that.
 impl<T> Drop for Receiver<T> {
     fn drop(&mut self) {
         let mut state = self.0.lock();

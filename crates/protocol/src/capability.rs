@@ -2,7 +2,7 @@
 
 use crate::json::{Json, Object};
 
-/// Returns the capabilities that `declared` lacks for this question, as a capabilities object.
+/// Returns the capabilities that `declared` lacks for this input request, as a capabilities object.
 pub fn missing(declared: &Json, method: &str, params: &Object) -> Option<Json> {
     let (name, feature) = match method {
         "roots/list" => ("roots", None),

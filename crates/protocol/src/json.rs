@@ -126,9 +126,9 @@ impl Json {
 
     /// Returns the items, or `None` if the value is no array or has more than `max`. The rest is
     /// then not read.
-    pub fn items_up_to(&self, most: usize) -> Option<Vec<Json>> {
+    pub fn items_up_to(&self, max: usize) -> Option<Vec<Json>> {
         let mut parts = self.text().starts_with('[').then(|| split::parts(self.text()))?;
-        let items = parts.by_ref().take(most).map(|item| Self(self.0.slice_ref(item))).collect();
+        let items = parts.by_ref().take(max).map(|item| Self(self.0.slice_ref(item))).collect();
         parts.next().is_none().then_some(items)
     }
 

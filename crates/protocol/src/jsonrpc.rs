@@ -86,7 +86,7 @@ impl Frame {
         Self::read(bytes, MAX_IN_BATCH)
     }
 
-    fn read(bytes: Bytes, most_in_batch: usize) -> Result<Self, Malformed> {
+    fn read(bytes: Bytes, max_in_batch: usize) -> Result<Self, Malformed> {
         let syntax = |error: &dyn std::error::Error| Malformed::Syntax(error.to_string());
         let text = ByteString::try_from(bytes).map_err(|error| syntax(&error))?;
         let text = text.slice_ref(text.trim_start_matches('\u{feff}'));
@@ -99,7 +99,7 @@ impl Frame {
             return Err(NOT_AN_OBJECT);
         }
         let reason = "a batch may hold at most 100 messages";
-        let items = value.items_up_to(most_in_batch);
+        let items = value.items_up_to(max_in_batch);
         items.map(Self::Batch).ok_or(Malformed::Envelope { id: Json::NULL, reason })
     }
 

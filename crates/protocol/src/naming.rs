@@ -23,13 +23,13 @@ impl Candidate<'_> {
     fn hashed(&self, limit: usize, attempt: u32) -> String {
         let identity = format!("{attempt}:{}:{}{}", self.server.len(), self.server, self.name);
         let tag = hex::encode(&digest(&SHA256, identity.as_bytes()).as_ref()[..4]);
-        let mut stem = legible(&self.plain());
+        let mut stem = sanitize(&self.plain());
         stem.truncate(limit.saturating_sub(tag.len() + 1));
         format!("{stem}_{tag}")
     }
 }
 
-fn legible(text: &str) -> String {
+fn sanitize(text: &str) -> String {
     text.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_")
 }
 
@@ -50,13 +50,13 @@ pub fn assign_beside(
     let mut order: Vec<_> = candidates.iter().map(Candidate::plain).enumerate().collect();
     order.sort_by_cached_key(|(index, plain)| {
         let candidate = candidates[*index];
-        (legible(plain) != *plain, Reverse(candidate.server.chars().count()), candidate)
+        (sanitize(plain) != *plain, Reverse(candidate.server.chars().count()), candidate)
     });
 
     let mut names = vec![String::new(); candidates.len()];
     for (index, plain) in &order {
-        if plain.is_ascii() && (1..=limit).contains(&plain.len()) && taken.insert(legible(plain)) {
-            names[*index] = legible(plain);
+        if plain.is_ascii() && (1..=limit).contains(&plain.len()) && taken.insert(sanitize(plain)) {
+            names[*index] = sanitize(plain);
         }
     }
     for (index, _) in order {
@@ -74,7 +74,7 @@ pub fn assign_beside(
 
 /// Returns what is left of a name that is in no list, if it starts with this server's prefix.
 pub fn strip_prefix<'a>(merged: &'a str, prefix: &str) -> Option<&'a str> {
-    let rest = merged.strip_prefix(prefix).or_else(|| merged.strip_prefix(&legible(prefix)))?;
+    let rest = merged.strip_prefix(prefix).or_else(|| merged.strip_prefix(&sanitize(prefix)))?;
     rest.strip_prefix('_').filter(|name| !name.is_empty())
 }
 
@@ -86,7 +86,7 @@ mod tests {
 
     use super::*;
 
-    /// Returns a small alphabet, so that clashes are common.
+    /// Returns pairs of names from a small alphabet, so that clashes are common.
     fn pairs() -> impl Strategy<Value = BTreeSet<(String, String)>> {
         prop::collection::btree_set(("[ab_. é]{1,3}", "[ab_.]{0,3}|[ab]{20,24}"), 1..40)
     }

@@ -9,7 +9,7 @@ use crate::json::{Json, Object};
 const INPUT: &str = "inputSchema";
 const OUTPUT: &str = "outputSchema";
 const CONTENT: &str = "structuredContent";
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 fn describes_an_object(schema: &Object) -> bool {
     schema.string("type").is_some_and(|kind| kind == "object")
@@ -37,7 +37,7 @@ pub fn fit_legacy_output(tool: &mut Object) {
         let wrapper = Object::default()
             .with_some("$schema", schema.get("$schema").cloned())
             .with("type", Json::of("object"))
-            .with("properties", under_result(repoint(&schema.to_json(), DEEPEST)))
+            .with("properties", under_result(repoint(&schema.to_json(), MAX_DEPTH)))
             .with("required", Json::of(&["result"]));
         tool.set(OUTPUT, wrapper.to_json());
     } else if tool.get(OUTPUT).is_some_and(|schema| schema.object().is_none()) {

@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 use crate::json::{Json, Object};
 
-const DEEPEST_LINK: usize = 8;
+const MAX_LINK_DEPTH: usize = 8;
 const PREFIX: &str = "greenroom://";
 /// Clients know an app by its scheme, so that stays.
 const APP_PREFIX: &str = "ui://greenroom/";
@@ -52,7 +52,7 @@ pub fn relink(
     value: &Json,
     change: &mut impl FnMut(&ByteString) -> Option<String>,
 ) -> Option<Json> {
-    value.mentions("ri\"").then(|| walk(value, false, DEEPEST_LINK, change))?
+    value.mentions("ri\"").then(|| walk(value, false, MAX_LINK_DEPTH, change))?
 }
 
 fn walk(

@@ -88,9 +88,9 @@ mod tests {
     #[test]
     fn a_value_that_looks_like_a_field_stays_text() {
         let secrets = [("KEY".into(), "s3cret".into())].into();
-        let person = UserAttributes { name: "{user.secrets.KEY}".into(), group: None, secrets };
+        let user = UserAttributes { name: "{user.secrets.KEY}".into(), group: None, secrets };
         assert_eq!(
-            person.fill("{user.name}/{user.secrets.KEY} {user. {x}"),
+            user.fill("{user.name}/{user.secrets.KEY} {user. {x}"),
             "{user.secrets.KEY}/s3cret {user. {x}"
         );
     }

@@ -3,7 +3,7 @@
 //! That process knows the server's era and whose each message is. An instance here holds the
 //! matching instance there on one stream, and each call has a stream of its own.
 
-mod hearing;
+mod reader;
 
 use std::sync::Arc;
 
@@ -19,8 +19,8 @@ use greenroom_protocol::{Json, Object};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-pub(super) use self::hearing::Hearing;
-use super::{Ending, Switchboard};
+pub(super) use self::reader::RelayReader;
+use super::{Demux, EndReason};
 use crate::tunnel_types::client;
 use crate::{Attachment, Caller, Request, Sink};
 
@@ -32,23 +32,23 @@ pub struct Relay {
     pub(super) attachment: Attachment,
     /// The client whom the instance serves, or `None` for the gateway's own instance.
     pub(super) client: Option<Client>,
-    pub(super) board: Arc<Switchboard>,
+    pub(super) demux: Arc<Demux>,
     pub(super) stopped: CancellationToken,
 }
 
 impl Relay {
     /// Opens a stream with this request, and returns the reader of its reports.
-    pub(super) async fn ask(
+    pub(super) async fn open_stream(
         &self,
         ask: Ask,
         sink: Sink,
         limit: usize,
-    ) -> Result<Hearing, CallError> {
+    ) -> Result<RelayReader, CallError> {
         let Attachment { mux, offer, .. } = &self.attachment;
         let opening = Opening::Relay { server: offer.slot.clone(), ask: ask.into() };
         match mux.open(&opening).await {
             Err(StreamError::Severed) if self.node().is_some() => Err(self.moved()),
-            opened => Ok(Hearing::new(opened?, sink, limit, self.board.masker.clone())),
+            opened => Ok(RelayReader::new(opened?, sink, limit, self.demux.masker.clone())),
         }
     }
 
@@ -60,7 +60,7 @@ impl Relay {
     /// Marks the instance as moved, and returns the error for a request that its node has provably
     /// not run.
     fn moved(&self) -> CallError {
-        self.board.condemn(Ending::Moved);
+        self.demux.mark_dead(EndReason::Moved);
         CallError::NotRun
     }
 
@@ -75,7 +75,9 @@ impl Relay {
             login @ (CallError::Unauthorized | CallError::NeedsScope) if self.node().is_none() => {
                 CallError::Lost(login.to_string())
             }
-            CallError::Lost(cause) => CallError::Lost(self.board.server.journal.clean(&cause)),
+            CallError::Lost(cause) => {
+                CallError::Lost(self.demux.server.log_buffer.sanitize(&cause))
+            }
             other => other,
         }
     }
@@ -86,19 +88,20 @@ impl Relay {
         spec: &ServerSpec,
         ask: Ask,
         sink: &Sink,
-    ) -> Result<(Outcome, Hearing), CallError> {
-        let patience = spec.timeouts.call;
+    ) -> Result<(Outcome, RelayReader), CallError> {
+        let time_limit = spec.timeouts.call;
         let exchange = async {
-            let asked = timeout(patience, self.ask(ask, sink.clone(), spec.sizes.result)).await;
-            let mut hearing = asked.map_err(|_| CallError::TimedOut)??;
-            match hearing.next(Some(patience)).await {
-                Ok(Report::Outcome(outcome)) => Ok((outcome, hearing)),
+            let opened =
+                timeout(time_limit, self.open_stream(ask, sink.clone(), spec.sizes.result)).await;
+            let mut reader = opened.map_err(|_| CallError::TimedOut)??;
+            match reader.next(Some(time_limit)).await {
+                Ok(Report::Outcome(outcome)) => Ok((outcome, reader)),
                 Ok(other) => Err(self.failure(other)),
                 Err(CallError::Lost(_)) if self.node().is_some() => {
-                    if hearing.stream.never_arrived().await {
+                    if reader.stream.never_arrived().await {
                         return Err(self.moved());
                     }
-                    self.board.condemn(Ending::Moved);
+                    self.demux.mark_dead(EndReason::Moved);
                     Err(CallError::Lost("the node that runs it is gone, or cut off".into()))
                 }
                 Err(error) => Err(error),
@@ -107,7 +110,7 @@ impl Relay {
         let lost = |cause: &str| Err(CallError::Lost(cause.into()));
         tokio::select! {
             biased;
-            result = timeout(spec.timeouts.max_call.max(patience), exchange) => {
+            result = timeout(spec.timeouts.max_call.max(time_limit), exchange) => {
                 result.unwrap_or(Err(CallError::TimedOut))
             }
             () = self.attachment.over.cancelled(), if self.node().is_none() => {
@@ -126,11 +129,11 @@ impl Relay {
         sink: &Sink,
     ) -> Result<Outcome, CallError> {
         let ask = Ask::Call { client: client(caller, spec), request: request.clone() };
-        let (outcome, mut hearing) = self.request(spec, ask, sink).await?;
+        let (outcome, mut reader) = self.request(spec, ask, sink).await?;
         // A task's progress goes on after its call, for as long as the far side follows it.
         if request.wants_progress && request.params.get("task").is_some() {
             let stopped = self.stopped.clone();
-            actix_rt::spawn(async move { stopped.run_until_cancelled(hearing.next(None)).await });
+            actix_rt::spawn(async move { stopped.run_until_cancelled(reader.next(None)).await });
         }
         Ok(outcome)
     }
@@ -147,13 +150,13 @@ impl Relay {
         done: impl Future<Output = ()>,
     ) -> Result<Outcome, CallError> {
         let ask = Ask::Subscribe { client: client(caller, spec), uri: uri.clone() };
-        let (verdict, mut hearing) = self.request(spec, ask, sink).await?;
+        let (verdict, mut reader) = self.request(spec, ask, sink).await?;
         if verdict.is_err() {
             return Ok(verdict);
         }
         accepted();
         tokio::select! {
-            lost = hearing.next(None) => Err(self.failure(lost?)),
+            lost = reader.next(None) => Err(self.failure(lost?)),
             () = done => Ok(verdict),
         }
     }
@@ -161,7 +164,7 @@ impl Relay {
     /// Reads one list. The caller sets the deadline.
     pub async fn list(&self, kind: Kind, limit: usize) -> Result<Vec<Json>, CallError> {
         let ask = Ask::List { client: self.client.clone(), kind };
-        match self.ask(ask, Arc::new(drop), limit).await?.next(None).await? {
+        match self.open_stream(ask, Arc::new(drop), limit).await?.next(None).await? {
             Report::Listed(items) => Ok(items),
             other => Err(self.failure(other)),
         }
@@ -170,7 +173,7 @@ impl Relay {
     /// Passes on a client's notification. The caller sets the deadline.
     pub async fn notify(&self, method: &str, params: &Object) -> Result<Report, CallError> {
         let (client, method, params) = (self.client.clone(), method.into(), params.clone());
-        self.ask(Ask::Notify { client, method, params }, Arc::new(drop), 4096)
+        self.open_stream(Ask::Notify { client, method, params }, Arc::new(drop), 4096)
             .await?
             .next(None)
             .await

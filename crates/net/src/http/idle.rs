@@ -6,11 +6,11 @@ use std::time::Duration;
 
 /// The approximate time since a pool was last asked for a client or read from.
 #[derive(Clone, Default)]
-pub struct Idleness(pub Rc<Cell<Duration>>);
+pub struct IdleTimer(pub Rc<Cell<Duration>>);
 
-impl Idleness {
+impl IdleTimer {
     /// Records that the pool is in use.
-    pub fn end(&self) {
+    pub fn reset(&self) {
         self.0.set(Duration::ZERO);
     }
 }

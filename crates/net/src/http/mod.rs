@@ -1,14 +1,14 @@
 //! Makes outgoing HTTP requests, on one pooled `awc` client for each thread, server, set of trusted
 //! roots and proxy.
 
+mod body;
+mod egress;
 mod idle;
-mod incoming;
 mod loopback;
 mod origin;
 mod pool;
-mod poster;
+mod prepared;
 mod proxy;
-mod reach;
 mod socket;
 mod tls;
 
@@ -22,12 +22,12 @@ use awc::http::{Method, Uri};
 use tokio_rustls::rustls::ClientConfig;
 use url::{Position, Url};
 
-pub use self::incoming::{BodyReader, Piece, Response, successful_body};
+pub use self::body::{BodyReader, Piece, Response, successful_body};
+pub use self::egress::{EgressPolicy, Zone};
 pub use self::loopback::{is_loopback, local_url};
 pub use self::origin::Origin;
-pub use self::poster::PreparedPost;
+pub use self::prepared::PreparedPost;
 use self::proxy::{PROXIES, Proxy};
-pub use self::reach::{EgressPolicy, Zone};
 pub use self::tls::provider as crypto_provider;
 use crate::CallError;
 
@@ -35,23 +35,24 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The settings with which a connection is made. Only requests that agree on them share a pool.
 #[derive(Clone)]
-struct Way {
+struct ConnectOptions {
     tls: Option<Arc<ClientConfig>>,
     proxy: Option<&'static Proxy>,
-    reach: Option<EgressPolicy>,
+    egress: Option<EgressPolicy>,
 }
 
-impl PartialEq for Way {
+impl PartialEq for ConnectOptions {
     fn eq(&self, other: &Self) -> bool {
-        let identity =
-            |way: &Self| (way.tls.as_ref().map(Arc::as_ptr), way.proxy.map(std::ptr::from_ref));
-        identity(self) == identity(other) && self.reach == other.reach
+        let identity = |options: &Self| {
+            (options.tls.as_ref().map(Arc::as_ptr), options.proxy.map(std::ptr::from_ref))
+        };
+        identity(self) == identity(other) && self.egress == other.egress
     }
 }
 
-impl Eq for Way {}
+impl Eq for ConnectOptions {}
 
-impl Hash for Way {
+impl Hash for ConnectOptions {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.tls.as_ref().map(Arc::as_ptr).hash(state);
     }
@@ -64,7 +65,7 @@ pub struct Target {
     /// The URL as awc sees it, always `http://host:port/...`, since TLS is set up below awc in
     /// [`socket`].
     uri: Uri,
-    way: Way,
+    options: ConnectOptions,
     websocket_proxy: Option<&'static Proxy>,
     headers: HeaderMap,
 }
@@ -102,19 +103,22 @@ impl Target {
         headers.into_iter().try_for_each(insert)?;
         let tls = (url.scheme() == "https").then(|| tls::config(extra_roots)).transpose()?;
         let uri = plain_uri(url).ok_or("the URL is not a legal HTTP URL")?;
-        let way = Way { tls, proxy: PROXIES.for_requests(url), reach: None };
+        let options = ConnectOptions { tls, proxy: PROXIES.for_requests(url), egress: None };
         let websocket_proxy = PROXIES.for_websockets(url);
-        Ok(Self { url: url.clone(), uri, way, websocket_proxy, headers: all })
+        Ok(Self { url: url.clone(), uri, options, websocket_proxy, headers: all })
     }
 
     /// Checks an `https` server by `trust`, in place of the roots.
     pub fn trusting(self, trust: Arc<ClientConfig>) -> Self {
-        Self { way: Way { tls: self.way.tls.and(Some(trust)), ..self.way }, ..self }
+        Self {
+            options: ConnectOptions { tls: self.options.tls.and(Some(trust)), ..self.options },
+            ..self
+        }
     }
 
     /// Restricts connections to the addresses that the policy admits.
-    pub fn within(self, reach: EgressPolicy) -> Self {
-        Self { way: Way { reach: Some(reach), ..self.way }, ..self }
+    pub fn within(self, egress: EgressPolicy) -> Self {
+        Self { options: ConnectOptions { egress: Some(egress), ..self.options }, ..self }
     }
 
     /// Adds a header to every request.
@@ -125,7 +129,11 @@ impl Target {
 
     /// Uses no proxy, whatever the environment says.
     pub fn direct(self) -> Self {
-        Self { way: Way { proxy: None, ..self.way }, websocket_proxy: None, ..self }
+        Self {
+            options: ConnectOptions { proxy: None, ..self.options },
+            websocket_proxy: None,
+            ..self
+        }
     }
 
     /// Returns the target for another path on the same origin. Our headers hold secrets, so they go
@@ -156,12 +164,14 @@ impl Target {
     }
 
     fn request_to(&self, method: Method, uri: Uri) -> awc::ClientRequest {
-        self.with_own_headers(pool::shared(self.uri.authority(), &self.way).request(method, uri))
+        self.with_own_headers(
+            pool::shared(self.uri.authority(), &self.options).request(method, uri),
+        )
     }
 
     /// Starts a request on a connection of its own, for a response that may stay open for ever.
-    pub fn standing_request(&self, method: Method) -> awc::ClientRequest {
-        self.with_own_headers(pool::private(self.way.clone()).request(method, self.uri.clone()))
+    pub fn streaming_request(&self, method: Method) -> awc::ClientRequest {
+        self.with_own_headers(pool::private(self.options.clone()).request(method, self.uri.clone()))
     }
 
     fn with_own_headers(&self, mut request: awc::ClientRequest) -> awc::ClientRequest {
@@ -173,8 +183,8 @@ impl Target {
 
     /// Starts a request to upgrade to a WebSocket, over TLS if the URL is `https`.
     pub fn websocket(&self) -> awc::ws::WebsocketsRequest {
-        let way = Way { proxy: self.websocket_proxy, ..self.way.clone() };
-        let request = pool::private(way).ws(self.uri.clone());
+        let options = ConnectOptions { proxy: self.websocket_proxy, ..self.options.clone() };
+        let request = pool::private(options).ws(self.uri.clone());
         let headers = self.headers.iter();
         headers
             .fold(request, |request, (name, value)| request.set_header(name.clone(), value.clone()))

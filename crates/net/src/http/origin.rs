@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use url::Url;
 
+use super::egress::{EgressPolicy, Zone};
 use super::loopback::is_loopback_or_localhost_name;
-use super::reach::{EgressPolicy, Zone};
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -51,18 +51,18 @@ mod tests {
 
     #[test]
     fn plain_http_is_for_loopback_alone_and_no_server_leads_further_in() {
-        let reach = |zone, url: &str| {
+        let egress = |zone, url: &str| {
             Origin { host: "mcp.example".into(), zone }.reach(&url.parse().expect("a URL"))
         };
         for zone in [Zone::Public, Zone::Private, Zone::Loopback] {
-            assert_eq!(reach(zone, "https://id.example"), Some(EgressPolicy::UpTo(zone)));
-            assert_eq!(reach(zone, "https://mcp.example:8443"), Some(EgressPolicy::Only(zone)));
+            assert_eq!(egress(zone, "https://id.example"), Some(EgressPolicy::UpTo(zone)));
+            assert_eq!(egress(zone, "https://mcp.example:8443"), Some(EgressPolicy::Only(zone)));
             for url in ["http://id.example", "http://localhost.example", "javascript:alert(1)"] {
-                assert_eq!(reach(zone, url), None, "{url}");
+                assert_eq!(egress(zone, url), None, "{url}");
             }
             let local = (zone == Zone::Loopback).then_some(EgressPolicy::Only(zone));
             for url in ["http://localhost:1", "http://[::1]", "http://mcp.example"] {
-                assert_eq!(reach(zone, url), local, "{url}");
+                assert_eq!(egress(zone, url), local, "{url}");
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Keeps each thread's pools of connections, one for each server.
 //!
 //! awc closes an idle connection only when its pool is next used, or is dropped. So a pool that has
-//! fallen idle is let go.
+//! fallen idle is dropped.
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
@@ -9,55 +9,55 @@ use std::time::Duration;
 
 use awc::http::uri::Authority;
 
-use super::idle::Idleness;
-use super::{CONNECT_TIMEOUT, Way, poster, socket};
+use super::idle::IdleTimer;
+use super::{CONNECT_TIMEOUT, ConnectOptions, prepared, socket};
 
 /// Node and uvicorn close an idle connection after 5 s. A request that meets such a close cannot be
-/// told from one that ran, so we let go first.
+/// told from one that ran, so we close first.
 const IDLE: Duration = Duration::from_secs(4);
 const LIFETIME: Duration = Duration::from_secs(3600);
 const TICK: Duration = Duration::from_secs(1);
 
-type Key = (Option<Authority>, Way);
+type Key = (Option<Authority>, ConnectOptions);
 
 thread_local! {
     // A pool closes its connections on the runtime, which is gone when its thread ends.
-    static POOLS: ManuallyDrop<RefCell<foldhash::HashMap<Key, (awc::Client, Idleness)>>> =
+    static POOLS: ManuallyDrop<RefCell<foldhash::HashMap<Key, (awc::Client, IdleTimer)>>> =
         ManuallyDrop::default();
 }
 
 /// Returns this thread's pooled client for a server.
-pub fn shared(server: Option<&Authority>, way: &Way) -> awc::Client {
+pub fn shared(server: Option<&Authority>, options: &ConnectOptions) -> awc::Client {
     POOLS.with(|pools| {
         let mut pools = pools.borrow_mut();
-        let (client, idleness) =
-            pools.entry((server.cloned(), way.clone())).or_insert_with_key(|key| {
-                let idleness = Idleness::default();
-                actix_rt::spawn(let_go(key.clone(), idleness.clone()));
-                (client(way.clone(), idleness.clone()), idleness)
+        let (client, idle_timer) =
+            pools.entry((server.cloned(), options.clone())).or_insert_with_key(|key| {
+                let idle_timer = IdleTimer::default();
+                actix_rt::spawn(evict_idle(key.clone(), idle_timer.clone()));
+                (client(options.clone(), idle_timer.clone()), idle_timer)
             });
-        idleness.end();
+        idle_timer.reset();
         client.clone()
     })
 }
 
 /// Returns an unshared client for a connection with no end of its own, which would keep a shared
 /// pool from being dropped.
-pub fn private(way: Way) -> awc::Client {
-    client(way, Idleness::default())
+pub fn private(options: ConnectOptions) -> awc::Client {
+    client(options, IdleTimer::default())
 }
 
-async fn let_go(key: Key, Idleness(idle): Idleness) {
+async fn evict_idle(key: Key, IdleTimer(idle): IdleTimer) {
     while idle.get() <= IDLE {
         tokio::time::sleep(TICK).await;
         idle.set(idle.get() + TICK);
     }
-    poster::forget_heads();
+    prepared::forget_heads();
     POOLS.with(|pools| pools.borrow_mut().remove(&key));
 }
 
-fn client(way: Way, idleness: Idleness) -> awc::Client {
-    let connect = move |to| socket::connect(to, way.clone(), idleness.clone());
+fn client(options: ConnectOptions, idle_timer: IdleTimer) -> awc::Client {
+    let connect = move |to| socket::connect(to, options.clone(), idle_timer.clone());
     let connector = awc::Connector::new()
         .connector(actix_service::fn_service(connect))
         .timeout(CONNECT_TIMEOUT)

@@ -22,8 +22,8 @@ use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::either::Either;
 
-use super::Way;
-use super::idle::Idleness;
+use super::ConnectOptions;
+use super::idle::IdleTimer;
 
 /// The maximum size of a response's head, in bytes.
 pub const MAX_HEAD: usize = 64 << 10;
@@ -37,7 +37,7 @@ pub struct Socket {
     /// The bytes that were read from the stream and not yet passed on.
     held: BytesMut,
     /// The idle time of the connection's pool, which each read resets.
-    idleness: Idleness,
+    idle_timer: IdleTimer,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,19 +53,19 @@ enum Phase {
 /// Connects to a server, directly or through a proxy, and sets up TLS.
 pub async fn connect(
     to: ConnectInfo<Uri>,
-    Way { tls, proxy, reach }: Way,
-    idleness: Idleness,
+    ConnectOptions { tls, proxy, egress }: ConnectOptions,
+    idle_timer: IdleTimer,
 ) -> Result<Connection<Uri, Socket>, ConnectError> {
     let host = to.hostname().trim_matches(['[', ']']);
     let open = async {
-        let tcp = match (proxy, reach) {
+        let tcp = match (proxy, egress) {
             (None, None) => TcpStream::connect((host, to.port())).await?,
-            (None, Some(reach)) => {
-                TcpStream::connect(&reach.resolve(host, to.port()).await?[..]).await?
+            (None, Some(egress)) => {
+                TcpStream::connect(&egress.resolve(host, to.port()).await?[..]).await?
             }
-            (Some(proxy), reach) => {
-                if let Some(reach) = reach {
-                    reach.check_for_proxy(host).await?;
+            (Some(proxy), egress) => {
+                if let Some(egress) = egress {
+                    egress.check_for_proxy(host).await?;
                 }
                 let target = format!("{}:{}", to.hostname(), to.port());
                 proxy.tunnel(&target).await.map_err(io::Error::other)?
@@ -77,7 +77,7 @@ pub async fn connect(
         Ok(Either::Right(Box::new(TlsConnector::from(config).connect(name, tcp).await?)))
     };
     let stream = open.await.map_err(ConnectError::Io)?;
-    let socket = Socket { stream, phase: Phase::Passing, held: BytesMut::new(), idleness };
+    let socket = Socket { stream, phase: Phase::Passing, held: BytesMut::new(), idle_timer };
     Ok(Connection::new(to.request().clone(), socket))
 }
 
@@ -137,7 +137,7 @@ impl AsyncRead for Socket {
         buf: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        this.idleness.end();
+        this.idle_timer.reset();
         let start = buf.filled().len();
         while this.phase == Phase::AwaitingHead {
             ready!(this.poll_stream(cx, buf))?;

@@ -22,14 +22,14 @@ pub struct Reader(mpsc::Receiver<Result<Part>>);
 
 impl Reader {
     /// Opens a file, and starts to read it.
-    pub async fn open(place: Place) -> Result<(FileInfo, Self)> {
-        let opened = place.clone();
+    pub async fn open(file_path: Place) -> Result<(FileInfo, Self)> {
+        let opened = file_path.clone();
         let (file, metadata) = spawn_blocking(move || opened.open()).await.map_err(broken)??;
-        let name = place.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let name = file_path.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let info = FileInfo { name, size: metadata.len(), mode: metadata.mode() & 0o777 };
         let (parts, queue) = mpsc::channel(QUEUED_CHUNKS);
         spawn_blocking(move || {
-            let end = read(&place, &file, &metadata, &parts);
+            let end = read(&file_path, &file, &metadata, &parts);
             let _ = parts.blocking_send(end);
         });
         Ok((info, Self(queue)))
@@ -38,7 +38,7 @@ impl Reader {
 
 /// Sends the chunks, and returns the end.
 fn read(
-    place: &Place,
+    file_path: &Place,
     mut file: &File,
     before: &Metadata,
     parts: &mpsc::Sender<Result<Part>>,
@@ -46,7 +46,7 @@ fn read(
     let (mut checksum, mut size) = (Context::new(&SHA256), 0);
     loop {
         let mut chunk = vec![0; MAX_CHUNK_BYTES];
-        let length = file.read(&mut chunk).map_err(|error| place.fault(error))?;
+        let length = file.read(&mut chunk).map_err(|error| file_path.fault(error))?;
         size += length as u64;
         if length == 0 || size > before.len() {
             break;
@@ -55,9 +55,9 @@ fn read(
         checksum.update(&chunk);
         parts.blocking_send(Ok(Part::Chunk(chunk.into()))).map_err(|_| FileFault::Cancelled)?;
     }
-    let after = file.metadata().map_err(|error| place.fault(error))?;
+    let after = file.metadata().map_err(|error| file_path.fault(error))?;
     if size != before.len() || after.modified().ok() != before.modified().ok() {
-        return Err(FileFault::Changed(place.label()));
+        return Err(FileFault::Changed(file_path.label()));
     }
     Ok(Part::End { sha256: hex::encode(checksum.finish()) })
 }
@@ -76,21 +76,21 @@ pub struct Writer {
 
 impl Writer {
     /// Starts to write a file, which appears only once its size and checksum are right.
-    pub fn start(place: Place, replace: bool, file: FileInfo) -> Self {
+    pub fn start(file_path: Place, replace: bool, file: FileInfo) -> Self {
         let (parts, queue) = mpsc::channel(QUEUED_CHUNKS);
         let (done, outcome) = oneshot::channel();
-        spawn_blocking(move || done.send(write(place, replace, &file, queue)).ok());
+        spawn_blocking(move || done.send(write(file_path, replace, &file, queue)).ok());
         Self { parts, outcome }
     }
 }
 
 fn write(
-    place: Place,
+    file_path: Place,
     replace: bool,
     file: &FileInfo,
     mut parts: mpsc::Receiver<Part>,
 ) -> Result<Copied> {
-    let mut draft = Draft::begin(place, replace, file)?;
+    let mut draft = Draft::begin(file_path, replace, file)?;
     let (mut checksum, mut size) = (Context::new(&SHA256), 0);
     let sha256 = loop {
         match parts.blocking_recv().ok_or(FileFault::Cancelled)? {

@@ -17,7 +17,7 @@ use super::wire::broken;
 
 /// A partly written file, which is removed if it is dropped before `publish`.
 pub struct Draft {
-    place: Place,
+    file_path: Place,
     replace: bool,
     folder: Dir,
     hidden_name: String,
@@ -29,28 +29,31 @@ pub struct Draft {
 
 impl Draft {
     /// Checks the destination, and creates the hidden file.
-    pub fn begin(mut place: Place, replace: bool, source: &FileInfo) -> Result<Self> {
-        if is_folder(&place)? {
+    pub fn begin(mut file_path: Place, replace: bool, source: &FileInfo) -> Result<Self> {
+        if is_folder(&file_path)? {
             if Path::new(&source.name).file_name() != Some(OsStr::new(&source.name)) {
                 return Err(broken("the source's name is not that of a file"));
             }
-            place.path.push(&source.name);
+            file_path.path.push(&source.name);
         }
-        let name = place.path.file_name().ok_or_else(|| FileFault::NotAFile(place.label()))?;
+        let name =
+            file_path.path.file_name().ok_or_else(|| FileFault::NotAFile(file_path.label()))?;
         let name = name.to_owned();
-        let (folder, missing) = nearest_folder(&place).map_err(|error| place.fault(error))?;
+        let (folder, missing) =
+            nearest_folder(&file_path).map_err(|error| file_path.fault(error))?;
         let kept_mode = match folder.symlink_metadata(missing.join(&name)) {
-            Ok(old) if !old.is_file() => return Err(FileFault::NotAFile(place.label())),
-            Ok(_) if !replace => return Err(FileFault::Exists(place.label())),
+            Ok(old) if !old.is_file() => return Err(FileFault::NotAFile(file_path.label())),
+            Ok(_) if !replace => return Err(FileFault::Exists(file_path.label())),
             Ok(old) => Some(old.permissions().mode() & 0o777),
             Err(error) if error.kind() == ErrorKind::NotFound => None,
-            Err(error) => return Err(place.fault(error)),
+            Err(error) => return Err(file_path.fault(error)),
         };
         let hidden_name = format!(".greenroom-{}.part", hex::encode(greenroom_util::random::<8>()));
         let mut options = OpenOptions::new();
         options.write(true).create_new(true).mode(kept_mode.unwrap_or(source.mode & 0o777));
-        let file = folder.open_with(&hidden_name, &options).map_err(|error| place.fault(error))?;
-        let draft = Self { place, replace, folder, hidden_name, file, missing, name };
+        let file =
+            folder.open_with(&hidden_name, &options).map_err(|error| file_path.fault(error))?;
+        let draft = Self { file_path, replace, folder, hidden_name, file, missing, name };
         if let Some(mode) = kept_mode {
             // Undoes the umask, on file systems that have modes.
             let _ = draft.file.set_permissions(Permissions::from_mode(mode));
@@ -60,17 +63,17 @@ impl Draft {
 
     /// Returns the destination as messages show it.
     pub fn label(&self) -> String {
-        self.place.label()
+        self.file_path.label()
     }
 
     /// Appends bytes to the file.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).map_err(|error| self.place.fault(error))
+        self.file.write_all(bytes).map_err(|error| self.file_path.fault(error))
     }
 
     /// Flushes the file to disk.
     pub fn sync(&self) -> Result<()> {
-        self.file.sync_all().map_err(|error| self.place.fault(error))
+        self.file.sync_all().map_err(|error| self.file_path.fault(error))
     }
 
     /// Creates the missing folders, and returns the file its real name.
@@ -78,10 +81,10 @@ impl Draft {
         let parent = Path::new(".").join(&self.missing);
         let parent =
             self.folder.create_dir_all(&parent).and_then(|()| self.folder.open_dir(parent));
-        let parent = parent.map_err(|error| self.place.fault(error))?;
+        let parent = parent.map_err(|error| self.file_path.fault(error))?;
         self.rename_into(&parent).map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => FileFault::Exists(self.label()),
-            _ => self.place.fault(error),
+            _ => self.file_path.fault(error),
         })?;
         // The file is in place by now, whether or not its folder can be synced.
         let _ = parent.open(".").and_then(|parent| parent.sync_all());
@@ -108,24 +111,24 @@ impl Drop for Draft {
 }
 
 /// Returns true if the path is a folder, or is written as one.
-fn is_folder(place: &Place) -> Result<bool> {
-    match place.open_folder(&place.path) {
+fn is_folder(file_path: &Place) -> Result<bool> {
+    match file_path.open_folder(&file_path.path) {
         Ok(_) => Ok(true),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            let written = place.path.as_os_str().as_bytes();
+            let written = file_path.path.as_os_str().as_bytes();
             Ok(written.ends_with(b"/") || written.ends_with(b"/."))
         }
-        Err(error) => Err(place.fault(error)),
+        Err(error) => Err(file_path.fault(error)),
     }
 }
 
-/// Returns the nearest folder above the place that exists, and the way from there to the place's
+/// Returns the nearest folder above the path that exists, and the folders from there to the place's
 /// own.
-fn nearest_folder(place: &Place) -> io::Result<(Dir, PathBuf)> {
-    let mut above = place.path.parent().unwrap_or(&place.path).components();
+fn nearest_folder(file_path: &Place) -> io::Result<(Dir, PathBuf)> {
+    let mut above = file_path.path.parent().unwrap_or(&file_path.path).components();
     let mut missing = Vec::new();
     loop {
-        match place.open_folder(above.as_path()) {
+        match file_path.open_folder(above.as_path()) {
             Ok(folder) => return Ok((folder, missing.into_iter().rev().collect())),
             Err(error) => match above.next_back() {
                 Some(Component::Normal(name)) if error.kind() == ErrorKind::NotFound => {

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 pub use self::share::Share;
 
 /// A transfer may take any time, as long as it moves.
-const STALL: Duration = Duration::from_secs(600);
+const STALL_TIMEOUT: Duration = Duration::from_secs(600);
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The result of a step of a transfer.
@@ -113,6 +113,6 @@ pub async fn carry(
 }
 
 async fn unless_stalled<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
-    let stalled = |_| FileFault::Broken(format!("nothing moved for {STALL:?}"));
-    timeout(STALL, step).await.map_err(stalled)?
+    let stalled = |_| FileFault::Broken(format!("nothing moved for {STALL_TIMEOUT:?}"));
+    timeout(STALL_TIMEOUT, step).await.map_err(stalled)?
 }

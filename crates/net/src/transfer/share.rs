@@ -19,7 +19,7 @@ const MAX_TRANSFERS: usize = 32;
 /// The folder that this process shares, if it shares one.
 pub struct Share {
     folder: Option<Arc<Dir>>,
-    places: Semaphore,
+    permits: Semaphore,
 }
 
 impl Share {
@@ -28,7 +28,7 @@ impl Share {
         let folder = path.map(|path| Dir::open_ambient_dir(path, cap_std::ambient_authority()));
         Ok(Self {
             folder: folder.transpose()?.map(Arc::new),
-            places: Semaphore::new(MAX_TRANSFERS),
+            permits: Semaphore::new(MAX_TRANSFERS),
         })
     }
 
@@ -42,7 +42,7 @@ impl Share {
     ) {
         let [from, to] =
             transfer.ends().map(|end| end.map_or("the gateway".into(), Location::to_string));
-        let place = |location: Location| match &self.folder {
+        let resolve = |location: Location| match &self.folder {
             // A home folder is meant, and a folder named `~` would be made.
             Some(_) if Path::new(&location.path).starts_with("~") => {
                 Err(FileFault::Outside(location.to_string()))
@@ -51,8 +51,8 @@ impl Share {
             _ => Err(FileFault::NoShare(location.slot)),
         };
         let work = async |stream: &mut Stream| {
-            let _place = self.places.try_acquire().map_err(|_| FileFault::Busy)?;
-            run(transfer, stream, place).await
+            let _permit = self.permits.try_acquire().map_err(|_| FileFault::Busy)?;
+            run(transfer, stream, resolve).await
         };
         let outcome = wire::serve(&mut stream, work).await;
         match &outcome {
@@ -66,23 +66,23 @@ impl Share {
 async fn run(
     transfer: Transfer,
     stream: &mut Stream,
-    place: impl Fn(Location) -> Result<Place>,
+    resolve: impl Fn(Location) -> Result<Place>,
 ) -> Result<Copied> {
     let meter = Meter::default();
     match transfer {
         Transfer::Read { from } => {
-            let (file, mut reader) = Reader::open(place(from)?).await?;
+            let (file, mut reader) = Reader::open(resolve(from)?).await?;
             let size = file.size;
             carry(&mut reader, wire::announce(stream, file).await?, size, &meter).await
         }
         Transfer::Write { to, replace, file } => {
             let size = file.size;
-            carry(stream, &mut Writer::start(place(to)?, replace, file), size, &meter).await
+            carry(stream, &mut Writer::start(resolve(to)?, replace, file), size, &meter).await
         }
         Transfer::Copy { from, to, replace } => {
-            let (file, mut reader) = Reader::open(place(from)?).await?;
+            let (file, mut reader) = Reader::open(resolve(from)?).await?;
             let size = file.size;
-            let mut writer = Writer::start(place(to)?, replace, file);
+            let mut writer = Writer::start(resolve(to)?, replace, file);
             wire::narrate(stream, &meter, carry(&mut reader, &mut writer, size, &meter)).await
         }
     }

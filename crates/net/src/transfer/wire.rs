@@ -11,40 +11,40 @@ use tokio::time::timeout;
 use super::{Meter, Part, Result, Sink, Source, carry, unless_stalled};
 use crate::tunnel::{Mux, Receiver, Stream, StreamError};
 
-const GOODBYE: Duration = Duration::from_secs(60);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Returns the error for a transfer that broke off for this reason.
 pub fn broken(cause: impl ToString) -> FileFault {
     FileFault::Broken(cause.to_string())
 }
 
-async fn hear(rx: &mut Receiver) -> Result<Message> {
+async fn receive(rx: &mut Receiver) -> Result<Message> {
     match Message::decode(rx.recv_bytes(MAX_PIECE_BYTES).await.map_err(broken)?) {
         Some(Message::Note(Note::Failed(fault))) => Err(fault),
-        message => message.ok_or_else(garbled),
+        message => message.ok_or_else(malformed),
     }
 }
 
 /// Sends a message, and reads meanwhile, since a side that has given up reads no more and has said
 /// why. A message is one piece, so another may follow one that was cancelled.
-async fn say(Stream { tx, rx }: &mut Stream, message: Message) -> Result<()> {
+async fn send(Stream { tx, rx }: &mut Stream, message: Message) -> Result<()> {
     tokio::select! {
         biased;
         Ok(()) = tx.send_bytes(message.encode()) => Ok(()),
-        heard = hear(rx) => Err(heard.err().unwrap_or_else(garbled)),
+        received = receive(rx) => Err(received.err().unwrap_or_else(malformed)),
     }
 }
 
-fn garbled() -> FileFault {
+fn malformed() -> FileFault {
     broken(StreamError::Garbled)
 }
 
 impl Source for Stream {
     async fn next(&mut self) -> Result<Part> {
-        match hear(&mut self.rx).await? {
+        match receive(&mut self.rx).await? {
             Message::Chunk(bytes) => Ok(Part::Chunk(bytes)),
             Message::Note(Note::End { sha256 }) => Ok(Part::End { sha256 }),
-            Message::Note(_) => Err(garbled()),
+            Message::Note(_) => Err(malformed()),
         }
     }
 }
@@ -55,13 +55,13 @@ impl Sink for Stream {
             Part::Chunk(bytes) => Message::Chunk(bytes),
             Part::End { sha256 } => Message::Note(Note::End { sha256 }),
         };
-        say(self, message).await
+        send(self, message).await
     }
 
     async fn finish(&mut self) -> Result<Copied> {
-        match hear(&mut self.rx).await? {
+        match receive(&mut self.rx).await? {
             Message::Note(Note::Done(copied)) => Ok(copied),
-            _ => Err(garbled()),
+            _ => Err(malformed()),
         }
     }
 }
@@ -72,21 +72,21 @@ pub async fn open(mux: &Mux, transfer: Transfer) -> Result<Stream> {
 }
 
 /// Reads a file of the far side into the sink that `prepare` makes for it. The far side is sent
-/// what `tell` makes of the outcome.
+/// what `to_peer` makes of the outcome.
 pub async fn fetch<S: Sink, F: Future<Output = Result<S>>>(
     mux: &Mux,
     from: Location,
     meter: &Meter,
-    tell: fn(Result<Copied>) -> Result<Copied>,
+    to_peer: fn(Result<Copied>) -> Result<Copied>,
     prepare: impl FnOnce(FileInfo) -> F,
 ) -> Result<Copied> {
     let mut stream = open(mux, Transfer::Read { from }).await?;
-    let Message::Note(Note::File(file)) = unless_stalled(hear(&mut stream.rx)).await? else {
-        return Err(garbled());
+    let Message::Note(Note::File(file)) = unless_stalled(receive(&mut stream.rx)).await? else {
+        return Err(malformed());
     };
     let size = file.size;
     let outcome = async { carry(&mut stream, &mut prepare(file).await?, size, meter).await }.await;
-    part(stream, &tell(outcome.clone())).await;
+    part(stream, &to_peer(outcome.clone())).await;
     outcome
 }
 
@@ -94,17 +94,17 @@ pub async fn fetch<S: Sink, F: Future<Output = Result<S>>>(
 pub async fn delegate(mux: &Mux, copy: Transfer, meter: &Meter) -> Result<Copied> {
     let mut stream = open(mux, copy).await?;
     loop {
-        match unless_stalled(hear(&mut stream.rx)).await? {
+        match unless_stalled(receive(&mut stream.rx)).await? {
             Message::Note(Note::Progress(progress)) => meter.0.set(Some(progress)),
             Message::Note(Note::Done(copied)) => return Ok(copied),
-            _ => return Err(garbled()),
+            _ => return Err(malformed()),
         }
     }
 }
 
 /// Begins the answer to a [`Transfer::Read`], and returns the sink for the rest.
 pub async fn announce(stream: &mut Stream, file: FileInfo) -> Result<&mut Stream> {
-    say(stream, Message::Note(Note::File(file))).await?;
+    send(stream, Message::Note(Note::File(file))).await?;
     Ok(stream)
 }
 
@@ -116,7 +116,7 @@ pub async fn narrate(
 ) -> Result<Copied> {
     let report = async |progress| {
         let note = Message::Note(Note::Progress(progress));
-        let _ = timeout(GOODBYE, stream.tx.send_bytes(note.encode())).await;
+        let _ = timeout(CLOSE_TIMEOUT, stream.tx.send_bytes(note.encode())).await;
     };
     meter.watch(work, report).await
 }
@@ -128,7 +128,7 @@ pub async fn serve(
 ) -> Result<Copied> {
     let left = stream.tx.closed();
     tokio::select! {
-        // Its last words may be the outcome.
+        // Its last message may be the outcome.
         biased;
         outcome = work(stream) => outcome,
         () = left => Err(FileFault::Cancelled),
@@ -139,11 +139,11 @@ pub async fn serve(
 /// stream, which may be about to exit.
 pub async fn part(mut stream: Stream, outcome: &Result<Copied>) {
     conclude(&mut stream, outcome).await;
-    let _ = timeout(GOODBYE, stream.tx.closed()).await;
+    let _ = timeout(CLOSE_TIMEOUT, stream.tx.closed()).await;
 }
 
 /// Sends the outcome of a transfer to the far side.
 pub async fn conclude(stream: &mut Stream, outcome: &Result<Copied>) {
     let note = outcome.clone().map_or_else(Note::Failed, Note::Done);
-    let _ = timeout(GOODBYE, stream.tx.send_bytes(Message::Note(note).encode())).await;
+    let _ = timeout(CLOSE_TIMEOUT, stream.tx.send_bytes(Message::Note(note).encode())).await;
 }

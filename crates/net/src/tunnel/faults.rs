@@ -17,7 +17,7 @@ impl From<CallError> for Fault {
     }
 }
 
-/// Never [`CallError::NotRun`]: the far side has done whatever resending was safe.
+/// The result is never [`CallError::NotRun`], since the far side has done whatever resending was safe.
 impl From<Fault> for CallError {
     fn from(fault: Fault) -> Self {
         match fault {

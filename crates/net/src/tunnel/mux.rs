@@ -19,10 +19,10 @@ use crate::queue;
 const MAX_STREAMS: usize = 16_384;
 /// This is how much may wait for the link. Senders take turns at it, so a short message is never
 /// far behind.
-const ROOM: usize = 128 << 10;
+const SEND_BUFFER: usize = 128 << 10;
 /// The most bytes that may be queued. Only frames that need no room can reach it, and only if the
 /// far side has stopped reading.
-const BACKLOG: usize = 16 << 20;
+const MAX_BACKLOG: usize = 16 << 20;
 
 /// One of the two ends of a link. Its value is the parity of the streams that it opens.
 #[derive(Clone, Copy)]
@@ -50,14 +50,14 @@ struct Inner {
 }
 
 struct Table {
-    lanes: HashMap<u64, Lane>,
+    streams: HashMap<u64, StreamState>,
     /// The number of open streams of each parity.
     open: [usize; 2],
     last_ours: u64,
     last_theirs: u64,
 }
 
-struct Lane {
+struct StreamState {
     /// The unread pieces, which `window` bounds.
     pieces: mpsc::UnboundedSender<(Bytes, bool)>,
     /// This is how much more the far side may send.
@@ -102,12 +102,13 @@ impl Table {
         let (pieces, unread) = mpsc::unbounded_channel();
         let (credit, ended) = (Arc::new(Semaphore::new(WINDOW)), CancellationToken::new());
         let _ended = ended.clone().drop_guard();
-        self.lanes.insert(id, Lane { pieces, window: WINDOW, credit: credit.clone(), _ended });
+        self.streams
+            .insert(id, StreamState { pieces, window: WINDOW, credit: credit.clone(), _ended });
         Some(Stream::new(mux.clone(), id, credit, ended, unread))
     }
 
     fn remove(&mut self, id: u64) -> bool {
-        let was_open = self.lanes.remove(&id).is_some();
+        let was_open = self.streams.remove(&id).is_some();
         self.open[(id % 2) as usize] -= usize::from(was_open);
         was_open
     }
@@ -116,13 +117,13 @@ impl Table {
 impl Mux {
     /// Makes a multiplexer, and returns it with the source of its outgoing frames.
     pub fn new(side: Side) -> (Self, FrameWriter) {
-        let (out, frames) = queue::bounded(BACKLOG);
+        let (out, frames) = queue::bounded(MAX_BACKLOG);
         let table =
-            Table { lanes: HashMap::new(), open: [0; 2], last_ours: side as u64, last_theirs: 0 };
+            Table { streams: HashMap::new(), open: [0; 2], last_ours: side as u64, last_theirs: 0 };
         let mux = Self(Arc::new(Inner {
             table: Mutex::new(table),
             out,
-            room: Arc::new(Semaphore::new(ROOM)),
+            room: Arc::new(Semaphore::new(SEND_BUFFER)),
             severed: CancellationToken::new(),
             last_delivered: SetOnce::new(),
         }));
@@ -150,7 +151,7 @@ impl Mux {
     pub fn feed(&self, frame: Bytes) -> Result<Option<Stream>, Violation> {
         let (id, frame) = Frame::decode(frame).ok_or(Violation("a frame is malformed"))?;
         let table = &mut *self.0.table.lock();
-        match (frame, table.lanes.get_mut(&id)) {
+        match (frame, table.streams.get_mut(&id)) {
             (Frame::Open, _) if id <= table.last_theirs || id % 2 == table.last_ours % 2 => {
                 return Err(Violation("a stream's number is not new"));
             }
@@ -159,16 +160,16 @@ impl Mux {
                 return table.add(self, id).map(Some).ok_or(Violation("too many streams"));
             }
             (_, None) => {}
-            (Frame::Piece { bytes, last }, Some(lane)) => {
-                let left = lane.window.checked_sub(cost(&bytes));
-                lane.window = left.ok_or(Violation("a stream overran its window"))?;
-                let _ = lane.pieces.send((bytes, last));
+            (Frame::Piece { bytes, last }, Some(stream)) => {
+                let left = stream.window.checked_sub(cost(&bytes));
+                stream.window = left.ok_or(Violation("a stream overran its window"))?;
+                let _ = stream.pieces.send((bytes, last));
             }
-            (Frame::Credit(amount), Some(lane)) => {
-                if lane.credit.available_permits() + amount as usize > WINDOW {
+            (Frame::Credit(amount), Some(stream)) => {
+                if stream.credit.available_permits() + amount as usize > WINDOW {
                     return Err(Violation("a stream has more credit than its window"));
                 }
-                lane.credit.add_permits(amount as usize);
+                stream.credit.add_permits(amount as usize);
             }
             (Frame::Close, Some(_)) => _ = table.remove(id),
         }
@@ -178,12 +179,12 @@ impl Mux {
     /// Fails every stream, now and later.
     pub fn sever(&self) {
         self.0.severed.cancel();
-        self.0.table.lock().lanes.clear();
+        self.0.table.lock().streams.clear();
     }
 
     /// Returns true if any stream is open.
     pub fn has_streams(&self) -> bool {
-        !self.0.table.lock().lanes.is_empty()
+        !self.0.table.lock().streams.is_empty()
     }
 
     /// Returns true if the link is gone.
@@ -211,14 +212,14 @@ impl Mux {
     }
 
     fn grant(&self, id: u64, amount: usize) {
-        let open = self.0.table.lock().lanes.get_mut(&id).map(|lane| lane.window += amount);
+        let open = self.0.table.lock().streams.get_mut(&id).map(|stream| stream.window += amount);
         if open.is_some() {
             self.push(id, &Frame::Credit(amount as u32), None);
         }
     }
 
     fn close(&self, id: u64) {
-        // Under the lock, so that the far side frees the stream's place before it hears of the next.
+        // Under the lock, so that the far side frees the stream's number before it hears of the next.
         let mut table = self.0.table.lock();
         let overflowed = table.remove(id) && !self.0.out.send((Frame::Close.encode(id), None), 0);
         drop(table);
@@ -243,32 +244,32 @@ pub struct Stream {
 
 /// The sending half of a stream.
 pub struct Sender {
-    end: Arc<End>,
+    handle: Arc<StreamHandle>,
     credit: Arc<Semaphore>,
     ended: CancellationToken,
 }
 
 /// The receiving half of a stream.
 pub struct Receiver {
-    end: Arc<End>,
+    handle: Arc<StreamHandle>,
     pieces: mpsc::UnboundedReceiver<(Bytes, bool)>,
     partial: BytesMut,
     /// The amount that was read and has not yet been given back as credit.
     owed: usize,
 }
 
-struct End {
+struct StreamHandle {
     mux: Mux,
     id: u64,
 }
 
-impl End {
+impl StreamHandle {
     fn cause(&self) -> StreamError {
         if self.mux.is_severed() { StreamError::Severed } else { StreamError::Closed }
     }
 }
 
-impl Drop for End {
+impl Drop for StreamHandle {
     fn drop(&mut self) {
         self.mux.close(self.id);
     }
@@ -282,17 +283,17 @@ impl Stream {
         ended: CancellationToken,
         pieces: mpsc::UnboundedReceiver<(Bytes, bool)>,
     ) -> Self {
-        let end = Arc::new(End { mux, id });
+        let handle = Arc::new(StreamHandle { mux, id });
         Self {
-            tx: Sender { end: end.clone(), credit, ended },
-            rx: Receiver { end, pieces, partial: BytesMut::new(), owed: 0 },
+            tx: Sender { handle: handle.clone(), credit, ended },
+            rx: Receiver { handle, pieces, partial: BytesMut::new(), owed: 0 },
         }
     }
 
     /// Returns whether the link is gone, and the far side provably never heard of this stream of
     /// ours.
     pub async fn never_arrived(&self) -> bool {
-        self.tx.end.mux.never_delivered(self.tx.end.id).await
+        self.tx.handle.mux.never_delivered(self.tx.handle.id).await
     }
 }
 
@@ -306,13 +307,13 @@ impl Sender {
                 if let Ok(credit) = self.credit.acquire_many(cost(&piece) as u32).await {
                     credit.forget();
                 }
-                self.end.mux.write(self.end.id, piece, message.is_empty()).await;
+                self.handle.mux.write(self.handle.id, piece, message.is_empty()).await;
                 if message.is_empty() {
                     return;
                 }
             }
         };
-        self.ended.run_until_cancelled(send).await.ok_or_else(|| self.end.cause())
+        self.ended.run_until_cancelled(send).await.ok_or_else(|| self.handle.cause())
     }
 
     /// Sends a message as JSON.
@@ -331,10 +332,10 @@ impl Receiver {
     /// nothing more.
     pub async fn recv_bytes(&mut self, limit: usize) -> Result<Bytes, StreamError> {
         loop {
-            let (piece, last) = self.pieces.recv().await.ok_or_else(|| self.end.cause())?;
+            let (piece, last) = self.pieces.recv().await.ok_or_else(|| self.handle.cause())?;
             self.owed += cost(&piece);
             if self.owed >= WINDOW / 4 {
-                self.end.mux.grant(self.end.id, std::mem::take(&mut self.owed));
+                self.handle.mux.grant(self.handle.id, std::mem::take(&mut self.owed));
             }
             if self.partial.len() + piece.len() > limit {
                 return Err(StreamError::TooLarge(limit));

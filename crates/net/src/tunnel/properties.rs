@@ -36,7 +36,7 @@ proptest! {
 
     #[test]
     fn after_any_frames_each_stream_has_its_own_messages_and_no_others(frames in vec(frame(), 0..60)) {
-        let (mux, _outflow) = Mux::new(Side::Listener);
+        let (mux, _writer) = Mux::new(Side::Listener);
         let mut models = BTreeMap::<u64, Model>::new();
         for (id, frame) in frames {
             let fed = mux.feed(frame.encode(id));

@@ -12,7 +12,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use super::{Mux, Side, Stream};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
-const SILENCE: Duration = Duration::from_secs(20);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// One end of a tunnel's WebSocket. Dropping it disconnects the link.
 pub struct Socket {
@@ -24,14 +24,14 @@ impl Socket {
     /// Makes a socket, and returns it with the messages to write. They end with a close frame once
     /// the link is disconnected.
     pub fn new(side: Side) -> (Self, impl futures_util::Stream<Item = Message>) {
-        let (mux, outflow) = Mux::new(side);
+        let (mux, writer) = Mux::new(side);
         let (pings, pinged) = mpsc::channel(1);
         let mut beats = interval(HEARTBEAT);
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let messages = stream::unfold((outflow, pinged, beats), async |mut state| {
-            let (outflow, pinged, beats) = &mut state;
+        let messages = stream::unfold((writer, pinged, beats), async |mut state| {
+            let (writer, pinged, beats) = &mut state;
             let message = tokio::select! {
-                frame = outflow.next() => Message::Binary(frame?),
+                frame = writer.next() => Message::Binary(frame?),
                 Some(ping) = pinged.recv() => Message::Pong(ping),
                 _ = beats.tick() => Message::Ping(Bytes::new()),
             };
@@ -49,7 +49,7 @@ impl Socket {
     ) -> String {
         let mut frames = std::pin::pin!(frames.take_until(self.mux.severed()));
         loop {
-            match timeout(SILENCE, frames.next()).await {
+            match timeout(SILENCE_TIMEOUT, frames.next()).await {
                 Ok(Some(Ok(Frame::Binary(frame)))) => match self.mux.feed(frame) {
                     Ok(Some(opened)) => accept(opened),
                     Ok(None) => {}
@@ -62,7 +62,7 @@ impl Socket {
                 }
                 Ok(Some(Ok(Frame::Close(_))) | None) => return "the socket closed".into(),
                 Ok(Some(Err(error))) => return format!("the socket broke: {error}"),
-                Err(_) => return format!("nothing came for {SILENCE:?}"),
+                Err(_) => return format!("nothing came for {SILENCE_TIMEOUT:?}"),
             }
         }
     }

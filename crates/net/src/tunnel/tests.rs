@@ -9,19 +9,19 @@ use super::*;
 /// Two sides, and a link that moves frames only when told to.
 struct Pair {
     muxes: [Mux; 2],
-    outflows: [FrameWriter; 2],
+    writers: [FrameWriter; 2],
 }
 
 impl Pair {
     fn new() -> Self {
         let [(a, from_a), (b, from_b)] = [Side::Dialer, Side::Listener].map(Mux::new);
-        Self { muxes: [a, b], outflows: [from_a, from_b] }
+        Self { muxes: [a, b], writers: [from_a, from_b] }
     }
 
-    fn carry(&mut self) -> Option<Stream> {
+    fn deliver(&mut self) -> Option<Stream> {
         let mut opened = None;
         for side in 0..2 {
-            while let Some(Some(frame)) = self.outflows[side].next().now_or_never() {
+            while let Some(Some(frame)) = self.writers[side].next().now_or_never() {
                 opened = self.muxes[1 - side].feed(frame).unwrap().or(opened);
             }
         }
@@ -32,7 +32,7 @@ impl Pair {
     fn open(&mut self) -> (Stream, Stream) {
         let opening = Opening::Relay { server: "fx".into(), ask: Ask::Stop.into() };
         let near = self.muxes[0].open(&opening).now_or_never().unwrap().unwrap();
-        let mut far = self.carry().unwrap();
+        let mut far = self.deliver().unwrap();
         far.rx.recv::<Opening>(100).now_or_never().unwrap().ok().unwrap();
         (near, far)
     }
@@ -46,16 +46,16 @@ fn an_unread_stream_stops_its_sender_and_no_other() {
     let mut sending = Box::pin(bulky.tx.send_bytes(message.clone()));
     for _ in 0..100 {
         assert_eq!((&mut sending).now_or_never(), None);
-        pair.carry();
+        pair.deliver();
     }
     assert_eq!(brief.tx.send(&7).now_or_never(), Some(Ok(())));
-    pair.carry();
+    pair.deliver();
     assert_eq!(read.rx.recv(10).now_or_never(), Some(Ok(7)));
 
     let mut sending = std::pin::pin!(futures_util::future::maybe_done(sending));
     let received = (0..100).find_map(|_| {
         sending.as_mut().now_or_never();
-        pair.carry();
+        pair.deliver();
         unread.rx.recv_bytes(usize::MAX).now_or_never()
     });
     assert_eq!(received, Some(Ok(message)));
@@ -67,7 +67,7 @@ fn what_was_sent_before_a_close_is_still_read() {
     let (mut near, mut far) = pair.open();
     near.tx.send(&1).now_or_never();
     drop(near);
-    pair.carry();
+    pair.deliver();
     assert_eq!(far.tx.send(&2).now_or_never(), Some(Err(StreamError::Closed)));
     let read = [(); 2].map(|()| far.rx.recv::<u8>(10).now_or_never().unwrap());
     assert_eq!(read, [Ok(1), Err(StreamError::Closed)]);

@@ -23,7 +23,7 @@ const TOOL: &str = r##"{"name":"t","inputSchema":{"type":"object","properties":{
     "b":{"properties":{"c":{"type":["integer","null"],"x-mcp-header":"C"}}}}},
     "outputSchema":{"type":"array","items":{"$ref":"#/$defs/d"},"$defs":{"d":{"anyOf":[{"$ref":"#"}]}}}}"##;
 
-fn spoilt() -> impl Strategy<Value = String> {
+fn malformed() -> impl Strategy<Value = String> {
     prop_oneof![mutated(one_of(MESSAGES)), damaged(mutated(one_of(MESSAGES)), 2)]
 }
 
@@ -76,7 +76,7 @@ proptest! {
     #![proptest_config(greenroom_fuzz::seeded())]
 
     #[test]
-    fn every_value_is_the_one_that_serde_reads(text in spoilt()) {
+    fn every_value_is_the_one_that_serde_reads(text in malformed()) {
         let (ours, theirs) = (Json::parse(&text.as_str().into()), serde_json::from_str(&text));
         prop_assert_eq!(ours.is_ok(), theirs.is_ok());
         let object = ours.as_ref().ok().and_then(Json::object);
@@ -89,7 +89,7 @@ proptest! {
     }
 
     #[test]
-    fn a_message_is_written_as_it_was_read_and_a_refusal_has_a_legal_id(text in spoilt()) {
+    fn a_message_is_written_as_it_was_read_and_a_refusal_has_a_legal_id(text in malformed()) {
         match Frame::parse(text.into()) {
             Ok(frame) => for message in frame.messages() {
                 prop_assert!(is_json(&write(&message)));
@@ -103,7 +103,7 @@ proptest! {
     }
 
     #[test]
-    fn an_outline_does_not_depend_on_how_its_text_arrives(text in spoilt(), piece in 1..9usize) {
+    fn an_outline_does_not_depend_on_how_its_text_arrives(text in malformed(), piece in 1..9usize) {
         prop_assert_eq!(outline(&text, piece), outline(&text, usize::MAX));
     }
 

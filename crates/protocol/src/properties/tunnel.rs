@@ -8,9 +8,10 @@ use serde::de::DeserializeOwned;
 
 use crate::Json;
 use crate::tunnel::files::{Message, Note};
-use crate::tunnel::{Opening, Report, Word};
+use crate::tunnel::{Control, Opening, Report};
 
 const OPENINGS: &[&str] = &[
+    r#"{"errand":{"a":1}}"#,
     r#"{"fill":{"slot":"a","process":"p","returning":false}}"#,
     r#"{"file":{"write":{"to":{"slot":"a","path":"b"},"replace":true,"file":{"name":"b","size":1,"mode":420}}}}"#,
     r#"{"relay":{"server":"a","ask":{"call":{
@@ -26,14 +27,14 @@ const REPORTS: &[&str] = &[
         "capabilities":{"tools":{}},"instructions":"i"},"isolation":"Shared"}}"#,
     r#"{"failed":{"other":"why"}}"#,
 ];
-const WORDS: &[&str] = &[r#"{"answer":{"id":1,"answers":{"Ok":{"a":{"roots":[]}}}}}"#];
+const CONTROLS: &[&str] = &[r#"{"answer":{"id":1,"answers":{"Ok":{"a":{"roots":[]}}}}}"#];
 const NOTES: &[&str] = &[
     r#"{"progress":{"done":1,"size":2}}"#,
     r#"{"done":{"to":"a:b","size":2,"sha256":"ab"}}"#,
     r#"{"failed":{"io":{"file":"a","cause":"b"}}}"#,
 ];
 
-fn spoilt(texts: &'static [&'static str]) -> impl Strategy<Value = String> {
+fn malformed(texts: &'static [&'static str]) -> impl Strategy<Value = String> {
     prop_oneof![3 => mutated(one_of(texts)), 1 => damaged(one_of(texts), 2)]
 }
 
@@ -54,7 +55,7 @@ fn the_messages_of_version_1_are_read_and_written_as_they_were() {
     }
     check::<Opening>(OPENINGS);
     check::<Report>(REPORTS);
-    check::<Word>(WORDS);
+    check::<Control>(CONTROLS);
     check::<Note>(NOTES);
 }
 
@@ -63,15 +64,15 @@ proptest! {
 
     #[test]
     fn a_message_that_is_read_can_be_passed_on(
-        opening in spoilt(OPENINGS),
-        report in spoilt(REPORTS),
-        word in spoilt(WORDS),
+        opening in malformed(OPENINGS),
+        report in malformed(REPORTS),
+        control in malformed(CONTROLS),
     ) {
-        prop_assert!(survives::<Opening>(&opening) && survives::<Report>(&report) && survives::<Word>(&word));
+        prop_assert!(survives::<Opening>(&opening) && survives::<Report>(&report) && survives::<Control>(&control));
     }
 
     #[test]
-    fn a_chunk_is_never_taken_for_a_note(text in spoilt(NOTES)) {
+    fn a_chunk_is_never_taken_for_a_note(text in malformed(NOTES)) {
         let chunk = Message::Chunk(text.clone().into());
         for message in Message::decode(text.into()).into_iter().chain([chunk]) {
             prop_assert_eq!(Message::decode(message.encode()), Some(message));

@@ -436,8 +436,8 @@ impl Classified {
         }
     }
 
-    /// Returns a weak password is masked only beside its user's name. A long name with no password
-    /// is a token.
+    /// Takes `user:password`. A weak password is masked only beside its user's name. A long name
+    /// with no password is a token.
     fn user_and_password(&mut self, pair: &str) {
         match pair.split_once(':').unwrap_or((pair, "")) {
             (user, "" | "x" | "X" | "x-oauth-basic" | "api_token") if user.len() >= 16 => {

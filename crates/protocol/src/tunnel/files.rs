@@ -29,7 +29,7 @@ pub enum Transfer {
 }
 
 impl Transfer {
-    /// Returns the source and the destination. Returns `None` is the side that opened the stream.
+    /// Returns the source and the destination. `None` stands for the side that opened the stream.
     pub fn ends(&self) -> [Option<&Location>; 2] {
         match self {
             Self::Read { from } => [Some(from), None],

@@ -10,7 +10,7 @@ mod relay;
 use serde::{Deserialize, Serialize};
 
 pub use self::frame::{Frame, MAX_PIECE_BYTES, WINDOW, cost};
-pub use self::relay::{Ask, Client, Fault, Report, Terms, Word};
+pub use self::relay::{Ask, Client, Control, Fault, Report, Terms};
 
 /// The WebSocket subprotocol. A change that an older peer would misread takes a new number.
 pub const VERSION: &str = "greenroom.tunnel.v1";
@@ -32,6 +32,7 @@ pub enum Opening {
     /// The gateway sends a request to the server in a slot, and [`Report`]s come back.
     Relay { server: String, ask: Box<Ask> },
     /// One node of a cluster sends a request to another. Nobody else may send this.
+    #[serde(rename = "errand")]
     Errand(crate::Json),
 }
 

@@ -8,9 +8,9 @@ use bytestring::ByteString;
 use serde::{Deserialize, Serialize};
 
 use crate::call::{Logs, Request};
-use crate::hello::ServerInfo;
 use crate::jsonrpc::Outcome;
 use crate::listing::Kind;
+use crate::server_info::ServerInfo;
 use crate::settings::{EraChoice, Isolation, Sizes, Timeouts};
 use crate::{Json, Object};
 
@@ -102,6 +102,7 @@ pub enum Report {
     /// The instance is running. The isolation is the one in effect: a server without sessions is
     /// shared.
     Held {
+        #[serde(rename = "hello")]
         hello: Arc<ServerInfo>,
         isolation: Isolation,
     },
@@ -135,7 +136,7 @@ pub enum Fault {
 /// A message that the gateway sends on a stream after its first request.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Word {
+pub enum Control {
     /// The client's answers to an input request, or `None` if it gave none.
     Answer { id: u64, answers: Option<Result<Object, Json>> },
     /// The held instance's user or session needs it no more. A stream that just breaks leaves it running.

@@ -17,7 +17,7 @@ use crate::http::socket::{MAX_HEAD, MAX_HEADERS};
 
 /// The time that a proxy gets to open a tunnel. It ends before the whole connection times out, so
 /// that the error can name the proxy.
-const PATIENCE: Duration = CONNECT_TIMEOUT.saturating_sub(Duration::from_secs(1));
+const TUNNEL_TIMEOUT: Duration = CONNECT_TIMEOUT.saturating_sub(Duration::from_secs(1));
 
 /// The reason why no connection was made through a proxy. It never holds the variable's value, or
 /// any text of the proxy's.
@@ -28,18 +28,18 @@ pub enum ProxyError {
     #[error("{variable} names a {scheme}:// proxy, and only http:// proxies are supported")]
     Scheme { variable: String, scheme: String },
     #[error("the proxy at {address} ({variable}) {fault}")]
-    Failed { variable: String, address: String, fault: Fault },
+    Failed { variable: String, address: String, fault: ProxyFailure },
 }
 
 /// The way in which a well-configured proxy failed.
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum ProxyFailure {
     #[error("cannot be reached: {0}")]
     Down(io::Error),
-    #[error("opened no tunnel within {PATIENCE:?}")]
+    #[error("opened no tunnel within {TUNNEL_TIMEOUT:?}")]
     Silent,
     #[error("hung up, or did not speak HTTP")]
-    Garbled,
+    NotHttp,
     #[error("wants credentials (HTTP 407); give them as http://USER:PASSWORD@HOST:PORT")]
     NoCredentials,
     #[error("refused the credentials (HTTP {0})")]
@@ -60,25 +60,25 @@ impl Proxy {
         let Some((host, port)) = &self.address else { return Err(ProxyError::Malformed(variable)) };
         let open = async {
             let mut tcp =
-                TcpStream::connect((unbracketed(host), *port)).await.map_err(Fault::Down)?;
-            match self.ask(&mut tcp, target).await.ok_or(Fault::Garbled)? {
+                TcpStream::connect((unbracketed(host), *port)).await.map_err(ProxyFailure::Down)?;
+            match self.send_connect(&mut tcp, target).await.ok_or(ProxyFailure::NotHttp)? {
                 200..300 => Ok(tcp),
                 // tinyproxy answers a wrong password with 401.
                 status @ (401 | 407) if self.credentials.is_some() => {
-                    Err(Fault::WrongCredentials(status))
+                    Err(ProxyFailure::WrongCredentials(status))
                 }
-                407 => Err(Fault::NoCredentials),
-                status => Err(Fault::Refused { status, target: target.into() }),
+                407 => Err(ProxyFailure::NoCredentials),
+                status => Err(ProxyFailure::Refused { status, target: target.into() }),
             }
         };
-        let opened = timeout(PATIENCE, open).await.unwrap_or(Err(Fault::Silent));
+        let opened = timeout(TUNNEL_TIMEOUT, open).await.unwrap_or(Err(ProxyFailure::Silent));
         let address = format!("{host}:{port}");
         opened.map_err(|fault| ProxyError::Failed { variable, address, fault })
     }
 
     /// Sends `CONNECT`, and returns the final status. In HTTP and TLS we speak first, so this reads
     /// nothing of the server's.
-    async fn ask(&self, tcp: &mut TcpStream, target: &str) -> Option<u16> {
+    async fn send_connect(&self, tcp: &mut TcpStream, target: &str) -> Option<u16> {
         let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n");
         if let Some(credentials) = &self.credentials {
             request.extend(["Proxy-Authorization: ", credentials, "\r\n"]);

@@ -1,6 +1,6 @@
 //! Routes each message from one instance of a server to the call or the client that it is for.
 //!
-//! Each call ends once: by its reply, by being abandoned, or when the board closes.
+//! Each call ends once: by its reply, by being abandoned, or when the demultiplexer closes.
 
 mod calls;
 mod inbound;
@@ -21,9 +21,9 @@ use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 
 use self::calls::Calls;
-pub use self::calls::{Party, Pending};
-pub use self::inbound::minted;
-use super::Plan;
+pub use self::calls::{CallOwner, Pending};
+pub use self::inbound::parse_call_id;
+use super::InstancePlan;
 use super::masking::Masker;
 use crate::server::Server;
 use crate::{Scope, Sink};
@@ -33,7 +33,7 @@ const OUTBOX_BYTES: usize = 64 << 20;
 
 /// The reason why an instance takes no more calls.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Ending {
+pub enum EndReason {
     /// The server is well, but no longer knows our session.
     Expired,
     /// The remote instance that it led to has gone, or another node now runs it.
@@ -42,7 +42,7 @@ pub enum Ending {
 }
 
 /// The demultiplexer that matches one instance's messages to the calls that wait for them.
-pub struct Switchboard {
+pub struct Demux {
     pub server: Arc<Server>,
     pub scope: Scope,
     /// Every message from the server passes through this before it is read.
@@ -51,15 +51,15 @@ pub struct Switchboard {
     /// The messages to be written: all of them for a pipe, and over HTTP those that no caller waits
     /// for.
     outbox: queue::Sender<Json>,
-    ending: OnceLock<Ending>,
+    end_reason: OnceLock<EndReason>,
     ended: CancellationToken,
     /// True if the server has sent something since the health check last looked.
-    pub heard: AtomicBool,
+    pub saw_activity: AtomicBool,
     /// Notifying this asks for a health check now.
-    pub suspect: Notify,
+    pub probe_now: Notify,
     announcement: Notify,
     /// The number of the server's input requests that await an answer.
-    pub asking: watch::Sender<usize>,
+    pub open_input_requests: watch::Sender<usize>,
 }
 
 #[derive(Default)]
@@ -67,7 +67,7 @@ struct State {
     calls: Calls,
     closed: bool,
     /// The tasks that wait for answers to input requests, by the server's id for each.
-    questions: HashMap<Json, AbortHandle>,
+    input_requests: HashMap<Json, AbortHandle>,
     watchers: HashMap<u64, (ByteString, Sink)>,
     announced: Vec<Kind>,
 }
@@ -75,24 +75,24 @@ struct State {
 /// The channel on which a call's reply arrives.
 pub type Reply = oneshot::Receiver<Result<Outcome, CallError>>;
 
-impl Switchboard {
+impl Demux {
     /// Makes a demultiplexer, and returns it with the queue of messages to write.
-    pub fn new(plan: &Plan) -> (Arc<Self>, queue::Receiver<Json>) {
+    pub fn new(plan: &InstancePlan) -> (Arc<Self>, queue::Receiver<Json>) {
         let (outbox, queued) = queue::bounded(OUTBOX_BYTES);
-        let board = Self {
+        let demux = Self {
             server: plan.server.clone(),
             scope: plan.scope.clone(),
             masker: Arc::new(Masker::new(plan)),
             state: Mutex::default(),
             outbox,
-            ending: OnceLock::new(),
+            end_reason: OnceLock::new(),
             ended: CancellationToken::new(),
-            heard: AtomicBool::new(false),
-            suspect: Notify::new(),
+            saw_activity: AtomicBool::new(false),
+            probe_now: Notify::new(),
             announcement: Notify::new(),
-            asking: watch::Sender::new(0),
+            open_input_requests: watch::Sender::new(0),
         };
-        (Arc::new(board), queued)
+        (Arc::new(demux), queued)
     }
 
     /// Queues a message. Returns false if the server is too far behind to take it.
@@ -131,8 +131,8 @@ impl Switchboard {
     }
 
     /// Returns true if the server has sent something for this call.
-    pub fn has_spoken_for(&self, id: u64) -> bool {
-        self.state.lock().calls.pending.get(&id).is_some_and(|call| call.spoken)
+    pub fn has_output_for(&self, id: u64) -> bool {
+        self.state.lock().calls.pending.get(&id).is_some_and(|call| call.has_output)
     }
 
     /// Passes the progress of a call to `sink` even after its answer, until [`Self::forget_task`].
@@ -182,25 +182,25 @@ impl Switchboard {
     }
 
     /// Takes no more calls. Those under way may still be answered.
-    pub fn condemn(&self, ending: Ending) {
-        let _ = self.ending.set(ending);
+    pub fn mark_dead(&self, end_reason: EndReason) {
+        let _ = self.end_reason.set(end_reason);
         self.ended.cancel();
     }
 
     /// Takes no more calls, and fails those under way.
     pub fn close(&self, cause: &str) {
-        self.condemn(Ending::Died(cause.to_owned()));
+        self.mark_dead(EndReason::Died(cause.to_owned()));
         let state =
             std::mem::replace(&mut *self.state.lock(), State { closed: true, ..State::default() });
         for call in state.calls.pending.into_values() {
             let _ = call.reply.send(Err(CallError::Lost(cause.to_owned())));
         }
-        state.questions.values().for_each(AbortHandle::abort);
+        state.input_requests.values().for_each(AbortHandle::abort);
     }
 
     /// Returns why the instance takes no more calls, if it has ended.
-    pub fn ending(&self) -> Option<&Ending> {
-        self.ending.get()
+    pub fn end_reason(&self) -> Option<&EndReason> {
+        self.end_reason.get()
     }
 
     /// Waits until the instance takes no more calls.
@@ -208,7 +208,7 @@ impl Switchboard {
         self.ended.cancelled().await;
     }
 
-    fn hear(&self) {
-        self.heard.store(true, Ordering::Relaxed);
+    fn note_activity(&self) {
+        self.saw_activity.store(true, Ordering::Relaxed);
     }
 }

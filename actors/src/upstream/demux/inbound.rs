@@ -13,39 +13,39 @@ use greenroom_protocol::outline::Outline;
 use greenroom_protocol::{Json, Object, era, uri};
 use tokio::sync::oneshot;
 
-use super::Switchboard;
-use crate::journal::Source;
+use super::Demux;
+use crate::log_buffer::Source;
 use crate::{Event, InputRequest, Notice, Sink};
 
-const MAX_QUESTIONS: usize = 1024;
-/// A legacy server asks one thing at a time, so its questions need only one key.
+const MAX_INPUT_REQUESTS: usize = 1024;
+/// A legacy server asks one thing at a time, so its input requests need only one key.
 const KEY: &str = "question";
 const NO_OUTCOME: CallError = CallError::Garbled("it has neither a result nor an error");
 const UNREADABLE: CallError = CallError::Garbled("it is not JSON-RPC");
-const WHOSE: &str = "the gateway cannot tell which client this request is for, because the server is \
+const UNKNOWN_CLIENT: &str = "the gateway cannot tell which client this request is for, because the server is \
                      shared; set `isolation: session` for it";
 
 /// Parses the id of one of our calls. Ids are numbers, though some servers give them back as
 /// strings.
-pub fn minted(id: &Json) -> Option<u64> {
+pub fn parse_call_id(id: &Json) -> Option<u64> {
     id.text().trim_matches('"').parse().ok()
 }
 
-impl Switchboard {
+impl Demux {
     /// Takes a line or event that any call may have caused. Returns true if it answered one.
     pub fn receive(self: &Arc<Self>, bytes: Bytes) -> bool {
         let size = bytes.len();
         let bytes = self.masker.mask(bytes);
         let Ok(frame) = Frame::parse_bounded(bytes.clone()) else {
-            return self.receive_garbled(&bytes);
+            return self.receive_malformed(&bytes);
         };
         let mut answered = false;
         for message in frame.messages() {
             match message {
                 Message::Response { id, outcome } if !id.is_null() || outcome.is_some() => {
-                    answered |= self.settle(&id, outcome.ok_or(NO_OUTCOME), size);
+                    answered |= self.complete(&id, outcome.ok_or(NO_OUTCOME), size);
                 }
-                Message::Response { .. } => self.overhear(&bytes),
+                Message::Response { .. } => self.log_output(&bytes),
                 other => self.route(other, None),
             }
         }
@@ -54,17 +54,17 @@ impl Switchboard {
 
     /// Takes a message that does not parse. A reply whose payload is not JSON, such as one with a
     /// `NaN`, still says which call it ends.
-    fn receive_garbled(&self, bytes: &[u8]) -> bool {
+    fn receive_malformed(&self, bytes: &[u8]) -> bool {
         let mut outline = Outline::default();
         if bytes.trim_ascii_start().starts_with(b"{") {
             outline.feed(bytes);
         }
         if let Some(Message::Response { id, outcome: Some(_) }) = outline.finish()
-            && self.settle(&id, Err(UNREADABLE), bytes.len())
+            && self.complete(&id, Err(UNREADABLE), bytes.len())
         {
             return true;
         }
-        self.overhear(bytes);
+        self.log_output(bytes);
         false
     }
 
@@ -80,9 +80,9 @@ impl Switchboard {
                 self.route(message, Some(call));
                 continue;
             };
-            self.hear();
+            self.note_activity();
             // An error may come with no usable id, but nothing with another call's is ever taken.
-            return match (minted(&id), outcome) {
+            return match (parse_call_id(&id), outcome) {
                 (_, None) => Err(NO_OUTCOME),
                 (Some(id), outcome) if id == call => Ok(outcome),
                 (None, Some(Err(error))) => Ok(Some(Err(error))),
@@ -93,12 +93,13 @@ impl Switchboard {
     }
 
     /// Ends the call that `id` names, if there is one.
-    pub fn settle(&self, id: &Json, reply: Result<Outcome, CallError>, size: usize) -> bool {
-        self.hear();
+    pub fn complete(&self, id: &Json, reply: Result<Outcome, CallError>, size: usize) -> bool {
+        self.note_activity();
         let mut state = self.state.lock();
         let unreadable = || state.calls.pending.iter().find(|(_, call)| call.may_be_unreadable);
         let refused = || unreadable().filter(|_| matches!(reply, Ok(Err(_)))).map(|(id, _)| *id);
-        let Some(call) = minted(id).or_else(refused).and_then(|id| state.calls.answer(id)) else {
+        let Some(call) = parse_call_id(id).or_else(refused).and_then(|id| state.calls.answer(id))
+        else {
             return false;
         };
         drop(state);
@@ -107,21 +108,23 @@ impl Switchboard {
         true
     }
 
-    fn overhear(&self, bytes: &[u8]) {
+    fn log_output(&self, bytes: &[u8]) {
         let text = String::from_utf8_lossy(&bytes[..bytes.len().min(8192)]);
         if !text.trim().is_empty() {
-            self.server.overhear(Source::Stdout, &text);
+            self.server.log_output(Source::Stdout, &text);
         }
     }
 
     /// Delivers a request or a notification. `origin` is the call on whose own stream it came.
     fn route(self: &Arc<Self>, message: Message, origin: Option<u64>) {
-        self.hear();
+        self.note_activity();
         match message {
             Message::Request { id, method, .. } if method == "ping" => {
                 self.send(jsonrpc::response(&id, &Ok(Json::EMPTY)));
             }
-            Message::Request { id, method, params } => self.ask(id, &method, &params, origin),
+            Message::Request { id, method, params } => {
+                self.forward_request(id, &method, &params, origin)
+            }
             Message::Notification { method, params } => self.notify(method, params, origin),
             Message::Response { .. } => {}
         }
@@ -131,11 +134,12 @@ impl Switchboard {
         if let Some(kind) = Kind::announced_by(&method) {
             return self.announce(kind);
         }
-        let subscription =
-            params.object(era::META).and_then(|meta| minted(meta.get(era::SUBSCRIPTION_ID)?));
+        let subscription = params
+            .object(era::META)
+            .and_then(|meta| parse_call_id(meta.get(era::SUBSCRIPTION_ID)?));
         match (method.as_ref(), subscription) {
             ("notifications/progress", _) => {
-                let call = params.take(era::PROGRESS_TOKEN).as_ref().and_then(minted);
+                let call = params.take(era::PROGRESS_TOKEN).as_ref().and_then(parse_call_id);
                 let of_task = |call| self.state.lock().calls.tasks.get(&call).cloned();
                 if let Some(sink) =
                     call.and_then(|call| self.sink_of(call, true).or_else(|| of_task(call)))
@@ -145,7 +149,7 @@ impl Switchboard {
             }
             ("notifications/cancelled", _) => {
                 let Some(id) = params.get("requestId") else { return };
-                if let Some(waiter) = self.close_question(id) {
+                if let Some(waiter) = self.close_input_request(id) {
                     waiter.abort();
                 } else if let Some(listen) = subscription {
                     // That is how a modern server ends a subscription.
@@ -163,13 +167,13 @@ impl Switchboard {
             }
             ("notifications/message", None) => match self.recipient(self.cause(origin), false) {
                 Some(sink) => sink(Event::Log(params)),
-                None => drop(self.server.overhear(Source::Log, params.to_json().text())),
+                None => drop(self.server.log_output(Source::Log, params.to_json().text())),
             },
             (_, None) => match self.recipient(self.cause(origin), false) {
                 Some(sink) => sink(Event::Notification { method, params }),
-                None => {
-                    drop(self.server.overhear(Source::Log, &format!("{method} reached no client")))
-                }
+                None => drop(
+                    self.server.log_output(Source::Log, &format!("{method} reached no client")),
+                ),
             },
         }
     }
@@ -189,7 +193,7 @@ impl Switchboard {
     fn sink_of(&self, call: u64, shows_activity: bool) -> Option<Sink> {
         let mut state = self.state.lock();
         let call = state.calls.pending.get_mut(&call)?;
-        call.spoken = true;
+        call.has_output = true;
         if shows_activity {
             call.active = Instant::now();
         }
@@ -209,10 +213,16 @@ impl Switchboard {
         })
     }
 
-    fn ask(self: &Arc<Self>, id: Json, method: &str, params: &Object, origin: Option<u64>) {
+    fn forward_request(
+        self: &Arc<Self>,
+        id: Json,
+        method: &str,
+        params: &Object,
+        origin: Option<u64>,
+    ) {
         let refusal = |code, text: &str| Err(jsonrpc::error(code, text, None));
         let refuse = |text: &str| {
-            self.server.overhear(Source::Gateway, &format!("refused {method}: {text}"));
+            self.server.log_output(Source::Gateway, &format!("refused {method}: {text}"));
             self.send(jsonrpc::response(&id, &refusal(jsonrpc::INVALID_REQUEST, text)));
         };
         // A server keeps the roots that it is given, and would apply them to its other clients.
@@ -222,41 +232,43 @@ impl Switchboard {
             return refuse("roots are passed on only to a server with `isolation: session`");
         }
         let call = self.cause(origin);
-        let Some(sink) = self.recipient(call, true) else { return refuse(WHOSE) };
+        let Some(sink) = self.recipient(call, true) else { return refuse(UNKNOWN_CLIENT) };
         let mut state = self.state.lock();
-        if state.questions.len() >= MAX_QUESTIONS || state.questions.contains_key(&id) {
+        if state.input_requests.len() >= MAX_INPUT_REQUESTS
+            || state.input_requests.contains_key(&id)
+        {
             return refuse("too many requests await an answer, or one with this id does");
         }
         let (reply, answers) = oneshot::channel::<crate::Answers>();
-        let patience = self.server.spec.load().timeouts.call;
-        let (board, own_id) = (self.clone(), id.detached());
+        let time_limit = self.server.spec.load().timeouts.call;
+        let (demux, own_id) = (self.clone(), id.detached());
         let waiter = tokio::spawn(async move {
-            let answers = tokio::time::timeout(patience, answers).await.ok().and_then(Result::ok);
+            let answers = tokio::time::timeout(time_limit, answers).await.ok().and_then(Result::ok);
             // The time that the client took is not the server's.
             if let (Some(call), Some(_)) = (call, &answers) {
-                board.sink_of(call, true);
+                demux.sink_of(call, true);
             }
             let answer = answers.map(|answers| answers.map(|all| all.get(KEY).cloned()));
             let outcome = answer.and_then(Result::transpose);
             let outcome = outcome
                 .unwrap_or_else(|| refusal(jsonrpc::INTERNAL_ERROR, "the client did not answer"));
-            board.send(jsonrpc::response(&own_id, &outcome));
-            board.close_question(&own_id);
+            demux.send(jsonrpc::response(&own_id, &outcome));
+            demux.close_input_request(&own_id);
         });
-        state.questions.insert(id.detached(), waiter.abort_handle());
-        self.asking.send_replace(state.questions.len());
+        state.input_requests.insert(id.detached(), waiter.abort_handle());
+        self.open_input_requests.send_replace(state.input_requests.len());
         drop(state);
 
-        let ask =
+        let request =
             Object::default().with("method", Json::of(method)).with("params", params.to_json());
-        let asks = Object::default().with(KEY, ask.to_json());
+        let asks = Object::default().with(KEY, request.to_json());
         sink(Event::InputRequest(InputRequest { asks, checkpoint: None, reply }));
     }
 
-    fn close_question(&self, id: &Json) -> Option<tokio::task::AbortHandle> {
+    fn close_input_request(&self, id: &Json) -> Option<tokio::task::AbortHandle> {
         let mut state = self.state.lock();
-        let waiter = state.questions.remove(id);
-        self.asking.send_replace(state.questions.len());
+        let waiter = state.input_requests.remove(id);
+        self.open_input_requests.send_replace(state.input_requests.len());
         waiter
     }
 }

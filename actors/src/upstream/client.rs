@@ -19,9 +19,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout, timeout_at};
 
+use super::demux::CallOwner;
 use super::outgoing::Outgoing;
-use super::switchboard::Party;
-use super::{Connection, Ending};
+use super::{Connection, EndReason};
 use crate::call::Headers;
 use crate::{Caller, Catalog, Event, InputRequest, Logs, Request, ServerInfo, Sink};
 
@@ -31,7 +31,7 @@ const MAX_ROUNDS: usize = 64;
 const POLL_PAUSE: Duration = Duration::from_millis(250);
 
 /// An MCP client for one instance of a server, after the handshake.
-pub struct Peer {
+pub struct McpClient {
     pub connection: Arc<Connection>,
     pub hello: Arc<ServerInfo>,
     /// The capabilities that the gateway declares in its own requests.
@@ -46,18 +46,18 @@ pub struct Peer {
 /// Returns the params of a request that the gateway makes for itself.
 pub(super) fn own_params(era: Era, capabilities: &Json, mut params: Object) -> Object {
     if era == Era::Modern {
-        params.edit(era::META, |meta| introduce(meta, capabilities.clone(), None));
+        params.edit(era::META, |meta| add_client_meta(meta, capabilities.clone(), None));
     }
     params
 }
 
-fn introduce(meta: &mut Object, capabilities: Json, info: Option<Json>) {
+fn add_client_meta(meta: &mut Object, capabilities: Json, info: Option<Json>) {
     meta.set(era::VERSION, Json::of(era::MODERN));
     meta.set(era::CLIENT_CAPABILITIES, capabilities);
     meta.set(era::CLIENT_INFO, info.unwrap_or_else(era::own_info));
 }
 
-impl Peer {
+impl McpClient {
     /// Makes a client for a connection whose handshake has succeeded.
     pub(super) fn new(connection: Arc<Connection>, hello: ServerInfo, capabilities: Json) -> Self {
         let logs = hello.declares(&["logging"]);
@@ -68,7 +68,7 @@ impl Peer {
 
     /// Returns the server's current spec.
     pub(super) fn spec(&self) -> Arc<ServerSpec> {
-        self.connection.board.server.spec.load_full()
+        self.connection.demux.server.spec.load_full()
     }
 
     /// Adds what the server's era requires to the params of one of the gateway's own requests.
@@ -77,8 +77,8 @@ impl Peer {
     }
 
     /// Sends a request of the gateway's own. The caller sets the deadline.
-    pub(super) async fn ask(&self, method: &str, params: Object) -> Result<Outcome, CallError> {
-        let call = Outgoing::upkeep(self.hello.era, method, self.spec().sizes.list);
+    pub(super) async fn request(&self, method: &str, params: Object) -> Result<Outcome, CallError> {
+        let call = Outgoing::internal(self.hello.era, method, self.spec().sizes.list);
         self.exchange(&call, &self.own_params(params)).await
     }
 
@@ -97,14 +97,14 @@ impl Peer {
         let cutoff = Instant::now() + spec.timeouts.max_call.max(spec.timeouts.call);
         let headers = self.headers(&spec, caller, request, catalog);
         let mut params = Cow::Borrowed(&request.params);
-        self.tell_log_level(caller, &spec).await;
+        self.set_log_level(caller, &spec).await;
         for round in 0..MAX_ROUNDS {
             let id = next_id();
             let call = Outgoing {
                 id,
                 era: self.hello.era,
                 method: &request.method,
-                party: Party::of(caller, id),
+                owner: CallOwner::of(caller, id),
                 sink: Some(sink),
                 headers: Some(&headers),
                 limit: spec.sizes.result,
@@ -118,11 +118,11 @@ impl Peer {
             // A task's first progress may follow its result too closely to wait for that.
             let follows = request.wants_progress && request.params.get("task").is_some();
             if follows {
-                self.connection.board.follow_task(id, sink.clone());
+                self.connection.demux.follow_task(id, sink.clone());
             }
             let result = self.timed(&call, &sent, spec.timeouts.call, cutoff).await;
             if follows && !matches!(&result, Ok(Ok(result)) if result.at(&["task"]).is_some()) {
-                self.connection.board.forget_task(id);
+                self.connection.demux.forget_task(id);
             }
             let outcome = match result {
                 // An earlier round has run, so the call as a whole must not start over.
@@ -158,25 +158,25 @@ impl Peer {
         Err(CallError::Garbled("it keeps asking for input"))
     }
 
-    /// Sends a request with a timeout. Progress and questions start the timeout afresh, up to
+    /// Sends a request with a timeout. Progress and input requests start the timeout afresh, up to
     /// `cutoff`.
     async fn timed(
         &self,
         call: &Outgoing<'_>,
         params: &Object,
-        patience: Duration,
+        time_limit: Duration,
         cutoff: Instant,
     ) -> Result<Outcome, CallError> {
-        let board = &self.connection.board;
+        let demux = &self.connection.demux;
         let mut exchange = std::pin::pin!(self.exchange(call, params));
-        let mut deadline = Instant::now() + patience;
+        let mut deadline = Instant::now() + time_limit;
         loop {
             if let Ok(result) = timeout_at(deadline.min(cutoff).into(), &mut exchange).await {
                 return result;
             }
-            deadline = board.last_active(call.id).map_or(deadline, |active| active + patience);
+            deadline = demux.last_active(call.id).map_or(deadline, |active| active + time_limit);
             if deadline.min(cutoff) <= Instant::now() {
-                board.suspect.notify_one();
+                demux.probe_now.notify_one();
                 return Err(CallError::TimedOut);
             }
         }
@@ -195,14 +195,14 @@ impl Peer {
         let expired = in_session
             && match &result {
                 Err(CallError::Status(404)) => true,
-                Err(CallError::Status(400)) => Box::pin(self.confirms(call, &result)).await,
+                Err(CallError::Status(400)) => Box::pin(self.is_session_error(call, &result)).await,
                 Ok(Err(error)) if jsonrpc::error_code(error) == Some(jsonrpc::SERVER_ERROR) => {
-                    Box::pin(self.confirms(call, &result)).await
+                    Box::pin(self.is_session_error(call, &result)).await
                 }
                 Ok(_) | Err(_) => false,
             };
         if expired {
-            self.connection.board.condemn(Ending::Expired);
+            self.connection.demux.mark_dead(EndReason::Expired);
         }
         // A session can also die under a call that has run.
         if expired && !call.begun.get() { Err(CallError::NotRun) } else { result }
@@ -210,7 +210,11 @@ impl Peer {
 
     /// Returns true if a refusal is about the session and not the request, which it is if a
     /// harmless request gets the very same one.
-    async fn confirms(&self, call: &Outgoing<'_>, refusal: &Result<Outcome, CallError>) -> bool {
+    async fn is_session_error(
+        &self,
+        call: &Outgoing<'_>,
+        refusal: &Result<Outcome, CallError>,
+    ) -> bool {
         let list = Kind::Tools.method();
         let method =
             if call.method != list && self.hello.offers(Kind::Tools) { list } else { "ping" };
@@ -218,7 +222,7 @@ impl Peer {
             return false;
         }
         let check =
-            Outgoing { headers: call.headers, ..Outgoing::upkeep(call.era, method, call.limit) };
+            Outgoing { headers: call.headers, ..Outgoing::internal(call.era, method, call.limit) };
         self.connection.exchange(&check, &Object::default()).await == *refusal
     }
 
@@ -233,7 +237,7 @@ impl Peer {
                 declared.retain(|name| allowed.contains_key(name));
                 Some(declared.to_json())
             });
-            introduce(
+            add_client_meta(
                 &mut meta,
                 narrowed.unwrap_or_else(|| caller.capabilities.clone()),
                 caller.info.clone(),
@@ -281,17 +285,17 @@ impl Peer {
 
     /// Sets a legacy server's log level. It has one level for all of its clients, so unless it has
     /// only one client, it is told to send everything and the gateway filters for each.
-    async fn tell_log_level(&self, caller: &Caller, spec: &ServerSpec) {
+    async fn set_log_level(&self, caller: &Caller, spec: &ServerSpec) {
         let Logs::From(own) = caller.logs else { return };
         let level =
-            if self.connection.board.scope.session().is_some() { own } else { LogLevel::Debug };
+            if self.connection.demux.scope.session().is_some() { own } else { LogLevel::Debug };
         if self.hello.era == Era::Legacy
             && self.logs
             && self.log_level.lock().replace(level) != Some(level)
         {
             let params = Object::default().with("level", Json::of(&level));
-            let _ =
-                timeout(spec.timeouts.list, Box::pin(self.ask("logging/setLevel", params))).await;
+            let _ = timeout(spec.timeouts.list, Box::pin(self.request("logging/setLevel", params)))
+                .await;
         }
     }
 

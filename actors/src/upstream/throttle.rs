@@ -12,12 +12,12 @@ const LINE_COST: usize = 4 << 10;
 
 /// A limit on the rate at which one stream of a server is read.
 #[derive(Default)]
-pub struct Pace {
+pub struct ReadThrottle {
     window_end: Option<Instant>,
     spent: usize,
 }
 
-impl Pace {
+impl ReadThrottle {
     /// Counts a message of this size, and waits if the budget of the current window is spent.
     pub async fn spend(&mut self, bytes: usize) {
         let now = Instant::now();

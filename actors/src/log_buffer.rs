@@ -42,7 +42,7 @@ pub struct Line {
 
 /// A ring of one server's recent log lines.
 #[derive(Default)]
-pub(crate) struct Journal {
+pub(crate) struct LogBuffer {
     lines: Mutex<VecDeque<Line>>,
     /// The secrets to mask, longest first, so that masking one never leaves part of another
     /// showing.
@@ -51,7 +51,7 @@ pub(crate) struct Journal {
     tokens: Mutex<VecDeque<(String, Redactor)>>,
 }
 
-impl Journal {
+impl LogBuffer {
     /// Masks these values from now on. Earlier secrets stay masked: a process that has them may
     /// still be running.
     pub fn learn_secrets(&self, more: &[String]) {
@@ -73,7 +73,7 @@ impl Journal {
 
     /// Returns the text as one line of bounded length, with no secret and no terminal control in
     /// it.
-    pub fn clean(&self, text: &str) -> String {
+    pub fn sanitize(&self, text: &str) -> String {
         let mut text = text.to_owned();
         let (secrets, tokens) = (self.secrets.lock(), self.tokens.lock());
         let configured = secrets.iter().map(|((_, secret), redactor)| (secret, redactor));
@@ -90,7 +90,7 @@ impl Journal {
 
     /// Adds a line, and returns it as it was stored.
     pub fn record(&self, source: Source, text: &str) -> String {
-        let text = self.clean(text);
+        let text = self.sanitize(text);
         let mut lines = self.lines.lock();
         if lines.len() == MAX_LINES {
             lines.pop_front();

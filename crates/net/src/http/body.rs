@@ -40,7 +40,7 @@ pub struct BodyReader {
     events: Option<Box<SseDecoder>>,
     left_over: Vec<u8>,
     ended: bool,
-    heard: Instant,
+    last_read: Instant,
     name: Cow<'static, str>,
     /// This is how long the server asked us to wait before reconnecting.
     pub retry: Option<Duration>,
@@ -56,7 +56,7 @@ impl BodyReader {
             events: None,
             left_over: Vec::new(),
             ended: false,
-            heard: Instant::now(),
+            last_read: Instant::now(),
             name: UNNAMED.into(),
             retry: None,
         }
@@ -74,7 +74,7 @@ impl BodyReader {
 
     /// Returns how long it is since any byte came, a comment's included.
     pub fn silent_for(&self) -> Duration {
-        self.heard.elapsed()
+        self.last_read.elapsed()
     }
 
     /// Returns the start of what has come since the last event.
@@ -154,7 +154,7 @@ impl BodyReader {
             return Ok(None);
         }
         let next = self.response.next().await.transpose();
-        (self.ended, self.heard) = (!matches!(next, Ok(Some(_))), Instant::now());
+        (self.ended, self.last_read) = (!matches!(next, Ok(Some(_))), Instant::now());
         let next =
             next.map_err(|_| CallError::Lost("the connection broke during the reply".into()))?;
         // Some servers end the stream without the blank line that ends its last event.

@@ -10,7 +10,7 @@ use futures_util::future::{AbortHandle, Abortable, BoxFuture, FutureExt};
 use futures_util::stream::FuturesUnordered;
 use greenroom_net::CallError;
 use greenroom_net::tunnel::{Stream, StreamError};
-use greenroom_protocol::tunnel::{Report, Word};
+use greenroom_protocol::tunnel::{Control, Report};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
@@ -19,23 +19,23 @@ use crate::{Answers, Event, InputRequest, Sink};
 
 /// The room that is allowed for what a report holds beside its payload.
 const ENVELOPE: usize = 256;
-const MAX_QUESTIONS: usize = 1024;
+const MAX_INPUT_REQUESTS: usize = 1024;
 
 /// A client's future answer, with the id of its input request.
 type Answer = BoxFuture<'static, (u64, Option<Answers>)>;
 
 /// The reader of one relay stream.
-pub struct Hearing {
+pub struct RelayReader {
     pub stream: Stream,
     sink: Sink,
     limit: usize,
     /// The far side masks what it can tell is a credential, but knows only a part of the config.
     masker: Arc<Masker>,
-    asked: HashMap<u64, AbortHandle>,
+    waiting: HashMap<u64, AbortHandle>,
     answers: FuturesUnordered<Abortable<Answer>>,
 }
 
-impl Hearing {
+impl RelayReader {
     /// Makes a reader. `limit` bounds the payload of each report.
     pub fn new(stream: Stream, sink: Sink, limit: usize, masker: Arc<Masker>) -> Self {
         Self {
@@ -43,19 +43,19 @@ impl Hearing {
             sink,
             limit,
             masker,
-            asked: HashMap::new(),
+            waiting: HashMap::new(),
             answers: FuturesUnordered::new(),
         }
     }
 
     /// Returns the next report that is not an event. Progress, input requests and answers restart
     /// `time_limit`.
-    pub async fn next(&mut self, patience: Option<Duration>) -> Result<Report, CallError> {
+    pub async fn next(&mut self, time_limit: Option<Duration>) -> Result<Report, CallError> {
         let mut active = Instant::now();
         loop {
             let late = async {
-                match patience {
-                    Some(patience) => sleep_until(active + patience).await,
+                match time_limit {
+                    Some(time_limit) => sleep_until(active + time_limit).await,
                     None => pending().await,
                 }
             };
@@ -63,9 +63,9 @@ impl Hearing {
                 report = self.stream.rx.recv_bytes(self.limit + ENVELOPE) => report,
                 Some(answered) = self.answers.next() => {
                     if let Ok((id, answers)) = answered {
-                        self.asked.remove(&id);
+                        self.waiting.remove(&id);
                         // If the stream has closed, what is left to read on it says why.
-                        let _ = self.stream.tx.send(&Word::Answer { id, answers }).await;
+                        let _ = self.stream.tx.send(&Control::Answer { id, answers }).await;
                         active = Instant::now();
                     }
                     continue;
@@ -89,8 +89,8 @@ impl Hearing {
                     })
                 }
                 Ok(Report::Withdrawn(id)) => {
-                    if let Some(waiting) = self.asked.remove(&id) {
-                        waiting.abort();
+                    if let Some(handle) = self.waiting.remove(&id) {
+                        handle.abort();
                     }
                     continue;
                 }
@@ -106,12 +106,12 @@ impl Hearing {
     }
 
     fn await_answer(&mut self, id: u64) -> Result<oneshot::Sender<Answers>, CallError> {
-        if self.answers.len() >= MAX_QUESTIONS {
+        if self.answers.len() >= MAX_INPUT_REQUESTS {
             return Err(CallError::Garbled("it asks too many questions at once"));
         }
         let ((reply, answers), (abort, registration)) =
             (oneshot::channel(), AbortHandle::new_pair());
-        self.asked.insert(id, abort);
+        self.waiting.insert(id, abort);
         let answered = answers.map(move |answers| (id, answers.ok())).boxed();
         self.answers.push(Abortable::new(answered, registration));
         Ok(reply)
