@@ -96,7 +96,7 @@ pub struct Catalog {
     pub serial: u64,
     /// A number that stays the same across changes that open sessions are not to see.
     pub epoch: u64,
-    /// This is what the handshake found out, or `None` until the server has run.
+    /// The outcome of the handshake, or `None` until the server has run.
     pub hello: Option<Arc<ServerInfo>>,
     pub(crate) lists: Lists,
 }

@@ -10,7 +10,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::upstream::{EndReason, McpClient};
 
-/// An instance that has lived this long did not die of starting.
+/// The age after which an instance's death no longer counts as a failed start.
 const PROVEN_AFTER: Duration = Duration::from_secs(10);
 
 const SETTLING: Duration = Duration::from_secs(1);

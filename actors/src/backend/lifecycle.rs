@@ -36,11 +36,11 @@ pub enum Phase {
 pub enum Input {
     /// A call needs the server.
     Wanted,
-    /// The operator starts it.
+    /// The operator starts the server.
     Start,
-    /// The operator restarts it.
+    /// The operator restarts the server.
     Restart,
-    /// This is what it runs has changed.
+    /// The command or the endpoint of the server has changed.
     Reconfigured,
     /// The route to the server has changed: it is now another tunnel or node, or none.
     Rerouted,
@@ -49,7 +49,8 @@ pub enum Input {
     CancelStart,
     Started,
     StartFailed(StartFault),
-    /// It ended by itself. One that is `proven` had done useful work, and its next life starts afresh.
+    /// The instance ended by itself. One that is `proven` had done useful work, which resets the
+    /// backoff.
     Died {
         proven: bool,
     },
@@ -77,11 +78,12 @@ pub struct Policy {
     pub on_demand: bool,
     /// Two instances can never run at once.
     pub stop_first: bool,
-    /// It is a process, so the old one may hold a lock or a port that the new one needs.
+    /// The server is a process, so the old one may hold a lock or a port that the new one needs.
     pub may_conflict: bool,
-    /// It cannot run until something is attached.
+    /// The server cannot run until something is attached.
     pub detached: bool,
-    /// It never runs: it is the gateway's own instance of a server that needs a user.
+    /// The instance never runs, since it is the gateway's own instance of a server that needs a
+    /// user.
     pub dormant: bool,
 }
 
@@ -89,7 +91,8 @@ pub struct Policy {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Launch {
     pub generation: u64,
-    /// It must wait until all of its predecessors are gone, even those that only finish their calls.
+    /// The start must wait until all of its predecessors are gone, even those that only finish
+    /// their calls.
     pub alone: bool,
 }
 

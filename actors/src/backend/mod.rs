@@ -77,7 +77,7 @@ pub struct Status {
     pub instances: usize,
     /// The last failure, with the last lines that the process wrote to stderr.
     pub last_error: Option<String>,
-    /// This is what to do about `last_error`, or an empty slot.
+    /// Advice on what to do about `last_error`, or about an empty slot.
     pub advice: Option<String>,
     pub next_retry: Option<std::time::Instant>,
     pub history: crate::History,

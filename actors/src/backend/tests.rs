@@ -26,18 +26,25 @@ impl Handler<Panic> for BackendActor {
     }
 }
 
-/// Answers every request but `hang`, with its pid.
+const HEX: &str = "9f86d081884c7d659a2feaa0c55ad015";
+
+/// A server that never answers `hang`, answers `fail` with an error, and all else with its pid.
 const SERVER: &str = r#"
 while read -r line; do
   case $line in *'"hang"'*) continue ;; *'"id":'*) ;; *) continue ;; esac
   id=${line#*\"id\":}
-  echo "{\"id\":${id%%,*},\"result\":{\"tools\":[],\"pid\":$$}}"
+  case $line in *'"fail"'*) echo "{\"id\":${id%%,*},\"error\":{\"message\":\"$ACME\"}}"; continue ;; esac
+  echo "{\"id\":${id%%,*},\"result\":{\"tools\":[],\"pid\":$$,\"acme\":\"$ACME\"}}"
 done"#;
 
 fn spec(name: &str) -> ServerSpec {
     ServerSpec::new(
         name,
-        Transport::Stdio(Command { sandbox: None, ..Command::new("sh", ["-c", SERVER]) }),
+        Transport::Stdio(Command {
+            sandbox: None,
+            env: [("ACME".into(), HEX.into())].into(),
+            ..Command::new("sh", ["-c", SERVER])
+        }),
     )
 }
 
@@ -53,22 +60,25 @@ fn with_servers<const N: usize>(names: [&str; N], test: impl AsyncFnOnce([&Backe
     });
 }
 
-async fn call(
-    backend: &Backend,
-    method: &'static str,
-    sending: impl FnOnce(),
-) -> Result<Json, CallError> {
-    let caller = Caller {
+fn caller() -> Caller {
+    Caller {
         principal: "alice".into(),
         session: None,
         capabilities: Json::EMPTY,
         info: None,
         logs: Logs::None,
         headers: Vec::new(),
-    };
+    }
+}
+
+async fn call(
+    backend: &Backend,
+    method: &'static str,
+    sending: impl FnOnce(),
+) -> Result<Json, CallError> {
     let sink: Sink = Arc::new(drop);
     let outcome =
-        backend.call(&caller, &Request::new(method, Object::default()), &sink, sending).await?;
+        backend.call(&caller(), &Request::new(method, Object::default()), &sink, sending).await?;
     Ok(outcome.unwrap().at(&["pid"]).unwrap())
 }
 
@@ -94,6 +104,19 @@ fn a_panic_costs_only_its_own_server_its_calls_in_flight() {
         let old_process = rustix::process::Pid::from_raw(victim_pid.decode().unwrap()).unwrap();
         assert!(rustix::process::test_kill_process(old_process).is_err());
         assert_eq!(bystander.status().restarts, 0);
+    });
+}
+
+#[test]
+fn an_ambiguous_value_is_masked_in_errors_and_left_in_results() {
+    with_servers(["server"], async |[backend]| {
+        let lease = backend.lease_for(None).await.unwrap();
+        let ask = async |method| {
+            let (request, sink) = (Request::new(method, Object::default()), Arc::new(drop) as Sink);
+            lease.instance.client.call(&caller(), &request, None, &sink).await.unwrap()
+        };
+        assert_eq!(ask("pid").await.unwrap().at(&["acme"]), Some(Json::of(HEX)));
+        assert_eq!(ask("fail").await.unwrap_err().at(&["message"]), Some(Json::of("***")));
     });
 }
 

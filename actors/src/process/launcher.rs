@@ -20,7 +20,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 /// server must be restarted.
 pub type Orders = mpsc::UnboundedSender<(Order, Option<oneshot::Sender<bool>>)>;
 
-/// This is what a launcher has reported of its server so far.
+/// The state of a server's processes, as its launcher has reported it so far.
 #[derive(Default)]
 pub struct Progress {
     /// How the server's first process ended, once it has.

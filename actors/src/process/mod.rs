@@ -28,7 +28,7 @@ pub(crate) use self::container::has_fixed_name;
 use self::launcher::{Launcher, Progress};
 use self::sandboxes::Sandboxes;
 
-/// This is what a child gets of the gateway's environment, beside the `LC_*` variables.
+/// The variables of the gateway's that a child inherits, beside the `LC_*` ones.
 const HARMLESS: &[&str] = &[
     "PATH",
     "HOME",

@@ -25,7 +25,7 @@ use super::{Connection, EndReason};
 use crate::call::Headers;
 use crate::{Caller, Catalog, Event, InputRequest, Logs, Request, ServerInfo, Sink};
 
-/// This is how often a modern server may ask for input in one call.
+/// The number of times that a modern server may ask for input in one call.
 const MAX_ROUNDS: usize = 64;
 /// The pause before going back to a server that wants no input, only time.
 const POLL_PAUSE: Duration = Duration::from_millis(250);

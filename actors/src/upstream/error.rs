@@ -10,7 +10,7 @@ pub enum StartError {
     /// The server's sandbox cannot be set up on this machine.
     NoSandbox(String),
     TimedOut,
-    /// It is no longer where it was looked for.
+    /// The server no longer runs on the node where it was looked for.
     Moved,
     Failed {
         cause: CallError,

@@ -130,7 +130,7 @@ pub struct OAuth {
     pub client_secret: Option<String>,
     /// A PEM key to sign with, in place of a secret.
     pub private_key: Option<String>,
-    /// The place where the gateway's client metadata is published, if not by the gateway.
+    /// The URL of the gateway's client metadata, if the gateway does not publish it itself.
     pub client_metadata_url: Option<String>,
     /// The only provider that the server may name.
     pub issuer: Option<String>,

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use crate::targets::{Kind, Targets};
 use crate::{Program, Sandbox, layout};
 
-/// How a server is confined on this machine.
+/// A description of how a server is confined on this machine.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
     /// The kernel features in use. It is empty for a server that has no sandbox.
     pub mechanisms: Vec<&'static str>,
     /// The folders in which it cannot create or rename entries, because of the gateway's files.
     pub no_new_files_in: Vec<PathBuf>,
-    /// Each says in a sentence what weakens the sandbox or hinders the server, and what to do.
+    /// Sentences that say what weakens the sandbox or hinders the server, and what to do.
     pub warnings: Vec<String>,
 }
 

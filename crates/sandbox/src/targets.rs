@@ -39,7 +39,7 @@ pub fn file_id(metadata: &fs::Metadata) -> FileId {
     (metadata.dev(), metadata.ino())
 }
 
-/// This is what stands at a protected path.
+/// The kind of file that stands at a protected path.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     File,

@@ -15,7 +15,8 @@ use crate::targets::{Kind, Target, Targets, file_id};
 use crate::watch::Watched;
 use crate::{Program, Sandbox, layout, mounts, namespace, toolchain};
 
-/// This is how often the mounts are tried. One fails if its file is replaced at that very moment.
+/// The number of times that the mounts are tried. One fails if its file is replaced at that very
+/// moment.
 const MAX_ATTEMPTS: usize = 100;
 
 /// The mounts of one sandbox.
@@ -29,7 +30,7 @@ pub struct View {
     pub watched: Watched,
 }
 
-/// This is what a refresh found that mounts cannot put right.
+/// The problems that a refresh found, which mounts cannot put right.
 #[derive(Default)]
 pub struct Findings {
     /// True if a new sandbox would be tighter or more complete than this one.

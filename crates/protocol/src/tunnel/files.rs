@@ -83,7 +83,7 @@ pub struct Progress {
 /// The receipt for a file that has been stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Copied {
-    /// The place where the file now is.
+    /// The path at which the file was stored.
     pub to: String,
     pub size: u64,
     pub sha256: String,
