@@ -8,7 +8,7 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use greenroom_protocol::redact::{credentials_in, is_secret_name, is_token_like};
+use greenroom_protocol::redact::{credentials_in, hex_tokens_in, is_secret_name, is_token_like};
 use greenroom_protocol::spec::{Command, Transport};
 use percent_encoding::percent_decode_str;
 use url::Url;
@@ -35,9 +35,33 @@ pub fn gather(transport: &Transport, scope: &Scope, from_file: &Variables) -> Ve
     secrets
 }
 
-/// Returns the credentials that only their variable's or file's name shows to be such.
-pub fn substituted_credentials(scope: &Scope) -> Vec<String> {
-    scope.substitutions().iter().flat_map(|(name, value)| credentials_in(name, value)).collect()
+/// Returns the credentials that can be told only by the variable or the file that they came from.
+///
+/// Either its name says so, or the value is a UUID or long hex that was kept out of the config and
+/// that the server is given in a header, its URL or its environment.
+pub fn substituted_credentials(
+    transport: &Transport,
+    scope: &Scope,
+    from_file: &Variables,
+) -> Vec<String> {
+    let substitutions = scope.substitutions();
+    let by_name = substitutions.iter().flat_map(|(name, value)| {
+        // In a file's path the secret word may be anywhere, as in `/run/secrets/acme`.
+        let is_secret_file = name.contains(['/', '.']) && is_secret_name(name);
+        credentials_in(if is_secret_file { "secret" } else { name }, value)
+    });
+    let given: Vec<&str> = match transport {
+        Transport::Stdio(command) => command.env.values().map(String::as_str).collect(),
+        Transport::Http(endpoint) => {
+            endpoint.headers.values().map(String::as_str).chain([endpoint.url.as_str()]).collect()
+        }
+        Transport::Tunnel(slot) => slot.headers.values().map(String::as_str).collect(),
+        Transport::Invalid(_) => Vec::new(),
+    };
+    let supplied = substitutions.iter().map(|(_, value)| value).chain(from_file.values());
+    let tokens = supplied.flat_map(|value| hex_tokens_in(value));
+    let tokens = tokens.filter(|token| given.iter().any(|value| value.contains(token)));
+    BTreeSet::from_iter(by_name.chain(tokens.map(Into::into))).into_iter().collect()
 }
 
 /// Returns what `gather` does, and the short values that are sure to be secrets.
@@ -190,6 +214,42 @@ impl SecretCollector {
         // A user name with no password is a token.
         for part in values.chain(segments).chain([url.password().unwrap_or(url.username())]) {
             self.values.extend([part.into(), percent_decode_str(part).decode_utf8_lossy().into()]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    const HEX: &str = "9f86d081884c7d659a2feaa0c55ad015";
+    const UUID: &str = "3f2b8c1e-9d4a-4b7e-8c21-5a6f7e8d9c0b";
+
+    #[test]
+    fn hex_and_uuids_are_credentials_if_they_were_kept_out_of_the_config() {
+        let url = "https://example.com/mcp";
+        for (entry, expected) in [
+            (json!({"url": url, "headers": {"X-Acme": "${ACME}"}}), &[HEX][..]),
+            (json!({"url": "https://example.com/${file:route}/mcp"}), &[UUID]),
+            (json!({"command": "a", "env": {"ACME": "${ACME}"}}), &[HEX]),
+            (json!({"command": "a", "envFile": "env"}), &[HEX]),
+            (json!({"command": "a", "env": {"ACME": "${file:secrets/acme}"}}), &["hunter2"]),
+            (json!({"command": "a", "args": ["--commit", "${ACME}"]}), &[]),
+            (json!({"command": "a", "env": {"TENANT_ID": UUID}}), &[]),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            let write =
+                |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+            std::fs::create_dir(folder.path().join("secrets")).unwrap();
+            write("secrets/acme", "hunter2");
+            write("env", &format!("ACME={HEX}"));
+            write("route", UUID);
+            write(
+                "config.json",
+                &json!({"envFile": "env", "mcpServers": {"a": entry}}).to_string(),
+            );
+            let config = crate::load(Some(&folder.path().join("config.json"))).unwrap();
+            assert_eq!(config.servers[0].credentials, expected, "{entry}");
         }
     }
 }

@@ -220,7 +220,8 @@ impl Servers {
             endpoint.extra_roots.clone_from(&self.extra_roots);
         }
         let secrets = secrets::for_log(&transport, &scope, &from_file);
-        Ok((transport, secrets, secrets::substituted_credentials(&scope)))
+        let credentials = secrets::substituted_credentials(&transport, &scope, &from_file);
+        Ok((transport, secrets, credentials))
     }
 }
 
