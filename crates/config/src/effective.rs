@@ -360,6 +360,8 @@ fn provider(spec: &ProviderSpec, detail: Detail) -> (&str, Value) {
         // `type_name` and `mask` read these.
         format: _,
         secrets: _,
+        // These are parts of the settings above.
+        substituted_credentials: _,
     } = spec;
     let shown = json!({
         "type": spec.type_name(),

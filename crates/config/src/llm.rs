@@ -75,7 +75,7 @@ pub struct ProviderSpec {
     pub extra_roots: Option<String>,
     /// The values that may be secrets, the longest first.
     pub secrets: Vec<String>,
-    /// The credentials that only their variable's or file's name shows to be such.
+    /// The credentials that can be told only by the variable or the file that they came from.
     pub substituted_credentials: Vec<String>,
 }
 
@@ -189,6 +189,7 @@ fn unusable(entry: Field, running: &Llm) -> Result<ProviderSpec> {
         idle_timeout: DEFAULT_IDLE_TIMEOUT,
         extra_roots: None,
         secrets: Vec::new(),
+        substituted_credentials: Vec::new(),
     })
 }
 
@@ -236,13 +237,14 @@ fn provider(entry: Field) -> Result<ProviderSpec> {
         forward_headers: Vec::new(),
         extra_roots: None,
     };
+    let (transport, from_file) = (Transport::Http(endpoint), Default::default());
     Ok(ProviderSpec {
-        secrets: super::secrets::gather(
-            &Transport::Http(endpoint),
+        secrets: super::secrets::gather(&transport, entry.scope, &from_file),
+        substituted_credentials: super::secrets::substituted_credentials(
+            &transport,
             entry.scope,
-            &Default::default(),
+            &from_file,
         ),
-        substituted_credentials: super::secrets::substituted_credentials(entry.scope),
         name: name.into(),
         format,
         base_url,
