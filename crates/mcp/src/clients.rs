@@ -5,20 +5,19 @@ use std::sync::Arc;
 
 use greenroom_util::KeyedSemaphore;
 
-use super::links::Links;
-use super::modern::{Listeners, Parked};
-use super::nodes::lists::Changes;
-use super::search::Embeddings;
-use super::session::Sessions;
+use crate::links::ResourceLinks;
+use crate::listeners::Listeners;
+use crate::round::SuspendedCalls;
+use crate::session::{PendingListChanges, Sessions};
 
 #[derive(Default)]
-pub struct Clients {
+pub struct ClientState {
     pub(super) sessions: Sessions,
     pub(super) listeners: Listeners,
-    pub(super) parked: Parked,
-    pub(super) links: Links,
-    pub(super) changes: Changes,
-    pub(super) embeddings: Embeddings,
+    pub(super) suspended: SuspendedCalls,
+    pub(super) links: ResourceLinks,
+    pub(super) changes: PendingListChanges,
+
     /// Listeners, with those that have yet to be acknowledged.
     pub(super) listening: KeyedSemaphore<()>,
     /// Subscriptions, by principal and server.

@@ -12,21 +12,23 @@ use greenroom_storage::{
 use greenroom_util::clock;
 use serde::{Deserialize, Serialize};
 
-use crate::service::McpService;
+use crate::error::McpError;
+use crate::session::SessionToken;
+use crate::state::ServiceState;
 
-const ENDED: &str = "ended-sessions";
-const CUTOFFS: &str = "session-cutoffs";
+const ENDED_TABLE: &str = "ended-sessions";
+const CUTOFFS_TABLE: &str = "session-cutoffs";
 /// How often a cutoff is offered while other nodes keep changing it.
 const MAX_CUTOFF_TRIES: usize = 8;
 
 /// Returns how long Redis must keep the end of a session. A clock that is ahead cannot shorten it.
-fn life_until(expires: u64) -> Option<Duration> {
+fn ttl_until(expires: u64) -> Option<Duration> {
     let left = expires.saturating_sub(clock::now());
     Some(Duration::from_secs(left.max(SESSION_LIFETIME_SECONDS) + 1))
 }
 
-pub async fn put_ended(records: &Records, ended: &Ended) -> Result<(), StoreError> {
-    records.put(ENDED, &format!("{:x}", ended.nonce), ended, life_until(ended.expires)).await
+async fn put_ended(records: &Records, ended: &Ended) -> Result<(), StoreError> {
+    records.put(ENDED_TABLE, &format!("{:x}", ended.nonce), ended, ttl_until(ended.expires)).await
 }
 
 /// Merges the cutoffs here with those in Redis. Returns what Redis then has, by user, and how many
@@ -35,7 +37,8 @@ async fn exchange_cutoffs(
     records: &Records,
     own: &EndedSessions,
 ) -> Result<(HashMap<String, Cutoff>, usize), StoreError> {
-    let mut shared: HashMap<String, Cutoff> = records.scan(CUTOFFS).await?.into_iter().collect();
+    let mut shared: HashMap<String, Cutoff> =
+        records.scan(CUTOFFS_TABLE).await?.into_iter().collect();
     for (principal, cutoff) in &shared {
         // It holds in memory, and a full disk is reported elsewhere.
         let _ = own.merge_cutoff(principal, cutoff);
@@ -48,10 +51,10 @@ async fn exchange_cutoffs(
             if found.as_ref() == Some(&merged) {
                 break;
             }
-            let life = life_until(merged.through);
-            let swap = records.swap(CUTOFFS, &principal, found.as_ref(), Some(&merged), life);
+            let ttl = ttl_until(merged.through);
+            let swap = records.swap(CUTOFFS_TABLE, &principal, found.as_ref(), Some(&merged), ttl);
             given += usize::from(swap.await?);
-            found = records.get(CUTOFFS, &principal).await?;
+            found = records.get(CUTOFFS_TABLE, &principal).await?;
         }
         shared.extend(found.map(|found| (principal, found)));
     }
@@ -64,7 +67,7 @@ async fn exchange(
     own: &EndedSessions,
 ) -> Result<(Vec<u128>, usize), StoreError> {
     // A record is removed only after its cutoff is written, so reading in this order misses no end.
-    let shared: Vec<(String, Ended)> = records.scan(ENDED).await?;
+    let shared: Vec<(String, Ended)> = records.scan(ENDED_TABLE).await?;
     let (cutoffs, given) = exchange_cutoffs(records, own).await?;
     let mut learned = Vec::new();
     for (_, ended) in &shared {
@@ -77,15 +80,15 @@ async fn exchange(
     let covered = shared.iter().filter(|(_, ended)| {
         cutoffs.get(&ended.principal).is_some_and(|it| it.covers(ended.expires, ended.nonce))
     });
-    let removals = stream::iter(covered).map(|(key, _)| records.remove(ENDED, key));
+    let removals = stream::iter(covered).map(|(key, _)| records.remove(ENDED_TABLE, key));
     removals.buffer_unordered(64).try_collect::<()>().await?;
 
     let shared: HashSet<u128> = shared.iter().map(|(_, ended)| ended.nonce).collect();
-    let mut lacking = own.all(clock::now());
-    lacking.retain(|ended| !shared.contains(&ended.nonce));
-    let writes = stream::iter(&lacking).map(|ended| put_ended(records, ended));
+    let mut missing = own.all(clock::now());
+    missing.retain(|ended| !shared.contains(&ended.nonce));
+    let writes = stream::iter(&missing).map(|ended| put_ended(records, ended));
     writes.buffer_unordered(64).try_collect::<()>().await?;
-    Ok((learned, given + lacking.len()))
+    Ok((learned, given + missing.len()))
 }
 
 /// Merges a data directory's ended sessions with those in Redis. Returns how many were new to Redis.
@@ -101,18 +104,54 @@ impl Topic for SessionEnded {
     const NAME: &str = "sessionEnded";
 }
 
-impl Replicated for McpService {
+impl Replicated for ServiceState {
     fn sync(&self) -> LocalBoxFuture<'_, Result<usize, StoreError>> {
         Box::pin(async {
             let (learned, given) = exchange(&self.records, &self.ended_sessions).await?;
-            learned.into_iter().for_each(|nonce| self.clients.sessions.release(self, nonce));
+            learned.into_iter().for_each(|nonce| self.release_session(nonce));
             Ok(given)
         })
     }
 }
 
-pub fn hear_ended(gateway: &McpService, ended: Ended) {
+pub fn handle_remote_end(service: &ServiceState, ended: Ended) {
     // It holds in memory, and a full disk is reported elsewhere.
-    let _ = gateway.ended_sessions.add(&ended);
-    gateway.clients.sessions.release(gateway, ended.nonce);
+    let _ = service.ended_sessions.add(&ended);
+    service.release_session(ended.nonce);
+}
+
+/// Makes a session's id worthless, and returns once that would outlast a crash.
+/// If Redis misses it, the other nodes hear of it after the outage.
+pub async fn end_session(
+    service: &'static ServiceState,
+    principal: &str,
+    token: &SessionToken,
+) -> Result<(), McpError> {
+    if service.peers.is_refusing() {
+        return Err(McpError::Outage);
+    }
+    let ended = Ended { principal: principal.into(), nonce: token.nonce, expires: token.expires };
+    let added = service.ended_sessions.add(&ended);
+    service.release_session(token.nonce);
+    let compacted =
+        service.ended_sessions.compact(principal, || service.clients.sessions.in_use_by(principal));
+    let may_have_compacted = !matches!(compacted, Ok(false));
+    if let Err(error) = added.and(compacted) {
+        tracing::warn!("the end of a session was not saved: {error}");
+    }
+    let peers = service.peers;
+    if peers.is_cluster() {
+        let stored = put_ended(&service.records, &ended).await;
+        // After a failure, the next sync writes it. That also shares a new cutoff.
+        if may_have_compacted || stored.is_err() {
+            peers.sync_soon();
+        }
+        match stored {
+            Ok(()) => peers.publish_acked(&SessionEnded(ended)).await,
+            Err(_) if peers.refuses_in_outage() => return Err(McpError::Outage),
+            Err(_) => {}
+        }
+    }
+    let _ = tokio::task::spawn_blocking(|| service.store.flush()).await;
+    Ok(())
 }

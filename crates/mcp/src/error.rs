@@ -73,13 +73,13 @@ pub enum McpError {
 
 /// What decides the HTTP status of an error, beside the error.
 #[derive(Clone, Copy)]
-pub struct Manner {
+pub struct ErrorStyle {
     pub era: Era,
     /// The client treats the route as a plain HTTP proxy of one server, and looks at statuses.
     pub plain: bool,
 }
 
-impl Manner {
+impl ErrorStyle {
     pub const LEGACY: Self = Self { era: Era::Legacy, plain: false };
 }
 
@@ -91,9 +91,9 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn new(id: &Json, result: Result<Outcome, McpError>, manner: Manner) -> Self {
+    pub fn new(id: &Json, result: Result<Outcome, McpError>, style: ErrorStyle) -> Self {
         let (outcome, status, header) = match result {
-            Ok(Err(error)) if manner.era == Era::Modern => {
+            Ok(Err(error)) if style.era == Era::Modern => {
                 let status = match jsonrpc::error_code(&error) {
                     Some(jsonrpc::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
                     Some(jsonrpc::UNSUPPORTED_VERSION..=jsonrpc::HEADER_MISMATCH) => {
@@ -104,20 +104,20 @@ impl Reply {
                 (Err(error), status, None)
             }
             Ok(outcome) => (outcome, StatusCode::OK, None),
-            Err(error) => (Err(error.to_json()), error.wire(manner).0, error.header()),
+            Err(error) => (Err(error.to_json()), error.wire(style).0, error.header()),
         };
         Self { message: Outgoing::response(id, outcome), status, header }
     }
 
     /// For a request whose id is not known, unless the error knows it.
-    pub fn refusal(error: McpError, manner: Manner) -> Self {
+    pub fn refusal(error: McpError, style: ErrorStyle) -> Self {
         let id = match &error {
             McpError::Malformed(Malformed::Envelope { id, .. } | Malformed::Params { id }) => {
                 id.clone()
             }
             _ => Json::NULL,
         };
-        Self::new(&id, Err(error), manner)
+        Self::new(&id, Err(error), style)
     }
 }
 
@@ -142,13 +142,13 @@ impl From<Refusal> for McpError {
 }
 
 impl McpError {
-    fn wire(&self, manner: Manner) -> (StatusCode, i64) {
+    fn wire(&self, style: ErrorStyle) -> (StatusCode, i64) {
         use jsonrpc::*;
 
         const OK: StatusCode = StatusCode::OK;
         const BAD: StatusCode = StatusCode::BAD_REQUEST;
-        let modern = |status| if manner.era == Era::Modern { status } else { OK };
-        let plain = |status| if manner.plain { status } else { OK };
+        let modern = |status| if style.era == Era::Modern { status } else { OK };
+        let plain = |status| if style.plain { status } else { OK };
         match self {
             Self::HttpMethod(_) => (StatusCode::METHOD_NOT_ALLOWED, INVALID_REQUEST),
             Self::Denied(denial) => (denial.status(), SERVER_ERROR),
@@ -189,7 +189,7 @@ impl McpError {
     }
 
     pub fn code(&self) -> i64 {
-        self.wire(Manner::LEGACY).1
+        self.wire(ErrorStyle::LEGACY).1
     }
 
     /// Why the gateway itself turned the request down. None if the fault is a server's.
@@ -256,3 +256,5 @@ impl McpError {
         }
     }
 }
+
+pub type CallResult = Result<Outcome, McpError>;

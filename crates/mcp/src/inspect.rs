@@ -10,11 +10,11 @@ use greenroom_telemetry::excerpt;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::error::{Manner, McpError, Reply};
-use super::legacy::Legacy;
-use super::outbox::Outbox;
-use super::respond;
-use super::visit::Visit;
+use crate::error::{ErrorStyle, McpError, Reply};
+use crate::http::respond;
+use crate::http_context::HttpContext;
+use crate::legacy::LegacyAdapter;
+use crate::outbox::Outbox;
 use crate::service::McpService;
 
 #[derive(Serialize, ToSchema)]
@@ -40,29 +40,30 @@ fn client_name(info: Option<&Json>) -> Option<String> {
 impl McpService {
     /// Returns the sessions and streams on this node, the most recently active first.
     pub fn sessions(&self) -> Vec<SessionReport> {
-        let sessions = self.clients.sessions.all().into_iter().map(|session| {
-            let (streaming, extras) = (session.standing.has_reader(), session.extras());
+        let sessions = self.state.clients.sessions.all().into_iter().map(|session| {
+            let (streaming, state) = (session.standalone.has_reader(), session.state());
             SessionReport {
                 user: greenroom_config::principal_id::subject(&session.principal).into(),
                 kind: "session",
-                client: client_name(extras.ticket.info.as_ref()),
-                protocol_version: extras.ticket.version.clone(),
-                server: extras.route.clone(),
+                client: client_name(state.token.info.as_ref()),
+                protocol_version: state.token.version.clone(),
+                server: state.route.clone(),
                 streaming,
-                idle_seconds: extras.last_seen.elapsed().as_secs(),
-                subscriptions: extras.subscriptions.len(),
+                idle_seconds: state.last_seen.elapsed().as_secs(),
+                subscriptions: state.subscriptions.len(),
             }
         });
-        let listeners = self.clients.listeners.all().into_iter().map(|listener| SessionReport {
-            user: greenroom_config::principal_id::subject(&listener.principal).into(),
-            kind: "listen",
-            client: client_name(listener.info.as_ref()),
-            protocol_version: era::MODERN.into(),
-            server: listener.route.clone(),
-            streaming: true,
-            idle_seconds: 0,
-            subscriptions: listener.subscriptions,
-        });
+        let listeners =
+            self.state.clients.listeners.all().into_iter().map(|listener| SessionReport {
+                user: greenroom_config::principal_id::subject(&listener.principal).into(),
+                kind: "listen",
+                client: client_name(listener.info.as_ref()),
+                protocol_version: era::MODERN.into(),
+                server: listener.route.clone(),
+                streaming: true,
+                idle_seconds: 0,
+                subscriptions: listener.subscriptions,
+            });
         let mut all: Vec<_> = sessions.chain(listeners).collect();
         all.sort_by_key(|report| report.idle_seconds);
         all
@@ -72,25 +73,25 @@ impl McpService {
     pub async fn try_tool(
         &'static self,
         request: &HttpRequest,
-        pass: Identity,
+        identity: Identity,
         server: &str,
         params: Object,
     ) -> HttpResponse {
-        let live = self.table.load_full();
-        let Some((pass, routes)) = live.admit(pass) else {
-            return respond::json(Reply::refusal(AuthError::UnknownKey.into(), Manner::LEGACY));
+        let table = self.state.table.load_full();
+        let Some((identity, routes)) = table.admit(identity) else {
+            return respond::json(Reply::refusal(AuthError::UnknownKey.into(), ErrorStyle::LEGACY));
         };
         let Some(route) = routes.get(Some(server)).cloned() else {
-            return respond::json(Reply::refusal(McpError::NoServer, Manner::LEGACY));
+            return respond::json(Reply::refusal(McpError::NoServer, ErrorStyle::LEGACY));
         };
-        let mut visit = Visit::new(self, request, pass, route, false);
-        if live.has_admin_listener {
-            visit.host = None;
+        let mut http = HttpContext::new(&self.state, request, identity, route, false);
+        if table.has_admin_listener {
+            http.host = None;
         }
         let outbox = Outbox::for_replies(1);
         let reader = outbox.attach(None);
         let call = Message::Request { id: Json::of(&1), method: "tools/call".into(), params };
-        Legacy { visit: visit.clone(), session: None, outbox }.receive(Ok(call));
-        respond::replies(&visit, None, reader, false).await
+        LegacyAdapter { http: http.clone(), session: None, outbox }.receive(Ok(call));
+        respond::replies(&http, None, reader, false).await
     }
 }

@@ -1,59 +1,76 @@
-//! The client edge of MCP.
+//! Serves MCP clients, and the tunnels of `greenroom attach`. [`McpService`] is the entry point.
 //!
-//! An entrance ([`http`], [`sse_entrance`]) turns a request into a principal and bytes. The edge of the
-//! client's era ([`modern`], [`legacy`]) turns those into a call, which takes the one [`road`] to a
-//! server. What comes back goes into an [`outbox`], which the entrance reads.
+//! A transport in `http` identifies a request and reads its body. The adapter for the client's protocol
+//! era, `modern` or `legacy`, turns that into a `call`, and `dispatch` takes the call to a server of the
+//! caller's `route`. What comes back goes into an `outbox`, which the transport reads.
+//!
+//! Modules depend one way. Those four are above `state`, which holds what requests share, and the data
+//! is below it: `approval`, `route`, `session` and the rest. `peers` stands for the other nodes, if any.
 
-mod ambiguity;
+mod accounting;
 mod approval;
 mod builtin;
 mod call;
+mod call_details;
 mod clients;
-mod directory;
+mod context;
+mod dispatch;
 mod ended;
 mod error;
-mod hook;
+mod event_handler;
+mod forward;
 mod http;
+mod http_context;
+mod inbox;
 mod inspect;
 mod legacy;
 mod links;
+mod listeners;
 mod modern;
-mod nodes;
 mod notices;
+mod notification_filter;
 mod outbox;
-mod receipt;
-mod recent;
-mod respond;
-mod road;
+mod peers;
+mod request_state;
+mod round;
 mod route;
-mod route_table;
+mod rpc_server;
 mod search;
 mod selection;
 mod service;
 mod session;
-mod sse_entrance;
+mod state;
 mod tunnel;
-mod view;
-mod visit;
+
+use std::rc::Rc;
 
 use actix_web::web;
 
 pub use self::approval::{Change, Review};
+pub use self::dispatch::migrate_tasks;
 pub use self::ended::exchange_ended;
 pub use self::inspect::SessionReport;
-pub use self::road::migrate_tasks;
 pub use self::route::Server;
 pub use self::search::{Embedder, Vector};
 pub use self::service::{
     ApprovalError, ConnectionServer, Dependencies, McpService, Prepared, Replaced,
 };
-pub use self::tunnel::{TunnelConnection, tunnel_route};
+pub use self::tunnel::TunnelConnection;
 
 /// Adds `/mcp`, `/sse` and the list of servers.
 pub fn routes(config: &mut web::ServiceConfig, service: &'static McpService) {
+    let handler =
+        || web::to(move |request, payload| http::handle(&service.state, request, payload));
     // A fixed prefix is matched without a regular expression, which matters on this path.
-    let handler = || web::to(move |request, payload| http::handle(service, request, payload));
     config.service(web::scope("/mcp").default_service(handler()));
     config.service(web::scope("/sse").default_service(handler()));
     config.service(web::resource("/v1/mcp/servers").route(handler()));
+}
+
+/// Adds the route that takes the WebSocket of `greenroom attach`.
+pub fn tunnel_route(config: &mut web::ServiceConfig, service: &'static McpService) {
+    let serve = move |stream, connection| (service.serve_connection)(service, stream, connection);
+    let handler =
+        move |request, payload| tunnel::handle(&service.state, Rc::new(serve), request, payload);
+    config.route(&format!("/{}", greenroom_protocol::tunnel::PATH), web::to(handler));
 }

@@ -4,24 +4,24 @@ use std::sync::Arc;
 
 use quick_cache::sync::Cache;
 
-const MOST: usize = 50_000;
-const MAX_URI: usize = 2048;
+const MAX_LINKS: usize = 50_000;
+const MAX_URI_BYTES: usize = 2048;
 
-pub struct Links(Cache<(Arc<str>, String), Arc<str>>);
+pub struct ResourceLinks(Cache<(Arc<str>, String), Arc<str>>);
 
-impl Default for Links {
+impl Default for ResourceLinks {
     fn default() -> Self {
-        Self(Cache::new(MOST))
+        Self(Cache::new(MAX_LINKS))
     }
 }
 
-impl Links {
+impl ResourceLinks {
     pub fn server(&self, principal: &Arc<str>, uri: &str) -> Option<Arc<str>> {
         self.0.get(&(principal.clone(), uri.to_owned()))
     }
 
     pub fn remember(&self, principal: &Arc<str>, uri: &str, server: &Arc<str>) {
-        if uri.len() <= MAX_URI {
+        if uri.len() <= MAX_URI_BYTES {
             self.0.insert((principal.clone(), uri.to_owned()), server.clone());
         }
     }

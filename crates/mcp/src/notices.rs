@@ -10,18 +10,14 @@ use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object, jsonrpc};
 use greenroom_util::clock;
 
-use super::call::Ears;
-use super::nodes::Word;
-use super::nodes::lists::Change;
-use super::route::Route;
-use super::selection::Selection;
-use super::session::Session;
-use super::view::View;
-use crate::route_table::RouteTable;
-use crate::service::McpService;
+use crate::notification_filter::NotificationFilter;
+use crate::route::{CatalogView, Route, RouteTable};
+use crate::selection::Selection;
+use crate::session::{ListChange, Session, SessionEvent};
+use crate::state::ServiceState;
 
-fn route(live: &RouteTable, principal: &str, name: Option<&str>) -> Option<Arc<Route>> {
-    live.route(principal, name, None)
+fn route(table: &RouteTable, principal: &str, name: Option<&str>) -> Option<Arc<Route>> {
+    table.route(principal, name, None)
 }
 
 fn announcement(kind: Kind) -> Json {
@@ -29,40 +25,40 @@ fn announcement(kind: Kind) -> Json {
 }
 
 /// For a change that every node hears of, so the one with the stream needs no telling.
-fn tell(session: &Session, kind: Kind) {
-    if !session.courier.is_elsewhere() {
-        session.standing.push_once(announcement(kind));
+fn notify_list_changed(session: &Session, kind: Kind) {
+    if !session.router.is_elsewhere() {
+        session.standalone.push_once(announcement(kind));
     }
 }
 
 /// Whether the session's route has the server.
-pub fn covers(live: &RouteTable, session: &Session, server: &str) -> bool {
-    let name = session.extras().route.clone();
-    let selected = Selection::admits(session.extras().selection.as_ref(), server);
-    let route = route(live, &session.principal, name.as_deref());
+pub fn covers(table: &RouteTable, session: &Session, server: &str) -> bool {
+    let name = session.state().route.clone();
+    let selected = Selection::admits(session.state().selection.as_ref(), server);
+    let route = route(table, &session.principal, name.as_deref());
     selected && route.is_some_and(|it| it.position(server).is_some())
 }
 
 /// Tells the streams on this node that were open by `at`.
-pub fn list_changed(gateway: &McpService, change: &Change, at: Instant) {
-    let (clients, live) = (&gateway.clients, gateway.table.load());
-    let Change { server, kind, announced, principal, session } = change;
-    let concerns = |whose: &Arc<str>, nonce: Option<u128>| {
-        principal.as_ref().is_none_or(|own| own == whose)
+pub fn list_changed(service: &ServiceState, change: &ListChange, at: Instant) {
+    let (clients, table) = (&service.clients, service.table.load());
+    let ListChange { server, kind, announced, principal, session } = change;
+    let concerns = |owner: &Arc<str>, nonce: Option<u128>| {
+        principal.as_ref().is_none_or(|own| own == owner)
             && session.is_none_or(|own| Some(own) == nonce)
     };
-    let shows = |whose: &str, name: Option<&str>| {
-        let route = route(&live, whose, name);
+    let shows = |owner: &str, name: Option<&str>| {
+        let route = route(&table, owner, name);
         route.is_some_and(|it| it.position(server).is_some() && it.may_list(*kind, server))
     };
     if *announced {
         for session in clients.sessions.opened_by(at) {
-            let name = session.extras().route.clone();
+            let name = session.state().route.clone();
             if concerns(&session.principal, Some(session.nonce))
-                && covers(&live, &session, server)
+                && covers(&table, &session, server)
                 && shows(&session.principal, name.as_deref())
             {
-                tell(&session, *kind);
+                notify_list_changed(&session, *kind);
             }
         }
     }
@@ -77,43 +73,41 @@ pub fn list_changed(gateway: &McpService, change: &Change, at: Instant) {
 }
 
 /// Tells the streams on this node that other tools of the server are approved or withheld.
-pub fn announce_tools(gateway: &McpService, server: &Arc<str>) {
+pub fn announce_tools(service: &ServiceState, server: &Arc<str>) {
     let (server, kind) = (server.clone(), Kind::Tools);
-    let change = Change { server, kind, announced: true, principal: None, session: None };
-    list_changed(gateway, &change, Instant::now());
+    let change = ListChange { server, kind, announced: true, principal: None, session: None };
+    list_changed(service, &change, Instant::now());
 }
 
 /// Runs on a backend's thread.
-pub fn deliver(gateway: &'static McpService, server: &Arc<str>, scope: &Scope, notice: Notice) {
-    let (clients, live) = (&gateway.clients, gateway.table.load());
+pub fn deliver(service: &'static ServiceState, server: &Arc<str>, scope: &Scope, notice: Notice) {
+    let (clients, table) = (&service.clients, service.table.load());
     let is_concerned = |session: &Arc<Session>| {
         scope.principal().is_none_or(|own| *own == session.principal)
             && scope.session().is_none_or(|own| own == session.nonce)
-            && covers(&live, session, server)
+            && covers(&table, session, server)
     };
     match notice {
         Notice::ListChanged { kind, announced, at } => {
             let (principal, session) = (scope.principal().cloned(), scope.session());
-            let change = Change { server: server.clone(), kind, announced, principal, session };
-            list_changed(gateway, &change, at);
-            if let Some(cluster) = gateway.cluster {
-                clients.changes.pass_on(cluster, change);
-            }
+            let change = ListChange { server: server.clone(), kind, announced, principal, session };
+            list_changed(service, &change, at);
+            clients.changes.relay(service.peers, change);
         }
         Notice::Unpinned(catalog) => {
             let concerned = clients.sessions.all().into_iter().filter(is_concerned);
             for session in concerned.filter(|it| it.was_shown_other(server, &catalog)) {
                 // Only this node knows what it showed the session.
-                match session.courier.is_elsewhere() {
-                    true => _ = session.courier.push(announcement(Kind::Tools)),
-                    false => tell(&session, Kind::Tools),
+                match session.router.is_elsewhere() {
+                    true => _ = session.router.push(announcement(Kind::Tools)),
+                    false => notify_list_changed(&session, Kind::Tools),
                 }
             }
         }
         Notice::Owned { method, mut params } => {
             let (register, key) = match method.starts_with("notifications/tasks/") {
-                true => (&gateway.claims.tasks, "taskId"),
-                false => (&gateway.claims.elicitations, "elicitationId"),
+                true => (&service.claims.tasks, "taskId"),
+                false => (&service.claims.elicitations, "elicitationId"),
             };
             let Some(id) = params.string(key) else { return };
             let owners = register.claimants(server, &id, clock::now());
@@ -127,12 +121,11 @@ pub fn deliver(gateway: &'static McpService, server: &Arc<str>, scope: &Scope, n
             let in_scope = |nonce: &u128| scope.session().is_none_or(|own| own == *nonce);
             let Some(nonce) = owner.session.filter(in_scope) else { return };
             let message = jsonrpc::notification(&method, &params);
-            match (clients.sessions.get(nonce), gateway.cluster) {
-                (Some(session), _) if is_concerned(&session) => _ = session.courier.push(message),
-                (None, Some(cluster)) => {
-                    Word::Offered { nonce, server: server.clone(), message }.tell(cluster, None);
-                }
-                _ => {}
+            match clients.sessions.get(nonce) {
+                Some(session) if is_concerned(&session) => _ = session.router.push(message),
+                Some(_) => {}
+                None => SessionEvent::DeliverIfRouted { nonce, server: server.clone(), message }
+                    .publish(service.peers, None),
             }
         }
         Notice::Event(event) => {
@@ -141,14 +134,14 @@ pub fn deliver(gateway: &'static McpService, server: &Arc<str>, scope: &Scope, n
             else {
                 return;
             };
-            let ears = Ears::for_logs(session.extras().logs);
+            let filter = NotificationFilter::for_logs(session.state().logs);
             match event {
-                Event::InputRequest(question) => {
-                    session.ask(question, Some(session.standing.clone()))
+                Event::InputRequest(input_request) => {
+                    session.ask(input_request, Some(session.standalone.clone()))
                 }
                 other => {
-                    if let Some(message) = ears.notification(other) {
-                        session.courier.push(message);
+                    if let Some(message) = filter.notification(other) {
+                        session.router.push(message);
                     }
                 }
             }
@@ -157,23 +150,21 @@ pub fn deliver(gateway: &'static McpService, server: &Arc<str>, scope: &Scope, n
 }
 
 /// Tells a session that a page of the gateway's own, to which it was sent, is done with.
-pub fn complete_elicitation(gateway: &McpService, server: &str, nonce: u128, id: &str) {
+pub fn complete_elicitation(service: &ServiceState, server: &str, nonce: u128, id: &str) {
     let params = Object::default().with("elicitationId", Json::of(id));
     let message = jsonrpc::notification("notifications/elicitation/complete", &params);
-    match (gateway.clients.sessions.get(nonce), gateway.cluster) {
-        (Some(session), _) => _ = session.courier.push(message),
-        (None, Some(cluster)) => {
-            Word::Offered { nonce, server: server.into(), message }.tell(cluster, None);
-        }
-        (None, None) => {}
+    match service.clients.sessions.get(nonce) {
+        Some(session) => _ = session.router.push(message),
+        None => SessionEvent::DeliverIfRouted { nonce, server: server.into(), message }
+            .publish(service.peers, None),
     }
 }
 
 /// Tells the streams of a user whom a newer token has put in another group.
-pub fn announce_regrouping(gateway: &McpService, principal: &Arc<str>) {
-    let clients = &gateway.clients;
+pub fn announce_group_change(service: &ServiceState, principal: &Arc<str>) {
+    let clients = &service.clients;
     for session in clients.sessions.all().iter().filter(|it| it.principal == *principal) {
-        Kind::ANNOUNCED.into_iter().for_each(|kind| tell(session, kind));
+        Kind::ANNOUNCED.into_iter().for_each(|kind| notify_list_changed(session, kind));
     }
     for listener in clients.listeners.all().iter().filter(|it| it.principal == *principal) {
         Kind::ANNOUNCED.into_iter().for_each(|kind| listener.list_changed(kind));
@@ -181,14 +172,14 @@ pub fn announce_regrouping(gateway: &McpService, principal: &Arc<str>) {
 }
 
 /// Tells each open session and stream which of its lists the new config has changed.
-pub fn announce_reload(gateway: &McpService, old: &RouteTable, new: &RouteTable) {
+pub fn announce_reload(service: &ServiceState, old: &RouteTable, new: &RouteTable) {
     let mut known = HashMap::new();
     let mut changed = |principal: &Arc<str>,
                        name: Option<&str>,
                        selection: Option<Selection>,
                        session: Option<&Session>|
      -> Vec<Kind> {
-        let route = |live: &RouteTable| live.route(principal, name, selection.clone());
+        let route = |table: &RouteTable| table.route(principal, name, selection.clone());
         let (Some(before), Some(after)) = (route(old), route(new)) else {
             return Vec::new();
         };
@@ -203,7 +194,7 @@ pub fn announce_reload(gateway: &McpService, old: &RouteTable, new: &RouteTable)
         let views = [&before, &after].map(|route| {
             let mut catalogs = route.catalogs(&caller);
             if let Some(session) = session {
-                session.recall(route, &mut catalogs);
+                session.apply_pins(route, &mut catalogs);
             }
             route.view(catalogs)
         });
@@ -213,14 +204,14 @@ pub fn announce_reload(gateway: &McpService, old: &RouteTable, new: &RouteTable)
             .or_insert_with(|| (changed_lists((&before, &views[0]), (&after, &views[1])), views));
         kinds.clone()
     };
-    for session in gateway.clients.sessions.all() {
-        let name = session.extras().route.clone();
-        let selection = session.extras().selection.clone();
+    for session in service.clients.sessions.all() {
+        let name = session.state().route.clone();
+        let selection = session.state().selection.clone();
         for kind in changed(&session.principal, name.as_deref(), selection, Some(&session)) {
-            tell(&session, kind);
+            notify_list_changed(&session, kind);
         }
     }
-    for listener in gateway.clients.listeners.all() {
+    for listener in service.clients.listeners.all() {
         let (name, selection) = (listener.route.as_deref(), listener.selection.clone());
         for kind in changed(&listener.principal, name, selection, None) {
             listener.list_changed(kind);
@@ -229,7 +220,7 @@ pub fn announce_reload(gateway: &McpService, old: &RouteTable, new: &RouteTable)
 }
 
 /// Templates are announced as resources.
-fn changed_lists(before: (&Route, &View), after: (&Route, &View)) -> Vec<Kind> {
+fn changed_lists(before: (&Route, &CatalogView), after: (&Route, &CatalogView)) -> Vec<Kind> {
     let differs = |kind| {
         let [before, after] =
             [before, after].map(|(route, view)| view.result(route, kind, Era::Legacy));

@@ -15,13 +15,13 @@ use greenroom_protocol::Json;
 use greenroom_protocol::jsonrpc::Outgoing;
 use parking_lot::Mutex;
 
-use super::error::Reply;
+use crate::error::Reply;
 
-const CALL_BUDGET: usize = 8 << 20;
-const STANDING_BUDGET: usize = 1 << 20;
+const MAX_CALL_BYTES: usize = 8 << 20;
+const MAX_STANDALONE_BYTES: usize = 1 << 20;
 /// How much of what was read is kept for a client that resumes. The last message always is.
-const KEPT_BYTES: usize = 256 << 10;
-const OVERHEAD: usize = 128;
+const MAX_REPLAY_BYTES: usize = 256 << 10;
+const MESSAGE_OVERHEAD: usize = 128;
 
 pub struct Outbox {
     state: Mutex<State>,
@@ -33,16 +33,16 @@ struct State {
     unread: VecDeque<Outgoing>,
     unread_bytes: usize,
     /// The last of them has the number `read`.
-    kept: VecDeque<Json>,
-    kept_bytes: usize,
+    replay: VecDeque<Json>,
+    replay_bytes: usize,
     read: u64,
     resumable: bool,
     /// Replies yet to come. None: the stream has no end of its own.
     awaited: Option<usize>,
     /// Something other than a reply has been written.
-    interim: bool,
+    has_interim: bool,
     /// What the replies would have as the status of their response, if they all agree.
-    verdict: Option<(StatusCode, Option<(HeaderName, HeaderValue)>)>,
+    status: Option<(StatusCode, Option<(HeaderName, HeaderValue)>)>,
     closed: bool,
     readers: u64,
     /// The number of the reader that is attached.
@@ -51,22 +51,22 @@ struct State {
 }
 
 fn cost(message: &Json) -> usize {
-    message.text().len() + OVERHEAD
+    message.text().len() + MESSAGE_OVERHEAD
 }
 
 impl State {
     fn add(&mut self, message: Outgoing) {
-        self.unread_bytes += message.size() + OVERHEAD;
+        self.unread_bytes += message.size() + MESSAGE_OVERHEAD;
         self.unread.push_back(message);
         self.wake();
     }
 
     fn rewind(&mut self, after: Option<u64>) {
         while after.is_some_and(|after| self.read > after)
-            && let Some(message) = self.kept.pop_back()
+            && let Some(message) = self.replay.pop_back()
         {
             self.read -= 1;
-            self.kept_bytes -= cost(&message);
+            self.replay_bytes -= cost(&message);
             self.unread_bytes += cost(&message);
             self.unread.push_front(message.into());
         }
@@ -83,7 +83,8 @@ impl State {
     }
 
     fn is_full(&self) -> bool {
-        self.unread_bytes >= if self.awaited.is_some() { CALL_BUDGET } else { STANDING_BUDGET }
+        self.unread_bytes
+            >= if self.awaited.is_some() { MAX_CALL_BYTES } else { MAX_STANDALONE_BYTES }
     }
 }
 
@@ -92,7 +93,7 @@ impl Outbox {
         Self::new(State { awaited: Some(count), ..State::default() })
     }
 
-    pub fn standing() -> Arc<Self> {
+    pub fn standalone() -> Arc<Self> {
         Self::new(State::default())
     }
 
@@ -105,7 +106,7 @@ impl Outbox {
         let mut state = self.state.lock();
         let fits = !state.is_over() && !state.is_full();
         if fits {
-            state.interim = true;
+            state.has_interim = true;
             state.add(message.into());
         }
         fits
@@ -125,9 +126,8 @@ impl Outbox {
         state.awaited = state.awaited.map(|awaited| awaited.saturating_sub(1));
         match reply.filter(|_| !state.closed) {
             Some(Reply { message, status, header }) => {
-                let agreed = state.verdict.as_ref().is_none_or(|(earlier, _)| *earlier == status);
-                state.verdict =
-                    Some(if agreed { (status, header) } else { (StatusCode::OK, None) });
+                let agreed = state.status.as_ref().is_none_or(|(earlier, _)| *earlier == status);
+                state.status = Some(if agreed { (status, header) } else { (StatusCode::OK, None) });
                 state.add(message);
             }
             None => state.wake(),
@@ -165,7 +165,7 @@ impl Outbox {
 
     pub fn size(&self) -> usize {
         let state = self.state.lock();
-        state.unread_bytes + state.kept_bytes
+        state.unread_bytes + state.replay_bytes
     }
 
     /// Ends any reader, and takes out what one that attached `after` would be given.
@@ -196,7 +196,7 @@ pub struct Reader {
 }
 
 /// Every reply, with nothing before them.
-pub struct Whole {
+pub struct Replies {
     pub replies: VecDeque<Outgoing>,
     pub status: StatusCode,
     pub header: Option<(HeaderName, HeaderValue)>,
@@ -204,18 +204,22 @@ pub struct Whole {
 
 impl Reader {
     /// The replies once they are all there, or None as soon as something must go before them.
-    pub async fn whole(&self) -> Option<Whole> {
+    pub async fn replies(&self) -> Option<Replies> {
         poll_fn(|cx| {
             let mut state = self.outbox.state.lock();
-            if state.interim {
+            if state.has_interim {
                 return Poll::Ready(None);
             }
             if !state.is_over() {
                 state.waker = Some(cx.waker().clone());
                 return Poll::Pending;
             }
-            let (status, header) = state.verdict.take().unwrap_or((StatusCode::OK, None));
-            Poll::Ready(Some(Whole { replies: std::mem::take(&mut state.unread), status, header }))
+            let (status, header) = state.status.take().unwrap_or((StatusCode::OK, None));
+            Poll::Ready(Some(Replies {
+                replies: std::mem::take(&mut state.unread),
+                status,
+                header,
+            }))
         })
         .await
     }
@@ -227,7 +231,7 @@ impl Reader {
         state.read
     }
 
-    pub fn is_spent(&self) -> bool {
+    pub fn is_exhausted(&self) -> bool {
         let state = self.outbox.state.lock();
         state.is_over() && state.unread.is_empty()
     }
@@ -245,13 +249,13 @@ impl Reader {
         state.unread_bytes -= cost(&message);
         state.read += 1;
         if state.resumable {
-            while state.kept_bytes > KEPT_BYTES
-                && let Some(oldest) = state.kept.pop_front()
+            while state.replay_bytes > MAX_REPLAY_BYTES
+                && let Some(oldest) = state.replay.pop_front()
             {
-                state.kept_bytes -= cost(&oldest);
+                state.replay_bytes -= cost(&oldest);
             }
-            state.kept_bytes += cost(&message);
-            state.kept.push_back(message.clone());
+            state.replay_bytes += cost(&message);
+            state.replay.push_back(message.clone());
         }
         Poll::Ready(Some((state.read, message)))
     }
@@ -273,7 +277,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::respond::parse_event_id;
+    use crate::http::respond::parse_event_id;
 
     fn drain(reader: &Reader) -> Vec<(u64, Json)> {
         let mut cx = Context::from_waker(Waker::noop());
@@ -289,7 +293,7 @@ mod tests {
             sent in 0..6u64,
             ids in prop::collection::vec("1-[0-7]|1-1844674407370955161[4-6]|[-+ 01é]{0,5}", 1..4),
         ) {
-            let outbox = Outbox::standing();
+            let outbox = Outbox::standalone();
             let first = outbox.attach(None);
             first.make_resumable();
             let all: Vec<_> = (1..=sent).map(|number| (number, Json::of(&number))).collect();

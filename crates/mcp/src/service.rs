@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::future::LocalBoxFuture;
-use greenroom_access::{
-    Accounting, Admission, Authenticator, Directory, Principal, Quota, Sealer, SessionKeys,
-};
+use greenroom_access::{Accounting, Authenticator, Directory, Principal, SessionKeys};
 use greenroom_actors::{Backend, Notices};
 use greenroom_cluster::Cluster;
 use greenroom_config::Config;
@@ -15,17 +13,19 @@ use greenroom_net::tunnel::Stream;
 use greenroom_oauth_client::OAuthService;
 use greenroom_protocol::spec::ServerSpec;
 use greenroom_storage::{Claims, ClockReadings, EndedSessions, Records, Store, StoreError};
-use greenroom_telemetry::Telemetry;
-use greenroom_util::clock;
+use greenroom_util::{KeyedSemaphore, clock};
 
-use crate::approval::{self, Review};
-use crate::clients::Clients;
-use crate::route::Server;
-use crate::route_table::RouteTable;
-use crate::search::Embedder;
-use crate::tunnel::{Sockets, TunnelConnection};
-use crate::{ended, nodes, notices};
+use crate::approval::{self, Approvals, Approved, Monitor, Review};
+use crate::clients::ClientState;
+use crate::ended::{self, SessionEnded};
+use crate::peers::Peers;
+use crate::route::{RouteTable, Server};
+use crate::search::{Embedder, Embeddings};
+use crate::state::ServiceState;
+use crate::tunnel::TunnelConnection;
+use crate::{event_handler, notices, rpc_server};
 
+const APPROVAL_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Serves HTTP/1.1 on a stream from `greenroom attach --listen`, until either end hangs up. It must serve
@@ -66,22 +66,9 @@ pub struct Replaced(Arc<RouteTable>);
 
 /// Serves MCP clients and tunnels.
 pub struct McpService {
-    pub(crate) table: ArcSwap<RouteTable>,
-    pub(crate) store: &'static Store,
-    pub(crate) records: Records,
-    pub(crate) cluster: Option<&'static Cluster>,
-    pub(crate) authenticator: &'static Authenticator,
-    pub(crate) admission: &'static Admission,
-    pub(crate) quota: &'static Quota,
-    pub(crate) telemetry: &'static Telemetry,
-    pub(crate) sealer: &'static Sealer,
-    pub(crate) oauth: &'static OAuthService,
-    pub(crate) embedder: Box<dyn Embedder>,
+    pub(crate) state: ServiceState,
+    cluster: Option<&'static Cluster>,
     pub(crate) serve_connection: ConnectionServer,
-    pub(crate) ended_sessions: EndedSessions,
-    pub(crate) claims: Claims,
-    pub(crate) clients: Clients,
-    pub(crate) tunnels: Sockets,
 }
 
 impl McpService {
@@ -89,43 +76,55 @@ impl McpService {
     pub fn new(dependencies: Dependencies) -> Result<&'static Self, StoreError> {
         let Dependencies { store, cluster, authenticator, oauth, .. } = dependencies;
         let Accounting { admission, quota, telemetry } = dependencies.accounting;
-        let service: &'static Self = Box::leak(Box::new(Self {
-            table: ArcSwap::from_pointee(RouteTable::empty(authenticator.directory().clone())),
+        let (peers, records) = (Peers::new(cluster), dependencies.records);
+        let approvals = Approvals::new(store, records.clone(), peers, telemetry);
+        let table = RouteTable::empty(authenticator.directory().clone(), &approvals.revision);
+        let state = ServiceState {
+            table: ArcSwap::from_pointee(table),
             store,
-            records: dependencies.records,
-            cluster,
+            records,
+            peers,
             authenticator,
             admission,
             quota,
             telemetry,
             sealer: &dependencies.session_keys.sealer,
             oauth,
-            embedder: dependencies.embedder,
-            serve_connection: dependencies.serve_connection,
+            approvals,
+            embeddings: Embeddings::new(dependencies.embedder),
             ended_sessions: EndedSessions::open(store)?,
             claims: Claims::open(store),
-            clients: Clients::default(),
-            tunnels: Sockets::default(),
+            clients: ClientState::default(),
+            tunnels: KeyedSemaphore::default(),
+        };
+        let service: &'static Self = Box::leak(Box::new(Self {
+            state,
+            cluster,
+            serve_connection: dependencies.serve_connection,
         }));
+        let state = &service.state;
+        state.approvals.on_change(move |server| notices::announce_tools(state, server));
         authenticator.on_group_changed(move |principal| service.handle_group_change(principal));
         oauth.on_login_completed(move |login| {
-            notices::complete_elicitation(service, login.server, login.session, login.link_id);
+            notices::complete_elicitation(state, login.server, login.session, login.link_id);
         });
         if let Some(cluster) = cluster {
-            cluster.subscribe(move |from, event| _ = nodes::hear(service, from, event));
-            cluster
-                .subscribe(move |_, approval::Approved(server)| approval::hear(service, &server));
-            cluster
-                .subscribe(move |_, ended::SessionEnded(ended)| ended::hear_ended(service, ended));
-            cluster.serve(move |request, stream| nodes::run_chore(service, request, stream));
-            cluster.replicate(service);
+            cluster.subscribe(move |from, event| _ = event_handler::handle(state, from, event));
+            cluster.subscribe(move |_, Approved(name)| {
+                if let Some(approval) = service.server(&name).and_then(|server| server.approval) {
+                    approval.mark_stale();
+                }
+            });
+            cluster.subscribe(move |_, SessionEnded(ended)| ended::handle_remote_end(state, ended));
+            cluster.serve(move |request, stream| rpc_server::serve(state, request, stream));
+            cluster.replicate(state);
         }
         Ok(service)
     }
 
     /// Returns the function by which the supervisor reports what servers say outside any call.
     pub fn notices(&'static self) -> Notices {
-        Arc::new(move |server, scope, notice| notices::deliver(self, server, scope, notice))
+        Arc::new(move |server, scope, notice| notices::deliver(&self.state, server, scope, notice))
     }
 
     /// Makes the state of a new config, and changes nothing. `servers` are sorted by name.
@@ -135,24 +134,27 @@ impl McpService {
         directory: &Arc<Directory>,
         servers: &[(Arc<ServerSpec>, Backend)],
     ) -> Prepared {
-        Prepared(RouteTable::new(config, directory.clone(), servers, &self.table.load()).into())
+        let ServiceState { table, approvals, .. } = &self.state;
+        let table =
+            RouteTable::new(config, directory.clone(), servers, &table.load(), &approvals.revision);
+        Prepared(table.into())
     }
 
     /// Reads what has been approved of a new config's servers. A reload awaits this before its commit,
     /// so that no tool is withheld for want of its pins. At a start, [`Self::start`] reads them.
     pub async fn load_approvals(&self, prepared: &Prepared) {
-        approval::settle(self, &prepared.0.servers).await;
+        self.state.wait_for_approvals(&prepared.0.servers).await;
     }
 
     /// Puts a config in force. It must come before the authenticator's commit.
     pub fn commit(&self, prepared: Prepared) -> Replaced {
-        Replaced(self.table.swap(prepared.0))
+        Replaced(self.state.table.swap(prepared.0))
     }
 
     /// Releases the instances that a reload has taken from their users, and tells clients which of
     /// their lists it has changed. It must follow the authenticator's commit.
     pub fn finish_reload(&self, Replaced(old): Replaced) {
-        let new = self.table.load_full();
+        let new = self.state.table.load_full();
         for server in new.servers.iter() {
             let (old, new) = (old.directory.clone(), new.directory.clone());
             let (name, personal) = (server.backend.name().clone(), server.spec.personal);
@@ -162,7 +164,7 @@ impl McpService {
                 !new.may_use(user, &name) || (personal && attributes(&old) != attributes(&new))
             });
         }
-        notices::announce_reload(self, &old, &new);
+        notices::announce_reload(&self.state, &old, &new);
     }
 
     /// Loads the approvals and starts the background tasks. It must follow the first [`Self::commit`]
@@ -171,48 +173,49 @@ impl McpService {
     /// If the store has lost records, it ends every session, since the store no longer says which
     /// had ended. A node of a cluster learns that from Redis.
     pub async fn start(&'static self) -> Result<(), StoreError> {
-        approval::start(self).await;
-        if self.store.has_accepted_loss() && self.cluster.is_none() {
-            self.ended_sessions.end_opened_between(0, clock::now())?;
-            self.store.flush()?;
+        self.state.wait_for_approvals(&self.servers()).await;
+        actix::spawn(self.monitor_approvals());
+        if self.state.store.has_accepted_loss() && !self.state.peers.is_cluster() {
+            self.state.ended_sessions.end_opened_between(0, clock::now())?;
+            self.state.store.flush()?;
         }
         actix::spawn(async {
             loop {
                 tokio::time::sleep(SWEEP_INTERVAL).await;
-                self.clients.sessions.sweep();
+                self.state.clients.sessions.sweep();
             }
         });
         if let Some(cluster) = self.cluster {
-            actix::spawn(nodes::follow_cluster(self, cluster));
+            actix::spawn(event_handler::follow_cluster(&self.state, cluster));
         }
         Ok(())
     }
 
     /// Removes the expired records of ended sessions, tasks and elicitations. It blocks its thread.
     pub fn prune(&self, readings: ClockReadings) -> Result<(), StoreError> {
-        let sessions = self.ended_sessions.prune(readings);
-        sessions.and(self.claims.prune(readings))
+        let sessions = self.state.ended_sessions.prune(readings);
+        sessions.and(self.state.claims.prune(readings))
     }
 
     /// Returns the servers of the config in force, sorted by name.
     pub fn servers(&self) -> Arc<[Server]> {
-        self.table.load().servers.clone()
+        self.state.table.load().servers.clone()
     }
 
     /// Returns the server with this name.
     pub fn server(&self, name: &str) -> Option<Server> {
-        self.table.load().server(name).cloned()
+        self.state.table.load().server(name).cloned()
     }
 
     /// Waits briefly if the server's pins are about to be read or made, so that [`Server::withheld`] is current.
     pub async fn wait_for_approvals(&self, server: &Server) {
-        approval::settle(self, std::slice::from_ref(server)).await;
+        self.state.wait_for_approvals(std::slice::from_ref(server)).await;
     }
 
     /// Returns what any node withholds of a server, as a difference from what was approved.
     pub async fn review(&self, server: &Server) -> Result<Review, ApprovalError> {
-        let state = server.gate.as_ref().ok_or(ApprovalError::NotRequired)?;
-        Ok(approval::review(self, server, state).await?)
+        let target = server.approval_target().ok_or(ApprovalError::NotRequired)?;
+        Ok(approval::review(&self.state.approvals, target).await?)
     }
 
     /// Approves what is withheld of a server, and returns it. With the digest of a review, it does
@@ -222,24 +225,32 @@ impl McpService {
         server: &Server,
         digest: Option<&str>,
     ) -> Result<Review, ApprovalError> {
-        let state = server.gate.as_ref().ok_or(ApprovalError::NotRequired)?;
-        approval::approve(self, server, state, digest).await?.ok_or(ApprovalError::Conflict)
+        let target = server.approval_target().ok_or(ApprovalError::NotRequired)?;
+        approval::approve(&self.state.approvals, target, digest)
+            .await?
+            .ok_or(ApprovalError::Conflict)
+    }
+
+    /// Keeps each server's pins current and announces what is withheld, for as long as the process runs.
+    async fn monitor_approvals(&self) {
+        let mut monitor = Monitor::default();
+        loop {
+            tokio::time::sleep(APPROVAL_CHECK_INTERVAL).await;
+            let servers = self.servers();
+            let targets: Vec<_> = servers.iter().filter_map(Server::approval_target).collect();
+            monitor.check(&self.state.approvals, &targets).await;
+        }
     }
 
     /// Releases the instances of a user whom a newer token has put in another group, and tells their clients.
     fn handle_group_change(&self, principal: &Principal) {
-        for server in self.table.load().servers.iter() {
+        for server in self.state.table.load().servers.iter() {
             if server.spec.personal || !principal.policy.allows_server(&server.spec.name) {
                 let id = principal.id().clone();
                 server.backend.release(move |scope| scope.principal() == Some(&id));
             }
         }
-        notices::announce_regrouping(self, principal.id());
-    }
-
-    /// Returns once a reload, or somebody's move to another group, has made `allowed` false.
-    pub(crate) async fn until_denied(&self, allowed: impl Fn(&RouteTable) -> bool) {
-        self.authenticator.until_denied(|_| allowed(&self.table.load())).await;
+        notices::announce_group_change(&self.state, principal.id());
     }
 }
 

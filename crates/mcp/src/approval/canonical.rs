@@ -7,7 +7,7 @@ use greenroom_protocol::Json;
 use ring::digest::SHA256;
 
 /// Below this a value counts as it is written, less its spacing.
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 
 pub fn sha256(text: &str) -> String {
     hex::encode(ring::digest::digest(&SHA256, text.as_bytes()))
@@ -36,7 +36,7 @@ impl Writer {
     }
 
     fn value(&mut self, value: &Json, depth: usize) {
-        let opens = |bracket: char| depth < DEEPEST && value.text().starts_with(bracket);
+        let opens = |bracket: char| depth < MAX_DEPTH && value.text().starts_with(bracket);
         if opens('{')
             && let Some(object) = value.object()
         {

@@ -4,36 +4,94 @@
 //! ask. [`upkeep`] keeps the gates current, and [`review`] is the admin's side.
 
 mod canonical;
-mod difference;
+mod diff;
+mod pending;
 mod pins;
+mod reconcile;
 mod review;
-mod survey;
-mod upkeep;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
-use greenroom_actors::{Entry, ServerInfo};
+use greenroom_actors::{Backend, Entry};
+use greenroom_protocol::spec::ServerSpec;
+use greenroom_storage::{Records, Store};
+use greenroom_telemetry::Telemetry;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use self::pins::Pins;
+pub use self::pending::withheld;
+use self::pins::{Definition, Pins};
+pub use self::reconcile::{Monitor, wait_until_loaded};
 pub use self::review::{Approved, Change, Review, approve, review};
-pub use self::survey::withheld;
-pub use self::upkeep::{hear, settle, start};
+use crate::peers::Peers;
 
-static REVISION: AtomicU64 = AtomicU64::new(0);
+/// Counts the changes to any server's pins, so that no list that was made under the old ones is used again.
+#[derive(Clone, Default)]
+pub struct Revision(Arc<AtomicU64>);
 
-/// Changes after any gate's pins have, so that no view made under the old ones is used again.
-pub fn revision() -> u64 {
-    REVISION.load(Ordering::Acquire)
+impl Revision {
+    /// Returns the number of changes so far.
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Acquire)
+    }
+}
+
+type ChangeListener = Box<dyn Fn(&Arc<str>) + Send + Sync>;
+
+/// What the approval of every server needs.
+pub struct Approvals {
+    pub revision: Revision,
+    store: &'static Store,
+    records: Records,
+    peers: Peers,
+    telemetry: &'static Telemetry,
+    listener: OnceLock<ChangeListener>,
+}
+
+impl Approvals {
+    /// Makes the approvals, whose pins are kept in `records`.
+    pub fn new(
+        store: &'static Store,
+        records: Records,
+        peers: Peers,
+        telemetry: &'static Telemetry,
+    ) -> Self {
+        Self {
+            revision: Revision::default(),
+            store,
+            records,
+            peers,
+            telemetry,
+            listener: OnceLock::new(),
+        }
+    }
+
+    /// Sets the function that is given a server's name when other tools of it are approved or withheld.
+    pub fn on_change(&self, listener: impl Fn(&Arc<str>) + Send + Sync + 'static) {
+        let _ = self.listener.set(Box::new(listener));
+    }
+
+    fn notify(&self, server: &Arc<str>) {
+        if let Some(listener) = self.listener.get() {
+            listener(server);
+        }
+    }
+}
+
+/// A server that has `approval: required`.
+#[derive(Clone, Copy)]
+pub struct ApprovalTarget<'a> {
+    pub spec: &'a Arc<ServerSpec>,
+    pub backend: &'a Backend,
+    pub approval: &'a ApprovalState,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 #[schema(as = PinState)]
-enum State {
+enum PinState {
     /// The store has yet to answer.
     #[default]
     Unknown,
@@ -45,52 +103,58 @@ enum State {
 }
 
 #[derive(Default, PartialEq)]
-struct Standing {
-    state: State,
+struct LoadedPins {
+    state: PinState,
     /// Empty unless the state is `Pinned`.
     pins: Pins,
 }
 
 /// One server's pins on this node. It lasts as long as the server has `approval: required`.
 #[derive(Default)]
-pub struct Gate {
-    standing: ArcSwap<Standing>,
+pub struct ApprovalState {
+    loaded: ArcSwap<LoadedPins>,
     /// The store may have newer pins.
     is_stale: AtomicBool,
     /// Held from reading the store to taking in what it said, so that old pins never replace new ones.
-    turn: tokio::sync::Mutex<()>,
-    survey: parking_lot::Mutex<Option<survey::Kept>>,
+    sync_lock: tokio::sync::Mutex<()>,
+    pending: parking_lot::Mutex<Option<pending::CachedChanges>>,
 }
 
-impl Gate {
+impl ApprovalState {
     pub fn admits(&self, tool: &Entry) -> bool {
-        self.standing.load().pins.find(Some(&tool.key[..]), tool.definition.text()).is_some()
+        self.loaded.load().pins.find(Some(&tool.key[..]), tool.definition.text()).is_some()
     }
 
-    fn admits_instructions(&self, text: &str) -> bool {
-        self.standing.load().pins.find(None, &pins::quoted(text)).is_some()
+    pub fn admits_instructions(&self, text: &str) -> bool {
+        self.loaded.load().pins.find(None, &pins::quoted(text)).is_some()
     }
 
-    fn state(&self) -> State {
-        self.standing.load().state
+    /// Has the pins read again, because another node has approved something.
+    pub fn mark_stale(&self) {
+        self.is_stale.store(true, Ordering::SeqCst);
+    }
+
+    fn state(&self) -> PinState {
+        self.loaded.load().state
     }
 
     /// True if that is a change.
-    fn replace(&self, standing: Standing) -> bool {
-        let changes = **self.standing.load() != standing;
+    fn replace(&self, loaded: LoadedPins, revision: &Revision) -> bool {
+        let changes = **self.loaded.load() != loaded;
         if changes {
-            self.standing.store(Arc::new(standing));
-            REVISION.fetch_add(1, Ordering::Release);
+            self.loaded.store(Arc::new(loaded));
+            revision.0.fetch_add(1, Ordering::Release);
         }
         changes
     }
 }
 
-impl crate::Server {
-    /// Those that clients may be given.
-    pub fn instructions<'a>(&self, hello: &'a ServerInfo) -> Option<&'a String> {
-        let is_admitted =
-            |text: &&String| self.gate.as_ref().is_none_or(|gate| gate.admits_instructions(text));
-        hello.instructions.as_ref().filter(is_admitted)
+impl LoadedPins {
+    fn reason(&self, definition: &Definition) -> &'static str {
+        match self.pins.versions(definition.tool.as_deref()) {
+            _ if self.state == PinState::Lost => "unverified",
+            [] => "new",
+            _ => "changed",
+        }
     }
 }

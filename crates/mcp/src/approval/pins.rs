@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::canonical;
 
 /// By the server's name.
-pub const SHELF: &str = "pins";
+pub const TABLE: &str = "pins";
 const MAX_VERSIONS: usize = 256;
 /// Past this, an approval forgets what no catalog has any more.
 const MAX_BYTES: usize = 16 << 20;
@@ -37,14 +37,14 @@ pub struct Version {
 
 /// A definition that a server offers. Sorted, the instructions come first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Offer {
+pub struct Definition {
     /// None for the instructions.
     pub tool: Option<String>,
     pub digest: String,
     pub json: String,
 }
 
-impl Offer {
+impl Definition {
     pub fn new(tool: Option<&str>, json: &str) -> Self {
         Self { tool: tool.map(Into::into), digest: canonical::digest(json), json: json.into() }
     }
@@ -61,7 +61,7 @@ pub fn real_tools(catalog: &Catalog) -> Option<&[greenroom_actors::Entry]> {
 }
 
 /// Visits each tool's name and definition, and the instructions with no name.
-pub fn each_offer(catalog: &Catalog, mut visit: impl FnMut(Option<&str>, &str)) {
+pub fn each_definition(catalog: &Catalog, mut visit: impl FnMut(Option<&str>, &str)) {
     if let Some(text) = catalog.hello.as_ref().and_then(|hello| hello.instructions.as_ref()) {
         visit(None, &quoted(text));
     }
@@ -73,7 +73,7 @@ pub fn each_offer(catalog: &Catalog, mut visit: impl FnMut(Option<&str>, &str)) 
 impl Pins {
     pub fn first(catalog: &Catalog, first_in: Option<u64>) -> Self {
         let mut pins = Self { first_in, ..Self::default() };
-        each_offer(catalog, |tool, json| pins.add(Offer::new(tool, json)));
+        each_definition(catalog, |tool, json| pins.add(Definition::new(tool, json)));
         pins
     }
 
@@ -100,7 +100,7 @@ impl Pins {
         })
     }
 
-    fn add(&mut self, Offer { tool, digest, json }: Offer) {
+    fn add(&mut self, Definition { tool, digest, json }: Definition) {
         let versions = self.versions_mut(tool);
         versions.push(Version { digest, json, at: unix_millis() });
         versions.drain(..versions.len().saturating_sub(MAX_VERSIONS));
@@ -108,7 +108,12 @@ impl Pins {
 
     /// Each offer takes the place of the versions that are not `in_use`, so that going back is a
     /// change too. Where catalogs are `personal`, those may be of users who are away, and stay.
-    pub fn approve(&mut self, offers: &[Offer], in_use: &BTreeSet<String>, personal: bool) {
+    pub fn approve(
+        &mut self,
+        definitions: &[Definition],
+        in_use: &BTreeSet<String>,
+        personal: bool,
+    ) {
         let is_used = |version: &Version| in_use.contains(&version.digest);
         let all = self.tools.values().flatten().chain(&self.instructions);
         if all.map(|it| it.json.len()).sum::<usize>() > MAX_BYTES {
@@ -117,9 +122,9 @@ impl Pins {
             self.tools.retain(|_, versions| !versions.is_empty());
         }
         if !personal {
-            offers.iter().for_each(|it| self.versions_mut(it.tool.clone()).retain(is_used));
+            definitions.iter().for_each(|it| self.versions_mut(it.tool.clone()).retain(is_used));
         }
-        offers.iter().cloned().for_each(|offer| self.add(offer));
+        definitions.iter().cloned().for_each(|definition| self.add(definition));
         self.first_in = None;
     }
 }

@@ -9,18 +9,16 @@ use greenroom_storage::StoreError;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::pins::{self, Offer};
-use super::survey::Survey;
-use super::upkeep::{self, Found};
-use super::{Gate, Standing, State, canonical, difference};
-use crate::Server;
-use crate::service::McpService;
+use super::pending::PendingChanges;
+use super::pins::{self, Definition};
+use super::reconcile::{self, StoredPins};
+use super::{ApprovalTarget, Approvals, LoadedPins, PinState, canonical, diff};
 
 const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, ToSchema)]
 pub struct Review {
-    state: State,
+    state: PinState,
     /// Stands for exactly these changes.
     pub digest: String,
     pub changes: Vec<Change>,
@@ -37,88 +35,77 @@ pub struct Change {
     lines: Vec<String>,
 }
 
-impl Standing {
-    pub(super) fn reason(&self, offer: &Offer) -> &'static str {
-        match self.pins.versions(offer.tool.as_deref()) {
-            _ if self.state == State::Lost => "unverified",
-            [] => "new",
-            _ => "changed",
-        }
-    }
-}
-
-fn digest(server: &Server, offers: &[Offer]) -> String {
-    let digests: Vec<_> = offers.iter().map(|offer| &offer.digest).collect();
+fn digest(server: ApprovalTarget<'_>, definitions: &[Definition]) -> String {
+    let digests: Vec<_> = definitions.iter().map(|definition| &definition.digest).collect();
     canonical::sha256(Json::of(&(&server.spec.name, digests)).text())
 }
 
 async fn describe(
-    standing: Arc<Standing>,
-    offers: Vec<Offer>,
+    loaded: Arc<LoadedPins>,
+    definitions: Vec<Definition>,
     digest: String,
 ) -> Result<Review, StoreError> {
     let compare = move || {
         let deadline = Instant::now() + DIFF_TIMEOUT;
-        let changes = offers.iter().map(|offer| {
-            let approved = standing.pins.versions(offer.tool.as_deref()).last();
+        let changes = definitions.iter().map(|definition| {
+            let approved = loaded.pins.versions(definition.tool.as_deref()).last();
             Change {
-                tool: offer.tool.as_deref().map(difference::visible),
-                change: standing.reason(offer),
-                lines: difference::lines(approved.map(|it| &it.json[..]), &offer.json, deadline),
+                tool: definition.tool.as_deref().map(diff::visible),
+                change: loaded.reason(definition),
+                lines: diff::lines(approved.map(|it| &it.json[..]), &definition.json, deadline),
             }
         });
-        Review { state: standing.state, digest, changes: changes.collect() }
+        Review { state: loaded.state, digest, changes: changes.collect() }
     };
     Ok(tokio::task::spawn_blocking(compare).await.map_err(std::io::Error::other)?)
 }
 
 pub async fn review(
-    gateway: &McpService,
-    server: &Server,
-    gate: &Gate,
+    approvals: &Approvals,
+    server: ApprovalTarget<'_>,
 ) -> Result<Review, StoreError> {
-    let turn = gate.turn.lock().await;
-    upkeep::catch_up(gateway, server, gate).await?;
-    let offers = Survey::everywhere(gateway, server, gate).await?.withheld;
-    let (standing, digest) = (gate.standing.load_full(), digest(server, &offers));
-    drop(turn);
-    describe(standing, offers, digest).await
+    let sync_lock = server.approval.sync_lock.lock().await;
+    reconcile::sync(approvals, server).await?;
+    let definitions = PendingChanges::cluster_wide(approvals, server).await?.withheld;
+    let (loaded, digest) = (server.approval.loaded.load_full(), digest(server, &definitions));
+    drop(sync_lock);
+    describe(loaded, definitions, digest).await
 }
 
 /// Gives what was approved. None if that would not have been what `shown` stands for, or another
 /// admin was quicker.
 pub async fn approve(
-    gateway: &McpService,
-    server: &Server,
-    gate: &Gate,
+    approvals: &Approvals,
+    server: ApprovalTarget<'_>,
     shown: Option<&str>,
 ) -> Result<Option<Review>, StoreError> {
-    let (records, spec) = (&gateway.records, &server.spec);
-    let turn = gate.turn.lock().await;
-    let found = upkeep::catch_up(gateway, server, gate).await?;
-    let Survey { withheld, in_use } = Survey::everywhere(gateway, server, gate).await?;
-    let (before, digest) = (gate.standing.load_full(), digest(server, &withheld));
+    let (records, spec) = (&approvals.records, &server.spec);
+    let sync_lock = server.approval.sync_lock.lock().await;
+    let found = reconcile::sync(approvals, server).await?;
+    let PendingChanges { withheld, in_use } =
+        PendingChanges::cluster_wide(approvals, server).await?;
+    let (before, digest) = (server.approval.loaded.load_full(), digest(server, &withheld));
     if shown.is_some_and(|shown| shown != digest) {
         return Ok(None);
     }
     if !withheld.is_empty() {
         let mut pins = before.pins.clone();
         pins.approve(&withheld, &in_use, spec.personal || !spec.forward_headers().is_empty());
-        let (shelf, name, new) = (pins::SHELF, &spec.name, Json::of(&pins));
+        let (table, name, new) = (pins::TABLE, &spec.name, Json::of(&pins));
         let is_written = match found {
-            Found::Nothing => records.swap(shelf, name, None, Some(&new), None).await?,
-            Found::Record(old) => records.swap(shelf, name, Some(&old), Some(&new), None).await?,
-            Found::Unreadable => records.put(shelf, name, &new, None).await.map(|()| true)?,
+            StoredPins::Nothing => records.swap(table, name, None, Some(&new), None).await?,
+            StoredPins::Record(old) => {
+                records.swap(table, name, Some(&old), Some(&new), None).await?
+            }
+            StoredPins::Unreadable => records.put(table, name, &new, None).await.map(|()| true)?,
         };
         if !is_written {
             return Ok(None);
         }
         records.flush().await?;
-        upkeep::adopt(gateway, server, gate, Standing { state: State::Pinned, pins });
-        drop(turn);
-        if let Some(cluster) = gateway.cluster {
-            cluster.publish_acked(&Approved(name.clone())).await;
-        }
+        reconcile::apply(approvals, server, LoadedPins { state: PinState::Pinned, pins });
+        drop(sync_lock);
+        approvals.peers.publish_acked(&Approved(name.clone())).await;
     }
     describe(before, withheld, digest).await.map(Some)
 }

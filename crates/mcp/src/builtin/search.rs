@@ -1,24 +1,10 @@
 //! `search_tools`: gives the definitions that a group with `toolSearch` is not listed.
 
-use greenroom_actors::Request;
-use greenroom_protocol::listing::Kind;
-use greenroom_protocol::{Json, Object};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{arguments, text};
-use crate::road::Trip;
-
-const USUAL_LIMIT: usize = 5;
-const HIGHEST_LIMIT: usize = 50;
-const MAX_QUERY: usize = 1000;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Arguments {
-    query: String,
-    limit: Option<Value>,
-}
+pub const DEFAULT_LIMIT: usize = 5;
+pub const MAX_LIMIT: usize = 50;
+pub const MAX_QUERY: usize = 1000;
 
 pub fn definition() -> Value {
     json!({
@@ -39,8 +25,8 @@ pub fn definition() -> Value {
                 "limit": {
                     "type": "integer",
                     "minimum": 1,
-                    "maximum": HIGHEST_LIMIT,
-                    "default": USUAL_LIMIT,
+                    "maximum": MAX_LIMIT,
+                    "default": DEFAULT_LIMIT,
                 },
             },
             "required": ["query"],
@@ -48,35 +34,4 @@ pub fn definition() -> Value {
         },
         "annotations": {"readOnlyHint": true, "openWorldHint": false},
     })
-}
-
-/// Models also write 3 as 3.0, and as "3".
-fn read_limit(given: &Value) -> Option<usize> {
-    let number = given.as_f64().or_else(|| given.as_str()?.trim().parse().ok())?;
-    (1..=HIGHEST_LIMIT).find(|limit| *limit as f64 == number)
-}
-
-pub async fn call(trip: &Trip, request: &Request) -> Result<Json, String> {
-    let Arguments { query, limit } = arguments(request)?;
-    let query = query.trim();
-    if !(1..=MAX_QUERY).contains(&query.chars().count()) {
-        return Err(format!("`query` must have from 1 to {MAX_QUERY} characters"));
-    }
-    let limit = limit.as_ref().map_or(Some(USUAL_LIMIT), read_limit);
-    let limit =
-        limit.ok_or_else(|| format!("`limit` must be a whole number from 1 to {HIGHEST_LIMIT}"))?;
-    trip.settled_view().await;
-    let (route, view) = (trip.route(), trip.indexed_view().await);
-    let names = view.index(route).search(&trip.visit, query, limit).await;
-    let definitions = names.into_iter().filter_map(|name| {
-        let Some(listed) = view.table(route, Kind::Tools).get(name) else {
-            let ours = route.builtins(Kind::Tools).iter().find(|tool| tool.name() == *name);
-            return ours.map(|tool| tool.definition());
-        };
-        Some(view.definition(route, Kind::Tools, trip.era, name, listed))
-    });
-    let definitions: Vec<Json> = definitions.collect();
-    let found = Object::default().with("tools", Json::array(&definitions)).to_json().compact();
-    let content = Json::of(&[text(found.text().into())]);
-    Ok(Object::default().with("content", content).with("structuredContent", found).to_json())
 }

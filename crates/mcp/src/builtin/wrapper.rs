@@ -2,15 +2,8 @@
 //! request, such as answers to questions, stays and so belongs to the inner tool.
 
 use bytestring::ByteString;
-use greenroom_actors::Request;
-use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object};
 use serde_json::{Value, json};
-
-use crate::call::Inbox;
-use crate::error::McpError;
-use crate::road::{Answer, Trip, failure};
-use crate::route::Route;
 
 pub const NAME: &str = "call_tool";
 
@@ -47,7 +40,7 @@ fn object(given: Option<&Json>) -> Option<Json> {
 }
 
 /// The inner tool's name and arguments.
-fn inner_call(params: &Object) -> Result<(ByteString, Json), &'static str> {
+pub fn inner_call(params: &Object) -> Result<(ByteString, Json), &'static str> {
     let outer = object(params.get("arguments")).and_then(|it| it.object()).unwrap_or_default();
     let name = outer.string("name").filter(|_| !outer.repeats("name"));
     let name = name.ok_or("call_tool needs one `name`, as a string")?;
@@ -60,35 +53,8 @@ fn inner_call(params: &Object) -> Result<(ByteString, Json), &'static str> {
     Ok((name, object(outer.get("arguments")).ok_or("`arguments` must be a JSON object")?))
 }
 
-/// The tool that a `tools/call` with these params would run, if it is a call of `call_tool`.
-pub fn wrapped_name(route: &Route, params: &Object) -> Option<ByteString> {
-    let wraps = route.searches() && params.string("name").is_some_and(|name| name == NAME);
-    if wraps { inner_call(params).ok().map(|(name, _)| name) } else { None }
-}
-
-pub async fn call(trip: &Trip, mut request: Request, inbox: &Inbox) -> Answer {
-    let (name, arguments) = match inner_call(&request.params) {
-        Ok(inner) => inner,
-        Err(cause) => return Ok(Ok(failure(cause))),
-    };
-    request.params.set("name", Json::of(&name));
-    request.params.set("arguments", arguments);
-    {
-        let mut journey = trip.journey.borrow_mut();
-        (journey.wrapped, journey.subject) = (true, Some((name.clone(), false)));
-    }
-    match Box::pin(trip.call_named(Kind::Tools, request, inbox)).await {
-        Err(unknown @ McpError::NoName { .. }) => {
-            let (view, route) = (trip.indexed_view().await, trip.visit.route.clone());
-            let suggest = move || {
-                let near = view.index(&route).suggest(&name);
-                let others = near.into_iter().filter(|other| **other != name);
-                others.map(|other| &other[..]).collect::<Vec<&str>>().join(", ")
-            };
-            let near = tokio::task::spawn_blocking(suggest).await.unwrap_or_default();
-            let hint = if near.is_empty() { near } else { format!(" Did you mean: {near}?") };
-            Ok(Ok(failure(&format!("{unknown}.{hint} search_tools finds tools by what they do."))))
-        }
-        answer => answer,
-    }
+/// Returns the name of the inner tool, if these are the params of a valid call of `call_tool`.
+pub fn inner_name(params: &Object) -> Option<ByteString> {
+    params.string("name").filter(|name| name == NAME)?;
+    inner_call(params).ok().map(|(name, _)| name)
 }

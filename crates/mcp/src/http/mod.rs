@@ -1,6 +1,10 @@
 //! What every MCP request over HTTP goes through before its body is looked at.
 
-pub(super) mod streamable;
+mod affinity;
+pub mod legacy_sse;
+pub mod respond;
+mod server_list;
+pub mod streamable;
 
 use actix_web::http::Method;
 use actix_web::http::header::{self, HeaderMap};
@@ -10,108 +14,95 @@ use greenroom_access::{AuthError, metadata};
 use greenroom_protocol::{mirror, sse};
 use percent_encoding::percent_decode_str;
 
-use super::error::{Manner, McpError, Reply};
-use super::visit::Visit;
-use super::{directory, respond, sse_entrance};
-use crate::service::McpService;
+use crate::error::{ErrorStyle, McpError, Reply};
+use crate::http_context::HttpContext;
+use crate::state::ServiceState;
 use crate::tunnel::TunnelConnection;
 
 #[derive(PartialEq)]
-enum Entrance {
+enum Endpoint {
     Streamable,
     /// The HTTP+SSE transport of 2024-11-05.
     Sse,
-    Directory,
+    ServerList,
 }
 
 /// The entrance, and the server that the path names.
-fn parse_path(path: &str) -> Option<(Entrance, Option<String>)> {
+fn parse_path(path: &str) -> Option<(Endpoint, Option<String>)> {
     let mut segments = path.trim_end_matches('/').split('/').skip(1);
     let decode = |name| percent_decode_str(name).decode_utf8().ok().map(Into::into);
     match [(); 4].map(|()| segments.next()) {
-        [Some("mcp"), None, ..] => Some((Entrance::Streamable, None)),
-        [Some("mcp"), Some(name), None, _] => Some((Entrance::Streamable, Some(decode(name)?))),
-        [Some("mcp"), Some(name), Some("sse"), None] => Some((Entrance::Sse, Some(decode(name)?))),
-        [Some("sse"), None, ..] => Some((Entrance::Sse, None)),
-        [Some("v1"), ..] => Some((Entrance::Directory, None)),
+        [Some("mcp"), None, ..] => Some((Endpoint::Streamable, None)),
+        [Some("mcp"), Some(name), None, _] => Some((Endpoint::Streamable, Some(decode(name)?))),
+        [Some("mcp"), Some(name), Some("sse"), None] => Some((Endpoint::Sse, Some(decode(name)?))),
+        [Some("sse"), None, ..] => Some((Endpoint::Sse, None)),
+        [Some("v1"), ..] => Some((Endpoint::ServerList, None)),
         _ => None,
     }
 }
 
 pub async fn handle(
-    gateway: &'static McpService,
+    service: &'static ServiceState,
     request: HttpRequest,
     payload: web::Payload,
 ) -> HttpResponse {
-    let origin = gateway.authenticator.directory().public_url.allowed_origin(&request);
+    let origin = service.authenticator.directory().public_url.allowed_origin(&request);
     let response = match origin {
         Ok(Some(_)) if request.method() == Method::OPTIONS => {
             Ok(cors::preflight(request.headers()))
         }
         Err(denial) => Err(denial.into()),
-        Ok(_) => enter(gateway, &request, payload).await,
+        Ok(_) => serve(service, &request, payload).await,
     };
-    let mut response = response.unwrap_or_else(|error| refuse(gateway, &request, error));
+    let mut response = response.unwrap_or_else(|error| refuse(service, &request, error));
     if let Ok(Some(origin)) = origin {
         cors::allow(origin, response.headers_mut());
     }
     response
 }
 
-async fn enter(
-    gateway: &'static McpService,
+async fn serve(
+    service: &'static ServiceState,
     request: &HttpRequest,
     payload: web::Payload,
 ) -> Result<HttpResponse, McpError> {
-    let (entrance, server) = parse_path(request.uri().path()).ok_or(McpError::NoServer)?;
+    let (endpoint, server) = parse_path(request.uri().path()).ok_or(McpError::NoServer)?;
     let (method, headers) = (request.method(), request.headers());
     let in_session = headers.contains_key(mirror::SESSION);
-    let allowed = match entrance {
-        Entrance::Streamable => {
+    let allowed = match endpoint {
+        Endpoint::Streamable => {
             method == Method::POST
                 || (in_session && matches!(*method, Method::GET | Method::DELETE))
         }
-        Entrance::Sse => {
+        Endpoint::Sse => {
             method == Method::GET || (method == Method::POST && !request.query_string().is_empty())
         }
-        Entrance::Directory => method == Method::GET,
+        Endpoint::ServerList => method == Method::GET,
     };
     if !allowed {
-        let usual = if entrance == Entrance::Streamable { "POST" } else { "GET" };
+        let usual = if endpoint == Endpoint::Streamable { "POST" } else { "GET" };
         return Err(McpError::HttpMethod(usual));
     }
-    let visit = {
-        let pass = gateway.authenticator.identify(request, server.as_deref()).await?;
-        let live = gateway.table.load();
-        let (pass, routes) = live.admit(pass).ok_or(AuthError::UnknownKey)?;
+    let http = {
+        let identity = service.authenticator.identify(request, server.as_deref()).await?;
+        let table = service.table.load();
+        let (identity, routes) = table.admit(identity).ok_or(AuthError::UnknownKey)?;
         let selection = request.uri().query().and_then(|query| routes.select(query));
         let route = routes.narrowed(server.as_deref(), selection).ok_or(McpError::NoServer)?;
-        let streams = entrance == Entrance::Sse || accepts_events(headers);
-        Visit::new(gateway, request, pass, route, streams)
+        let streams = endpoint == Endpoint::Sse || accepts_events(headers);
+        HttpContext::new(service, request, identity, route, streams)
     };
-    match (entrance, method.clone()) {
-        (Entrance::Streamable, Method::POST) => {
-            let body = read_body(&visit, headers, payload).await?;
-            streamable::post(visit, headers, body).await
+    match (endpoint, method.clone()) {
+        (Endpoint::Streamable, Method::POST) => {
+            let body = http.read_body(headers, payload).await?;
+            streamable::post(http, headers, body).await
         }
-        (Entrance::Streamable, Method::GET) => Box::pin(streamable::get(&visit, headers)).await,
-        (Entrance::Streamable, _) => streamable::delete(&visit, headers).await,
-        (Entrance::Sse, Method::GET) => sse_entrance::open(&visit, request),
-        (Entrance::Sse, _) => Box::pin(sse_entrance::enter(visit, request, payload)).await,
-        (Entrance::Directory, _) => Ok(Box::pin(directory::list(&visit, request)).await),
+        (Endpoint::Streamable, Method::GET) => Box::pin(streamable::get(&http, headers)).await,
+        (Endpoint::Streamable, _) => streamable::delete(&http, headers).await,
+        (Endpoint::Sse, Method::GET) => legacy_sse::open(&http, request),
+        (Endpoint::Sse, _) => Box::pin(legacy_sse::receive(http, request, payload)).await,
+        (Endpoint::ServerList, _) => Ok(Box::pin(server_list::list(&http, request)).await),
     }
-}
-
-pub async fn read_body(
-    visit: &Visit,
-    headers: &HeaderMap,
-    payload: web::Payload,
-) -> Result<bytes::Bytes, McpError> {
-    let limit = match &visit.route.servers[..] {
-        [only] if !visit.route.is_merged() => only.spec.sizes.request,
-        _ => visit.gateway.table.load().max_request_bytes,
-    };
-    Ok(greenroom_access::web::read_body(visit.gateway.admission, headers, payload, limit).await?)
 }
 
 /// `*/*`, as curl sends it, is not taken for a yes.
@@ -121,18 +112,18 @@ fn accepts_events(headers: &HeaderMap) -> bool {
         .any(|value| value.to_str().is_ok_and(|text| text.contains(sse::MEDIA_TYPE)))
 }
 
-fn refuse(gateway: &McpService, request: &HttpRequest, error: McpError) -> HttpResponse {
+fn refuse(service: &ServiceState, request: &HttpRequest, error: McpError) -> HttpResponse {
     if let Some(reason) = error.refusal() {
-        let principal = gateway.authenticator.caller(request);
-        gateway.telemetry.note_refusal(request, principal, reason, error.to_string());
+        let principal = service.authenticator.caller(request);
+        service.telemetry.note_refusal(request, principal, reason, error.to_string());
     }
     let challenge = match error {
         McpError::Denied(denial) if TunnelConnection::of(request).is_none() => {
-            metadata::challenge(denial, request, &gateway.authenticator.directory())
+            metadata::challenge(denial, request, &service.authenticator.directory())
         }
         _ => None,
     };
-    let mut response = respond::json(Reply::refusal(error, Manner::LEGACY));
+    let mut response = respond::json(Reply::refusal(error, ErrorStyle::LEGACY));
     if let Some(challenge) = challenge {
         response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
     }

@@ -1,5 +1,6 @@
 //! The edge for legacy clients, and for bare ones, who are legacy clients without a session.
 
+mod notifications;
 mod settings;
 
 use std::rc::Rc;
@@ -13,21 +14,20 @@ use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::{self, Malformed, Message};
 use greenroom_protocol::{Json, Object};
 
-use super::call::{Call, Ears, Step};
-use super::error::{McpError, Reply};
-use super::nodes::{Who, Word};
-use super::outbox::Outbox;
-use super::receipt::Receipt;
-use super::road::{self, Answer, Profile, Trip};
-use super::session::{Courier, Session, Ticket};
-use super::visit::Visit;
+pub use self::notifications::notify_roots_changed;
+use crate::call::{Call, CallStep};
+use crate::call_details::McpCallGuard;
+use crate::context::{CallTrace, RequestContext, TracedRequest};
+use crate::error::{CallResult, McpError, Reply};
+use crate::http_context::HttpContext;
+use crate::notification_filter::NotificationFilter;
+use crate::outbox::Outbox;
+use crate::session::{ClientInfo, Session, SessionToken, StreamRouter};
+use crate::{accounting, dispatch};
 
-pub const ROOTS_CHANGED: &str = "notifications/roots/list_changed";
-pub const MAX_NOTIFYING: usize = 32;
+pub type ParsedMessage = Result<Message, Malformed>;
 
-pub type Parsed = Result<Message, Malformed>;
-
-pub fn unbatch(items: &[Json]) -> Result<Vec<Parsed>, McpError> {
+pub fn unbatch(items: &[Json]) -> Result<Vec<ParsedMessage>, McpError> {
     if items.is_empty() {
         return Err(McpError::InvalidRequest("the batch is empty"));
     }
@@ -35,7 +35,7 @@ pub fn unbatch(items: &[Json]) -> Result<Vec<Parsed>, McpError> {
 }
 
 /// Servers are forgiven a response with nothing in it. From a client it is a request gone wrong.
-pub fn expected(message: Parsed) -> Parsed {
+pub fn expected(message: ParsedMessage) -> ParsedMessage {
     match message? {
         Message::Response { id, outcome: None } => {
             Err(Malformed::Envelope { id, reason: "the message has no method" })
@@ -44,143 +44,117 @@ pub fn expected(message: Parsed) -> Parsed {
     }
 }
 
-pub fn wants_reply(message: &Parsed) -> bool {
+pub fn wants_reply(message: &ParsedMessage) -> bool {
     matches!(message, Ok(Message::Request { .. }) | Err(_))
 }
 
 #[derive(Clone)]
-pub struct Legacy {
-    pub visit: Visit,
+pub struct LegacyAdapter {
+    pub http: HttpContext,
     pub session: Option<Arc<Session>>,
     pub outbox: Arc<Outbox>,
 }
 
-impl Legacy {
-    fn trip(&self) -> Trip {
-        let profile = self.session.as_ref().map(|session| {
-            let extras = session.extras();
-            extras.ticket.profile(extras.logs)
+impl LegacyAdapter {
+    fn context(&self) -> RequestContext {
+        let client_info = self.session.as_ref().map(|session| {
+            let state = session.state();
+            state.token.client_info(state.logs)
         });
-        let mut profile = profile.unwrap_or(Profile::blank(Logs::Default));
-        if !self.visit.streams {
-            profile.logs = Logs::None;
+        let mut client_info = client_info.unwrap_or(ClientInfo::unknown(Logs::Default));
+        if !self.http.streams {
+            client_info.logs = Logs::None;
         }
-        Trip::new(self.visit.clone(), Era::Legacy, profile, self.session.clone())
+        RequestContext::new(self.http.clone(), Era::Legacy, client_info, self.session.clone())
     }
 
-    fn reply(&self, trip: &Trip, receipt: Receipt, id: &Json, answer: Answer) {
-        receipt.close(trip, &answer);
+    fn reply(
+        &self,
+        context: &RequestContext,
+        trace: &CallTrace,
+        guard: McpCallGuard,
+        id: &Json,
+        answer: CallResult,
+    ) {
+        accounting::finish(guard, context, trace, &answer);
         // A stream can end without a reply to a cancelled request, as the spec would have it. A plain body cannot.
-        let silent = self.visit.streams && matches!(answer, Err(McpError::Cancelled));
+        let silent = self.http.streams && matches!(answer, Err(McpError::Cancelled));
         self.outbox
-            .finish((!silent).then(|| Reply::new(id, answer, self.visit.manner(Era::Legacy))));
+            .finish((!silent).then(|| Reply::new(id, answer, self.http.error_style(Era::Legacy))));
     }
 
     /// Answers `initialize`, and gives the ticket of the new session.
-    pub async fn initialize(&self, id: &Json, params: &Object) -> Option<Ticket> {
-        let ended = &self.visit.gateway.ended_sessions;
-        let ticket = Ticket::issue(ended, self.visit.principal().id(), params);
-        let trip = Trip::new(self.visit.clone(), Era::Legacy, ticket.profile(Logs::None), None);
-        let mut receipt =
-            Receipt::open(&trip, id, &mut Request::new("initialize", Object::default()));
+    pub async fn initialize(&self, id: &Json, params: &Object) -> Option<SessionToken> {
+        let ended = &self.http.service.ended_sessions;
+        let token = SessionToken::issue(ended, self.http.principal().id(), params);
+        let mut context = RequestContext::new(
+            self.http.clone(),
+            Era::Legacy,
+            token.client_info(Logs::None),
+            None,
+        );
+        let mut guard =
+            accounting::begin(&mut context, id, &mut Request::new("initialize", Object::default()));
         let greet = async {
-            receipt.charge(&trip).await?;
-            let greeting = trip.greeting().await;
-            let result = greeting.members.with("protocolVersion", Json::of(&ticket.version));
-            Ok(Ok(result.with("serverInfo", greeting.info).to_json()))
+            accounting::charge(&mut guard, &context).await?;
+            let route_info = dispatch::describe(&context).await;
+            let result = route_info.members.with("protocolVersion", Json::of(&token.version));
+            Ok(Ok(result.with("serverInfo", route_info.info).to_json()))
         };
-        let answer: Answer = Box::pin(greet).await;
-        let opened = answer.is_ok().then_some(ticket);
-        self.reply(&trip, receipt, id, answer);
+        let answer: CallResult = Box::pin(greet).await;
+        let opened = answer.is_ok().then_some(token);
+        self.reply(&context, &CallTrace::default(), guard, id, answer);
         opened
     }
 
     /// Whatever [`wants_reply`] is finished in the outbox, now or later.
-    pub fn receive(self, message: Parsed) {
+    pub fn receive(self, message: ParsedMessage) {
         match message {
             Err(malformed) => self
                 .outbox
-                .finish(Some(Reply::refusal(malformed.into(), self.visit.manner(Era::Legacy)))),
+                .finish(Some(Reply::refusal(malformed.into(), self.http.error_style(Era::Legacy)))),
             Ok(Message::Response { id, outcome }) => {
                 if let (Some(session), Some(outcome)) = (self.session, outcome) {
                     session.answer(&id, outcome);
                 }
             }
-            Ok(Message::Notification { method, params }) => self.notified(method, params),
+            Ok(Message::Notification { method, params }) => {
+                self.handle_notification(method, params)
+            }
             Ok(Message::Request { id, method, params }) => self.request(id, method, params),
         }
     }
 
     /// The task outlives a client that disconnects: in this era that is no cancellation.
     fn request(self, id: Json, method: ByteString, params: Object) {
-        let trip = Rc::new(self.trip());
+        let mut context = self.context();
         let meta = params.object(era::META).unwrap_or_default();
-        let (mut request, ears) = Ears::split(method, params, meta, trip.caller.logs);
-        let mut receipt = Receipt::open(&trip, &id, &mut request);
+        let (mut request, filter) =
+            NotificationFilter::split(method, params, meta, context.caller.logs);
+        let mut guard = accounting::begin(&mut context, &id, &mut request);
+        let traced = TracedRequest::new(context);
         // Before the charge, which may wait for Redis, so that a cancellation finds the call.
         let cancelled =
             OptionFuture::from(self.session.as_ref().map(|session| session.begin_call(&id)));
         actix::spawn(async move {
             let answer = tokio::select! {
-                biased;
-                answer = async {
-                    receipt.charge(&trip).await?;
-                    self.serve(trip.clone(), request, ears).await
-                } => answer,
-                Some(_) = cancelled => Err(McpError::Cancelled),
-            };
-            self.reply(&trip, receipt, &id, answer);
+                            biased;
+                            answer = async {
+                                accounting::charge(&mut guard, &traced.context).await?;
+            self.serve(traced.clone(), request, filter).await
+                            } => answer,
+                            Some(_) = cancelled => Err(McpError::Cancelled),
+                        };
+            self.reply(&traced.context, &traced.trace, guard, &id, answer);
         });
     }
 
-    fn notified(self, method: ByteString, params: Object) {
-        let roots = method == ROOTS_CHANGED;
-        match (method.as_ref(), &self.session) {
-            // With no session, nothing says which of a user's clients chose that id.
-            ("notifications/cancelled", session) => {
-                if let (Some(session), Some(id)) = (session, params.get("requestId")) {
-                    session.cancel_call(id);
-                }
-            }
-            // These speak of our session or our ids, and mean nothing upstream.
-            ("notifications/initialized" | "notifications/progress", _) => {}
-            (other, _)
-                if road::known(other).is_some() || (self.visit.route.is_merged() && !roots) => {}
-            _ => self.pass_on(&method, &params, roots),
-        }
-    }
-
-    /// A notification costs nothing and has no reply, so one that is past a bound is just dropped.
-    fn pass_on(&self, method: &ByteString, params: &Object, exclusive: bool) {
-        let gateway = self.visit.gateway;
-        if gateway.quota.check_local(self.visit.principal()).is_err() {
-            return;
-        }
-        if let Some(session) = self.session.as_ref().filter(|_| exclusive)
-            && let Some(cluster) = gateway.cluster
-        {
-            Word::RootsChanged { who: Who::is(session), params: params.clone() }
-                .tell(cluster, None);
-            Who::is(session).pass_on_roots(gateway, params.clone());
-            return;
-        }
-        let caller = Rc::new(self.trip().caller);
-        for server in &self.visit.route.servers {
-            let backend = server.backend.clone();
-            let Some(place) =
-                gateway.clients.notifying.try_acquire(backend.name().clone(), MAX_NOTIFYING)
-            else {
-                continue;
-            };
-            let (caller, method, params) = (caller.clone(), method.clone(), params.clone());
-            actix::spawn(async move {
-                backend.notify(&caller, &method, &params, exclusive).await;
-                drop(place);
-            });
-        }
-    }
-
-    async fn serve(&self, trip: Rc<Trip>, request: Request, ears: Ears) -> Answer {
+    async fn serve(
+        &self,
+        traced: Rc<TracedRequest>,
+        request: Request,
+        filter: NotificationFilter,
+    ) -> CallResult {
         match request.method.as_ref() {
             "ping" => return Ok(Ok(Json::EMPTY)),
             "initialize" => {
@@ -188,28 +162,28 @@ impl Legacy {
             }
             "logging/setLevel" => return Box::pin(self.set_level(&request)).await,
             "resources/subscribe" | "resources/unsubscribe" => {
-                return Box::pin(self.subscribe(&trip, &request)).await;
+                return Box::pin(self.subscribe(&traced.context, &traced.trace, &request)).await;
             }
             _ => {}
         }
         let follows_task = request.wants_progress && request.params.get("task").is_some();
-        let mut call = Call::start(trip, request);
-        let stream = self.visit.streams.then_some(&self.outbox);
+        let mut call = Call::start(traced, request);
+        let stream = self.http.streams.then_some(&self.outbox);
         loop {
             match (call.next().await, &self.session) {
-                (Step::Done(answer @ Ok(Ok(_))), Some(session)) if follows_task => {
-                    actix::spawn(relay_task_progress(call, ears, session.courier.clone()));
+                (CallStep::Done(answer @ Ok(Ok(_))), Some(session)) if follows_task => {
+                    actix::spawn(relay_task_progress(call, filter, session.router.clone()));
                     return answer;
                 }
-                (Step::Done(answer), _) => return answer,
-                (Step::Event(Event::InputRequest(question)), Some(session)) => {
-                    session.ask(question, stream.cloned())
+                (CallStep::Done(answer), _) => return answer,
+                (CallStep::Event(Event::InputRequest(input_request)), Some(session)) => {
+                    session.ask(input_request, stream.cloned())
                 }
-                (Step::Event(Event::InputRequest(question)), None) => {
-                    answer_for_bare_client(question)
+                (CallStep::Event(Event::InputRequest(input_request)), None) => {
+                    answer_for_bare_client(input_request)
                 }
-                (Step::Event(event), _) => {
-                    if let (Some(stream), Some(message)) = (stream, ears.notification(event)) {
+                (CallStep::Event(event), _) => {
+                    if let (Some(stream), Some(message)) = (stream, filter.notification(event)) {
                         stream.push(message);
                     }
                 }
@@ -219,27 +193,27 @@ impl Legacy {
 }
 
 /// With no session a client cannot be asked, so only a question that asks nothing goes on.
-fn answer_for_bare_client(question: InputRequest) {
-    if question.asks.is_empty() {
-        let _ = question.reply.send(Ok(Object::default()));
+fn answer_for_bare_client(input_request: InputRequest) {
+    if input_request.asks.is_empty() {
+        let _ = input_request.reply.send(Ok(Object::default()));
         return;
     }
     let text = "the client has no session, so it has declared no capability to be asked anything";
-    let error = match question.missing(&Json::EMPTY) {
+    let error = match input_request.missing(&Json::EMPTY) {
         Some(missing) => McpError::MissingCapability(missing).to_json(),
         None => jsonrpc::error(jsonrpc::INVALID_REQUEST, text, None),
     };
-    question.refuse(error);
+    input_request.refuse(error);
 }
 
 /// A task's progress token stays good after the call that began it, whose own stream has ended.
-async fn relay_task_progress(call: Call, ears: Ears, courier: Courier) {
-    let Some(server) = call.trip.journey.borrow().server else { return };
-    let denied = call.trip.until_denied(server);
+async fn relay_task_progress(call: Call, filter: NotificationFilter, router: StreamRouter) {
+    let Some(server) = call.traced.trace.server.get() else { return };
+    let denied = call.traced.context.until_denied(server);
     let mut progress = std::pin::pin!(call.into_later_progress().take_until(denied));
     while let Some(event) = progress.next().await {
-        if let Some(message) = ears.notification(event) {
-            courier.push(message);
+        if let Some(message) = filter.notification(event) {
+            router.push(message);
         }
     }
 }

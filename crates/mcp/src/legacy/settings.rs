@@ -7,85 +7,93 @@ use greenroom_actors::{Logs, Request};
 use greenroom_protocol::{Json, jsonrpc};
 use tokio_util::sync::DropGuard;
 
-use super::Legacy;
-use crate::error::McpError;
-use crate::nodes::{Who, Word};
-use crate::road::{self, Answer, Trip};
-use crate::session::Session;
+use super::LegacyAdapter;
+use crate::context::{CallTrace, RequestContext};
+use crate::dispatch;
+use crate::error::{CallResult, McpError};
+use crate::session::{Session, SessionEvent};
 
 const MAX_SUBSCRIPTIONS: usize = 1000;
 
-async fn announce(session: &Session, word: impl FnOnce() -> Word) {
-    if let Some(cluster) = session.courier.cluster() {
-        word().announce(cluster).await;
-    }
-}
-
 async fn hold(
-    trip: &Trip,
+    context: &RequestContext,
+    trace: &CallTrace,
     session: &Session,
     uri: &ByteString,
 ) -> Result<Result<DropGuard, Json>, McpError> {
-    let courier = session.courier.clone();
+    let router = session.router.clone();
     let updated = move |params| {
-        courier.push(jsonrpc::notification("notifications/resources/updated", &params));
+        router.push(jsonrpc::notification("notifications/resources/updated", &params));
     };
-    trip.subscribe(uri, updated).await
+    dispatch::subscribe(context, trace, uri, updated).await
 }
 
-impl Legacy {
-    pub(super) async fn set_level(&self, request: &Request) -> Answer {
+impl LegacyAdapter {
+    pub(super) async fn set_level(&self, request: &Request) -> CallResult {
         let level = request.params.get("level").and_then(Json::decode);
         let level =
             level.ok_or_else(|| McpError::InvalidParams("`level` is not a log level".into()))?;
         if let Some(session) = &self.session {
             let logs = Logs::From(level);
-            session.extras().logs = logs;
-            announce(session, || Word::Level { who: Who::is(session), logs }).await;
+            session.state().logs = logs;
+            SessionEvent::Level { session_ref: session.to_ref(), logs }
+                .publish_acked(session.router.peers())
+                .await;
         }
         Ok(Ok(Json::EMPTY))
     }
 
-    pub(super) async fn subscribe(&self, trip: &Trip, request: &Request) -> Answer {
+    pub(super) async fn subscribe(
+        &self,
+        context: &RequestContext,
+        trace: &CallTrace,
+        request: &Request,
+    ) -> CallResult {
         let needed = McpError::InvalidRequest("this method needs a session; send initialize first");
         let session = self.session.as_ref().ok_or(needed)?;
         // A copy, which does not hold on to the request's buffer.
-        let uri: ByteString = road::required(&request.params, "uri")?[..].into();
+        let uri: ByteString = dispatch::required(&request.params, "uri")?[..].into();
         if request.method == "resources/unsubscribe" {
-            session.extras().subscriptions.remove(&uri);
-            announce(session, || Word::Unsubscribed { nonce: session.nonce, uri }).await;
+            session.state().subscriptions.remove(&uri);
+            SessionEvent::Unsubscribed { nonce: session.nonce, uri }
+                .publish_acked(session.router.peers())
+                .await;
             return Ok(Ok(Json::EMPTY));
         }
-        if session.extras().subscriptions.len() >= MAX_SUBSCRIPTIONS {
+        if session.state().subscriptions.len() >= MAX_SUBSCRIPTIONS {
             return Err(McpError::InvalidRequest("a session may have at most 1000 subscriptions"));
         }
-        let guard = match hold(trip, session, &uri).await? {
+        let guard = match hold(context, trace, session, &uri).await? {
             Ok(guard) => guard,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        session.extras().subscriptions.insert(uri.clone(), Some(guard));
-        announce(session, || Word::Subscribed { who: Who::is(session), uris: vec![uri] }).await;
+        session.state().subscriptions.insert(uri.clone(), Some(guard));
+        SessionEvent::Subscribed { session_ref: session.to_ref(), uris: vec![uri] }
+            .publish_acked(session.router.peers())
+            .await;
         Ok(Ok(Json::EMPTY))
     }
 
     /// The standing stream has been opened on this node.
     pub async fn take_over(self, resumed: Option<(u64, u64)>) {
         let Some(session) = &self.session else { return };
-        session.courier.open(Who::is(session), resumed).await;
+        session.router.open(session.to_ref(), resumed).await;
         let wanted: Vec<ByteString> = {
-            let extras = session.extras();
-            let elsewhere = extras.subscriptions.iter().filter(|(_, guard)| guard.is_none());
+            let state = session.state();
+            let elsewhere = state.subscriptions.iter().filter(|(_, guard)| guard.is_none());
             elsewhere.map(|(uri, _)| uri.clone()).collect()
         };
-        let trip = self.trip();
+        let (context, trace) = (self.context(), CallTrace::default());
         let adopted = join_all(wanted.into_iter().map(async |uri| {
-            let guard = hold(&trip, session, &uri).await.ok()?.ok()?;
-            *session.extras().subscriptions.get_mut(&uri)? = Some(guard);
+            let guard = hold(&context, &trace, session, &uri).await.ok()?.ok()?;
+            *session.state().subscriptions.get_mut(&uri)? = Some(guard);
             Some(uri)
         }));
         let uris: Vec<_> = adopted.await.into_iter().flatten().collect();
         if !uris.is_empty() {
-            announce(session, || Word::Subscribed { who: Who::is(session), uris }).await;
+            SessionEvent::Subscribed { session_ref: session.to_ref(), uris }
+                .publish_acked(session.router.peers())
+                .await;
         }
     }
 }

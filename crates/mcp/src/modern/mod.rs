@@ -1,7 +1,7 @@
 //! The edge for modern clients. Each request stands alone, and leaves nothing behind.
 
+mod input_required;
 mod listen;
-mod questions;
 mod validate;
 
 use std::sync::Arc;
@@ -9,137 +9,148 @@ use std::sync::Arc;
 use bytestring::ByteString;
 use greenroom_actors::{Event, Logs, Request};
 use greenroom_protocol::era::{self, Era};
-use greenroom_protocol::jsonrpc;
 use greenroom_protocol::listing::Kind;
-use greenroom_protocol::{Json, Object};
+use greenroom_protocol::{Json, Object, jsonrpc};
 
-pub use self::listen::Listeners;
-use self::questions::Binding;
-pub use self::questions::{Parked, parked_at, resumes_parked};
-pub use self::validate::Mirrors;
-use super::call::{Call, Ears, Step};
-use super::error::{Manner, McpError, Reply};
-use super::outbox::Outbox;
-use super::receipt::Receipt;
-use super::road::{self, Answer, Profile, Trip};
-use super::visit::Visit;
+pub use self::validate::McpHeaders;
+use crate::call::{Call, CallStep};
+use crate::context::{CallTrace, RequestContext, TracedRequest};
+use crate::error::{CallResult, McpError, Reply};
+use crate::http_context::HttpContext;
+use crate::notification_filter::NotificationFilter;
+use crate::outbox::Outbox;
+use crate::request_state::StateScope;
+use crate::round::Round;
+use crate::session::ClientInfo;
+use crate::{accounting, dispatch};
 
-/// One request of a call. A call that asks questions has several, and moves from each to the next.
-struct Leg {
-    id: Json,
-    outbox: Arc<Outbox>,
-    ears: Ears,
-    streams: bool,
-    manner: Manner,
-    receipt: Receipt,
-}
+impl Round {
+    /// Records the request, and gives the client its reply.
+    fn finish(self, traced: &TracedRequest, answer: CallResult) {
+        accounting::finish(self.guard, &traced.context, &traced.trace, &answer);
+        self.outbox.finish(Some(Reply::new(&self.id, answer, self.style)));
+    }
 
-impl Leg {
-    fn finish(self, trip: &Trip, answer: Answer) {
-        self.receipt.close(trip, &answer);
-        self.outbox.finish(Some(Reply::new(&self.id, answer, self.manner)));
+    /// Records and answers a request that was not dispatched.
+    fn finish_undispatched(self, context: &RequestContext, answer: CallResult) {
+        accounting::finish(self.guard, context, &CallTrace::default(), &answer);
+        self.outbox.finish(Some(Reply::new(&self.id, answer, self.style)));
     }
 }
 
 /// The reply goes into the outbox. Closing that cancels the call.
 pub async fn request(
-    visit: Visit,
-    mirrors: &Mirrors<'_>,
+    http: HttpContext,
+    mcp_headers: &McpHeaders<'_>,
     id: Json,
     method: ByteString,
     params: Object,
     meta: Object,
     outbox: Arc<Outbox>,
 ) {
-    let (profile, valid) = match validate::profile(mirrors, &method, &params, &meta) {
-        Ok(profile) => (profile, Ok(())),
-        Err(invalid) => (Profile::blank(Logs::None), Err(invalid)),
+    let (client_info, valid) = match validate::client_info(mcp_headers, &method, &params, &meta) {
+        Ok(client_info) => (client_info, Ok(())),
+        Err(invalid) => (ClientInfo::unknown(Logs::None), Err(invalid)),
     };
-    let (mut request, ears) = Ears::split(method, params, meta, profile.logs);
-    let (streams, manner) = (visit.streams, visit.manner(Era::Modern));
-    let trip = Trip::new(visit, Era::Modern, profile, None);
-    let mut leg =
-        Leg { receipt: Receipt::open(&trip, &id, &mut request), id, outbox, ears, streams, manner };
-    if let Err(refusal) = leg.receipt.charge(&trip).await.and(valid) {
-        return leg.finish(&trip, Err(refusal));
+    let (mut request, filter) = NotificationFilter::split(method, params, meta, client_info.logs);
+    let (streams, style) = (http.streams, http.error_style(Era::Modern));
+    let mut context = RequestContext::new(http, Era::Modern, client_info, None);
+    let mut round = Round {
+        guard: accounting::begin(&mut context, &id, &mut request),
+        id,
+        outbox,
+        filter,
+        streams,
+        style,
+    };
+    if let Err(refusal) = accounting::charge(&mut round.guard, &context).await.and(valid) {
+        return round.finish_undispatched(&context, Err(refusal));
     }
     match request.method.as_ref() {
-        "server/discover" => leg.finish(&trip, Ok(Ok(Box::pin(discover(&trip)).await))),
-        "subscriptions/listen" => drop(actix::spawn(listen::listen(trip, request, leg))),
+        "server/discover" => {
+            round.finish_undispatched(&context, Ok(Ok(Box::pin(discover(&context)).await)))
+        }
+        "subscriptions/listen" => drop(actix::spawn(listen::listen(context, request, round))),
         method if era::is_legacy_only(method) => {
-            leg.finish(&trip, Err(McpError::NoMethod(method.into())))
+            round.finish_undispatched(&context, Err(McpError::NoMethod(method.into())))
         }
         _ => {
-            let binding = Binding::of(&trip.visit, &request.method, &request.params);
-            if let Some(leg) = binding.enter(&trip, &mut request, leg) {
-                let gateway = trip.visit.gateway;
+            let scope = StateScope::of(&context.http, &request.method, &request.params);
+            if let Some(round) = input_required::enter(&scope, &mut context, &mut request, round) {
+                let service = context.http.service;
                 // A worker stops with its last connection, and a parked call has none.
-                match gateway.cluster.filter(|_| gateway.admission.is_draining()) {
-                    Some(cluster) => cluster.run(move || follow(trip, request, binding, leg)),
-                    None => drop(actix::spawn(follow(trip, request, binding, leg))),
+                match service.admission.is_draining() {
+                    true => service.peers.spawn(move || follow(context, request, scope, round)),
+                    false => drop(actix::spawn(follow(context, request, scope, round))),
                 }
             }
         }
     }
 }
 
-async fn discover(trip: &Trip) -> Json {
-    let greeting = trip.greeting().await;
-    let mut result = greeting.members.with("supportedVersions", era::supported_versions());
-    result.edit(era::META, |meta| meta.set(era::SERVER_INFO, greeting.info));
+async fn discover(context: &RequestContext) -> Json {
+    let route_info = dispatch::describe(context).await;
+    let mut result = route_info.members.with("supportedVersions", era::supported_versions());
+    result.edit(era::META, |meta| meta.set(era::SERVER_INFO, route_info.info));
     era::modernize(&mut result, true);
     result.to_json()
 }
 
-async fn follow(trip: Trip, request: Request, binding: Binding, mut leg: Leg) {
+async fn follow(context: RequestContext, request: Request, scope: StateScope, mut round: Round) {
     let method = request.method.clone();
-    let mut call = Call::start(trip.into(), request);
-    let mut lacking = None;
+    let mut call = Call::start(TracedRequest::new(context), request);
+    let mut missing_capability = None;
     // In a cluster an answer can come by way of another node, so a shutdown waits for it.
-    let _unfinished = call.trip.visit.gateway.cluster.and_then(|_| leg.receipt.ticket());
+    let _unfinished =
+        call.traced.context.http.service.peers.is_cluster().then(|| round.guard.permit());
     loop {
         let step = tokio::select! {
             biased;
             step = call.next() => step,
-            () = leg.outbox.closed() => Step::Done(Err(McpError::Cancelled)),
+            () = round.outbox.closed() => CallStep::Done(Err(McpError::Cancelled)),
         };
         match step {
-            Step::Event(Event::InputRequest(question)) => {
-                if let Some(missing) = question.missing(&call.trip.caller.capabilities) {
+            CallStep::Event(Event::InputRequest(input_request)) => {
+                if let Some(missing) =
+                    input_request.missing(&call.traced.context.caller.capabilities)
+                {
                     // The server may do without. If it fails, the client is told the real cause.
-                    lacking = Some(missing.clone());
-                    question.refuse(McpError::MissingCapability(missing).to_json());
+                    missing_capability = Some(missing.clone());
+                    input_request.refuse(McpError::MissingCapability(missing).to_json());
                 } else if era::may_ask(&method) {
-                    let Some(next) = Box::pin(binding.ask(question, &mut call, leg)).await else {
+                    let Some(next) =
+                        Box::pin(input_required::ask(&scope, input_request, &mut call, round))
+                            .await
+                    else {
                         return;
                     };
-                    leg = next;
+                    round = next;
                 }
             }
-            Step::Event(event) => {
-                if leg.streams
-                    && let Some(message) = leg.ears.notification(event)
+            CallStep::Event(event) => {
+                if round.streams
+                    && let Some(message) = round.filter.notification(event)
                 {
-                    leg.outbox.push(message);
+                    round.outbox.push(message);
                 }
             }
-            Step::Done(answer) => {
-                let answer = match (answer, lacking) {
+            CallStep::Done(answer) => {
+                let answer = match (answer, missing_capability) {
                     (Ok(outcome), Some(missing)) if is_failure(&outcome) => {
                         Err(McpError::MissingCapability(missing))
                     }
                     (Ok(Ok(result)), _) => Ok(Ok(modern_result(&method, result))),
-                    (Ok(Err(error)), _) => modern_error(&call.trip, &binding, error),
+                    (Ok(Err(error)), _) => modern_error(&call.traced, &scope, error),
                     (Err(error), _) => Err(error),
                 };
-                return leg.finish(&call.trip, answer);
+                return round.finish(&call.traced, answer);
             }
         }
     }
 }
 
 fn is_failure(outcome: &jsonrpc::Outcome) -> bool {
-    outcome.as_ref().ok().is_none_or(road::is_tool_error)
+    outcome.as_ref().ok().is_none_or(dispatch::is_tool_error)
 }
 
 fn modern_result(method: &str, result: Json) -> Json {
@@ -161,13 +172,15 @@ fn modern_result(method: &str, result: Json) -> Json {
 }
 
 /// Two legacy errors have another form in this era.
-fn modern_error(trip: &Trip, binding: &Binding, error: Json) -> Answer {
+fn modern_error(traced: &TracedRequest, scope: &StateScope, error: Json) -> CallResult {
     match jsonrpc::error_code(&error) {
         Some(jsonrpc::RESOURCE_NOT_FOUND) => {
             let members = error.object().unwrap_or_default();
             Ok(Err(members.with("code", Json::of(&jsonrpc::INVALID_PARAMS)).to_json()))
         }
-        Some(jsonrpc::URL_ELICITATION_REQUIRED) => questions::pages_to_visit(trip, binding, error),
+        Some(jsonrpc::URL_ELICITATION_REQUIRED) => {
+            input_required::pages_to_visit(&traced.context, &traced.trace, scope, error)
+        }
         _ => Ok(Err(error)),
     }
 }

@@ -5,16 +5,16 @@ use greenroom_actors::Logs;
 use greenroom_protocol::{Json, Object, era, mirror};
 
 use crate::error::McpError;
-use crate::road::Profile;
+use crate::session::ClientInfo;
 
 /// The headers that repeat the body. A value that is not text counts as absent.
-pub struct Mirrors<'a> {
+pub struct McpHeaders<'a> {
     version: Option<&'a str>,
     method: Option<&'a str>,
     name: Option<&'a str>,
 }
 
-impl<'a> Mirrors<'a> {
+impl<'a> McpHeaders<'a> {
     pub fn of(headers: &'a HeaderMap) -> Self {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
         Self {
@@ -25,21 +25,21 @@ impl<'a> Mirrors<'a> {
     }
 
     /// A version that we have never heard of is taken for a later one, and refused in the modern way.
-    pub fn say_modern(&self) -> bool {
+    pub fn indicate_modern(&self) -> bool {
         self.version.is_some_and(|version| !era::LEGACY.contains(&version))
     }
 }
 
-pub fn profile(
-    mirrors: &Mirrors,
+pub fn client_info(
+    mcp_headers: &McpHeaders,
     method: &str,
     params: &Object,
     meta: &Object,
-) -> Result<Profile, McpError> {
+) -> Result<ClientInfo, McpError> {
     let mismatch = |header: &str| Err(McpError::HeaderMismatch(header.into()));
     let lacks = |key| McpError::InvalidMeta(format!("_meta needs {key}"));
     let version = meta.string(era::VERSION);
-    match (mirrors.version, version.as_deref()) {
+    match (mcp_headers.version, version.as_deref()) {
         (header, Some(body)) if header != Some(body) => return mismatch("MCP-Protocol-Version"),
         (Some(version), _) if version != era::MODERN => {
             return Err(McpError::Version(version.into()));
@@ -49,11 +49,11 @@ pub fn profile(
     }
     let capabilities = meta.get(era::CLIENT_CAPABILITIES).filter(|all| all.is_object());
     let capabilities = capabilities.ok_or_else(|| lacks(era::CLIENT_CAPABILITIES))?.clone();
-    if mirrors.method != Some(method) {
+    if mcp_headers.method != Some(method) {
         return mismatch("Mcp-Method");
     }
     if let Some(subject) = mirror::subject(method, params)
-        && mirrors.name.and_then(mirror::decode).is_none_or(|name| subject != name.as_ref())
+        && mcp_headers.name.and_then(mirror::decode).is_none_or(|name| subject != name.as_ref())
     {
         return mismatch("Mcp-Name");
     }
@@ -63,7 +63,7 @@ pub fn profile(
         })?),
         None => Logs::None,
     };
-    Ok(Profile {
+    Ok(ClientInfo {
         version: Some(era::MODERN),
         capabilities,
         info: meta.get(era::CLIENT_INFO).cloned(),

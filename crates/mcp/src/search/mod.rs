@@ -1,41 +1,44 @@
 //! Finds tools for a group that is not shown them all. An index is of one view, so it holds only what
 //! the caller may use.
 
-mod meaning;
-mod words;
+mod lexical;
+mod semantic;
 
 use std::sync::Arc;
 
 use bytestring::ByteString;
-use greenroom_protocol::era::Era;
-use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object};
 
-use self::meaning::Meanings;
-pub use self::meaning::{Embedder, Embeddings, Vector};
-use self::words::Words;
-use super::route::Route;
-use super::view::View;
-use super::visit::Visit;
+use self::lexical::LexicalIndex;
+use self::semantic::SemanticIndex;
+pub use self::semantic::{Embedder, Embeddings, Vector};
 
 /// Of each part of a tool, so that one server's flood of words slows nobody's search.
-const MAX_FIELD: usize = 4096;
-const MEANINGS_SHARE: f32 = 0.7;
-const SUGGESTIONS: usize = 3;
+const MAX_FIELD_BYTES: usize = 4096;
+const SEMANTIC_WEIGHT: f32 = 0.7;
+const MAX_SUGGESTIONS: usize = 3;
 /// From 0 to 1, for a name to be suggested.
-const LEAST_LIKENESS: f64 = 0.6;
+const MIN_SIMILARITY: f64 = 0.6;
 
 pub struct Index {
     /// Sorted by name, which settles ties.
-    tools: Vec<Names>,
-    words: Words,
-    meanings: Option<Arc<Meanings>>,
+    tools: Vec<ToolNames>,
+    lexical: LexicalIndex,
+    semantic: Option<Arc<SemanticIndex>>,
 }
 
-struct Names {
-    listed: ByteString,
+/// A tool that is to be indexed.
+pub struct IndexedTool<'a> {
+    pub names: ToolNames,
+    /// The name of its server, which is empty for a tool of the gateway's own.
+    pub server: &'a str,
+    pub definition: Json,
+}
+
+pub struct ToolNames {
+    pub listed: ByteString,
     /// Without its server's prefix.
-    bare: ByteString,
+    pub bare: ByteString,
 }
 
 /// What a tool says of itself.
@@ -69,7 +72,7 @@ impl Document {
 fn field(parts: impl IntoIterator<Item = Option<ByteString>>) -> String {
     let mut text = String::new();
     for part in parts.into_iter().flatten() {
-        let room = MAX_FIELD.saturating_sub(text.len());
+        let room = MAX_FIELD_BYTES.saturating_sub(text.len());
         if room == 0 {
             break;
         }
@@ -79,40 +82,35 @@ fn field(parts: impl IntoIterator<Item = Option<ByteString>>) -> String {
 }
 
 impl Index {
-    pub fn new(route: &Route, view: &View) -> Self {
-        let theirs = view.table(route, Kind::Tools).iter().map(|(name, listed)| {
-            let definition = view.definition(route, Kind::Tools, Era::Modern, name, listed);
-            let bare = listed.name(route, Kind::Tools).into();
-            let server = route.servers[listed.server].spec.name.as_str();
-            (Names { listed: name.clone(), bare }, server, definition)
-        });
-        let ours = route.builtins(Kind::Tools).iter().filter(|tool| !tool.is_for_search());
-        let ours =
-            ours.map(|it| (Names { listed: it.name(), bare: it.name() }, "", it.definition()));
-        let mut all: Vec<_> = theirs.chain(ours).collect();
-        all.sort_by(|a, b| a.0.listed.cmp(&b.0.listed));
+    pub fn new(mut all: Vec<IndexedTool>, model: Option<&str>) -> Self {
+        all.sort_by(|a, b| a.names.listed.cmp(&b.names.listed));
         let (tools, documents): (Vec<_>, Vec<_>) = all
             .into_iter()
-            .map(|(names, server, definition)| {
+            .map(|IndexedTool { names, server, definition }| {
                 (names, Document::new(server, &definition.object().unwrap_or_default()))
             })
             .unzip();
-        let meanings = route.search_model().map(|model| Arc::new(Meanings::new(model, &documents)));
-        Self { tools, words: Words::new(&documents), meanings }
+        let semantic = model.map(|model| Arc::new(SemanticIndex::new(model, &documents)));
+        Self { tools, lexical: LexicalIndex::new(&documents), semantic }
     }
 
     /// The names of the tools that fit best, the best first.
-    pub async fn search(&self, visit: &Visit, query: &str, limit: usize) -> Vec<&ByteString> {
-        let mut scores = self.words.scores(query);
-        if let Some(meanings) = &self.meanings
-            && let Some(nearness) = meanings.scores(visit.gateway, query).await
+    pub async fn search(
+        &self,
+        embeddings: &'static Embeddings,
+        query: &str,
+        limit: usize,
+    ) -> Vec<&ByteString> {
+        let mut scores = self.lexical.scores(query);
+        if let Some(semantic) = &self.semantic
+            && let Some(similarities) = semantic.scores(embeddings, query).await
         {
-            for (score, near) in scores.iter_mut().zip(nearness) {
-                *score += (near - *score) * MEANINGS_SHARE;
+            for (score, similarity) in scores.iter_mut().zip(similarities) {
+                *score += (similarity - *score) * SEMANTIC_WEIGHT;
             }
         }
         // No score so far is above 1.
-        for (score, Names { listed, bare }) in scores.iter_mut().zip(&self.tools) {
+        for (score, ToolNames { listed, bare }) in scores.iter_mut().zip(&self.tools) {
             if *listed == *query {
                 *score += 4.0;
             } else if listed.eq_ignore_ascii_case(query) || bare.eq_ignore_ascii_case(query) {
@@ -125,15 +123,15 @@ impl Index {
     /// The names that someone who wrote this one may have meant.
     pub fn suggest(&self, name: &str) -> Vec<&ByteString> {
         let name = name[..name.floor_char_boundary(128)].to_lowercase();
-        let likeness = |other: &str| {
+        let similarity = |other: &str| {
             let other = other[..other.floor_char_boundary(128)].to_lowercase();
             strsim::normalized_damerau_levenshtein(&name, &other)
         };
-        let score = |Names { listed, bare }: &Names| {
-            let likeness = likeness(listed).max(likeness(bare));
-            if likeness < LEAST_LIKENESS { 0.0 } else { likeness as f32 }
+        let score = |ToolNames { listed, bare }: &ToolNames| {
+            let similarity = similarity(listed).max(similarity(bare));
+            if similarity < MIN_SIMILARITY { 0.0 } else { similarity as f32 }
         };
-        self.best(self.tools.iter().map(score).collect(), SUGGESTIONS)
+        self.best(self.tools.iter().map(score).collect(), MAX_SUGGESTIONS)
     }
 
     fn best(&self, scores: Vec<f32>, limit: usize) -> Vec<&ByteString> {
@@ -149,9 +147,9 @@ impl Index {
 }
 
 /// Spreads scores from 0 for `least` to 1 for the best, so that two rankings can be added.
-fn rescale(scores: &mut [f32], least: f32) {
-    let range = scores.iter().copied().fold(least, f32::max) - least;
+fn rescale(scores: &mut [f32], min: f32) {
+    let range = scores.iter().copied().fold(min, f32::max) - min;
     if range > 0.0 {
-        scores.iter_mut().for_each(|score| *score = (*score - least) / range);
+        scores.iter_mut().for_each(|score| *score = (*score - min) / range);
     }
 }

@@ -11,26 +11,26 @@ use greenroom_protocol::tunnel::files::{Copied, FileFault, Location, Transfer};
 use greenroom_telemetry::excerpt;
 use serde_json::json;
 
-use crate::route_table::RouteTable;
-use crate::service::McpService;
+use crate::route::RouteTable;
+use crate::state::ServiceState;
 
 /// One transfer of one caller. It is in the audit log once dropped, which is also how it is cancelled.
-struct Broker<'a> {
-    gateway: &'static McpService,
-    pass: &'a Identity,
+struct TransferBroker<'a> {
+    service: &'static ServiceState,
+    identity: &'a Identity,
     ends: [Option<Location>; 2],
-    began: Instant,
+    started: Instant,
     outcome: Result<Copied>,
 }
 
 /// Serves a stream that `greenroom cp` has opened.
 pub async fn serve(
-    gateway: &'static McpService,
-    pass: &Identity,
+    service: &'static ServiceState,
+    identity: &Identity,
     transfer: Transfer,
     mut stream: Stream,
 ) {
-    let mut broker = Broker::new(gateway, pass, transfer.ends());
+    let mut broker = TransferBroker::new(service, identity, transfer.ends());
     broker.outcome =
         wire::serve(&mut stream, async |stream| broker.pipe(transfer, stream).await).await;
     wire::conclude(&mut stream, &broker.outcome).await;
@@ -38,34 +38,38 @@ pub async fn serve(
 
 /// Copies for a request that has been charged.
 pub async fn copy(
-    gateway: &'static McpService,
-    pass: &Identity,
+    service: &'static ServiceState,
+    identity: &Identity,
     [from, to]: [Location; 2],
     replace: bool,
     meter: &Meter,
 ) -> Result<Copied> {
-    let mut broker = Broker::new(gateway, pass, [Some(&from), Some(&to)]);
-    broker.outcome = broker.while_allowed(broker.join(from, to, replace, meter)).await;
+    let mut broker = TransferBroker::new(service, identity, [Some(&from), Some(&to)]);
+    broker.outcome = broker.while_allowed(broker.copy_between(from, to, replace, meter)).await;
     broker.outcome.clone()
 }
 
-impl<'a> Broker<'a> {
-    fn new(gateway: &'static McpService, pass: &'a Identity, ends: [Option<&Location>; 2]) -> Self {
+impl<'a> TransferBroker<'a> {
+    fn new(
+        service: &'static ServiceState,
+        identity: &'a Identity,
+        ends: [Option<&Location>; 2],
+    ) -> Self {
         let (ends, outcome) = (ends.map(Option::<&_>::cloned), Err(FileFault::Cancelled));
-        Self { gateway, pass, ends, began: Instant::now(), outcome }
+        Self { service, identity, ends, started: Instant::now(), outcome }
     }
 
     async fn pipe(&self, transfer: Transfer, stream: &mut Stream) -> Result<Copied> {
-        let _ticket = self.gateway.admission.admit().map_err(|_| FileFault::Busy)?;
+        let _permit = self.service.admission.admit().map_err(|_| FileFault::Busy)?;
         self.charge().await?;
         let meter = Meter::default();
         let work = async {
             match transfer {
                 Transfer::Read { from } => {
                     let source = self.attachment(&from)?;
-                    while_filled(
+                    while_attached(
                         &source,
-                        wire::fetch(&source.mux, from, &meter, discreet, move |file| {
+                        wire::fetch(&source.mux, from, &meter, redact_destination, move |file| {
                             wire::announce(stream, file)
                         }),
                     )
@@ -74,17 +78,18 @@ impl<'a> Broker<'a> {
                 Transfer::Write { ref to, ref file, .. } => {
                     let (target, size) = (self.attachment(to)?, file.size);
                     let mut sink = wire::open(&target.mux, transfer).await?;
-                    while_filled(&target, carry(stream, &mut sink, size, &meter)).await
+                    while_attached(&target, carry(stream, &mut sink, size, &meter)).await
                 }
                 Transfer::Copy { from, to, replace } => {
-                    wire::narrate(stream, &meter, self.join(from, to, replace, &meter)).await
+                    wire::narrate(stream, &meter, self.copy_between(from, to, replace, &meter))
+                        .await
                 }
             }
         };
         self.while_allowed(work).await
     }
 
-    async fn join(
+    async fn copy_between(
         &self,
         from: Location,
         to: Location,
@@ -99,43 +104,43 @@ impl<'a> Broker<'a> {
             }
             let write =
                 async |file| wire::open(&target.mux, Transfer::Write { to, replace, file }).await;
-            wire::fetch(&source.mux, from, meter, discreet, write).await
+            wire::fetch(&source.mux, from, meter, redact_destination, write).await
         };
-        while_filled(&source, while_filled(&target, work)).await
+        while_attached(&source, while_attached(&target, work)).await
     }
 
     async fn charge(&self) -> Result<()> {
-        let live = self.gateway.table.load_full();
-        let caller = self.pass.renewed(&live.directory).ok_or(FileFault::Forbidden)?;
-        let charged = self.gateway.quota.charge(&caller, &[], false);
+        let table = self.service.table.load_full();
+        let caller = self.identity.renewed(&table.directory).ok_or(FileFault::Forbidden)?;
+        let charged = self.service.quota.charge(&caller, &[], false);
         charged.await.map_err(|refusal| FileFault::Limit(refusal.to_string()))
     }
 
     async fn while_allowed(&self, work: impl Future<Output = Result<Copied>>) -> Result<Copied> {
-        let check = |live: &RouteTable| {
-            self.ends.iter().flatten().try_for_each(|end| self.slot(live, &end.slot).map(drop))
+        let check = |table: &RouteTable| {
+            self.ends.iter().flatten().try_for_each(|end| self.slot(table, &end.slot).map(drop))
         };
-        check(&self.gateway.table.load())?;
+        check(&self.service.table.load())?;
         tokio::select! {
             outcome = work => outcome,
-            () = self.gateway.until_denied(|live| check(live).is_ok()) => Err(FileFault::Revoked),
+            () = self.service.until_denied(|table| check(table).is_ok()) => Err(FileFault::Revoked),
         }
     }
 
-    fn slot(&self, live: &RouteTable, name: &str) -> Result<Backend> {
+    fn slot(&self, table: &RouteTable, name: &str) -> Result<Backend> {
         // An admin with no group has no tool for it, but may use `cp`.
-        let caller = self.pass.renewed(&live.directory);
+        let caller = self.identity.renewed(&table.directory);
         let caller = caller
             .filter(|it| it.policy.rules.file_transfer || (it.admin && it.account.group.is_none()));
         let caller = caller.ok_or(FileFault::Forbidden)?;
-        let usable = live
+        let usable = table
             .server(name)
             .filter(|it| it.spec.slot().is_some() && caller.policy.allows_server(name));
         usable.map(|server| server.backend.clone()).ok_or_else(|| FileFault::NoSlot(excerpt(name)))
     }
 
     fn attachment(&self, Location { slot, .. }: &Location) -> Result<Attachment> {
-        let backend = self.slot(&self.gateway.table.load(), slot)?;
+        let backend = self.slot(&self.service.table.load(), slot)?;
         if backend.status().state == State::Stopped {
             return Err(FileFault::Stopped(slot.clone()));
         }
@@ -144,12 +149,12 @@ impl<'a> Broker<'a> {
 }
 
 /// Where a file has gone is not for the owner of its source to know.
-fn discreet(outcome: Result<Copied>) -> Result<Copied> {
+fn redact_destination(outcome: Result<Copied>) -> Result<Copied> {
     outcome.map(|copied| Copied { to: String::new(), ..copied }).or(Err(FileFault::Cancelled))
 }
 
 /// A process that has lost a slot may keep its socket, for other slots.
-async fn while_filled(
+async fn while_attached(
     attachment: &Attachment,
     work: impl Future<Output = Result<Copied>>,
 ) -> Result<Copied> {
@@ -160,10 +165,10 @@ async fn while_filled(
     }
 }
 
-impl Drop for Broker<'_> {
+impl Drop for TransferBroker<'_> {
     fn drop(&mut self) {
         let [from, to] = self.ends.each_ref().map(|end| end.as_ref().map(Location::to_string));
-        let (account, copied) = (&self.pass.principal.account, self.outcome.as_ref().ok());
+        let (account, copied) = (&self.identity.principal.account, self.outcome.as_ref().ok());
         let entry = json!({
             "user": greenroom_config::principal_id::subject(&account.principal),
             "group": account.group,
@@ -171,9 +176,9 @@ impl Drop for Broker<'_> {
             "to": to,
             "size": copied.map(|it| it.size),
             "sha256": copied.map(|it| excerpt(&it.sha256)),
-            "durationMs": self.began.elapsed().as_micros() as f64 / 1000.0,
+            "durationMs": self.started.elapsed().as_micros() as f64 / 1000.0,
             "error": self.outcome.as_ref().err().map(|fault| excerpt(&fault.to_string())),
         });
-        self.gateway.telemetry.audit("transfer", &entry);
+        self.service.telemetry.audit("transfer", &entry);
     }
 }

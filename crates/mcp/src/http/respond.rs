@@ -1,0 +1,137 @@
+//! Turns an outbox into an HTTP response: plain JSON if it can be, a stream of events if it must be.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use actix_web::HttpResponse;
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, stream};
+use greenroom_access::web::{self, KEEP_ALIVE, event_stream};
+use greenroom_protocol::jsonrpc::Outgoing;
+use greenroom_protocol::{Json, era, sse};
+use tokio::time::timeout;
+
+use crate::error::Reply;
+use crate::http_context::HttpContext;
+use crate::outbox::{Reader, Replies};
+use crate::session::Session;
+
+pub fn json(Reply { message, status, header }: Reply) -> HttpResponse {
+    let mut response = web::json(status, message);
+    if let Some((name, value)) = header {
+        response.headers_mut().insert(name, value);
+    }
+    response
+}
+
+/// The response to a POST whose requests are under way.
+pub async fn replies(
+    http: &HttpContext,
+    session: Option<Arc<Session>>,
+    reader: Reader,
+    batch: bool,
+) -> HttpResponse {
+    let replies = match http.streams {
+        true => timeout(KEEP_ALIVE, reader.replies()).await.ok().flatten(),
+        false => reader.replies().await,
+    };
+    match replies {
+        Some(Replies { replies, status, header }) if batch && !replies.is_empty() => {
+            let replies: Vec<Json> = replies.into_iter().map(Outgoing::joined).collect();
+            json(Reply { message: Json::array(&replies).into(), status, header })
+        }
+        Some(Replies { mut replies, status, header }) => match replies.pop_front() {
+            Some(message) => json(Reply { message, status, header }),
+            None => EventStream::new(reader).respond(http),
+        },
+        None => match session {
+            Some(session) => {
+                let number = session.keep_stream(reader.outbox.clone());
+                EventStream::new(reader).resumable(session, number).respond(http)
+            }
+            None => EventStream::new(reader).respond(http),
+        },
+    }
+}
+
+pub struct EventStream {
+    reader: Reader,
+    first: Bytes,
+    /// The number of the stream in its event ids.
+    number: Option<u64>,
+    standalone: bool,
+    /// Dropped when the stream ends.
+    _held: Box<dyn Send>,
+}
+
+/// The stream and the message that an event id names.
+pub fn parse_event_id(id: &str) -> Option<(u64, u64)> {
+    let (stream, message) = id.split_once('-')?;
+    Some((stream.parse().ok()?, message.parse().ok()?))
+}
+
+impl EventStream {
+    /// Something is written at once, since some proxies and clients wait for the first byte.
+    pub fn new(reader: Reader) -> Self {
+        Self {
+            reader,
+            first: sse::keep_alive(),
+            number: None,
+            standalone: false,
+            _held: Box::new(()),
+        }
+    }
+
+    pub fn resumable(mut self, session: Arc<Session>, number: u64) -> Self {
+        let read = self.reader.make_resumable();
+        // Clients of earlier versions choke on an event with no data.
+        if session.state().token.version.as_str() >= era::LATEST_LEGACY {
+            self.first = sse::priming(&format!("{number}-{read}"));
+        }
+        Self { number: Some(number), _held: Box::new(session), ..self }
+    }
+
+    pub fn beginning_with(self, first: Bytes, held: impl Send + 'static) -> Self {
+        Self { first, _held: Box::new(held), ..self }
+    }
+
+    /// It has no end of its own, so a shutdown ends it.
+    pub fn standalone(self) -> Self {
+        Self { standalone: true, ..self }
+    }
+
+    pub fn respond(self, http: &HttpContext) -> HttpResponse {
+        let (revoked, closing, standalone) =
+            (http.revoked(), &http.service.admission.closing, self.standalone);
+        let expired = http.identity.expired();
+        let end = async move {
+            tokio::select! {
+                () = revoked => {}
+                () = expired, if standalone => {}
+                () = closing.cancelled(), if standalone => {}
+            }
+        };
+        let first = stream::once(std::future::ready(self.first.clone()));
+        let rest = stream::unfold((self, end.boxed_local()), async |(events, mut end)| {
+            let next = timeout(KEEP_ALIVE, poll_fn(|cx| events.reader.poll_next(cx)));
+            let next = tokio::select! {
+                biased;
+                () = &mut end => return None,
+                next = next => next,
+            };
+            let bytes = match next {
+                Ok(next) => {
+                    let (position, message) = next?;
+                    sse::message(
+                        events.number.map(|number| format!("{number}-{position}")).as_deref(),
+                        message,
+                    )
+                }
+                Err(_) => sse::keep_alive(),
+            };
+            Some((bytes, (events, end)))
+        });
+        event_stream(first.chain(rest).map(Ok::<_, Infallible>))
+    }
+}

@@ -1,0 +1,155 @@
+//! What an entrance hands to an edge: who is calling, where, and how they can be answered.
+
+use std::sync::Arc;
+
+use actix_web::http::header::{HOST, HeaderMap, HeaderValue};
+use actix_web::{HttpRequest, web};
+use greenroom_access::{Identity, Principal};
+use greenroom_actors::Headers;
+use greenroom_protocol::era::{self, Era};
+use greenroom_protocol::{Json, mirror};
+use greenroom_telemetry::RequestId;
+use greenroom_util::clock;
+
+use crate::error::{ErrorStyle, McpError};
+use crate::peers::Peers;
+use crate::route::{Route, RouteTable};
+use crate::session::{Session, SessionToken};
+use crate::state::ServiceState;
+use crate::tunnel::TunnelConnection;
+
+#[derive(Clone)]
+pub struct HttpContext {
+    pub service: &'static ServiceState,
+    pub id: RequestId,
+    pub identity: Identity,
+    pub tunnel: Option<TunnelConnection>,
+    /// The address at which the client reached the gateway, if a link to a login may need it.
+    pub host: Option<HeaderValue>,
+    pub route: Arc<Route>,
+    /// Those that may go on to a server.
+    pub headers: Headers,
+    /// From the headers, as members of `_meta`.
+    pub trace_context: Vec<(&'static str, Json)>,
+    /// The client can take messages before the reply.
+    pub streams: bool,
+    /// By another node, so it goes to no third.
+    pub forwarded: bool,
+}
+
+impl HttpContext {
+    pub fn new(
+        service: &'static ServiceState,
+        request: &HttpRequest,
+        identity: Identity,
+        route: Arc<Route>,
+        streams: bool,
+    ) -> Self {
+        let id = RequestId::of(request);
+        let http = Self::of(service, id, request.headers(), identity, route, streams);
+        match TunnelConnection::of(request) {
+            Some(tunnel) => Self { tunnel: Some(tunnel.clone()), host: None, ..http },
+            None => http,
+        }
+    }
+
+    pub fn of(
+        service: &'static ServiceState,
+        id: RequestId,
+        all: &HeaderMap,
+        identity: Identity,
+        route: Arc<Route>,
+        streams: bool,
+    ) -> Self {
+        let traced = era::TRACE_CONTEXT
+            .into_iter()
+            .map_while(|name| Some((name, Json::of(all.get(name)?.to_str().ok()?))));
+        let table = service.table.load();
+        let headers = forwardable(all, &table);
+        Self {
+            service,
+            id,
+            identity,
+            tunnel: None,
+            host: table.has_oauth.then(|| all.get(HOST).cloned()).flatten(),
+            route,
+            headers,
+            trace_context: traced.collect(),
+            streams,
+            forwarded: false,
+        }
+    }
+
+    /// Returns the nodes to which the request may still be forwarded.
+    pub fn forwarding_peers(&self) -> Peers {
+        if self.forwarded { Peers::NONE } else { self.service.peers }
+    }
+
+    /// Returns the session id for a token. Only this caller can open it.
+    pub fn seal_session(&self, token: &SessionToken) -> String {
+        self.service.sealer.seal(&["session", self.principal().id()], token)
+    }
+
+    /// Returns the token in a session id. It fails if the id is forged, another user's, expired or ended.
+    pub fn open_session(&self, id: &[u8]) -> Result<SessionToken, McpError> {
+        let (service, principal) = (self.service, self.principal().id());
+        let Some(token) = service.sealer.open::<SessionToken>(&["session", principal], id) else {
+            // The secret of a migrated session may be in a Redis that this node has yet to reach.
+            let may_be_migrated = service.peers.is_unsettled() && service.sealer.lacks_key_of(id);
+            return Err(if may_be_migrated { McpError::Outage } else { McpError::NoSession });
+        };
+        let has_ended = service.ended_sessions.contains(principal, token.nonce, token.expires);
+        (token.expires > clock::now() && !has_ended).then_some(token).ok_or(McpError::NoSession)
+    }
+
+    /// Returns this node's state of the session that a token proves, which it makes if there is none.
+    pub fn enter_session(&self, token: SessionToken) -> Result<Arc<Session>, McpError> {
+        let (service, principal) = (self.service, self.principal().id());
+        service.clients.sessions.enter(service.peers, principal, &self.route.name, token)
+    }
+
+    pub async fn read_body(
+        &self,
+        headers: &HeaderMap,
+        payload: web::Payload,
+    ) -> Result<bytes::Bytes, McpError> {
+        let limit = match &self.route.servers[..] {
+            [only] if !self.route.is_merged() => only.spec.sizes.request,
+            _ => self.service.table.load().max_request_bytes,
+        };
+        Ok(greenroom_access::web::read_body(self.service.admission, headers, payload, limit)
+            .await?)
+    }
+
+    pub fn principal(&self) -> &Arc<Principal> {
+        &self.identity.principal
+    }
+
+    pub fn error_style(&self, era: Era) -> ErrorStyle {
+        ErrorStyle { era, plain: !self.route.is_merged() && !self.streams }
+    }
+
+    /// Ends once a reload has taken away this key, or its access to this route.
+    pub fn revoked(&self) -> impl Future<Output = ()> + use<> {
+        let (identity, route) = (self.identity.clone(), self.route.name.clone());
+        let holds = move |table: &RouteTable| {
+            identity
+                .renewed(&table.directory)
+                .is_some_and(|it| route.as_ref().is_none_or(|name| it.policy.allows_server(name)))
+        };
+        self.service.until_denied(holds)
+    }
+}
+
+fn forwardable(headers: &HeaderMap, table: &RouteTable) -> Headers {
+    let wanted = headers.iter().filter(|(name, _)| {
+        name.as_str().starts_with(mirror::PARAM_PREFIX) || table.forwarded_headers.contains(name)
+    });
+    let mut kept: Headers = wanted
+        .filter(|(_, value)| !table.directory.is_key(value))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect();
+    // The same credentials must look the same each time, and the map has no order.
+    kept.sort_by(|(a, _), (b, _)| a.as_str().cmp(b.as_str()));
+    kept
+}

@@ -1,0 +1,50 @@
+//! TODO
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use greenroom_protocol::{Json, Object};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::call_details::McpCallGuard;
+use crate::error::ErrorStyle;
+use crate::notification_filter::NotificationFilter;
+use crate::outbox::Outbox;
+
+/// One request of a call. A call that asks questions has several, and moves from each to the next.
+pub struct Round {
+    pub id: Json,
+    pub outbox: Arc<Outbox>,
+    pub filter: NotificationFilter,
+    pub streams: bool,
+    pub style: ErrorStyle,
+    pub guard: McpCallGuard,
+}
+
+const MAX_SUSPENDED: usize = 10_000;
+
+/// The request that comes back, with its `inputResponses`.
+pub type Resumption = (Round, Object);
+
+#[derive(Default)]
+pub struct SuspendedCalls(Mutex<HashMap<u128, oneshot::Sender<Resumption>>>);
+
+impl SuspendedCalls {
+    /// Suspends a call under a new number, and returns the receiver of the request that resumes it.
+    /// None means that too many calls are suspended.
+    pub fn suspend(&self) -> Option<(u128, oneshot::Receiver<Resumption>)> {
+        let (number, (sender, receiver)) =
+            (u128::from_be_bytes(greenroom_util::random()), oneshot::channel());
+        let mut calls = self.0.lock();
+        (calls.len() < MAX_SUSPENDED).then(|| {
+            calls.insert(number, sender);
+            (number, receiver)
+        })
+    }
+
+    /// Removes a suspended call, and returns the sender that resumes it.
+    pub fn remove(&self, number: u128) -> Option<oneshot::Sender<Resumption>> {
+        self.0.lock().remove(&number)
+    }
+}

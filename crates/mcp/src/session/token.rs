@@ -1,0 +1,139 @@
+//! A legacy session's id. The session is sealed inside it, so it outlasts a restart of the gateway:
+//! real clients never recover from a 404.
+
+use greenroom_actors::Logs;
+use greenroom_cluster::NodeId;
+use greenroom_protocol::{Json, Object, era};
+use greenroom_storage::EndedSessions;
+use greenroom_util::clock;
+use serde::{Deserialize, Serialize};
+
+/// The id travels in a header, so what a client says of itself is cut down to fit.
+const MAX_CAPABILITIES_BYTES: usize = 1500;
+const MAX_NAME_BYTES: usize = 64;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SessionToken {
+    #[serde(rename = "n")]
+    pub nonce: u128,
+    #[serde(rename = "x")]
+    pub expires: u64,
+    #[serde(rename = "v")]
+    pub version: String,
+    #[serde(rename = "c")]
+    pub capabilities: Json,
+    #[serde(rename = "i")]
+    pub info: Option<Json>,
+    /// In a cluster, the node that has the one stream of an HTTP+SSE session.
+    #[serde(rename = "h", default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeId>,
+}
+
+impl SessionToken {
+    /// Makes the ticket of a user's new session, from the params of `initialize`.
+    pub fn issue(ended: &EndedSessions, principal: &str, params: &Object) -> Self {
+        Self::new(params, ended.expiry_for_new(principal, clock::now()))
+    }
+
+    pub(super) fn new(params: &Object, expires: u64) -> Self {
+        let mut capabilities = params.object("capabilities").unwrap_or_default();
+        era::drop_tasks_extension(&mut capabilities);
+        if capabilities.to_json().text().len() > MAX_CAPABILITIES_BYTES {
+            let small = |(_, value): &(_, &Json)| value.text().len() <= MAX_CAPABILITIES_BYTES / 8;
+            let kept =
+                capabilities.iter().filter(small).filter(|(name, _)| name.len() <= 16).take(7);
+            capabilities = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+        }
+        let info = params.object("clientInfo").map(|info| {
+            let text = |key| {
+                info.string(key)
+                    .map(|text| Json::of(&text[..text.floor_char_boundary(MAX_NAME_BYTES)]))
+            };
+            Object::default()
+                .with_some("name", text("name"))
+                .with_some("version", text("version"))
+                .to_json()
+        });
+        Self {
+            nonce: u128::from_be_bytes(greenroom_util::random()),
+            expires,
+            version: era::negotiate(params.string("protocolVersion").as_deref()).into(),
+            capabilities: capabilities.to_json(),
+            info,
+            node: None,
+        }
+    }
+
+    pub fn client_info(&self, logs: Logs) -> ClientInfo {
+        let version = Some(era::negotiate(Some(&self.version)));
+        ClientInfo {
+            version,
+            capabilities: self.capabilities.clone(),
+            info: self.info.clone(),
+            logs,
+        }
+    }
+}
+
+/// What a client says of itself, in its session or in its request.
+pub struct ClientInfo {
+    pub version: Option<&'static str>,
+    pub capabilities: Json,
+    pub info: Option<Json>,
+    pub logs: Logs,
+}
+
+impl ClientInfo {
+    /// Of a client that has said nothing.
+    pub fn unknown(logs: Logs) -> Self {
+        Self { version: None, capabilities: Json::EMPTY, info: None, logs }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use greenroom_fuzz::{mutated, seeded};
+    use proptest::prelude::*;
+
+    use super::*;
+    use greenroom_access::Sealer;
+
+    /// Half of what nginx allows a header by default.
+    const MAX_ID_BYTES: usize = 4096;
+
+    fn initialize() -> impl Strategy<Value = String> {
+        let text = || {
+            "a{0,300}|\x01{0,300}|[é\"]{0,40}".prop_map(|text| Json::of(&text).text().to_owned())
+        };
+        let member = (text(), text()).prop_map(|(key, value)| format!("{key}:{{\"a\":{value}}}"));
+        (prop::collection::vec(member, 0..9), text(), text()).prop_map(|(more, name, version)| {
+            let capabilities = [vec![r#""roots":{}"#.into()], more].concat().join(",");
+            format!(
+                r#"{{"protocolVersion":"2025-06-18","capabilities":{{{capabilities}}},
+                    "clientInfo":{{"name":{name},"version":{version}}}}}"#
+            )
+        })
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn whatever_a_client_says_its_id_fits_a_header_and_opens_whole(params in mutated(initialize())) {
+            let token = SessionToken::new(&Object::parse(&params.into()).unwrap_or_default(), clock::now());
+            let sealer = Sealer::new(&["one".into()]);
+            let id = sealer.seal(&[], &token);
+            prop_assert!(id.len() <= MAX_ID_BYTES, "{} bytes", id.len());
+            let opened: SessionToken = sealer.open(&[], id.as_bytes()).unwrap();
+            prop_assert_eq!(Json::of(&opened), Json::of(&token));
+        }
+    }
+
+    #[test]
+    fn a_capability_is_measured_with_the_escapes_in_its_name() {
+        let params =
+            format!(r#"{{"capabilities":{{"roots":{{}},"{}":{{}}}}}}"#, r"\u0001".repeat(1000));
+        let token = SessionToken::new(&Object::parse(&params.into()).unwrap(), 0);
+        assert_eq!(token.capabilities.text(), r#"{"roots":{}}"#);
+    }
+}
