@@ -1,4 +1,4 @@
-//! Follows one request from its charge to its end, and then reports it.
+//! Admits and charges an MCP request, and completes its record when it ends.
 
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ use crate::dispatch;
 use crate::error::{CallResult, McpError};
 use crate::state::ServiceState;
 
-/// Also gives the request the trace context that its server is to see.
+/// Begins the record of a request, and notes in the context which tool limits apply. It also gives
+/// the request the trace context that its server is to see.
 pub fn begin(context: &mut RequestContext, id: &Json, request: &mut Request) -> McpCallGuard {
     let (http, settings) = (&context.http, context.http.service.telemetry.settings());
     let info = context.caller.info.as_ref().and_then(Json::object).unwrap_or_default();
@@ -69,6 +70,7 @@ pub async fn charge(guard: &mut McpCallGuard, context: &RequestContext) -> Resul
     Ok(guard.charge(&context.tool_limits, false).await?)
 }
 
+/// Records the request with its result, and with what its trace says.
 pub fn finish(
     mut guard: McpCallGuard,
     context: &RequestContext,

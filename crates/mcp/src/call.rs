@@ -1,4 +1,5 @@
-//! A request on the road, as the edges of both eras follow it: events, and then a result.
+//! Runs one dispatched request for the adapters of both eras, as a series of events and then a
+//! result.
 
 use std::rc::Rc;
 
@@ -11,12 +12,13 @@ use crate::dispatch;
 use crate::error::{CallResult, McpError};
 use crate::inbox::{EventReceiver, Inbox};
 
+/// The next thing that has happened in a call.
 pub enum CallStep {
     Event(Event),
     Done(CallResult),
 }
 
-/// Dropping it cancels the call upstream.
+/// A request that is being dispatched. Dropping it cancels the call upstream.
 pub struct Call {
     pub traced: Rc<TracedRequest>,
     result: MaybeDone<LocalBoxFuture<'static, CallResult>>,
@@ -24,6 +26,7 @@ pub struct Call {
 }
 
 impl Call {
+    /// Makes the call, which runs only while [`Self::next`] or [`Self::idle`] is awaited.
     pub fn start(traced: Rc<TracedRequest>, request: Request) -> Self {
         let ((inbox, events), shared) = (Inbox::new(), traced.clone());
         let result = async move {
@@ -32,7 +35,8 @@ impl Call {
         Self { traced, result: maybe_done(result.boxed_local()), events }
     }
 
-    /// Safe to cancel. Not to be called after [`Step::Done`].
+    /// Returns the next event, or the result. It is safe to cancel, and must not be called after
+    /// [`CallStep::Done`].
     pub async fn next(&mut self) -> CallStep {
         loop {
             let event = tokio::select! {
@@ -59,7 +63,8 @@ impl Call {
         }
     }
 
-    /// After [`Step::Done`]: the progress of a task that the call began. It holds on to no session.
+    /// Returns the progress of a task that the finished call began. The stream keeps no session
+    /// alive.
     pub fn into_later_progress(self) -> impl Stream<Item = Event> {
         stream::unfold(self.events, async |mut events| {
             loop {

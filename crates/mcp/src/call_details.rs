@@ -1,4 +1,4 @@
-//! TODO
+//! Defines what an MCP request keeps for its record while it runs.
 
 use std::time::Instant;
 
@@ -9,7 +9,7 @@ use greenroom_telemetry::{CallRecord, SpanDetails, Trace};
 /// What an MCP call adds to its record when it ends.
 pub struct McpCallDetails {
     pub span: Option<Box<(Trace, SpanDetails)>>,
-    /// When the request went to its server, for the span.
+    /// The time at which the request went to its server, for the span.
     pub sent: Option<Instant>,
     pub arguments: Option<Json>,
 }

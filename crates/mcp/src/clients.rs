@@ -1,5 +1,4 @@
-//! What the gateway holds in memory on behalf of clients. All of it is capped, and none of it is
-//! needed for a session to stay valid.
+//! Holds what the gateway keeps in memory on behalf of clients.
 
 use std::sync::Arc;
 
@@ -10,6 +9,8 @@ use crate::listeners::Listeners;
 use crate::round::SuspendedCalls;
 use crate::session::{PendingListChanges, Sessions};
 
+/// The clients' state on this node. All of it is capped, and none of it is needed for a session to
+/// stay valid.
 #[derive(Default)]
 pub struct ClientState {
     pub(super) sessions: Sessions,
@@ -18,10 +19,11 @@ pub struct ClientState {
     pub(super) links: ResourceLinks,
     pub(super) changes: PendingListChanges,
 
-    /// Listeners, with those that have yet to be acknowledged.
+    /// Counts open `subscriptions/listen` streams, including those still being set up, to enforce
+    /// their limit.
     pub(super) listening: KeyedSemaphore<()>,
-    /// Subscriptions, by principal and server.
+    /// Counts resource subscriptions, by principal and server.
     pub(super) subscribed: KeyedSemaphore<(Arc<str>, Arc<str>)>,
-    /// Clients' notifications on their way, by server.
+    /// Counts the clients' notifications that are on their way, by server.
     pub(super) notifying: KeyedSemaphore<Arc<str>>,
 }

@@ -1,4 +1,5 @@
-//! TODO
+//! Describes one JSON-RPC request: its immutable [`RequestContext`], and the [`CallTrace`] of what
+//! happens to it.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -81,6 +82,7 @@ impl TracedRequest {
 }
 
 impl RequestContext {
+    /// Makes the context of a request from a client that has described itself in this way.
     pub fn new(
         mut http: HttpContext,
         era: Era,
@@ -107,19 +109,22 @@ impl RequestContext {
         }
     }
 
+    /// Returns the route on which the request came.
     pub fn route(&self) -> &Route {
         &self.http.route
     }
 
+    /// Returns the name of the route's server at this position.
     pub fn server_name(&self, server: usize) -> &Arc<str> {
         self.route().servers[server].backend.name()
     }
 
+    /// Returns the view of the caller's catalogs as they are now.
     pub fn view(&self) -> Arc<CatalogView> {
         self.route().view(self.route().catalogs(&self.caller))
     }
 
-    /// The view once the servers that are on their first start have had their time.
+    /// Returns the view after a brief wait for the servers that are on their first start.
     pub async fn settled_view(&self) -> Arc<CatalogView> {
         prepare_lists(self.route().servers.iter().map(|server| &server.backend), &self.caller)
             .await;
@@ -127,13 +132,15 @@ impl RequestContext {
         self.view()
     }
 
-    /// Ends once a reload has taken the server at this position from the caller.
+    /// Returns a future that ends once a reload has taken the server at this position from the
+    /// caller.
     pub fn until_denied(&self, server: usize) -> impl Future<Output = ()> + use<> {
         let (principal, name) = (self.caller.principal.clone(), self.server_name(server).clone());
         self.http.service.until_denied(move |table| table.directory.may_use(&principal, &name))
     }
 
-    /// The view in which this caller's names are resolved.
+    /// Returns the view in which this caller's names are resolved, which has their session's pinned
+    /// catalogs.
     pub fn recalled_view(&self) -> Arc<CatalogView> {
         let mut catalogs = self.route().catalogs(&self.caller);
         if let Some(session) = &self.session {
@@ -142,12 +149,14 @@ impl RequestContext {
         self.route().view(catalogs)
     }
 
+    /// Returns a server's current entry for the tool that it calls `own`.
     pub fn tool(&self, server: usize, own: &ByteString) -> Option<Entry> {
         let catalog = self.route().servers[server].backend.catalog(&self.caller)?;
         let tools = catalog.entries(Kind::Tools);
         Some(tools[tools.binary_search_by(|tool| tool.key.cmp(own)).ok()?].clone())
     }
 
+    /// Adapts a tool's result to what a client of the caller's era accepts.
     pub fn fit_to_era(&self, server: usize, own: &ByteString, outcome: Outcome) -> Outcome {
         if self.era == Era::Modern {
             return outcome;
@@ -156,7 +165,9 @@ impl RequestContext {
         outcome.map(|result| schema::fit_legacy_result(result, definition))
     }
 
-    /// If so, an id that comes again has been reused, as after a restart, and is no longer its first owner's.
+    /// Returns true if the caller's instance of this server also serves others. An id that such an
+    /// instance gives out again has been reused, as after a restart, and is no longer its first
+    /// owner's.
     pub fn is_shared(&self, server: usize) -> bool {
         self.route().servers[server].backend.is_shared(&self.caller)
     }

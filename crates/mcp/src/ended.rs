@@ -1,4 +1,4 @@
-//! Keeps each node's list of ended sessions in step with the one in Redis.
+//! Ends sessions, and keeps each node's list of the ended ones in step with the one in Redis.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -32,7 +32,7 @@ async fn put_ended(records: &Records, ended: &Ended) -> Result<(), StoreError> {
 }
 
 /// Merges the cutoffs here with those in Redis. Returns what Redis then has, by user, and how many
-/// were news to it.
+/// were new to it.
 async fn exchange_cutoffs(
     records: &Records,
     own: &EndedSessions,
@@ -40,7 +40,7 @@ async fn exchange_cutoffs(
     let mut shared: HashMap<String, Cutoff> =
         records.scan(CUTOFFS_TABLE).await?.into_iter().collect();
     for (principal, cutoff) in &shared {
-        // It holds in memory, and a full disk is reported elsewhere.
+        // The change holds in memory, and a full disk is reported elsewhere.
         let _ = own.merge_cutoff(principal, cutoff);
     }
     let mut given = 0;
@@ -61,7 +61,8 @@ async fn exchange_cutoffs(
     Ok((shared, given))
 }
 
-/// Returns those that were news here, and how many were news to Redis.
+/// Merges the ended sessions here with those in Redis. Returns the nonces that were new here, and
+/// how many ends were new to Redis.
 async fn exchange(
     records: &Records,
     own: &EndedSessions,
@@ -72,7 +73,7 @@ async fn exchange(
     let mut learned = Vec::new();
     for (_, ended) in &shared {
         if !own.contains(&ended.principal, ended.nonce, ended.expires) {
-            // It holds in memory, and a full disk is reported elsewhere.
+            // The change holds in memory, and a full disk is reported elsewhere.
             let _ = own.add(ended);
             learned.push(ended.nonce);
         }
@@ -114,8 +115,9 @@ impl Replicated for ServiceState {
     }
 }
 
+/// Takes in the end of a session that another node has announced.
 pub fn handle_remote_end(service: &ServiceState, ended: Ended) {
-    // It holds in memory, and a full disk is reported elsewhere.
+    // The change holds in memory, and a full disk is reported elsewhere.
     let _ = service.ended_sessions.add(&ended);
     service.release_session(ended.nonce);
 }

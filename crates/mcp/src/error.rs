@@ -1,4 +1,5 @@
-//! Every way in which an MCP request can fail, and the one place that puts each on the wire.
+//! Lists every way in which an MCP request can fail, and is the one place that puts each on the
+//! wire.
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use greenroom_protocol::jsonrpc::{self, Malformed, Outcome, Outgoing};
 use greenroom_protocol::{Json, Object};
 use greenroom_storage::{Exceeded, Refusal};
 
+/// Says why the gateway could not serve an MCP request.
 #[derive(Debug, thiserror::Error)]
 pub enum McpError {
     #[error("this route takes {0} requests")]
@@ -39,7 +41,7 @@ pub enum McpError {
     #[error("the node that held this call or task is gone")]
     NodeGone,
     #[error("the node that asked this question is gone")]
-    NoQuestion,
+    NoInputRequest,
     #[error(transparent)]
     Malformed(#[from] Malformed),
     #[error("{0}")]
@@ -48,7 +50,8 @@ pub enum McpError {
     NoMethod(String),
     #[error("{0}")]
     InvalidParams(String),
-    /// Also for what the caller may not use, so that trying names reveals nothing.
+    /// There is no such name, or the caller may not use it. Both look alike, so that trying names
+    /// reveals nothing.
     #[error("Unknown {kind}: {name}")]
     NoName { kind: &'static str, name: String },
     #[error("Resource not found: {0}")]
@@ -71,19 +74,22 @@ pub enum McpError {
     NoneReachable(String),
 }
 
-/// What decides the HTTP status of an error, beside the error.
+/// Describes the client, as far as that decides the HTTP status of an error.
 #[derive(Clone, Copy)]
 pub struct ErrorStyle {
     pub era: Era,
-    /// The client treats the route as a plain HTTP proxy of one server, and looks at statuses.
+    /// True if the client treats the route as a plain HTTP proxy of one server, and looks at
+    /// statuses.
     pub plain: bool,
 }
 
 impl ErrorStyle {
+    /// The style for a request whose era is not known.
     pub const LEGACY: Self = Self { era: Era::Legacy, plain: false };
 }
 
-/// The end of one request.
+/// The last message of one request, with the status and the header that its HTTP response should
+/// have.
 pub struct Reply {
     pub message: Outgoing,
     pub status: StatusCode,
@@ -91,6 +97,7 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// Makes the reply to the request with this id.
     pub fn new(id: &Json, result: Result<Outcome, McpError>, style: ErrorStyle) -> Self {
         let (outcome, status, header) = match result {
             Ok(Err(error)) if style.era == Era::Modern => {
@@ -109,7 +116,7 @@ impl Reply {
         Self { message: Outgoing::response(id, outcome), status, header }
     }
 
-    /// For a request whose id is not known, unless the error knows it.
+    /// Makes the reply to a request whose id is not known, unless the error knows it.
     pub fn refusal(error: McpError, style: ErrorStyle) -> Self {
         let id = match &error {
             McpError::Malformed(Malformed::Envelope { id, .. } | Malformed::Params { id }) => {
@@ -154,7 +161,7 @@ impl McpError {
             Self::Denied(denial) => (denial.status(), SERVER_ERROR),
             Self::NoServer => (StatusCode::NOT_FOUND, SERVER_ERROR),
             Self::NoSession => (StatusCode::NOT_FOUND, SESSION_NOT_FOUND),
-            Self::NoStream | Self::NoQuestion => (StatusCode::GONE, SERVER_ERROR),
+            Self::NoStream | Self::NoInputRequest => (StatusCode::GONE, SERVER_ERROR),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, INVALID_REQUEST),
             Self::Stalled => (StatusCode::REQUEST_TIMEOUT, INVALID_REQUEST),
             Self::Compressed => (StatusCode::UNSUPPORTED_MEDIA_TYPE, INVALID_REQUEST),
@@ -188,11 +195,12 @@ impl McpError {
         }
     }
 
+    /// Returns the JSON-RPC error code.
     pub fn code(&self) -> i64 {
         self.wire(ErrorStyle::LEGACY).1
     }
 
-    /// Why the gateway itself turned the request down. None if the fault is a server's.
+    /// Returns the label of why the gateway itself turned the request down, or None if it did not.
     pub fn refusal(&self) -> Option<&'static str> {
         Some(match self {
             Self::Denied(denial) => denial.reason(),
@@ -202,7 +210,7 @@ impl McpError {
             }
             Self::Outage => "outage",
             Self::TooLarge(_) => "too_large",
-            Self::NoSession | Self::NoStream | Self::NoQuestion => "session",
+            Self::NoSession | Self::NoStream | Self::NoInputRequest => "session",
             Self::NoServer | Self::NoName { .. } | Self::NoResource(_) | Self::NoMethod(_) => {
                 "unknown_name"
             }
@@ -225,7 +233,7 @@ impl McpError {
         })
     }
 
-    /// As a JSON-RPC `error` object.
+    /// Returns the error as a JSON-RPC `error` object.
     pub fn to_json(&self) -> Json {
         let data = Object::default();
         let data = match self {
@@ -257,4 +265,5 @@ impl McpError {
     }
 }
 
+/// The end of a request: a result or an error from its server, or else the gateway's own error.
 pub type CallResult = Result<Outcome, McpError>;

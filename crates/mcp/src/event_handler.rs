@@ -1,4 +1,4 @@
-//! What one node tells the others of a client.
+//! Acts on the session events of other nodes, and makes up for those that an outage has lost.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,7 +10,8 @@ use crate::session::{Session, SessionEvent, SessionRef};
 use crate::state::ServiceState;
 use crate::{dispatch, legacy, notices};
 
-/// Runs on the keeper's thread. None if the word concerns nothing that this node has.
+/// Acts on one event, and returns None if it concerns nothing that this node has. It runs on the
+/// thread that holds the connection to Redis, so it must not block.
 pub fn handle(service: &'static ServiceState, from: &NodeId, event: SessionEvent) -> Option<()> {
     let session = |nonce| service.clients.sessions.get(nonce);
     match event {
@@ -69,8 +70,8 @@ pub fn handle(service: &'static ServiceState, from: &NodeId, event: SessionEvent
     Some(())
 }
 
-/// Makes up for the words that an outage lost. At a shutdown, leaves the others what they need to
-/// take over, since those that started lately have not heard it.
+/// Announces this node's streams again after each outage. At a shutdown it publishes what the other
+/// nodes need to take over, since those that started lately have not heard it.
 pub async fn follow_cluster(service: &'static ServiceState, cluster: &'static Cluster) {
     let recover = async {
         let mut connection = cluster.connection_state();

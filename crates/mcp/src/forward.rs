@@ -1,5 +1,5 @@
-//! Carries a request to the node that holds its state, which charges and records it. It is never
-//! carried further, and never sent again.
+//! Forwards a request to the node that holds its state, which charges and records it. It is never
+//! forwarded further, and never sent again.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -24,22 +24,24 @@ use crate::peers::{Peers, tag_in, tag_of};
 use crate::selection::Selection;
 use crate::state::ServiceState;
 
-/// The sender has held it to `sizes` already.
+/// The size of the largest message between nodes. The sender has already held it to `sizes`.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
+/// A request that one node makes of another on behalf of a client.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum McpRpc {
-    /// The body follows. Back come a [`Head`], the pieces of the response, and an empty piece.
+    /// Serves an HTTP request, whose body follows. The reply is a [`ResponseHead`], the chunks of
+    /// the body, and an empty chunk.
     Serve {
         #[serde(rename = "visitor")]
         caller: ForwardedCaller,
         #[serde(rename = "door")]
         transport: Transport,
     },
-    /// Back comes an empty piece.
+    /// Delivers a client's answer to an input request. The reply is an empty chunk.
     Answer { nonce: u128, id: Json, outcome: Outcome },
-    /// Back comes the result of `tasks/list` for that node alone.
+    /// Lists the caller's tasks. The reply is the result of `tasks/list` for that node alone.
     ListTasks {
         #[serde(rename = "visitor")]
         caller: ForwardedCaller,
@@ -49,6 +51,7 @@ pub enum McpRpc {
     },
 }
 
+/// Says how a forwarded request reached the gateway.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Transport {
@@ -68,6 +71,7 @@ pub struct ForwardedCaller {
     headers: WireHeaders,
 }
 
+/// The status and headers of the response to a forwarded request.
 #[derive(Serialize, Deserialize)]
 pub struct ResponseHead {
     pub status: u16,
@@ -75,11 +79,13 @@ pub struct ResponseHead {
     pub streams: bool,
 }
 
-/// A value need not be UTF-8, so each of its bytes is one character.
+/// HTTP headers as they go between nodes. A value need not be UTF-8, so each of its bytes is one
+/// character.
 #[derive(Serialize, Deserialize)]
 pub struct WireHeaders(Vec<(String, String)>);
 
 impl WireHeaders {
+    /// Encodes these headers.
     pub fn of(headers: &HeaderMap) -> Self {
         let text = |value: &HeaderValue| value.as_bytes().iter().map(|it| *it as char).collect();
         Self(headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect())
@@ -99,7 +105,7 @@ impl ForwardedCaller {
     fn of(http: &HttpContext, mut headers: HeaderMap) -> Self {
         http.id.clone().stamp(&mut headers);
         if http.tunnel.is_some() {
-            // It names the listener of an `attach`.
+            // The host is the listener of an `attach`, and not the gateway.
             headers.remove(HOST);
         }
         Self {
@@ -112,6 +118,7 @@ impl ForwardedCaller {
         }
     }
 
+    /// Returns the context and the headers of the request, under this node's config.
     pub fn enter(
         self,
         service: &'static ServiceState,
@@ -135,8 +142,9 @@ impl ForwardedCaller {
     }
 }
 
-/// `request` is the id and manner of a request, which gets an error if its stream breaks off.
-/// Dropping the future or the response is the client's disconnection there.
+/// Has another node serve a request, and returns its response. The argument `request` is the id and
+/// the style for the error that the client gets if the stream breaks off. Dropping the future or
+/// the response counts there as the client's disconnection.
 pub async fn request(
     node: &NodeId,
     http: &HttpContext,
@@ -198,15 +206,15 @@ pub async fn answer(
     outcome: &Outcome,
 ) -> Result<(), McpError> {
     let Some(tag) = id.decode().and_then(tag_in) else { return Ok(()) };
-    let Some(node) = peers.find(|node| tag_of(node) == tag, McpError::NoQuestion)? else {
+    let Some(node) = peers.find(|node| tag_of(node) == tag, McpError::NoInputRequest)? else {
         return Ok(());
     };
     let rpc = McpRpc::Answer { nonce, id: id.clone(), outcome: outcome.clone() };
     let given = async { peers.call(&node, &rpc).await?.rx.recv_bytes(0).await.ok() };
-    given.await.map(drop).ok_or_else(|| peers.outage_or(McpError::NoQuestion))
+    given.await.map(drop).ok_or_else(|| peers.outage_or(McpError::NoInputRequest))
 }
 
-/// A node that is gone has taken its tasks with it.
+/// Returns the caller's tasks on another node. A node that is gone has taken its tasks with it.
 pub async fn list_tasks(
     node: NodeId,
     http: &HttpContext,

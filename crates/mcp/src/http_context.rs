@@ -1,4 +1,5 @@
-//! What an entrance hands to an edge: who is calling, where, and how they can be answered.
+//! Describes one HTTP request to the protocol adapters: who is calling, on which route, and how
+//! they can be answered.
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use crate::session::{Session, SessionToken};
 use crate::state::ServiceState;
 use crate::tunnel::TunnelConnection;
 
+/// What all the JSON-RPC messages of one HTTP request have in common.
 #[derive(Clone)]
 pub struct HttpContext {
     pub service: &'static ServiceState,
@@ -27,17 +29,18 @@ pub struct HttpContext {
     /// The address at which the client reached the gateway, if a link to a login may need it.
     pub host: Option<HeaderValue>,
     pub route: Arc<Route>,
-    /// Those that may go on to a server.
+    /// The headers that may go on to a server.
     pub headers: Headers,
-    /// From the headers, as members of `_meta`.
+    /// The trace context from the headers, as members of `_meta`.
     pub trace_context: Vec<(&'static str, Json)>,
-    /// The client can take messages before the reply.
+    /// True if the client can take messages before the reply.
     pub streams: bool,
-    /// By another node, so it goes to no third.
+    /// True if another node forwarded this request. It must not be forwarded again.
     pub forwarded: bool,
 }
 
 impl HttpContext {
+    /// Makes the context of a request that has come to this node, directly or through a tunnel.
     pub fn new(
         service: &'static ServiceState,
         request: &HttpRequest,
@@ -53,6 +56,7 @@ impl HttpContext {
         }
     }
 
+    /// Makes the context of a request from its id and headers.
     pub fn of(
         service: &'static ServiceState,
         id: RequestId,
@@ -108,6 +112,7 @@ impl HttpContext {
         service.clients.sessions.enter(service.peers, principal, &self.route.name, token)
     }
 
+    /// Reads the request's body, within the route's limit of size.
     pub async fn read_body(
         &self,
         headers: &HeaderMap,
@@ -121,15 +126,18 @@ impl HttpContext {
             .await?)
     }
 
+    /// Returns the caller.
     pub fn principal(&self) -> &Arc<Principal> {
         &self.identity.principal
     }
 
+    /// Returns the style in which this client gets its errors.
     pub fn error_style(&self, era: Era) -> ErrorStyle {
         ErrorStyle { era, plain: !self.route.is_merged() && !self.streams }
     }
 
-    /// Ends once a reload has taken away this key, or its access to this route.
+    /// Returns a future that ends once a reload has taken away this key, or its access to this
+    /// route.
     pub fn revoked(&self) -> impl Future<Output = ()> + use<> {
         let (identity, route) = (self.identity.clone(), self.route.name.clone());
         let holds = move |table: &RouteTable| {

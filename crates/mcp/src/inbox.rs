@@ -1,4 +1,4 @@
-//! TODO
+//! Queues the events of a call for the adapter that passes them on.
 
 use std::sync::Arc;
 
@@ -21,6 +21,7 @@ impl Inbox {
         (Self(sender.into()), receiver)
     }
 
+    /// Returns the sink for the events of the server at this position.
     pub fn sink(&self, server: usize) -> Sink {
         let sender = self.0.clone();
         Arc::new(move |event: Event| {
@@ -29,7 +30,7 @@ impl Inbox {
         })
     }
 
-    /// For an event of the gateway's own.
+    /// Queues an event of the gateway's own.
     pub fn send(&self, event: Event) {
         let size = event.size();
         self.0.send((None, event), size);

@@ -1,4 +1,4 @@
-//! What the admin API sees of this edge, and its one way in.
+//! Gives the admin API its list of sessions, and its way to try a tool.
 
 use std::sync::Arc;
 
@@ -17,15 +17,17 @@ use crate::legacy::LegacyAdapter;
 use crate::outbox::Outbox;
 use crate::service::McpService;
 
+/// Describes a client's session, or its stream of changes.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SessionReport {
     user: String,
-    /// `session` for a legacy session, `listen` for a modern client's stream of changes.
+    /// This is `session` for a legacy session, and `listen` for a modern client's stream of
+    /// changes.
     kind: &'static str,
     client: Option<String>,
     protocol_version: String,
-    /// Null for `/mcp`.
+    /// The server of its route, or null for `/mcp`.
     #[schema(value_type = Option<String>)]
     server: Option<Arc<str>>,
     streaming: bool,
@@ -69,7 +71,7 @@ impl McpService {
         all
     }
 
-    /// Calls a tool as a bare client would, under the caller's own rules and limits.
+    /// Calls a tool as a client without a session would, under the caller's own rules and limits.
     pub async fn try_tool(
         &'static self,
         request: &HttpRequest,

@@ -1,4 +1,4 @@
-//! TODO
+//! Keeps the open `subscriptions/listen` streams of modern clients.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,8 +13,10 @@ use parking_lot::Mutex;
 use crate::outbox::Outbox;
 use crate::selection::Selection;
 
+/// The member of a stream's filter that lists the URIs of resources.
 pub const RESOURCE_SUBSCRIPTIONS: &str = "resourceSubscriptions";
 
+/// One open `subscriptions/listen` stream.
 pub struct Listener {
     pub principal: Arc<str>,
     pub route: Option<Arc<str>>,
@@ -25,19 +27,21 @@ pub struct Listener {
     pub kinds: Vec<Kind>,
     pub id: Json,
     pub outbox: Arc<Outbox>,
-    /// Nothing may go before the acknowledgement.
+    /// True once the acknowledgement has been sent. Nothing may go before it.
     pub acknowledged: AtomicBool,
 }
 
+/// The acknowledged streams on this node.
 #[derive(Default)]
 pub struct Listeners(Mutex<HashMap<usize, Arc<Listener>>>);
 
 impl Listeners {
+    /// Returns every stream.
     pub fn all(&self) -> Vec<Arc<Listener>> {
         self.0.lock().values().cloned().collect()
     }
 
-    /// Those that a change at this moment is news to.
+    /// Returns the streams that were open at this moment, to which a change at that time is news.
     pub fn opened_by(&self, moment: Instant) -> Vec<Arc<Listener>> {
         self.0.lock().values().filter(|it| it.opened <= moment).cloned().collect()
     }
@@ -54,16 +58,18 @@ impl Listeners {
 }
 
 impl Listener {
+    /// Adds the stream's id to the `_meta` of these params.
     pub fn with_subscription_id(&self, mut params: Object) -> Object {
         params.edit(era::META, |meta| meta.set(era::SUBSCRIPTION_ID, self.id.clone()));
         params
     }
 
+    /// Sends the client a notification.
     pub fn send(&self, method: &str, params: Object) {
         self.outbox.push(jsonrpc::notification(method, &self.with_subscription_id(params)));
     }
 
-    /// Tells the client which of its wishes are honoured.
+    /// Tells the client which of the changes that it asked for it will get.
     pub fn acknowledge(&self, uris: &[&ByteString]) {
         let honoured = self
             .kinds
@@ -76,6 +82,7 @@ impl Listener {
         self.acknowledged.store(true, Ordering::Release);
     }
 
+    /// Tells the client that a list has changed, if it asked for that.
     pub fn list_changed(&self, kind: Kind) {
         if self.kinds.contains(&kind) {
             self.outbox.push_once(jsonrpc::notification(

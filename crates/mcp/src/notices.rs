@@ -1,4 +1,5 @@
-//! Brings news that belongs to no call to the clients whom it concerns, under the current config.
+//! Tells the clients concerned of changes and events that belong to no call, under the current
+//! config.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -24,14 +25,15 @@ fn announcement(kind: Kind) -> Json {
     jsonrpc::notification(kind.announcement(), &Object::default())
 }
 
-/// For a change that every node hears of, so the one with the stream needs no telling.
+/// Tells a session of a change that every node hears of. If its stream is on another node, that
+/// node tells it.
 fn notify_list_changed(session: &Session, kind: Kind) {
     if !session.router.is_elsewhere() {
         session.standalone.push_once(announcement(kind));
     }
 }
 
-/// Whether the session's route has the server.
+/// Returns true if the session's route has the server.
 pub fn covers(table: &RouteTable, session: &Session, server: &str) -> bool {
     let name = session.state().route.clone();
     let selected = Selection::admits(session.state().selection.as_ref(), server);
@@ -39,7 +41,7 @@ pub fn covers(table: &RouteTable, session: &Session, server: &str) -> bool {
     selected && route.is_some_and(|it| it.position(server).is_some())
 }
 
-/// Tells the streams on this node that were open by `at`.
+/// Announces a changed list to the streams on this node that were open by `at`.
 pub fn list_changed(service: &ServiceState, change: &ListChange, at: Instant) {
     let (clients, table) = (&service.clients, service.table.load());
     let ListChange { server, kind, announced, principal, session } = change;
@@ -79,7 +81,7 @@ pub fn announce_tools(service: &ServiceState, server: &Arc<str>) {
     list_changed(service, &change, Instant::now());
 }
 
-/// Runs on a backend's thread.
+/// Passes a server's notice to the clients that it concerns. It runs on a backend's thread.
 pub fn deliver(service: &'static ServiceState, server: &Arc<str>, scope: &Scope, notice: Notice) {
     let (clients, table) = (&service.clients, service.table.load());
     let is_concerned = |session: &Arc<Session>| {
@@ -160,7 +162,8 @@ pub fn complete_elicitation(service: &ServiceState, server: &str, nonce: u128, i
     }
 }
 
-/// Tells the streams of a user whom a newer token has put in another group.
+/// Tells a user's streams that all their lists have changed, as they do when a newer token moves
+/// the user to another group.
 pub fn announce_group_change(service: &ServiceState, principal: &Arc<str>) {
     let clients = &service.clients;
     for session in clients.sessions.all().iter().filter(|it| it.principal == *principal) {
@@ -219,7 +222,7 @@ pub fn announce_reload(service: &ServiceState, old: &RouteTable, new: &RouteTabl
     }
 }
 
-/// Templates are announced as resources.
+/// Returns the lists that differ between two views. Templates are announced as resources.
 fn changed_lists(before: (&Route, &CatalogView), after: (&Route, &CatalogView)) -> Vec<Kind> {
     let differs = |kind| {
         let [before, after] =

@@ -1,18 +1,19 @@
-//! TODO
+//! Turns a server's events into the notifications that a client has asked for.
 
 use bytestring::ByteString;
 use greenroom_actors::{Event, Logs, Request};
 use greenroom_protocol::log_level::LogLevel;
 use greenroom_protocol::{Json, Object, era, jsonrpc};
 
-/// What a request says about how its client wants to be told of events.
+/// The progress token and the log level of a request, which decide what its client is told.
 pub struct NotificationFilter {
     progress_token: Option<Json>,
     pub logs: Logs,
 }
 
 impl NotificationFilter {
-    /// Takes a client's request apart. Nothing of its era, and nothing that it chose as a routing key, goes on.
+    /// Takes a client's request apart, into what goes to a server and the filter. Nothing of its
+    /// era goes on, and nothing that it chose as a routing key.
     pub fn split(
         method: ByteString,
         mut params: Object,
@@ -34,12 +35,13 @@ impl NotificationFilter {
         (request, Self { progress_token, logs })
     }
 
-    /// For events that belong to no request.
+    /// Makes the filter for events that belong to no request.
     pub fn for_logs(logs: Logs) -> Self {
         Self { progress_token: None, logs }
     }
 
-    /// The notification for an event, if the client wants it. Questions are not for this.
+    /// Returns the notification for an event, if the client wants it. An input request never
+    /// becomes one.
     pub fn notification(&self, event: Event) -> Option<Json> {
         match event {
             Event::Progress(params) => {

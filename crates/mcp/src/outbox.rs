@@ -1,4 +1,4 @@
-//! The messages on their way to one response or stream of one client.
+//! Queues the messages on their way to one response or stream of one client.
 //!
 //! Writing never waits. When the reader falls behind by more than the budget, what can be spared is
 //! dropped; a request's reply never is. A resumable outbox also keeps what was read lately.
@@ -23,6 +23,7 @@ const MAX_STANDALONE_BYTES: usize = 1 << 20;
 const MAX_REPLAY_BYTES: usize = 256 << 10;
 const MESSAGE_OVERHEAD: usize = 128;
 
+/// A queue of messages with any number of writers, and one reader at a time.
 pub struct Outbox {
     state: Mutex<State>,
     writer: AtomicWaker,
@@ -32,14 +33,14 @@ pub struct Outbox {
 struct State {
     unread: VecDeque<Outgoing>,
     unread_bytes: usize,
-    /// The last of them has the number `read`.
+    /// The messages that were read lately. The last of them has the number `read`.
     replay: VecDeque<Json>,
     replay_bytes: usize,
     read: u64,
     resumable: bool,
-    /// Replies yet to come. None: the stream has no end of its own.
+    /// The number of replies yet to come, or None if the stream has no end of its own.
     awaited: Option<usize>,
-    /// Something other than a reply has been written.
+    /// True once something other than a reply has been written.
     has_interim: bool,
     /// What the replies would have as the status of their response, if they all agree.
     status: Option<(StatusCode, Option<(HeaderName, HeaderValue)>)>,
@@ -89,10 +90,12 @@ impl State {
 }
 
 impl Outbox {
+    /// Makes an outbox that ends after this many requests have.
     pub fn for_replies(count: usize) -> Arc<Self> {
         Self::new(State { awaited: Some(count), ..State::default() })
     }
 
+    /// Makes an outbox that has no end of its own.
     pub fn standalone() -> Arc<Self> {
         Self::new(State::default())
     }
@@ -101,7 +104,7 @@ impl Outbox {
         Arc::new(Self { state: Mutex::new(state), writer: AtomicWaker::new() })
     }
 
-    /// False if the message was dropped.
+    /// Adds a message, and returns false if it was dropped.
     pub fn push(&self, message: Json) -> bool {
         let mut state = self.state.lock();
         let fits = !state.is_over() && !state.is_full();
@@ -112,7 +115,7 @@ impl Outbox {
         fits
     }
 
-    /// For a message that says nothing new if its twin is still unread, and must not be dropped otherwise.
+    /// Adds a message that must not be dropped, unless an equal one is still unread.
     pub fn push_once(&self, message: Json) {
         let (mut state, message) = (self.state.lock(), message.into());
         if !state.is_over() && !state.unread.contains(&message) {
@@ -134,7 +137,7 @@ impl Outbox {
         }
     }
 
-    /// Takes nothing more. What is unread can still be read.
+    /// Refuses any further message. What is unread can still be read.
     pub fn close(&self) {
         let mut state = self.state.lock();
         state.closed = true;
@@ -142,7 +145,7 @@ impl Outbox {
         self.writer.wake();
     }
 
-    /// For the one task that writes to it.
+    /// Returns once the outbox is closed. Only one task may wait for this.
     pub async fn closed(&self) {
         poll_fn(|cx| {
             self.writer.register(cx.waker());
@@ -151,18 +154,22 @@ impl Outbox {
         .await;
     }
 
+    /// Returns true if the reader is so far behind that messages are being dropped.
     pub fn is_full(&self) -> bool {
         self.state.lock().is_full()
     }
 
+    /// Returns true if nothing more will be written.
     pub fn is_over(&self) -> bool {
         self.state.lock().is_over()
     }
 
+    /// Returns true while a reader is attached.
     pub fn has_reader(&self) -> bool {
         self.state.lock().attached.is_some()
     }
 
+    /// Returns the bytes that it holds, both unread and kept for replay.
     pub fn size(&self) -> usize {
         let state = self.state.lock();
         state.unread_bytes + state.replay_bytes
@@ -177,8 +184,8 @@ impl Outbox {
         state.unread.drain(..).map(Outgoing::joined).collect()
     }
 
-    /// Takes over from any other reader. With `after`, goes back to the message that follows that
-    /// number, or to the oldest that is kept.
+    /// Returns a reader, which takes over from any other. With `after`, it goes back to the message
+    /// that follows that number, or to the oldest that is kept.
     pub fn attach(self: &Arc<Self>, after: Option<u64>) -> Reader {
         let mut state = self.state.lock();
         state.rewind(after);
@@ -189,13 +196,13 @@ impl Outbox {
     }
 }
 
-/// Dropping it closes the outbox, unless that is resumable.
+/// The reading end of an outbox. Dropping it closes the outbox, unless that is resumable.
 pub struct Reader {
     pub outbox: Arc<Outbox>,
     number: u64,
 }
 
-/// Every reply, with nothing before them.
+/// All the replies of an outbox in which nothing came before them.
 pub struct Replies {
     pub replies: VecDeque<Outgoing>,
     pub status: StatusCode,
@@ -203,7 +210,8 @@ pub struct Replies {
 }
 
 impl Reader {
-    /// The replies once they are all there, or None as soon as something must go before them.
+    /// Returns the replies once they are all there, or None as soon as something must go before
+    /// them.
     pub async fn replies(&self) -> Option<Replies> {
         poll_fn(|cx| {
             let mut state = self.outbox.state.lock();
@@ -224,19 +232,22 @@ impl Reader {
         .await
     }
 
-    /// Returns the number of the last message read.
+    /// Has the outbox outlast its readers and keep what they read. Returns the number of the last
+    /// message read.
     pub fn make_resumable(&self) -> u64 {
         let mut state = self.outbox.state.lock();
         state.resumable = true;
         state.read
     }
 
+    /// Returns true if nothing is left to read, and nothing more will come.
     pub fn is_exhausted(&self) -> bool {
         let state = self.outbox.state.lock();
         state.is_over() && state.unread.is_empty()
     }
 
-    /// The next message and its number. None at the end, or once another reader has taken over.
+    /// Polls for the next message and its number. It gives None at the end, or once another reader
+    /// has taken over.
     pub fn poll_next(&self, cx: &mut Context) -> Poll<Option<(u64, Json)>> {
         let state = &mut *self.outbox.state.lock();
         if state.attached != Some(self.number) {

@@ -149,12 +149,12 @@ impl Peers {
     }
 }
 
-/// The random end of a node's id.
+/// Returns a node's tag, which is the random end of its id.
 pub fn tag_of(node: &str) -> u64 {
     node.rsplit_once('/').and_then(|(_, tag)| u64::from_str_radix(tag, 16).ok()).unwrap_or(0)
 }
 
-/// That of the node that numbered a question or a stream.
+/// Returns the tag of the node that made an id with [`Peers::random_id`].
 pub fn tag_in(number: u64) -> Option<u64> {
     (TAGGED..TAGGED << 1).contains(&number).then(|| (number - TAGGED) >> UNTAGGED_BITS)
 }

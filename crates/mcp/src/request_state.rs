@@ -1,4 +1,4 @@
-//! TODO
+//! Seals and opens the `requestState` with which a modern client returns to a call.
 
 use std::sync::Arc;
 
@@ -18,33 +18,37 @@ pub struct PendingLogin {
     pub attempt: String,
 }
 
+/// The member of the params that holds the sealed state.
 pub const REQUEST_STATE: &str = "requestState";
 
 const LIFETIME_SECONDS: u64 = 3600;
 
+/// What is sealed in a `requestState`.
 #[derive(Serialize, Deserialize)]
 pub struct RequestState {
     expires: u64,
     #[serde(rename = "carries")]
     pub continuation: Continuation,
-    /// Where the call is parked, in a cluster.
+    /// The node on which the call is suspended, in a cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     node: Option<NodeId>,
 }
 
+/// Says how a call goes on when its client returns.
 #[derive(Serialize, Deserialize)]
 pub enum Continuation {
-    /// The server that asked, and its own `requestState`.
+    /// The server that asked can go on from its own `requestState`.
     Checkpoint { server: Arc<str>, state: Option<Json> },
+    /// The call waits in memory under this number.
     #[serde(rename = "Parked")]
     Suspended(u128),
-    /// The questions were ours, made by [`pages_to_visit`].
+    /// The gateway has sent the client to a legacy server's pages, and the call is made again.
     Pages,
-    /// So was this one, and its page is our own.
+    /// The gateway has sent the client to its own login page, and the call is made again.
     Login(PendingLogin),
 }
 
-/// What a state is good for: one user's requests for one thing.
+/// Limits a state to one user's requests for one tool, prompt or resource on one route.
 pub struct StateScope {
     service: &'static ServiceState,
     principal: Arc<str>,
@@ -54,6 +58,7 @@ pub struct StateScope {
 }
 
 impl StateScope {
+    /// Returns the scope of a request.
     pub fn of(http: &HttpContext, method: &ByteString, params: &Object) -> Self {
         Self {
             service: http.service,
@@ -68,6 +73,7 @@ impl StateScope {
         }
     }
 
+    /// Returns the state, if it was sealed in this scope and has not expired.
     pub fn open(&self, sealed: &Json) -> Option<RequestState> {
         let state: RequestState =
             self.service.sealer.open(&self.associated_data(), sealed.string()?.as_bytes())?;
@@ -84,6 +90,7 @@ impl StateScope {
         ]
     }
 
+    /// Returns a `requestState` that is good in this scope for an hour.
     pub fn seal(&self, continuation: Continuation) -> Json {
         let node = self
             .service
@@ -96,18 +103,18 @@ impl StateScope {
     }
 }
 
-/// The state that a request carries, if that is good for it.
+/// Returns the state that a request carries, if that is good for it.
 fn state_of(http: &HttpContext, method: &ByteString, params: &Object) -> Option<RequestState> {
     let sealed = params.get(REQUEST_STATE)?;
     StateScope::of(http, method, params).open(sealed)
 }
 
-/// The node that has the call to which a request returns.
+/// Returns the node that has the call to which a request returns.
 pub fn suspended_at(http: &HttpContext, method: &str, params: &Object) -> Option<NodeId> {
     state_of(http, &method.into(), params)?.node
 }
 
-/// Whether a request only brings answers to a call that is under way.
+/// Returns true if a request only brings answers to a call that is under way.
 pub fn resumes_suspended(http: &HttpContext, method: &ByteString, params: &Object) -> bool {
     state_of(http, method, params)
         .is_some_and(|state| matches!(state.continuation, Continuation::Suspended(_)))

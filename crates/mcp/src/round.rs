@@ -1,4 +1,4 @@
-//! TODO
+//! Holds the calls of modern clients between one request and the next.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::error::ErrorStyle;
 use crate::notification_filter::NotificationFilter;
 use crate::outbox::Outbox;
 
-/// One request of a call. A call that asks questions has several, and moves from each to the next.
+/// One request of a call. A call that asks for input has several, and moves from each to the next.
 pub struct Round {
     pub id: Json,
     pub outbox: Arc<Outbox>,
@@ -24,9 +24,10 @@ pub struct Round {
 
 const MAX_SUSPENDED: usize = 10_000;
 
-/// The request that comes back, with its `inputResponses`.
+/// The request that resumes a call, with its `inputResponses`.
 pub type Resumption = (Round, Object);
 
+/// The calls on this node that wait for their clients to return with input.
 #[derive(Default)]
 pub struct SuspendedCalls(Mutex<HashMap<u128, oneshot::Sender<Resumption>>>);
 

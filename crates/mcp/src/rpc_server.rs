@@ -1,4 +1,4 @@
-//! TODO
+//! Serves the requests that other nodes forward to this one.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -20,6 +20,7 @@ use crate::http::{legacy_sse, respond, streamable};
 use crate::session::ClientInfo;
 use crate::state::ServiceState;
 
+/// Answers one request on its stream, and gives up if the other node hangs up.
 pub async fn serve(service: &'static ServiceState, rpc: McpRpc, mut stream: Stream) {
     let hung_up = stream.tx.closed();
     tokio::select! {

@@ -1,4 +1,4 @@
-//! `?servers=a,b`: the part of a caller's servers that one client gets.
+//! Reads `?servers=a,b`, which chooses the part of a caller's servers that one client gets.
 
 use std::sync::Arc;
 
@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 const KEY: &str = "servers";
 
-/// Sorted names of servers that the caller may use.
+/// The sorted names of the chosen servers, all of which the caller may use.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Selection(Vec<Arc<str>>);
 
 impl Selection {
-    /// None if the query does not choose. `find` gives a server that the caller may use.
+    /// Returns the servers that a query chooses, or None if it does not choose. `find` gives a
+    /// server that the caller may use.
     pub fn parse(query: &str, find: impl Fn(&str) -> Option<Arc<str>>) -> Option<Self> {
         let mut pairs = pairs(query).peekable();
         pairs.peek()?;
@@ -34,13 +35,13 @@ impl Selection {
         Some(Self(names))
     }
 
-    /// With no selection, every server is in.
+    /// Returns true if the server is chosen. With no selection, every server is.
     pub fn admits(selection: Option<&Self>, server: &str) -> bool {
         selection.is_none_or(|it| it.0.binary_search_by(|name| (**name).cmp(server)).is_ok())
     }
 }
 
-/// The parts of a query that choose servers, as they were written.
+/// Returns the parts of a query that choose servers, as they were written.
 pub fn pairs(query: &str) -> impl Iterator<Item = &str> {
     query.split('&').filter(|pair| pair.split('=').next() == Some(KEY))
 }

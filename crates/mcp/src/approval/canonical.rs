@@ -1,4 +1,4 @@
-//! The one form of a definition, whatever its key order, spacing and escapes.
+//! Writes a definition in one form, whatever its key order, spacing and escapes.
 //!
 //! Numbers keep their digits, and a repeated key keeps each of its values in their order, since
 //! clients differ in which they read.
@@ -6,18 +6,20 @@
 use greenroom_protocol::Json;
 use ring::digest::SHA256;
 
-/// Below this a value counts as it is written, less its spacing.
+/// A value that is nested deeper than this counts as it is written, less its spacing.
 const MAX_DEPTH: usize = 32;
 
+/// Returns the SHA-256 of a text, in hex.
 pub fn sha256(text: &str) -> String {
     hex::encode(ring::digest::digest(&SHA256, text.as_bytes()))
 }
 
+/// Returns the digest of a definition's canonical form.
 pub fn digest(json: &str) -> String {
     sha256(&Writer::form(json, false))
 }
 
-/// A line for each member, and for each line of a string.
+/// Returns the canonical form with a line for each member, and for each line of a string.
 pub fn lines(json: &str) -> String {
     Writer::form(json, true) + "\n"
 }

@@ -1,4 +1,4 @@
-//! A change as a person reads it, with nothing left invisible.
+//! Shows a change in a form that a person can read, with nothing left invisible.
 
 use std::time::Instant;
 
@@ -11,8 +11,9 @@ use super::canonical;
 const CONTEXT_LINES: usize = 5;
 const BLANK_BRAILLE: char = '\u{2800}';
 
-/// Each starts with `+`, `-` or a space, or is `…` for unchanged lines that are left out. Past the
-/// deadline the difference is still whole, though maybe not the shortest.
+/// Returns the difference between two definitions. Each line starts with `+`, `-` or a space, or is
+/// `…` for unchanged lines that are left out. Past the deadline the difference is still whole,
+/// though maybe not the shortest.
 pub fn lines(old: Option<&str>, new: &str, deadline: Instant) -> Vec<String> {
     let (old, new) = (old.map(canonical::lines).unwrap_or_default(), canonical::lines(new));
     let [old, new] = [&old, &new].map(|text| text.lines().collect::<Vec<_>>());

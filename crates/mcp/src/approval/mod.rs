@@ -1,7 +1,7 @@
 //! Withholds what a server offers unless an admin has approved it, or it was in the first catalog.
 //!
-//! The [`pins`] are in the gateway's records, and each node holds them in a [`Gate`], which the routes
-//! ask. [`upkeep`] keeps the gates current, and [`review`] is the admin's side.
+//! The [`pins`] are in the gateway's records, and each node holds them in an [`ApprovalState`],
+//! which the routes ask. [`reconcile`] keeps that current, and [`review`] is the admin's side.
 
 mod canonical;
 mod diff;
@@ -98,33 +98,37 @@ enum PinState {
     /// The first catalog will be pinned.
     Unpinned,
     Pinned,
-    /// There may have been pins, so only an admin makes new ones.
+    /// The pins are missing but there may have been some, so only an admin makes new ones.
     Lost,
 }
 
+/// What this node last read of a server's pins.
 #[derive(Default, PartialEq)]
 struct LoadedPins {
     state: PinState,
-    /// Empty unless the state is `Pinned`.
+    /// These are empty unless the state is `Pinned`.
     pins: Pins,
 }
 
-/// One server's pins on this node. It lasts as long as the server has `approval: required`.
+/// Holds one server's pins on this node. It lasts as long as the server has `approval: required`.
 #[derive(Default)]
 pub struct ApprovalState {
     loaded: ArcSwap<LoadedPins>,
-    /// The store may have newer pins.
+    /// True if the store may have newer pins.
     is_stale: AtomicBool,
-    /// Held from reading the store to taking in what it said, so that old pins never replace new ones.
+    /// This is held from reading the store to applying what it said, so that old pins never replace
+    /// new ones.
     sync_lock: tokio::sync::Mutex<()>,
     pending: parking_lot::Mutex<Option<pending::CachedChanges>>,
 }
 
 impl ApprovalState {
+    /// Returns true if this very definition of the tool is approved.
     pub fn admits(&self, tool: &Entry) -> bool {
         self.loaded.load().pins.find(Some(&tool.key[..]), tool.definition.text()).is_some()
     }
 
+    /// Returns true if these instructions are approved.
     pub fn admits_instructions(&self, text: &str) -> bool {
         self.loaded.load().pins.find(None, &pins::quoted(text)).is_some()
     }
@@ -138,7 +142,7 @@ impl ApprovalState {
         self.loaded.load().state
     }
 
-    /// True if that is a change.
+    /// Puts other pins in force, and returns true if that is a change.
     fn replace(&self, loaded: LoadedPins, revision: &Revision) -> bool {
         let changes = **self.loaded.load() != loaded;
         if changes {
@@ -150,6 +154,7 @@ impl ApprovalState {
 }
 
 impl LoadedPins {
+    /// Returns the word for why a definition is withheld.
     fn reason(&self, definition: &Definition) -> &'static str {
         match self.pins.versions(definition.tool.as_deref()) {
             _ if self.state == PinState::Lost => "unverified",

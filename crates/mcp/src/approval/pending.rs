@@ -1,4 +1,4 @@
-//! How a server's catalogs, its users' among them, stand against its pins.
+//! Compares a server's catalogs, including those of its users, with its pins.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::pins::{self, Definition};
 use super::{ApprovalTarget, Approvals, LoadedPins};
 
-/// Each node's latest, for an admin who asks another.
+/// The table with each node's latest pending changes, for an admin who asks another node.
 pub const TABLE: &str = "surveys";
 
+/// Lists what a server's catalogs have that is not approved, and which approved versions they still
+/// have.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PendingChanges {
@@ -21,7 +23,7 @@ pub struct PendingChanges {
     pub in_use: BTreeSet<String>,
 }
 
-/// A survey, and what it was made of.
+/// The pending changes as last computed, with the inputs that they are good for.
 pub struct CachedChanges {
     serials: Vec<u64>,
     loaded: Arc<LoadedPins>,
@@ -29,16 +31,18 @@ pub struct CachedChanges {
     pending: Arc<PendingChanges>,
 }
 
+/// Returns the key under which a node stores a server's pending changes.
 pub fn key(node: &str, server: &str) -> String {
     format!("{node}/{server}")
 }
 
-/// How many changes this node withholds. None for a server that needs no approval.
+/// Returns how many changes this node withholds.
 pub fn withheld(server: ApprovalTarget) -> usize {
     PendingChanges::local(server).withheld.len()
 }
 
 impl PendingChanges {
+    /// Returns the pending changes in this node's catalogs.
     pub fn local(server: ApprovalTarget<'_>) -> Arc<Self> {
         let (catalogs, loaded) = (server.backend.catalogs(), server.approval.loaded.load_full());
         let serials: Vec<u64> = catalogs.iter().map(|catalog| catalog.serial).collect();
@@ -66,7 +70,7 @@ impl PendingChanges {
         pending
     }
 
-    /// A user's catalog may be on one node alone.
+    /// Returns the pending changes of all nodes, since a user's catalog may be on one node alone.
     pub async fn cluster_wide(
         approvals: &Approvals,
         server: ApprovalTarget<'_>,
@@ -77,7 +81,7 @@ impl PendingChanges {
             let theirs =
                 approvals.records.get::<Self>(TABLE, &key(&node, &server.spec.name)).await?;
             let Self { mut withheld, in_use } = theirs.unwrap_or_default();
-            // It may have been made before the last approval.
+            // The other node's list may be from before the last approval.
             withheld.retain(|it| loaded.pins.find(it.tool.as_deref(), &it.json).is_none());
             all.withheld.extend(withheld);
             all.in_use.extend(in_use);

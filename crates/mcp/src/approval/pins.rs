@@ -1,4 +1,4 @@
-//! What has been approved of one server, as the store holds it.
+//! Defines what has been approved of one server, as the store holds it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,59 +10,65 @@ use serde::{Deserialize, Serialize};
 
 use super::canonical;
 
-/// By the server's name.
+/// The table of pins, whose keys are the servers' names.
 pub const TABLE: &str = "pins";
 const MAX_VERSIONS: usize = 256;
-/// Past this, an approval forgets what no catalog has any more.
+/// Once the pins are larger than this, an approval forgets the versions that no catalog has any
+/// more.
 const MAX_BYTES: usize = 16 << 20;
 
+/// The approved versions of a server's tools and instructions.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Pins {
-    /// Until an admin approves something: when the state of the Redis that took the first catalog began.
+    /// The time at which the state of the Redis that took the first catalog began. An admin's
+    /// approval clears it.
     pub first_in: Option<u64>,
-    /// The newest last. There are several where users or nodes see different ones.
+    /// The versions of each tool, with the newest last. There are several where users or nodes see
+    /// different ones.
     tools: BTreeMap<String, Vec<Version>>,
     instructions: Vec<Version>,
 }
 
+/// One approved definition.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Version {
     pub digest: String,
-    /// As the server wrote it.
+    /// The definition as the server wrote it.
     pub json: String,
-    /// When it was approved, in milliseconds since 1970.
+    /// The time of its approval, in milliseconds since 1970.
     pub at: u64,
 }
 
-/// A definition that a server offers. Sorted, the instructions come first.
+/// A definition that a server offers. The instructions sort before any tool.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Definition {
-    /// None for the instructions.
+    /// The tool's name, or None for the instructions.
     pub tool: Option<String>,
     pub digest: String,
     pub json: String,
 }
 
 impl Definition {
+    /// Makes the definition of a tool, or with None of the instructions.
     pub fn new(tool: Option<&str>, json: &str) -> Self {
         Self { tool: tool.map(Into::into), digest: canonical::digest(json), json: json.into() }
     }
 }
 
-/// Instructions are pinned as a JSON string.
+/// Returns instructions as the JSON string in which they are pinned.
 pub fn quoted(instructions: &str) -> String {
     Json::of(instructions).text().into()
 }
 
-/// The server's own tools, if it has listed them.
+/// Returns the server's own tools, if it has listed them.
 pub fn real_tools(catalog: &Catalog) -> Option<&[greenroom_actors::Entry]> {
     catalog.list(Kind::Tools).filter(|it| !it.placeholder).map(|it| &it.entries[..])
 }
 
 /// Visits each tool's name and definition, and the instructions with no name.
 pub fn each_definition(catalog: &Catalog, mut visit: impl FnMut(Option<&str>, &str)) {
-    if let Some(text) = catalog.hello.as_ref().and_then(|hello| hello.instructions.as_ref()) {
+    if let Some(text) = catalog.hello.as_ref().and_then(|info| info.instructions.as_ref()) {
         visit(None, &quoted(text));
     }
     for tool in real_tools(catalog).unwrap_or_default() {
@@ -71,12 +77,14 @@ pub fn each_definition(catalog: &Catalog, mut visit: impl FnMut(Option<&str>, &s
 }
 
 impl Pins {
+    /// Pins everything in a server's first catalog.
     pub fn first(catalog: &Catalog, first_in: Option<u64>) -> Self {
         let mut pins = Self { first_in, ..Self::default() };
         each_definition(catalog, |tool, json| pins.add(Definition::new(tool, json)));
         pins
     }
 
+    /// Returns the approved versions of a tool, or with None of the instructions.
     pub fn versions(&self, tool: Option<&str>) -> &[Version] {
         match tool {
             Some(tool) => self.tools.get(tool).map_or(&[], Vec::as_slice),
@@ -91,7 +99,8 @@ impl Pins {
         }
     }
 
-    /// A server that repeats itself to the byte costs no digest.
+    /// Returns the approved version that equals this definition. A server that repeats itself to
+    /// the byte costs no digest.
     pub fn find(&self, tool: Option<&str>, json: &str) -> Option<&Version> {
         let versions = Some(self.versions(tool)).filter(|all| !all.is_empty())?;
         versions.iter().find(|it| it.json == json).or_else(|| {
@@ -106,8 +115,9 @@ impl Pins {
         versions.drain(..versions.len().saturating_sub(MAX_VERSIONS));
     }
 
-    /// Each offer takes the place of the versions that are not `in_use`, so that going back is a
-    /// change too. Where catalogs are `personal`, those may be of users who are away, and stay.
+    /// Adds these definitions. Each takes the place of the versions that are not `in_use`, so that
+    /// going back is a change too. Where catalogs are `personal`, those versions may be of users
+    /// who are away, and they stay.
     pub fn approve(
         &mut self,
         definitions: &[Definition],

@@ -17,12 +17,13 @@ use super::pending::{self, PendingChanges};
 use super::pins::{self, Pins};
 use super::{ApprovalTarget, Approvals, LoadedPins, PinState, canonical, diff};
 
-/// News of an approval can be lost, and so can Redis's state.
+/// How often the pins are read again. The event of an approval can be lost, and so can Redis's
+/// state.
 const READ_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a request waits for the store.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(3);
 const PENDING_TTL: Duration = Duration::from_secs(600);
-/// The changes that have their audit entry.
+/// The table of the changes that already have their audit entry.
 const ANNOUNCED_TABLE: &str = "withheld";
 const ANNOUNCEMENT_TTL: Duration = Duration::from_secs(400 * 86_400);
 
@@ -33,7 +34,8 @@ pub enum StoredPins {
     Unreadable,
 }
 
-/// Says that the server has had pins. It is a file, so that it outlasts the database and Redis.
+/// Returns the path of the file which says that the server has had pins. A file outlasts both the
+/// database and Redis.
 fn marker_path(approvals: &Approvals, server: ApprovalTarget<'_>) -> PathBuf {
     approvals.store.pinned().join(canonical::sha256(&server.spec.name))
 }
@@ -48,7 +50,7 @@ fn first_catalog(server: ApprovalTarget<'_>) -> Option<Arc<Catalog>> {
     server.backend.catalogs().into_iter().find(|catalog| pins::real_tools(catalog).is_some())
 }
 
-/// Takes in what the store holds. The caller has the gate's turn.
+/// Reads and applies what the store holds. The caller must hold the sync lock.
 async fn load(approvals: &Approvals, server: ApprovalTarget<'_>) -> Result<StoredPins, StoreError> {
     let (records, name) = (&approvals.records, &server.spec.name);
     let found = match records.get::<Json>(pins::TABLE, name).await {
@@ -80,6 +82,7 @@ async fn load(approvals: &Approvals, server: ApprovalTarget<'_>) -> Result<Store
     Ok(found)
 }
 
+/// Puts pins in force on this node, and tells clients if that changes anything.
 pub(super) fn apply(approvals: &Approvals, server: ApprovalTarget<'_>, loaded: LoadedPins) {
     let (state, name) = (loaded.state, &server.spec.name);
     if !server.approval.replace(loaded, &approvals.revision) || state == PinState::Unpinned {
@@ -93,8 +96,8 @@ pub(super) fn apply(approvals: &Approvals, server: ApprovalTarget<'_>, loaded: L
     approvals.notify(server.backend.name());
 }
 
-/// Takes in what the store holds, after pinning the first catalog if that is due. The caller has the
-/// gate's turn.
+/// Reads and applies what the store holds, after pinning the first catalog if that is due. The
+/// caller must hold the sync lock.
 pub async fn sync(
     approvals: &Approvals,
     server: ApprovalTarget<'_>,
@@ -115,7 +118,8 @@ pub async fn sync(
     load(approvals, server).await
 }
 
-/// Returns at once, unless a server's pins are about to be read or made.
+/// Waits briefly for the servers whose pins are about to be read or made. It usually returns at
+/// once.
 pub async fn wait_until_loaded(
     approvals: &Approvals,
     servers: impl Iterator<Item = ApprovalTarget<'_>>,
@@ -163,9 +167,9 @@ impl Monitor {
 
 #[derive(Default)]
 struct ServerMonitor {
-    /// When the pins were last read, and what was then known of a loss.
+    /// The time at which the pins were last read, and what was then known of a loss.
     read: Option<(Instant, Option<u64>)>,
-    /// The last survey that was acted on, and when.
+    /// The pending changes that were last announced, and when.
     published: Option<(Arc<PendingChanges>, Instant)>,
     announced: HashSet<String>,
 }
@@ -204,7 +208,7 @@ impl ServerMonitor {
         Ok(())
     }
 
-    /// Each change gets one audit entry, from whichever node sees it first.
+    /// Logs and audits each withheld change once, on whichever node sees it first.
     async fn announce(
         &mut self,
         approvals: &Approvals,

@@ -16,22 +16,24 @@ use super::{ApprovalTarget, Approvals, LoadedPins, PinState, canonical, diff};
 
 const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The changes of a server that await approval, or that have just been approved.
 #[derive(Serialize, ToSchema)]
 pub struct Review {
     state: PinState,
-    /// Stands for exactly these changes.
+    /// A digest that stands for exactly these changes.
     pub digest: String,
     pub changes: Vec<Change>,
 }
 
-/// Invisible characters are spelt out, as in `\u{200b}`.
+/// One new or changed definition. Invisible characters are spelt out, as in `\u{200b}`.
 #[derive(Serialize, ToSchema)]
 pub struct Change {
-    /// The server's own name for it. Null for the server's instructions.
+    /// The server's own name for the tool, or null for the server's instructions.
     pub tool: Option<String>,
-    /// `new`, `changed`, or `unverified` when the pins are lost.
+    /// This is `new`, `changed`, or `unverified` when the pins are lost.
     change: &'static str,
-    /// Each starts with `+`, `-` or a space, or is `…` for unchanged lines that are left out.
+    /// The lines of the difference. Each starts with `+`, `-` or a space, or is `…` for unchanged
+    /// lines that are left out.
     lines: Vec<String>,
 }
 
@@ -60,6 +62,7 @@ async fn describe(
     Ok(tokio::task::spawn_blocking(compare).await.map_err(std::io::Error::other)?)
 }
 
+/// Returns what any node withholds of a server.
 pub async fn review(
     approvals: &Approvals,
     server: ApprovalTarget<'_>,
@@ -72,8 +75,8 @@ pub async fn review(
     describe(loaded, definitions, digest).await
 }
 
-/// Gives what was approved. None if that would not have been what `shown` stands for, or another
-/// admin was quicker.
+/// Approves what is withheld, and returns it. It returns None if that is not what the digest
+/// `shown` stands for, or if another admin was quicker.
 pub async fn approve(
     approvals: &Approvals,
     server: ApprovalTarget<'_>,

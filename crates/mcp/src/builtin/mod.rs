@@ -1,5 +1,5 @@
-//! The gateway's own tools. A route lists its own beside those of its servers, whose tools get other
-//! names where they clash. They are looked for only once a name has not been found among those.
+//! Defines the gateway's own tools. A route lists them beside those of its servers, whose tools get
+//! other names where they clash. `dispatch` runs them.
 
 pub mod search;
 mod transfer;
@@ -11,6 +11,7 @@ use greenroom_protocol::Json;
 use greenroom_protocol::spec::ServerSpec;
 use serde_json::json;
 
+/// One of the gateway's own tools.
 #[derive(Clone)]
 pub enum Builtin {
     Transfer,
@@ -19,7 +20,7 @@ pub enum Builtin {
 }
 
 impl Builtin {
-    /// Those on `/mcp` for a group that may use these servers.
+    /// Returns the tools on `/mcp` for a group that may use these servers.
     pub fn offered<'a>(
         rules: &Rules,
         mut servers: impl Iterator<Item = &'a ServerSpec>,
@@ -32,11 +33,12 @@ impl Builtin {
         search.chain(transfers.then_some(Self::Transfer)).collect()
     }
 
-    /// Whether it is one of the two that stand in for all other tools.
+    /// Returns true for the two tools that stand in for all others under `toolSearch`.
     pub fn is_for_search(&self) -> bool {
         matches!(self, Self::Search | Self::Call { .. })
     }
 
+    /// Returns the name under which the tool is listed.
     pub fn name(&self) -> ByteString {
         match self {
             Self::Transfer => ByteString::from_static("greenroom_transfer"),
@@ -45,6 +47,7 @@ impl Builtin {
         }
     }
 
+    /// Returns the tool's entry in a list.
     pub fn definition(&self) -> Json {
         let mut definition = match self {
             Self::Transfer => transfer::definition(),

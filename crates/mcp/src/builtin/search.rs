@@ -1,11 +1,15 @@
-//! `search_tools`: gives the definitions that a group with `toolSearch` is not listed.
+//! Defines `search_tools`, which finds the tools that a group with `toolSearch` is not listed.
 
 use serde_json::{Value, json};
 
+/// How many tools a search returns if it names no limit.
 pub const DEFAULT_LIMIT: usize = 5;
+/// The highest limit that a search may name.
 pub const MAX_LIMIT: usize = 50;
+/// The length of the longest query, in characters.
 pub const MAX_QUERY: usize = 1000;
 
+/// Returns the tool's definition, without its name.
 pub fn definition() -> Value {
     json!({
         "title": "Find tools",

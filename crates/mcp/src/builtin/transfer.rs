@@ -1,7 +1,9 @@
-//! `greenroom_transfer`: copies a file between shared folders, past the model's context.
+//! Defines `greenroom_transfer`, which copies a file between shared folders, past the model's
+//! context.
 
 use serde_json::{Value, json};
 
+/// Returns the tool's definition, without its name.
 pub fn definition() -> Value {
     json!({
         "title": "Copy a file",

@@ -1,12 +1,14 @@
-//! `call_tool`: becomes the ordinary call that it wraps, and goes down the same road. All else in the
-//! request, such as answers to questions, stays and so belongs to the inner tool.
+//! Defines `call_tool`, which becomes the ordinary call that it wraps. Everything else in the
+//! request, such as answers to input requests, stays and so belongs to the inner tool.
 
 use bytestring::ByteString;
 use greenroom_protocol::{Json, Object};
 use serde_json::{Value, json};
 
+/// The name under which the tool is listed.
 pub const NAME: &str = "call_tool";
 
+/// Returns the tool's definition, without its name.
 pub fn definition(read_only: bool) -> Value {
     json!({
         "title": "Run a tool",
@@ -28,7 +30,8 @@ pub fn definition(read_only: bool) -> Value {
     })
 }
 
-/// Models often write an object as a string of JSON, and nothing as null or as an empty string.
+/// Reads an argument that should be an object. Models often write an object as a string of JSON,
+/// and nothing as null or as an empty string.
 fn object(given: Option<&Json>) -> Option<Json> {
     let Some(given) = given.filter(|it| !it.is_null()) else { return Some(Json::EMPTY) };
     match given.string() {
@@ -39,7 +42,7 @@ fn object(given: Option<&Json>) -> Option<Json> {
     .filter(Json::is_object)
 }
 
-/// The inner tool's name and arguments.
+/// Returns the inner tool's name and arguments, or what to tell the model about its mistake.
 pub fn inner_call(params: &Object) -> Result<(ByteString, Json), &'static str> {
     let outer = object(params.get("arguments")).and_then(|it| it.object()).unwrap_or_default();
     let name = outer.string("name").filter(|_| !outer.repeats("name"));

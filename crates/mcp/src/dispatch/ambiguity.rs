@@ -1,4 +1,5 @@
-//! JSON that a hook would read in one way, and the server or client behind it maybe in another.
+//! Finds JSON that a hook would read in one way, and the server or client behind it maybe in
+//! another.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -12,10 +13,11 @@ const MAX_DEPTH: usize = 32;
 const MAX_SCHEMA_NODES: usize = 1024;
 const MAX_ALTERNATIVES: usize = 1024;
 
-/// In one object, at any depth and however it is escaped. Some parsers keep the first value and some
-/// the last. This takes one pass, where opening each level would take many.
+/// Returns true if any object repeats a key, at any depth and however it is escaped. Some parsers
+/// keep the first value and some the last. This takes one pass, where opening each level would take
+/// many.
 pub fn repeats_a_key(json: &Json) -> bool {
-    // The keys of the objects that are open, and where those of each begin.
+    // These are the keys of the objects that are open, and where those of each begin.
     let (mut keys, mut starts) = (Vec::new(), Vec::new());
     let (mut opened, mut escaped, mut last_string) = (None, false, "");
     for (at, byte) in json.text().bytes().enumerate() {
@@ -41,7 +43,7 @@ pub fn repeats_a_key(json: &Json) -> bool {
     false
 }
 
-/// Keys with half of a surrogate pair count as one, since parsers replace that half.
+/// Decodes a key. Keys with half of a surrogate pair count as one, since parsers replace that half.
 fn unquote(string: &str) -> Cow<'_, str> {
     match string.contains('\\') {
         true => serde_json::from_str(string).unwrap_or(Cow::Borrowed("\u{fffd}")),
@@ -49,7 +51,7 @@ fn unquote(string: &str) -> Cow<'_, str> {
     }
 }
 
-/// Why the case of the arguments' keys could mislead a hook.
+/// Says why the case of the arguments' keys could mislead a hook.
 pub enum CaseError {
     /// An argument names this parameter in another case. A server written in Go obeys such an
     /// argument, and a hook that looks for the parameter does not find it.
@@ -75,7 +77,7 @@ pub fn check_case(arguments: Json, tool: &Json) -> Result<(), CaseError> {
             .properties
             .keys()
             .for_each(|name| spellings.entry(fold(name)).or_default().push(name));
-        // By property. `None` stands for a list's items, and for the values of undeclared keys.
+        // The key is a property, or None for a list's items and the values of undeclared keys.
         let mut inner = HashMap::<Option<ByteString>, Vec<Json>>::new();
         let mut descend = |property, value: &Json| {
             if value.text().starts_with(['{', '[']) {

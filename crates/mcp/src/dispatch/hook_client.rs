@@ -1,4 +1,4 @@
-//! One exchange with a hook. `docs/tools.md` has the protocol.
+//! Makes one HTTP exchange with a hook.
 
 use actix_web::http::Method;
 use bytestring::ByteString;
@@ -8,6 +8,7 @@ use greenroom_net::http::{Target, successful_body};
 use greenroom_protocol::jsonrpc::{self, Outcome};
 use greenroom_protocol::{Json, Object};
 
+/// What a hook has decided about a call or its result.
 pub enum HookDecision {
     Allow,
     Deny(Option<String>),
@@ -15,6 +16,7 @@ pub enum HookDecision {
     Outcome(Outcome),
 }
 
+/// Says why a hook gave no decision.
 #[derive(Debug, thiserror::Error)]
 pub enum HookError {
     #[error(transparent)]
@@ -23,7 +25,7 @@ pub enum HookError {
     Reply,
 }
 
-/// `limit` is the size of the largest reply.
+/// Sends a message to a hook, and returns its decision. `limit` is the size of the largest reply.
 pub async fn ask(hook: &Hook, message: &Object, limit: usize) -> Result<HookDecision, HookError> {
     let exchange = async {
         let headers = hook.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
@@ -39,8 +41,8 @@ pub async fn ask(hook: &Hook, message: &Object, limit: usize) -> Result<HookDeci
     Object::parse(&text).ok().and_then(|it| parse_decision(&it, hook.phase)).ok_or(HookError::Reply)
 }
 
-/// A reply that says two things is taken for neither: an allow beside a result may be a redaction
-/// that was meant to happen.
+/// Reads a hook's reply. A reply that says two things is taken for neither: an allow beside a
+/// result may be a redaction that was meant to happen.
 fn parse_decision(reply: &Object, phase: Phase) -> Option<HookDecision> {
     let given = |key| reply.get(key).filter(|value| !value.is_null()).map(Json::compact);
     let parts = (given("arguments"), given("result"), given("error"));

@@ -15,6 +15,7 @@ use crate::context::{CallTrace, HookDenial, RequestContext};
 use crate::error::{CallResult, McpError};
 use crate::inbox::Inbox;
 
+/// Returns the caller's hooks that apply to this tool.
 pub fn matching<'a>(
     context: &'a RequestContext,
     server: usize,
@@ -24,6 +25,7 @@ pub fn matching<'a>(
     all.filter(move |hook| hook.tools.matches(context.server_name(server), tool))
 }
 
+/// Calls a tool, and lets its hooks check the arguments before and the result after.
 pub async fn call_with_hooks(
     context: &RequestContext,
     trace: &CallTrace,
@@ -106,8 +108,9 @@ fn check_unambiguous(
     }
 }
 
-/// The result of a task would be fetched past the hooks. So where that matters none is asked for,
-/// and one that the server begins anyway never becomes the caller's.
+/// Sends a call whose arguments the hooks have passed. The result of a task would be fetched past
+/// the hooks. So where that matters none is asked for, and one that the server begins anyway never
+/// becomes the caller's.
 async fn forward_checked(
     context: &RequestContext,
     trace: &CallTrace,
@@ -117,7 +120,7 @@ async fn forward_checked(
     inbox: &Inbox,
 ) -> CallResult {
     let mut caller = context.caller.clone();
-    // These repeat the arguments as they were. The server's are made anew from those that it gets.
+    // These headers repeat the original arguments. The server's are made from those that it gets.
     caller.headers.retain(|(name, _)| !name.as_str().starts_with(mirror::PARAM_PREFIX));
     if !may_be_task {
         request.params.take("task");
@@ -156,7 +159,7 @@ fn hook_request(
         .with("arguments", arguments.clone())
 }
 
-/// The error is the result that the model gets in place of the tool's.
+/// Asks one hook. The error is the result that the model gets in place of the tool's.
 async fn consult(
     context: &RequestContext,
     trace: &CallTrace,

@@ -1,4 +1,4 @@
-//! What a group with `toolSearch` is listed, and what it searches.
+//! Answers the requests for a list of tools, prompts, resources or templates.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use super::login;
 use crate::context::RequestContext;
 use crate::error::McpError;
 
+/// Returns the whole list of this kind. It fails only if no server of the route has one to give.
 pub async fn list(context: &RequestContext, kind: Kind) -> Result<Json, McpError> {
     let route = context.route();
     if kind == Kind::Tools && route.searches() {
@@ -36,7 +37,8 @@ pub async fn list(context: &RequestContext, kind: Kind) -> Result<Json, McpError
     Ok(if adds_logins { login::with_login_tools(context, list).await } else { list })
 }
 
-/// Only the servers that `alwaysTools` could name are waited for, and kept steady for a session.
+/// Returns the tools that a group with `toolSearch` is listed. Only the servers that `alwaysTools`
+/// could name are waited for, and pinned for a session.
 async fn always_listed_tools(context: &RequestContext) -> Json {
     let route = context.route();
     let named = route.servers.iter().filter(|it| route.may_list(Kind::Tools, &it.spec.name));

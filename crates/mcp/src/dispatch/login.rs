@@ -18,9 +18,10 @@ use crate::error::{CallResult, McpError};
 use crate::notices;
 use crate::request_state::PendingLogin;
 
-/// Less than the minute after which most clients give up on a request.
+/// How long a request waits for a login. It is less than the minute after which most clients give
+/// up.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(45);
-/// For the news of a login to reach this node's instance.
+/// How long a new login may take to reach this node's instance.
 const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -32,11 +33,13 @@ const CODE_ACCEPTED: &str =
 pub enum LoginTrigger {
     LoginTool,
     Tool,
-    /// A prompt or a resource, whose request may be put off with a question.
+    /// A prompt or a resource, whose request may be put off with an input request.
     PromptOrResource,
     Other,
 }
 
+/// Runs a server's login tool, which accepts a code, or gives a link, or says that the user is
+/// logged in.
 pub async fn call_login_tool(
     context: &RequestContext,
     trace: &CallTrace,
@@ -96,7 +99,7 @@ pub async fn with_login_tools(context: &RequestContext, list: Json) -> Json {
     list.object().map_or(list, |it| it.with("tools", Json::of(&tools)).to_json())
 }
 
-/// Leaves an error as it is unless a login would help.
+/// Turns an error that a login would cure into a link to one. It leaves any other error as it is.
 pub async fn offer_login(
     context: &RequestContext,
     trace: &CallTrace,
@@ -131,7 +134,7 @@ pub async fn offer_login(
         // The list of tools has gained the login tool.
         notices::announce_group_change(context.http.service, &context.caller.principal);
     }
-    // Not as an error of ours, whose text is logged. A model reads a tool's result.
+    // The link must not be in an `McpError`, whose text is logged. A model reads a tool's result.
     match trigger {
         LoginTrigger::LoginTool | LoginTrigger::Tool => Ok(Ok(text_result(&text, is_error))),
         LoginTrigger::PromptOrResource | LoginTrigger::Other => {
@@ -156,7 +159,8 @@ async fn login_link(
     applicant.link(&base, context.caller.session.filter(|_| elicits)).await
 }
 
-/// The legacy form, which the modern edge turns into an input-required result.
+/// Returns the error that sends a client to a page, in its legacy form. The modern adapter turns it
+/// into an input-required result.
 fn url_elicitation(
     context: &RequestContext,
     trace: &CallTrace,
@@ -175,7 +179,8 @@ fn url_elicitation(
     jsonrpc::error(jsonrpc::URL_ELICITATION_REQUIRED, &text, Some(data))
 }
 
-/// A client returns as soon as its user has agreed to open the page, and would be asked again.
+/// Waits for the login that a client has been sent to. A client returns as soon as its user has
+/// agreed to open the page, and would otherwise be asked again.
 pub async fn await_login(
     context: &RequestContext,
     PendingLogin { server, attempt }: &PendingLogin,

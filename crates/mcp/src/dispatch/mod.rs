@@ -1,4 +1,7 @@
-//! The one road from a request to its server, for every entrance and both eras.
+//! Takes a request to its server by its method, for every transport and both eras.
+//!
+//! The functions here read a [`RequestContext`], and note what happens in a [`CallTrace`].
+//! Everything that goes to a server leaves through `upstream`.
 
 mod ambiguity;
 mod hook_client;
@@ -39,8 +42,8 @@ use crate::context::{CallTrace, RequestContext};
 use crate::error::{CallResult, McpError};
 use crate::inbox::Inbox;
 
-/// Every request that the gateway knows. No other spelling of one is sent on as an unknown method,
-/// and none as a notification, since a lenient server would run it past the rules.
+/// These are all the requests that the gateway knows. No other spelling of one is sent on as an
+/// unknown method, and none as a notification, since a lenient server would run it past the rules.
 const KNOWN_METHODS: [&str; 20] = [
     "initialize",
     "server/discover",
@@ -64,17 +67,20 @@ const KNOWN_METHODS: [&str; 20] = [
     "tasks/cancel",
 ];
 
+/// Returns the known method that this is a spelling of.
 pub fn known_method(method: &str) -> Option<&'static str> {
     KNOWN_METHODS.into_iter().find(|known_method| known_method.eq_ignore_ascii_case(method.trim()))
 }
 
+/// Serves a request that has been charged. The servers' events go to `inbox`, and dropping the
+/// future cancels it.
 pub async fn dispatch(
     context: &RequestContext,
     trace: &CallTrace,
     request: Request,
     inbox: &Inbox,
 ) -> CallResult {
-    // The rarer ways are boxed, so that the future of a tool call stays small.
+    // The rarer branches are boxed, so that the future of a tool call stays small.
     if let Some(login) = &context.resumed_login {
         Box::pin(login::await_login(context, login)).await;
     }

@@ -1,4 +1,4 @@
-//! Finds the server of a tool or a prompt by the name that the caller knows.
+//! Serves the requests that name a tool or a prompt.
 
 use greenroom_actors::Request;
 use greenroom_protocol::Json;
@@ -30,6 +30,7 @@ async fn call_builtin(
     Ok(Ok(outcome.unwrap_or_else(|cause| failure(&cause))))
 }
 
+/// Runs the call inside a `call_tool`, and suggests other names if there is no such tool.
 async fn call_wrapped(
     context: &RequestContext,
     trace: &CallTrace,
@@ -61,6 +62,7 @@ async fn call_wrapped(
     }
 }
 
+/// Serves `tools/call` or `prompts/get`.
 pub async fn call_by_name(
     context: &RequestContext,
     trace: &CallTrace,
@@ -89,6 +91,7 @@ pub async fn call_by_name(
     Box::pin(upstream::forward(context, trace, server, &request, inbox)).await
 }
 
+/// Serves `completion/complete`, on the server of the prompt or resource that it refers to.
 pub async fn complete(
     context: &RequestContext,
     trace: &CallTrace,
@@ -111,10 +114,10 @@ pub async fn complete(
         (server, "uri", own)
     };
     let catalog = context.route().servers[server].backend.catalog(&context.caller);
-    let hello = catalog.as_ref().and_then(|catalog| catalog.hello.as_ref());
+    let info = catalog.as_ref().and_then(|catalog| catalog.hello.as_ref());
     // `/mcp` declares completions for all of its servers. 2024-11-05 had no way to declare them.
     if context.route().is_merged()
-        && hello.is_some_and(|it| !it.declares(&["completions"]) && it.version != "2024-11-05")
+        && info.is_some_and(|it| !it.declares(&["completions"]) && it.version != "2024-11-05")
     {
         return Ok(Ok(Json::literal(r#"{"completion":{"values":[]}}"#)));
     }

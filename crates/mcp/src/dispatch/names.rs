@@ -1,4 +1,4 @@
-//! TODO
+//! Finds the server of a tool or a prompt by the name that the caller knows.
 
 use std::sync::Arc;
 
@@ -13,24 +13,27 @@ use crate::context::{CallTrace, RequestContext};
 use crate::error::McpError;
 use crate::route::{CatalogView, Server};
 
+/// What a name stands for.
 pub enum Target {
     Entry {
         server: usize,
         own: ByteString,
         listed: bool,
     },
-    /// The placeholder of this lazy server.
+    /// The tool that starts this lazy server.
     Connect(usize),
     /// The tool that logs in to this server.
     Login(usize),
     Builtin(Builtin),
 }
 
+/// Returns the error for a name that the caller does not have.
 pub fn unknown_name(kind: Kind, name: &str) -> McpError {
     let kind = if kind == Kind::Tools { "tool" } else { "prompt" };
     McpError::NoName { kind, name: name[..name.floor_char_boundary(256)].into() }
 }
 
+/// Returns what a name stands for. It may start a server to find out.
 pub async fn resolve(
     context: &RequestContext,
     trace: &CallTrace,
@@ -43,7 +46,8 @@ pub async fn resolve(
     }
 }
 
-/// A name means what the session's list said, even if another tool has taken it since.
+/// Returns the view in which names are looked up first. A name means what the session's list said,
+/// even if another tool has taken it since.
 fn known_view(context: &RequestContext, kind: Kind) -> Arc<CatalogView> {
     let (route, session) =
         (&context.http.route, context.session.as_ref().filter(|_| kind == Kind::Tools));
@@ -58,7 +62,8 @@ fn known_view(context: &RequestContext, kind: Kind) -> Arc<CatalogView> {
     common.unwrap_or_else(|| view(route.catalogs(&context.caller)))
 }
 
-/// The server and the own name that [`resolve`] is likely to find. It starts no server.
+/// Returns the server and the server's own name that [`resolve`] is likely to find. It starts no
+/// server.
 pub fn expected_tool(context: &RequestContext, name: &ByteString) -> Option<(usize, ByteString)> {
     let route = context.route();
     let listed = look_up(context, &known_view(context, Kind::Tools), Kind::Tools, name);
@@ -106,7 +111,7 @@ async fn resolve_unlisted(
     if let Some(newer) = look_up(context, &context.view(), kind, name) {
         return Ok(newer);
     }
-    // It leaves the list with the login, which is just when a client calls it again.
+    // The login tool leaves the list after a login, which is just when a client calls it again.
     let logs_in =
         |it: &Server| it.spec.oauth.is_some() && *name == Listing::login_name(&it.spec.name);
     if let Some(server) = route.servers.iter().position(logs_in).filter(|_| kind == Kind::Tools) {
@@ -143,14 +148,15 @@ async fn resolve_unlisted(
         return look_up(context, &context.view(), kind, name)
             .ok_or_else(|| unknown_name(kind, name));
     }
-    // A slip in `call_tool` is answered with suggestions, which the server could not give.
+    // A wrong name in `call_tool` is answered with suggestions, which the server could not give.
     if kind == Kind::Tools && (route.restricts_tools(server) || trace.wrapped.get()) {
         return Err(unknown_name(kind, name));
     }
     Ok(Target::Entry { server: position, own: name.slice_ref(own), listed: false })
 }
 
-/// The server with the longest prefix that fits. One with no prefix fits any name, if it is the only such.
+/// Returns the server with the longest prefix that fits, and the rest of the name. A server with no
+/// prefix fits any name, if it is the only such.
 fn by_prefix<'a>(context: &RequestContext, name: &'a str) -> Option<(usize, &'a str)> {
     let servers = context.route().servers.iter().enumerate();
     let (prefixed, bare): (Vec<_>, Vec<_>) =

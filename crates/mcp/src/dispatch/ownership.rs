@@ -1,4 +1,5 @@
-//! TODO
+//! Remembers whose each task and URL elicitation is. They outlive the call that began them, and a
+//! shared server cannot tell its clients apart.
 
 use std::sync::Arc;
 
@@ -15,12 +16,15 @@ const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
 
 const MAX_ELICITATIONS: usize = 100;
 
+/// The member that holds a task's id.
 pub const TASK_ID: &str = "taskId";
 
+/// Returns false, cheaply, for a result that certainly names no task.
 pub fn may_name_task(result: &Json) -> bool {
     result.mentions(r#""taskId""#)
 }
 
+/// Returns true if the result says that a task has begun, in the form of either era.
 pub fn begins_task(result: &Json) -> bool {
     let kind = || result.at(&["resultType"])?.string();
     may_name_task(result)
@@ -31,7 +35,7 @@ fn claimants(context: &RequestContext, server: usize, id: &str) -> Vec<Claimant>
     context.http.service.claims.tasks.claimants(context.server_name(server), id, clock::now())
 }
 
-/// The id by which the caller knows a task, if the task is the caller's.
+/// Returns the id by which the caller knows a task, if the task is the caller's.
 pub fn alias(context: &RequestContext, server: usize, id: &str) -> Option<Arc<str>> {
     let mut claimants = claimants(context, server, id).into_iter();
     claimants.find(|it| it.principal == context.caller.principal).map(|it| it.alias)
@@ -54,7 +58,7 @@ fn claim_elicitation(context: &RequestContext, server: usize, params: &Object) {
     );
 }
 
-/// The news of a task goes to the session that last asked after it.
+/// Has a task's notifications go to the session that last asked after it.
 fn follow_task(context: &RequestContext, server: usize, id: &str, by: Claimant) {
     let moves = |it: &Claimant| it.principal == by.principal && *it != by;
     if task_location::is_cluster_wide(context, server)
@@ -66,8 +70,8 @@ fn follow_task(context: &RequestContext, server: usize, id: &str, by: Claimant) 
     warn_if_unsaved(context.http.service.claims.tasks.move_to(context.server_name(server), id, by));
 }
 
-/// If a result begins a task, makes it the caller's, under an id that no other of the caller's
-/// tasks has. One that describes a task gets that id too.
+/// Makes a task that the result begins the caller's, under an id that no other of the caller's
+/// tasks has. A result that describes a task gets that id too.
 pub async fn claim_task(
     context: &RequestContext,
     server: usize,
@@ -102,7 +106,7 @@ pub async fn claim_task(
                 sole,
             );
         };
-        // Before any wait for Redis, since the task's events may come at once.
+        // The claim comes before any wait for Redis, since the task's events may come at once.
         claim(&alias);
         let registered = task_location::register_task(context, server, &id, alias.clone()).await;
         if registered != alias {
@@ -120,7 +124,8 @@ pub async fn claim_task(
     outer.to_json()
 }
 
-/// A server may refuse a call until the user has been to some pages, and say later that they have.
+/// Makes the elicitations in an error the caller's. A server may refuse a call until the user has
+/// been to some pages, and say later that they have.
 pub fn claim_elicitations(context: &RequestContext, server: usize, error: Json) -> Json {
     if jsonrpc::error_code(&error) == Some(jsonrpc::URL_ELICITATION_REQUIRED) {
         let elicitations =
@@ -132,7 +137,8 @@ pub fn claim_elicitations(context: &RequestContext, server: usize, error: Json) 
     error
 }
 
-/// False for an event that says it belongs to another user's task.
+/// Returns false for an event that says it belongs to another user's task. It makes the
+/// elicitations in any other event the caller's.
 pub fn accepts_event(context: &RequestContext, server: usize, event: &Event) -> bool {
     let related = |params: &Object| params.get(era::META)?.at(&[RELATED_TASK, TASK_ID])?.string();
     if event

@@ -1,4 +1,5 @@
-//! TODO
+//! Finds the server of a resource, and keeps the links in results leading to the server that gave
+//! them.
 
 use bytestring::ByteString;
 use greenroom_protocol::listing::Kind;
@@ -9,7 +10,7 @@ use crate::error::McpError;
 use crate::route::CatalogView;
 use crate::session::SessionEvent;
 
-/// The servers that may have a resource, and the URI that they know it by.
+/// Returns the servers that may have a resource, and the URI that they know it by.
 pub async fn locate(
     context: &RequestContext,
     asked: &ByteString,
@@ -44,10 +45,10 @@ pub async fn locate(
             view.catalogs[*server]
                 .as_ref()
                 .and_then(|it| it.hello.as_ref())
-                .is_some_and(|hello| hello.offers(Kind::Resources))
+                .is_some_and(|info| info.offers(Kind::Resources))
         };
         owners = (0..route.servers.len()).filter(has_resources).collect();
-        // A guess is no reason to wake every lazy server.
+        // A guess is no reason to start every lazy server.
         if owners.len() > 1 {
             owners.retain(|server| route.servers[*server].backend.is_running());
         }
@@ -55,7 +56,8 @@ pub async fn locate(
     Ok((owners, asked.clone()))
 }
 
-/// By who lists it, else who gave this caller the link, else whose template fits best.
+/// Returns the servers that list a URI, or else the one that gave this caller the link, or else
+/// those whose template fits best.
 fn find_owners(context: &RequestContext, view: &CatalogView, asked: &str) -> Vec<usize> {
     let listing = view.servers_offering(context.route(), asked);
     if let (0 | 2.., Some(server)) = (listing.len(), linking_server(context, asked)) {
@@ -82,7 +84,8 @@ fn linking_server(context: &RequestContext, link: &str) -> Option<usize> {
         .position(&context.http.service.clients.links.server(&context.caller.principal, link)?)
 }
 
-/// Remembers whose links these are. One that would lead to another server gets its distinct form.
+/// Remembers which server gave the links in a result. A link that would lead to another server gets
+/// the server's name in it.
 pub fn relink(context: &RequestContext, server: usize, result: Json) -> Json {
     let route = context.route();
     if route.servers.len() < 2 {

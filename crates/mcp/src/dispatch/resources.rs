@@ -1,4 +1,4 @@
-//! Finds the server of a resource, and keeps the links in results leading to the server that gave them.
+//! Reads resources, and subscribes to them.
 
 use std::sync::Arc;
 
@@ -16,9 +16,10 @@ use crate::context::{CallTrace, RequestContext};
 use crate::error::{CallResult, McpError};
 use crate::inbox::Inbox;
 
-/// A tenth of what one server takes.
+/// One user may have a tenth of the subscriptions that a server takes.
 const MAX_SUBSCRIPTIONS_PER_USER: usize = 1000;
 
+/// Serves `resources/read`.
 pub async fn read(
     context: &RequestContext,
     trace: &CallTrace,
@@ -37,8 +38,8 @@ pub async fn read(
         let outcome = upstream::forward(context, trace, server, &request, inbox).await?;
         return Ok(if asked == own { outcome } else { outcome.map(as_asked) });
     }
-    // Nothing says whose it is. Reading changes nothing, so each that might have it is asked.
-    // Answers are for one server, and nothing says which.
+    // No server is known to have it. Reading changes nothing, so each that might have it is asked.
+    // Input responses are left out, since they are for one server and nothing says which.
     request.params.take("inputResponses");
     request.params.take("requestState");
     let mut reads: FuturesUnordered<_> = servers
@@ -53,8 +54,8 @@ pub async fn read(
     Err(McpError::NoResource(asked.into()))
 }
 
-/// Gives `updated` the params of each update, until the guard is dropped or the caller's access ends.
-/// The inner error is the server's own.
+/// Subscribes to a resource, and gives `updated` the params of each update until the guard is
+/// dropped or the caller's access ends. The inner error is the server's own.
 pub async fn subscribe(
     context: &RequestContext,
     trace: &CallTrace,

@@ -1,4 +1,4 @@
-//! What a route says of itself, from the catalogs at hand. No server is asked.
+//! Describes a route as one server, from the catalogs at hand. No server is asked.
 
 use greenroom_actors::ServerInfo;
 use greenroom_protocol::era::{self, Era};
@@ -7,18 +7,20 @@ use greenroom_protocol::{Json, Object};
 
 use crate::context::RequestContext;
 
-/// What a server that has never run may turn out to have.
+/// The capabilities that a server which has never run may turn out to have.
 const ALL_CAPABILITIES: &str =
     r#"{"tools":{},"prompts":{},"resources":{"subscribe":true},"logging":{},"completions":{}}"#;
 const MAX_MERGE_DEPTH: usize = 4;
 
+/// What a route says of itself in the reply to `initialize` or `server/discover`.
 pub struct RouteInfo {
     pub info: Json,
-    /// `capabilities`, and any `instructions`.
+    /// The reply's `capabilities`, and any `instructions`.
     pub members: Object,
 }
 
-/// The union of two capability objects. Where they disagree, `true` wins, and then the first.
+/// Returns the union of two capability objects. Where they disagree, `true` wins, and then the
+/// first.
 fn merge(first: &Json, second: &Json, depth: usize) -> Json {
     let (Some(ours), Some(theirs), 1..) = (first.object(), second.object(), depth) else {
         return if *second == Json::TRUE || first.is_null() { second } else { first }.clone();
@@ -33,6 +35,7 @@ fn merge(first: &Json, second: &Json, depth: usize) -> Json {
     both.chain(only_theirs).map(|(key, value)| (key.clone(), value)).collect::<Object>().to_json()
 }
 
+/// Returns what the caller's route says of itself.
 pub async fn describe(context: &RequestContext) -> RouteInfo {
     context.http.service.wait_for_approvals(&context.route().servers).await;
     let (route, view) = (context.route(), context.view());
@@ -46,7 +49,7 @@ pub async fn describe(context: &RequestContext) -> RouteInfo {
         (false, true) => r#"{"tools":{}}"#,
         (false, false) => "{}",
     });
-    let declared = infos.iter().flatten().map(|hello| usable_capabilities(context, hello));
+    let declared = infos.iter().flatten().map(|info| usable_capabilities(context, info));
     let mut capabilities = declared
         .fold(base, |all, more| merge(&all, &more, MAX_MERGE_DEPTH))
         .object()
@@ -60,11 +63,11 @@ pub async fn describe(context: &RequestContext) -> RouteInfo {
 
     let (info, instructions) = match infos[..] {
         [only] if !route.is_merged() => only
-            .map(|hello| (hello.info.clone(), route.servers[0].instructions(hello).cloned()))
+            .map(|info| (info.info.clone(), route.servers[0].instructions(info).cloned()))
             .unwrap_or_default(),
         _ => {
-            let sections = route.servers.iter().zip(&infos).filter_map(|(server, hello)| {
-                Some(format!("## {}\n\n{}", server.spec.name, server.instructions((*hello)?)?))
+            let sections = route.servers.iter().zip(&infos).filter_map(|(server, info)| {
+                Some(format!("## {}\n\n{}", server.spec.name, server.instructions((*info)?)?))
             });
             let text = sections.collect::<Vec<_>>().join("\n\n");
             (None, (!text.is_empty()).then_some(text))
@@ -75,13 +78,14 @@ pub async fn describe(context: &RequestContext) -> RouteInfo {
     RouteInfo { info: info.unwrap_or_else(era::own_info), members }
 }
 
-/// Tasks are another protocol in each era, so they pass only within one.
-fn usable_capabilities(context: &RequestContext, hello: &ServerInfo) -> Json {
-    let mut capabilities = hello.capabilities.object().unwrap_or_default();
-    if hello.offers(Kind::Tools) {
+/// Returns the capabilities of a server that this caller can use. Tasks are another protocol in
+/// each era, so they pass only within one.
+fn usable_capabilities(context: &RequestContext, info: &ServerInfo) -> Json {
+    let mut capabilities = info.capabilities.object().unwrap_or_default();
+    if info.offers(Kind::Tools) {
         capabilities.set_default("tools", Json::EMPTY);
     }
-    if hello.era != context.era {
+    if info.era != context.era {
         capabilities.take("tasks");
         era::drop_tasks_extension(&mut capabilities);
     }

@@ -11,7 +11,7 @@ use greenroom_protocol::{Json, Object};
 
 use crate::context::RequestContext;
 
-/// Returns true if any of these questions, in the form of `inputRequests`, has a URL to open.
+/// Returns true if any of these input requests, in the form of `inputRequests`, has a URL to open.
 fn has_link(input_requests: &Object) -> bool {
     input_requests.iter().any(|(_, input_request)| input_request.at(&["params", "url"]).is_some())
 }

@@ -1,7 +1,8 @@
-//! Where each task is, in a cluster.
+//! Records which node of a cluster has each task.
 //!
 //! A task on one node's own process or upstream session is served by that node, which alone has its
-//! claim. One on an instance that is *common* to all nodes is served by any, and all get the claim.
+//! claim. A task on a cluster-wide instance, which all nodes reach, is served by any, and all get
+//! the claim.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,9 +21,10 @@ use crate::peers::tag_of;
 use crate::session::{ClaimKind, Session, SessionEvent};
 use crate::state::ServiceState;
 
-/// By user, and the id that the user knows.
+/// The table of locations, whose keys are a user and the id that the user knows.
 const LOCATIONS_TABLE: &str = "task-homes";
-/// By server and its own id, for an instance that is common and serves every user.
+/// The table of owners on cluster-wide instances that serve every user. Its keys are a server and
+/// that server's own id.
 const OWNERS_TABLE: &str = "task-owners";
 const RECORD_TTL: Option<Duration> = Some(Duration::from_secs(30 * 24 * 3600));
 const MAX_ID_BYTES: usize = 4096;
@@ -30,10 +32,12 @@ const MAX_ID_BYTES: usize = 4096;
 #[derive(PartialEq, Serialize, Deserialize)]
 struct TaskLocation {
     server: Arc<str>,
-    /// None on a common instance, or for a task from before a migration.
+    /// The node that has the task. It is None on a cluster-wide instance, or for a task from before
+    /// a migration.
     node: Option<NodeId>,
 }
 
+/// Logs a failure to save an owner, which does not fail the call.
 pub(super) fn warn_if_unsaved(saved: Result<(), StoreError>) {
     if let Err(error) = saved {
         tracing::warn!("the owner of a task or elicitation was not saved: {error}");
@@ -52,11 +56,12 @@ async fn location(http: &HttpContext, alias: &str) -> Result<Option<TaskLocation
     http.service.records.get(LOCATIONS_TABLE, &key).await.map_err(|_| McpError::Outage)
 }
 
+/// Returns the node that has the task which these params name, if only one node has it.
 pub async fn node_of_task(http: &HttpContext, params: &Object) -> Option<NodeId> {
     location(http, &params.string("taskId")?).await.ok()??.node
 }
 
-/// Gives a single node's tasks their homes. Returns how many had none.
+/// Records the locations of a single node's tasks in Redis. Returns how many had none.
 pub async fn migrate_tasks(claims: &Claims, records: &Records) -> Result<usize, StoreError> {
     let mut registered = 0;
     for Claimed { server, id, claimants, seconds_left } in claims.tasks.all(clock::now()) {
@@ -96,7 +101,8 @@ pub fn save_claim(
     warn_if_unsaved(register.claim(server, id, by, sole, clock::now()));
 }
 
-/// The cluster, if all its nodes reach the same instance of this server for the caller.
+/// Returns true if this is a cluster whose nodes all reach the same instance of this server for the
+/// caller.
 pub fn is_cluster_wide(context: &RequestContext, server: usize) -> bool {
     if !context.http.service.peers.is_cluster() {
         return false;
@@ -113,8 +119,8 @@ pub fn is_cluster_wide(context: &RequestContext, server: usize) -> bool {
         || (server.spec.is_remote() && is_modern())
 }
 
-/// Whether the instance is both common and shared, or may turn out so: only a connection shows
-/// whether a server keeps sessions.
+/// Returns true if the instance is both cluster-wide and shared, or may turn out so. Only a
+/// connection shows whether a server keeps sessions.
 fn may_serve_everyone(context: &RequestContext, position: usize) -> bool {
     let server = &context.route().servers[position];
     let is_unknown = server.spec.is_remote() && !server.backend.is_running();
@@ -122,6 +128,7 @@ fn may_serve_everyone(context: &RequestContext, position: usize) -> bool {
         || (is_cluster_wide(context, position) && context.is_shared(position))
 }
 
+/// Returns the event that tells the other nodes of a claim.
 pub fn claim_event(
     context: &RequestContext,
     kind: ClaimKind,
@@ -142,7 +149,8 @@ pub fn claim_event(
     }
 }
 
-/// Records a new task's home, and returns `alias` or, if another node has given that out, another.
+/// Records a new task's location, and returns `alias` or, if another node has given that out,
+/// another.
 pub async fn register_task(
     context: &RequestContext,
     server: usize,
@@ -181,8 +189,8 @@ pub async fn register_task(
     alias
 }
 
-/// This node may have been away when the server gave the id out again, to another user. None
-/// if nothing is recorded.
+/// Returns whether Redis still has the caller as a task's owner, or None if nothing is recorded.
+/// This node may have been away when the server gave the id out again, to another user.
 pub async fn still_owns(
     context: &RequestContext,
     server: usize,
@@ -196,7 +204,7 @@ pub async fn still_owns(
     Ok(owner.map_err(|_| McpError::Outage)?.map(|owner| owner == context.caller.principal))
 }
 
-/// The server of a task that this node has no claim for, since it began before the node did.
+/// Claims a task of the caller's that began before this node did, and returns its server.
 pub async fn adopt_task(
     context: &RequestContext,
     alias: &str,
@@ -213,7 +221,7 @@ pub async fn adopt_task(
         return if is_live { Ok(None) } else { Err(peers.outage_or(McpError::NodeGone)) };
     }
     let (by, sole) = (claimant(context, alias.into()), context.is_shared(position));
-    // What all of this node's users share, and no other node's, has its own tasks under the same ids.
+    // An instance that only this node's users share has other tasks under the same ids.
     if (sole && !may_serve_everyone(context, position))
         || !still_owns(context, position, id).await?.unwrap_or(!sole)
     {
@@ -230,6 +238,7 @@ pub async fn adopt_task(
     Ok(Some(position))
 }
 
+/// Returns true if this node knows the task as another user's.
 pub fn is_owned_by_another(context: &RequestContext, server: usize, id: &str) -> bool {
     context.http.service.claims.tasks.is_anothers(
         context.server_name(server),
@@ -238,6 +247,7 @@ pub fn is_owned_by_another(context: &RequestContext, server: usize, id: &str) ->
     )
 }
 
+/// Returns the caller as the owner of something that they know as `alias`.
 pub fn claimant(context: &RequestContext, alias: Arc<str>) -> Claimant {
     Claimant { principal: context.caller.principal.clone(), session: context.caller.session, alias }
 }

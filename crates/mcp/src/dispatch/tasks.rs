@@ -1,5 +1,4 @@
-//! Tasks and URL elicitations outlive the call that began them. A shared server cannot tell its
-//! clients apart, so the gateway remembers whose each one is.
+//! Serves the `tasks/` methods, for the caller's own tasks only.
 
 use std::collections::HashSet;
 
@@ -17,6 +16,7 @@ use crate::inbox::Inbox;
 
 const MAX_PAGES: usize = 100;
 
+/// Sends a request about one task to the server that has it.
 pub async fn call_task(
     context: &RequestContext,
     trace: &CallTrace,
@@ -39,6 +39,7 @@ pub async fn call_task(
     upstream::forward(context, trace, server, &request, inbox).await
 }
 
+/// Serves `tasks/list`, from the running servers of this node and of all others.
 pub async fn list_tasks(
     context: &RequestContext,
     trace: &CallTrace,
@@ -47,8 +48,8 @@ pub async fn list_tasks(
 ) -> CallResult {
     let view = context.view();
     let lists = |server: &usize| {
-        let hello = view.catalogs[*server].as_ref().and_then(|catalog| catalog.hello.as_ref());
-        hello.is_some_and(|hello| hello.declares(&["tasks", "list"]))
+        let info = view.catalogs[*server].as_ref().and_then(|catalog| catalog.hello.as_ref());
+        info.is_some_and(|info| info.declares(&["tasks", "list"]))
     };
     let servers: Vec<usize> = (0..view.catalogs.len()).filter(lists).collect();
     if servers.is_empty() {

@@ -1,5 +1,5 @@
-//! Calls a tool whose server is known. Every call of a server's tool comes through here, by whichever
-//! entrance and under whichever name.
+//! Calls a tool whose server is known. Every call of a server's tool comes through here, by
+//! whichever transport and under whichever name.
 
 use bytestring::ByteString;
 use greenroom_actors::Request;
@@ -13,7 +13,8 @@ use crate::context::{CallTrace, RequestContext};
 use crate::error::{CallResult, McpError};
 use crate::inbox::Inbox;
 
-/// `own` is the server's name for the tool.
+/// Holds a call to the rules, limits and hooks, and sends it. `own` is the server's name for the
+/// tool.
 pub async fn call_tool(
     context: &RequestContext,
     trace: &CallTrace,
@@ -44,8 +45,9 @@ pub async fn call_tool(
     Ok(context.fit_to_era(position, own, outcome))
 }
 
-/// A session may know the tool from an earlier catalog than the server's. And the catalog of a
-/// server that is not running is only what it had, so the tool is judged again after the start.
+/// Returns true if the tool's current definition is one that the caller may use. A session may know
+/// the tool from an earlier catalog than the server's. And the catalog of a server that is not
+/// running is only what it had, so the tool is judged again after the start.
 async fn is_still_shown(
     context: &RequestContext,
     trace: &CallTrace,
@@ -58,7 +60,8 @@ async fn is_still_shown(
     Ok(shows() && upstream::ensure_started(context, trace, server).await.map(|_lease| shows())?)
 }
 
-/// A modern client repeats in headers the arguments that its tool marks, and they must agree.
+/// Checks the headers in which a modern client repeats the arguments that its tool marks. They must
+/// agree.
 fn check_param_headers(
     context: &RequestContext,
     trace: &CallTrace,

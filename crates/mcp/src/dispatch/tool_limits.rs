@@ -10,13 +10,15 @@ use crate::context::RequestContext;
 use crate::error::McpError;
 use crate::request_state;
 
-/// The name by which a request calls a tool, if it does. That of `call_tool` is the inner one.
+/// Returns the name by which a request calls a tool, if it does. For `call_tool` that is the inner
+/// name.
 fn tool_name(context: &RequestContext, request: &Request) -> Option<ByteString> {
     let outer = request.params.string("name").filter(|_| request.method == "tools/call")?;
     Some(context.route().wrapped_name(&request.params).unwrap_or(outer))
 }
 
-/// Those of the tool that the request will reach, as far as can be told without asking a server.
+/// Returns the limits of the tool that the request will reach, as far as can be told without asking
+/// a server.
 pub fn expected_limits(context: &RequestContext, request: &Request) -> Vec<ToolLimit> {
     if context.http.principal().policy.rules.tool_limits.is_empty()
         || request_state::resumes_suspended(&context.http, &request.method, &request.params)

@@ -1,4 +1,4 @@
-//! TODO
+//! Runs `search_tools`.
 
 use std::sync::Arc;
 
@@ -21,12 +21,13 @@ struct Arguments {
     limit: Option<Value>,
 }
 
-/// Models also write 3 as 3.0, and as "3".
+/// Reads a search's limit. Models also write 3 as 3.0, and as "3".
 fn read_limit(given: &Value) -> Option<usize> {
     let number = given.as_f64().or_else(|| given.as_str()?.trim().parse().ok())?;
     (1..=MAX_LIMIT).find(|limit| *limit as f64 == number)
 }
 
+/// Returns the definitions of the tools that best fit the query. The error is for the model.
 pub async fn call(context: &RequestContext, request: &Request) -> Result<Json, String> {
     let Arguments { query, limit } = parse_arguments(request)?;
     let query = query.trim();
@@ -52,7 +53,8 @@ pub async fn call(context: &RequestContext, request: &Request) -> Result<Json, S
     Ok(Object::default().with("content", content).with("structuredContent", found).to_json())
 }
 
-/// The same with its index, which takes too long to build on a thread that carries calls.
+/// Returns the caller's view with its index built. That takes too long for a thread that serves
+/// calls, so another does it.
 pub async fn indexed_view(context: &RequestContext) -> Arc<CatalogView> {
     let view = context.recalled_view();
     if !view.is_indexed() {

@@ -1,4 +1,4 @@
-//! TODO
+//! Runs `greenroom_transfer`.
 
 use greenroom_actors::{Event, Request};
 use greenroom_net::transfer::Meter;
@@ -21,6 +21,7 @@ struct Arguments {
     overwrite: Option<bool>,
 }
 
+/// Copies the file, and reports its progress to `inbox`. The error is for the model.
 pub async fn call(
     context: &RequestContext,
     request: &Request,

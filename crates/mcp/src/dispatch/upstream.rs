@@ -1,4 +1,4 @@
-//! TODO
+//! Sends a request to one server of the route.
 
 use std::time::Instant;
 
@@ -11,6 +11,7 @@ use crate::context::{CallTrace, RequestContext};
 use crate::error::{CallResult, McpError};
 use crate::inbox::Inbox;
 
+/// Returns a function that turns a call's failure into an error which names this server.
 pub fn upstream_error(backend: &Backend) -> impl FnOnce(CallError) -> McpError {
     |cause| match cause {
         CallError::Unplaced => McpError::Outage,
@@ -18,7 +19,8 @@ pub fn upstream_error(backend: &Backend) -> impl FnOnce(CallError) -> McpError {
     }
 }
 
-/// Sends a request to the route's server at this position.
+/// Sends a request to the route's server at this position, and makes a task that it begins the
+/// caller's.
 pub async fn forward(
     context: &RequestContext,
     trace: &CallTrace,
@@ -34,7 +36,8 @@ pub async fn forward(
     })
 }
 
-/// The same, but a task that it begins is nobody's.
+/// Sends a request as [`forward`] does, but does not record the caller as the owner of a task that
+/// it begins.
 pub async fn send(
     context: &RequestContext,
     trace: &CallTrace,
@@ -72,6 +75,7 @@ pub async fn check_reachable(context: &RequestContext, backend: &Backend) -> Res
     Box::pin(tunnel.avoid_deadlock(backend, &context.caller)).await.map_err(upstream_error(backend))
 }
 
+/// Counts a request that is going to its server, and notes the time.
 pub fn record_sent(context: &RequestContext, trace: &CallTrace, backend: &Backend) {
     trace.sent.set(trace.sent.get().or_else(|| Some(Instant::now())));
     context.http.service.quota.counters.note_sent(
@@ -81,6 +85,7 @@ pub fn record_sent(context: &RequestContext, trace: &CallTrace, backend: &Backen
     );
 }
 
+/// Starts the caller's instance of a server if need be, and returns a lease on it.
 pub async fn ensure_started(
     context: &RequestContext,
     trace: &CallTrace,

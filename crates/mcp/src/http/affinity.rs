@@ -1,6 +1,4 @@
-//! What the nodes of a cluster do for each other's clients.
-//!
-//! A request whose state is on another node is [`carry`]ed there. Everything else is a [`Word`].
+//! Decides which messages from a client concern another node of a cluster.
 
 use greenroom_cluster::NodeId;
 use greenroom_protocol::jsonrpc::Message;
@@ -13,7 +11,8 @@ use crate::peers::Peers;
 use crate::session::{Session, SessionEvent};
 use crate::{dispatch, forward, request_state};
 
-/// The other node that should serve a request. An error if it is the only one that could, and cannot.
+/// Returns the other node that should serve a request. It fails if that is the only node that
+/// could, and it is gone.
 pub(super) async fn owner_of(
     http: &HttpContext,
     session: Option<&Session>,
@@ -28,7 +27,7 @@ pub(super) async fn owner_of(
         "tasks/get" | "tasks/result" | "tasks/update" | "tasks/cancel" => {
             dispatch::node_of_task(http, params).await
         }
-        // Held beside the stream, a subscription lasts as long as that does.
+        // The node with the standalone stream holds a subscription, so that both last equally long.
         "resources/subscribe" => match session {
             Some(session) => session.router.find_reader().await,
             None => None,
@@ -38,6 +37,7 @@ pub(super) async fn owner_of(
     Ok(node.filter(|node| peers.contains(node)))
 }
 
+/// Returns false, cheaply, for a request that any node can serve.
 pub(super) fn may_belong_elsewhere(method: &str, params: &Object) -> bool {
     method.starts_with("tasks/")
         || method == "resources/subscribe"

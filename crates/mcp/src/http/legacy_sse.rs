@@ -1,5 +1,5 @@
-//! The HTTP+SSE entrance of 2024-11-05. The session lasts as long as its one stream, which carries
-//! every reply.
+//! Serves the HTTP+SSE transport of 2024-11-05. The session lasts as long as its one stream, which
+//! carries every reply.
 
 use actix_web::{HttpRequest, HttpResponse, web};
 use bytes::Bytes;
@@ -25,6 +25,7 @@ impl Drop for ReleaseOnDrop {
     }
 }
 
+/// Opens a session, and returns its stream.
 pub fn open(http: &HttpContext, request: &HttpRequest) -> Result<HttpResponse, McpError> {
     let service = http.service;
     let node = service.peers.local_id().cloned();
@@ -49,6 +50,7 @@ pub fn open(http: &HttpContext, request: &HttpRequest) -> Result<HttpResponse, M
         .respond(http))
 }
 
+/// Reads a POST, and hands it to the node that has the session's stream.
 pub async fn receive(
     http: HttpContext,
     request: &HttpRequest,
@@ -73,6 +75,7 @@ pub async fn receive(
     .await
 }
 
+/// Serves the messages of a POST whose session is on this node.
 pub async fn post(http: HttpContext, id: &str, body: Bytes) -> Result<HttpResponse, McpError> {
     let SessionToken { nonce, node, .. } = http.open_session(id.as_bytes())?;
     let session = http.service.clients.sessions.get(nonce).ok_or(McpError::NoSession)?;

@@ -1,4 +1,4 @@
-//! What every MCP request over HTTP goes through before its body is looked at.
+//! Checks and identifies every MCP request over HTTP, and hands it to its transport.
 
 mod affinity;
 pub mod legacy_sse;
@@ -27,7 +27,7 @@ enum Endpoint {
     ServerList,
 }
 
-/// The entrance, and the server that the path names.
+/// Returns the endpoint, and the server that the path names.
 fn parse_path(path: &str) -> Option<(Endpoint, Option<String>)> {
     let mut segments = path.trim_end_matches('/').split('/').skip(1);
     let decode = |name| percent_decode_str(name).decode_utf8().ok().map(Into::into);
@@ -41,6 +41,7 @@ fn parse_path(path: &str) -> Option<(Endpoint, Option<String>)> {
     }
 }
 
+/// Serves any request to `/mcp`, `/sse` or the list of servers.
 pub async fn handle(
     service: &'static ServiceState,
     request: HttpRequest,
@@ -105,7 +106,7 @@ async fn serve(
     }
 }
 
-/// `*/*`, as curl sends it, is not taken for a yes.
+/// Returns true if the client takes a stream of events. `*/*`, as curl sends it, does not count.
 fn accepts_events(headers: &HeaderMap) -> bool {
     headers
         .get_all(header::ACCEPT)

@@ -17,6 +17,7 @@ use crate::http_context::HttpContext;
 use crate::outbox::{Reader, Replies};
 use crate::session::Session;
 
+/// Returns a reply as a response of plain JSON.
 pub fn json(Reply { message, status, header }: Reply) -> HttpResponse {
     let mut response = web::json(status, message);
     if let Some((name, value)) = header {
@@ -25,7 +26,7 @@ pub fn json(Reply { message, status, header }: Reply) -> HttpResponse {
     response
 }
 
-/// The response to a POST whose requests are under way.
+/// Returns the response to a POST whose requests are under way.
 pub async fn replies(
     http: &HttpContext,
     session: Option<Arc<Session>>,
@@ -55,24 +56,26 @@ pub async fn replies(
     }
 }
 
+/// A response that streams the messages of an outbox as server-sent events.
 pub struct EventStream {
     reader: Reader,
     first: Bytes,
     /// The number of the stream in its event ids.
     number: Option<u64>,
     standalone: bool,
-    /// Dropped when the stream ends.
+    /// A value that is dropped when the stream ends.
     _held: Box<dyn Send>,
 }
 
-/// The stream and the message that an event id names.
+/// Returns the numbers of the stream and the message that an event id names.
 pub fn parse_event_id(id: &str) -> Option<(u64, u64)> {
     let (stream, message) = id.split_once('-')?;
     Some((stream.parse().ok()?, message.parse().ok()?))
 }
 
 impl EventStream {
-    /// Something is written at once, since some proxies and clients wait for the first byte.
+    /// Makes a stream that writes something at once, since some proxies and clients wait for the
+    /// first byte.
     pub fn new(reader: Reader) -> Self {
         Self {
             reader,
@@ -83,6 +86,7 @@ impl EventStream {
         }
     }
 
+    /// Gives the events ids, by which the client can resume the session's stream of this number.
     pub fn resumable(mut self, session: Arc<Session>, number: u64) -> Self {
         let read = self.reader.make_resumable();
         // Clients of earlier versions choke on an event with no data.
@@ -92,15 +96,18 @@ impl EventStream {
         Self { number: Some(number), _held: Box::new(session), ..self }
     }
 
+    /// Has the stream start with these bytes, and keep `held` until it ends.
     pub fn beginning_with(self, first: Bytes, held: impl Send + 'static) -> Self {
         Self { first, _held: Box::new(held), ..self }
     }
 
-    /// It has no end of its own, so a shutdown ends it.
+    /// Marks the stream as having no end of its own, so that a shutdown or its token's expiry ends
+    /// it.
     pub fn standalone(self) -> Self {
         Self { standalone: true, ..self }
     }
 
+    /// Returns the response, which ends early if the caller loses their access.
     pub fn respond(self, http: &HttpContext) -> HttpResponse {
         let (revoked, closing, standalone) =
             (http.revoked(), &http.service.admission.closing, self.standalone);

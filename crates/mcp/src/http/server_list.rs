@@ -1,10 +1,11 @@
-//! `GET /v1/mcp/servers`: the servers that the caller may use, and where each one is.
+//! Serves `GET /v1/mcp/servers`.
 
 use actix_web::{HttpRequest, HttpResponse};
 use greenroom_protocol::{Json, Object, uri};
 
 use crate::http_context::HttpContext;
 
+/// Lists the servers that the caller may use, and where each one is.
 pub async fn list(http: &HttpContext, request: &HttpRequest) -> HttpResponse {
     let table = http.service.table.load_full();
     http.service.wait_for_approvals(&table.servers).await;
@@ -19,12 +20,12 @@ pub async fn list(http: &HttpContext, request: &HttpRequest) -> HttpResponse {
         let entry = Object::default()
             .with("name", Json::of(name))
             .with("url", Json::of(&format!("{base}/mcp/{}", uri::segment(name))));
-        let Some(hello) = server.backend.status().hello else { return entry.to_json() };
+        let Some(info) = server.backend.status().hello else { return entry.to_json() };
         entry
-            .with_some("serverInfo", hello.info.clone())
-            .with("capabilities", hello.capabilities.clone())
-            .with_some("instructions", server.instructions(&hello).map(Json::of))
-            .with("protocolVersion", Json::of(&hello.version))
+            .with_some("serverInfo", info.info.clone())
+            .with("capabilities", info.capabilities.clone())
+            .with_some("instructions", server.instructions(&info).map(Json::of))
+            .with("protocolVersion", Json::of(&info.version))
             .to_json()
     });
     HttpResponse::Ok().json(

@@ -1,4 +1,5 @@
-//! The Streamable HTTP entrance, which modern, legacy and bare clients share.
+//! Serves the Streamable HTTP transport, which clients of both eras share, with or without a
+//! session.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,7 +37,7 @@ fn session_token(
     headers.get(SESSION).map(open).transpose()
 }
 
-/// None for a client that has no session.
+/// Returns the session of a token, or None for a client that has none.
 fn session(
     http: &HttpContext,
     token: Option<SessionToken>,
@@ -71,7 +72,7 @@ impl PostBody {
     }
 }
 
-/// Hands the body to the edge of its era, or to the node that holds its state.
+/// Hands the body to the adapter of its era, or to the node that holds its state.
 pub async fn post(
     http: HttpContext,
     headers: &HeaderMap,
@@ -128,7 +129,8 @@ pub async fn post(
     Ok(respond::replies(&http, None, reader, false).await)
 }
 
-/// The other node that should serve a request. One with a bad session id is refused on this one.
+/// Returns the other node that should serve a request. A request with a bad session id is refused
+/// on this one.
 async fn find_owner(
     http: &HttpContext,
     headers: &HeaderMap,
@@ -154,7 +156,8 @@ async fn initialize(http: &HttpContext, id: &Json, params: &Object) -> HttpRespo
     response
 }
 
-/// A single message comes as an array, which costs no allocation.
+/// Serves the legacy messages of a POST. A single message comes as an array, which costs no
+/// allocation.
 async fn serve_legacy(
     http: &HttpContext,
     headers: &HeaderMap,
@@ -189,7 +192,7 @@ async fn serve_legacy(
     Ok(respond::replies(http, session, reader, batch).await)
 }
 
-/// Opens a session's standing stream, or resumes one of its streams.
+/// Opens a session's standalone stream, or resumes one of its streams.
 pub async fn get(http: &HttpContext, headers: &HeaderMap) -> Result<HttpResponse, McpError> {
     let token = session_token(http, headers)?.ok_or(McpError::NoSession)?;
     let session = http.enter_session(token)?;
@@ -223,12 +226,13 @@ pub async fn get(http: &HttpContext, headers: &HeaderMap) -> Result<HttpResponse
             outbox: session.standalone.clone(),
             session: Some(session),
         };
-        // It goes on without a client that leaves, and a slow server does not hold up the stream.
+        // The takeover goes on without a client that leaves, and a slow server does not hold up the stream.
         let _ = timeout(TAKEOVER_TIMEOUT, actix::spawn(adapter.take_over(resumed))).await;
     }
     Ok(events.respond(http))
 }
 
+/// Ends the session.
 pub async fn delete(http: &HttpContext, headers: &HeaderMap) -> Result<HttpResponse, McpError> {
     let token = session_token(http, headers)?.ok_or(McpError::NoSession)?;
     ended::end_session(http.service, http.principal().id(), &token).await?;

@@ -1,4 +1,4 @@
-//! The edge for legacy clients, and for bare ones, who are legacy clients without a session.
+//! Adapts the legacy protocol era, for clients with a session and for bare ones, which have none.
 
 mod notifications;
 mod settings;
@@ -25,8 +25,10 @@ use crate::outbox::Outbox;
 use crate::session::{ClientInfo, Session, SessionToken, StreamRouter};
 use crate::{accounting, dispatch};
 
+/// A message from a client, or what is wrong with it.
 pub type ParsedMessage = Result<Message, Malformed>;
 
+/// Parses the messages of a batch, which must not be empty.
 pub fn unbatch(items: &[Json]) -> Result<Vec<ParsedMessage>, McpError> {
     if items.is_empty() {
         return Err(McpError::InvalidRequest("the batch is empty"));
@@ -34,7 +36,8 @@ pub fn unbatch(items: &[Json]) -> Result<Vec<ParsedMessage>, McpError> {
     Ok(items.iter().map(|item| expected(Message::parse(item))).collect())
 }
 
-/// Servers are forgiven a response with nothing in it. From a client it is a request gone wrong.
+/// Refuses a response with nothing in it. Servers are forgiven that, but from a client it is a
+/// request gone wrong.
 pub fn expected(message: ParsedMessage) -> ParsedMessage {
     match message? {
         Message::Response { id, outcome: None } => {
@@ -44,10 +47,12 @@ pub fn expected(message: ParsedMessage) -> ParsedMessage {
     }
 }
 
+/// Returns true for a request, and for a malformed message, which gets an error.
 pub fn wants_reply(message: &ParsedMessage) -> bool {
     matches!(message, Ok(Message::Request { .. }) | Err(_))
 }
 
+/// Serves a legacy client's messages, and puts the replies into an outbox.
 #[derive(Clone)]
 pub struct LegacyAdapter {
     pub http: HttpContext,
@@ -83,7 +88,7 @@ impl LegacyAdapter {
             .finish((!silent).then(|| Reply::new(id, answer, self.http.error_style(Era::Legacy))));
     }
 
-    /// Answers `initialize`, and gives the ticket of the new session.
+    /// Answers `initialize`, and returns the token of the new session.
     pub async fn initialize(&self, id: &Json, params: &Object) -> Option<SessionToken> {
         let ended = &self.http.service.ended_sessions;
         let token = SessionToken::issue(ended, self.http.principal().id(), params);
@@ -107,7 +112,7 @@ impl LegacyAdapter {
         opened
     }
 
-    /// Whatever [`wants_reply`] is finished in the outbox, now or later.
+    /// Takes one message. Whatever [`wants_reply`] is finished in the outbox, now or later.
     pub fn receive(self, message: ParsedMessage) {
         match message {
             Err(malformed) => self
@@ -125,7 +130,8 @@ impl LegacyAdapter {
         }
     }
 
-    /// The task outlives a client that disconnects: in this era that is no cancellation.
+    /// Serves a request on a task of its own, which outlives a client that disconnects. In this era
+    /// that is no cancellation.
     fn request(self, id: Json, method: ByteString, params: Object) {
         let mut context = self.context();
         let meta = params.object(era::META).unwrap_or_default();
@@ -133,7 +139,7 @@ impl LegacyAdapter {
             NotificationFilter::split(method, params, meta, context.caller.logs);
         let mut guard = accounting::begin(&mut context, &id, &mut request);
         let traced = TracedRequest::new(context);
-        // Before the charge, which may wait for Redis, so that a cancellation finds the call.
+        // The call is registered before its charge waits for Redis, so that a cancellation finds it.
         let cancelled =
             OptionFuture::from(self.session.as_ref().map(|session| session.begin_call(&id)));
         actix::spawn(async move {
@@ -192,7 +198,8 @@ impl LegacyAdapter {
     }
 }
 
-/// With no session a client cannot be asked, so only a question that asks nothing goes on.
+/// Answers an input request for a client without a session. Such a client cannot be asked, so only
+/// a request that asks nothing succeeds.
 fn answer_for_bare_client(input_request: InputRequest) {
     if input_request.asks.is_empty() {
         let _ = input_request.reply.send(Ok(Object::default()));
@@ -206,7 +213,8 @@ fn answer_for_bare_client(input_request: InputRequest) {
     input_request.refuse(error);
 }
 
-/// A task's progress token stays good after the call that began it, whose own stream has ended.
+/// Sends a task's progress to the session's standalone stream. A task's progress token stays good
+/// after the call that began it, whose own stream has ended.
 async fn relay_task_progress(call: Call, filter: NotificationFilter, router: StreamRouter) {
     let Some(server) = call.traced.trace.server.get() else { return };
     let denied = call.traced.context.until_denied(server);

@@ -1,4 +1,4 @@
-//! TODO
+//! Acts on a legacy client's notifications, or passes them on to its servers.
 
 use std::rc::Rc;
 
@@ -17,6 +17,7 @@ const ROOTS_CHANGED: &str = "notifications/roots/list_changed";
 const MAX_NOTIFYING: usize = 32;
 
 impl LegacyAdapter {
+    /// Takes one notification from the client.
     pub(super) fn handle_notification(self, method: ByteString, params: Object) {
         let roots = method == ROOTS_CHANGED;
         match (method.as_ref(), &self.session) {
@@ -35,7 +36,8 @@ impl LegacyAdapter {
         }
     }
 
-    /// A notification costs nothing and has no reply, so one that is past a bound is just dropped.
+    /// Passes a notification on to the route's servers. A notification costs nothing and has no
+    /// reply, so one that is past a bound is just dropped.
     fn relay(&self, method: &ByteString, params: &Object, exclusive: bool) {
         let service = self.http.service;
         if service.quota.check_local(self.http.principal()).is_err() {
@@ -66,7 +68,7 @@ impl LegacyAdapter {
     }
 }
 
-/// Tells the session's instances that run on this node.
+/// Tells a session's instances on this node that its roots have changed.
 pub fn notify_roots_changed(
     service: &'static ServiceState,
     session_ref: SessionRef,

@@ -1,5 +1,5 @@
-//! What a session asks to be told: its log level and its subscriptions. Every node knows both, and
-//! one holds each subscription, which moves with the standing stream.
+//! Keeps what a session asks to be told: its log level and its subscriptions. Every node knows
+//! both, and one holds each subscription, which moves with the standalone stream.
 
 use bytestring::ByteString;
 use futures_util::future::join_all;
@@ -29,6 +29,7 @@ async fn hold(
 }
 
 impl LegacyAdapter {
+    /// Serves `logging/setLevel`.
     pub(super) async fn set_level(&self, request: &Request) -> CallResult {
         let level = request.params.get("level").and_then(Json::decode);
         let level =
@@ -43,6 +44,7 @@ impl LegacyAdapter {
         Ok(Ok(Json::EMPTY))
     }
 
+    /// Serves `resources/subscribe` and `resources/unsubscribe`.
     pub(super) async fn subscribe(
         &self,
         context: &RequestContext,
@@ -51,7 +53,7 @@ impl LegacyAdapter {
     ) -> CallResult {
         let needed = McpError::InvalidRequest("this method needs a session; send initialize first");
         let session = self.session.as_ref().ok_or(needed)?;
-        // A copy, which does not hold on to the request's buffer.
+        // This is a copy, which does not hold on to the request's buffer.
         let uri: ByteString = dispatch::required(&request.params, "uri")?[..].into();
         if request.method == "resources/unsubscribe" {
             session.state().subscriptions.remove(&uri);
@@ -74,7 +76,8 @@ impl LegacyAdapter {
         Ok(Ok(Json::EMPTY))
     }
 
-    /// The standing stream has been opened on this node.
+    /// Moves the session's backlog and subscriptions to this node, where its standalone stream has
+    /// been opened.
     pub async fn take_over(self, resumed: Option<(u64, u64)>) {
         let Some(session) = &self.session else { return };
         session.router.open(session.to_ref(), resumed).await;

@@ -1,8 +1,9 @@
-//! Puts a server's question to a modern client, as an input-required result, and takes the call up
-//! again when the client returns.
+//! Puts a server's input request to a modern client, as an input-required result, and takes the
+//! call up again when the client returns.
 //!
-//! If the server can go on from a checkpoint, the client carries that and nothing is kept. Otherwise
-//! the call stays as a task on its worker, and the client carries the number that it is parked under.
+//! If the server can go on from a checkpoint, the client carries that and nothing is kept.
+//! Otherwise the call stays as a task on its worker, and the client carries the number that it is
+//! suspended under.
 
 use greenroom_actors::{InputRequest, Request};
 use greenroom_protocol::{Json, Object, capability};
@@ -28,8 +29,8 @@ fn declines(answers: &Json) -> bool {
     })
 }
 
-/// A legacy server has refused the call until the user has been to some pages. A modern client is
-/// sent there by an input-required result, and then makes the call again.
+/// Turns a legacy server's refusal, until the user has been to some pages, into an input-required
+/// result. That sends a modern client there, and it then makes the call again.
 pub(super) fn pages_to_visit(
     context: &RequestContext,
     trace: &CallTrace,
@@ -50,8 +51,8 @@ pub(super) fn pages_to_visit(
     Ok(Ok(input_required(&asks.collect()).with(REQUEST_STATE, scope.seal(continuation)).to_json()))
 }
 
-/// Opens the state that a request carries, if any. Gives the leg back unless it has been refused or
-/// handed to its parked call.
+/// Opens the state that a request carries, if any. Returns the round unless it has been refused, or
+/// handed to its suspended call.
 pub(super) fn enter(
     scope: &StateScope,
     context: &mut RequestContext,
@@ -99,7 +100,8 @@ pub(super) fn enter(
     None
 }
 
-/// Ends this leg with the question. Returns the next leg, if the call is to go on in this task.
+/// Ends this round with the input request. Returns the next round, if the call is to go on in this
+/// task.
 pub(super) async fn ask(
     scope: &StateScope,
     input_request: InputRequest,

@@ -1,4 +1,5 @@
-//! `subscriptions/listen`: a request that stays open, and carries the changes that it asked for.
+//! Serves `subscriptions/listen`, a request that stays open and carries the changes that it asked
+//! for.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use crate::{accounting, dispatch};
 const MAX_LISTENERS: usize = 20_000;
 const MAX_URIS: usize = 1000;
 
+/// Holds the stream open until the client leaves, its token expires or the gateway shuts down.
 pub(super) async fn listen(context: RequestContext, request: Request, round: Round) {
     let service = context.http.service;
     let listeners = &service.clients.listeners;

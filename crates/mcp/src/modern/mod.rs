@@ -1,4 +1,4 @@
-//! The edge for modern clients. Each request stands alone, and leaves nothing behind.
+//! Adapts the modern protocol era, in which each request stands alone and leaves nothing behind.
 
 mod input_required;
 mod listen;
@@ -38,7 +38,7 @@ impl Round {
     }
 }
 
-/// The reply goes into the outbox. Closing that cancels the call.
+/// Serves one request. The reply goes into the outbox, and closing that cancels the call.
 pub async fn request(
     http: HttpContext,
     mcp_headers: &McpHeaders<'_>,
@@ -78,7 +78,7 @@ pub async fn request(
             let scope = StateScope::of(&context.http, &request.method, &request.params);
             if let Some(round) = input_required::enter(&scope, &mut context, &mut request, round) {
                 let service = context.http.service;
-                // A worker stops with its last connection, and a parked call has none.
+                // A worker stops with its last connection, and a suspended call has none.
                 match service.admission.is_draining() {
                     true => service.peers.spawn(move || follow(context, request, scope, round)),
                     false => drop(actix::spawn(follow(context, request, scope, round))),
@@ -96,6 +96,7 @@ async fn discover(context: &RequestContext) -> Json {
     result.to_json()
 }
 
+/// Runs a call to its end, through as many rounds as its input requests take.
 async fn follow(context: RequestContext, request: Request, scope: StateScope, mut round: Round) {
     let method = request.method.clone();
     let mut call = Call::start(TracedRequest::new(context), request);
@@ -171,7 +172,7 @@ fn modern_result(method: &str, result: Json) -> Json {
     members.to_json()
 }
 
-/// Two legacy errors have another form in this era.
+/// Translates the two legacy errors that have another form in this era.
 fn modern_error(traced: &TracedRequest, scope: &StateScope, error: Json) -> CallResult {
     match jsonrpc::error_code(&error) {
         Some(jsonrpc::RESOURCE_NOT_FOUND) => {

@@ -1,4 +1,4 @@
-//! What a modern request must say of itself, and that its headers must agree with its body.
+//! Checks what a modern request must say of itself, and that its headers agree with its body.
 
 use actix_web::http::header::HeaderMap;
 use greenroom_actors::Logs;
@@ -15,6 +15,7 @@ pub struct McpHeaders<'a> {
 }
 
 impl<'a> McpHeaders<'a> {
+    /// Reads the headers of a request.
     pub fn of(headers: &'a HeaderMap) -> Self {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
         Self {
@@ -24,12 +25,14 @@ impl<'a> McpHeaders<'a> {
         }
     }
 
-    /// A version that we have never heard of is taken for a later one, and refused in the modern way.
+    /// Returns true if the version is not a legacy one. An unknown version is taken for a later
+    /// one, and refused in the modern way.
     pub fn indicate_modern(&self) -> bool {
         self.version.is_some_and(|version| !era::LEGACY.contains(&version))
     }
 }
 
+/// Validates a request, and returns what its client says of itself.
 pub fn client_info(
     mcp_headers: &McpHeaders,
     method: &str,

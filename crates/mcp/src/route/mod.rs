@@ -1,5 +1,5 @@
-//! What one group finds at `/mcp` and at each `/mcp/{server}`. A server that the group may not use is
-//! in none of its routes, so nothing further on has to check.
+//! Defines what one policy finds at `/mcp` and at each `/mcp/{server}`. A server that the policy
+//! does not allow is in none of its routes, so nothing further on has to check.
 
 mod table;
 mod view;
@@ -25,15 +25,19 @@ use crate::approval::{self, ApprovalState, ApprovalTarget, Revision};
 use crate::builtin::{Builtin, wrapper};
 use crate::selection::Selection;
 
-/// Views differ only while catalogs change, or where users have catalogs of their own.
+/// How many views a route keeps. Views differ only while catalogs change, or where users have
+/// catalogs of their own.
 const MAX_CACHED_VIEWS: usize = 16;
 const MAX_CACHED_SELECTIONS: usize = 64;
 
+/// An MCP server of the config in force.
 #[derive(Clone)]
 pub struct Server {
+    /// The server's config.
     pub spec: Arc<ServerSpec>,
+    /// The handle by which it is called.
     pub backend: Backend,
-    /// With `approval: required`.
+    /// The server's pins, if it has `approval: required`.
     pub(crate) approval: Option<Arc<ApprovalState>>,
 }
 
@@ -43,12 +47,12 @@ impl Server {
         self.approval_target().map(approval::withheld)
     }
 
-    /// Those that clients may be given.
-    pub(crate) fn instructions<'a>(&self, hello: &'a ServerInfo) -> Option<&'a String> {
+    /// Returns the server's instructions, if clients may be given them.
+    pub(crate) fn instructions<'a>(&self, info: &'a ServerInfo) -> Option<&'a String> {
         let is_admitted = |text: &&String| {
             self.approval.as_ref().is_none_or(|approval| approval.admits_instructions(text))
         };
-        hello.instructions.as_ref().filter(is_admitted)
+        info.instructions.as_ref().filter(is_admitted)
     }
 
     /// Returns the server as `approval` sees it, or None if it needs no approval.
@@ -61,29 +65,32 @@ impl Server {
     }
 }
 
+/// All the routes of one policy.
 pub struct Routes {
     merged: Arc<Route>,
     single: HashMap<Arc<str>, Arc<Route>>,
     narrowed: Cache<Selection, Arc<Route>>,
 }
 
+/// The servers behind one path, and the rules for their tools.
 pub struct Route {
-    /// The server of `/mcp/{server}`. None for `/mcp`.
+    /// The server of `/mcp/{server}`, or None for `/mcp`.
     pub name: Option<Arc<str>>,
-    /// What `?servers=` has narrowed `/mcp` to.
+    /// The servers that `?servers=` has narrowed `/mcp` to.
     pub selection: Option<Selection>,
     pub servers: Vec<Server>,
     pub name_limit: usize,
     builtins: Vec<Builtin>,
     rules: Arc<Rules>,
     approval_revision: Revision,
-    /// Of callers who have no session.
+    /// The view that callers without a session last used.
     pub view_cache: ViewCache,
-    /// The newest first.
+    /// The views that were made lately, with the newest first.
     views: ArcSwap<Vec<Arc<CatalogView>>>,
 }
 
 impl Routes {
+    /// Makes a policy's routes to those of these servers that it allows.
     pub fn new(
         policy: &Policy,
         servers: &[Server],
@@ -120,15 +127,17 @@ impl Routes {
         }
     }
 
+    /// Returns the route of `/mcp/{server}`, or with None that of `/mcp`.
     pub fn get(&self, server: Option<&str>) -> Option<&Arc<Route>> {
         server.map_or(Some(&self.merged), |server| self.single.get(server))
     }
 
+    /// Returns the servers that a query chooses, or None if it does not choose.
     pub fn select(&self, query: &str) -> Option<Selection> {
         Selection::parse(query, |name| Some(self.single.get_key_value(name)?.0.clone()))
     }
 
-    /// Only `/mcp` is narrowed.
+    /// Returns a route as [`Self::get`] does, with `/mcp` narrowed to a selection.
     pub fn narrowed(&self, server: Option<&str>, to: Option<Selection>) -> Option<Arc<Route>> {
         let (None, Some(selection)) = (server, to) else { return self.get(server).cloned() };
         self.narrowed.get(&selection).or_else(|| {
@@ -156,20 +165,22 @@ impl Routes {
 }
 
 impl Route {
+    /// Returns true for `/mcp`, which merges its servers into one.
     pub fn is_merged(&self) -> bool {
         self.name.is_none()
     }
 
-    /// False for a server that `?servers=` has left out.
+    /// Returns false for a server that `?servers=` has left out.
     pub fn selects(&self, server: &str) -> bool {
         Selection::admits(self.selection.as_ref(), server)
     }
 
+    /// Returns the gateway's own entries in a list of this kind.
     pub fn builtins(&self, kind: Kind) -> &[Builtin] {
         if kind == Kind::Tools { &self.builtins } else { &[] }
     }
 
-    /// Whether its tools are searched for, in place of being listed.
+    /// Returns true if the route's tools are searched for, in place of being listed.
     pub fn searches(&self) -> bool {
         self.rules.tool_search && self.is_merged()
     }
@@ -179,32 +190,35 @@ impl Route {
         self.searches().then(|| wrapper::inner_name(params))?
     }
 
+    /// Returns the embedding model for tool search, if there is one.
     pub fn search_model(&self) -> Option<&str> {
         self.rules.search_model.as_deref()
     }
 
-    /// Whether this list could hold anything of the server's.
+    /// Returns true if a list of this kind could hold anything of the server's.
     pub fn may_list(&self, kind: Kind, server: &str) -> bool {
         kind != Kind::Tools || !self.searches() || self.rules.always_lists(server, None)
     }
 
-    /// Whether something that the caller may use is listed, and not left to be searched for.
+    /// Returns true if something that the caller may use is listed, and not left to be searched
+    /// for.
     pub fn lists(&self, kind: Kind, server: &Server, own: &str) -> bool {
         kind != Kind::Tools
             || !self.searches()
             || self.rules.always_lists(&server.spec.name, Some(own))
     }
 
+    /// Returns the position of the server with this name.
     pub fn position(&self, server: &str) -> Option<usize> {
         self.servers.binary_search_by(|each| each.spec.name.as_str().cmp(server)).ok()
     }
 
-    /// By the server's own name for it.
+    /// Returns true if the rules allow the tool that the server calls by this name.
     pub fn allows_tool(&self, server: &Server, tool: &str) -> bool {
         self.rules.allows_tool(&server.spec.name, tool) && server.spec.curation.allows(tool)
     }
 
-    /// Whether a tool of the server's catalog is the caller's to see and call.
+    /// Returns true if a tool of the server's catalog is the caller's to see and call.
     pub fn shows(&self, server: &Server, tool: &Entry) -> bool {
         let (Entry { key, definition }, curation) = (tool, &server.spec.curation);
         self.allows_tool(server, key)
@@ -213,28 +227,30 @@ impl Route {
             && server.approval.as_ref().is_none_or(|approval| approval.admits(tool))
     }
 
-    /// Whether [`Self::shows`] depends on more of a tool than its name.
+    /// Returns true if [`Self::shows`] depends on more of a tool than its name.
     pub fn filters_by_definition(&self, server: &Server) -> bool {
         self.rules.read_only || server.approval.is_some()
     }
 
-    /// If so, only listed tools can be called: a lenient server might take another spelling for a denied one.
+    /// Returns true if some tool of the server could be denied. Only listed tools can then be
+    /// called, since a lenient server might take another spelling for a denied one.
     pub fn restricts_tools(&self, server: &Server) -> bool {
         self.rules.restricts_tools(&server.spec.name)
             || server.spec.curation.restricts()
             || self.filters_by_definition(server)
     }
 
+    /// Returns the caller's catalog of each server.
     pub fn catalogs(&self, caller: &Caller) -> Vec<Option<Arc<Catalog>>> {
         self.servers.iter().map(|server| server.backend.catalog(caller)).collect()
     }
 
-    /// None if some caller has a catalog of their own.
+    /// Returns the catalogs that all callers share, or None if some caller has one of their own.
     pub fn common_catalogs(&self) -> Option<Vec<Option<Arc<Catalog>>>> {
         self.servers.iter().map(|server| server.backend.common_catalog()).collect()
     }
 
-    /// `catalogs` holds one for each server.
+    /// Returns the view of these catalogs, of which there must be one for each server.
     pub fn view(&self, catalogs: Vec<Option<Arc<Catalog>>>) -> Arc<CatalogView> {
         let views = self.views.load();
         if let Some(view) = views.iter().find(|view| view.is_of(self, &catalogs)) {

@@ -1,5 +1,5 @@
-//! The catalogs of a route's servers as one set of lists, with the tables that lead back from a
-//! listed name to its server. Each part is built when it is first needed, and then shared.
+//! Merges the catalogs of a route's servers into one set of lists, with the tables that lead back
+//! from a listed name to its server.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -15,8 +15,10 @@ use greenroom_protocol::{Json, Object, schema, uri};
 use super::Route;
 use crate::search::{Index, IndexedTool, ToolNames};
 
+/// The catalogs of a route as its callers see them. Each part is built when it is first needed, and
+/// then shared.
 pub struct CatalogView {
-    /// One for each of the route's servers.
+    /// The catalog of each of the route's servers.
     pub catalogs: Vec<Option<Arc<Catalog>>>,
     approvals: u64,
     tables: [OnceLock<NameTable>; 4],
@@ -25,19 +27,20 @@ pub struct CatalogView {
     index: OnceLock<Index>,
 }
 
-/// By the name or URI that the caller sees.
+/// Maps the name or URI that the caller sees to its entry.
 pub type NameTable = HashMap<ByteString, Listed>;
 
+/// An entry of a list, with the server that it comes from.
 pub struct Listed {
-    /// A position in the route's servers.
+    /// The server's position in the route.
     pub server: usize,
     pub entry: Entry,
-    /// It is the gateway's own tool that starts a lazy server.
+    /// True for a tool of the gateway's own that starts a lazy server, or logs in to it.
     pub placeholder: bool,
 }
 
 impl Listed {
-    /// Before any prefix.
+    /// Returns the name that the caller sees, without any prefix.
     pub fn name<'a>(&'a self, route: &'a Route, kind: Kind) -> &'a str {
         let curation = &route.servers[self.server].spec.curation;
         if kind == Kind::Tools { curation.shown_name(&self.entry.key) } else { &self.entry.key }
@@ -45,6 +48,7 @@ impl Listed {
 }
 
 impl CatalogView {
+    /// Makes the view of these catalogs, under the approvals in force.
     pub fn new(route: &Route, catalogs: Vec<Option<Arc<Catalog>>>) -> Self {
         Self {
             catalogs,
@@ -56,10 +60,12 @@ impl CatalogView {
         }
     }
 
+    /// Returns false if any server's pins have changed since the view was made.
     pub fn has_latest_approvals(&self, route: &Route) -> bool {
         self.approvals == route.approval_revision.get()
     }
 
+    /// Returns true if this is the current view of exactly these catalogs.
     pub fn is_of(&self, route: &Route, catalogs: &[Option<Arc<Catalog>>]) -> bool {
         let serial =
             |catalog: &Option<Arc<Catalog>>| catalog.as_ref().map(|catalog| catalog.serial);
@@ -67,7 +73,8 @@ impl CatalogView {
             && self.catalogs.iter().map(serial).eq(catalogs.iter().map(serial))
     }
 
-    /// Denied tools are left out first, so that not even a clash gives them away.
+    /// Returns the entries that the caller may see. Denied tools are left out first, so that not
+    /// even a clash gives them away.
     fn visible(&self, route: &Route, kind: Kind) -> Vec<Listed> {
         let listings = self
             .catalogs
@@ -89,6 +96,7 @@ impl CatalogView {
         .collect()
     }
 
+    /// Returns the entries of this kind by their listed names.
     pub fn table(&self, route: &Route, kind: Kind) -> &NameTable {
         self.tables[kind as usize].get_or_init(|| {
             let visible = self.visible(route, kind);
@@ -121,7 +129,7 @@ impl CatalogView {
         })
     }
 
-    /// The servers that list a URI or a template, or name it in one of their tools.
+    /// Returns the servers that list a URI or a template, or name it in one of their tools.
     pub fn servers_offering(&self, route: &Route, uri: &str) -> &[usize] {
         let offers = self.offers.get_or_init(|| {
             let mut offers: HashMap<ByteString, Vec<usize>> = HashMap::default();
@@ -146,15 +154,17 @@ impl CatalogView {
         offers.get(uri).map_or(&[], Vec::as_slice)
     }
 
-    /// The form that a server's URI must take because another server offers the same, if it must.
+    /// Returns the form that a server's URI must take because another server offers the same, or
+    /// None if it can stay as it is.
     pub fn disambiguate(&self, route: &Route, server: usize, own: &str) -> Option<String> {
         let clashes = || self.servers_offering(route, own).iter().any(|other| *other != server);
-        // One that looks like another server's distinct form must not be taken for it.
+        // A URI that looks like another server's qualified URI must not be taken for it.
         let mistakable = || uri::unqualify(own).is_some();
         (route.is_merged() && (clashes() || mistakable()))
             .then(|| uri::qualify(&route.servers[server].spec.name, own))
     }
 
+    /// Returns the search index of the tools. Building it is slow.
     pub fn index(&self, route: &Route) -> &Index {
         self.index.get_or_init(|| {
             let theirs = self.table(route, Kind::Tools).iter().map(|(name, listed)| IndexedTool {
@@ -175,11 +185,12 @@ impl CatalogView {
         })
     }
 
+    /// Returns true once the search index has been built.
     pub fn is_indexed(&self) -> bool {
         self.index.get().is_some()
     }
 
-    /// The whole result of a list.
+    /// Returns the whole result of a list request.
     pub fn result(&self, route: &Route, kind: Kind, era: Era) -> &Json {
         self.results[kind as usize][era as usize].get_or_init(|| {
             let table = self.table(route, kind).iter();
@@ -201,6 +212,7 @@ impl CatalogView {
         })
     }
 
+    /// Returns an entry's definition as a client of this era gets it.
     pub fn definition(
         &self,
         route: &Route,

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::Route;
 use super::view::CatalogView;
 
-/// The view that was last used.
+/// Remembers the view that was last used.
 #[derive(Default)]
 pub struct ViewCache(Mutex<Option<CachedView>>);
 
@@ -19,7 +19,9 @@ struct CachedView {
 }
 
 impl ViewCache {
-    /// `make` may depend on nothing but the route, its catalogs and what [`Self::forget`] follows.
+    /// Returns the cached view if it is still current, and otherwise the one that `make` gives.
+    /// `make` may depend only on the route, its catalogs, and state whose changes are followed by
+    /// [`Self::clear`].
     pub fn view(
         &self,
         route: &Arc<Route>,
@@ -36,6 +38,7 @@ impl ViewCache {
         })
     }
 
+    /// Forgets the cached view.
     pub fn clear(&self) {
         *self.0.lock() = None;
     }

@@ -12,20 +12,21 @@ use super::{Document, rescale};
 
 type Field = fn(&Document) -> &str;
 
-/// Each with its weight.
+/// The parts of a tool that are searched, each with its weight.
 const FIELDS: [(Field, f32); 3] =
     [(|it| &it.name, 1.0), (|it| &it.description, 1.0), (|it| &it.parameters, 0.3)];
 
-/// Rare in definitions and common in requests, so they would count for much and mean nothing.
+/// These words are rare in definitions and common in requests, so they would count for much and
+/// mean nothing.
 const STOP_WORDS: &str = "a about an and any are as at be been but by can could did do does for from \
     had has have how i if in into is it its me my of on or our please s should so some that the \
     their them there these they this those to us was we were what when where which who will with \
     would you your";
 
-/// Of what the word that was asked for would count.
+/// A synonym counts for this share of what the query's own word would.
 const SYNONYMS_WEIGHT: f32 = 0.8;
 
-/// For each stem, those that it shares a group with.
+/// Maps each stem to the stems that it shares a group with.
 static SYNONYMS: LazyLock<HashMap<String, Vec<String>>> = LazyLock::new(|| {
     let mut synonyms: HashMap<String, Vec<String>> = HashMap::default();
     let groups = include_str!("synonyms.txt").lines().filter(|line| !line.starts_with('#'));
@@ -38,7 +39,7 @@ static SYNONYMS: LazyLock<HashMap<String, Vec<String>>> = LazyLock::new(|| {
     synonyms
 });
 
-/// The stems of a text's words. `getFileInfo` gives those of its parts too.
+/// Returns the stems of a text's words. `getFileInfo` gives those of its parts too.
 fn stems(text: &str) -> Vec<String> {
     let stemmer = Stemmer::create(Algorithm::English);
     let mut stems = Vec::new();
@@ -73,7 +74,8 @@ impl Tokenizer for Stems {
     }
 }
 
-/// A stem as it is. The library's own keys are weak hashes, which would match unrelated words.
+/// Uses a stem as its own key. The library's keys are weak hashes, which would match unrelated
+/// words.
 struct Stem;
 
 impl bm25::TokenEmbedder for Stem {
@@ -84,14 +86,16 @@ impl bm25::TokenEmbedder for Stem {
     }
 }
 
+/// An index of the words in one view's tools.
 pub struct LexicalIndex {
     tools: usize,
-    /// For each stem, the tools that have it and its weight in each. The library's own scorer reads
-    /// through every matching tool for every word, which is too slow for thousands.
+    /// Maps each stem to the tools that have it, and its weight in each. The library's own scorer
+    /// reads through every matching tool for every word, which is too slow for thousands.
     postings: HashMap<String, Vec<(usize, f32)>>,
 }
 
 impl LexicalIndex {
+    /// Indexes these tools.
     pub fn new(documents: &[Document]) -> Self {
         let embedders: [Embedder<Stem, Stems>; 3] = FIELDS.map(|(field, _)| {
             let corpus: Vec<&str> = documents.iter().map(field).collect();
@@ -114,7 +118,7 @@ impl LexicalIndex {
         Self { tools: documents.len(), postings }
     }
 
-    /// One for each tool, from 0 for no shared word to 1.
+    /// Returns a score for each tool, from 0 for no shared word to 1.
     pub fn scores(&self, query: &str) -> Vec<f32> {
         let mut query_terms = stems(query);
         query_terms.sort();
@@ -124,7 +128,7 @@ impl LexicalIndex {
         let mut best = vec![0.0_f32; self.tools];
         for stem in &query_terms {
             let own = self.idf(stem);
-            // Or a rare synonym would outrank the word itself.
+            // The cap keeps a rare synonym from outranking the word itself.
             let weaker = |other| (other, SYNONYMS_WEIGHT * self.idf(other).min(own));
             let synonyms = SYNONYMS.get(stem).into_iter().flatten().map(String::as_str).map(weaker);
             for (stem, worth) in synonyms.chain([(stem.as_str(), own)]) {

@@ -13,15 +13,17 @@ use self::lexical::LexicalIndex;
 use self::semantic::SemanticIndex;
 pub use self::semantic::{Embedder, Embeddings, Vector};
 
-/// Of each part of a tool, so that one server's flood of words slows nobody's search.
+/// How much of each part of a tool is indexed, so that one server's flood of words slows nobody's
+/// search.
 const MAX_FIELD_BYTES: usize = 4096;
 const SEMANTIC_WEIGHT: f32 = 0.7;
 const MAX_SUGGESTIONS: usize = 3;
-/// From 0 to 1, for a name to be suggested.
+/// How similar a name must be, from 0 to 1, to be suggested.
 const MIN_SIMILARITY: f64 = 0.6;
 
+/// Ranks the tools of one view by their words and, with an embedding model, by their meaning.
 pub struct Index {
-    /// Sorted by name, which settles ties.
+    /// The tools, sorted by name, which settles ties.
     tools: Vec<ToolNames>,
     lexical: LexicalIndex,
     semantic: Option<Arc<SemanticIndex>>,
@@ -35,15 +37,16 @@ pub struct IndexedTool<'a> {
     pub definition: Json,
 }
 
+/// The names by which a tool can be found.
 pub struct ToolNames {
     pub listed: ByteString,
-    /// Without its server's prefix.
+    /// The name without its server's prefix.
     pub bare: ByteString,
 }
 
-/// What a tool says of itself.
+/// The texts of a tool that are searched.
 struct Document {
-    /// With its title.
+    /// The tool's name and its title.
     name: String,
     description: String,
     parameters: String,
@@ -82,6 +85,7 @@ fn field(parts: impl IntoIterator<Item = Option<ByteString>>) -> String {
 }
 
 impl Index {
+    /// Indexes these tools. `model` is the embedding model, if there is one.
     pub fn new(mut all: Vec<IndexedTool>, model: Option<&str>) -> Self {
         all.sort_by(|a, b| a.names.listed.cmp(&b.names.listed));
         let (tools, documents): (Vec<_>, Vec<_>) = all
@@ -94,7 +98,7 @@ impl Index {
         Self { tools, lexical: LexicalIndex::new(&documents), semantic }
     }
 
-    /// The names of the tools that fit best, the best first.
+    /// Returns the names of the tools that fit best, with the best first.
     pub async fn search(
         &self,
         embeddings: &'static Embeddings,
@@ -120,7 +124,7 @@ impl Index {
         self.best(scores, limit)
     }
 
-    /// The names that someone who wrote this one may have meant.
+    /// Returns the names that someone who wrote this one may have meant.
     pub fn suggest(&self, name: &str) -> Vec<&ByteString> {
         let name = name[..name.floor_char_boundary(128)].to_lowercase();
         let similarity = |other: &str| {
@@ -146,7 +150,7 @@ impl Index {
     }
 }
 
-/// Spreads scores from 0 for `least` to 1 for the best, so that two rankings can be added.
+/// Spreads scores from 0 for `min` to 1 for the best, so that two rankings can be added.
 fn rescale(scores: &mut [f32], min: f32) {
     let range = scores.iter().copied().fold(min, f32::max) - min;
     if range > 0.0 {

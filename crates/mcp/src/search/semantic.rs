@@ -15,11 +15,12 @@ use super::{Document, rescale};
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(1);
 const BATCH_TIMEOUT: Duration = Duration::from_secs(60);
-/// After a failure, so that not every search waits for a model that is down.
+/// How long the model is left alone after a failure, so that not every search waits for one that is
+/// down.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
-/// The most that some local servers take.
+/// Some local servers take no more texts than this in one request.
 const MAX_BATCH: usize = 32;
-/// Small models take 512 tokens.
+/// A text is cut to this length, since small models take 512 tokens.
 const MAX_TEXT_BYTES: usize = 1000;
 const MAX_CACHED_VECTORS: usize = 16_384;
 
@@ -48,12 +49,13 @@ struct Model {
     identity: String,
 }
 
-/// What every view shares.
+/// The embedder, and the vectors that every view shares.
 pub struct Embeddings {
     embedder: Box<dyn Embedder>,
-    /// By a digest of the model and the text, so a tool is embedded once while its words stay the same.
+    /// Maps a digest of the model and the text to its vector, so a tool is embedded once while its
+    /// words stay the same.
     cache: OnceLock<Cache<Vec<u8>, Vector>>,
-    /// Held by the one task that embeds tools.
+    /// This is held by the one task that embeds tools.
     fill_lock: tokio::sync::Mutex<()>,
 }
 
@@ -68,7 +70,7 @@ impl Embeddings {
     }
 }
 
-/// Those of one view's tools.
+/// The vectors of one view's tools.
 pub struct SemanticIndex {
     model: String,
     texts: Vec<String>,
@@ -81,6 +83,7 @@ fn key(model: &Model, text: &str) -> Vec<u8> {
 }
 
 impl SemanticIndex {
+    /// Makes an index of these tools, which the first search embeds.
     pub fn new(model: &str, documents: &[Document]) -> Self {
         let text = |Document { name, description, .. }: &Document| {
             let mut text = format!("{}\n{description}", name.replace(['_', '-'], " "));
@@ -95,7 +98,8 @@ impl SemanticIndex {
         }
     }
 
-    /// One for each tool, from 0 to 1. None until every tool has its vector, and while the model is down.
+    /// Returns a score for each tool, from 0 to 1. It returns None until every tool has its vector,
+    /// and while the model is down.
     pub async fn scores(
         self: &Arc<Self>,
         shared: &'static Embeddings,
@@ -116,7 +120,7 @@ impl SemanticIndex {
                 let _lock = fill_lock;
                 semantic.fill(&model, shared, &missing).await
             });
-            // If it takes longer, it goes on for the searches to come.
+            // If the embedding takes longer, it goes on for later searches.
             timeout(SEARCH_TIMEOUT, filling).await.ok()?.ok()??;
         }
         let query_vector = self.embed(&model, &[query], SEARCH_TIMEOUT).await?.pop()?;

@@ -1,4 +1,4 @@
-//! TODO
+//! Defines what one node tells the others about a client.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::token::SessionToken;
 use crate::peers::Peers;
 
+/// Says what a claim is for.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ClaimKind {
@@ -21,7 +22,7 @@ pub enum ClaimKind {
     Elicitation,
 }
 
-/// Enough for a node that has not met the session to take it in.
+/// Names a session, with enough for a node that has not met it to take it in.
 #[derive(Serialize, Deserialize)]
 pub struct SessionRef {
     pub principal: Arc<str>,
@@ -30,53 +31,60 @@ pub struct SessionRef {
     pub route: Option<Arc<str>>,
 }
 
+/// Something that has happened to a client on one node, and that others must know.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum SessionEvent {
-    /// `resumed` is the stream and the message of the client's `Last-Event-ID`.
+    /// The sender now has the standalone stream. `resumed` is the stream and the message of the
+    /// client's `Last-Event-ID`.
     StreamOpened {
         #[serde(rename = "who")]
         session_ref: SessionRef,
         resumed: Option<(u64, u64)>,
     },
+    /// Asks which node has the standalone stream.
     #[serde(rename = "streamWanted")]
     FindStream {
         nonce: u128,
     },
+    /// The sender has the standalone stream.
     #[serde(rename = "streamHere")]
     StreamLocated {
         nonce: u128,
         is_read: bool,
     },
-    /// For the standing stream, which the hearer is thought to hold.
+    /// Carries a message for the standalone stream, which the receiver is thought to have.
     #[serde(rename = "pushed")]
     Deliver {
         nonce: u128,
         message: Json,
     },
-    /// The same for a changed list, of which several nodes may have a notice waiting.
+    /// Carries the notice of a changed list, of which several nodes may have one waiting.
     #[serde(rename = "reminded")]
     DeliverOnce {
         nonce: u128,
         message: Json,
     },
-    /// The same from a server, by a node that does not know the session.
+    /// Carries a server's message from a node that does not know the session, and so could not
+    /// check its route.
     #[serde(rename = "offered")]
     DeliverIfRouted {
         nonce: u128,
         server: Arc<str>,
         message: Json,
     },
+    /// The client has cancelled a request that the sender does not have.
     Cancel {
         nonce: u128,
         id: Json,
     },
+    /// The client has set its log level.
     Level {
         #[serde(rename = "who")]
         session_ref: SessionRef,
         logs: Logs,
     },
-    /// The sender holds them.
+    /// The sender holds these subscriptions of the session.
     Subscribed {
         #[serde(rename = "who")]
         session_ref: SessionRef,
@@ -91,13 +99,15 @@ pub enum SessionEvent {
         session_ref: SessionRef,
         params: Object,
     },
-    /// Each with how long ago it was.
+    /// These lists have changed, each so long ago.
     ListsChanged(Vec<(ListChange, Duration)>),
+    /// A server has given the principal these links.
     Linked {
         principal: Arc<str>,
         server: Arc<str>,
         uris: Vec<ByteString>,
     },
+    /// A task or an elicitation has a new owner.
     Claimed {
         #[serde(rename = "what")]
         kind: ClaimKind,
@@ -105,7 +115,8 @@ pub enum SessionEvent {
         id: ByteString,
         by: Claimant,
         sole: bool,
-        /// So that the node with the instance can keep its news until the stream opens.
+        /// The owner's session, so that the node with the instance can keep its messages until the
+        /// stream opens.
         #[serde(rename = "who")]
         session_ref: Option<SessionRef>,
     },
@@ -127,13 +138,14 @@ impl SessionEvent {
     }
 }
 
+/// Says that a list of one server has changed.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ListChange {
     pub server: Arc<str>,
     pub kind: Kind,
-    /// If not, open sessions keep the list that they have.
+    /// True if open sessions are told. Otherwise they keep the list that they have.
     pub announced: bool,
-    /// Whose instance it is, unless it is everyone's.
+    /// The owner of the instance, or None if it is everyone's.
     pub principal: Option<Arc<str>>,
     pub session: Option<u128>,
 }

@@ -1,4 +1,5 @@
-//! Puts a server's question to a legacy client, as requests of ours, and gathers the answers.
+//! Puts a server's input request to a legacy client, as requests of the gateway's own, and gathers
+//! the answers.
 
 use std::sync::Arc;
 
@@ -31,7 +32,8 @@ impl Drop for PendingRequest<'_> {
 }
 
 impl Session {
-    /// `outbox` is that of the call that caused the question, or the standing one.
+    /// Asks the client, and answers the server when it has replied. `outbox` is that of the call
+    /// that caused the request, or the standalone one.
     pub fn ask(self: &Arc<Self>, input_request: InputRequest, outbox: Option<Arc<Outbox>>) {
         if let Some(missing) = input_request.missing(&self.state().token.capabilities) {
             return input_request.refuse(McpError::MissingCapability(missing).to_json());
@@ -49,7 +51,7 @@ impl Session {
             };
             let _ = reply.send(answers);
         });
-        // It is begun here, or the reply of a call that has failed meanwhile would overtake it.
+        // The first poll is made here, or the reply of a call that fails meanwhile would overtake it.
         if asking.as_mut().now_or_never().is_none() {
             tokio::spawn(asking);
         }
@@ -83,7 +85,8 @@ impl Session {
             || (self.router.is_read() && self.router.push(message))
     }
 
-    /// An id that this session was not asked under finds nothing.
+    /// Takes the client's answer to a request. An id that this session was not asked under is
+    /// ignored.
     pub fn answer(&self, id: &Json, outcome: Outcome) {
         if let Some(waiting) = id.decode().and_then(|id| self.state().input_requests.remove(&id)) {
             let _ = waiting.send(outcome);

@@ -1,5 +1,5 @@
-//! A changed list is news to streams on every node. Each node passes on what it has heard itself, so
-//! the last notice follows the last node's refresh.
+//! Tells the other nodes of changed lists. Each node passes on what it has heard itself, so the
+//! last notice follows the last node's refresh.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -11,11 +11,12 @@ use crate::peers::Peers;
 
 const BATCH_DELAY: Duration = Duration::from_millis(50);
 
-/// Those that the other nodes are about to be told.
+/// The changes that the other nodes are about to be told.
 #[derive(Default)]
 pub struct PendingListChanges(Mutex<HashMap<ListChange, Instant>>);
 
 impl PendingListChanges {
+    /// Adds a change to the batch that is published shortly.
     pub fn relay(&'static self, peers: Peers, change: ListChange) {
         if !peers.is_cluster() {
             return;

@@ -1,5 +1,5 @@
-//! Legacy sessions. The [`Ticket`] in the id is the session. What is kept here are its extras, which
-//! are dropped when it falls idle and made again when it returns.
+//! Keeps legacy sessions. The [`SessionToken`] in the id is the session itself. What is kept in
+//! memory is dropped when it falls idle, and made again when it returns.
 
 mod events;
 mod input_requests;
@@ -36,28 +36,32 @@ const MAX_STREAMS: usize = 64;
 const MAX_FINISHED_BYTES: usize = 1 << 20;
 const RESUME_WINDOW: Duration = Duration::from_secs(60);
 
+/// A legacy session, as this node has it in memory.
 pub struct Session {
     pub nonce: u128,
     pub principal: Arc<str>,
     pub opened: Instant,
-    /// For what belongs to no request. The `courier` knows whether the client reads this node's.
+    /// The outbox for what belongs to no request. The `router` knows whether the client reads this
+    /// node's.
     pub standalone: Arc<Outbox>,
     pub router: StreamRouter,
-    /// Names the standing stream in event ids. Each run of the gateway numbers its events afresh.
+    /// Names the standalone stream in event ids. Each run of the gateway numbers its events afresh.
     pub standalone_id: u64,
-    /// With its pins.
+    /// The view that the session last used, with its pinned catalogs.
     pub view_cache: ViewCache,
     state: Mutex<SessionState>,
 }
 
+/// The parts of a session that change.
 pub struct SessionState {
     pub token: SessionToken,
     /// The server of the route that it uses, or None for `/mcp`.
     pub route: Option<Arc<str>>,
-    /// That of its standing stream.
+    /// The servers that its standalone stream has chosen.
     pub selection: Option<Selection>,
     pub logs: Logs,
-    /// By the URI that the client knows. None for one that another node holds.
+    /// Maps the URI that the client knows to its subscription, or to None if another node holds
+    /// that.
     pub subscriptions: HashMap<ByteString, Option<DropGuard>>,
     pub last_seen: Instant,
     /// The catalogs that its list of tools was made from, by server.
@@ -102,11 +106,13 @@ impl Session {
         }
     }
 
-    /// Standing streams have the odd numbers, so one from before a restart is still known for what it was.
+    /// Returns true for the number of a standalone stream. Those are odd, so one from before a
+    /// restart is still known for what it was.
     pub fn is_standalone(stream: u64) -> bool {
         stream % 2 == 1
     }
 
+    /// Locks the session's state.
     pub fn state(&self) -> MutexGuard<'_, SessionState> {
         self.state.lock()
     }
@@ -138,7 +144,7 @@ impl Session {
         self.view_cache.clear();
     }
 
-    /// The same without pinning anything new.
+    /// Replaces catalogs as [`Self::pin`] does, but pins nothing new.
     pub fn apply_pins(&self, route: &Route, catalogs: &mut [Option<Arc<Catalog>>]) {
         let pins = &self.state().pins;
         for (server, current) in route.servers.iter().zip(catalogs) {
@@ -151,7 +157,7 @@ impl Session {
         }
     }
 
-    /// Whether it was shown other tools of this server than those in `catalog`.
+    /// Returns true if the session was shown other tools of this server than those in `catalog`.
     pub fn was_shown_other(&self, server: &str, catalog: &Catalog) -> bool {
         self.state()
             .pins
@@ -159,7 +165,7 @@ impl Session {
             .is_some_and(|pinned| pinned.list(Kind::Tools) != catalog.list(Kind::Tools))
     }
 
-    /// The receiver ends when the client cancels the request, or ends the session.
+    /// Registers a request. The receiver ends when the client cancels it, or ends the session.
     pub fn begin_call(&self, id: &Json) -> oneshot::Receiver<()> {
         let (cancel, cancelled) = oneshot::channel();
         let calls = &mut self.state().calls;
@@ -168,15 +174,18 @@ impl Session {
         cancelled
     }
 
+    /// Returns true if a request with this id is under way on this node.
     pub fn has_call(&self, id: &Json) -> bool {
         self.state().calls.iter().any(|(each, cancel)| each == id && !cancel.is_closed())
     }
 
+    /// Cancels the request with this id.
     pub fn cancel_call(&self, id: &Json) {
         self.state().calls.retain(|(each, _)| each != id);
     }
 
-    /// Returns the number that names the stream in event ids.
+    /// Keeps a call's outbox for a client that resumes it. Returns the number that names the stream
+    /// in event ids.
     pub fn keep_stream(&self, outbox: Arc<Outbox>) -> u64 {
         let number = self.router.peers().random_id() & !1;
         let mut state = self.state();
@@ -185,6 +194,7 @@ impl Session {
         number
     }
 
+    /// Returns the outbox of a call's stream, if it can still be resumed.
     pub fn stream(&self, number: u64) -> Option<Arc<Outbox>> {
         self.state()
             .streams

@@ -1,4 +1,4 @@
-//! Takes a message to a session's standing stream, on whichever node that is.
+//! Takes a message to a session's standalone stream, on whichever node that is.
 //!
 //! A node that opens the stream first has every other stop sending, and the last holder hand over
 //! what was not read. Only then does it say where the stream is, so nothing overtakes that backlog.
@@ -13,11 +13,12 @@ use super::events::{SessionEvent, SessionRef};
 use crate::outbox::Outbox;
 use crate::peers::Peers;
 
-/// It does not keep its session from falling idle.
+/// Sends messages to a session's standalone stream, on any node. It holds no reference to the
+/// session, which can still expire.
 #[derive(Clone)]
 pub struct StreamRouter {
     standalone: Arc<Outbox>,
-    /// None if the stream can be nowhere else.
+    /// What is known of the stream's location. It is None if the stream can be on no other node.
     shared: Option<Arc<ClusterRoute>>,
 }
 
@@ -25,7 +26,7 @@ struct ClusterRoute {
     peers: Peers,
     nonce: u128,
     location: Mutex<StreamLocation>,
-    /// Until the holder is known.
+    /// Holds messages until the stream's location is known.
     backlog: Arc<Outbox>,
 }
 
@@ -33,7 +34,7 @@ struct ClusterRoute {
 enum StreamLocation {
     Unknown,
     Opening,
-    /// It is not `announced` if the stream was opened in an outage.
+    /// This node has the stream. It is not `announced` if it was opened in an outage.
     Here {
         announced: bool,
     },
@@ -61,6 +62,7 @@ impl ClusterRoute {
 }
 
 impl StreamRouter {
+    /// Makes the router of the session with this nonce.
     pub(super) fn new(standalone: Arc<Outbox>, peers: Peers, nonce: u128) -> Self {
         let shared = peers.is_cluster().then(|| {
             let (location, backlog) = (Mutex::new(StreamLocation::Unknown), Outbox::standalone());
@@ -69,27 +71,29 @@ impl StreamRouter {
         Self { standalone, shared }
     }
 
-    /// The cluster, if its other nodes serve this session too.
+    /// Returns the other nodes that serve this session too.
     pub fn peers(&self) -> Peers {
         self.shared.as_ref().map_or(Peers::NONE, |shared| shared.peers)
     }
 
+    /// Returns true if other nodes may serve this session too.
     pub fn is_shared(&self) -> bool {
         self.shared.is_some()
     }
 
-    /// Whether the stream is on this node, or was last.
+    /// Returns true if the stream is on this node, or was last.
     pub fn holds(&self) -> bool {
         self.shared.as_ref().is_none_or(|shared| shared.location.lock().is_this_node())
     }
 
+    /// Returns true if the stream is known to be on another node.
     pub fn is_elsewhere(&self) -> bool {
         self.shared
             .as_ref()
             .is_some_and(|it| matches!(*it.location.lock(), StreamLocation::At { .. }))
     }
 
-    /// As far as this node has heard.
+    /// Returns true if the client has the stream open, as far as this node has heard.
     pub fn is_read(&self) -> bool {
         self.standalone.has_reader() || self.reader().is_some()
     }
@@ -108,7 +112,7 @@ impl StreamRouter {
         self.reader().filter(|node| shared.peers.contains(node))
     }
 
-    /// False if the message was dropped.
+    /// Sends a message to the stream, and returns false if it was dropped.
     pub fn push(&self, message: Json) -> bool {
         let Some(shared) = &self.shared else { return self.standalone.push(message) };
         let mut location = shared.location.lock();
@@ -158,6 +162,7 @@ impl StreamRouter {
         }
     }
 
+    /// Tells a node that has asked that the stream is here, if it is.
     pub fn report_location(&self, requester: &NodeId) {
         let Some(shared) = &self.shared else { return };
         if matches!(*shared.location.lock(), StreamLocation::Here { .. }) {
@@ -169,6 +174,7 @@ impl StreamRouter {
         }
     }
 
+    /// Notes that another node has the stream, and sends it the backlog.
     pub fn set_location(&self, node: &NodeId, is_read: bool) {
         let Some(shared) = &self.shared else { return };
         let mut location = shared.location.lock();
@@ -178,7 +184,8 @@ impl StreamRouter {
         }
     }
 
-    /// If the sender was wrong, this node asks afresh, so that two cannot pass a message back and forth.
+    /// Takes a message that another node has sent here. If the sender was wrong, this node asks
+    /// afresh, so that two cannot pass a message back and forth.
     pub fn receive(&self, message: Json) {
         let Some(shared) = &self.shared else { return };
         let mut location = shared.location.lock();
@@ -191,7 +198,8 @@ impl StreamRouter {
         }
     }
 
-    /// After an outage. True if the stream has yet to be announced.
+    /// Asks again for the stream's location after an outage. Returns true if it is here, and has
+    /// yet to be announced.
     pub fn recover(&self) -> bool {
         let Some(shared) = &self.shared else { return false };
         if shared.backlog.size() > 0 {

@@ -1,4 +1,4 @@
-//! The sessions that have been active lately.
+//! Holds the sessions that have been active lately.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,28 +14,33 @@ use crate::peers::Peers;
 const MAX_SESSIONS: usize = 50_000;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 
+/// Maps a nonce to its session.
 #[derive(Default)]
 pub struct Sessions(RwLock<HashMap<u128, Arc<Session>>>);
 
-/// None while a request or a stream holds it.
+/// Returns when a session was last used, or None while a request or a stream holds it.
 fn idle_since(session: &Arc<Session>) -> Option<Instant> {
     (Arc::strong_count(session) == 1).then(|| session.state().last_seen)
 }
 
 impl Sessions {
+    /// Returns the session with this nonce, if it is in memory.
     pub fn get(&self, nonce: u128) -> Option<Arc<Session>> {
         self.0.read().get(&nonce).cloned()
     }
 
+    /// Returns every session in memory.
     pub fn all(&self) -> Vec<Arc<Session>> {
         self.0.read().values().cloned().collect()
     }
 
-    /// Those that a change at this moment is news to.
+    /// Returns the sessions that were open at this moment, to which a change at that time is news.
     pub fn opened_by(&self, moment: Instant) -> Vec<Arc<Session>> {
         self.0.read().values().filter(|it| it.opened <= moment).cloned().collect()
     }
 
+    /// Returns the session that a token proves, and makes it if it is not in memory. It fails if
+    /// the table is full of sessions in use.
     pub fn enter(
         &self,
         peers: Peers,
@@ -49,7 +54,7 @@ impl Sessions {
         }
         let mut sessions = self.0.write();
         if sessions.len() >= MAX_SESSIONS {
-            // A tenth at a time, so that a flood does not sort the table for each session.
+            // A tenth is evicted at once, so that a flood does not sort the table for each session.
             let mut idle: Vec<_> =
                 sessions.iter().filter_map(|(nonce, it)| Some((idle_since(it)?, *nonce))).collect();
             idle.sort_unstable();
@@ -84,6 +89,7 @@ impl Sessions {
         own.into_iter().rev().map(|(_, expires, nonce)| (expires, nonce)).collect()
     }
 
+    /// Drops the sessions that have long been idle, and the streams that can no longer be resumed.
     pub fn sweep(&self) {
         self.0.write().retain(|_, session| {
             let idle = idle_since(session);

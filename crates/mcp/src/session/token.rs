@@ -1,5 +1,5 @@
-//! A legacy session's id. The session is sealed inside it, so it outlasts a restart of the gateway:
-//! real clients never recover from a 404.
+//! Defines what is sealed in a legacy session's id. The session thus outlasts a restart of the
+//! gateway, which matters because real clients never recover from a 404.
 
 use greenroom_actors::Logs;
 use greenroom_cluster::NodeId;
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 const MAX_CAPABILITIES_BYTES: usize = 1500;
 const MAX_NAME_BYTES: usize = 64;
 
+/// The contents of a session id.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SessionToken {
     #[serde(rename = "n")]
@@ -24,17 +25,18 @@ pub struct SessionToken {
     pub capabilities: Json,
     #[serde(rename = "i")]
     pub info: Option<Json>,
-    /// In a cluster, the node that has the one stream of an HTTP+SSE session.
+    /// The node of a cluster that has the one stream of an HTTP+SSE session.
     #[serde(rename = "h", default, skip_serializing_if = "Option::is_none")]
     pub node: Option<NodeId>,
 }
 
 impl SessionToken {
-    /// Makes the ticket of a user's new session, from the params of `initialize`.
+    /// Makes the token of a user's new session, from the params of `initialize`.
     pub fn issue(ended: &EndedSessions, principal: &str, params: &Object) -> Self {
         Self::new(params, ended.expiry_for_new(principal, clock::now()))
     }
 
+    /// Makes a token that expires at this time, from the params of `initialize`.
     pub(super) fn new(params: &Object, expires: u64) -> Self {
         let mut capabilities = params.object("capabilities").unwrap_or_default();
         era::drop_tasks_extension(&mut capabilities);
@@ -64,6 +66,7 @@ impl SessionToken {
         }
     }
 
+    /// Returns what the client said of itself, with the log level that it has now.
     pub fn client_info(&self, logs: Logs) -> ClientInfo {
         let version = Some(era::negotiate(Some(&self.version)));
         ClientInfo {
@@ -84,7 +87,7 @@ pub struct ClientInfo {
 }
 
 impl ClientInfo {
-    /// Of a client that has said nothing.
+    /// Returns the description of a client that has said nothing.
     pub fn unknown(logs: Logs) -> Self {
         Self { version: None, capabilities: Json::EMPTY, info: None, logs }
     }

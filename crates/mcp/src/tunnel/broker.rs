@@ -1,5 +1,5 @@
-//! The gateway's part in a transfer: it checks the rules, joins the streams and keeps the record. It
-//! opens no file, and holds no more of one than a stream's window.
+//! Plays the gateway's part in a transfer: it checks the rules, joins the streams and keeps the
+//! record. It opens no file, and holds no more of one than a stream's window.
 
 use std::time::Instant;
 
@@ -36,7 +36,7 @@ pub async fn serve(
     wire::conclude(&mut stream, &broker.outcome).await;
 }
 
-/// Copies for a request that has been charged.
+/// Copies a file for a request that has been charged.
 pub async fn copy(
     service: &'static ServiceState,
     identity: &Identity,
@@ -148,12 +148,13 @@ impl<'a> TransferBroker<'a> {
     }
 }
 
-/// Where a file has gone is not for the owner of its source to know.
+/// Removes the destination from an outcome, since it is not for the owner of the source to know.
 fn redact_destination(outcome: Result<Copied>) -> Result<Copied> {
     outcome.map(|copied| Copied { to: String::new(), ..copied }).or(Err(FileFault::Cancelled))
 }
 
-/// A process that has lost a slot may keep its socket, for other slots.
+/// Runs `work` until the slot is detached. A process that has lost a slot may keep its socket, for
+/// other slots.
 async fn while_attached(
     attachment: &Attachment,
     work: impl Future<Output = Result<Copied>>,

@@ -10,7 +10,8 @@ use greenroom_net::CallError;
 use greenroom_net::tunnel::Mux;
 use tokio::time::timeout;
 
-/// Enough for a quick server that was started together with its caller.
+/// How long a call waits for a server that was started together with its caller. It is enough for a
+/// quick one.
 const START_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Marks a connection that came to the listener of an `attach`.
@@ -26,6 +27,7 @@ impl TunnelConnection {
         Self { identity, mux }
     }
 
+    /// Returns the mark of the request's connection, if it has one.
     pub(crate) fn of(request: &HttpRequest) -> Option<&Self> {
         request.conn_data()
     }
@@ -36,8 +38,9 @@ impl TunnelConnection {
         connection.insert(self);
     }
 
-    /// The guest may be the very server that it asks for, which then waits for its own start. Only
-    /// a start that was under way before the call can be that one.
+    /// Fails a call that might wait for ever. The caller may be the very server that it asks for,
+    /// which then waits for its own start. Only a start that was under way before the call can be
+    /// that one.
     pub(crate) async fn avoid_deadlock(
         &self,
         backend: &Backend,

@@ -1,5 +1,5 @@
-//! The gateway's end of the tunnel: takes the WebSocket of `greenroom attach`, and serves the
-//! streams that it opens as the user whose key it showed.
+//! Serves the gateway's end of a tunnel. It takes the WebSocket of `greenroom attach`, and serves
+//! the streams that it opens as the user whose key it showed.
 
 pub mod broker;
 mod connection;
@@ -30,7 +30,7 @@ pub use self::connection::TunnelConnection;
 use crate::state::ServiceState;
 
 const MAX_TUNNELS_PER_USER: usize = 64;
-/// Of those that the far side opens.
+/// How many streams the far end may have open.
 const MAX_STREAMS: usize = 1024;
 const MAX_OPENING_BYTES: usize = 16 << 10;
 const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,7 +38,7 @@ const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
 /// Serves HTTP on a stream that the far end has opened for a program beside it.
 pub type ServeHttp = Rc<dyn Fn(Stream, TunnelConnection) -> LocalBoxFuture<'static, ()>>;
 
-/// Whoever is at the far end of one socket.
+/// One open tunnel, with the user at its far end.
 #[derive(Clone)]
 struct Tunnel {
     service: &'static ServiceState,
@@ -61,6 +61,7 @@ enum TunnelError {
     TooManyTunnels,
 }
 
+/// Upgrades a request to a tunnel, or refuses it.
 pub async fn handle(
     service: &'static ServiceState,
     serve_http: ServeHttp,
@@ -135,7 +136,7 @@ impl Tunnel {
     async fn serve(&self, socket: Socket, payload: web::Payload) {
         let bytes = StreamReader::new(payload.map_err(std::io::Error::other));
         let permits = Arc::new(Semaphore::new(MAX_STREAMS));
-        // A stream that finds no place is closed by being dropped.
+        // A stream that is past the limit is closed by being dropped.
         let accept = |stream| {
             if let Ok(permit) = permits.clone().try_acquire_owned() {
                 let tunnel = self.clone();

@@ -13,6 +13,7 @@ use crate::route::RouteTable;
 const FINAL_STATUS_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Tunnel {
+    /// Holds the offered slot for the far end, and tells it when it has lost the slot.
     pub(super) async fn fill(&self, offer: Offer, mut stream: Stream) {
         let slot = offer.slot.clone();
         let last = self.hold_slot(offer, &mut stream).await;
@@ -22,7 +23,7 @@ impl Tunnel {
         }
     }
 
-    /// Returns why the far side has lost the slot, unless it left by itself.
+    /// Holds the slot. Returns why the far end has lost it, unless it left by itself.
     async fn hold_slot(&self, offer: Offer, stream: &mut Stream) -> Option<Standing> {
         let Some(backend) = self.own_slot(&self.service.table.load(), &offer.slot) else {
             return Some(Standing::Refused);
