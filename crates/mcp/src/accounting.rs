@@ -66,7 +66,6 @@ pub fn begin(context: &mut RequestContext, id: &Json, request: &mut Request) -> 
 /// Lets the request in, and counts it against every limit that applies.
 pub async fn charge(guard: &mut McpCallGuard, context: &RequestContext) -> Result<(), McpError> {
     guard.admit().map_err(McpError::Overloaded)?;
-
     Ok(guard.charge(&context.tool_limits, false).await?)
 }
 
@@ -78,9 +77,7 @@ pub fn finish(
     answer: &CallResult,
 ) {
     let call = guard.record();
-
     let server = trace.server.get().map(|server| &context.route().servers[server]);
-
     call.server = server.map(|server| server.backend.name().clone());
     if let Some((name, listed)) = &*trace.subject.borrow() {
         (call.tool, call.labels.tool_is_listed) = (Some(excerpt(name)), *listed);

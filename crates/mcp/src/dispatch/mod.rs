@@ -69,7 +69,7 @@ const KNOWN_METHODS: [&str; 20] = [
 
 /// Returns the known method that this is a spelling of.
 pub fn known_method(method: &str) -> Option<&'static str> {
-    KNOWN_METHODS.into_iter().find(|known_method| known_method.eq_ignore_ascii_case(method.trim()))
+    KNOWN_METHODS.into_iter().find(|known| known.eq_ignore_ascii_case(method.trim()))
 }
 
 /// Serves a request that has been charged. The servers' events go to `inbox`, and dropping the
@@ -80,10 +80,10 @@ pub async fn dispatch(
     request: Request,
     inbox: &Inbox,
 ) -> CallResult {
-    // The rarer branches are boxed, so that the future of a tool call stays small.
     if let Some(login) = &context.resumed_login {
         Box::pin(login::await_login(context, login)).await;
     }
+    // The rarer branches are boxed, so that the future of a tool call stays small.
     let (answer, trigger) = match request.method.as_ref() {
         "tools/call" => (
             named::call_by_name(context, trace, Kind::Tools, request, inbox).await,

@@ -47,7 +47,7 @@ pub async fn send(
     inbox: &Inbox,
 ) -> CallResult {
     let backend = &context.route().servers[server].backend;
-    if context.asking_server.is_some_and(|asker| asker != server) {
+    if context.asking_server.is_some_and(|asking| asking != server) {
         return Err(McpError::InvalidParams("requestState is from another server".into()));
     }
     trace.server.set(Some(server));

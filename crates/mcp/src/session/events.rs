@@ -44,40 +44,22 @@ pub enum SessionEvent {
     },
     /// Asks which node has the standalone stream.
     #[serde(rename = "streamWanted")]
-    FindStream {
-        nonce: u128,
-    },
+    FindStream { nonce: u128 },
     /// The sender has the standalone stream.
     #[serde(rename = "streamHere")]
-    StreamLocated {
-        nonce: u128,
-        is_read: bool,
-    },
+    StreamLocated { nonce: u128, is_read: bool },
     /// Carries a message for the standalone stream, which the receiver is thought to have.
     #[serde(rename = "pushed")]
-    Deliver {
-        nonce: u128,
-        message: Json,
-    },
+    Deliver { nonce: u128, message: Json },
     /// Carries the notice of a changed list, of which several nodes may have one waiting.
     #[serde(rename = "reminded")]
-    DeliverOnce {
-        nonce: u128,
-        message: Json,
-    },
+    DeliverOnce { nonce: u128, message: Json },
     /// Carries a server's message from a node that does not know the session, and so could not
     /// check its route.
     #[serde(rename = "offered")]
-    DeliverIfRouted {
-        nonce: u128,
-        server: Arc<str>,
-        message: Json,
-    },
+    DeliverIfRouted { nonce: u128, server: Arc<str>, message: Json },
     /// The client has cancelled a request that the sender does not have.
-    Cancel {
-        nonce: u128,
-        id: Json,
-    },
+    Cancel { nonce: u128, id: Json },
     /// The client has set its log level.
     Level {
         #[serde(rename = "who")]
@@ -90,10 +72,9 @@ pub enum SessionEvent {
         session_ref: SessionRef,
         uris: Vec<ByteString>,
     },
-    Unsubscribed {
-        nonce: u128,
-        uri: ByteString,
-    },
+    /// The client has ended this subscription.
+    Unsubscribed { nonce: u128, uri: ByteString },
+    /// The client's roots have changed, which its instances on every node must be told.
     RootsChanged {
         #[serde(rename = "who")]
         session_ref: SessionRef,
@@ -102,11 +83,7 @@ pub enum SessionEvent {
     /// These lists have changed, each so long ago.
     ListsChanged(Vec<(ListChange, Duration)>),
     /// A server has given the principal these links.
-    Linked {
-        principal: Arc<str>,
-        server: Arc<str>,
-        uris: Vec<ByteString>,
-    },
+    Linked { principal: Arc<str>, server: Arc<str>, uris: Vec<ByteString> },
     /// A task or an elicitation has a new owner.
     Claimed {
         #[serde(rename = "what")]
