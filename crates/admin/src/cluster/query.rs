@@ -112,3 +112,34 @@ impl From<AdminError> for NodeReply {
         Self::new(error.status_code().as_u16(), error.body())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn queries_keep_their_names_on_the_wire() {
+        let command = json!({
+            "action": {"stop": "fx"}, "user": "ann", "requestId": "r1", "everywhere": true,
+            "serial": 2,
+        });
+        for wire in [
+            json!("summary"),
+            json!({"logs": {"server": "fx", "after": 3}}),
+            json!({"calls": {"limit": 5, "server": null, "user": "ann"}}),
+            json!({"act": command}),
+        ] {
+            let query: NodeQuery = serde_json::from_value(wire.clone()).unwrap();
+            assert_eq!(json!(query), wire);
+        }
+    }
+
+    #[test]
+    fn an_error_is_answered_with_its_status_its_text_and_its_code() {
+        let reply = NodeReply::from(AdminError::UnknownServer("fx".into()));
+        let body = json!({"error": "there is no server named \"fx\"", "code": "unknownServer"});
+        assert_eq!(json!(reply), json!({"status": 404, "body": body}));
+    }
+}
