@@ -17,7 +17,7 @@ use support::target::Target;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-/// The gateway's own, for the bare proxy.
+/// The bare proxy uses the same allocator as the gateway.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -66,33 +66,33 @@ struct Options {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Scenario {
-    /// `tools/call` through the gateway, nginx, a bare proxy and the peers
+    /// Measures `tools/call` through the gateway, nginx, a bare proxy and the peers
     Throughput,
-    /// What each adds to a lone call
+    /// Measures what each adds to a lone call
     Latency,
-    /// A chat completion through the gateway, nginx, a bare proxy and LiteLLM
+    /// Measures a chat completion through the gateway, nginx, a bare proxy and LiteLLM
     Chat,
-    /// CPU and memory for a 5 MiB result
+    /// Measures CPU and memory for a 5 MiB result
     LargeResult,
-    /// `tools/list` over 50 servers, against nginx with a file
+    /// Measures `tools/list` over 50 servers, against nginx with a file
     List,
-    /// Memory when idle, and with 10,000 sessions' streams open
+    /// Measures memory when idle, and with 10,000 sessions' streams open
     Memory,
-    /// Ten times the servers, tools, users and sessions
+    /// Measures the cost of ten times the servers, tools, users and sessions
     Scale,
-    /// From launch to the first list of 50 lazy servers
+    /// Measures the time from launch to the first list of 50 lazy servers
     LazyStart,
-    /// Memory over 100,000 modern and bare requests
+    /// Measures memory over 100,000 modern and bare requests
     FlatMemory,
-    /// Memory with 2,000 chat streams open
+    /// Measures memory with 2,000 chat streams open
     OpenStreams,
-    /// Memory, and the delay of small calls, while a large file goes through the tunnel
+    /// Measures memory, and the delay of small calls, while a large file goes through the tunnel
     Transfer,
-    /// `tools/call` with Redis and without, and the cost of idle nodes
+    /// Measures `tools/call` with Redis and without, and the cost of idle nodes
     Cluster,
-    /// A tool search over 5,000 tools
+    /// Measures a tool search over 5,000 tools
     SearchSpeed,
-    /// How often tool search is right, on real servers that it installs from npm and PyPI
+    /// Measures how often tool search is right, on real servers that it installs from npm and PyPI
     SearchRecall,
 }
 
@@ -117,7 +117,7 @@ impl Scenario {
     }
 }
 
-/// Whether every scenario ran and met its targets.
+/// Returns whether every scenario ran and met its targets.
 async fn run(options: &Options) -> Result<bool> {
     if cfg!(debug_assertions) {
         println!("This is a debug build. The targets are for a release build.");

@@ -1,4 +1,4 @@
-//! A chat completion with a key, budgets and a price, against nginx, a bare proxy and LiteLLM.
+//! Measures a chat completion with a key, budgets and a price, against nginx, a bare proxy and LiteLLM.
 
 use crate::support::bare::BareProxy;
 use crate::support::contest::{Contender, Contest};
@@ -11,6 +11,7 @@ use crate::{Options, Result};
 
 const MAX_AGAINST_NGINX: f64 = 1.5;
 
+/// Runs the chat scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     println!("chat: /v1/chat/completions, not streamed");
     let folder = tempfile::tempdir()?;

@@ -1,4 +1,4 @@
-//! What Redis adds to a call, and what idle nodes cost. The capacity model rests on these figures.
+//! Measures what Redis adds to a call, and what idle nodes cost. The capacity model rests on these figures.
 
 use std::fs;
 use std::path::Path;
@@ -19,13 +19,15 @@ use crate::{Options, Result};
 const IDLE_NODES: [usize; 3] = [3, 10, 30];
 const IDLE: Duration = Duration::from_secs(4);
 
+/// Runs the cluster scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     calls(options).await?;
     idle_nodes().await?;
     Ok(Vec::new())
 }
 
-/// `cluster` is a Redis and a prefix on it. With `limited`, the user and the group both have a limit.
+/// Starts a gateway, which joins the Redis and the prefix in `cluster` if that is given. With `limited`,
+/// the user and the group both have a limit.
 fn launch(
     parent: &Path,
     servers: &Value,

@@ -20,7 +20,7 @@ tokenizer.enable_truncation(MOST_TOKENS)
 
 
 def embed(text: str) -> list[float]:
-    """The mean of the vectors of its tokens."""
+    """Returns the mean of the vectors of its tokens."""
     ids = numpy.array([tokenizer.encode(text).ids])
     inputs = {
         "input_ids": ids,
@@ -31,6 +31,8 @@ def embed(text: str) -> list[float]:
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Answers requests for embeddings."""
+
     def do_POST(self) -> None:
         texts = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["input"]
         data = [{"index": index, "embedding": embed(text)} for index, text in enumerate(texts)]

@@ -1,4 +1,4 @@
-//! Whether clients without a session leave anything behind.
+//! Measures whether clients without a session leave anything behind.
 //!
 //! Every request has an id, a progress token and, if modern, a client name of its own, so that anything
 //! kept under one of them would grow.
@@ -17,7 +17,7 @@ use crate::{Options, Result};
 const REQUESTS: u64 = 100_000;
 /// Memory is read after each step. One more step comes first, to fill the pools and buffers.
 const STEP: u64 = 20_000;
-/// 20 bytes a request, which is less than any record of one.
+/// This allows 20 bytes a request, which is less than any record of one.
 const MAX_GROWTH_MEGABYTES: f64 = 2.0;
 
 async fn exchange(http: &awc::Client, url: &str, id: u64) -> Result<()> {
@@ -40,6 +40,7 @@ async fn exchange(http: &awc::Client, url: &str, id: u64) -> Result<()> {
     }
 }
 
+/// Runs the flat-memory scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     println!("flat-memory: {REQUESTS} modern and bare requests, after {STEP} to warm up");
     let folder = tempfile::tempdir()?;

@@ -1,4 +1,4 @@
-//! The CPU and the memory that a 5 MiB result takes.
+//! Measures the CPU and the memory that a 5 MiB result takes.
 
 use std::net::SocketAddr;
 
@@ -14,18 +14,19 @@ use crate::{Options, Result};
 const BYTES: usize = 5 << 20;
 const MAX_AGAINST_NGINX: f64 = 3.0;
 const MAX_AGAINST_SIZE: f64 = 3.0;
-/// Few, as a turn has only some hundred replies, and abandons one on each connection.
+/// Few connections are used, as a run has only some hundred replies, and abandons one on each connection.
 const CONNECTIONS: u32 = 4;
 const LONE_CALLS: usize = 10;
 
-/// Source code, as a tool that reads files returns it: every line has escapes.
+/// Returns source code, as a tool that reads files returns it: every line has escapes.
 fn text() -> String {
     let line = "    println!(\"{count} passages match the phrase\"); // the best come first\n";
     let encoded = serde_json::Value::from(line).to_string().len() - 2;
     line.repeat(BYTES.div_ceil(encoded)) + mock::ANSWER
 }
 
-/// In a gateway that has seen no large result, so that what its allocator keeps of one counts too.
+/// Measures peak growth in a gateway that has seen no large result, so that what its allocator keeps of one
+/// counts too.
 async fn peak_growth_megabytes(upstream: SocketAddr, text: &str) -> Result<f64> {
     let (folder, http) = (tempfile::tempdir()?, client::http());
     let gateway = Gateway::before_mock(folder.path(), upstream).await?;
@@ -40,6 +41,7 @@ async fn peak_growth_megabytes(upstream: SocketAddr, text: &str) -> Result<f64> 
     Ok(gateway.process.peak_megabytes().ok_or("the gateway has ended")? - before)
 }
 
+/// Runs the large-result scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     println!("large-result: tools/call, with {} MiB of text", BYTES >> 20);
     let (folder, text) = (tempfile::tempdir()?, text());

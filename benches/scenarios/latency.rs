@@ -1,4 +1,4 @@
-//! What a proxy adds to a lone `tools/call`.
+//! Measures what a proxy adds to a lone `tools/call`.
 //!
 //! The differences are a few microseconds. `wrk` counts in whole ones, adds made-up samples after a
 //! stall, and cannot take turns shorter than a second, so this scenario has its own client.
@@ -23,11 +23,11 @@ const PATIENCE: Duration = Duration::from_secs(10);
 struct Caller {
     name: String,
     request: Request,
-    /// The median of each turn.
+    /// Holds the median of each turn.
     micros: Vec<f64>,
 }
 
-/// None until all of it has come.
+/// Returns the body of a reply, or `None` until all of it has arrived.
 fn body(reply: &[u8]) -> Result<Option<&[u8]>> {
     let mut headers = [httparse::EMPTY_HEADER; 32];
     let mut head = httparse::Response::new(&mut headers);
@@ -41,7 +41,7 @@ fn body(reply: &[u8]) -> Result<Option<&[u8]>> {
     }
 }
 
-/// In microseconds, to the reply's last byte.
+/// Returns the microseconds from sending a call to the last byte of its reply.
 fn time_call(socket: &mut TcpStream, request: &[u8]) -> Result<f64> {
     let (mut reply, mut filled) = ([0; 4096], 0);
     let sent = Instant::now();
@@ -64,7 +64,7 @@ impl Caller {
         Self { name: name.into(), request, micros: Vec::new() }
     }
 
-    /// On a new connection, so that the turns are spread over the proxy's workers.
+    /// Times a series of calls on a new connection, so that the series are spread over the proxy's workers.
     fn turn(&mut self) -> Result<()> {
         let mut socket = TcpStream::connect(self.request.host_and_path().0)?;
         socket.set_nodelay(true)?;
@@ -82,6 +82,7 @@ impl Caller {
     }
 }
 
+/// Runs the latency scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     let rounds = options.rounds * options.seconds * TURNS_PER_SECOND;
     println!("latency: tools/call\n1 connection, median of {rounds} rounds of {TURN:?}");

@@ -1,4 +1,4 @@
-//! What many lazy servers cost a gateway that has their catalogs from an earlier run.
+//! Measures what many lazy servers cost a gateway that has their catalogs from an earlier run.
 
 use std::fs;
 use std::time::Instant;
@@ -15,6 +15,7 @@ const SERVERS: usize = 50;
 const MAX_MILLISECONDS: f64 = 150.0;
 const MAX_MEGABYTES: f64 = 30.0;
 
+/// Runs the lazy-start scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     println!(
         "lazy-start: {SERVERS} lazy servers of {} cached tools, median of {} launches",

@@ -1,4 +1,4 @@
-//! `tools/list` over many servers, against nginx with the same bytes in a file.
+//! Measures `tools/list` over many servers, against nginx with the same bytes in a file.
 
 use std::fs;
 
@@ -16,6 +16,7 @@ use crate::{Options, Result};
 const SERVERS: usize = 50;
 const MAX_AGAINST_NGINX: f64 = 2.0;
 
+/// Runs the list scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     let folder = tempfile::tempdir()?;
     // With no probes and no refreshes, only a list could cause an upstream request.

@@ -1,4 +1,4 @@
-//! Memory when idle, and while many MCP sessions each hold their GET stream open.
+//! Measures memory when idle, and while many MCP sessions each hold their GET stream open.
 
 use std::time::Duration;
 
@@ -20,12 +20,13 @@ const LOADED_MEGABYTES: f64 = 200.0;
 const REST: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// Runs the memory scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     println!("memory: idle, and with {STREAMS} sessions' streams open");
     Ok(vec![idle().await?, with_streams(options).await?])
 }
 
-/// Once it has listed one server's tools and relayed a call.
+/// Measures an idle gateway once it has listed one server's tools and relayed a call.
 async fn idle() -> Result<Target> {
     let folder = tempfile::tempdir()?;
     let gateway = Gateway::before_mock(folder.path(), mock::serve_http()?).await?;

@@ -1,3 +1,5 @@
+//! Holds the benchmark scenarios, one in each module.
+
 pub mod chat;
 pub mod cluster;
 pub mod flat_memory;

@@ -1,4 +1,4 @@
-//! Memory while many chat streams are open at once, each carrying an event a second.
+//! Measures memory while many chat streams are open at once, each carrying an event a second.
 
 use std::time::Duration;
 
@@ -40,6 +40,7 @@ async fn peak_megabytes(gateway: &Gateway) -> Result<f64> {
     Ok(peak)
 }
 
+/// Runs the open-streams scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     println!("open-streams: {STREAMS} chat streams, held for {HELD_SECONDS} s");
     let folder = tempfile::tempdir()?;

@@ -1,4 +1,4 @@
-//! Ten times the servers, the tools, the users and the sessions, each against one base.
+//! Measures ten times the servers, the tools, the users and the sessions, each against one base.
 //!
 //! Every case gets the same number of different calls, spread evenly over its sessions and so over its
 //! users, and over its servers and their tools.
@@ -34,7 +34,7 @@ const CALLS: usize = 10 * BASE.sessions;
 struct Size {
     name: &'static str,
     servers: usize,
-    /// Of each server.
+    /// Each server has this many tools.
     tools: usize,
     users: usize,
     sessions: usize,
@@ -98,6 +98,7 @@ impl Case {
     }
 }
 
+/// Runs the scale scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     let Size { servers, tools, users, sessions, .. } = BASE;
     println!(
@@ -136,7 +137,7 @@ pub async fn run(options: &Options) -> Result<Vec<Target>> {
     Ok(targets)
 }
 
-/// On the data directories that the load has left.
+/// Times the gateway's start on the data directories that the load has left.
 async fn starts(cases: &[Case], options: &Options) -> Result<Vec<Target>> {
     let mut milliseconds = vec![Vec::new(); cases.len()];
     for _ in 0..options.rounds {

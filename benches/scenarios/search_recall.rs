@@ -1,5 +1,6 @@
-//! How often tool search finds the right tool among those of real servers. They are installed under
-//! `target/`, get dummy credentials, and are only ever listed. A small embedding model runs beside them.
+//! Measures how often tool search finds the right tool among those of real servers. They are installed
+//! under `target/`, get dummy credentials, and are only ever listed. A small embedding model runs beside
+//! them.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
@@ -18,7 +19,7 @@ const LEAST_TOOLS: usize = 200;
 const MAX_MISSED_PERCENT: f64 = 10.0;
 const MAX_LISTED_PERCENT: f64 = 5.0;
 const MODEL: &str = "Xenova/all-MiniLM-L6-v2";
-/// What `embeddings.py` imports.
+/// This is what `embeddings.py` imports.
 const MODEL_PACKAGES: &str =
     "huggingface-hub==1.33.0 numpy==2.4.6 onnxruntime==1.32.0 tokenizers==0.22.2";
 
@@ -30,7 +31,7 @@ struct Server {
     program: String,
     #[serde(default)]
     args: Vec<String>,
-    /// The variables that it will not start without.
+    /// The server does not start without these variables.
     #[serde(default)]
     dummies: Vec<String>,
 }
@@ -69,7 +70,8 @@ fn names(list: &Value) -> Vec<&str> {
     list["tools"].as_array().into_iter().flatten().filter_map(|it| it["name"].as_str()).collect()
 }
 
-/// Words alone find nothing for nonsense, and a model always finds something.
+/// Waits until semantic search works: keywords alone find nothing for nonsense, and a model always finds
+/// something.
 async fn await_vectors(gateway: &Gateway, http: &awc::Client) -> Result<()> {
     for _ in 0..300 {
         if !names(&gateway.search(http, "zzqx").await?.result()?["structuredContent"]).is_empty() {
@@ -80,7 +82,8 @@ async fn await_vectors(gateway: &Gateway, http: &awc::Client) -> Result<()> {
     Err("the embedding model was never used".into())
 }
 
-/// Words alone are shown for comparison. The targets are for a search with a model.
+/// Runs the search-recall scenario and returns its targets. Keyword search alone is shown for comparison.
+/// The targets are for a search with a model.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     let mut config = json!({"mcpServers": install()?});
     let (_server, url) = match &options.embeddings_url {

@@ -1,4 +1,4 @@
-//! A search over many tools, from request to reply. The mock's tools all have the same words, so
+//! Measures a search over many tools, from request to reply. The mock's tools all have the same words, so
 //! every tool matches every word of the query, which is the worst case.
 
 use std::time::Instant;
@@ -15,6 +15,7 @@ const SEARCHES_PER_ROUND: u32 = 100;
 const MAX_MILLISECONDS: f64 = 5.0;
 const QUERY: &str = "search the index for passages that match a phrase and return the best";
 
+/// Runs the search-speed scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     let searches = options.rounds * SEARCHES_PER_ROUND;
     println!("search-speed: {TOOLS} tools, median of {searches} searches");

@@ -1,4 +1,4 @@
-//! `tools/call` from each kind of client, against nginx, a bare proxy and the peers.
+//! Measures `tools/call` from each kind of client, against nginx, a bare proxy and the peers.
 
 use std::fs;
 
@@ -17,6 +17,7 @@ use crate::{Options, Result};
 const MAX_AGAINST_NGINX: f64 = 1.5;
 const MAX_STDIO_AGAINST_HTTP: f64 = 1.0;
 
+/// Runs the throughput scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     println!("throughput: tools/call");
     let (folder, stdio_folder) = (tempfile::tempdir()?, tempfile::tempdir()?);

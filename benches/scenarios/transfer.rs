@@ -1,4 +1,4 @@
-//! Whether a large file costs memory, or holds up the calls that share its sockets.
+//! Measures whether a large file costs memory, or holds up the calls that share its sockets.
 //!
 //! The file goes from `cp` to the slot `a`, from there to the slot `b`, and back to `cp`. Meanwhile one
 //! small call after another goes to the servers of the slots that it passes.
@@ -25,13 +25,14 @@ const MAX_P99_MILLISECONDS: f64 = 50.0;
 const PAUSE: Duration = Duration::from_millis(2);
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// `cp`'s arguments, the file that has then served its purpose, and the slots on the way.
+/// Each entry has `cp`'s arguments, the file that is no longer needed afterwards, and the slots on the way.
 const LEGS: [([&str; 2], &str, &[&str]); 3] = [
     (["file", "a:"], "file", &["a"]),
     (["a:file", "b:"], "a/file", &["a", "b"]),
     (["b:file", "."], "b/file", &["b"]),
 ];
 
+/// Runs the transfer scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
     println!("transfer: {} MiB up, across and down", options.mebibytes);
     let folder = tempfile::tempdir()?;

@@ -1,4 +1,5 @@
-//! The least that a proxy on actix-web and awc can do. It reads no body, so it shows what the stack costs.
+//! Implements the smallest possible proxy on actix-web and awc, as a baseline. It reads no body, so it
+//! shows what the stack costs.
 
 use std::net::SocketAddr;
 use std::process::Command;
@@ -18,12 +19,14 @@ use crate::Result;
 /// Pooled connections must outlast the other contenders' turns.
 const KEEP_ALIVE: Duration = Duration::from_secs(600);
 
+/// A process that runs the minimal proxy.
 pub struct BareProxy {
     pub process: Process,
     pub base: String,
 }
 
 impl BareProxy {
+    /// Starts the proxy in front of `upstream`.
     pub async fn before(upstream: SocketAddr) -> Result<Self> {
         let address = process::free_address()?;
         let mut command = Command::new(std::env::current_exe()?);
@@ -74,6 +77,7 @@ async fn relay(
     Ok(reply.body(SizedStream::new(length, answer)))
 }
 
+/// Forwards the requests that arrive at `address` to `upstream`.
 pub async fn serve(address: SocketAddr, upstream: SocketAddr) -> Result<()> {
     let origin: Uri = format!("http://{upstream}").parse()?;
     let server = HttpServer::new(move || {

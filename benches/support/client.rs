@@ -1,4 +1,4 @@
-//! The requests that each kind of MCP client sends.
+//! Builds the requests that each kind of MCP client sends.
 
 use std::time::Duration;
 
@@ -9,11 +9,13 @@ use serde_json::{Value, json};
 use super::gateway::{KEY, call_params};
 use crate::Result;
 
+/// MCP clients send this `Accept` header.
 pub const ACCEPT: &str = "application/json, text/event-stream";
 
 const LEGACY: &str = "2025-11-25";
 const MODERN: &str = "2026-07-28";
 
+/// A kind of MCP client that a benchmark imitates.
 #[derive(Clone)]
 pub enum Client {
     Modern,
@@ -21,6 +23,7 @@ pub enum Client {
     Bare,
 }
 
+/// An HTTP request that can be sent directly or handed to `wrk`.
 #[derive(Clone)]
 pub struct Request {
     method: Method,
@@ -29,17 +32,19 @@ pub struct Request {
     body: String,
 }
 
+/// A response that has been read in full.
 pub struct Reply {
     pub session: Option<String>,
     pub body: bytes::Bytes,
 }
 
+/// Returns an HTTP client for ordinary requests.
 pub fn http() -> awc::Client {
     awc::Client::builder().timeout(Duration::from_secs(30)).finish()
 }
 
-/// For any number of connections. Call it once the gateway has started, which must see to its own
-/// limit on descriptors.
+/// Returns an HTTP client that may open any number of connections. Call it once the gateway has started,
+/// which must see to its own limit on descriptors.
 pub fn for_streams(patience: Duration) -> Result<awc::Client> {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
@@ -52,6 +57,7 @@ impl Client {
         Self::legacy_as(&http(), url, KEY).await
     }
 
+    /// Opens a legacy session with this key.
     pub async fn legacy_as(http: &awc::Client, url: &str, key: &str) -> Result<Self> {
         let info = json!({"name": "bench", "version": "1"});
         let params = json!({"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": info});
@@ -60,6 +66,7 @@ impl Client {
         Ok(Self::Legacy { session: reply.session.ok_or("initialize gave no session id")? })
     }
 
+    /// Returns the name of this kind of client.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Modern => "modern",
@@ -68,15 +75,17 @@ impl Client {
         }
     }
 
-    /// The usual call, to the gateway or the proxy at `base`.
+    /// Builds the usual call to the gateway or the proxy at `base`.
     pub fn call(&self, base: &str) -> Request {
         self.request(&format!("{base}/mcp"), 1, "tools/call", call_params())
     }
 
+    /// Builds the GET request that opens the session's standalone stream.
     pub fn standing_stream(&self, url: &str) -> Request {
         Request { headers: self.request(url, 0, "", json!({})).headers, ..Request::get(url) }
     }
 
+    /// Builds a JSON-RPC request as this kind of client sends it.
     pub fn request(&self, url: &str, id: u64, method: &str, mut params: Value) -> Request {
         let mut headers = Vec::new();
         let accept = ("Accept", ACCEPT.into());
@@ -111,6 +120,7 @@ impl Client {
 }
 
 impl Request {
+    /// Builds a POST with a JSON body.
     pub fn new(url: &str, body: &Value) -> Self {
         let headers = vec![
             ("Content-Type", "application/json".into()),
@@ -119,25 +129,30 @@ impl Request {
         Self { method: Method::POST, url: url.into(), headers, body: body.to_string() }
     }
 
+    /// Builds a GET request.
     pub fn get(url: &str) -> Self {
         Self { method: Method::GET, url: url.into(), headers: Vec::new(), body: String::new() }
     }
 
+    /// Sets a header.
     pub fn with(mut self, header: &'static str, value: &str) -> Self {
         self.headers.retain(|(name, _)| *name != header);
         self.headers.push((header, value.into()));
         self
     }
 
+    /// Sets the API key.
     pub fn with_key(self, key: &str) -> Self {
         self.with("Authorization", &format!("Bearer {key}"))
     }
 
+    /// Splits the URL into its host and its path.
     pub fn host_and_path(&self) -> (&str, &str) {
         let rest = self.url.trim_start_matches("http://");
         rest.split_at(rest.find('/').unwrap_or(rest.len()))
     }
 
+    /// Returns the request as HTTP/1.1 text.
     pub fn on_the_wire(&self) -> String {
         let (Self { method, headers, body, .. }, (host, path)) = (self, self.host_and_path());
         let headers: String =
@@ -146,6 +161,7 @@ impl Request {
         format!("{method} {path} HTTP/1.1\r\nHost: {host}\r\n{headers}{length}\r\n\r\n{body}")
     }
 
+    /// Sends the request without reading the response.
     pub fn start(self, http: &awc::Client) -> awc::SendClientRequest {
         let request = http.request(self.method, self.url);
         self.headers
@@ -154,6 +170,7 @@ impl Request {
             .send_body(self.body)
     }
 
+    /// Sends the request and reads the whole response.
     pub async fn send(self, http: &awc::Client) -> Result<Reply> {
         let mut response = self.start(http).await?;
         let body = response.body().limit(16 << 20).await?;
@@ -173,6 +190,7 @@ impl Request {
 }
 
 impl Reply {
+    /// Fails unless the response contains `text`.
     pub fn expect(&self, text: &str) -> Result<()> {
         match String::from_utf8_lossy(&self.body) {
             body if body.contains(text) => Ok(()),
@@ -180,12 +198,14 @@ impl Reply {
         }
     }
 
+    /// Returns the JSON-RPC result.
     pub fn result(&self) -> Result<Value> {
         let mut message: Value = serde_json::from_slice(&self.body)?;
         let result = message.get_mut("result").map(Value::take);
         Ok(result.ok_or_else(|| format!("not a result: {message}"))?)
     }
 
+    /// Fails unless the response lists this many tools.
     pub fn expect_tools(&self, expected: usize) -> Result<()> {
         match self.result()?["tools"].as_array().map_or(0, Vec::len) {
             listed if listed == expected => Ok(()),

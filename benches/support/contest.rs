@@ -1,4 +1,4 @@
-//! The same work through several programs, to the same mock.
+//! Sends the same load through several programs to the same mock, and compares their cost.
 //!
 //! Contenders take turns within each round, and a ratio compares turns of one round, so a machine whose
 //! speed drifts treats them alike. CPU per request is the figure with a target because it depends least
@@ -16,7 +16,7 @@ use super::target::{Target, median};
 use super::wrk::{self, Expected};
 use crate::{Options, Result};
 
-/// Upstream requests in a turn that no call explains: health probes and catalog refreshes.
+/// A run may cause this many upstream requests that no call explains: health probes and catalog refreshes.
 const UPKEEP_REQUESTS: u64 = 8;
 /// A peer answers few requests in a second, so its turns are this much longer and rarer.
 const PEER_STRETCH: u32 = 3;
@@ -24,40 +24,42 @@ const PEER_STRETCH: u32 = 3;
 const QUIET: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// What a request must cause at the HTTP mock.
+/// The traffic that a request must cause at the HTTP mock.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Upstream {
-    /// One call, and no other request.
+    /// It causes one call, and no other request.
     OneCall,
-    /// One call, beside any number of other requests.
+    /// It causes one call, beside any number of other requests.
     OneCallAndMore,
     NoCall,
 }
 
+/// A program that is measured, with its requests and its results so far.
 pub struct Contender<'a> {
     pub name: String,
     pub processes: Vec<&'a Process>,
     /// Its CPU has a column of its own, and is part of every ratio.
     pub redis: Option<&'a Process>,
-    /// Sent in rotation, each turn going on where the last one stopped.
+    /// These are sent in rotation, and each run goes on where the last one stopped.
     pub requests: Vec<Request>,
     pub upstream: Upstream,
-    /// The index of the contender that the table compares it with.
+    /// This is the index of the candidate that the table compares it with.
     pub baseline: usize,
     stretch: u32,
-    /// By round.
+    /// Holds the measurements by round.
     turns: BTreeMap<u32, Turn>,
 }
 
 struct Turn {
     load: wrk::Load,
-    /// For each request.
+    /// This is the CPU time for each request.
     cpu_micros: f64,
     redis_micros: f64,
     megabytes: f64,
 }
 
 impl<'a> Contender<'a> {
+    /// Creates a candidate that is loaded with this request.
     pub fn new(name: &str, process: &'a Process, request: Request) -> Self {
         Self {
             name: name.into(),
@@ -71,10 +73,12 @@ impl<'a> Contender<'a> {
         }
     }
 
+    /// Sets the traffic that each request must cause upstream.
     pub fn making(self, upstream: Upstream) -> Self {
         Self { upstream, ..self }
     }
 
+    /// Marks the candidate as another project's gateway.
     pub fn peer(self) -> Self {
         Self { stretch: PEER_STRETCH, ..self.making(Upstream::OneCallAndMore) }
     }
@@ -119,10 +123,12 @@ impl<'a> Contender<'a> {
         Err("it stayed busy after its turn".into())
     }
 
+    /// Returns the number of replies over all rounds.
     pub fn replies(&self) -> u64 {
         self.turns.values().map(|turn| turn.load.replies).sum()
     }
 
+    /// Returns the memory that was measured under load.
     pub fn megabytes(&self) -> f64 {
         self.typical(|turn| turn.megabytes)
     }
@@ -131,17 +137,19 @@ impl<'a> Contender<'a> {
         median(self.turns.values().map(figure))
     }
 
-    /// One for each round in which both had a turn.
+    /// Returns a ratio of CPU time for each round in which both were measured.
     fn cpu_ratios(&self, baseline: &Self) -> Vec<f64> {
         let cpu = |turn: &Turn| turn.cpu_micros + turn.redis_micros;
         let ratio = |(round, own)| Some(cpu(own) / cpu(baseline.turns.get(round)?));
         self.turns.iter().filter_map(ratio).collect()
     }
 
+    /// Returns the median ratio of its CPU time to the baseline's.
     pub fn cpu_ratio(&self, baseline: &Self) -> f64 {
         median(self.cpu_ratios(baseline))
     }
 
+    /// Returns the target that the CPU ratio stays within `limit`.
     pub fn cpu_target(&self, baseline: &Self, limit: f64) -> Target {
         let name = format!("CPU per request, {} against {}", self.name, baseline.name);
         Target::at_most(name, self.cpu_ratio(baseline), limit, "x")
@@ -168,6 +176,7 @@ impl<'a> Contender<'a> {
     }
 }
 
+/// The settings under which several candidates are compared.
 pub struct Contest<'a> {
     pub rounds: u32,
     pub seconds: u32,
@@ -176,12 +185,13 @@ pub struct Contest<'a> {
 }
 
 impl Contest<'_> {
+    /// Takes the settings from the command line.
     pub fn new(&Options { rounds, seconds, connections, .. }: &Options) -> Self {
         let expected = Expected { text: mock::ANSWER, least_bytes: 0 };
         Self { rounds, seconds, connections, expected }
     }
 
-    /// Prints a table.
+    /// Measures each candidate and prints a table.
     pub async fn run(&self, contenders: &mut [Contender<'_>]) -> Result<()> {
         let Self { rounds, seconds, connections, .. } = *self;
         println!("{connections} connections, median of {rounds} rounds of {seconds} s");

@@ -1,4 +1,4 @@
-"""FastMCP's proxy before the server at a URL, on a port of loopback."""
+"""Runs FastMCP's proxy before the server at a URL, on a port of loopback."""
 
 import sys
 

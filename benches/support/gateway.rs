@@ -1,4 +1,4 @@
-//! The gateway as a team runs it: with a key, a group and limits, so that every request is counted.
+//! Runs the gateway as a team runs it: with a key, a group and limits, so that every request is counted.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -15,34 +15,37 @@ use super::process::Process;
 use super::{mock, provider};
 use crate::Result;
 
+/// The benchmark's user has this key.
 pub const KEY: &str = "a-key-for-benchmarks-on-loopback-only";
-/// Of a user whose group has `toolSearch`.
+/// This is the key of a user whose group has `toolSearch`.
 const SEARCH_KEY: &str = "a-key-for-searches-on-loopback-only";
 
-/// The build to measure, if not this package's own.
+/// This is the build to measure, if not this package's own.
 pub static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 
+/// A running gateway that is being measured.
 pub struct Gateway {
-    /// Without the servers that it starts.
+    /// This process is measured without the servers that it starts.
     pub process: Process,
     pub base: String,
 }
 
+/// Returns a command that runs the build being measured.
 pub fn command() -> Command {
     Command::new(PROGRAM.get_or_init(|| env!("CARGO_BIN_EXE_greenroom").into()))
 }
 
-/// The `mcpServers` named `server0`, `server1` and so on.
+/// Returns the `mcpServers` named `server0`, `server1` and so on.
 pub fn copies(entry: &Value, servers: usize) -> Value {
     (0..servers).map(|number| (format!("server{number}"), entry.clone())).collect()
 }
 
-/// Of a user in [`configure_crowd`].
+/// Returns the key of a user that [`configure_crowd`] added.
 pub fn key_of(user: usize) -> String {
     format!("{KEY}-{user:05}")
 }
 
-/// As [`configure`], with so many more users in the group.
+/// Writes a config as [`configure`] does, with this many more users in the group.
 pub fn configure_crowd(folder: &Path, servers: Value, users: usize) -> Result<()> {
     let user = |number| json!({"name": format!("user{number}"), "apiKey": key_of(number)});
     let users: Value = (0..users).map(user).collect();
@@ -54,6 +57,7 @@ pub fn configure(folder: &Path, servers: Value) -> Result<()> {
     write_config(folder, json!({"mcpServers": servers}), json!({}))
 }
 
+/// Writes a config to the folder, adding the benchmark's user and these limits.
 pub fn write_config(folder: &Path, mut config: Value, mut limits: Value) -> Result<()> {
     limits["requestsPerMinute"] = json!(1_000_000_000);
     config["listen"] = json!("127.0.0.1:0");
@@ -71,11 +75,12 @@ pub fn write_config(folder: &Path, mut config: Value, mut limits: Value) -> Resu
     Ok(fs::write(folder.join("config.json"), config.to_string())?)
 }
 
-/// The parameters of a call to the server of [`Gateway::before_mock`].
+/// Returns the parameters of a call to the server of [`Gateway::before_mock`].
 pub fn call_params() -> Value {
     call_of("mock_tool0")
 }
 
+/// Returns the parameters of a call to this tool.
 pub fn call_of(tool: &str) -> Value {
     json!({"name": tool, "arguments": {"query": "how long does a call take", "limit": 3}})
 }
@@ -104,7 +109,8 @@ impl Gateway {
         Ok(gateway)
     }
 
-    /// With a price for the model of the provider at `address`, and budgets in tokens and in money.
+    /// Starts a gateway with a price for the model of the provider at `address`, and budgets in tokens and
+    /// in money.
     pub fn before_provider(folder: &Path, address: SocketAddr) -> Result<Self> {
         let mock = json!({
             "type": "openai",
@@ -150,18 +156,22 @@ impl Gateway {
         }
     }
 
+    /// Returns the URL of the MCP endpoint.
     pub fn url(&self) -> String {
         format!("{}/mcp", self.base)
     }
 
+    /// Lists the tools as the benchmark's user.
     pub async fn list_tools(&self, http: &awc::Client) -> Result<client::Reply> {
         Client::Bare.request(&self.url(), 1, "tools/list", json!({})).send(http).await
     }
 
+    /// Lists the tools as the user who has tool search.
     pub async fn list_for_search(&self, http: &awc::Client) -> Result<client::Reply> {
         self.as_searcher("tools/list", json!({})).send(http).await
     }
 
+    /// Searches the tools for `query`.
     pub async fn search(&self, http: &awc::Client, query: &str) -> Result<client::Reply> {
         let params = json!({"name": "search_tools", "arguments": {"query": query}});
         self.as_searcher("tools/call", params).send(http).await
@@ -171,6 +181,7 @@ impl Gateway {
         Client::Bare.request(&self.url(), 1, method, params).with_key(SEARCH_KEY)
     }
 
+    /// Calls the admin API and returns its JSON.
     pub async fn admin(&self, method: Method, path: &str) -> Result<Value> {
         let request = client::http().request(method, format!("{}/admin/api/{path}", self.base));
         let mut response = request.bearer_auth(KEY).send().await?;

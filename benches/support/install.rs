@@ -1,4 +1,4 @@
-//! Packages from npm and PyPI, installed under `target/`.
+//! Installs packages from npm and PyPI under `target/`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ pub fn execute(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?.trim_end().into())
 }
 
-/// A folder that is filled again only when what is wanted changes.
+/// Returns a folder that is filled again only when `wanted` changes.
 pub fn folder(name: &str, wanted: &str, fill: impl Fn(&Path) -> Result<()>) -> Result<PathBuf> {
     let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     if fs::read_to_string(home.join("installed")).ok().as_deref() != Some(wanted) {
@@ -29,13 +29,13 @@ pub fn folder(name: &str, wanted: &str, fill: impl Fn(&Path) -> Result<()>) -> R
     Ok(home)
 }
 
-/// Into `node_modules`.
+/// Installs npm packages into `node_modules`.
 pub fn npm<'a>(home: &Path, packages: impl IntoIterator<Item = &'a str>) -> Result<()> {
     let options = ["install", "--ignore-scripts", "--no-audit", "--save-exact", "--prefix"];
     execute(Command::new("npm").args(options).arg(home).args(packages)).map(drop)
 }
 
-/// Into `venv`.
+/// Installs Python packages into `venv`.
 pub fn pypi<'a>(home: &Path, packages: impl IntoIterator<Item = &'a str>) -> Result<()> {
     let tools = folder("uv", UV, |home| {
         execute(Command::new("python3").args(["-m", "venv"]).arg(home.join("venv")))?;

@@ -1,4 +1,4 @@
-//! A legacy MCP server that does as little as it can, so that what stands before it is the cost.
+//! Provides a legacy MCP server that does as little as it can, so that what stands before it is the cost.
 
 use std::fs::OpenOptions;
 use std::io::{self, Write};
@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 
 use crate::Result;
 
+/// The mock lists this many tools by default.
 pub const TOOLS: usize = 50;
-/// Part of every tool's result, and of no request or error.
+/// This text is part of every tool's result, and of no request or error.
 pub const ANSWER: &str = "answered by the mock";
 
 const VERSION: &str = "2025-11-25";
@@ -22,7 +23,7 @@ const VERSION: &str = "2025-11-25";
 static REQUESTS: AtomicU64 = AtomicU64::new(0);
 static CALLS: AtomicU64 = AtomicU64::new(0);
 
-/// Its results, as JSON.
+/// A mock server, which holds its results as JSON text.
 pub struct Mock {
     list: String,
     call: String,
@@ -51,7 +52,7 @@ fn tool(number: usize) -> Value {
 }
 
 impl Mock {
-    /// Every tool returns `text`.
+    /// Creates a mock whose tools all return `text`.
     pub fn new(tools: usize, text: &str) -> Self {
         Self {
             list: json!({"tools": (0..tools).map(tool).collect::<Value>()}).to_string(),
@@ -59,7 +60,7 @@ impl Mock {
         }
     }
 
-    /// None for a notification.
+    /// Returns the response to a message, or `None` for a notification.
     fn answer(&self, message: &[u8]) -> serde_json::Result<Option<String>> {
         let Message { id: Some(id), method } = serde_json::from_slice(message)? else {
             return Ok(None);
@@ -77,13 +78,14 @@ impl Mock {
         Ok(Some([r#"{"jsonrpc":"2.0","id":"#, id.get(), ",\"", key, "\":", value, "}"].concat()))
     }
 
+    /// Serves this mock over HTTP and returns its address.
     pub fn serve_http(self) -> Result<SocketAddr> {
         let mock = web::Data::new(self);
         listen(move || web::resource("/mcp").app_data(mock.clone()).post(post))
     }
 }
 
-/// Agrees to an older version, as some peers know no other.
+/// Answers `initialize`. It agrees to an older version, as some peers know no other.
 fn greeting(initialize: &Value) -> String {
     let asked = initialize["params"]["protocolVersion"].as_str().unwrap_or(VERSION);
     let (version, info) = (asked.min(VERSION), json!({"name": "mock", "version": "1"}));
@@ -100,21 +102,23 @@ async fn post(mock: web::Data<Mock>, body: web::Bytes) -> HttpResponse {
     }
 }
 
+/// Counts one chat request.
 pub fn count_chat() {
     REQUESTS.fetch_add(1, Ordering::Relaxed);
     CALLS.fetch_add(1, Ordering::Relaxed);
 }
 
-/// How many POSTs the HTTP mocks have had.
+/// Returns how many POSTs the HTTP mocks have had.
 pub fn requests() -> u64 {
     REQUESTS.load(Ordering::Relaxed)
 }
 
-/// How many of those were tool calls or chats.
+/// Returns how many of those were tool calls or chats.
 pub fn calls() -> u64 {
     CALLS.load(Ordering::Relaxed)
 }
 
+/// Serves the default mock over HTTP and returns its address.
 pub fn serve_http() -> Result<SocketAddr> {
     Mock::new(TOOLS, ANSWER).serve_http()
 }
@@ -133,7 +137,7 @@ pub fn listen(resource: impl Fn() -> Resource + Clone + Send + 'static) -> Resul
     Ok(address)
 }
 
-/// The entry in a config that runs [`serve_stdio`].
+/// Returns the entry in a config that runs [`serve_stdio`].
 pub fn stdio_entry(starts: &Path) -> Result<Value> {
     Ok(json!({"command": std::env::current_exe()?, "args": ["--stdio-mock", starts]}))
 }

@@ -1,3 +1,5 @@
+//! Provides the programs, mocks and meters that the scenarios share.
+
 pub mod bare;
 pub mod client;
 pub mod contest;

@@ -1,4 +1,5 @@
-//! nginx as a plain keep-alive proxy or file server: the cost of moving the bytes without reading them.
+//! Runs nginx as a plain keep-alive proxy or file server: the cost of moving the bytes without reading
+//! them.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -8,12 +9,14 @@ use std::process::Command;
 use super::process::{self, Process};
 use crate::Result;
 
+/// A running nginx.
 pub struct Nginx {
     pub process: Process,
     pub base: String,
 }
 
 impl Nginx {
+    /// Starts nginx as a proxy in front of `upstream`.
     pub async fn before(folder: &Path, upstream: SocketAddr) -> Result<Self> {
         let pool = format!(
             "upstream mock {{ server {upstream}; keepalive 512; keepalive_requests 1000000000; }}"

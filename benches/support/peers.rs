@@ -1,4 +1,4 @@
-//! Other gateways, each with one worker, which is its default. They listen on loopback, and get no
+//! Runs other gateways, each with one worker, which is its default. They listen on loopback, and get no
 //! telemetry, no update checks, no log of requests and nothing from the user's home or environment.
 
 use std::fs::{self, File};
@@ -31,6 +31,7 @@ const NODE_ON_LOOPBACK: &str = r#"
     prototype.listen = function (port, ready) { return listen.call(this, port, "127.0.0.1", ready); };
 "#;
 
+/// Another project's gateway that is running for comparison.
 pub struct Peer {
     name: String,
     process: Process,
@@ -64,6 +65,7 @@ impl Peer {
         Ok(self)
     }
 
+    /// Returns this peer as a candidate in a comparison.
     pub fn contender(&self) -> Contender<'_> {
         Contender::new(&self.name, &self.process, self.request.clone()).peer()
     }
@@ -156,7 +158,7 @@ async fn contextforge(upstream: &str) -> Result<Peer> {
     peer.ready().await
 }
 
-/// With a master key and no database, so it keeps no budgets.
+/// Starts LiteLLM with a master key and no database, so it keeps no budgets.
 pub async fn litellm(upstream: SocketAddr) -> Result<Peer> {
     let programs = install::python("litellm", &format!("litellm[proxy]=={LITELLM}"))?;
     let (home, address) = (tempfile::tempdir()?, process::free_address()?);

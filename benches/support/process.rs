@@ -1,4 +1,5 @@
-//! A process under measurement, with its descendants. The figures come from Linux's `/proc`.
+//! Measures the CPU time and memory of a process and its descendants. The figures come from Linux's
+//! `/proc`.
 
 use std::collections::HashMap;
 use std::fs;
@@ -12,20 +13,21 @@ use tokio::time::{sleep, timeout};
 
 use crate::Result;
 
-/// Stopped by SIGTERM, and awaited, when dropped.
+/// A child process that is sent SIGTERM, and awaited, when dropped.
 pub struct Process {
     child: Child,
     with_descendants: bool,
 }
 
-/// The CPU time of some processes, from the scheduler's count of nanoseconds for each thread.
-/// A thread that has ended is not counted.
+/// A meter that sums the CPU time of some processes, from the scheduler's count of nanoseconds for each
+/// thread. A thread that has ended is not counted.
 pub struct CpuMeter<'a> {
     processes: Vec<&'a Process>,
     at_start: HashMap<u32, u64>,
 }
 
 impl Process {
+    /// Starts the command.
     pub fn spawn(command: &mut Command) -> Result<Self> {
         let child = command
             .spawn()
@@ -33,26 +35,29 @@ impl Process {
         Ok(Self { child, with_descendants: true })
     }
 
+    /// Leaves the process's descendants out of its measurements.
     pub fn without_descendants(mut self) -> Self {
         self.with_descendants = false;
         self
     }
 
+    /// Returns the process's stdout, if that is piped.
     pub fn stdout(&mut self) -> Option<&mut ChildStdout> {
         self.child.stdout.as_mut()
     }
 
+    /// Returns the memory that is resident now.
     pub fn resident_megabytes(&self) -> Result<f64> {
         self.megabytes("VmRSS:")
     }
 
-    /// A field of `/proc/PID/status`.
+    /// Reads a field of `/proc/PID/status`.
     pub fn megabytes(&self, field: &str) -> Result<f64> {
         let kibibytes: u64 = self.pids()?.into_iter().filter_map(|pid| status(pid, field)).sum();
         Ok(kibibytes as f64 * 1024.0 / 1e6)
     }
 
-    /// The most that it has had resident, without its descendants. None once it has ended.
+    /// Returns the most that it has had resident, without its descendants. None once it has ended.
     pub fn peak_megabytes(&self) -> Option<f64> {
         Some(status(self.child.id(), "VmHWM:")? as f64 * 1024.0 / 1e6)
     }
@@ -62,6 +67,7 @@ impl Process {
         Ok(fs::write(format!("/proc/{}/clear_refs", self.child.id()), "5")?)
     }
 
+    /// Returns the exit status, or `None` while the process runs.
     pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
         Ok(self.child.try_wait()?)
     }
@@ -83,10 +89,12 @@ impl Process {
 }
 
 impl<'a> CpuMeter<'a> {
+    /// Starts measuring these processes.
     pub fn start(processes: &[&'a Process]) -> Result<Self> {
         Ok(Self { processes: processes.into(), at_start: nanos_by_thread(processes)? })
     }
 
+    /// Returns the CPU time used since the meter started.
     pub fn micros(&self) -> Result<f64> {
         let spent = |(thread, nanos): (u32, u64)| {
             nanos.saturating_sub(self.at_start.get(&thread).copied().unwrap_or(0))
@@ -120,7 +128,7 @@ impl Drop for Process {
     }
 }
 
-/// The path of `redis-server` or `nginx`, which is fetched if the machine lacks it.
+/// Returns the path of `redis-server` or `nginx`, which is fetched if the machine lacks it.
 pub fn program(name: &str) -> Result<String> {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/program");
     let found = Command::new(script).arg(name).output()?;
@@ -130,11 +138,12 @@ pub fn program(name: &str) -> Result<String> {
     Ok(String::from_utf8(found.stdout)?.trim_end().into())
 }
 
+/// Returns a loopback address with a free port.
 pub fn free_address() -> Result<SocketAddr> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
 }
 
-/// None if nothing comes to listen there.
+/// Waits for a listener at the address, and returns `None` if none appears.
 pub async fn listening(address: SocketAddr) -> Option<()> {
     let listening = async {
         while TcpStream::connect(address).await.is_err() {
@@ -144,7 +153,7 @@ pub async fn listening(address: SocketAddr) -> Option<()> {
     timeout(Duration::from_secs(10), listening).await.ok()
 }
 
-/// The ids in a folder of processes or threads.
+/// Returns the ids in a folder of processes or threads.
 fn numbered(folder: &str) -> impl Iterator<Item = u32> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten();
     entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())

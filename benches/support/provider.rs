@@ -1,4 +1,4 @@
-//! An OpenAI-compatible provider that does as little as it can, and the request for it.
+//! Provides an OpenAI-compatible provider that does as little as it can, and the request for it.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -17,8 +17,11 @@ use super::client::Request;
 use super::mock::{self, ANSWER};
 use crate::Result;
 
+/// The provider serves this model.
 pub const MODEL: &str = "chat";
+/// Each answer reports this many output tokens.
 pub const OUTPUT_TOKENS: u64 = 120;
+/// This event ends a stream.
 pub const DONE: &str = "data: [DONE]\n\n";
 
 const PATH: &str = "/v1/chat/completions";
@@ -39,7 +42,7 @@ struct Chat {
     stream: bool,
 }
 
-/// A conversation of about 2 KB.
+/// Returns a conversation of about 2 KB.
 pub fn request(base: &str, stream: bool) -> Request {
     let messages = json!([
         {"role": "system", "content": "Answer from the passages below, and cite each one. ".repeat(30)},
@@ -86,6 +89,7 @@ async fn post(chat: web::Json<Chat>) -> HttpResponse {
     }
 }
 
+/// Starts the provider and returns its address.
 pub fn serve() -> Result<SocketAddr> {
     mock::listen(|| web::resource(PATH).post(post))
 }

@@ -1,4 +1,4 @@
-//! Redis as the manual asks for it: with an append-only file.
+//! Runs Redis as the manual asks for it: with an append-only file.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -6,12 +6,14 @@ use std::process::{Command, Stdio};
 use super::process::{self, Process};
 use crate::Result;
 
+/// A running Redis.
 pub struct Redis {
     pub process: Process,
     pub url: String,
 }
 
 impl Redis {
+    /// Starts Redis with its data in the folder.
     pub async fn start(folder: &Path) -> Result<Self> {
         let address = process::free_address()?;
         let mut command = Command::new(process::program("redis-server")?);

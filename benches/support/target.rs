@@ -1,25 +1,29 @@
-//! A measured figure beside its limit.
+//! Compares measured figures with their limits.
 
 use std::fmt;
 
+/// A measured figure and the limit that it must meet.
 pub struct Target {
     pub name: String,
     pub measured: f64,
     pub limit: f64,
     pub unit: &'static str,
-    /// Whether the limit itself is too much.
+    /// True if a figure equal to the limit misses the target.
     strict: bool,
 }
 
 impl Target {
+    /// Creates a target that is met up to and including the limit.
     pub fn at_most(name: impl Into<String>, measured: f64, limit: f64, unit: &'static str) -> Self {
         Self { name: name.into(), measured, limit, unit, strict: false }
     }
 
+    /// Creates a target that is met only below the limit.
     pub fn under(name: impl Into<String>, measured: f64, limit: f64, unit: &'static str) -> Self {
         Self { strict: true, ..Self::at_most(name, measured, limit, unit) }
     }
 
+    /// Returns whether the figure meets the limit.
     pub fn is_met(&self) -> bool {
         if self.strict { self.measured < self.limit } else { self.measured <= self.limit }
     }
@@ -35,6 +39,7 @@ impl fmt::Display for Target {
     }
 }
 
+/// Returns the median of the values.
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);

@@ -1,4 +1,4 @@
-//! Load from `wrk`.
+//! Generates load with `wrk`.
 
 use std::fs;
 
@@ -10,6 +10,7 @@ use crate::Result;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/support/wrk.lua");
 
+/// The result of one run of `wrk`.
 #[derive(Deserialize)]
 pub struct Load {
     pub replies: u64,
@@ -19,7 +20,7 @@ pub struct Load {
     pub p99_ms: f64,
 }
 
-/// Of every reply's body.
+/// The conditions that the body of every reply must meet.
 #[derive(Clone, Copy)]
 pub struct Expected<'a> {
     pub text: &'a str,

@@ -1,4 +1,4 @@
-// The key, the address, and what the browser is allowed to run.
+// Tests the key, the address, and what the browser is allowed to run.
 
 import assert from "node:assert/strict";
 import { once } from "node:events";

@@ -1,4 +1,4 @@
-// Reading what a server has changed, and approving exactly that.
+// Tests reading what a server has changed, and approving exactly that.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";

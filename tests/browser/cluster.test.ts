@@ -1,4 +1,4 @@
-// Two nodes on a real Redis, behind a balancer that takes turns.
+// Tests two nodes on a real Redis, behind a balancer that takes turns.
 
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";

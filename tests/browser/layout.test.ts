@@ -1,4 +1,5 @@
-// Text from outside stays text, and no page outgrows its screen, however long that text is.
+// Tests that text from outside stays text, and no page outgrows its screen, however long that text
+// is.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";

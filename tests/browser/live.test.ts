@@ -1,4 +1,4 @@
-// The page works by keyboard, and its updates leave alone what the operator is doing.
+// Tests that the page works by keyboard, and its updates leave alone what the operator is doing.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";

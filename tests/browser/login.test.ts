@@ -1,4 +1,4 @@
-// Logging in to a server and out of it, through the real pages.
+// Tests logging in to a server and out of it, through the real pages.
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
@@ -9,7 +9,10 @@ import { type TestContext, test } from "node:test";
 import { button, row, shows, signIn, stage } from "./support/browser.ts";
 import { keyOf, user } from "./support/gateway.ts";
 
-/** An MCP server that is its own provider, and lets anybody in who clicks. It is on another site than the gateway. */
+/**
+ * Starts an MCP server that is its own OAuth provider, and lets anybody in who clicks. It is on
+ * another site than the gateway.
+ */
 async function hosted(t: TestContext) {
   const referrers: (string | undefined)[] = [];
   const server = createServer(async (request, reply) => {

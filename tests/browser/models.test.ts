@@ -1,4 +1,4 @@
-// Model calls: their tokens and cost, and the health of their providers.
+// Tests model calls: their tokens and cost, and the health of their providers.
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
@@ -9,7 +9,10 @@ import { type TestContext, test } from "node:test";
 import { dashboard, row, shows, visit } from "./support/browser.ts";
 import { Fixture, keyOf, user } from "./support/gateway.ts";
 
-/** Resolves to its URL. The model `quiet` reports no usage, and `broken` fails. */
+/**
+ * Starts a mock model provider and resolves to its URL. The model `quiet` reports no usage, and
+ * `broken` fails.
+ */
 async function provider(t: TestContext): Promise<string> {
   const server = createServer(async (request, reply) => {
     const { model } = (await json(request)) as { model: string };

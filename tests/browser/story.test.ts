@@ -1,4 +1,4 @@
-// The operator at night: something breaks, the cause is on screen, and the page sees it mended.
+// Tests an incident: something breaks, the dashboard shows the cause, and then shows the recovery.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";

@@ -1,4 +1,4 @@
-// Finding a tool, and trying it with a form made from its schema.
+// Tests finding a tool, and trying it with a form made from its schema.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";

@@ -1,4 +1,4 @@
-// Usage against limits, and over a range of days.
+// Tests usage against limits, and over a range of days.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";

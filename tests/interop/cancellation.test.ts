@@ -1,3 +1,5 @@
+// Tests that a real client's cancellation reaches a real server.
+
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -26,7 +28,10 @@ function received(file: string, method: string): Message[] {
   return lines.map((line): Message => JSON.parse(line)).filter((message) => message.method === method);
 }
 
-/** The tools never finish in time, so this also shows that progress is not held back for the result. */
+/**
+ * Cancels a call at its first progress. The tools never finish in time, so this also shows that
+ * progress is not held back for the result.
+ */
 async function cancelAtFirstProgress(
   client: Client,
   tool: string,

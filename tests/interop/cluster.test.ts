@@ -1,3 +1,5 @@
+// Tests real clients against several nodes behind nginx.
+
 import assert from "node:assert/strict";
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { readFileSync } from "node:fs";
@@ -44,7 +46,10 @@ describe("three nodes on Redis behind nginx", () => {
     await Promise.all(nodes.map((node) => node.stop())).finally(() => redis?.kill());
   });
 
-  /** The node of each POST so far. nginx has one process, so the probe follows what it was logging. */
+  /**
+   * Returns the node of each POST so far. nginx has one process, so the probe follows what it was
+   * logging.
+   */
   async function landings(): Promise<string[]> {
     await fetch(`${nginx?.url}/healthz`);
     return readFileSync(log, "utf8").match(/(?<=^POST ).*/gm) ?? [];

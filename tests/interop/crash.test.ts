@@ -1,3 +1,5 @@
+// Tests what real clients see when a real server crashes.
+
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { describe, it } from "node:test";
@@ -17,7 +19,9 @@ const PROBES: Record<string, (client: Client) => Promise<string>> = {
   time: (client) => call(client, "time_get_current_time", { timezone: "UTC" }),
 };
 
-/** The pids of running server-filesystem processes for `folder`, without their launchers. */
+/**
+ * Returns the pids of running server-filesystem processes for `folder`, without their launchers.
+ */
 function filesystemServers(folder: string): number[] {
   const lines = execFileSync("ps", ["-Aww", "-o", "pid=,args="], { encoding: "utf8" }).split("\n");
   const own = lines.filter((line) => line.includes(`/mcp-server-filesystem ${folder}`));

@@ -1,3 +1,5 @@
+// Tests real clients on the endpoints other than /mcp.
+
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import { call, type Endpoint } from "./clients/client.ts";

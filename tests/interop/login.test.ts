@@ -1,4 +1,4 @@
-// Two users reach one server as two accounts of a real OpenID provider.
+// Tests that two users reach one server as two accounts of a real OpenID provider.
 
 import assert from "node:assert/strict";
 import { createPublicKey, type JsonWebKey, verify } from "node:crypto";
@@ -30,7 +30,10 @@ interface Claims {
 
 const keyOf = (name: string) => `the-key-of-${name}-0123456789abcdef`;
 
-/** A server that takes only the provider's live tokens for itself. Its tool `whoami` gives their claims. */
+/**
+ * Starts a server that takes only the provider's live tokens for itself. Its tool `whoami` gives
+ * their claims.
+ */
 async function tracker(t: TestContext, provider: Provider): Promise<string> {
   const { keys } = (await (await fetch(`${provider.issuer}/jwks`)).json()) as { keys: [JsonWebKey] };
   const key = createPublicKey({ key: keys[0], format: "jwk" });
@@ -65,7 +68,9 @@ async function tracker(t: TestContext, provider: Provider): Promise<string> {
   return `${base}/mcp`;
 }
 
-/** What a person does with a link. They enter their key on its page, or hand its code back. */
+/**
+ * Follows a login link as a person would. They enter their key on its page, or hand its code back.
+ */
 async function follow(
   link: string,
   provider: Provider,

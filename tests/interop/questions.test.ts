@@ -1,3 +1,5 @@
+// Tests that real servers' input requests reach real clients, and that the answers return.
+
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import { call } from "./clients/client.ts";

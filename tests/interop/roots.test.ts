@@ -1,3 +1,5 @@
+// Tests that a real server gets its client's roots.
+
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import { pathToFileURL } from "node:url";

@@ -1,3 +1,5 @@
+// Tests that the SDKs' clients sign in to the gateway through a real OpenID provider.
+
 import assert from "node:assert/strict";
 import { after, before, describe, it } from "node:test";
 import * as v2 from "@modelcontextprotocol/client";
@@ -12,7 +14,7 @@ import { Provider, SCOPE } from "./support/provider.ts";
 /** Nothing listens there: the browser stops at the redirect. */
 const CALLBACK = "http://127.0.0.1/callback";
 
-/** What an application keeps for the SDK, which does the rest. */
+/** Returns the state that an application keeps for the SDK, which does the rest. */
 function application(provider: Provider, account: string) {
   let information: v2.OAuthClientInformationMixed | undefined;
   let tokens: v2.OAuthTokens | undefined;

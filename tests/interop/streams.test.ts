@@ -1,3 +1,5 @@
+// Tests what real clients receive on their streams.
+
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import { type Client, call, type Progress } from "./clients/client.ts";

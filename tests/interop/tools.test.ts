@@ -1,3 +1,5 @@
+// Tests that real clients list and call the tools of real servers.
+
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";

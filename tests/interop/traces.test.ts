@@ -1,3 +1,5 @@
+// Tests that the gateway's spans reach a real collector.
+
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -10,7 +12,7 @@ import { eventually } from "./support/eventually.ts";
 import { Gateway } from "./support/gateway.ts";
 import { FIXTURE, here } from "./support/paths.ts";
 
-/** The collector cannot say which port the system gave it. */
+/** Finds a free address, as the collector cannot say which port the system gave it. */
 async function freeAddress(): Promise<string> {
   const server = createServer().listen(0, "127.0.0.1");
   await once(server, "listening");

@@ -1,3 +1,5 @@
+// Tests real clients and servers through the reverse tunnel.
+
 import assert from "node:assert/strict";
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";

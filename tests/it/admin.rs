@@ -1,4 +1,4 @@
-//! The basics of the admin API: health, the servers' states, and restart.
+//! Tests the basics of the admin API: health, the servers' states, and restart.
 
 use crate::support::*;
 

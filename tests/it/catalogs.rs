@@ -1,4 +1,4 @@
-//! Gathering the servers' tools into one list. A server's fault costs only its own tools.
+//! Tests gathering the servers' tools into one list. A server's fault costs only its own tools.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! What a child process is given, and that none outlives the gateway.
+//! Tests what a child process is given, and that none outlives the gateway.
 
 use std::path::Path;
 

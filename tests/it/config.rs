@@ -1,4 +1,4 @@
-//! The config reader, and the commands that need no running gateway.
+//! Tests the config reader, and the commands that need no running gateway.
 
 use std::fs;
 use std::io::Write;
@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-/// Stands wherever a secret could, so that each test can see that it is never shown.
+/// This stands wherever a secret could, so that each test can see that it is never shown.
 const SECRET: &str = "hunter2secret4you";
 
 /// A folder that is both the working directory and the home of the commands run in it.
@@ -74,7 +74,7 @@ fn check(text: impl AsRef<[u8]>) -> Run {
     Home::new().with("greenroom.yaml", text).run(&["check"])
 }
 
-/// Each fault is on the last line of its text.
+/// Checks the errors for several configs. Each fault is on the last line of its text.
 #[track_caller]
 fn assert_faults(preamble: &str, faults: &[(&str, &str)]) {
     for (fault, cause) in faults {

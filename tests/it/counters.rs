@@ -1,4 +1,4 @@
-//! Usage counters, and what is left of them after the gateway stops.
+//! Tests usage counters, and what is left of them after the gateway stops.
 
 use crate::support::*;
 
@@ -12,7 +12,7 @@ fn counting(fixture: &Fixture) -> Gateway {
     }))
 }
 
-/// Of alice, bob, their group and the server.
+/// Returns today's request counts of alice, bob, their group and the server.
 fn requests_today(gateway: &Gateway) -> [u64; 4] {
     let usage = gateway.usage();
     [("users", "alice"), ("users", "bob"), ("groups", "eng"), ("servers", "fx")]

@@ -1,11 +1,12 @@
-//! Giving one client another's reply is the worst fault that a gateway can have.
+//! Tests that no client gets another's reply, which is the worst fault that a gateway can have.
 
 use super::ROAD;
 use crate::support::*;
 
 const USERS: usize = 20;
 
-/// Every call has the id 1. The server holds them all, then answers the last first.
+/// Checks that each client gets its own reply, though every call has the id 1. The server holds them all,
+/// then answers the last first.
 fn assert_each_gets_its_own(transport: Transport, era: Era, calls: usize) {
     let fixture = Fixture::new(transport, era);
     let names: Vec<_> = (0..USERS).map(|number| format!("user{number}")).collect();

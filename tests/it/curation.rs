@@ -1,4 +1,4 @@
-//! Choosing, renaming and rewording a server's tools.
+//! Tests choosing, renaming and rewording a server's tools.
 
 use crate::support::*;
 
@@ -18,7 +18,7 @@ fn gateway(fixture: &Fixture, settings: Value, rules: Value) -> Gateway {
     }))
 }
 
-/// The server's name for the tool that a call reaches.
+/// Returns the server's name for the tool that a call reaches.
 #[track_caller]
 fn reached(client: &Client, name: &str) -> Value {
     client.call(name, json!({})).structured()["tool"].take()

@@ -1,8 +1,8 @@
-//! What holds of a tool holds at every entrance.
+//! Tests that the rules for a tool hold at every entry point.
 
 use crate::support::*;
 
-/// `call_tool` says so in a result, for the model to read.
+/// Checks that the tool is reported as unknown. `call_tool` says so in a result, for the model to read.
 #[track_caller]
 fn assert_unknown(reply: &Value) {
     let is_refusal = reply["error"]["code"] == -32602 || reply["result"]["isError"] == true;

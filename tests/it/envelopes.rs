@@ -1,4 +1,4 @@
-//! JSON-RPC at the client's edge: handshakes, notifications, batches, and what is malformed.
+//! Tests JSON-RPC at the client's edge: handshakes, notifications, batches, and what is malformed.
 
 use crate::support::*;
 

@@ -1,4 +1,5 @@
-//! Finding out which era a server speaks, from the ways in which real ones answer the probe.
+//! Tests how the gateway finds out which era a server speaks, from the ways in which real ones answer the
+//! probe.
 
 use crate::support::*;
 

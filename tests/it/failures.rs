@@ -1,4 +1,4 @@
-//! What a client is told when a server refuses, breaks or is late, and that no call is sent twice.
+//! Tests what a client is told when a server refuses, breaks or is late, and that no call is sent twice.
 
 use crate::support::*;
 

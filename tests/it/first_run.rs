@@ -1,4 +1,4 @@
-//! A newcomer's first minutes: no config at all, then their MCP client's own file.
+//! Tests a newcomer's first minutes: no config at all, then their MCP client's own file.
 
 use std::process::Command;
 

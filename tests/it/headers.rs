@@ -1,9 +1,9 @@
-//! Which headers reach an HTTP server.
+//! Tests which headers reach an HTTP server.
 
 use super::ROAD;
 use crate::support::*;
 
-/// The call as the server received it.
+/// Returns the call as the server received it.
 fn sent_on(caller: Caller, fixture: &Fixture) -> Received {
     caller.connect(Kind::Legacy).assert_echoes("fx_echo");
     fixture.received("tools/call").pop().unwrap()

@@ -1,4 +1,4 @@
-//! The operator's own services, which allow, deny or change calls and results.
+//! Tests the operator's own services, which allow, deny or change calls and results.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};

@@ -1,4 +1,4 @@
-//! Who a request is from.
+//! Tests who a request is from.
 
 use ring::digest::{SHA256, digest};
 

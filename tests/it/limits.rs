@@ -1,4 +1,4 @@
-//! Request limits, which are exact.
+//! Tests request limits, which are exact.
 
 use crate::support::*;
 

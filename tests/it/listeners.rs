@@ -1,4 +1,4 @@
-//! The gateway's own sockets: TLS, the admin listener, and what it tells a service manager.
+//! Tests the gateway's own sockets: TLS, the admin listener, and what it tells a service manager.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -34,14 +34,14 @@ fn secure(identity: &Identity, more: Value) -> Gateway {
     gateway
 }
 
-/// The address in the banner's line that starts with `label`.
+/// Returns the address in the banner's line that starts with `label`.
 fn address(gateway: &Gateway, label: &str) -> SocketAddr {
     let banner = gateway.banner();
     let line = banner.lines().find(|line| line.trim_start().starts_with(label)).expect(&banner);
     line.split('/').nth(2).unwrap().parse().unwrap()
 }
 
-/// Trusts this one certificate, and prefers HTTP/2 as browsers and curl do.
+/// Connects with trust in this one certificate, and prefers HTTP/2 as browsers and curl do.
 fn connect(address: SocketAddr, trusted: &Identity) -> io::Result<TlsSocket> {
     let mut roots = RootCertStore::empty();
     roots.add(trusted.cert.der().clone()).unwrap();
@@ -59,7 +59,7 @@ fn connect(address: SocketAddr, trusted: &Identity) -> io::Result<TlsSocket> {
     Ok(StreamOwned::new(client, socket))
 }
 
-/// As the admin, who gets the whole response as text.
+/// Sends a request as the admin, and returns the whole response as text.
 fn ask(gateway: &Gateway, mut socket: TlsSocket, route: &str, body: &str) -> String {
     let (key, length) = (gateway.admin_key(), body.len());
     let head = format!("host: gw.test\r\nx-api-key: {key}\r\ncontent-length: {length}");

@@ -1,4 +1,4 @@
-//! Black-box tests: the real binary, a real socket, and the fixture server behind it.
+//! Holds the black-box tests, which use the real binary, a real socket, and the fixture server behind it.
 
 #![allow(clippy::unwrap_used, reason = "in a test's helpers too, a panic is the report")]
 
@@ -55,5 +55,6 @@ mod tool_search;
 mod tunnel;
 mod upstream_sessions;
 
-/// `tunnel::same` compiles some of these modules again, with the other road.
+/// The tests reach their servers this way. `tunnel::same` compiles some of these modules again, to go
+/// through a tunnel.
 const ROAD: support::Road = support::Road::Direct;

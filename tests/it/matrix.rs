@@ -1,4 +1,4 @@
-//! Every kind of client with every kind of server.
+//! Tests every kind of client with every kind of server.
 
 use crate::support::*;
 

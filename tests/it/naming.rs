@@ -1,4 +1,4 @@
-//! The names of tools on `/mcp`, and where a call to each one goes.
+//! Tests the names of tools on `/mcp`, and where a call to each one goes.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +34,7 @@ impl Team {
     }
 }
 
-/// As `server/tool`.
+/// Returns where a call goes, as `server/tool`.
 #[track_caller]
 fn destination(client: &Client, name: &str) -> String {
     let seen = client.call(name, json!({})).structured();

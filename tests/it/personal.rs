@@ -1,4 +1,4 @@
-//! Servers that are given each user's own name, group or secrets.
+//! Tests servers that are given each user's own name, group or secrets.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! Servers, providers and collectors behind a forward proxy.
+//! Tests servers, providers and collectors behind a forward proxy.
 
 use crate::support::*;
 

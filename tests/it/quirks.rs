@@ -1,10 +1,10 @@
-//! Servers that bend the protocol or HTTP, as real ones do, and are served all the same.
+//! Tests servers that bend the protocol or HTTP, as real ones do, and are served all the same.
 
 use std::collections::BTreeSet;
 
 use crate::support::*;
 
-/// Each call has its own text, so a reply left on a pooled connection would show.
+/// Checks that calls are served. Each has its own text, so a reply left on a pooled connection would show.
 fn assert_served(transport: Transport, era: Era, quirks: Vec<Quirk>) {
     let fixture = Fixture::scripted(transport, era, Script { quirks, ..Script::default() });
     let gateway = Gateway::serving(&fixture);

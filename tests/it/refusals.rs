@@ -1,4 +1,4 @@
-//! Requests that are turned away before any server hears of them.
+//! Tests requests that are turned away before any server hears of them.
 
 use crate::support::*;
 

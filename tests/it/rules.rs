@@ -1,10 +1,10 @@
-//! What a group may use. What it may not use looks the same as what does not exist.
+//! Tests what a group may use. What it may not use looks the same as what does not exist.
 
 use crate::support::*;
 
 const TOOLS: [&str; 3] = ["read_file", "write_file", "write_many"];
 
-/// Two servers with the same tools, and alice in a group with these rules.
+/// Returns two servers with the same tools, and alice in a group with these rules.
 fn ruled(rules: Value) -> ([Fixture; 2], Gateway) {
     let [files, vault] = [(); 2].map(|()| Fixture::stdio(Script::default().listing(&TOOLS)));
     let quiet = json!({"healthCheck": "0s", "refresh": "0s"});

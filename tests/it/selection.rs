@@ -1,4 +1,4 @@
-//! `?servers=a,b` gives a client fewer servers, and never more.
+//! Tests that `?servers=a,b` gives a client fewer servers, and never more.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! The sessions of legacy clients: bound to their user, ended for good, and lasting across restarts.
+//! Tests the sessions of legacy clients: bound to their user, ended for good, and lasting across restarts.
 
 use crate::support::*;
 

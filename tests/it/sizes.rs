@@ -1,4 +1,4 @@
-//! The caps on what a server may send. They measure the whole decoded JSON-RPC message.
+//! Tests the caps on what a server may send. They measure the whole decoded JSON-RPC message.
 
 use crate::support::*;
 

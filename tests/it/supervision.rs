@@ -1,4 +1,4 @@
-//! Servers that crash, hang or flood are dealt with, and the others never notice.
+//! Tests that servers that crash, hang or flood are dealt with, and the others never notice.
 
 use std::time::{Duration, Instant};
 

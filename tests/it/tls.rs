@@ -1,4 +1,4 @@
-//! Servers behind TLS, with an authority of their own.
+//! Tests servers behind TLS, with an authority of their own.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! A group's limits on some tools.
+//! Tests a group's limits on some tools.
 
 use crate::support::*;
 

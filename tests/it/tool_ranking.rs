@@ -1,4 +1,4 @@
-//! The order in which `search_tools` gives what it finds.
+//! Tests the order in which `search_tools` gives what it finds.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! `search_tools` and `call_tool` in place of a catalog, and what a catalog costs.
+//! Tests `search_tools` and `call_tool` in place of a catalog, and what a catalog costs.
 
 use crate::passthrough::scene::*;
 use crate::support::*;

@@ -1,8 +1,8 @@
-//! The sessions that the gateway holds with HTTP servers: whose they are, and how they are renewed.
+//! Tests the sessions that the gateway holds with HTTP servers: whose they are, and how they are renewed.
 
 use crate::support::*;
 
-/// The server counts per session, so the counts show who shares one.
+/// Returns each caller's count. The server counts per session, so the counts show who shares one.
 fn counts(gateway: &Gateway) -> [String; 4] {
     [("alice", Kind::Legacy), ("bob", Kind::Legacy), ("alice", Kind::Modern), ("bob", Kind::Bare)]
         .map(|(name, kind)| gateway.user(name).connect(kind).call("fx_count", json!({})).text())

@@ -1,12 +1,17 @@
+// Drives the dashboard in Chromium.
+
 import assert from "node:assert/strict";
 import type { TestContext } from "node:test";
 import { type Browser, type BrowserContextOptions, chromium, type Locator, type Page } from "playwright-core";
 import { eventually } from "../../interop/support/eventually.ts";
 import { Gateway } from "./gateway.ts";
 
+/** These options make the browser behave as a phone. */
 export const PHONE = { viewport: { width: 360, height: 740 }, isMobile: true, hasTouch: true };
+/** The dashboard has these pages. */
 export const PAGES = ["Overview", "Tools", "Calls", "Sessions", "Usage", "Gateway"];
 
+/** Starts Chromium. */
 export function launch(): Promise<Browser> {
   const args = [
     "--disable-gpu",
@@ -19,7 +24,9 @@ export function launch(): Promise<Browser> {
   return chromium.launch({ executablePath: process.env.CHROMIUM, args });
 }
 
-/** A blank page and a running gateway. Any script error or breach of the CSP fails the test. */
+/**
+ * Starts a gateway and opens a blank page. Any script error or breach of the CSP fails the test.
+ */
 export async function stage(t: TestContext, config: object, options: BrowserContextOptions = {}) {
   const [browser, gateway] = await Promise.all([launch(), new Gateway(config).start()]);
   const faults: string[] = [];
@@ -39,6 +46,7 @@ export async function stage(t: TestContext, config: object, options: BrowserCont
   return { page, gateway, faults };
 }
 
+/** Signs in to the dashboard with a key. */
 export async function signIn(page: Page, url: string, key: string): Promise<void> {
   await page.goto(url);
   await page.getByLabel("Admin key").fill(key);
@@ -46,24 +54,28 @@ export async function signIn(page: Page, url: string, key: string): Promise<void
   await page.getByRole("banner").getByText("Live").waitFor();
 }
 
-/** The same as `stage`, signed in on the overview. */
+/** Does what `stage` does, and signs in on the overview. */
 export async function dashboard(t: TestContext, config: object, options: BrowserContextOptions = {}) {
   const staged = await stage(t, config, options);
   await signIn(staged.page, `${staged.gateway.url}/admin`, staged.gateway.key);
   return staged;
 }
 
+/** Opens the dashboard's page with this title. */
 export async function visit(page: Page, title: string): Promise<void> {
   await page.getByRole("navigation").getByRole("link", { name: title }).click();
   await eventually(async () => assert.ok((await page.title()).includes(title)));
 }
 
+/** Finds a button by its name. */
 export const button = (within: Page | Locator, name: string): Locator =>
   within.getByRole("button", { name, exact: true });
 
+/** Finds a table row by its text. */
 export const row = (within: Page | Locator, text: string): Locator =>
   within.locator("tbody tr").filter({ hasText: text });
 
+/** Opens a tool by its name. */
 export async function openTool(page: Page, name: string): Promise<Locator> {
   const tool = page.locator(".tool").filter({ has: page.locator("code").getByText(name, { exact: true }) });
   await tool.locator("summary").first().click();
@@ -80,5 +92,6 @@ export function shows(where: Locator, expected: string | RegExp): Promise<void> 
   });
 }
 
+/** Resolves to whether the element has the keyboard focus. */
 export const hasFocus = (element: Locator): Promise<boolean> =>
   element.evaluate((node) => node === document.activeElement);

@@ -1,3 +1,5 @@
+// Runs the gateway and the fixture server for the browser tests.
+
 import assert from "node:assert/strict";
 import { readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -23,8 +25,10 @@ export class Fixture {
   }
 }
 
+/** Returns the API key of a test user. */
 export const keyOf = (user: string): string => `key-${Buffer.from(user).toString("hex")}-0123456789abcdef`;
 
+/** Returns an entry for the config's `users`. */
 export const user = (name: string, group: string, more: object = {}): object => ({
   name,
   group,
@@ -32,6 +36,7 @@ export const user = (name: string, group: string, more: object = {}): object => 
   ...more,
 });
 
+/** A JSON-RPC response from the gateway. */
 export interface RpcReply {
   result?: { content: { text: string }[] };
   error?: { message: string };

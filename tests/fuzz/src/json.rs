@@ -1,4 +1,4 @@
-//! Changes to a JSON text that leave it valid JSON.
+//! Mutates JSON text in ways that leave it valid JSON.
 
 use std::collections::BTreeMap;
 
@@ -14,13 +14,13 @@ const VALUES: &[&str] = &[
     r#""""#, r#"" ""#, r#""7""#, r#""\\""#, r#""\"}],\n""#, r#""é\u0000😀""#, r#""\ud800""#, r#"{"\ud800":1}"#,
 ];
 const KEYS: &[&str] = &[r#""""#, r#""x""#, r#""ID""#, r#""idé""#, r#""\"id""#, r#""Model""#];
-/// Past serde_json's limit.
+/// This depth is past serde_json's limit.
 const NESTING: usize = 200;
 
 #[derive(Clone, Debug)]
 enum Change {
     Replace(&'static str),
-    /// With another value of the same text.
+    /// Replaces the value with another value of the same text.
     Graft(Index),
     Nest(usize),
     Drop(Index),
@@ -29,7 +29,8 @@ enum Change {
     Add(&'static str, &'static str),
 }
 
-/// The text with values of the wrong type or size, and members lost, repeated, added or out of order.
+/// Returns the text with values of the wrong type or size, and members lost, repeated, added or out of
+/// order.
 pub fn mutated(text: impl Strategy<Value = String>) -> impl Strategy<Value = String> {
     let change = prop_oneof![
         6 => select(VALUES).prop_map(Change::Replace),
@@ -83,13 +84,13 @@ impl Change {
     }
 }
 
-/// The value and those within it, as slices of it.
+/// Returns the value and those within it, as slices of it.
 fn values(value: &str, depth: usize) -> Vec<&str> {
     let within = members(value).into_iter().filter(|_| depth > 0);
     std::iter::once(value).chain(within.flat_map(|(_, it)| values(it, depth - 1))).collect()
 }
 
-/// Each with the `"key":` before it, which in an array is empty.
+/// Returns the members of a value, each with the `"key":` before it, which in an array is empty.
 fn members(value: &str) -> Vec<(String, &str)> {
     let items: Vec<&RawValue> = serde_json::from_str(value).unwrap_or_default();
     let named: BTreeMap<String, &RawValue> = serde_json::from_str(value).unwrap_or_default();

@@ -12,6 +12,7 @@ interface Pending {
   onEvent?(event: never): void;
 }
 
+/** Connects a client of the Python SDK. */
 export async function python(endpoint: Endpoint, persona: Persona, revision: Revision): Promise<Client> {
   const setup = JSON.stringify({ endpoint, persona, revision });
   const child = spawn(here(".venv/bin/python"), [here("clients/python_client.py"), setup]);

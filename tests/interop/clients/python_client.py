@@ -25,14 +25,17 @@ Json = dict[str, Any]
 
 
 def report(order: Json, **outcome: object) -> None:
+    """Writes a message about a command to stdout."""
     print(json.dumps({"id": order["id"], **outcome}), flush=True)
 
 
 def wire_form(model: BaseModel) -> Json:
+    """Returns a model as the JSON that MCP sends."""
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 def transport(endpoint: Json) -> Transport:
+    """Returns the SDK's transport for an endpoint."""
     match endpoint["transport"]:
         case "stdio":
             return stdio_client(StdioServerParameters.model_validate(endpoint))
@@ -44,6 +47,8 @@ def transport(endpoint: Json) -> Transport:
 
 
 class RemoteClient:
+    """An SDK client that carries out the commands of python.ts."""
+
     def __init__(self, endpoint: Json, persona: Json, revision: str) -> None:
         self.persona = persona
         self.revision = revision

@@ -1,3 +1,5 @@
+// Adapts the TypeScript SDK 1.x to the shared client interface.
+
 import { Client as Sdk } from "@modelcontextprotocol/sdk/client/index.js";
 import { SSEClientTransport } from "@modelcontextprotocol/sdk/client/sse.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
@@ -11,6 +13,7 @@ function transport(endpoint: shared.Endpoint) {
   return new Transport(new URL(endpoint.url), { requestInit: { headers: endpoint.headers } });
 }
 
+/** Connects the SDK's own client. */
 export async function connectSdk1(endpoint: shared.Endpoint, persona: shared.Persona): Promise<Sdk> {
   const sdk = new Sdk(shared.CLIENT_INFO, { capabilities: shared.capabilities(persona) });
   sdk.setRequestHandler(types.ElicitRequestSchema, ({ params }) =>
@@ -23,6 +26,7 @@ export async function connectSdk1(endpoint: shared.Endpoint, persona: shared.Per
   return sdk;
 }
 
+/** Connects a client of this SDK behind the shared interface. */
 export async function typescript1(
   endpoint: shared.Endpoint,
   persona: shared.Persona,

@@ -1,3 +1,5 @@
+// Adapts the TypeScript SDK 2.x to the shared client interface.
+
 import assert from "node:assert/strict";
 import {
   Client as Sdk,
@@ -15,6 +17,7 @@ function transport(endpoint: shared.Endpoint) {
     : new StreamableHTTPClientTransport(new URL(endpoint.url), options);
 }
 
+/** Connects the SDK's own client. */
 export async function connectSdk2(
   endpoint: shared.Endpoint,
   persona: shared.Persona,
@@ -34,6 +37,7 @@ export async function connectSdk2(
   return sdk;
 }
 
+/** Connects a client of this SDK behind the shared interface. */
 export async function typescript2(
   endpoint: shared.Endpoint,
   persona: shared.Persona,

@@ -1,14 +1,15 @@
-// The checks that have no meaning when the server behind the gateway is of the other era.
+// Lists the checks that have no meaning when the server behind the gateway is of the other era.
 // Each must fail, and every other check of its scenario must pass.
 
 import { LEGACY, MODERN, type Revision } from "../clients/client.ts";
 
+/** An exemption from the conformance suite's checks. */
 export interface Exception {
   checks: string[];
   reason: string;
 }
 
-/** By the client's revision, then by scenario. */
+/** Holds the exemptions by the client's revision, then by scenario. */
 export const ACROSS_ERAS: Record<Revision, Record<string, Exception>> = {
   [LEGACY]: {},
   [MODERN]: {

@@ -1,5 +1,6 @@
-// The "client" of the authorization scenarios: `auth-wrapper.ts URL`. It puts a gateway before the
-// suite's server at URL, calls each tool, and plays the browser whenever a login is asked for.
+// Acts as the client in the authorization scenarios: `auth-wrapper.ts URL`. It puts a gateway
+// before the suite's server at URL, calls each tool, and plays the browser whenever a login is
+// asked for.
 
 import assert from "node:assert/strict";
 import { eventually } from "../support/eventually.ts";

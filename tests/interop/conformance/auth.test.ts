@@ -1,4 +1,4 @@
-// The suite as a server that wants OAuth, and as its provider, behind the gateway.
+// Runs the conformance suite behind the gateway, as a server that wants OAuth and as its provider.
 
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";

@@ -1,4 +1,5 @@
-// The suite as a server behind the gateway. Its OAuth scenarios are in auth.test.ts.
+// Runs the conformance suite as a server behind the gateway. Its OAuth scenarios are in
+// auth.test.ts.
 
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";

@@ -1,4 +1,4 @@
-// The suite as a client of the gateway, with the fixture behind it.
+// Runs the conformance suite as a client of the gateway, with the fixture behind it.
 
 import assert from "node:assert/strict";
 import { before, describe, it } from "node:test";

@@ -11,6 +11,7 @@ import { here, scratchFolder } from "../support/paths.ts";
 
 const PACKAGE = here("node_modules/@modelcontextprotocol/conformance");
 
+/** One check that the conformance suite reports. */
 export interface Check {
   id: string;
   status: "SUCCESS" | "FAILURE" | "WARNING" | "SKIPPED" | "INFO";
@@ -18,21 +19,27 @@ export interface Check {
   details?: unknown;
 }
 
+/** The outcome of one run of the conformance suite. */
 export interface Report {
-  /** Standard error, which holds what a failed client printed. */
+  /** This is standard error, which holds what a failed client printed. */
   log: string;
   checks(scenario: string): Check[];
 }
 
+/** Returns the scenarios that a revision requires of a server or a client. */
 export function requiredScenarios(revision: Revision, role: "server" | "client"): string[] {
   return parse(readFileSync(join(PACKAGE, `requirements/${revision}.yaml`), "utf8"))[role];
 }
 
-/** Stricter than the suite, which lets a server pass with warnings. */
+/**
+ * Returns the checks that did not pass. This is stricter than the suite, which lets a server pass
+ * with warnings.
+ */
 export function faults(checks: Check[]): Check[] {
   return checks.filter(({ status }) => status === "FAILURE" || status === "WARNING");
 }
 
+/** Formats checks for a failure message. */
 export function explain(checks: Check[]): string {
   const lines = checks.map(({ status, id, errorMessage, details }) => {
     return `${status} ${id}: ${errorMessage ?? ""} ${JSON.stringify(details ?? {})}`;
@@ -40,7 +47,7 @@ export function explain(checks: Check[]): string {
   return lines.join("\n");
 }
 
-/** The suite's exit code is not used: each caller judges the checks. */
+/** Runs the suite. Its exit code is not used, as each caller judges the checks. */
 export async function runSuite(...args: string[]): Promise<Report> {
   const results = scratchFolder();
   const child = spawn(process.execPath, [join(PACKAGE, "dist/index.js"), ...args, "--output-dir", results], {

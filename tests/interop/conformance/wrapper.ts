@@ -1,5 +1,6 @@
-// The "client" that the suite starts: `wrapper.ts REVISION URL`. It puts a gateway before the suite's
-// server at URL and uses all that the server offers, through a client of the given revision.
+// Acts as the client that the conformance suite starts: `wrapper.ts REVISION URL`. It puts a
+// gateway before the suite's server at URL and uses all that the server offers, through a client of
+// the given revision.
 
 import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js";
 import { MODERN } from "../clients/client.ts";
@@ -20,7 +21,10 @@ const ARGUMENTS: Record<string, ToolCall["arguments"]> = {
 const [revision, url] = process.argv.slice(2);
 const prescribed: ToolCall[] | undefined = JSON.parse(process.env.MCP_CONFORMANCE_CONTEXT ?? "{}").toolCalls;
 
-/** A client that accepts every form as it stands. The 1.x SDK knows nothing of the modern rules. */
+/**
+ * Connects a client that accepts every form as it stands. The 1.x SDK knows nothing of the modern
+ * rules.
+ */
 async function connect(gateway: Gateway) {
   const [endpoint, persona] = [gateway.http("/mcp/suite"), { name: "alice" }];
   const accept = () => ({ action: "accept", content: {} }) as const;

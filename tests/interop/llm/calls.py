@@ -1,4 +1,4 @@
-"""One prompt through each SDK, for tests that treat the three alike."""
+"""Sends one prompt through each SDK, for tests that treat the three alike."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ Call = Callable[[Endpoint, str, str, bool], Iterator[str]]
 
 
 def chat(endpoint: Endpoint, model: str, prompt: str, stream: bool) -> Iterator[str]:
+    """Yields the answer's text from OpenAI's chat completions."""
     create = endpoint.openai().chat.completions.create
     if stream:
         for chunk in create(model=model, messages=[{"role": "user", "content": prompt}], stream=True):
@@ -22,6 +23,7 @@ def chat(endpoint: Endpoint, model: str, prompt: str, stream: bool) -> Iterator[
 
 
 def responses(endpoint: Endpoint, model: str, prompt: str, stream: bool) -> Iterator[str]:
+    """Yields the answer's text from OpenAI's Responses API."""
     create = endpoint.openai().responses.create
     if stream:
         events = create(model=model, input=prompt, stream=True)
@@ -31,6 +33,7 @@ def responses(endpoint: Endpoint, model: str, prompt: str, stream: bool) -> Iter
 
 
 def messages(endpoint: Endpoint, model: str, prompt: str, stream: bool) -> Iterator[str]:
+    """Yields the answer's text from Anthropic's Messages API."""
     api = endpoint.anthropic().messages
     if stream:
         with api.stream(model=model, max_tokens=64, messages=[{"role": "user", "content": prompt}]) as events:
@@ -41,6 +44,7 @@ def messages(endpoint: Endpoint, model: str, prompt: str, stream: bool) -> Itera
 
 
 def generate(endpoint: Endpoint, model: str, prompt: str, stream: bool) -> Iterator[str]:
+    """Yields the answer's text from the Gemini API."""
     with endpoint.gemini() as client:
         if stream:
             for chunk in client.models.generate_content_stream(model=model, contents=prompt):

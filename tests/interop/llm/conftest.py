@@ -1,3 +1,5 @@
+"""Defines the pytest fixtures that the model tests share."""
+
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -20,7 +22,7 @@ for name in list(os.environ):
 
 @pytest.fixture(scope="session")
 def mocks() -> Iterator[dict[str, Api]]:
-    """By provider, whose name is also its type."""
+    """Runs the mocks, keyed by provider, whose name is also its type."""
     apis = {
         "openai": openai_api.OpenAiApi(),
         "anthropic": anthropic_api.AnthropicApi(),
@@ -32,6 +34,7 @@ def mocks() -> Iterator[dict[str, Api]]:
 
 @pytest.fixture(scope="session")
 def config(mocks: dict[str, Api]) -> Json:
+    """Returns a gateway config with every mock as a provider."""
     providers = {name: {"type": name, "baseUrl": api.url, "apiKey": api.key} for name, api in mocks.items()}
     providers["misconfigured"] = providers["anthropic"] | {"apiKey": "a-revoked-key"}
     return {
@@ -46,25 +49,29 @@ def config(mocks: dict[str, Api]) -> Json:
 
 @pytest.fixture(scope="session")
 def gateway(config: Json, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Gateway]:
+    """Runs the gateway that the tests share."""
     with running(config, tmp_path_factory.mktemp("gateway")) as gateway:
         yield gateway
 
 
 @pytest.fixture
 def unused_gateway(config: Json, tmp_path: Path) -> Iterator[Gateway]:
+    """Runs a gateway that no other test has used."""
     with running(config, tmp_path) as gateway:
         yield gateway
 
 
 @pytest.fixture(scope="session")
 def client(gateway: Gateway) -> OpenAI:
-    """The OpenAI SDK on the routes that reach every provider."""
+    """Returns the OpenAI SDK on the routes that reach every provider."""
     return Endpoint(gateway.url, key_of("alice")).openai()
 
 
 @pytest.fixture(params=["direct", "gateway"])
 def native(request: pytest.FixtureRequest, mocks: dict[str, Api]) -> Callable[[str], Endpoint]:
-    """A provider's own API. The direct run shows that mock and test agree with the SDK."""
+    """Returns the route for a provider's own API. The direct run shows that mock and test agree
+    with the SDK.
+    """
     if request.param == "direct":
         return lambda provider: Endpoint(mocks[provider].url, mocks[provider].key)
     gateway: Gateway = request.getfixturevalue("gateway")

@@ -1,4 +1,4 @@
-"""The real binary on a port and a data directory of its own."""
+"""Runs the real binary on a port and a data directory of its own."""
 
 import json
 import os
@@ -19,11 +19,14 @@ PATIENCE_SECONDS = 60
 
 
 def key_of(user: str) -> str:
+    """Returns the API key of a test user."""
     return f"a-key-for-tests-that-belongs-to-{user}"
 
 
 @dataclass
 class Gateway:
+    """A running gateway."""
+
     url: str
     admin_key: str
 
@@ -35,7 +38,9 @@ class Gateway:
         return body
 
     def usage_by_model(self, requests: int) -> dict[str, Json]:
-        """Once that many requests are on record: a stream may be charged after its client has the end."""
+        """Returns the usage once that many requests are on record, as a stream may be charged after
+        its client has the end.
+        """
         today = datetime.now(UTC).date()
         days = {"from": str(today - timedelta(days=1)), "to": str(today + timedelta(days=1))}
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -49,6 +54,7 @@ class Gateway:
 
 @contextmanager
 def running(config: Json, folder: Path) -> Iterator[Gateway]:
+    """Runs a gateway with this config until the block ends."""
     file, data, log = folder / "config.json", folder / "data", folder / "gateway.log"
     file.write_text(json.dumps(config))
     arguments: list[str | Path] = ["serve", "--config", file, "--listen", "127.0.0.1:0", "--data-dir", data]

@@ -1,4 +1,6 @@
-"""llama.cpp's server with a small chat model, converted from the weights that its makers publish."""
+"""Runs llama.cpp's server with a small chat model, converted from the weights that its makers
+publish.
+"""
 
 import json
 import socket
@@ -27,6 +29,7 @@ CONTEXT = 512
 
 
 def add_settings(writer: gguf.GGUFWriter, config: Json) -> None:
+    """Writes the model's hyperparameters."""
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -38,6 +41,7 @@ def add_settings(writer: gguf.GGUFWriter, config: Json) -> None:
 
 
 def add_vocabulary(writer: gguf.GGUFWriter) -> None:
+    """Writes the model's tokenizer."""
     tokenizer = json.loads((FOLDER / "tokenizer.json").read_bytes())
     ids = tokenizer["model"]["vocab"]
     tokens = sorted(ids, key=ids.get)
@@ -52,6 +56,7 @@ def add_vocabulary(writer: gguf.GGUFWriter) -> None:
 
 
 def add_weights(writer: gguf.GGUFWriter, config: Json) -> None:
+    """Writes the model's tensors."""
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     head_size = config["hidden_size"] // config["num_attention_heads"]
     for name, tensor in SafetensorsLocal(FOLDER / "model.safetensors").tensors.items():
@@ -66,6 +71,7 @@ def add_weights(writer: gguf.GGUFWriter, config: Json) -> None:
 
 
 def model_file() -> Path:
+    """Returns the path of the converted model."""
     file = FOLDER / f"{REVISION}.gguf"
     if not file.exists():
         snapshot_download(REPOSITORY, revision=REVISION, local_dir=FOLDER, allow_patterns=WANTED)
@@ -84,6 +90,7 @@ def model_file() -> Path:
 
 
 def is_ready(url: str) -> bool:
+    """Returns whether the server is ready for requests."""
     with suppress(httpx2.TransportError):
         return httpx2.get(f"{url}/health").is_success
     return False
@@ -91,6 +98,7 @@ def is_ready(url: str) -> bool:
 
 @contextmanager
 def serving(log: Path) -> Iterator[Endpoint]:
+    """Runs the server until the block ends."""
     options = {
         "model": model_file(),
         "alias": MODEL,

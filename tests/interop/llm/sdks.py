@@ -1,4 +1,4 @@
-"""The official clients. Only base URL and key decide where they go."""
+"""Provides the official clients. Only base URL and key decide where they go."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ from openai import OpenAI
 
 @dataclass
 class Endpoint:
+    """The address and key from which each SDK's client is made."""
+
     url: str
     key: str
 

@@ -1,4 +1,4 @@
-"""Who uses the gateway in these tests, and with which models and tools."""
+"""Defines the users, models and tools of these tests."""
 
 from mocks import anthropic_api, gemini_api, openai_api
 from mocks.api import Json

@@ -1,4 +1,4 @@
-"""The Anthropic SDK, on its provider's own route and on /v1/messages."""
+"""Tests the Anthropic SDK, on its provider's own route and on /v1/messages."""
 
 from collections.abc import Callable
 from typing import Any, cast

@@ -1,4 +1,4 @@
-"""The OpenAI SDK on /v1/chat/completions, before each type of provider."""
+"""Tests the OpenAI SDK on /v1/chat/completions, before each type of provider."""
 
 import json
 from collections.abc import Callable
@@ -38,7 +38,7 @@ def as_received(message: Json) -> Json:
 
 
 def standard_fields(message: Json) -> Json:
-    """As agent frameworks rebuild a turn, keeping nothing that OpenAI does not define."""
+    """Rebuilds a turn as agent frameworks do, keeping nothing that OpenAI does not define."""
     calls = [
         {
             "id": call["id"],

@@ -1,4 +1,6 @@
-"""Every failure reaches a program as its SDK's own exception, with a message that it can read."""
+"""Tests that every failure reaches a program as its SDK's own exception, with a message that it can
+read.
+"""
 
 from collections.abc import Iterator
 

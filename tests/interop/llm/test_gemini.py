@@ -1,4 +1,4 @@
-"""The Google Gen AI SDK, on its provider's own route."""
+"""Tests the Google Gen AI SDK, on its provider's own route."""
 
 from collections.abc import Callable, Iterator
 

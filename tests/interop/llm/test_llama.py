@@ -1,4 +1,4 @@
-"""A real model server as a provider of type `openai`."""
+"""Tests a real model server as a provider of type `openai`."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The OpenAI SDK on the routes for models, embeddings, images and audio."""
+"""Tests the OpenAI SDK on the routes for models, embeddings, images and audio."""
 
 import hashlib
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The mocks refuse each mistake that a translation could make, for the right reason."""
+"""Tests that the mocks refuse each mistake that a translation could make, for the right reason."""
 
 import httpx2
 import pytest

@@ -1,4 +1,4 @@
-"""The OpenAI SDK's Responses API, on its provider's own route and on /v1/responses."""
+"""Tests the OpenAI SDK's Responses API, on its provider's own route and on /v1/responses."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,5 @@
-"""What the providers report adds up in the admin API, whichever route and SDK was used."""
+"""Tests that what the providers report adds up in the admin API, whichever route and SDK was used.
+"""
 
 from collections import Counter
 

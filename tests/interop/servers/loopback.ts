@@ -1,4 +1,5 @@
-// Preloaded into server-everything, which would listen on every interface and not say which port it got.
+// This is preloaded into server-everything, which would otherwise listen on every interface and not
+// say which port it got.
 
 import { type AddressInfo, Server } from "node:net";
 

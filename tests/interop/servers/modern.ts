@@ -1,4 +1,5 @@
-// A server on the TypeScript SDK 2.x that speaks 2026-07-28 and nothing older: `modern.ts stdio|http`.
+// Implements a server on the TypeScript SDK 2.x that speaks 2026-07-28 and nothing older:
+// `modern.ts stdio|http`.
 
 import { once } from "node:events";
 import { createServer } from "node:http";

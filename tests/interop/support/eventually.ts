@@ -1,6 +1,11 @@
+// Waits for a condition by polling.
+
 import { setTimeout } from "node:timers/promises";
 
-/** Longer than the gateway waits for a server to start, so that its own error is the one reported. */
+/**
+ * This is longer than the gateway waits for a server to start, so that its own error is the one
+ * reported.
+ */
 const PATIENCE_MS = 75_000;
 
 /** Repeats `check` until it stops throwing. When patience runs out, its last error is the failure. */

@@ -1,3 +1,5 @@
+// Runs the gateway for the interop tests.
+
 import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -6,11 +8,13 @@ import { eventually } from "./eventually.ts";
 import { Listener } from "./listener.ts";
 import { GREENROOM, scratchFolder } from "./paths.ts";
 
+/** The config that a test gives the gateway. */
 export interface Config {
   mcpServers: Record<string, object>;
   [key: string]: unknown;
 }
 
+/** A server's status as the admin API reports it. */
 export interface ServerStatus {
   name: string;
   state: string;

@@ -1,7 +1,10 @@
+// Runs child processes that listen on a port.
+
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 
+/** A program and its arguments. */
 export interface Command {
   command: string;
   args: string[];
@@ -18,7 +21,7 @@ process.on("SIGTERM", () => process.exit(143));
 
 /** A child process that prints the address it listens on. */
 export class Listener {
-  /** The base URL, without a trailing slash. */
+  /** This is the base URL, without a trailing slash. */
   url = "";
   stderr = "";
   readonly #child: ChildProcess;

@@ -1,3 +1,5 @@
+// Runs a real nginx in front of the gateway.
+
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
@@ -6,6 +8,7 @@ import { join } from "node:path";
 import { eventually } from "./eventually.ts";
 import { here, scratchFolder } from "./paths.ts";
 
+/** Resolves to a free port on loopback. */
 export async function freePort(): Promise<number> {
   const server = createServer().listen(0, "127.0.0.1");
   await once(server, "listening");
@@ -14,12 +17,13 @@ export async function freePort(): Promise<number> {
   return port;
 }
 
+/** A running nginx. */
 export interface Nginx {
   url: string;
   stop: () => void;
 }
 
-/** `configure` gives what goes in the `http` block, for the address to listen on. */
+/** Starts nginx. `configure` gives what goes in the `http` block, for the address to listen on. */
 async function nginx(configure: (address: string) => string): Promise<Nginx> {
   const [folder, address] = [scratchFolder(), `127.0.0.1:${await freePort()}`];
   // The built-in paths are writable only by root.

@@ -1,4 +1,4 @@
-// A real OpenID provider on loopback, and a browser that signs in at it.
+// Provides a real OpenID provider on loopback, and a browser that signs in at it.
 
 import assert from "node:assert/strict";
 import { generateKeyPairSync, randomUUID } from "node:crypto";
@@ -7,17 +7,18 @@ import { createServer, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
 import OpenIdProvider, { type ClientMetadata, type Configuration } from "oidc-provider";
 
-/** The one scope of every resource. */
+/** This is the one scope of every resource. */
 export const SCOPE = "mcp";
 const HOUR = 3600;
 const MOST_STEPS = 20;
 
+/** The settings of the OpenID provider. */
 export interface Settings {
-  /** Each account's `groups` claim. Any name can sign in, and is the token's `sub`. */
+  /** Holds each account's `groups` claim. Any name can sign in, and is the token's `sub`. */
   groups?: Record<string, string[]>;
-  /** How long an access token lasts. */
+  /** An access token lasts this long. */
   tokenSeconds?: number;
-  /** Clients beside those that register themselves. */
+  /** Holds clients beside those that register themselves. */
   clients?: ClientMetadata[];
 }
 
@@ -25,7 +26,7 @@ export interface Settings {
 export class CookieJar {
   readonly #cookies = new Map<string, string>();
 
-  /** Follows no redirect. */
+  /** Sends a request with the cookies, and follows no redirect. */
   async fetch(url: string | URL, init: RequestInit = {}): Promise<Response> {
     const headers = new Headers(init.headers);
     headers.set("Cookie", [...this.#cookies.values()].join("; "));
@@ -40,13 +41,16 @@ export class CookieJar {
   }
 }
 
-/** Has dynamic registration, JWT access tokens for any `resource`, rotating refresh tokens and revocation. */
+/**
+ * An OpenID provider that has dynamic registration, JWT access tokens for any `resource`, rotating
+ * refresh tokens and revocation.
+ */
 export class Provider {
-  /** Without a trailing slash. The keys are at `/jwks`. */
+  /** This is the issuer's URL, without a trailing slash. The keys are at `/jwks`. */
   readonly issuer: string;
-  /** The `grant_type` of each token request that succeeded. */
+  /** Holds the `grant_type` of each token request that succeeded. */
   readonly grants: string[] = [];
-  /** The account of each refresh token that was revoked. */
+  /** Holds the account of each refresh token that was revoked. */
   readonly revoked: string[] = [];
   readonly #server: Server;
 

@@ -1,3 +1,5 @@
+// Sets up and tears down a gateway for a suite of tests.
+
 import { after, before } from "node:test";
 import { type Config, Gateway } from "./gateway.ts";
 import type { Listener } from "./listener.ts";

@@ -1,4 +1,4 @@
-//! What counts as a change, and how it is shown and approved.
+//! Tests what counts as a change, and how it is shown and approved.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! No way in leads to a withheld tool.
+//! Tests that no entry point reaches a withheld tool.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! Withholding what a server changes, until an admin approves it.
+//! Tests withholding what a server changes, until an admin approves it.
 
 mod changes;
 mod entrances;
@@ -9,7 +9,7 @@ use crate::support::*;
 const APPROVE: &str = "/admin/api/servers/fx/approve";
 const LIST_CHANGED: &str = "notifications/tools/list_changed";
 
-/// `read` says this of itself, and `steady` never changes.
+/// Returns two tools: `read`, which has this description, and `steady`, which never changes.
 fn tools(description: &str) -> Option<Vec<Value>> {
     Some(vec![tool("read").with(json!({"description": description})), tool("steady")])
 }
@@ -18,10 +18,12 @@ fn script(description: &str) -> Script {
     Script { tools: tools(description), ..Script::default() }
 }
 
+/// Returns a server that lists the tools in their first wording.
 pub fn fixture() -> Fixture {
     Fixture::stdio(script("Reads"))
 }
 
+/// Returns a config in which this server's changes need approval.
 pub fn config(entry: Value) -> Value {
     json!({
         "mcpServers": {"fx": entry.with(json!({"approval": "required"}))},
@@ -35,6 +37,7 @@ fn restart(gateway: &Gateway) {
     gateway.admin().post("/admin/api/servers/fx/restart").ok();
 }
 
+/// Makes the server change the description of `read`.
 pub fn reword(gateway: &Gateway, fixture: &Fixture, description: &str) {
     fixture.rescript(|script| script.tools = tools(description));
     restart(gateway);

@@ -1,4 +1,4 @@
-//! What pins outlast, and what happens when they are gone.
+//! Tests what pins outlast, and what happens when they are gone.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! One client, from its arrival to its goodbye. Whatever it hears goes before the judge.
+//! Simulates one client from connection to disconnection. Whatever it hears goes before the judge.
 
 use std::iter;
 use std::sync::atomic::Ordering;
@@ -9,35 +9,39 @@ use super::judge::{Call, Excuse, Fate, is_news, is_reply, judge};
 use super::stage::{Server, Stage, USERS};
 use crate::support::*;
 
+/// The kind of client that is simulated.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Manner {
     Modern,
     Legacy,
     Bare,
-    /// The entrance of 2024-11-05.
+    /// It uses the HTTP+SSE transport of 2024-11-05.
     OldSse,
 }
 
 impl Manner {
+    /// Lists every kind of client.
     pub const ALL: [Self; 4] = [Self::Modern, Self::Legacy, Self::Bare, Self::OldSse];
 }
 
 /// Only this user hangs up before there is any sign of a request, so the others' counters are exact.
 const HASTY: &str = USERS[2];
 
+/// A simulated client that makes random calls and checks what it receives.
 pub struct Actor<'a> {
     stage: &'a Stage,
     user: &'static str,
     manner: Manner,
     client: Client,
-    /// For announcements, and at the old entrance for everything.
+    /// This stream carries announcements, and on HTTP+SSE it carries everything.
     standing: Option<Exchange>,
-    /// A connection that is used again.
+    /// This connection is used again.
     kept: Option<Exchange>,
 }
 
-/// Coming and going.
+/// These methods connect and disconnect.
 impl<'a> Actor<'a> {
+    /// Connects a client as this user.
     pub fn arrive(stage: &'a Stage, user: &'static str, manner: Manner) -> Self {
         let capabilities = json!({"elicitation": {}});
         let caller = stage.gateway.user(user).capabilities(capabilities.clone());
@@ -63,7 +67,7 @@ impl<'a> Actor<'a> {
         Self { stage, user, manner, client, standing, kept: None }
     }
 
-    /// Nothing of any call may be left on the standing stream.
+    /// Disconnects, and checks that nothing of any call is left on the standalone stream.
     pub fn leave(mut self) {
         let left = match self.manner {
             Manner::Modern | Manner::Bare => return,
@@ -83,8 +87,9 @@ impl<'a> Actor<'a> {
     }
 }
 
-/// What it does meanwhile.
+/// These methods are the client's actions.
 impl Actor<'_> {
+    /// Performs one random action.
     pub fn act(&mut self, dice: &mut Rng) {
         let stage = self.stage;
         let server = dice.choice(&stage.servers).unwrap();
@@ -108,12 +113,14 @@ impl Actor<'_> {
         }
     }
 
+    /// Calls a tool and checks the response.
     pub fn call(&mut self, server: &Server, tool: &str, arguments: Value) {
         let (call, request) = self.prepare(json!(1), server, tool, arguments);
         let heard = self.send(&request, 1);
         self.settle(&[call], &heard, false);
     }
 
+    /// Calls a tool on each of the servers in one batch, and checks the responses.
     pub fn batch(&mut self, servers: &[&Server], tool: &str, arguments: Value) {
         let prepare = |(id, server): (usize, &&Server)| {
             let (call, request) = self.prepare(json!(id), server, tool, arguments.clone());
@@ -210,7 +217,7 @@ impl Actor<'_> {
     }
 }
 
-/// The steps of a call.
+/// These methods are the steps of a call.
 impl Actor<'_> {
     fn prepare(&self, id: Value, server: &Server, tool: &str, arguments: Value) -> (Call, Request) {
         let nonce = self.stage.books.nonce();
@@ -229,7 +236,7 @@ impl Actor<'_> {
         }
     }
 
-    /// None if the answer comes on the standing stream.
+    /// Sends a request and returns its exchange, or `None` if the answer comes on the standalone stream.
     fn start(&mut self, request: &Request) -> Option<Exchange> {
         if self.manner != Manner::OldSse {
             return Some(request.start());
@@ -273,7 +280,7 @@ impl Actor<'_> {
     }
 }
 
-/// The messages up to the first that is `last`, or to the end.
+/// Returns the messages up to the first that is `last`, or to the end.
 fn read(stream: &mut Exchange, last: impl Fn(&Value) -> bool) -> Vec<Value> {
     let mut heard = Vec::new();
     while !heard.last().is_some_and(&last)

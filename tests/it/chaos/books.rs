@@ -1,4 +1,4 @@
-//! What the clients know that they sent, to be held against the servers' journals and the gateway's counters.
+//! Records what the clients sent, and checks it against the servers' journals and the gateway's counters.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
@@ -10,18 +10,20 @@ use super::judge::{Call, Fate};
 use super::stage::{Stage, USERS};
 use crate::support::*;
 
-/// By nonce: where it was sent, and whether it must have run.
+/// Maps each nonce to where it was sent, and whether it must have run.
 type Calls = HashMap<String, (String, bool)>;
 
+/// A record of every request that the clients have sent.
 #[derive(Default)]
 pub struct Books {
     nonces: AtomicUsize,
-    /// The least and the most that each counter may say, by its place in `/admin/api/usage`.
+    /// Holds the least and the most that each counter may say, by its place in `/admin/api/usage`.
     counts: Mutex<BTreeMap<String, (u64, u64)>>,
     calls: Mutex<Calls>,
 }
 
 impl Books {
+    /// Returns a nonce that has not been used.
     pub fn nonce(&self) -> String {
         format!("n{}", self.nonces.fetch_add(1, Ordering::Relaxed))
     }
@@ -32,11 +34,12 @@ impl Books {
         (*least, *most) = (*least + u64::from(certain), *most + 1);
     }
 
-    /// One that goes to no server.
+    /// Records a request that goes to no server.
     pub fn note_request(&self, user: &str) {
         self.count("users", user, true);
     }
 
+    /// Records a tool call and its outcome.
     pub fn note_call(&self, user: &str, call: &Call, fate: Fate, ran: bool) {
         self.count("users", user, fate != Fate::Unknown);
         self.count("servers", &call.server, ran);
@@ -44,12 +47,14 @@ impl Books {
         calls.entry(call.nonce.clone()).or_insert((call.server.clone(), ran));
     }
 
+    /// Records a chat request.
     pub fn note_chat(&self, user: &str, nonce: String) {
         self.note_request(user);
         self.count("models", "p~1m", true);
         self.calls.lock().insert(nonce, ("p".into(), true));
     }
 
+    /// Checks the record against the servers' journals, the usage counters and the metrics.
     pub fn audit(&self, stage: &Stage) {
         self.audit_runs(stage);
         let usage = stage.gateway.usage();
@@ -88,7 +93,8 @@ impl Books {
     }
 }
 
-/// Each run is a place, a nonce, and whether it brought answers.
+/// Checks that each call ran once, where it was sent. Each run is a server, a nonce, and whether it brought
+/// answers.
 fn judge_runs(calls: &Calls, runs: &[(&str, String, bool)]) -> Result<(), String> {
     let mut seen = HashSet::new();
     for (place, nonce, with_answers) in runs {

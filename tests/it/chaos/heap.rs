@@ -1,4 +1,4 @@
-//! The bytes that the gateway has allocated and not freed, by mimalloc's own heap profiler.
+//! Measures the bytes that the gateway has allocated and not freed, by mimalloc's own heap profiler.
 //!
 //! Resident memory would not do: partly used pages make it drift by more than a small leak adds.
 
@@ -9,11 +9,12 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-/// The mean distance between samples. It makes a measure good to about a quarter of a MiB.
+/// This is the mean distance between samples. It makes a measure good to about a quarter of a MiB.
 const SAMPLE_BYTES: f64 = 16_384.0;
 /// A profile is due each second, but can be written only while this link exists.
 const LINK: &str = "profiles";
 
+/// Turns on heap profiling for the gateway's next launch.
 pub fn profile(gateway: &mut Gateway) {
     let stem = gateway.path(LINK).join("gateway.heap");
     gateway.set_env("MIMALLOC_PROFILE", stem.to_str().unwrap());
@@ -21,6 +22,7 @@ pub fn profile(gateway: &mut Gateway) {
     gateway.set_env("MIMALLOC_PROFILE_SAMPLE_RATE", &format!("{}KiB", SAMPLE_BYTES / 1024.0));
 }
 
+/// Returns the bytes that the gateway has in use.
 pub fn in_use(gateway: &Gateway) -> usize {
     let dir = TempDir::new().unwrap();
     symlink(dir.path(), gateway.path(LINK)).unwrap();
@@ -39,7 +41,7 @@ pub fn in_use(gateway: &Gateway) -> usize {
     bytes as usize
 }
 
-/// What one call stack holds. Its line begins with the samples in use, as `blocks: bytes [`.
+/// Returns what one call stack holds. Its line begins with the samples in use, as `blocks: bytes [`.
 fn estimate(line: &str) -> f64 {
     let mut numbers = line.split([':', '[']).map(|it| it.trim().parse::<f64>().expect(line));
     let (blocks, bytes) = (numbers.next().unwrap(), numbers.next().unwrap());

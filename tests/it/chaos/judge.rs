@@ -1,18 +1,19 @@
-//! Whether what a client heard is what its calls deserve. All clients use the same few ids and
-//! progress tokens, so only the nonce shows whose a message is.
+//! Checks that the messages that a client received are the right ones for its calls. All clients use the
+//! same few ids and progress tokens, so only the nonce shows whose a message is.
 
 use crate::support::*;
 
+/// A tool call that a client has sent.
 #[derive(Clone, Debug)]
 pub struct Call {
-    /// Also its progress token.
+    /// The id is also the call's progress token.
     pub id: Value,
     pub server: String,
     pub nonce: String,
     pub excuse: Excuse,
 }
 
-/// Why a call may end with an error.
+/// The reason for which a call is allowed to end with an error.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Excuse {
     None,
@@ -21,6 +22,7 @@ pub enum Excuse {
     SufferingServer,
 }
 
+/// The way in which a call ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
     Answered,
@@ -31,17 +33,19 @@ pub enum Fate {
     Unknown,
 }
 
+/// Returns whether a message is a response.
 pub fn is_reply(message: &Value) -> bool {
     message["method"].is_null()
 }
 
-/// Logs and announcements, which carry no nonce.
+/// Returns whether a message is a log or an announcement, which carry no nonce.
 pub fn is_news(message: &Value) -> bool {
     let method = message["method"].as_str().unwrap_or_default();
     method == "notifications/message" || method.ends_with("/list_changed")
 }
 
-/// The fate of each call. Only a client that `gave_up` may go without a reply.
+/// Checks the messages, and returns the outcome of each call. Only a client that `gave_up` may go without a
+/// reply.
 pub fn judge(calls: &[Call], heard: &[Value], gave_up: bool) -> Result<Vec<Fate>, &'static str> {
     let (mut fates, mut steps) = (vec![None; calls.len()], vec![0; calls.len()]);
     for message in heard.iter().filter(|message| !is_news(message)) {

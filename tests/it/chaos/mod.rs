@@ -1,5 +1,5 @@
-//! The chaos run: every kind of client keeps calling while servers are killed, frozen, flooded, cut
-//! off, restarted and reloaded. It reads Linux's `/proc`.
+//! Tests that every kind of client can keep calling while servers are killed, frozen, flooded, cut off,
+//! restarted and reloaded. It reads Linux's `/proc`.
 //!
 //! `CHAOS_SEED` fixes what each client and each saboteur does, though not how they interleave.
 //! `CHAOS_ROUNDS` is how often each server suffers each of its faults, after one round to warm up.
@@ -22,11 +22,12 @@ use self::saboteur::Saboteur;
 use self::stage::{Stage, USERS};
 use crate::support::*;
 
-/// For the servers' logs, which take a few rounds to fill, a log buffer of sled's, and the error of
-/// sampling. Ten rounds make about 14,000 calls and 250 reloads, so it is 225 bytes a call.
+/// The heap may grow this much for the servers' logs, which take a few rounds to fill, a log buffer of
+/// sled's, and the error of sampling. Ten rounds make about 14,000 calls and 250 reloads, so it is 225
+/// bytes a call.
 const MEMORY_ALLOWANCE: usize = 3 << 20;
 
-/// What has been done so far, which is printed if the run fails.
+/// A record of the faults injected so far, which is printed if the run fails.
 struct Story {
     seed: u64,
     rounds: u64,

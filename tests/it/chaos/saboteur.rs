@@ -1,4 +1,4 @@
-//! What is done to a server. Each fault waits until the server has served again after the last.
+//! Injects faults into a server. Each fault waits until the server has served again after the last.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 #[derive(Clone, Copy, Debug)]
 enum Blow {
     Restart,
-    /// A change to its entry that needs a new instance.
+    /// Its entry changes in a way that needs a new instance.
     Reload,
     Kill,
     Freeze,
@@ -27,6 +27,7 @@ use crate::support::*;
 const GENTLE: [Blow; 8] = [Restart, Restart, Restart, Restart, Reload, Reload, Reload, Reload];
 const ROUGH: [Blow; 7] = [Restart, Reload, Kill, Freeze, Flood, Swamp, Disconnect];
 
+/// An injector of faults into one server.
 pub struct Saboteur<'a> {
     pub stage: &'a Stage,
     pub server: &'a Server,
@@ -36,6 +37,7 @@ pub struct Saboteur<'a> {
 }
 
 impl Saboteur<'_> {
+    /// Injects each of the server's faults once, in random order.
     pub fn play_round(mut self) {
         let server = self.server;
         let mut blows = if server.healthy { GENTLE.to_vec() } else { ROUGH.to_vec() };

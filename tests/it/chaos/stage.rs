@@ -1,5 +1,5 @@
-//! The gateway, and behind it a model provider and two servers of each kind: one that stays
-//! healthy, and one that is made to suffer.
+//! Sets up the gateway, and behind it a model provider and two servers of each kind: one that stays
+//! healthy, and one that gets faults.
 
 use std::sync::atomic::AtomicUsize;
 
@@ -9,15 +9,17 @@ use super::books::Books;
 use super::heap;
 use crate::support::*;
 
+/// The clients call as these users.
 pub const USERS: [&str; 3] = ["alice", "bob", "carol"];
 
+/// A fixture server and the counts of its calls.
 pub struct Server {
     pub name: String,
     pub transport: Transport,
     pub era: Era,
     pub healthy: bool,
     pub fixture: Mutex<Fixture>,
-    /// Before a suffering server that has remote sessions to lose.
+    /// This relay is in front of a faulty server that has remote sessions to lose.
     pub cable: Option<Cable>,
     pub answered: AtomicUsize,
     pub failed: AtomicUsize,
@@ -40,7 +42,7 @@ impl Server {
         }
     }
 
-    /// Whether its questions fail to say which call they belong to.
+    /// Returns whether its questions fail to say which call they belong to.
     pub fn asks_blindly(&self) -> bool {
         self.era == Era::Legacy && self.transport != Transport::Http
     }
@@ -57,6 +59,7 @@ impl Server {
     }
 }
 
+/// The gateway and everything behind it in a chaos run.
 pub struct Stage {
     pub gateway: Gateway,
     pub servers: Vec<Server>,
@@ -66,6 +69,7 @@ pub struct Stage {
 }
 
 impl Stage {
+    /// Starts everything and waits until it is ready.
     pub fn new() -> Self {
         let pair = |kind| [true, false].map(|healthy| Server::new(kind, healthy));
         let servers: Vec<_> = SERVER_KINDS.into_iter().flat_map(pair).collect();
@@ -88,6 +92,7 @@ impl Stage {
         Self { gateway, servers, provider, books: Books::default(), config: Mutex::new(config) }
     }
 
+    /// Returns the server with this name.
     pub fn server(&self, name: &str) -> &Server {
         self.servers.iter().find(|server| server.name == name).unwrap()
     }
@@ -100,7 +105,8 @@ impl Stage {
         self.gateway.admin().post("/admin/api/reload").ok();
     }
 
-    /// Without patience the suffering servers are soon given up on, but the probes keep connections open.
+    /// Sets long or short timeouts on the faulty servers. With short ones they are soon given up on, but
+    /// the probes keep connections open.
     pub fn set_patience(&self, patient: bool) {
         let [probe, call, start] = if patient { ["15s"; 3] } else { ["500ms", "700ms", "1500ms"] };
         let timeouts = json!({"call": call, "start": start});

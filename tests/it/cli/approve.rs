@@ -1,4 +1,4 @@
-//! `greenroom approve`.
+//! Tests `greenroom approve`.
 
 use std::io::Write;
 

@@ -1,4 +1,4 @@
-//! `tools` and `call`.
+//! Tests `tools` and `call`.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! `connect`.
+//! Tests `connect`.
 
 use super::*;
 

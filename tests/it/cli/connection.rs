@@ -1,4 +1,4 @@
-//! Finding the gateway, and the exit code for each way that this fails.
+//! Tests finding the gateway, and the exit code for each way that this fails.
 
 use super::*;
 

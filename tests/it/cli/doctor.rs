@@ -1,4 +1,4 @@
-//! `doctor`.
+//! Tests `doctor`.
 
 use std::os::unix::fs::PermissionsExt;
 

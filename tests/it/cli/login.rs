@@ -1,4 +1,4 @@
-//! `login` and `logout`, and what `status` says of them.
+//! Tests `login` and `logout`, and what `status` says of them.
 
 use std::io::Write;
 

@@ -1,4 +1,4 @@
-//! `logs`.
+//! Tests `logs`.
 
 use super::*;
 

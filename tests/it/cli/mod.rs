@@ -1,4 +1,4 @@
-//! The commands that operate a gateway, each through the real binary.
+//! Tests the commands that operate a gateway, each through the real binary.
 
 mod approve;
 mod calls;
@@ -51,7 +51,7 @@ impl Ran {
         serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
     }
 
-    /// What was printed after this text.
+    /// Keeps only what was printed after this text.
     #[track_caller]
     fn below(&self, text: &str) -> Self {
         let (_, rest) =
@@ -59,7 +59,7 @@ impl Ran {
         Self { code: self.code, out: rest.into(), err: self.err.clone() }
     }
 
-    /// The cells of the first line that begins with this one.
+    /// Returns the cells of the first line that begins with this one.
     #[track_caller]
     fn row(&self, first: &str) -> Vec<&str> {
         let cells = |line| str::split(line, "  ").map(str::trim).filter(|cell| !cell.is_empty());
@@ -122,7 +122,7 @@ struct Machine {
 }
 
 impl Machine {
-    /// With no gateway running.
+    /// Writes the config, and starts no gateway.
     fn new(config: Value) -> Self {
         let machine = Self { gateway: Gateway::prepare(), port: Port::reserve(), service: None };
         machine.configure(config);
@@ -167,7 +167,7 @@ impl Drop for Machine {
 }
 
 trait Operator {
-    /// Aimed at this gateway, with its admin key.
+    /// Returns a command that is aimed at this gateway, with its admin key.
     fn aimed(&self, args: &[&str]) -> Command;
 
     #[track_caller]

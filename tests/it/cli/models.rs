@@ -1,8 +1,9 @@
-//! What `usage`, `status` and `connect` show of model providers.
+//! Tests what `usage`, `status` and `connect` show of model providers.
 
 use super::*;
 
-/// Reports 100 tokens in, 40 of them cached, and 10 out. `quiet` reports none, and `broken` fails.
+/// Starts a provider that reports 100 tokens in, 40 of them cached, and 10 out. `quiet` reports none, and
+/// `broken` fails.
 fn provider() -> Stub {
     Stub::new(|hit, reply| {
         let message = json!({"role": "assistant", "content": "hello there"});

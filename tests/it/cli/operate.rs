@@ -1,4 +1,4 @@
-//! `status`, `start`, `stop`, `restart` and `reload`.
+//! Tests `status`, `start`, `stop`, `restart` and `reload`.
 
 use std::os::unix::fs::symlink;
 

@@ -1,4 +1,4 @@
-//! What reaches a terminal or a pipe.
+//! Tests what reaches a terminal or a pipe.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! `usage`.
+//! Tests `usage`.
 
 use std::time::SystemTime;
 

@@ -1,4 +1,4 @@
-//! Three nodes behind nginx, which come and go while clients of every kind keep calling.
+//! Tests three nodes behind nginx, which come and go while clients of every kind keep calling.
 
 use std::collections::HashSet;
 use std::io::{Read, Write};
@@ -14,7 +14,7 @@ use crate::support::*;
 
 const SERVERS: [&str; 4] = ["stdio", "http", "single", "slot"];
 
-/// In the order in which they are stopped.
+/// A cluster and its servers, whose fields are in the order in which they are stopped.
 struct Scene {
     _attach: Attach,
     balancer: Balancer,
@@ -51,8 +51,8 @@ impl Scene {
         Self { _attach: attach, balancer, nodes, fixtures }
     }
 
-    /// Each kind of client calls each server throughout. `change` is given a way to wait until all
-    /// of them have ended a few more calls. Checks that no call ran twice.
+    /// Runs `change` while each kind of client keeps calling each server. `change` is given a way to wait
+    /// until all of them have ended a few more calls. Checks that no call ran twice.
     fn under_load(&mut self, change: impl FnOnce(&mut Nodes, &dyn Fn())) -> Vec<Failure> {
         let clients = Kind::ALL.map(|kind| self.balancer.user("bob").connect(kind));
         let callers = clients.iter().flat_map(|it| SERVERS.map(|server| (it, server)));
@@ -115,7 +115,8 @@ fn a_rolling_restart_fails_no_call_and_runs_none_twice() {
     assert_eq!(scene.fixtures[3].starts().len(), 1);
 }
 
-/// Until Redis has seen a node's socket close, it counts a call to that node as delivered.
+/// Waits for Redis to catch up. Until it has seen a node's socket close, it counts a call to that node as
+/// delivered.
 fn let_catch_up(redis: &Redis) {
     let mut socket = TcpStream::connect(redis.url().replace("redis://", "")).unwrap();
     socket.write_all(b"PING\r\n").unwrap();

@@ -1,9 +1,9 @@
-//! The ways to reach Redis: with a password, over TLS, by sentinels, and as one shard of several.
+//! Tests the ways to reach Redis: with a password, over TLS, by sentinels, and as one shard of several.
 
 use super::state::{health, ping};
 use crate::support::*;
 
-/// alice may make two requests.
+/// Starts a node on which alice may make two requests.
 fn node(redis: Value, more: Value) -> Gateway {
     avoid_end_of(DAY);
     let config = json!({

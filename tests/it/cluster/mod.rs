@@ -1,4 +1,4 @@
-//! Several nodes on a real Redis, as one gateway.
+//! Tests several nodes on a real Redis, as one gateway.
 
 mod balanced;
 mod connecting;

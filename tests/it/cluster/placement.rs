@@ -1,4 +1,4 @@
-//! Servers that only one node has: a singleton, a session's instance, and a tunnel's slot.
+//! Tests servers that only one node has: a singleton, a session's instance, and a tunnel's slot.
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};

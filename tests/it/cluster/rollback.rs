@@ -1,4 +1,4 @@
-//! Redis loses part of its state, to an older snapshot or to its clock, and the nodes put it back.
+//! Tests that the nodes restore the state that Redis loses to an older snapshot or to its clock.
 
 use super::state::{health, limited, ping, requests, wait_until_joined};
 use crate::support::*;
@@ -7,7 +7,8 @@ fn statuses<const N: usize>(node: &Gateway, name: &str) -> [u16; N] {
     [(); N].map(|()| ping(node, name).status)
 }
 
-/// alice has spent 5 of her 6 requests and bob has made 3, mostly after the snapshot.
+/// Returns a cluster in which alice has spent 5 of her 6 requests and bob has made 3, mostly after the
+/// snapshot.
 fn past_a_snapshot() -> Nodes {
     let redis = Redis::start();
     let config = limited(&redis, "refuse", 6);

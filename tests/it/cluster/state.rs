@@ -1,11 +1,11 @@
-//! What the nodes share through Redis, and what becomes of it in an outage and a migration.
+//! Tests what the nodes share through Redis, and what becomes of it in an outage and a migration.
 
 use std::process::Output;
 use std::time::{Duration, Instant};
 
 use crate::support::*;
 
-/// alice has this limit, and bob has none.
+/// Returns a config in which alice has this limit, and bob has none.
 pub fn limited(redis: &Redis, on_outage: &str, most: u64) -> Value {
     avoid_end_of(DAY);
     json!({
@@ -21,26 +21,31 @@ fn cluster(redis: Redis, count: usize, on_outage: &str, most: u64) -> Nodes {
     Nodes::on(redis, count, config)
 }
 
+/// Sends a ping as this user.
 pub fn ping(node: &Gateway, name: &str) -> Reply {
     node.user(name).connect(Kind::Bare).send("ping", json!({}))
 }
 
+/// Returns the node's health report.
 pub fn health(node: &Gateway) -> Value {
     node.admin().get("/admin/api/status").ok()["redis"].take()
 }
 
+/// Runs the migration of a gateway's data to Redis.
 pub fn migrate(old: &Gateway, config: &Value) -> Output {
     old.write("cluster.json", &config.to_string());
     let mut command = old.command(&["migrate", "--config", "cluster.json", "--data-dir"]);
     command.arg(old.data_dir()).output().unwrap()
 }
 
+/// Waits until every node has joined the cluster.
 pub fn wait_until_joined(nodes: &[Gateway]) {
     for node in nodes {
         eventually("it has Redis", || health(node)["error"].is_null());
     }
 }
 
+/// Returns the user's count of requests.
 pub fn requests(node: &Gateway, name: &str) -> Value {
     node.usage()["users"][name]["requestsToday"].take()
 }

@@ -1,4 +1,4 @@
-//! The storage interface, with each test run on sled and on Redis.
+//! Tests the storage interface, with each test run on sled and on Redis.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The operator's one view of all nodes, over the admin API and the command line.
+//! Tests the operator's one view of all nodes, over the admin API and the command line.
 
 use crate::support::*;
 

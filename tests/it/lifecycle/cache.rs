@@ -1,4 +1,4 @@
-//! Catalogs outlive the gateway, for as long as their server's config stays the same.
+//! Tests that catalogs outlive the gateway, for as long as their server's config stays the same.
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Servers run by `docker run` or `podman run`. The engine is a script, `engine.sh`, not a real one.
+//! Tests servers run by `docker run` or `podman run`. The engine is a script, `engine.sh`, not a real one.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -7,7 +7,7 @@ use super::*;
 
 const ENGINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/lifecycle/engine.sh");
 
-/// A gateway, not yet launched, whose server `fx` is the fixture in a container.
+/// Returns a gateway, not yet launched, whose server `fx` is the fixture in a container.
 fn prepare(engine: &str, options: &[&str], fixture: &Fixture) -> Gateway {
     let mut gateway = Gateway::prepare();
     let [bin, containers] = ["bin", "containers"].map(|name| gateway.path(name));

@@ -1,10 +1,10 @@
-//! A server that does not start says why, and is tried again only if that can help.
+//! Tests that a server that does not start says why, and is tried again only if that can help.
 
 use std::os::unix::fs::symlink;
 
 use super::*;
 
-/// The fixture, by a path that does not exist yet.
+/// Returns the fixture, by a path that does not exist yet.
 fn uninstalled(fixture: &Fixture) -> Value {
     fixture.entry().with(json!({"command": "./server"}))
 }

@@ -1,4 +1,4 @@
-//! A server is judged by its progress: a frozen one is replaced, and a busy one is left alone.
+//! Tests that a server is judged by its progress: a frozen one is replaced, and a busy one is left alone.
 
 use super::*;
 

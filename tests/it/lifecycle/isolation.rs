@@ -1,4 +1,4 @@
-//! Who shares an instance of a server, how many there may be, and when they go.
+//! Tests who shares an instance of a server, how many there may be, and when they go.
 
 use super::*;
 
@@ -6,7 +6,7 @@ fn isolated(fixture: &Fixture, isolation: &str) -> Value {
     fixture.entry().with(json!({"isolation": isolation}))
 }
 
-/// The server counts per process or session, so the count shows who shares one.
+/// Returns the server's next count. It counts per process or session, so the count shows who shares one.
 fn count(client: &Client) -> u32 {
     client.call("fx_count", json!({})).text().parse().unwrap()
 }

@@ -1,8 +1,8 @@
-//! `start: lazy`: a server runs only while somebody uses it.
+//! Tests that a server with `start: lazy` runs only while somebody uses it.
 
 use super::*;
 
-/// A gateway that has the lazy server's catalog, and has not started it.
+/// Returns a gateway that has the lazy server's catalog, and has not started it.
 fn asleep(fixture: &Fixture, more: Value) -> Gateway {
     let mut gateway = Gateway::ready(only(lazy(fixture).with(more)));
     order(&gateway, "start").send().ok();

@@ -1,4 +1,4 @@
-//! Whatever dies, nothing is left behind. These tests read Linux's `/proc`.
+//! Tests that nothing is left behind, whichever process dies. These tests read Linux's `/proc`.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! Servers start on demand, heal themselves, and change live without a failed call.
+//! Tests that servers start on demand, heal themselves, and change live without a failed call.
 
 mod cache;
 #[cfg(target_os = "linux")]
@@ -23,12 +23,12 @@ use crate::support::*;
 
 const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 
-/// A config with this entry as its one server, `fx`.
+/// Returns a config with this entry as its one server, `fx`.
 fn only(entry: Value) -> Value {
     json!({"mcpServers": {"fx": entry}})
 }
 
-/// The same, for these members of the group `all`.
+/// Returns a config with this entry as `fx`, for these members of the group `all`.
 fn for_users(entry: Value, names: &[&str]) -> Value {
     let users: Vec<Value> = names.iter().map(|name| user(name, "all")).collect();
     only(entry).with(json!({"groups": {"all": {}}, "users": users}))
@@ -42,17 +42,17 @@ fn offering(tools: &[&str]) -> Script {
     Script::default().listing(tools)
 }
 
-/// A process that reads nothing until the gate `go` opens.
+/// Returns a script for a process that reads nothing until the gate `go` opens.
 fn gated(script: Script) -> Script {
     Script { start_gate: Some("go".into()), ..script }
 }
 
-/// A process that only SIGKILL ends.
+/// Returns a script for a process that only SIGKILL ends.
 fn stubborn() -> Script {
     Script::default().quirk(Quirk::IgnoresClosedStdin).quirk(Quirk::IgnoresSigterm)
 }
 
-/// The operator's `start`, `stop` or `restart` of `fx`.
+/// Returns the operator's `start`, `stop` or `restart` of `fx`.
 fn order(gateway: &Gateway, operation: &str) -> Request {
     gateway.admin().http("POST", &format!("/admin/api/servers/fx/{operation}"))
 }
@@ -69,7 +69,7 @@ fn whoami(client: &Client) -> Value {
     client.call("fx_whoami", json!({})).structured()
 }
 
-/// A `whoami` that has reached the server, and is answered once the gate `done` opens.
+/// Starts a `whoami` that reaches the server, and is answered once the gate `done` opens.
 #[track_caller]
 fn held_call(client: &Client, fixture: &Fixture) -> Exchange {
     let before = fixture.received("tools/call").len();

@@ -1,4 +1,4 @@
-//! Moments at which a change meets a call, a list or a crash.
+//! Tests moments at which a change meets a call, a list or a crash.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

@@ -1,4 +1,4 @@
-//! A reload is a transaction, and touches only what has changed.
+//! Tests that a reload is a transaction, and touches only what has changed.
 
 use super::*;
 

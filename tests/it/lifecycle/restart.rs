@@ -1,4 +1,4 @@
-//! The operator's `restart`, `stop` and `start`, with calls under way.
+//! Tests the operator's `restart`, `stop` and `start`, with calls under way.
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -1,4 +1,4 @@
-//! The gateway ends in stages, and its clients carry on with the next one.
+//! Tests that the gateway ends in stages, and its clients carry on with the next one.
 
 use super::*;
 
@@ -38,7 +38,7 @@ fn a_call_that_outlasts_the_drain_is_told_so() {
     });
 }
 
-/// With these, whatever shutdown waited for would outlast the test's patience.
+/// Returns a config with timeouts so long that the test would time out if shutdown waited for one.
 fn unhurried(entry: Value) -> Value {
     only(entry)
         .with(json!({"timeouts": {"start": "1h", "list": "1h", "call": "1h", "drain": "1h"}}))

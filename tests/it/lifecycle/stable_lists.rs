@@ -1,8 +1,9 @@
-//! A legacy session's tools change only when it is told so, which keeps a model's prompt cache.
+//! Tests that a legacy session's tools change only when it is told so, which keeps a model's prompt cache.
 
 use super::*;
 
-/// Announcements arrive in order. So if one about prompts is next, none about tools was sent.
+/// Checks that no change was announced, which is possible because announcements arrive in order. So if one
+/// about prompts is next, none about tools was sent.
 #[track_caller]
 fn assert_untold(client: &Client, stream: &mut Exchange) {
     client.call("fx_announce", json!({"list": "prompts"})).result();
@@ -52,7 +53,7 @@ fn a_session_keeps_its_bytes_when_the_live_server_differs_from_the_cache() {
     assert_untold(&session, &mut stream);
 }
 
-/// A session that was shown `old`, on a server that has since restarted with `new`.
+/// Returns a session that was shown `old`, on a server that has since restarted with `new`.
 fn behind_the_times(fixture: &Fixture, gateway: &Gateway, caller: Caller) -> Client {
     let session = caller.connect(Kind::Legacy);
     let shown = session.tool_names();

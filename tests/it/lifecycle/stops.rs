@@ -1,4 +1,4 @@
-//! A server that the operator has stopped does not run again until they start it.
+//! Tests that a server that the operator has stopped does not run again until they start it.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! Restarts and reloads while clients of every kind keep calling. Not one call may fail.
+//! Tests restarts and reloads while clients of every kind keep calling. Not one call may fail.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -10,7 +10,7 @@ use super::*;
 const USERS: [&str; 2] = ["alice", "bob"];
 const ROUNDS: usize = 20;
 
-/// Servers that keep state: a process, one that holds a lock, and a session for each user.
+/// These servers keep state: a process, one that holds a lock, and a session for each user.
 const SERVERS: [(Transport, &[Quirk]); 4] = [
     (Transport::Stdio, &[]),
     (Transport::Stdio, &[Quirk::HoldsLock]),

@@ -1,4 +1,4 @@
-//! Every file that the config is made of is watched, however it is saved.
+//! Tests that every file that the config is made of is watched, however it is saved.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -9,7 +9,7 @@ use super::*;
 enum Save {
     InPlace,
     ByRenaming,
-    /// As Kubernetes does: the file is a link into a linked folder, and that link is swapped.
+    /// The file is a link into a linked folder, and that link is swapped, as Kubernetes does.
     BySwappingALink,
 }
 

@@ -1,4 +1,4 @@
-//! What an MCP client is told of a server that needs a login.
+//! Tests what an MCP client is told of a server that needs a login.
 
 use super::scene::*;
 use crate::support::*;

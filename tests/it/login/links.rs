@@ -1,4 +1,4 @@
-//! A link and a `state` each work once, for one browser.
+//! Tests that a link and a `state` each work once, for one browser.
 
 use super::scene::*;
 use crate::support::*;

@@ -1,4 +1,4 @@
-//! Logging in to a server: the links, their pages, and what MCP clients are told.
+//! Tests logging in to a server: the links, their pages, and what MCP clients are told.
 
 mod clients;
 mod links;

@@ -1,4 +1,4 @@
-//! A link leads to the provider only in a browser that is proved to be its user's.
+//! Tests that a link leads to the provider only in a browser that is proved to be its user's.
 
 use super::scene::*;
 use crate::support::*;

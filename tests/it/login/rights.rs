@@ -1,4 +1,4 @@
-//! Who may log in to what.
+//! Tests who may log in to what.
 
 use super::scene::*;
 use crate::support::*;

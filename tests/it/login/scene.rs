@@ -1,4 +1,4 @@
-//! A server that needs a login, named `fx`, and a browser to make one with.
+//! Provides a server that needs a login, named `fx`, and a browser to make one with.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,12 @@ use url::{Position, Url};
 
 use crate::support::*;
 
+/// This route logs a user in to `fx`.
 pub const LOGIN: &str = "/v1/mcp/servers/fx/login";
+/// This route logs a user out of `fx`.
 pub const LOGOUT: &str = "/v1/mcp/servers/fx/logout";
 
+/// Returns a config in which `fx` needs a login in this mode.
 pub fn config_of(hosted: &Protected, mode: &str) -> Value {
     json!({
         "mcpServers": {"fx": hosted.entry(mode)},
@@ -17,11 +20,12 @@ pub fn config_of(hosted: &Protected, mode: &str) -> Value {
     })
 }
 
-/// Keeps cookies, which all the ports of a host share, and follows no redirect.
+/// A browser that keeps cookies, which all the ports of a host share, and follows no redirect.
 #[derive(Default)]
 pub struct Browser(BTreeMap<String, String>);
 
 impl Browser {
+    /// Builds a request to a URL.
     pub fn request(&self, verb: &str, url: &str) -> Request {
         let url = Url::parse(url).unwrap();
         let cookies: Vec<_> =
@@ -30,6 +34,7 @@ impl Browser {
             .header("cookie", &cookies.join("; "))
     }
 
+    /// Sends a request with the browser's cookies.
     pub fn send(&mut self, request: Request) -> Reply {
         let reply = request.send();
         let pair = reply.header("set-cookie").and_then(|it| it.split(';').next()?.split_once('='));
@@ -37,11 +42,12 @@ impl Browser {
         reply
     }
 
+    /// Fetches a page.
     pub fn get(&mut self, url: &str) -> Reply {
         self.send(self.request("GET", url))
     }
 
-    /// The button on a link's page. Gives the provider's URL.
+    /// Presses the button on a link's page. Gives the provider's URL.
     #[track_caller]
     pub fn press(&mut self, link: &str) -> String {
         self.send(self.request("POST", link)).assert_status(303).header("location").unwrap().into()
@@ -69,15 +75,18 @@ impl Browser {
     }
 }
 
+/// Submits a confirmation code as this user.
 pub fn hand_back(user: &Caller, code: &str) -> Reply {
     user.http("POST", &format!("{LOGIN}/confirm")).body(json!({"code": code}).to_string()).send()
 }
 
+/// Returns the login link in a text.
 #[track_caller]
 pub fn link_in(text: &str) -> &str {
     text.split_whitespace().find(|word| word.contains("/oauth/login/")).expect(text)
 }
 
+/// An assertion about what a page shows.
 pub trait Shows {
     fn shows(&self, words: &str) -> &Self;
 }
@@ -90,7 +99,7 @@ impl Shows for Reply {
     }
 }
 
-/// The whole way from a link to a login.
+/// Follows a link all the way to a completed login.
 #[track_caller]
 pub fn follow(hosted: &Protected, user: &Caller, link: &str, account: &str) {
     let mut browser = Browser::default();
@@ -98,27 +107,30 @@ pub fn follow(hosted: &Protected, user: &Caller, link: &str, account: &str) {
     browser.get(&callback).shows("is connected");
 }
 
+/// Requests a login link for the user.
 #[track_caller]
 pub fn link(user: &Caller) -> String {
     user.post(LOGIN).ok()["url"].as_str().unwrap().into()
 }
 
-/// The provider's URL, as a terminal gets it.
+/// Returns the provider's URL, as a terminal gets it.
 #[track_caller]
 pub fn begin(user: &Caller) -> String {
     user.post(&format!("{LOGIN}/begin")).ok()["url"].as_str().unwrap().into()
 }
 
+/// Submits the URL that the provider redirected to, as a terminal does.
 pub fn paste(user: &Caller, url: &str) -> Reply {
     user.http("POST", &format!("{LOGIN}/finish")).body(json!({"url": url}).to_string()).send()
 }
 
+/// Returns whether the user is logged in to `fx`.
 #[track_caller]
 pub fn is_logged_in(user: &Caller) -> bool {
     user.get(LOGIN).ok()["loggedIn"].as_bool().unwrap()
 }
 
-/// As whom the user reaches the server.
+/// Returns the account as which the user reaches the server.
 #[track_caller]
 pub fn account_of(user: &Caller) -> String {
     eventually("a call goes through", || {
@@ -127,7 +139,7 @@ pub fn account_of(user: &Caller) -> String {
     })
 }
 
-/// The same path and query at another gateway.
+/// Returns the same path and query at another gateway.
 pub fn moved(url: &str, to: &Gateway) -> String {
     to.url() + &Url::parse(url).unwrap()[Position::BeforePath..]
 }

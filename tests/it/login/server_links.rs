@@ -1,4 +1,4 @@
-//! A server's own links reach a user only from an instance that no other user shares.
+//! Tests that a server's own links reach a user only from an instance that no other user shares.
 
 use crate::passthrough::scene::*;
 use crate::support::*;

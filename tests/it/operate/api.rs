@@ -1,4 +1,4 @@
-//! The admin API beyond its basics.
+//! Tests the admin API beyond its basics.
 
 use super::{gateway_with, pick};
 use crate::support::*;

@@ -1,4 +1,4 @@
-//! The audit log, and the gateway's own.
+//! Tests the audit log, and the gateway's own.
 
 use std::fs;
 

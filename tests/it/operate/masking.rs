@@ -1,4 +1,5 @@
-//! A server's credentials are masked in what users read, and what may be a secret in what admins read.
+//! Tests that a server's credentials are masked in what users read, and what may be a secret in what admins
+//! read.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! Prometheus metrics.
+//! Tests Prometheus metrics.
 
 use super::gateway_with;
 use crate::support::*;

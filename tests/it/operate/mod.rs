@@ -1,4 +1,4 @@
-//! What the operator sees: the admin API, metrics, traces and logs.
+//! Tests what the operator sees: the admin API, metrics, traces and logs.
 
 mod api;
 mod audit;
@@ -10,7 +10,8 @@ mod usage;
 
 use crate::support::*;
 
-/// One stdio server `fx`, which alice may use but for `fx/crash`, with these keys added.
+/// Starts a gateway with these keys added, and one stdio server `fx`, which alice may use but for
+/// `fx/crash`.
 fn gateway_with(fixture: &Fixture, more: Value) -> Gateway {
     let config = json!({
         "mcpServers": {"fx": fixture.entry()},

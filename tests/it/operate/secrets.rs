@@ -1,4 +1,4 @@
-//! A secret in each place that the config takes one, and none in anything that the gateway says.
+//! Tests that no secret, wherever the config takes one, appears in anything that the gateway says.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Spans, and the trace context that passes through.
+//! Tests spans, and the trace context that passes through.
 
 use super::pick;
 use crate::support::*;
@@ -12,7 +12,7 @@ fn traced(fixture: &Fixture, collector: &Stub) -> Gateway {
     )
 }
 
-/// Each span of the trace, with its attributes as members.
+/// Returns each span of the trace, with its attributes as members.
 fn spans(collector: &Stub) -> Vec<Value> {
     let batches = collector
         .hits()

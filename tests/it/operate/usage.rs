@@ -1,4 +1,4 @@
-//! Usage over a range of days.
+//! Tests usage over a range of days.
 
 use futures_util::FutureExt;
 use greenroom_storage::{Account, Counters, Store};

@@ -1,5 +1,5 @@
-//! Ten times what `capacity` allows. What fills it is held at a gate, so no refusal can have waited
-//! for room.
+//! Tests the gateway under ten times the load that `capacity` allows. What fills it is held at a gate, so
+//! no refusal can have waited for room.
 
 use std::io::Read;
 

@@ -1,4 +1,4 @@
-//! The limit on open files, and running out of them.
+//! Tests the limit on open files, and running out of them.
 
 use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
@@ -15,7 +15,7 @@ fn with_files(limit: &str) -> Gateway {
     gateway
 }
 
-/// In hundredths of a second.
+/// Returns the gateway's CPU time in hundredths of a second.
 fn cpu_time(gateway: &Gateway) -> u128 {
     let stat = proc_fields(gateway.pid(), "stat", "");
     stat[13..15].iter().map(|ticks| ticks.parse::<u128>().unwrap()).sum()

@@ -1,4 +1,4 @@
-//! Lines, events, pages and handshakes that have no end, and bodies that are small until inflated.
+//! Tests lines, events, pages and handshakes that have no end, and bodies that are small until inflated.
 
 use std::io::Write;
 
@@ -9,7 +9,7 @@ use super::*;
 
 const TOO_LARGE: &str = "response too large";
 
-/// The start of a gzip stream that inflates to `opening` and a gibibyte more.
+/// Returns the start of a gzip stream that inflates to `opening` and a gibibyte more.
 fn bomb(opening: &str) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
     let mut deflate = |text: String| {

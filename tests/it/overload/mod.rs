@@ -1,5 +1,5 @@
-//! Too much, too slow, too deep and without end: each meets a limit of `docs/limits.md`, in a
-//! gateway that the kernel ends if it takes too much memory.
+//! Tests that input which is too much, too slow, too deep or endless meets a documented limit, in a gateway
+//! that the kernel ends if it takes too much memory.
 
 mod capacity;
 mod descriptors;
@@ -20,7 +20,7 @@ const MIB: usize = 1 << 20;
 /// A gateway under a cap on its memory.
 struct Capped {
     gateway: Gateway,
-    /// Its peak once it had started.
+    /// This was its peak memory once it had started.
     baseline: usize,
 }
 
@@ -50,7 +50,8 @@ impl Capped {
         Self { baseline: peak_memory(&gateway), gateway }
     }
 
-    /// Its resident memory has never grown by `mebibytes`, and the operator can still reach it.
+    /// Checks that its resident memory has never grown by `mebibytes`, and that the operator can still
+    /// reach it.
     #[track_caller]
     fn assert_sound(&self, mebibytes: usize) {
         self.keyless().get("/healthz").assert_status(200);
@@ -77,7 +78,7 @@ impl Capped {
     }
 }
 
-/// The words that follow `label` in one of a process's files.
+/// Returns the words that follow `label` in one of a process's files.
 fn proc_fields(pid: u32, file: &str, label: &str) -> Vec<String> {
     let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
     let line = text.lines().find_map(|line| line.strip_prefix(label)).unwrap();
@@ -88,7 +89,7 @@ fn peak_memory(gateway: &Gateway) -> usize {
     proc_fields(gateway.pid(), "status", "VmHWM:")[0].parse::<usize>().unwrap() << 10
 }
 
-/// The same request, made `bytes` long with spaces.
+/// Returns the same request, made `bytes` long with spaces.
 fn padded(request: Request, bytes: usize) -> Request {
     let text = request.text();
     request.body(text.clone() + &" ".repeat(bytes - text.len()))
@@ -101,7 +102,7 @@ fn assert_refused(reply: &Reply, status: u16, cause: &str) {
     assert_eq!(reply.header("retry-after"), (status == 503).then_some("1"));
 }
 
-/// A config with the provider `p`, of OpenAI's type, and its model `m`.
+/// Returns a config with the provider `p`, of OpenAI's type, and its model `m`.
 fn with_provider(stub: &Stub) -> Value {
     let provider = json!({"type": "openai", "baseUrl": stub.url(), "models": ["m"]});
     json!({"providers": {"p": provider}, "retry": {"attempts": 0}})
@@ -112,7 +113,7 @@ fn answering_provider() -> Stub {
     Stub::new(move |_, reply| reply.json(200, &json!({"choices": [choice]})))
 }
 
-/// A legacy HTTP server that, unlike the fixture, reads and writes any JSON. `call` gets the id.
+/// Starts a legacy HTTP server that, unlike the fixture, reads and writes any JSON. `call` gets the id.
 fn raw_server(
     tools: impl Fn() -> String + Send + Sync + 'static,
     call: impl Fn(&str, &mut Responder) + Send + Sync + 'static,

@@ -1,4 +1,4 @@
-//! JSON and YAML nested far deeper than any stack.
+//! Tests JSON and YAML nested far deeper than any stack.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,13 +7,13 @@ use super::*;
 
 const DEPTH: usize = 12_000;
 
-/// Lists and objects in turn, under keys that the gateway looks into.
+/// Returns lists and objects nested in turn, under keys that the gateway looks into.
 fn deep(leaf: usize) -> String {
     let (opening, closing) = (r#"{"properties":{"a":{"anyOf":["#, "]}}}");
     format!("{}{leaf}{}", opening.repeat(DEPTH / 4), closing.repeat(DEPTH / 4))
 }
 
-/// With each `"DEEP"` replaced.
+/// Replaces each `"DEEP"` in the text with deeply nested JSON.
 fn deepen(text: impl ToString) -> String {
     text.to_string().replace(r#""DEEP""#, &deep(0))
 }

@@ -1,4 +1,4 @@
-//! Senders and readers that stop, on either side of the gateway.
+//! Tests senders and readers that stop, on either side of the gateway.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::mpsc;

@@ -1,4 +1,4 @@
-//! Changes to lists and resources, on the legacy GET stream and on `subscriptions/listen`.
+//! Tests changes to lists and resources, on the legacy GET stream and on `subscriptions/listen`.
 
 use super::ROAD;
 use super::scene::*;

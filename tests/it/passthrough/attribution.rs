@@ -1,11 +1,12 @@
-//! On a shared pipe, a legacy server's question or log does not say whose it is. It goes to a client
-//! only if it can be nobody else's. Everyone here uses the same request id and progress token.
+//! Tests who gets a legacy server's question or log on a shared pipe, where it does not say whose it is. It
+//! goes to a client only if it can be nobody else's. Everyone here uses the same request id and progress
+//! token.
 
 use super::ROAD;
 use super::scene::*;
 use crate::support::*;
 
-/// The kinds of alice's and bob's clients.
+/// Each pair has the kinds of alice's and bob's clients.
 const MIXES: [(Kind, Kind); 4] = [
     (Kind::Legacy, Kind::Legacy),
     (Kind::Legacy, Kind::Modern),

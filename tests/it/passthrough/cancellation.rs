@@ -1,4 +1,4 @@
-//! What does and does not cancel a call at its server.
+//! Tests what does and does not cancel a call at its server.
 
 use super::ROAD;
 use super::scene::*;

@@ -1,4 +1,5 @@
-//! `isolation` gives a user or a session an instance of its own, and with it questions and roots.
+//! Tests that `isolation` gives a user or a session an instance of its own, and with it questions and
+//! roots.
 
 use super::scene::*;
 use crate::support::*;

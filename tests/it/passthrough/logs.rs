@@ -1,4 +1,4 @@
-//! Each client gets the logs of its own calls, from the level that it chose.
+//! Tests that each client gets the logs of its own calls, from the level that it chose.
 
 use super::scene::*;
 use crate::support::*;

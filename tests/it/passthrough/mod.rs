@@ -1,4 +1,4 @@
-//! All of MCP passes through, between any client and any server.
+//! Tests that all of MCP passes through, between any client and any server.
 
 mod announcements;
 mod attribution;

@@ -1,4 +1,4 @@
-//! What the modern era checks and shows.
+//! Tests what the modern era checks and shows.
 
 use super::scene::*;
 use crate::support::*;

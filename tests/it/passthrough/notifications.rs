@@ -1,4 +1,4 @@
-//! A client's notifications go to the server, within bounds.
+//! Tests that a client's notifications go to the server, within bounds.
 
 use super::scene::*;
 use crate::support::*;

@@ -1,4 +1,4 @@
-//! The HTTP+SSE transport of 2024-11-05, batches, and clients in a browser.
+//! Tests the HTTP+SSE transport of 2024-11-05, batches, and clients in a browser.
 
 use super::scene::*;
 use crate::support::*;

@@ -1,4 +1,4 @@
-//! Prompts, completion, extensions, and the fields that the gateway has no reason to know.
+//! Tests prompts, completion, extensions, and the fields that the gateway has no reason to know.
 
 use super::ROAD;
 use super::scene::*;

@@ -1,4 +1,4 @@
-//! Progress arrives as it is sent and keeps its call alive, and a slow reader holds up nobody.
+//! Tests that progress arrives as it is sent and keeps its call alive, and a slow reader holds up nobody.
 
 use super::ROAD;
 use super::scene::*;

@@ -1,4 +1,4 @@
-//! A server's questions reach the client and its answers return, whichever era each speaks.
+//! Tests that a server's questions reach the client and its answers return, whichever era each speaks.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -10,12 +10,12 @@ fn url_question() -> Value {
     json!({"mode": "url", "message": "Sign in", "url": "https://example.com/in", "elicitationId": "e1"})
 }
 
-/// The settings of a server that may send each of several users to a page.
+/// Returns the settings of a server that may send each of several users to a page.
 fn apart() -> Value {
     json!({"isolation": "user"})
 }
 
-/// The error, and the fault that answers with it.
+/// Returns the error, and the fault that answers with it.
 fn demand_to_visit() -> (Value, Fault) {
     let data = json!({"elicitations": [url_question()]});
     let error = json!({"code": -32042, "message": "Sign in first", "data": data});

@@ -1,9 +1,9 @@
-//! Resources keep links that work.
+//! Tests that resources keep links that work.
 
 use super::scene::*;
 use crate::support::*;
 
-/// Both list the readme and the notes. Alice may use both, and bob only `one`.
+/// Starts two servers that both list the readme and the notes. Alice may use both, and bob only `one`.
 fn two_servers(era: Era) -> ([Fixture; 2], Gateway) {
     let servers = ["one", "two"].map(|label| {
         let resource = |uri: &str| json!({"name": uri, "uri": uri});
@@ -42,7 +42,8 @@ fn uris(client: &Client) -> Vec<String> {
     uris
 }
 
-/// The content must come back under the URI that was asked for, or a client cannot match it.
+/// Checks that the content comes back under the URI that was asked for, without which a client cannot match
+/// it.
 #[track_caller]
 fn assert_reads(client: &Client, uri: &str, label: &str) {
     let result = client.send("resources/read", json!({"uri": uri})).result();

@@ -1,4 +1,4 @@
-//! Streams are kept alive, and a legacy client can take a broken one up again.
+//! Tests that streams are kept alive, and a legacy client can take a broken one up again.
 
 use super::scene::*;
 use crate::support::*;

@@ -1,20 +1,28 @@
-//! What these tests share: the tables of cases, and what a client does in either era.
+//! Provides what these tests share: the tables of cases, and what a client does in either era.
 
 use super::ROAD;
 use crate::support::*;
 
+/// Lists both eras of the protocol.
 pub const ERAS: [Era; 2] = [Era::Legacy, Era::Modern];
-/// The clients that take streams.
+/// These kinds of client take streams.
 pub const STREAMING: [Kind; 2] = [Kind::Legacy, Kind::Modern];
-/// Each route, and what it puts before the names of `fx`.
+/// Lists each route, and what it puts before the names of `fx`.
 pub const ROUTES: [(&str, &str); 2] = [("/mcp", "fx_"), ("/mcp/fx", "")];
 
+/// This is the URI of the fixture's resource.
 pub const README: &str = "fixture://readme";
+/// This method asks the user for input.
 pub const ELICIT: &str = "elicitation/create";
+/// This method asks the client's model.
 pub const SAMPLE: &str = "sampling/createMessage";
+/// This method carries a log message.
 pub const LOG: &str = "notifications/message";
+/// This method reports progress.
 pub const PROGRESS: &str = "notifications/progress";
+/// This method announces that a resource has changed.
 pub const UPDATED: &str = "notifications/resources/updated";
+/// This method announces that the tools have changed.
 pub const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 
 /// A gateway for alice and bob, with one server as `fx`.
@@ -24,16 +32,17 @@ pub struct Scene {
 }
 
 impl Scene {
-    /// `settings` are added to the server's entry.
+    /// Starts a gateway before the fixture, with `settings` added to the server's entry.
     pub fn new(fixture: Fixture, settings: Value) -> Self {
         Self { gateway: ROAD.for_two_users(fixture.entry().with(settings)), fixture }
     }
 
+    /// Starts a gateway before a stdio server of this era.
     pub fn on_a_pipe(era: Era) -> Self {
         Self::new(Fixture::new(Transport::Stdio, era), json!({}))
     }
 
-    /// On `/mcp`, and able to answer any question.
+    /// Connects a client on `/mcp` that is able to answer any question.
     #[track_caller]
     pub fn client(&self, user: &str, kind: Kind) -> Client {
         self.gateway.user(user).capabilities(all_capabilities()).connect(kind)
@@ -54,6 +63,7 @@ impl Scene {
         eventually("the server drops a call", || self.cancelled_calls().pop())
     }
 
+    /// Returns the calls that the server saw cancelled.
     pub fn cancelled_calls(&self) -> Vec<Value> {
         let call = |event| match event {
             Event::Cancelled { request } if request["method"] == "tools/call" => Some(request),
@@ -63,11 +73,12 @@ impl Scene {
     }
 }
 
+/// Returns the capabilities of a client that can answer any question.
 pub fn all_capabilities() -> Value {
     json!({"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {"listChanged": true}})
 }
 
-/// Every kind of server, each with these kinds of client in turn.
+/// Runs the test on every kind of server, each with these kinds of client in turn.
 pub fn across(kinds: &[Kind], script: Script, test: impl Fn(&Scene, Kind) + Sync) {
     each(ROAD.server_kinds(), |(transport, era)| {
         let scene = Scene::new(Fixture::scripted(transport, era, script.clone()), json!({}));
@@ -77,7 +88,7 @@ pub fn across(kinds: &[Kind], script: Script, test: impl Fn(&Scene, Kind) + Sync
     });
 }
 
-/// Both eras of client with every kind of server, in a fresh scene each.
+/// Runs the test for both eras of client with every kind of server, each with a new gateway.
 pub fn each_pair(settings: Value, test: impl Fn(&Scene, Kind) + Sync) {
     for kind in STREAMING {
         each(
@@ -89,7 +100,7 @@ pub fn each_pair(settings: Value, test: impl Fn(&Scene, Kind) + Sync) {
     }
 }
 
-/// What `initialize` or `server/discover` says.
+/// Returns what `initialize` or `server/discover` says.
 #[track_caller]
 pub fn introduction(client: &Client) -> Value {
     match client.kind {
@@ -98,20 +109,22 @@ pub fn introduction(client: &Client) -> Value {
     }
 }
 
+/// Adds to a request's `_meta`.
 pub fn with_meta(request: Request, meta: Value) -> Request {
     request.edit(|message| *message = message.take().with(json!({"params": {"_meta": meta}})))
 }
 
+/// Sets a request's id.
 pub fn with_id(request: Request, id: &str) -> Request {
     request.edit(|message| message["id"] = json!(id))
 }
 
-/// A call that asks for progress, always by the same token.
+/// Returns a call that asks for progress, always by the same token.
 pub fn tracked(client: &Client, tool: &str, arguments: Value) -> Request {
     with_meta(client.call_request(tool, arguments), json!({"progressToken": "token"}))
 }
 
-/// A call that asks for logs from `level` up, in the way of the client's era.
+/// Returns a call that asks for logs from `level` up, in the way of the client's era.
 #[track_caller]
 pub fn logged(client: &Client, level: &str, tool: &str, arguments: Value) -> Request {
     let call = client.call_request(tool, arguments);
@@ -131,11 +144,12 @@ pub fn cancel(client: &Client, call: Exchange) {
     drop(call);
 }
 
+/// Returns an accepted elicitation with this answer.
 pub fn accept(answer: &str) -> Value {
     json!({"action": "accept", "content": {"answer": answer}})
 }
 
-/// A modern client's return to a call, with an answer to each question in its last result.
+/// Builds a modern client's retry of a call, with an answer to each question in its last result.
 pub fn returning(
     call: &Request,
     asked: &Value,
@@ -172,7 +186,7 @@ pub fn converse(client: &Client, call: &Request, answer: &Value) -> (Vec<Value>,
     }
 }
 
-/// What the fixture's `ask` says that it was told.
+/// Returns what the fixture's `ask` says that it was told.
 #[track_caller]
 pub fn answers_in(last: &Value) -> Vec<Value> {
     let answers = last["result"]["structuredContent"]["answers"].as_array();

@@ -1,4 +1,5 @@
-//! Tools are listed with schemas that the client's era allows, and their results agree with those.
+//! Tests that tools are listed with schemas that the client's era allows, and their results agree with
+//! those.
 
 use super::scene::*;
 use crate::support::*;

@@ -1,9 +1,9 @@
-//! The `requestState` that a modern client carries is good for that user and that call alone.
+//! Tests that the `requestState` that a modern client carries is good for that user and that call alone.
 
 use super::scene::*;
 use crate::support::*;
 
-/// Alice's call, and its input-required result.
+/// Returns Alice's call, and its input-required result.
 fn asked(scene: &Scene) -> (Request, Value) {
     let call = scene.client("alice", Kind::Modern).call_request("fx_ask", json!({}));
     let result = call.send().result();

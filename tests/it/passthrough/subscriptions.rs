@@ -1,4 +1,4 @@
-//! What a subscription may cost a server, and its other users.
+//! Tests what a subscription may cost a server, and its other users.
 
 use super::scene::*;
 use crate::support::*;

@@ -1,4 +1,4 @@
-//! Tasks pass within an era, and belong to the user who began them.
+//! Tests that tasks pass within an era, and belong to the user who began them.
 
 use super::ROAD;
 use super::scene::*;

@@ -1,4 +1,4 @@
-//! The gateway's files are hidden from a server, and the files beside them are not.
+//! Tests that the gateway's files are hidden from a server, and the files beside them are not.
 
 use std::os::unix::fs::symlink;
 

@@ -1,4 +1,4 @@
-//! What a stdio server can and cannot do, on machines that allow more or less of the sandbox.
+//! Tests what a stdio server can and cannot do, on machines that allow more or less of the sandbox.
 
 mod files;
 mod narrowed;
@@ -15,16 +15,16 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-/// The account of a gateway that a test run as root starts without privileges.
+/// This is the account of a gateway that a test run as root starts without privileges.
 const NOBODY: u32 = 65534;
 
-/// What the kernel lets the gateway do.
+/// The sandbox features that the kernel lets the gateway use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Machine {
-    /// Everything, with the test's own account, which is root in CI.
+    /// Everything is allowed, with the test's own account, which is root in CI.
     Usual,
     Unprivileged,
-    /// As on Ubuntu and in Docker.
+    /// Namespaces are refused, as on Ubuntu and in Docker.
     NoNamespaces,
     NoLandlock,
     Neither,

@@ -1,4 +1,4 @@
-//! `sandbox: {read, write, network}` takes away all that is not named.
+//! Tests that `sandbox: {read, write, network}` takes away all that is not named.
 
 use super::*;
 

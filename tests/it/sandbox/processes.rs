@@ -1,4 +1,4 @@
-//! A server is kept from the gateway's process and from other servers'.
+//! Tests that a server is kept from the gateway's process and from other servers'.
 
 use super::*;
 

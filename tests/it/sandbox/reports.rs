@@ -1,4 +1,5 @@
-//! The operator is told what confines a server, what undoes that, and what to do when it is in the way.
+//! Tests that the operator is told what confines a server, what undoes that, and what to do when it is in
+//! the way.
 
 use std::os::unix::net::UnixListener;
 

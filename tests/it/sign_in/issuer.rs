@@ -1,4 +1,4 @@
-//! An identity provider that only publishes keys and signs tokens.
+//! Provides an identity provider that only publishes keys and signs tokens.
 
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
@@ -11,13 +11,16 @@ use rcgen::KeyPair;
 
 use crate::support::*;
 
+/// Tokens for the gateway have this audience.
 pub const AUDIENCE: &str = "https://gateway.example/mcp";
 
+/// A mock identity provider.
 pub struct Issuer {
     stub: Stub,
     pub state: Arc<Mutex<State>>,
 }
 
+/// The part of the provider that a test can change.
 pub struct State {
     pub key: KeyPair,
     pub is_down: bool,
@@ -26,28 +29,34 @@ pub struct State {
     pub metadata: Value,
 }
 
+/// Returns the Unix time in seconds.
 pub fn now() -> u64 {
     UNIX_EPOCH.elapsed().unwrap().as_secs()
 }
 
+/// Encodes bytes as base64url.
 pub fn encode(bytes: impl AsRef<[u8]>) -> String {
     URL_SAFE_NO_PAD.encode(bytes)
 }
 
+/// Generates a signing key.
 pub fn new_key() -> KeyPair {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
 }
 
+/// Returns the id of a key.
 pub fn kid(key: &KeyPair) -> String {
     encode(&key.public_key_raw()[1..9])
 }
 
+/// Returns a JWT with these claims.
 pub fn sign(key: &KeyPair, kid: String, claims: &Value) -> String {
     let header = Header { kid: Some(kid), ..Header::new(Algorithm::ES256) };
     jsonwebtoken::encode(&header, claims, &EncodingKey::from_ec_der(key.serialized_der())).unwrap()
 }
 
 impl Issuer {
+    /// Starts the provider.
     pub fn start() -> Self {
         let state = Arc::new(Mutex::new(State {
             key: new_key(),
@@ -75,11 +84,12 @@ impl Issuer {
         Self { stub, state }
     }
 
+    /// Returns the issuer's URL.
     pub fn url(&self) -> String {
         format!("{}/realm", self.stub.url())
     }
 
-    /// Those of alice in `eng`, with `changes`. A null leaves the claim out.
+    /// Returns the claims of alice in `eng`, with `changes`. A null leaves the claim out.
     pub fn claims(&self, changes: Value) -> Value {
         let usual = json!({"iss": self.url(), "aud": AUDIENCE, "sub": "alice", "groups": ["eng"], "exp": now() + 3600});
         let mut claims = usual.with(changes);
@@ -87,15 +97,18 @@ impl Issuer {
         claims
     }
 
+    /// Returns a signed token with alice's claims and `changes`.
     pub fn token(&self, changes: Value) -> String {
         let key = &self.state.lock().key;
         sign(key, kid(key), &self.claims(changes))
     }
 
+    /// Replaces the signing key.
     pub fn replace_key(&self) {
         self.state.lock().key = new_key();
     }
 
+    /// Returns how often the keys have been fetched.
     pub fn fetches(&self) -> usize {
         self.stub.hits().iter().filter(|hit| hit.path == "/keys").count()
     }

@@ -1,4 +1,4 @@
-//! How the provider's keys are found and kept.
+//! Tests how the provider's keys are found and kept.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! A token's user, with an account of their own at a server.
+//! Tests a token's user, with an account of their own at a server.
 
 use super::*;
 use crate::login::scene::{Browser, Shows, account_of, follow, is_logged_in, link, link_in};

@@ -1,4 +1,4 @@
-//! An identity provider's access tokens in place of keys.
+//! Tests an identity provider's access tokens in place of keys.
 
 mod issuer;
 mod keys;

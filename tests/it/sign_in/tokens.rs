@@ -1,4 +1,4 @@
-//! Which tokens are taken, and where a client without one is sent.
+//! Tests which tokens are taken, and where a client without one is sent.
 
 use jsonwebtoken::{EncodingKey, Header};
 

@@ -1,4 +1,4 @@
-//! What a token's user may do, and for how long.
+//! Tests what a token's user may do, and for how long.
 
 use super::*;
 

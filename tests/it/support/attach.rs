@@ -1,4 +1,4 @@
-//! `greenroom attach`, run in a gateway's folder. It is stopped when dropped, and its log is printed
+//! Runs `greenroom attach`, run in a gateway's folder. It is stopped when dropped, and its log is printed
 //! if the test failed.
 
 use std::fs;
@@ -11,24 +11,26 @@ use tempfile::NamedTempFile;
 use super::wait::within;
 use super::{Fixture, Gateway, Signal, eventually, key_of, signal};
 
-/// An entry of `mcpServers` that this user may fill.
+/// Returns an entry of `mcpServers` that this user may fill.
 pub fn slot(user: &str) -> Value {
     json!({"tunnel": {"user": user}})
 }
 
+/// A running `greenroom attach`.
 pub struct Attach {
     process: Child,
     log: NamedTempFile,
 }
 
 impl Gateway {
-    /// `greenroom attach` with this user's key. A test may add to it, or set `GREENROOM_URL` anew.
+    /// Returns `greenroom attach` with this user's key. A test may add to it, or set `GREENROOM_URL` anew.
     pub fn attach_command(&self, user: &str, args: &[&str]) -> Command {
         let mut command = self.command(&["attach"]);
         command.args(args).env("GREENROOM_URL", self.url()).env("GREENROOM_KEY", key_of(user));
         command
     }
 
+    /// Starts `greenroom attach` with this user's key.
     pub fn attach(&self, user: &str, args: &[&str]) -> Attach {
         Attach::spawn(&mut self.attach_command(user, args))
     }
@@ -44,7 +46,7 @@ impl Gateway {
 }
 
 impl Fixture {
-    /// The arguments that attach it to this slot. They must come last.
+    /// Returns the arguments that attach it to this slot. They must come last.
     pub fn attach_args(&self, slot: &str) -> Vec<String> {
         let mut args = vec!["--name".into(), slot.into()];
         if self.url.is_empty() {
@@ -58,6 +60,7 @@ impl Fixture {
 }
 
 impl Attach {
+    /// Starts the command and captures its output.
     pub fn spawn(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         let file = || fs::File::options().append(true).open(log.path()).unwrap();
@@ -65,11 +68,12 @@ impl Attach {
         Self { process, log }
     }
 
+    /// Returns the process id.
     pub fn pid(&self) -> u32 {
         self.process.id()
     }
 
-    /// Its stdout and stderr.
+    /// Returns its stdout and stderr.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()
     }
@@ -81,10 +85,12 @@ impl Attach {
         eventually(&format!("attach says {words:?}"), line)
     }
 
+    /// Returns whether the process is still running.
     pub fn is_running(&mut self) -> bool {
         self.process.try_wait().unwrap().is_none()
     }
 
+    /// Waits for the process to exit.
     #[track_caller]
     pub fn wait_for_exit(&mut self) -> ExitStatus {
         eventually("attach exits", || self.process.try_wait().unwrap())
@@ -124,7 +130,7 @@ impl Drop for Attach {
 }
 
 impl Attach {
-    /// A caller with no key, at the address of `--listen`.
+    /// Returns a caller with no key, at the address of `--listen`.
     #[track_caller]
     pub fn guest(&self) -> super::Caller {
         let line = self.wait_for_log("listening on http://");

@@ -1,4 +1,4 @@
-//! A real nginx before three nodes, with the config that is shipped. It is killed when dropped.
+//! Runs a real nginx before three nodes, with the config that is shipped. It is killed when dropped.
 
 use std::fs;
 use std::net::TcpStream;
@@ -12,6 +12,7 @@ use super::{Caller, Nodes, Port, eventually, key_of, program};
 
 const SHIPPED: &str = include_str!("../../../deploy/cluster/nginx.conf");
 
+/// A running nginx that balances requests over the nodes.
 pub struct Balancer {
     port: Port,
     dir: TempDir,
@@ -19,6 +20,7 @@ pub struct Balancer {
 }
 
 impl Balancer {
+    /// Starts nginx in front of the nodes.
     pub fn before(nodes: &Nodes) -> Self {
         let (port, dir) = (Port::reserve(), TempDir::new().unwrap());
         let mut site = SHIPPED.replace("listen 7330", &format!("listen {}", port.address()));
@@ -42,10 +44,12 @@ impl Balancer {
         balancer
     }
 
+    /// Returns the balancer's base URL.
     pub fn url(&self) -> String {
         format!("http://{}", self.port.address())
     }
 
+    /// Returns a caller that goes through the balancer with this user's key.
     pub fn user(&self, name: &str) -> Caller {
         Caller::new(Arc::new(Mutex::new(self.port.address()))).key(&key_of(name))
     }

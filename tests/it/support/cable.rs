@@ -1,5 +1,5 @@
-//! A TCP relay before a gateway or a server, which a test can cut or freeze. Its address stays the same
-//! when the gateway restarts on a new port.
+//! Provides a TCP relay before a gateway or a server, which a test can cut or freeze. Its address stays the
+//! same when the gateway restarts on a new port.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::{Fixture, Gateway};
 
+/// A TCP relay whose connections a test can cut or freeze.
 pub struct Cable {
     address: SocketAddr,
     state: Arc<State>,
@@ -19,7 +20,7 @@ pub struct Cable {
 
 #[derive(Default)]
 struct State {
-    /// None while it is unplugged.
+    /// Holds the open connections, or `None` while the relay is cut.
     links: Mutex<Option<Vec<Arc<Link>>>>,
     carried: AtomicUsize,
 }
@@ -30,10 +31,12 @@ struct Link {
 }
 
 impl Cable {
+    /// Starts a relay in front of a gateway.
     pub fn to(gateway: &Gateway) -> Self {
         Self::new(gateway.address.clone())
     }
 
+    /// Starts a relay in front of a fixture server.
     pub fn to_server(fixture: &Fixture) -> Self {
         Self::new(Arc::new(Mutex::new(fixture.port.address())))
     }
@@ -60,11 +63,12 @@ impl Cable {
         cable
     }
 
+    /// Returns the relay's base URL.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
 
-    /// The bytes so far, in both directions.
+    /// Returns the bytes so far, in both directions.
     pub fn carried(&self) -> usize {
         self.state.carried.load(SeqCst)
     }
@@ -76,11 +80,12 @@ impl Cable {
         }
     }
 
+    /// Accepts new connections again.
     pub fn plug_in(&self) {
         self.state.links.lock().get_or_insert_default();
     }
 
-    /// The connections that are open lose all that is sent on them, a close included. New ones work.
+    /// Makes the open connections lose all that is sent on them, a close included. New ones work.
     pub fn freeze(&self) {
         self.state.links.lock().iter().flatten().for_each(|link| link.frozen.store(true, SeqCst));
     }

@@ -1,4 +1,4 @@
-//! MCP clients of the three kinds. Every request has the id 1 unless a test edits it, since
+//! Provides MCP clients of the three kinds. Every request has the id 1 unless a test edits it, since
 //! clashing ids are the hard case.
 
 use std::net::SocketAddr;
@@ -11,22 +11,25 @@ use serde_json::{Value, json};
 
 use super::{Exchange, LEGACY_VERSIONS, MODERN_VERSION, Reply, Request, With};
 
+/// A kind of MCP client.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Modern,
     Legacy,
-    /// A plain POST, as from curl: no handshake and no `Accept`.
+    /// It sends a plain POST, as curl does, with no handshake and no `Accept`.
     Bare,
 }
 
 impl Kind {
+    /// Lists every kind of client.
     pub const ALL: [Self; 3] = [Self::Modern, Self::Legacy, Self::Bare];
 }
 
-/// Who calls, where, and able to do what. It follows the gateway to a new port after a restart.
+/// The address, headers and capabilities from which requests and clients are made. It follows the gateway
+/// to a new port after a restart.
 #[derive(Clone)]
 pub struct Caller {
-    /// Each request goes to the next of them.
+    /// Each request goes to the next of these addresses.
     addresses: Vec<Arc<Mutex<SocketAddr>>>,
     turn: Arc<AtomicUsize>,
     path: String,
@@ -36,10 +39,12 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// Creates a caller with no key.
     pub(super) fn new(address: Arc<Mutex<SocketAddr>>) -> Self {
         Self::among(vec![address])
     }
 
+    /// Creates a caller that sends to these addresses in turn.
     pub(super) fn among(addresses: Vec<Arc<Mutex<SocketAddr>>>) -> Self {
         let (path, legacy_version) = ("/mcp".into(), LEGACY_VERSIONS[0]);
         Self {
@@ -52,29 +57,33 @@ impl Caller {
         }
     }
 
+    /// Sets the path of the MCP endpoint.
     pub fn at(self, path: &str) -> Self {
         Self { path: path.into(), ..self }
     }
 
+    /// Sets the capabilities that its clients declare.
     pub fn capabilities(self, capabilities: Value) -> Self {
         Self { capabilities, ..self }
     }
 
+    /// Sets the version that a legacy client offers.
     pub fn legacy_version(self, legacy_version: &'static str) -> Self {
         Self { legacy_version, ..self }
     }
 
-    /// Goes with every request.
+    /// Adds a header to every request.
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers.push((name.into(), value.into()));
         self
     }
 
+    /// Sets the API key.
     pub fn key(self, key: &str) -> Self {
         self.header("authorization", &format!("Bearer {key}"))
     }
 
-    /// Any request, with this caller's headers.
+    /// Returns any request, with this caller's headers.
     pub fn http(&self, verb: &str, path: &str) -> Request {
         let request = Request::new(
             *self.addresses[self.turn.fetch_add(1, Ordering::Relaxed) % self.addresses.len()]
@@ -85,17 +94,19 @@ impl Caller {
         self.headers.iter().fold(request, |request, (name, value)| request.header(name, value))
     }
 
+    /// Sends a GET request.
     #[track_caller]
     pub fn get(&self, path: &str) -> Reply {
         self.http("GET", path).send()
     }
 
+    /// Sends a POST request with no body.
     #[track_caller]
     pub fn post(&self, path: &str) -> Reply {
         self.http("POST", path).send()
     }
 
-    /// A legacy client shakes hands, which costs one request.
+    /// Connects an MCP client. A legacy client does the handshake, which costs one request.
     #[track_caller]
     pub fn connect(&self, kind: Kind) -> Client {
         let mut client =
@@ -115,23 +126,24 @@ impl Caller {
     }
 }
 
+/// A connected MCP client.
 #[derive(Clone)]
 pub struct Client {
     caller: Caller,
     pub kind: Kind,
     pub session: Option<String>,
-    /// The result of `initialize`.
+    /// Holds the result of `initialize`.
     pub handshake: Value,
 }
 
 impl Client {
-    /// The same client and session, with every request going to this node.
+    /// Returns the same client and session, with every request going to this node.
     pub fn on(&self, node: &super::Gateway) -> Self {
         let caller = Caller { addresses: vec![node.address.clone()], ..self.caller.clone() };
         Self { caller, ..self.clone() }
     }
 
-    /// An empty request to this client's endpoint, with the headers of its kind.
+    /// Returns an empty request to this client's endpoint, with the headers of its kind.
     pub fn http(&self, verb: &str) -> Request {
         let request = self.caller.http(verb, &self.caller.path);
         let accepting = request.clone().header("accept", "application/json, text/event-stream");
@@ -145,12 +157,13 @@ impl Client {
         }
     }
 
-    /// Posts a message as it is.
+    /// Builds a POST of a message as it is.
     pub fn post(&self, message: Value) -> Request {
         self.http("POST").body(message.to_string())
     }
 
-    /// A modern client adds its `_meta`, under any in `params`, and the headers that mirror the body.
+    /// Builds a JSON-RPC request. A modern client adds its `_meta`, under any in `params`, and the headers
+    /// that mirror the body.
     pub fn request(&self, method: &str, params: Value) -> Request {
         let message = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
         if self.kind != Kind::Modern {
@@ -169,15 +182,18 @@ impl Client {
         }
     }
 
+    /// Sends a JSON-RPC request and reads the response.
     #[track_caller]
     pub fn send(&self, method: &str, params: Value) -> Reply {
         self.request(method, params).send()
     }
 
+    /// Builds a `tools/call` request.
     pub fn call_request(&self, tool: &str, arguments: Value) -> Request {
         self.request("tools/call", json!({"name": tool, "arguments": arguments}))
     }
 
+    /// Calls a tool and reads the response.
     #[track_caller]
     pub fn call(&self, tool: &str, arguments: Value) -> Reply {
         self.call_request(tool, arguments).send()
@@ -189,16 +205,19 @@ impl Client {
         assert_eq!(self.call(tool, json!({"text": "hello"})).text(), "hello");
     }
 
+    /// Sends `tools/list`.
     #[track_caller]
     pub fn list_tools(&self) -> Reply {
         self.send("tools/list", json!({}))
     }
 
+    /// Returns the names of the listed tools.
     #[track_caller]
     pub fn tool_names(&self) -> Vec<String> {
         self.list_tools().names("tools")
     }
 
+    /// Sends a notification.
     #[track_caller]
     pub fn notify(&self, method: &str, params: Value) -> Reply {
         let request = self.post(json!({"jsonrpc": "2.0", "method": method, "params": params}));
@@ -206,7 +225,7 @@ impl Client {
             .send()
     }
 
-    /// A legacy client's answer to a request that came on one of its streams.
+    /// Sends a legacy client's answer to a request that came on one of its streams.
     #[track_caller]
     pub fn answer(&self, question: &Value, result: Value) -> Reply {
         self.post(json!({"jsonrpc": "2.0", "id": question["id"], "result": result})).send()

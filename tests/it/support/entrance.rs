@@ -1,19 +1,20 @@
-//! Every way to a server's tool, for the rules that must hold on all of them.
+//! Lists every way to call a server's tool, for the rules that must hold on all of them.
 
 use serde_json::{Value, json};
 
 use super::{Gateway, Kind, Road, With, eventually, user};
 
+/// A way in which a call can enter the gateway.
 #[derive(Clone, Copy, Debug)]
 pub enum Entrance {
     Merged(Kind),
     Single(Kind),
     Narrowed,
-    /// `call_tool`.
+    /// The call goes through `call_tool`.
     Wrapped,
     Batch,
     Sse,
-    /// `attach --listen`.
+    /// The call goes through `attach --listen`.
     Guest,
     /// The server is behind a tunnel.
     Tunnel,
@@ -21,6 +22,7 @@ pub enum Entrance {
 }
 
 impl Entrance {
+    /// Lists every entry point.
     pub const ALL: &[Self] = &[
         Self::Merged(Kind::Modern),
         Self::Merged(Kind::Legacy),
@@ -35,7 +37,8 @@ impl Entrance {
         Self::TryIt,
     ];
 
-    /// `config` has the server `fx`. Alice is added, as an admin in the group `eng`.
+    /// Starts a gateway from `config`, which has the server `fx`. Alice is added, as an admin in the group
+    /// `eng`.
     #[track_caller]
     pub fn gateway(self, config: Value) -> Gateway {
         let alice = user("alice", "eng").with(json!({"admin": true}));
@@ -44,7 +47,7 @@ impl Entrance {
         if matches!(self, Self::Tunnel) { Road::Tunnel } else { Road::Direct }.ready(config)
     }
 
-    /// The JSON-RPC response to alice's call of this tool of `fx`.
+    /// Returns the JSON-RPC response to alice's call of this tool of `fx`.
     #[track_caller]
     pub fn call(self, gateway: &Gateway, tool: &str, arguments: Value) -> Value {
         let (alice, name) = (gateway.user("alice"), format!("fx_{tool}"));

@@ -1,5 +1,5 @@
-//! A fixture server, with its script and journal. A stdio one is started by the gateway, as often as
-//! it likes; an HTTP one is started here. Every process of it is killed when this is dropped.
+//! Provides a fixture server, with its script and journal. A stdio one is started by the gateway, as often
+//! as it likes; an HTTP one is started here. Every process of it is killed when this is dropped.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -15,7 +15,7 @@ use super::journal::{Entry, JOURNAL_FILE, Start, gate_file, pulse_file};
 use super::script::{AUTHORITY_FILE, SCRIPT_FILE};
 use super::{Era, Event, Fault, Quirk, Received, Script, Signal, Transport, eventually, signal};
 
-/// Every transport, in each era that has it.
+/// Lists every transport, in each era that has it.
 pub const SERVER_KINDS: [(Transport, Era); 5] = [
     (Transport::Stdio, Era::Legacy),
     (Transport::Stdio, Era::Modern),
@@ -24,66 +24,77 @@ pub const SERVER_KINDS: [(Transport, Era); 5] = [
     (Transport::Sse, Era::Legacy),
 ];
 
-/// Those that the gateway reaches by a URL.
+/// Lists the kinds of server that the gateway reaches by a URL.
 pub const REMOTE_KINDS: [(Transport, Era); 3] = [SERVER_KINDS[2], SERVER_KINDS[3], SERVER_KINDS[4]];
 
+/// Returns a minimal definition of a tool.
 pub fn tool(name: &str) -> Value {
     json!({"name": name, "inputSchema": {"type": "object"}})
 }
 
 impl Script {
+    /// Adds a quirk.
     pub fn quirk(mut self, quirk: Quirk) -> Self {
         self.quirks.push(quirk);
         self
     }
 
+    /// Sets the fault for a method.
     pub fn fault(mut self, method: &str, fault: Fault) -> Self {
         self.faults.insert(method.into(), fault);
         self
     }
 
+    /// Makes the server list tools with these names.
     pub fn listing(self, names: &[&str]) -> Self {
         Self { tools: Some(names.iter().copied().map(tool).collect()), ..self }
     }
 
+    /// Sets the label that the server puts into its replies.
     pub fn labelled(self, label: &str) -> Self {
         Self { label: label.into(), ..self }
     }
 }
 
 impl Fault {
+    /// Returns a fault that answers with this JSON-RPC error.
     pub fn error(code: i64) -> Self {
         Self::Error { code, message: "Scripted error".into() }
     }
 
+    /// Returns a fault that answers with this text.
     pub fn raw(text: &str) -> Self {
         Self::Raw { text: text.into() }
     }
 
+    /// Returns a fault that answers with this HTTP status.
     pub fn status(status: u16) -> Self {
         Self::Http { status, headers: Vec::new(), body: "Scripted failure".into() }
     }
 
+    /// Returns a fault that holds the answer until this gate opens.
     pub fn gate(name: &str) -> Self {
         Self::Gate { name: name.into() }
     }
 }
 
 impl Received {
-    /// Null for a GET or DELETE.
+    /// Returns the message as JSON, or null for a GET or DELETE.
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.text).unwrap_or_default()
     }
 
+    /// Returns the value of a header.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name).map(String::as_str)
     }
 }
 
-/// A loopback port that is ours. It refuses connections unless a fixture listens on it.
+/// A loopback port that is reserved for the test. It refuses connections unless a fixture listens on it.
 pub struct Port(TcpSocket);
 
 impl Port {
+    /// Reserves a free port.
     pub fn reserve() -> Self {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
@@ -93,37 +104,41 @@ impl Port {
         Self(socket)
     }
 
+    /// Returns the port's address.
     pub fn address(&self) -> SocketAddr {
         self.0.local_addr().unwrap()
     }
 }
 
+/// A fixture server that a test controls and observes.
 pub struct Fixture {
     transport: Transport,
     era: Era,
     dir: TempDir,
     pub(super) port: Port,
-    /// Empty on stdio.
+    /// This is the server's URL, which is empty on stdio.
     pub url: String,
     listener: Option<Child>,
 }
 
-/// Setting up and steering.
+/// These methods set up and control the server.
 impl Fixture {
+    /// Creates a server with the default script.
     pub fn new(transport: Transport, era: Era) -> Self {
         Self::scripted(transport, era, Script::default())
     }
 
-    /// A legacy stdio server, the most common kind.
+    /// Creates a legacy stdio server, the most common kind.
     pub fn stdio(script: Script) -> Self {
         Self::scripted(Transport::Stdio, Era::Legacy, script)
     }
 
-    /// A legacy Streamable HTTP server.
+    /// Creates a legacy Streamable HTTP server.
     pub fn http(script: Script) -> Self {
         Self::scripted(Transport::Http, Era::Legacy, script)
     }
 
+    /// Creates a server with this script.
     pub fn scripted(transport: Transport, era: Era, script: Script) -> Self {
         let (dir, port) = (TempDir::new().unwrap(), Port::reserve());
         let mut fixture = Self { transport, era, dir, port, url: String::new(), listener: None };
@@ -134,6 +149,7 @@ impl Fixture {
         fixture
     }
 
+    /// Returns the path of the fixture's binary.
     pub fn program() -> PathBuf {
         let path = Path::new(env!("CARGO_BIN_EXE_greenroom")).with_file_name("examples/fixture");
         assert!(
@@ -143,13 +159,14 @@ impl Fixture {
         path
     }
 
+    /// Returns the arguments that run this server.
     pub fn args(&self) -> Vec<String> {
         let args =
             json!(["--era", self.era, "--transport", self.transport, "--dir", self.dir.path()]);
         serde_json::from_value(args).unwrap()
     }
 
-    /// Its entry in `mcpServers`.
+    /// Returns its entry in `mcpServers`.
     pub fn entry(&self) -> Value {
         match self.transport {
             Transport::Stdio => json!({"command": Self::program(), "args": self.args()}),
@@ -158,7 +175,7 @@ impl Fixture {
         }
     }
 
-    /// What `caFile` must name to trust a server with `Quirk::Tls`.
+    /// Returns what `caFile` must name to trust a server with `Quirk::Tls`.
     pub fn authority(&self) -> PathBuf {
         self.file(AUTHORITY_FILE)
     }
@@ -181,7 +198,7 @@ impl Fixture {
         }
     }
 
-    /// Holds from the next message or start on. Nothing is announced.
+    /// Changes the script, from the next message or start on. Nothing is announced.
     pub fn rescript(&self, change: impl FnOnce(&mut Script)) {
         let mut script =
             serde_json::from_slice(&fs::read(self.file(SCRIPT_FILE)).unwrap()).unwrap();
@@ -189,6 +206,7 @@ impl Fixture {
         self.set_script(&script);
     }
 
+    /// Replaces the script.
     pub fn set_script(&self, script: &Script) {
         fs::write(self.file("draft"), json!(script).to_string()).unwrap();
         fs::rename(self.file("draft"), self.file(SCRIPT_FILE)).unwrap();
@@ -201,6 +219,7 @@ impl Fixture {
         self.running().into_iter().for_each(|pid| signal(pid, Signal::USR1));
     }
 
+    /// Releases whatever waits at this gate.
     pub fn open_gate(&self, name: &str) {
         File::create(self.file(&gate_file(name))).unwrap();
     }
@@ -210,8 +229,9 @@ impl Fixture {
     }
 }
 
-/// Reading the journal.
+/// These methods read the journal.
 impl Fixture {
+    /// Returns every entry of the journal.
     pub fn journal(&self) -> Vec<Entry> {
         let bytes = fs::read(self.file(JOURNAL_FILE)).unwrap_or_default();
         let whole =
@@ -219,26 +239,29 @@ impl Fixture {
         whole.map(|line| serde_json::from_slice(line).unwrap()).collect()
     }
 
+    /// Returns every recorded event.
     pub fn events(&self) -> Vec<Event> {
         self.journal().into_iter().map(|entry| entry.event).collect()
     }
 
+    /// Waits for a matching event and returns it.
     #[track_caller]
     pub fn wait_for_event(&self, wanted: impl Fn(&Event) -> bool) -> Event {
         eventually("the fixture records an event", || self.events().into_iter().find(&wanted))
     }
 
-    /// Every line or HTTP request, in order of arrival.
+    /// Returns every line or HTTP request, in order of arrival.
     pub fn traffic(&self) -> Vec<Received> {
         let received = |event| if let Event::Received(it) = event { Some(it) } else { None };
         self.events().into_iter().filter_map(received).collect()
     }
 
-    /// The method of each request and notification, in order of arrival.
+    /// Returns the method of each request and notification, in order of arrival.
     pub fn methods(&self) -> Vec<String> {
         self.traffic().iter().filter_map(|it| Some(it.json()["method"].as_str()?.into())).collect()
     }
 
+    /// Returns the messages that arrived with this method.
     pub fn received(&self, method: &str) -> Vec<Received> {
         self.traffic().into_iter().filter(|it| it.json()["method"] == method).collect()
     }
@@ -250,20 +273,23 @@ impl Fixture {
         eventually(&what, || Some(self.received(method)).filter(|all| all.len() >= count))
     }
 
+    /// Returns the record of each start.
     pub fn starts(&self) -> Vec<Start> {
         let start = |event| if let Event::Started(it) = event { Some(it) } else { None };
         self.events().into_iter().filter_map(start).collect()
     }
 
-    /// The server processes that are alive, oldest first.
+    /// Returns the server processes that are alive, oldest first.
     pub fn running(&self) -> Vec<u32> {
         self.alive(|event| matches!(event, Event::Started(_)))
     }
 
+    /// Returns the ids of the grandchild processes that are alive.
     pub fn running_grandchildren(&self) -> Vec<u32> {
         self.alive(|event| *event == Event::GrandchildStarted)
     }
 
+    /// Returns whether this fixture process is alive.
     pub fn is_alive(&self, pid: u32) -> bool {
         File::open(self.file(&pulse_file(pid))).is_ok_and(|pulse| pulse.try_lock_shared().is_err())
     }

@@ -1,12 +1,13 @@
-//! What a process holds, by Linux's `/proc`.
+//! Counts what a process holds, by Linux's `/proc`.
 
 use std::fs;
 
+/// Returns the number of open file descriptors.
 pub fn descriptors(pid: u32) -> usize {
     fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
 }
 
-/// Zombies included.
+/// Returns the number of child processes, zombies included.
 pub fn children(pid: u32) -> usize {
     let stats = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path().join("stat"));
     // After the name in brackets come the state and the parent.

@@ -1,5 +1,5 @@
-//! The real binary, in a folder of its own. It is stopped when dropped, and its log is printed if
-//! the test failed.
+//! Runs the real binary, in a folder of its own. It is stopped when dropped, and its log is printed if the
+//! test failed.
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
@@ -25,25 +25,26 @@ const DATA_DIR: &str = "data";
 const BANNER_FILE: &str = "stdout.log";
 const LOG_FILE: &str = "stderr.log";
 
+/// A gateway process and its folder.
 pub struct Gateway {
     dir: TempDir,
     program: PathBuf,
-    /// The account to run as, if not the test's own.
+    /// This is the account to run as, if not the test's own.
     uid: Option<u32>,
     env: Vec<(String, String)>,
-    /// Arguments for `prlimit`.
+    /// Holds arguments for `prlimit`.
     rlimits: Vec<String>,
     process: Option<Child>,
-    /// If None, each launch gets a new one.
+    /// This is the fixed port. If it is `None`, each launch gets a new one.
     port: Option<Port>,
     pub(super) address: Arc<Mutex<SocketAddr>>,
-    /// What brings its servers, on `Road::Tunnel`.
+    /// Holds the `attach` and the relay that bring its servers, on `Road::Tunnel`.
     pub(super) far_side: Option<(Attach, Cable)>,
 }
 
-/// Starting and stopping.
+/// These methods start and stop the gateway.
 impl Gateway {
-    /// An empty folder and no process yet, for a test that sets something up before `launch`.
+    /// Creates an empty folder and no process yet, for a test that sets something up before `launch`.
     pub fn prepare() -> Self {
         // Some tests hold more sockets than the usual soft limit allows.
         let maximum = getrlimit(Resource::Nofile).maximum;
@@ -72,7 +73,7 @@ impl Gateway {
         gateway
     }
 
-    /// As `start`, on a port that it keeps from one launch to the next.
+    /// Starts a gateway as `start` does, on a port that it keeps from one launch to the next.
     #[track_caller]
     pub fn start_on(port: Port, config: Value) -> Self {
         let mut gateway = Self::prepare();
@@ -90,19 +91,19 @@ impl Gateway {
         gateway
     }
 
-    /// A ready gateway with one server, named `fx`.
+    /// Starts a ready gateway with one server, named `fx`.
     #[track_caller]
     pub fn serving(fixture: &Fixture) -> Self {
         Road::Direct.serving(fixture)
     }
 
-    /// A ready gateway with this entry as `fx`, which alice and bob of the group `all` may use.
+    /// Starts a ready gateway with this entry as `fx`, which alice and bob of the group `all` may use.
     #[track_caller]
     pub fn for_two_users(entry: Value) -> Self {
         Road::Direct.for_two_users(entry)
     }
 
-    /// For the processes started from now on, which inherit little else.
+    /// Sets a variable for the processes started from now on, which inherit little else.
     pub fn set_env(&mut self, name: &str, value: &str) {
         self.env.push((name.into(), value.into()));
     }
@@ -112,7 +113,7 @@ impl Gateway {
         (self.program, self.uid) = (program, uid);
     }
 
-    /// As `prlimit` takes it, for the processes started from now on.
+    /// Sets a resource limit, as `prlimit` takes it, for the processes started from now on.
     #[cfg(target_os = "linux")]
     pub fn set_rlimit(&mut self, limit: &str) {
         self.rlimits.push(limit.into());
@@ -124,7 +125,8 @@ impl Gateway {
         self.try_launch().expect("the gateway starts");
     }
 
-    /// Without a config file, the gateway is left to find one.
+    /// Launches the process, or returns its exit status. Without a config file, the gateway is left to find
+    /// one.
     #[track_caller]
     pub fn try_launch(&mut self) -> Result<(), ExitStatus> {
         assert!(self.process.is_none(), "the gateway is running already");
@@ -150,7 +152,7 @@ impl Gateway {
         Ok(())
     }
 
-    /// The binary with these arguments, to be run in this folder, which is also its home.
+    /// Returns the binary with these arguments, to be run in this folder, which is also its home.
     pub fn command(&self, args: &[&str]) -> Command {
         let passed = ["PATH", "RUST_LOG", "RUST_BACKTRACE", "LLVM_PROFILE_FILE"];
         let inherited = std::env::vars().filter(|(name, _)| passed.contains(&name.as_str()));
@@ -168,10 +170,12 @@ impl Gateway {
         command
     }
 
+    /// Returns the process id.
     pub fn pid(&self) -> u32 {
         self.process.as_ref().expect("a running gateway").id()
     }
 
+    /// Sends a signal to the process.
     pub fn signal(&self, which: Signal) {
         signal(self.pid(), which);
     }
@@ -193,6 +197,7 @@ impl Gateway {
         self.stop(Signal::KILL);
     }
 
+    /// Waits for the process to exit.
     #[track_caller]
     pub fn wait_for_exit(&mut self) -> ExitStatus {
         eventually("the gateway exits", || self.exit_status())
@@ -215,16 +220,19 @@ impl Gateway {
     }
 }
 
-/// Files.
+/// These methods read and write the gateway's files.
 impl Gateway {
+    /// Returns the gateway's folder.
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }
 
+    /// Returns the path of a file in the folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir().join(name)
     }
 
+    /// Returns the data directory.
     pub fn data_dir(&self) -> PathBuf {
         self.path(DATA_DIR)
     }
@@ -236,20 +244,22 @@ impl Gateway {
         fs::rename(self.path("draft"), self.path(name)).unwrap();
     }
 
+    /// Replaces the config file.
     pub fn write_config(&self, config: &Value) {
         self.write(CONFIG_FILE, &format!("{config:#}"));
     }
 
-    /// The current process's stdout.
+    /// Returns the current process's stdout.
     pub fn banner(&self) -> String {
         self.read(BANNER_FILE)
     }
 
-    /// The stderr of every launch.
+    /// Returns the stderr of every launch.
     pub fn log(&self) -> String {
         self.read(LOG_FILE)
     }
 
+    /// Returns the admin key.
     pub fn admin_key(&self) -> String {
         fs::read_to_string(self.data_dir().join("admin.key")).unwrap().trim_end().into()
     }
@@ -259,42 +269,47 @@ impl Gateway {
     }
 }
 
-/// Callers, and the admin API.
+/// These methods make callers and use the admin API.
 impl Gateway {
+    /// Returns the gateway's base URL.
     pub fn url(&self) -> String {
         format!("http://{}", self.address.lock())
     }
 
+    /// Returns a caller with no key.
     pub fn keyless(&self) -> Caller {
         Caller::new(self.address.clone())
     }
 
-    /// With the gateway's own key, which may use everything.
+    /// Returns a caller with the gateway's own key, which may use everything.
     pub fn admin(&self) -> Caller {
         self.keyless().key(&self.admin_key())
     }
 
+    /// Returns a caller with this user's key.
     pub fn user(&self, name: &str) -> Caller {
         self.keyless().key(&key_of(name))
     }
 
-    /// The admin, on `/mcp`.
+    /// Connects a client on `/mcp` as the admin.
     #[track_caller]
     pub fn client(&self, kind: Kind) -> Client {
         self.admin().connect(kind)
     }
 
+    /// Returns a server's status from the admin API.
     #[track_caller]
     pub fn server(&self, name: &str) -> Value {
         self.admin().get(&format!("/admin/api/servers/{name}")).ok()
     }
 
+    /// Returns a server's process id.
     #[track_caller]
     pub fn server_pid(&self, name: &str) -> u32 {
         serde_json::from_value(self.server(name)["pid"].take()).expect("a running server")
     }
 
-    /// What is kept of a server's output. Behind a tunnel, `attach` has it.
+    /// Returns what is kept of a server's output. Behind a tunnel, `attach` has it.
     pub fn server_log(&self, name: &str) -> String {
         match &self.far_side {
             Some((attach, _)) => attach.log(),
@@ -302,6 +317,7 @@ impl Gateway {
         }
     }
 
+    /// Returns the usage report.
     #[track_caller]
     pub fn usage(&self) -> Value {
         self.admin().get("/admin/api/usage").ok()
@@ -315,11 +331,13 @@ impl Gateway {
         server
     }
 
+    /// Waits until a server is in this state, and returns its status.
     #[track_caller]
     pub fn wait_for_state(&self, name: &str, state: &str) -> Value {
         self.wait_for_server(name, |server| server["state"] == state)
     }
 
+    /// Waits until every server is ready, or idle if it is lazy.
     #[track_caller]
     pub fn wait_until_ready(&self) {
         let servers = || self.admin().get("/admin/api/servers").ok()["servers"].take();

@@ -1,5 +1,5 @@
-//! A blocking HTTP/1.1 client on a bare socket. Unlike a library's, it sends exactly the headers it
-//! is given, lets one thread hold a thousand requests open, and can leave at any moment.
+//! Provides a blocking HTTP/1.1 client on a bare socket. Unlike a library's, it sends exactly the headers
+//! it is given, lets one thread hold a thousand requests open, and can leave at any moment.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::journal::Headers;
 use super::{PATIENCE, Reply};
 
+/// An HTTP request that has not been sent.
 #[derive(Clone, Debug)]
 pub struct Request {
     address: SocketAddr,
@@ -20,6 +21,7 @@ pub struct Request {
 }
 
 impl Request {
+    /// Creates a request with no body.
     pub fn new(address: SocketAddr, verb: &str, path: &str) -> Self {
         let headers = Headers::from([("host".into(), address.to_string())]);
         Self { address, verb: verb.into(), path: path.into(), headers, body: Vec::new() }
@@ -31,20 +33,24 @@ impl Request {
         self
     }
 
+    /// Removes a header.
     pub fn without(mut self, name: &str) -> Self {
         self.headers.remove(&name.to_lowercase());
         self
     }
 
+    /// Sets the API key.
     pub fn key(self, key: &str) -> Self {
         self.header("authorization", &format!("Bearer {key}"))
     }
 
+    /// Sets the body.
     pub fn body(mut self, body: impl Into<Vec<u8>>) -> Self {
         self.body = body.into();
         self.header("content-type", "application/json")
     }
 
+    /// Returns the body as text.
     pub fn text(&self) -> String {
         String::from_utf8(self.body.clone()).unwrap()
     }
@@ -56,6 +62,7 @@ impl Request {
         self.body(message.to_string())
     }
 
+    /// Sends the request and reads the whole response.
     #[track_caller]
     pub fn send(&self) -> Reply {
         self.start().finish()
@@ -108,7 +115,7 @@ pub struct Exchange {
 struct Response {
     status: u16,
     headers: Headers,
-    /// Body that has arrived and not been handed out.
+    /// Holds body that has arrived and not been handed out.
     unread: Vec<u8>,
     ended: bool,
 }
@@ -123,6 +130,7 @@ pub struct SseEvent {
 }
 
 impl SseEvent {
+    /// Parses one block of a stream.
     pub fn parse(block: &str) -> Self {
         let mut event = Self::default();
         let mut data = Vec::new();
@@ -139,6 +147,7 @@ impl SseEvent {
         Self { data: data.join("\n"), ..event }
     }
 
+    /// Returns the event's JSON-RPC message, if it has one.
     pub fn message(&self) -> Option<Value> {
         (!matches!(self.data.as_str(), "" | "[DONE]"))
             .then(|| serde_json::from_str(&self.data).expect("JSON in an event"))
@@ -151,11 +160,12 @@ impl Exchange {
         self.response().expect("a response").status
     }
 
+    /// Returns the value of a response header.
     pub fn header(&mut self, name: &str) -> Option<&str> {
         self.response().expect("a response").headers.get(name).map(String::as_str)
     }
 
-    /// None when the stream has ended.
+    /// Returns the next event, or `None` when the stream has ended.
     #[track_caller]
     pub fn next_event(&mut self) -> Option<SseEvent> {
         if !self.is_stream() {
@@ -174,7 +184,7 @@ impl Exchange {
         }
     }
 
-    /// The next JSON-RPC message, whether the response is a stream or plain JSON.
+    /// Returns the next JSON-RPC message, whether the response is a stream or plain JSON.
     #[track_caller]
     pub fn next_message(&mut self) -> Option<Value> {
         if !self.is_stream() {
@@ -209,6 +219,7 @@ impl Exchange {
         self.try_finish().expect("a whole response")
     }
 
+    /// Reads the rest of the response, or returns the I/O error.
     pub fn try_finish(&mut self) -> io::Result<Reply> {
         while !self.response()?.ended {
             self.read_more()?;
@@ -225,6 +236,7 @@ impl Exchange {
         self.try_finish()
     }
 
+    /// Returns the underlying socket.
     #[cfg(target_os = "linux")]
     pub fn socket(&self) -> &TcpStream {
         self.socket.get_ref()

@@ -1,4 +1,4 @@
-//! What every test is built from. A test reads:
+//! Provides the helpers that every test is built from. A test reads:
 //!
 //! ```ignore
 //! let files = Fixture::new(Transport::Stdio, Era::Legacy);
@@ -63,13 +63,13 @@ pub use script::{
 pub use stub::{Responder, Stub};
 pub use wait::{DAY, MINUTE, PATIENCE, avoid_end_of, each, eventually, within};
 
-/// Only for a process that the test has caused and knows to be alive.
+/// Sends a signal. Use it only for a process that the test has caused and knows to be alive.
 pub fn signal(pid: u32, signal: Signal) {
     let pid = rustix::process::Pid::from_raw(pid.try_into().unwrap()).unwrap();
     rustix::process::kill_process(pid, signal).ok();
 }
 
-/// The path of `redis-server` or `nginx`, which is fetched if the machine lacks it.
+/// Returns the path of `redis-server` or `nginx`, which is fetched if the machine lacks it.
 pub fn program(name: &str) -> String {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/program");
     let found = std::process::Command::new(script).arg(name).output().unwrap();

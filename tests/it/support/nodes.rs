@@ -1,4 +1,4 @@
-//! Several gateways with one config, on one Redis.
+//! Runs several gateways with one config, on one Redis.
 
 use std::ops::{Deref, DerefMut};
 
@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Caller, Gateway, Port, Redis, With, key_of, user};
 
+/// A cluster of gateways and its Redis.
 pub struct Nodes {
     // In this order, so that the gateways are stopped first.
     nodes: Vec<Gateway>,
@@ -19,6 +20,7 @@ impl Nodes {
         Self::on(Redis::start(), count, config)
     }
 
+    /// Starts this many nodes on the given Redis.
     #[track_caller]
     pub fn on(redis: Redis, count: usize, config: Value) -> Self {
         let config = Self::config(&redis, config);
@@ -28,7 +30,7 @@ impl Nodes {
         }
     }
 
-    /// The whole config of a node.
+    /// Returns the whole config of a node.
     pub fn config(redis: &Redis, config: Value) -> Value {
         json!({
             "redis": {"url": redis.url()},
@@ -39,7 +41,7 @@ impl Nodes {
         .with(config)
     }
 
-    /// Three, each with every server ready, or idle if it is lazy.
+    /// Starts three nodes, each with every server ready, or idle if it is lazy.
     #[track_caller]
     pub fn ready(config: Value) -> Self {
         let nodes = Self::start(3, config);
@@ -47,7 +49,7 @@ impl Nodes {
         nodes
     }
 
-    /// Each of its requests goes to the next node.
+    /// Returns a caller that sends each request to the next node.
     pub fn user(&self, name: &str) -> Caller {
         Caller::among(self.iter().map(|node| node.address.clone()).collect()).key(&key_of(name))
     }

@@ -1,4 +1,4 @@
-//! An MCP server that wants OAuth tokens, and its provider, on two ports inside the test.
+//! Provides an MCP server that wants OAuth tokens, and its provider, on two ports inside the test.
 //!
 //! The server's tool `whoami` gives the token's account, and `write` also needs the scope `write`.
 //! The provider checks PKCE, the client and the resource, and takes each refresh token once.
@@ -15,6 +15,7 @@ use url::Url;
 use super::stub::Hit;
 use super::{Request, Responder, Stub, With, tool};
 
+/// The fields of a form or a query.
 pub type Form = HashMap<String, String>;
 
 #[derive(Clone)]
@@ -24,14 +25,14 @@ struct Consent {
     client: String,
 }
 
-/// What a test may change at any time, and what the two have issued.
+/// The settings that a test may change at any time, and what the provider has issued.
 #[derive(Default)]
 pub struct Books {
-    /// Merged into the provider's metadata.
+    /// This is merged into the provider's metadata.
     pub provider_metadata: Value,
-    /// Merged into the server's.
+    /// This is merged into the server's metadata.
     pub resource_metadata: Value,
-    /// Merged into each answer with tokens, as in `{"expires_in": 1}`.
+    /// This is merged into each answer with tokens, as in `{"expires_in": 1}`.
     pub token_answer: Value,
     /// The token endpoint answers with this status and `error`.
     pub token_fault: Option<(u16, &'static str)>,
@@ -43,9 +44,9 @@ pub struct Books {
     pub refuses_lists: bool,
     /// The server fails each list and call with an error that quotes the token.
     pub quotes_tokens: bool,
-    /// Secrets by client id.
+    /// Holds secrets by client id.
     pub clients: HashMap<String, Option<String>>,
-    /// Every access and refresh token there has been.
+    /// Holds every access and refresh token there has been.
     pub issued: Vec<String>,
     codes: HashMap<String, (Consent, Form)>,
     access: HashMap<String, Consent>,
@@ -54,6 +55,7 @@ pub struct Books {
     resource: String,
 }
 
+/// An MCP server that is protected by OAuth, and its provider.
 pub struct Protected {
     pub provider: Stub,
     pub server: Stub,
@@ -69,7 +71,8 @@ fn random(kind: &str) -> String {
 }
 
 impl Protected {
-    /// The provider knows the client `gateway` with the secret `secret-of-gateway`, and registers others.
+    /// Starts both. The provider knows the client `gateway` with the secret `secret-of-gateway`, and
+    /// registers others.
     pub fn start() -> Self {
         let books = Arc::new(Mutex::new(Books::default()));
         let (one, other) = (books.clone(), books.clone());
@@ -87,11 +90,12 @@ impl Protected {
         Self { provider, server, books }
     }
 
+    /// Locks the state of the provider and the server.
     pub fn books(&self) -> MutexGuard<'_, Books> {
         self.books.lock()
     }
 
-    /// For `mcpServers`.
+    /// Returns the server's entry for `mcpServers`.
     pub fn entry(&self, mode: &str) -> Value {
         let mut oauth = json!({"mode": mode});
         if mode == "clientCredentials" {
@@ -110,25 +114,25 @@ impl Protected {
         reply.assert_status(302).header("location").unwrap().into()
     }
 
-    /// The server takes none of the access tokens issued so far.
+    /// Makes the server refuse all the access tokens issued so far.
     pub fn expire_tokens(&self) {
         self.books().access.clear();
     }
 
-    /// As when users withdraw their consent.
+    /// Invalidates the tokens, as when users withdraw their consent.
     pub fn withdraw_consents(&self) {
         self.expire_tokens();
         self.books().refresh.clear();
     }
 
-    /// The accounts that have a token of either kind that still works.
+    /// Returns the accounts that have a token of either kind that still works.
     pub fn live_accounts(&self) -> Vec<String> {
         let books = self.books();
         let all = books.access.values().chain(books.refresh.values());
         Vec::from_iter(all.map(|it| it.account.clone()).collect::<std::collections::BTreeSet<_>>())
     }
 
-    /// What the provider was sent at a path such as `/token`, in the query or as a form.
+    /// Returns what the provider was sent at a path such as `/token`, in the query or as a form.
     pub fn asked(&self, path: &str) -> Vec<Form> {
         let read = |hit: Hit| {
             let (at, query) = hit.path.split_once('?').unwrap_or((&hit.path, ""));
@@ -137,7 +141,7 @@ impl Protected {
         self.provider.hits().into_iter().filter_map(read).collect()
     }
 
-    /// How often tokens were asked for with this `grant_type`.
+    /// Returns how often tokens were asked for with this `grant_type`.
     pub fn grants(&self, kind: &str) -> usize {
         self.asked("/token").iter().filter(|form| form["grant_type"] == kind).count()
     }

@@ -1,4 +1,4 @@
-//! A forward proxy inside the test. It speaks only `CONNECT`, and only to this machine.
+//! Provides a forward proxy inside the test. It speaks only `CONNECT`, and only to this machine.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -7,17 +7,19 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 
+/// A forward proxy that records the tunnels that it is asked for.
 pub struct Proxy {
     address: SocketAddr,
     targets: Arc<Mutex<Vec<String>>>,
 }
 
 impl Proxy {
+    /// Starts a proxy that needs no credentials.
     pub fn open() -> Self {
         Self::start(None)
     }
 
-    /// Answers 407 to all who lack this `user:password`.
+    /// Starts a proxy that answers 407 to all who lack this `user:password`.
     pub fn demanding(login: &str) -> Self {
         Self::start(Some(format!("Proxy-Authorization: Basic {}", BASE64_STANDARD.encode(login))))
     }
@@ -35,20 +37,22 @@ impl Proxy {
         proxy
     }
 
+    /// Returns the proxy's address.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
+    /// Returns the proxy's URL.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
 
-    /// The `host:port` of each `CONNECT` so far, granted or not.
+    /// Returns the `host:port` of each `CONNECT` so far, granted or not.
     pub fn targets(&self) -> Vec<String> {
         self.targets.lock().clone()
     }
 
-    /// Whether it was asked for a tunnel to this URL's host and port.
+    /// Returns whether it was asked for a tunnel to this URL's host and port.
     pub fn was_asked_for(&self, url: &str) -> bool {
         self.targets().iter().any(|target| url.split('/').nth(2) == Some(target))
     }

@@ -1,4 +1,4 @@
-//! A real Redis, on a port of its own. It is killed when dropped.
+//! Provides a real Redis, on a port of its own. It is killed when dropped.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 use super::{Port, Signal, eventually, program, signal};
 
+/// A Redis process and its port.
 pub struct Redis {
     port: Port,
     dir: TempDir,
@@ -15,23 +16,25 @@ pub struct Redis {
 }
 
 impl Redis {
-    /// Not running yet.
+    /// Reserves a port, and does not start Redis yet.
     pub fn prepare() -> Self {
         Self { port: Port::reserve(), dir: TempDir::new().unwrap(), process: None }
     }
 
+    /// Starts Redis.
     pub fn start() -> Self {
         let mut redis = Self::prepare();
         redis.launch(&[]);
         redis
     }
 
-    /// On the same port each time. Unless `args` say otherwise, it saves nothing.
+    /// Launches Redis with these arguments, on the same port each time. Unless `args` say otherwise, it
+    /// saves nothing.
     pub fn launch(&mut self, args: &[&str]) {
         self.launch_from(&[], args);
     }
 
-    /// A sentinel, which knows `primary` as `main`.
+    /// Starts a sentinel, which knows `primary` as `main`.
     pub fn watching(primary: &Self) -> Self {
         let (mut sentinel, port) = (Self::prepare(), primary.port());
         let config = format!(
@@ -51,11 +54,12 @@ impl Redis {
         eventually("Redis listens", || TcpStream::connect(self.port.address()).is_ok());
     }
 
+    /// Returns the port.
     pub fn port(&self) -> u16 {
         self.port.address().port()
     }
 
-    /// The reply, as it is on the wire.
+    /// Sends a command and returns the reply as it is on the wire.
     pub fn command(&self, line: &str) -> String {
         let (mut socket, mut reply) =
             (TcpStream::connect(self.port.address()).unwrap(), vec![0; 1 << 16]);
@@ -64,10 +68,12 @@ impl Redis {
         String::from_utf8_lossy(&reply[..length]).into()
     }
 
+    /// Returns the URL for a config.
     pub fn url(&self) -> String {
         format!("redis://{}", self.port.address())
     }
 
+    /// Sends a signal to the process.
     pub fn signal(&self, which: Signal) {
         signal(self.process.as_ref().expect("a running Redis").id(), which);
     }

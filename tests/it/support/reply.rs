@@ -1,4 +1,5 @@
-//! A whole response. Each accessor panics, showing the response, unless it has that shape.
+//! Parses whole responses and makes assertions about them. Each accessor panics, showing the response,
+//! unless it has that shape.
 
 use std::fmt;
 
@@ -7,11 +8,12 @@ use serde_json::Value;
 use super::SseEvent;
 use super::journal::Headers;
 
+/// An HTTP response that has been read in full.
 pub struct Reply {
     pub status: u16,
     pub headers: Headers,
     pub body: String,
-    /// The JSON of each event in a stream, or of a plain body.
+    /// Holds the JSON of each event in a stream, or of a plain body.
     pub messages: Vec<Value>,
 }
 
@@ -22,6 +24,7 @@ impl fmt::Debug for Reply {
 }
 
 impl Reply {
+    /// Parses a response.
     pub fn new(status: u16, headers: Headers, body: String) -> Self {
         let mut reply = Self { status, headers, body, messages: Vec::new() };
         reply.messages = if reply.is_stream() {
@@ -32,39 +35,42 @@ impl Reply {
         reply
     }
 
-    /// By its lower-case name.
+    /// Returns a header by its lower-case name.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name).map(String::as_str)
     }
 
+    /// Returns whether the response is an SSE stream.
     pub fn is_stream(&self) -> bool {
         self.header("content-type").is_some_and(|kind| kind.starts_with("text/event-stream"))
     }
 
+    /// Returns whether the response has a JSON-RPC result.
     pub fn has_result(&self) -> bool {
         self.status == 200 && self.messages.last().is_some_and(|last| last.get("result").is_some())
     }
 
-    /// The plain body, or the last message of a stream.
+    /// Returns the plain body, or the last message of a stream.
     #[track_caller]
     pub fn json(&self) -> Value {
         let Some(last) = self.messages.last() else { panic!("expected JSON, got {self:?}") };
         last.clone()
     }
 
-    /// The JSON body of a 200.
+    /// Returns the JSON body of a 200.
     #[track_caller]
     pub fn ok(&self) -> Value {
         self.assert_status(200).json()
     }
 
+    /// Returns the JSON-RPC result.
     #[track_caller]
     pub fn result(&self) -> Value {
         assert!(self.has_result(), "expected a result, got {self:?}");
         self.json()["result"].take()
     }
 
-    /// The text of a tool's result.
+    /// Returns the text of a tool's result.
     #[track_caller]
     pub fn text(&self) -> String {
         let Value::String(text) = self.result()["content"][0]["text"].take() else {
@@ -73,6 +79,7 @@ impl Reply {
         text
     }
 
+    /// Returns the structured content of a tool's result.
     #[track_caller]
     pub fn structured(&self) -> Value {
         let content = self.result()["structuredContent"].take();
@@ -80,7 +87,7 @@ impl Reply {
         content
     }
 
-    /// The `name` of each item in the result's list under `key`.
+    /// Returns the `name` of each item in the result's list under `key`.
     #[track_caller]
     pub fn names(&self, key: &str) -> Vec<String> {
         let Value::Array(items) = self.result()[key].take() else {
@@ -89,13 +96,13 @@ impl Reply {
         items.iter().map(|item| item["name"].as_str().unwrap().to_owned()).collect()
     }
 
-    /// The params of each message with this method that came before the result.
+    /// Returns the params of each message with this method that came before the result.
     pub fn notifications(&self, method: &str) -> Vec<Value> {
         let matching = self.messages.iter().filter(|message| message["method"] == method);
         matching.map(|message| message["params"].clone()).collect()
     }
 
-    /// The JSON-RPC error object.
+    /// Returns the JSON-RPC error object.
     #[track_caller]
     pub fn error(&self) -> Value {
         let error = self.json()["error"].take();
@@ -104,12 +111,14 @@ impl Reply {
         error
     }
 
+    /// Checks the HTTP status.
     #[track_caller]
     pub fn assert_status(&self, status: u16) -> &Self {
         assert_eq!(self.status, status, "got {self:?}");
         self
     }
 
+    /// Checks the HTTP status and the JSON-RPC error code.
     #[track_caller]
     pub fn assert_error(&self, status: u16, code: i64) -> &Self {
         assert_eq!(self.assert_status(status).error()["code"], code, "got {self:?}");

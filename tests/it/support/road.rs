@@ -1,18 +1,20 @@
-//! How a gateway reaches the servers of its config, for the tests that must hold either way.
+//! Connects a gateway to its servers directly or through a tunnel, for the tests that must hold either way.
 
 use serde_json::{Value, json};
 
 use super::{Cable, Era, Fixture, Gateway, SERVER_KINDS, Transport, With, slot, user};
 
+/// The way in which a gateway reaches its servers.
 #[derive(Clone, Copy)]
 pub enum Road {
     Direct,
-    /// One `greenroom attach` has them all. Their other settings stay on their slots.
+    /// One `greenroom attach` has all the servers. Their other settings stay on their slots.
     Tunnel,
 }
 
 impl Road {
-    /// For cases that differ only at the client's edge, and so look the same to a tunnel.
+    /// Returns the cases to run, of those that differ only at the client's edge and so look the same to a
+    /// tunnel.
     pub fn client_cases<C>(self, all: impl IntoIterator<Item = C>) -> Vec<C> {
         match self {
             Self::Direct => all.into_iter().collect(),
@@ -20,7 +22,8 @@ impl Road {
         }
     }
 
-    /// Nothing in a tunnel depends on the server's transport, so there one of each era is enough.
+    /// Returns the kinds of server to test. Nothing in a tunnel depends on the server's transport, so there
+    /// one of each era is enough.
     pub fn server_kinds(self) -> Vec<(Transport, Era)> {
         match self {
             Self::Direct => SERVER_KINDS.into(),
@@ -37,11 +40,13 @@ impl Road {
         }
     }
 
+    /// Starts a ready gateway with one server, named `fx`.
     #[track_caller]
     pub fn serving(self, fixture: &Fixture) -> Gateway {
         self.ready(json!({"mcpServers": {"fx": fixture.entry()}}))
     }
 
+    /// Starts a ready gateway with this entry as `fx`, which alice and bob may use.
     #[track_caller]
     pub fn for_two_users(self, entry: Value) -> Gateway {
         self.ready(json!({

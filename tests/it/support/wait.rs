@@ -1,15 +1,17 @@
-//! Waiting for a state, and running a table of cases.
+//! Waits for conditions, and runs tables of cases.
 
 use std::fmt::Debug;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-/// Far longer than anything should take, so that a busy machine fails no test.
+/// This is far longer than anything should take, so that a busy machine fails no test.
 pub const PATIENCE: Duration = Duration::from_secs(40);
+/// A minute has this many seconds.
 pub const MINUTE: u64 = 60;
+/// A day has this many seconds.
 pub const DAY: u64 = 86_400;
 
-/// `true`, or `Some` with what was waited for.
+/// The result of one poll, which is `true` or `Some` once the wait is over.
 pub trait Sighting {
     type Seen;
     fn seen(self) -> Option<Self::Seen>;
@@ -29,12 +31,14 @@ impl<T> Sighting for Option<T> {
     }
 }
 
+/// Polls until the condition holds, and panics after [`PATIENCE`].
 #[track_caller]
 pub fn eventually<S: Sighting>(what: &str, look: impl FnMut() -> S) -> S::Seen {
     let Some(seen) = within(PATIENCE, look) else { panic!("gave up waiting until {what}") };
     seen
 }
 
+/// Polls until the condition holds, and returns `None` after `limit`.
 pub fn within<S: Sighting>(limit: Duration, mut look: impl FnMut() -> S) -> Option<S::Seen> {
     let start = Instant::now();
     loop {
@@ -48,7 +52,8 @@ pub fn within<S: Sighting>(limit: Duration, mut look: impl FnMut() -> S) -> Opti
     }
 }
 
-/// Counters start again with each UTC minute or day. A test that counts must not straddle that.
+/// Waits out the end of the window if it is near, as counters start again with each UTC minute or day. A
+/// test that counts must not straddle that.
 pub fn avoid_end_of(window: u64) {
     let margin = (window / 4).min(120);
     let left = window - SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() % window;

@@ -1,4 +1,4 @@
-//! Stored logins: through restarts, new keys and a migration, and a server that is disabled.
+//! Tests stored logins: through restarts, new keys and a migration, and a server that is disabled.
 
 use std::os::unix::fs::PermissionsExt;
 

@@ -1,4 +1,4 @@
-//! `mode: clientCredentials`, and what discovery refuses.
+//! Tests `mode: clientCredentials`, and what discovery refuses.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! The OAuth tokens that the gateway holds for its servers.
+//! Tests the OAuth tokens that the gateway holds for its servers.
 
 mod keeping;
 mod machines;
@@ -8,6 +8,7 @@ pub mod suspending;
 use crate::login::scene::Browser;
 use crate::support::*;
 
+/// Returns a config with this entry as `fx`.
 pub fn config(entry: Value) -> Value {
     json!({
         "mcpServers": {"fx": entry},
@@ -16,6 +17,7 @@ pub fn config(entry: Value) -> Value {
     })
 }
 
+/// Returns the account that the server sees for this caller.
 #[track_caller]
 pub fn whoami(caller: &Caller) -> String {
     caller.connect(Kind::Bare).call("fx_whoami", json!({})).text()
@@ -44,7 +46,7 @@ fn log_in(protected: &Protected, gateway: &Gateway, name: &str) {
     wait_for_account(gateway, name);
 }
 
-/// By alice, with `mode: user`.
+/// Starts a server with `mode: user`, to which alice is logged in.
 pub fn logged_in() -> (Protected, Gateway) {
     let protected = Protected::start();
     let gateway = Gateway::start(config(protected.entry("user")));
@@ -69,7 +71,7 @@ fn assert_shows_no_token(protected: &Protected, gateway: &Gateway) {
     }
 }
 
-/// Many calls meet an expired token, and the provider answers only once the server has refused them all.
+/// Makes many calls meet an expired token. The provider answers only once the server has refused them all.
 #[track_caller]
 fn crowd(protected: &Protected, caller: &Caller, account: &str) {
     let calls = || {

@@ -1,4 +1,5 @@
-//! A login's tokens are replaced once, and the login outlasts whatever is not its provider's verdict.
+//! Tests that a login's tokens are replaced once, and the login outlasts whatever is not its provider's
+//! verdict.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! A login that the config has no use for is suspended at once, and revoked after 7 days.
+//! Tests that a login that the config has no use for is suspended at once, and revoked after 7 days.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use greenroom_storage::{Records, Store};
@@ -12,6 +12,7 @@ const WEEK_MS: u64 = 7 * 24 * 3600 * 1000;
 const GRANTS: &str = "oauth-grants";
 const SUSPENSIONS: &str = "oauth-suspensions";
 
+/// Waits until this many logins are suspended.
 #[track_caller]
 pub fn wait_for_suspensions(gateway: &Gateway, count: usize) {
     eventually("logins are suspended", || gateway.log().matches("is suspended").count() >= count);
@@ -66,7 +67,7 @@ fn with_keys(protected: &Protected, keys: &[&str]) -> Value {
     config(protected.entry("user")).with(json!({"users": [alice]}))
 }
 
-/// Each config that has no use for alice's login.
+/// Returns each config that has no use for alice's login.
 fn mistake(protected: &Protected, which: &str) -> Value {
     let mut config = config(protected.entry("user"));
     let fx = &mut config["mcpServers"]["fx"];

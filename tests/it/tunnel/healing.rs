@@ -1,11 +1,11 @@
-//! A socket that drops, freezes or is replaced, and a gateway that restarts.
+//! Tests a socket that drops, freezes or is replaced, and a gateway that restarts.
 
 use std::time::{Duration, Instant};
 
 use super::config;
 use crate::support::*;
 
-/// A stdio server in alice's slot, attached by way of a cable.
+/// A stdio server in alice's slot, attached through a TCP relay.
 struct Wired {
     attach: Attach,
     cable: Cable,
@@ -23,7 +23,7 @@ impl Wired {
         Self { attach, cable, gateway, fixture }
     }
 
-    /// A call that the server holds until the gate `go` opens.
+    /// Starts a call that the server holds until the gate `go` opens.
     fn begin_call(&self) -> Exchange {
         let arguments = json!({"count": 1, "text": "held", "endGate": "go"});
         let call = self.gateway.client(Kind::Modern).call_request("fx_barrier", arguments).start();

@@ -1,4 +1,4 @@
-//! `attach --listen`: the gateway's servers, for the programs beside it.
+//! Tests `attach --listen`: the gateway's servers, for the programs beside it.
 
 use std::fs;
 
@@ -7,7 +7,7 @@ use crate::support::*;
 
 const LISTEN: [&str; 2] = ["--listen", "127.0.0.1:0"];
 
-/// Alice may use `fx`, but for its tool `count`, and not `hidden`.
+/// Returns a config in which alice may use `fx`, but for its tool `count`, and not `hidden`.
 fn ruled(fixture: &Fixture) -> Value {
     json!({
         "mcpServers": {"fx": fixture.entry(), "hidden": slot("bob")},

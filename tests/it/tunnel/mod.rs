@@ -1,4 +1,4 @@
-//! The reverse tunnel: `greenroom attach`, and the slots that it fills.
+//! Tests the reverse tunnel: `greenroom attach`, and the slots that it fills.
 
 mod files;
 mod healing;
@@ -13,7 +13,8 @@ mod usage;
 
 use crate::support::*;
 
-/// A config for alice and bob of the group `all`, in which `fx` is alice's slot with these settings.
+/// Returns a config for alice and bob of the group `all`, in which `fx` is alice's slot with these
+/// settings.
 pub fn config(settings: Value) -> Value {
     json!({
         "mcpServers": {"fx": slot("alice").with(settings)},

@@ -1,4 +1,4 @@
-//! Payloads cross the tunnel as they are, and within the slot's `sizes`.
+//! Tests that payloads cross the tunnel as they are, and within the slot's `sizes`.
 
 use crate::support::*;
 

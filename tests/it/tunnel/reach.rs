@@ -1,11 +1,11 @@
-//! The way to the gateway: TLS, a forward proxy, and a reverse proxy that is set up wrongly.
+//! Tests the way to the gateway: TLS, a forward proxy, and a reverse proxy that is set up wrongly.
 
 use std::process::Command;
 
 use super::config;
 use crate::support::*;
 
-/// With a certificate of its own for `localhost`, in `cert.pem`.
+/// Starts a gateway with a certificate of its own for `localhost`, in `cert.pem`.
 fn secure() -> (Gateway, String) {
     let identity = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
     let mut gateway = Gateway::prepare();

@@ -1,4 +1,4 @@
-//! The tests of what the tunnel itself must carry, again with every server behind one. Those of the
+//! Runs the tests of what the tunnel itself must carry again, with every server behind one. Those of the
 //! client's or the server's edge alone are not repeated; `payloads` has what they would add.
 
 #![allow(clippy::duplicate_mod, reason = "each is compiled once for each road")]

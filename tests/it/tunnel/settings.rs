@@ -1,4 +1,4 @@
-//! A slot's settings and the operator's orders reach the server on the far side.
+//! Tests that a slot's settings and the operator's orders reach the server on the far side.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;

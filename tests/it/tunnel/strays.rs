@@ -1,4 +1,4 @@
-//! Replies that nothing waits for, from a far side that is played by hand.
+//! Tests replies that nothing waits for, from a tunnel peer that the test plays by hand.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -58,7 +58,7 @@ impl FarSide {
         self.say(1, json!({"fill": {"slot": slot, "process": "by hand", "returning": false}}));
     }
 
-    /// The next message, and its stream.
+    /// Returns the next message, and its stream.
     fn hear(&mut self) -> (u64, Value) {
         loop {
             match self.codec.decode(&mut self.unread).unwrap() {
@@ -78,7 +78,7 @@ impl FarSide {
         }
     }
 
-    /// The stream of the next ask of this kind.
+    /// Returns the stream of the next request of this kind.
     fn asked(&mut self, kind: &str) -> u64 {
         loop {
             let (stream, message) = self.hear();

@@ -1,4 +1,4 @@
-//! What `attach` takes on its command line.
+//! Tests what `attach` takes on its command line.
 
 use super::config;
 use crate::support::*;

@@ -1,4 +1,4 @@
-"""Anthropic's API: models, messages and token counts."""
+"""Implements Anthropic's API: models, messages and token counts."""
 
 import json
 import re
@@ -34,11 +34,12 @@ USAGE = {
 
 
 def blocks(content: str | list[Json]) -> list[Json]:
+    """Returns a message's content as a list of blocks."""
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def turns(messages: list[Json]) -> list[tuple[str, list[Json]]]:
-    """Neighbouring messages of one role count as one."""
+    """Returns the conversation's turns. Neighbouring messages of one role count as one."""
     merged: list[tuple[str, list[Json]]] = []
     for message in messages:
         require(message["content"], "messages: all messages must have non-empty content")
@@ -49,6 +50,7 @@ def turns(messages: list[Json]) -> list[tuple[str, list[Json]]]:
 
 
 def check_block(block: Json) -> None:
+    """Refuses a content block that the API would refuse."""
     match block["type"]:
         case "text":
             require(block["text"].strip(), "text content blocks must contain non-whitespace text")
@@ -63,6 +65,7 @@ def check_block(block: Json) -> None:
 
 
 def tool_results(conversation: list[tuple[str, list[Json]]]) -> list[tuple[Json, str]]:
+    """Returns each tool call with its result."""
     unanswered = "`tool_use` ids were found without `tool_result` blocks immediately after"
     results = []
     waiting: dict[str, Json] = {}
@@ -82,6 +85,7 @@ def tool_results(conversation: list[tuple[str, list[Json]]]) -> list[tuple[Json,
 
 
 def check_tool(tool: Json) -> None:
+    """Refuses a tool definition that the API would refuse."""
     require(re.fullmatch(r"[\w-]{1,128}", tool["name"], re.ASCII), "tools.name: should match pattern")
     schema = tool["input_schema"]
     require(schema.get("type") == "object", "tools.input_schema.type: Input should be 'object'")
@@ -90,6 +94,7 @@ def check_tool(tool: Json) -> None:
 
 
 def check_thinking(body: Json, conversation: list[tuple[str, list[Json]]]) -> None:
+    """Refuses a request that breaks the rules of extended thinking."""
     forced = body.get("tool_choice", {}).get("type") in ("any", "tool")
     require(not forced, "Thinking may not be enabled when tool_choice forces tool use")
     if budget := body["thinking"].get("budget_tokens"):
@@ -102,6 +107,7 @@ def check_thinking(body: Json, conversation: list[tuple[str, list[Json]]]) -> No
 
 
 def thinks(body: Json) -> bool:
+    """Returns whether the request turns thinking on."""
     return body.get("thinking", {}).get("type") in ("enabled", "adaptive")
 
 
@@ -114,6 +120,7 @@ def take_sampling(body: Json) -> None:
 
 
 def question(body: Json, shape: object) -> script.Question:
+    """Checks a request and returns what it asks the model."""
     conform(body, shape)
     require(body["model"] in MODELS, f"model: {body['model']}", 404)
     require(body["messages"], "messages: at least one message is required")
@@ -137,6 +144,7 @@ def question(body: Json, shape: object) -> script.Question:
 
 
 def message(model: str, answer: script.Answer) -> Json:
+    """Returns an answer as a whole message."""
     content: list[Json] = []
     if answer.thought:
         signature = script.base64(script.signature(answer.thought))
@@ -151,7 +159,7 @@ def message(model: str, answer: script.Answer) -> Json:
 
 
 def in_pieces(block: Json) -> tuple[Json, list[Json]]:
-    """The block as it starts, and the deltas that complete it."""
+    """Returns the block as it starts, and the deltas that complete it."""
     match block["type"]:
         case "thinking":
             deltas = [{"type": "thinking_delta", "thinking": p} for p in script.pieces(block["thinking"])]
@@ -166,6 +174,7 @@ def in_pieces(block: Json) -> tuple[Json, list[Json]]:
 
 
 def events(whole: Json) -> Iterator[Json]:
+    """Yields the events that stream a message."""
     start: Json = {"content": [], "stop_reason": None, "usage": USAGE | {"output_tokens": 1}}
     yield {"type": "message_start", "message": whole | start}
     yield {"type": "ping"}
@@ -181,6 +190,8 @@ def events(whole: Json) -> Iterator[Json]:
 
 
 class AnthropicApi(Api):
+    """A mock of Anthropic's API."""
+
     key = "key-of-the-anthropic-mock"
 
     def routes(self) -> dict[str, Handler]:

@@ -1,4 +1,5 @@
-"""What the stand-ins share: a listener on loopback, the key check, refusals and event streams."""
+"""Provides what the mocks share: a listener on loopback, the key check, refusals and event streams.
+"""
 
 import json
 import socket
@@ -27,12 +28,15 @@ FIRST_WORD = "Hello"
 
 
 class Refusal(Exception):
+    """An error with which a mock refuses a request."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
 def require(condition: object, message: str, status: int = 400) -> None:
+    """Refuses the request unless the condition holds."""
     if not condition:
         raise Refusal(status, message)
 
@@ -44,10 +48,12 @@ async def json_body(request: Request) -> Json:
 
 
 def named_event(data: Json) -> str:
+    """Formats an SSE event that is named after its type."""
     return f"event: {data['type']}\ndata: {json.dumps(data)}\n\n"
 
 
 def event_stream(events: Iterable[str], prompt: str, error: str) -> Response:
+    """Returns an SSE response, which fails on the way if the prompt asks for that."""
     async def send() -> AsyncIterator[str]:
         for event in events:
             yield event
@@ -61,6 +67,8 @@ def event_stream(events: Iterable[str], prompt: str, error: str) -> Response:
 
 
 class Api(ABC):
+    """The base class of the mock providers."""
+
     key: str
     url: str
     last_request: Request
@@ -68,7 +76,7 @@ class Api(ABC):
 
     @abstractmethod
     def routes(self) -> dict[str, Handler]:
-        """By method and path, as in `GET /v1/models`."""
+        """Returns the handlers by method and path, as in `GET /v1/models`."""
 
     @abstractmethod
     def authenticate(self, request: Request) -> None: ...
@@ -78,7 +86,7 @@ class Api(ABC):
 
     @staticmethod
     def keys(request: Request) -> dict[str, str]:
-        """Every credential, since a second one could only be the client's."""
+        """Returns every credential, since a second one could only be the client's."""
         given = {name: request.headers[name] for name in KEY_HEADERS if name in request.headers}
         return given | {name: value for name, value in request.query_params.items() if name == "key"}
 

@@ -1,4 +1,4 @@
-"""The Gemini API: models, content, token counts, embeddings and Imagen."""
+"""Implements the Gemini API: models, content, token counts, embeddings and Imagen."""
 
 import json
 from collections.abc import Iterator
@@ -33,6 +33,7 @@ async def body_for(model: str, request: Request) -> Json:
 
 
 def call_parts(answer: script.Answer) -> list[Json]:
+    """Returns the answer's function calls as parts."""
     parts: list[Json] = [{"functionCall": {"name": name, "args": args}} for name, args in answer.calls]
     # Of parallel calls, only the first is signed.
     for part in parts[:1]:
@@ -41,6 +42,7 @@ def call_parts(answer: script.Answer) -> list[Json]:
 
 
 def reply(parts: list[Json], finished: bool) -> Json:
+    """Returns a response that holds these parts."""
     candidate: Json = {"content": {"role": "model", "parts": parts}, "index": 0}
     so_far = {"promptTokenCount": script.PROMPT, "totalTokenCount": script.PROMPT}
     return {
@@ -53,6 +55,7 @@ def reply(parts: list[Json], finished: bool) -> Json:
 
 
 def chunks(answer: script.Answer) -> Iterator[Json]:
+    """Yields the chunks that stream an answer."""
     yield from (reply([{"text": piece, "thought": True}], False) for piece in script.pieces(answer.thought))
     yield from (reply([{"text": piece}], False) for piece in script.pieces(answer.text))
     yield from (reply([part], False) for part in call_parts(answer))
@@ -60,6 +63,8 @@ def chunks(answer: script.Answer) -> Iterator[Json]:
 
 
 class GeminiApi(Api):
+    """A mock of the Gemini API."""
+
     key = "key-of-the-gemini-mock"
 
     def routes(self) -> dict[str, Handler]:

@@ -19,10 +19,14 @@ VERTEX_SCHEMA_FIELDS = {"additional_properties", "defs", "ref"}
 
 
 class Body(BaseModel):
+    """The base class of the request bodies."""
+
     model_config = ConfigDict(extra="forbid", alias_generator=to_camel, populate_by_name=True)
 
 
 class Generate(Body):
+    """The body of a request to generate content."""
+
     contents: list[types.Content] = Field(min_length=1)
     system_instruction: types.Content | None = None
     tools: list[types.Tool] = []
@@ -33,10 +37,14 @@ class Generate(Body):
 
 
 class Count(Body):
+    """The body of a request to count tokens."""
+
     contents: list[types.Content]
 
 
 class Embed(Body):
+    """The body of a request for one embedding."""
+
     model: str
     content: types.Content
     task_type: str | None = None
@@ -45,20 +53,28 @@ class Embed(Body):
 
 
 class EmbedBatch(Body):
+    """The body of a request for several embeddings."""
+
     requests: list[Embed] = Field(min_length=1, max_length=100)
 
 
 class Instance(Body):
+    """One prompt for Imagen."""
+
     prompt: str
 
 
 class ImageParameters(Body):
+    """The parameters of a request to Imagen."""
+
     sample_count: int = Field(default=4, ge=1, le=4)
     aspect_ratio: Literal["1:1", "3:4", "4:3", "9:16", "16:9"] = "1:1"
     sample_image_size: Literal["1K", "2K"] = "1K"
 
 
 class Predict(Body):
+    """The body of a request to Imagen."""
+
     instances: list[Instance] = Field(min_length=1, max_length=1)
     parameters: ImageParameters = ImageParameters()
 
@@ -67,6 +83,7 @@ AnyBody = TypeVar("AnyBody", bound=Body)
 
 
 def parse(shape: type[AnyBody], body: Json) -> AnyBody:
+    """Parses a body, and refuses one that the API would refuse."""
     try:
         parsed = shape.model_validate_json(json.dumps(body))
     # The SDK's enums raise AttributeError on what is not a string, such as a list of types.
@@ -93,6 +110,7 @@ def check(value: object) -> None:
 
 
 def check_rules(value: BaseModel) -> None:
+    """Refuses a value that breaks a rule of the API reference."""
     match value:
         case types.Content():
             require(value.parts, "contents.parts must not be empty")
@@ -141,6 +159,7 @@ def tool_results(contents: list[types.Content]) -> list[tuple[Json, str]]:
 
 
 def question(body: Json) -> script.Question:
+    """Checks a request and returns what it asks the model."""
     request = parse(Generate, body)
     config = request.generation_config
     return script.Question(
@@ -153,4 +172,5 @@ def question(body: Json) -> script.Question:
 
 
 def text_of(content: types.Content) -> str:
+    """Returns the text of a content's parts."""
     return "".join(part.text or "" for part in content.parts or [])

@@ -1,4 +1,4 @@
-"""OpenAI's API: models, chat completions, responses, embeddings, images and audio."""
+"""Implements OpenAI's API: models, chat completions, responses, embeddings, images and audio."""
 
 import hashlib
 import json
@@ -37,6 +37,7 @@ MEDIA_USAGE = {
 
 
 def accept(body: Json, shape: object, model: str) -> Json:
+    """Checks a body against its type and the expected model."""
     conform(body, shape)
     require(body.get("model") == model, f"The model `{body.get('model')}` does not exist", 404)
     return body
@@ -55,6 +56,7 @@ def without_sdk_additions(message: Json) -> Json:
 
 
 def tool_results(messages: list[Json]) -> list[tuple[Json, str]]:
+    """Returns each tool call with its result."""
     unanswered = "An assistant message with 'tool_calls' must be followed by a tool message for each"
     results = []
     waiting: dict[str, Json] = {}
@@ -72,6 +74,7 @@ def tool_results(messages: list[Json]) -> list[tuple[Json, str]]:
 
 
 def question(body: Json) -> script.Question:
+    """Checks a request and returns what it asks the model."""
     require(body["messages"], "messages: empty array")
     require(body.get("stream") or not body.get("stream_options"), "'stream_options' needs 'stream'")
     tools = [tool["function"]["name"] for tool in body.get("tools", [])]
@@ -85,6 +88,7 @@ def question(body: Json) -> script.Question:
 
 
 def tool_calls(answer: script.Answer) -> list[Json]:
+    """Returns the answer's tool calls in OpenAI's format."""
     return [
         {"id": f"call_{n}", "type": "function", "function": {"name": name, "arguments": json.dumps(input)}}
         for n, (name, input) in enumerate(answer.calls)
@@ -92,6 +96,7 @@ def tool_calls(answer: script.Answer) -> list[Json]:
 
 
 def deltas(answer: script.Answer) -> Iterator[Json]:
+    """Yields the deltas that stream an answer."""
     yield {"role": "assistant", "content": None if answer.calls else "", "refusal": None}
     for piece in script.pieces(answer.text):
         yield {"content": piece}
@@ -102,11 +107,13 @@ def deltas(answer: script.Answer) -> Iterator[Json]:
 
 
 def completion(kind: str, choices: list[Json], **rest: object) -> Json:
+    """Returns a completion or a chunk with these choices."""
     choices = [{"index": 0, "finish_reason": None} | choice for choice in choices]
     return {"id": "chatcmpl-1", "object": kind, "created": 1, "model": CHAT, "choices": choices, **rest}
 
 
 def chunks(answer: script.Answer, ending: Json, include_usage: bool) -> Iterator[str]:
+    """Yields the events that stream an answer."""
     def chunk(choices: list[Json], usage: Json | None = None) -> str:
         rest = {"usage": usage} if include_usage else {}
         return f"data: {json.dumps(completion('chat.completion.chunk', choices, **rest))}\n\n"
@@ -119,6 +126,8 @@ def chunks(answer: script.Answer, ending: Json, include_usage: bool) -> Iterator
 
 
 class OpenAiApi(Api):
+    """A mock of OpenAI's API."""
+
     key = "key-of-the-openai-mock"
 
     def routes(self) -> dict[str, Handler]:
@@ -191,7 +200,7 @@ class OpenAiApi(Api):
         return StreamingResponse([script.MEDIA, body["input"].encode()], media_type=kind)
 
     async def transcription(self, request: Request) -> Json:
-        """The text is the file's SHA-256."""
+        """Returns the file's SHA-256 as its transcription."""
         async with request.form() as form:
             require(len(form.getlist("model")) == 1, "model: give exactly one")
             file = form.get("file")

@@ -1,4 +1,6 @@
-"""The model behind every stand-in. Its answers follow from the request, so a test can tell what arrived."""
+"""Implements the model behind every stand-in. Its answers follow from the request, so a test can
+tell what arrived.
+"""
 
 import hashlib
 import json
@@ -22,6 +24,8 @@ PROMPT, OUTPUT = UNCACHED + CACHE_READ, VISIBLE + REASONING
 
 @dataclass
 class Question:
+    """A request to the model, in no provider's format."""
+
     prompt: str
     tools: list[str]
     results: list[tuple[Json, str]]
@@ -32,16 +36,20 @@ class Question:
 
 @dataclass
 class Answer:
+    """The model's answer, in no provider's format."""
+
     thought: str
     text: str
     calls: list[tuple[str, Json]]
 
 
 def failing_with(status: int) -> str:
+    """Returns a prompt that makes the provider fail with this status."""
     return f"Fail with {status}."
 
 
 def answer(question: Question) -> Answer:
+    """Returns the scripted answer to a request."""
     if status := re.fullmatch(r"Fail with (\d+)\.", question.prompt):
         raise Refusal(int(status[1]), "Failed as asked.")
     thought = THOUGHT if question.thinking else ""
@@ -54,22 +62,25 @@ def answer(question: Question) -> Answer:
 
 
 def pieces(text: str) -> list[str]:
+    """Splits text into the pieces in which it is streamed."""
     return [text[start : start + len(FIRST_WORD)] for start in range(0, len(text), len(FIRST_WORD))]
 
 
 def text_of(content: str | list[Json] | None) -> str:
+    """Returns the text of a message's content."""
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content or [])
 
 
 def signature(signed: str) -> bytes:
-    """As long as real ones. Its base64 has padding, `+` and `/`."""
+    """Returns a signature that is as long as real ones. Its base64 has padding, `+` and `/`."""
     return b"\xfb\xff\xfe" + hashlib.shake_256(signed.encode()).digest(700)
 
 
 def base64(data: bytes) -> str:
+    """Encodes bytes as base64 text."""
     return b64encode(data).decode()
 
 
 def embedding(text: str, dimensions: int | None) -> list[float]:
-    """Exact in 32 bits."""
+    """Returns a vector whose values are exact in 32 bits."""
     return [byte / 256 for byte in hashlib.shake_256(text.encode()).digest(dimensions or 8)]

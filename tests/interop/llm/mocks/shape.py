@@ -14,6 +14,8 @@ from .api import Refusal
 
 
 class Mismatch(Refusal):
+    """A refusal of a value that does not match its type."""
+
     def __init__(self, path: tuple[str | int, ...], problem: str) -> None:
         super().__init__(400, f"{'.'.join(map(str, path))}: {problem}")
         # Of a union's failures, the deepest is the telling one, unless it is only the wrong variant.
@@ -22,12 +24,14 @@ class Mismatch(Refusal):
 
 @cache
 def fields(shape: type) -> tuple[dict[str, Any], set[str]]:
+    """Returns a type's fields, and the names of the required ones."""
     marked = get_type_hints(shape, include_extras=True)
     origins: dict[str, object] = {name: get_origin(hint) for name, hint in marked.items()}
     return get_type_hints(shape), {name for name, origin in origins.items() if origin is Required}
 
 
 def conform(value: object, shape: object, *path: str | int) -> None:
+    """Refuses a value that does not match the type."""
     origin, arguments = get_origin(shape) or shape, get_args(shape)
     if origin in (object, Any):
         return
@@ -49,6 +53,7 @@ def conform(value: object, shape: object, *path: str | int) -> None:
 
 
 def conform_to_any(value: object, shapes: Iterable[object], *path: str | int) -> None:
+    """Refuses a value that matches none of the types."""
     mismatches = []
     for shape in shapes:
         try:
@@ -59,6 +64,7 @@ def conform_to_any(value: object, shapes: Iterable[object], *path: str | int) ->
 
 
 def conform_to_fields(value: dict[str, object], shape: type, *path: str | int) -> None:
+    """Refuses an object whose fields do not match the type."""
     known, required = fields(shape)
     for name in sorted(value, key=lambda name: name not in ("type", "role")):
         if name not in known:

@@ -1,4 +1,4 @@
-//! Answers, returns, cancellations and resumptions find the node that has their call.
+//! Tests that answers, returns, cancellations and resumptions find the node that has their call.
 
 use super::*;
 

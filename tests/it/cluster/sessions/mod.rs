@@ -1,4 +1,4 @@
-//! A client's requests land on any node, and what they concern may be on another.
+//! Tests sessions whose requests land on any node, while what they concern may be on another.
 
 mod calls;
 mod streams;
@@ -13,7 +13,7 @@ fn serving(settings: Value) -> (Fixture, Nodes) {
     (fixture, nodes)
 }
 
-/// One client of alice's, as each of the three nodes sees it.
+/// Returns one client of alice's, as each of the three nodes sees it.
 #[track_caller]
 fn on_each(nodes: &Nodes, kind: Kind) -> [Client; 3] {
     let client = nodes.user("alice").capabilities(all_capabilities()).connect(kind);
@@ -24,7 +24,7 @@ fn resume(client: &Client, last_event: &str) -> Exchange {
     client.http("GET").header("last-event-id", last_event).start()
 }
 
-/// The id of the next event that has a message.
+/// Returns the id of the next event that has a message.
 #[track_caller]
 fn next_id(stream: &mut Exchange) -> String {
     let event = std::iter::from_fn(|| stream.next_event()).find(|event| event.message().is_some());

@@ -1,4 +1,4 @@
-//! What belongs to no call reaches the one node that has the client's stream.
+//! Tests that what belongs to no call reaches the one node that has the client's stream.
 
 use super::*;
 

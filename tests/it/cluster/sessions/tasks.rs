@@ -1,4 +1,4 @@
-//! A task is found from any node, by its owner alone.
+//! Tests that a task is found from any node, by its owner alone.
 
 use super::*;
 use crate::cluster::state::migrate;
@@ -25,7 +25,7 @@ fn begin_the_first(client: &Client) -> Value {
     client.call("fx_result", result).result()["task"].take()
 }
 
-/// The process that a request for the task gets to.
+/// Returns the process that a request for the task gets to.
 fn reached(fixture: &Fixture, client: &Client, task: &Value) -> Option<u32> {
     let asked = || {
         let is_get = |event: &Event| matches!(event, Event::Received(it) if it.json()["method"] == "tasks/get");

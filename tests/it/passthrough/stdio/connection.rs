@@ -1,8 +1,8 @@
-//! How a command finds the gateway and its key.
+//! Tests how a command finds the gateway and its key.
 
 use super::*;
 
-/// A config beside the gateway's own, which says where it listens and keeps its data.
+/// Writes a config beside the gateway's own, which says where it listens and keeps its data.
 fn describe(gateway: &Gateway, listen: &str) {
     let config = json!({"listen": listen, "dataDir": gateway.data_dir()});
     gateway.write("desk/greenroom.yaml", &config.to_string());

@@ -1,4 +1,4 @@
-//! Nothing is lost between stdio and the gateway.
+//! Tests that nothing is lost between stdio and the gateway.
 
 use super::*;
 

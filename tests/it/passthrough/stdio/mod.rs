@@ -1,4 +1,4 @@
-//! `greenroom stdio`, driven as a client would drive it.
+//! Tests `greenroom stdio`, driven as a client would drive it.
 
 mod connection;
 mod messages;
@@ -32,7 +32,7 @@ impl Bridge {
         Self { process, lines, kind }
     }
 
-    /// Alice's, past the handshake if her era has one.
+    /// Starts alice's bridge, and completes the handshake if her era has one.
     #[track_caller]
     fn connect(gateway: &Gateway, url: &str, kind: Kind) -> Self {
         let mut bridge = Self::spawn(&mut command(gateway, url, "alice"), kind);
@@ -63,7 +63,7 @@ impl Bridge {
         self.send(json!({"id": id.into(), "method": method, "params": params}));
     }
 
-    /// Asks for progress too, with the id as the token.
+    /// Starts a call that asks for progress, with the id as the token.
     fn start(&mut self, id: &str, tool: &str, arguments: Value) {
         let params = json!({"name": tool, "arguments": arguments, "_meta": {"progressToken": id}});
         self.request(id, "tools/call", params);
@@ -95,7 +95,7 @@ impl Bridge {
         }
     }
 
-    /// None once stdout has closed.
+    /// Returns the next message, or `None` once stdout has closed.
     #[track_caller]
     fn try_next(&self) -> Option<Value> {
         match self.lines.recv_timeout(PATIENCE) {

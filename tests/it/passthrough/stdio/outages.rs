@@ -1,4 +1,5 @@
-//! Every request gets an answer, and the client's session outlives the connection and the gateway.
+//! Tests that every request gets an answer, and the client's session outlives the connection and the
+//! gateway.
 
 use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};

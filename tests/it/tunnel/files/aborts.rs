@@ -1,8 +1,8 @@
-//! A transfer that does not finish leaves nothing, and says why.
+//! Tests that a transfer that does not finish leaves nothing, and says why.
 
 use super::*;
 
-/// `cp`'s arguments, and the folder that the file goes to.
+/// Each entry has `cp`'s arguments, and the folder that the file goes to.
 const WAYS: [([&str; 2], &str); 4] = [
     (["a:big", "b:new/big"], "b"),
     (["a/big", "b:new/big"], "b"),

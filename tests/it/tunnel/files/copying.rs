@@ -1,4 +1,4 @@
-//! Where `cp` puts a file, and what it leaves alone.
+//! Tests where `cp` puts a file, and what it leaves alone.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

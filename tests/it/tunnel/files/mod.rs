@@ -1,4 +1,4 @@
-//! File transfer: `attach --share`, `greenroom cp` and the tool.
+//! Tests file transfer: `attach --share`, `greenroom cp` and the tool.
 
 mod aborts;
 mod copying;
@@ -17,7 +17,7 @@ struct Shares {
     gateway: Gateway,
 }
 
-/// Alice and bob may transfer files, carol may not, and dave only with `a`.
+/// Returns a config in which alice and bob may transfer files, carol may not, and dave only with `a`.
 fn config() -> Value {
     json!({
         "mcpServers": {"a": slot("alice"), "b": slot("bob"), "c": slot("alice")},
@@ -75,7 +75,7 @@ impl Shares {
         fs::write(self.gateway.path(path), bytes).unwrap();
     }
 
-    /// Too large for a test to see the end of. It takes no room.
+    /// Writes a file that is too large for a test to see the end of. It takes no room.
     fn write_endless(&self, path: &str) {
         fs::File::create(self.gateway.path(path)).unwrap().set_len(64 << 30).unwrap();
     }
@@ -118,7 +118,7 @@ impl Shares {
     }
 }
 
-/// Several windows long, and no multiple of a chunk.
+/// Returns data that is several windows long, and no multiple of a chunk.
 fn noise() -> Vec<u8> {
     let mut bytes = vec![0; 2_000_003];
     fastrand::Rng::with_seed(7).fill(&mut bytes);

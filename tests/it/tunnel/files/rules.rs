@@ -1,4 +1,4 @@
-//! Who may transfer files, and what is kept of it.
+//! Tests who may transfer files, and what is kept of it.
 
 use super::*;
 

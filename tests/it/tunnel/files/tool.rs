@@ -1,4 +1,4 @@
-//! `greenroom_transfer`.
+//! Tests `greenroom_transfer`.
 
 use super::*;
 
