@@ -26,7 +26,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Options {
     /// The scenarios to run [default: all but search-recall]
     scenarios: Vec<Scenario>,
-    /// How long each contender is loaded in each round
+    /// How long each candidate is loaded in each round
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=60))]
     seconds: u32,
     /// How often a measurement is repeated; the median is reported

@@ -1,7 +1,7 @@
 //! Measures a chat completion with a key, budgets and a price, against nginx, a bare proxy and LiteLLM.
 
 use crate::support::bare::BareProxy;
-use crate::support::contest::{Contender, Contest};
+use crate::support::comparison::{Candidate, Comparison};
 use crate::support::gateway::Gateway;
 use crate::support::nginx::Nginx;
 use crate::support::peers::{self, Peer};
@@ -20,17 +20,17 @@ pub async fn run(options: &Options) -> Result<Vec<Target>> {
     let nginx = Nginx::before(folder.path(), upstream).await?;
     let proxy = BareProxy::before(upstream).await?;
     let gateway = Gateway::before_provider(folder.path(), upstream)?;
-    let mut contenders = vec![
-        Contender::new("nginx", &nginx.process, provider::request(&nginx.base, false)),
-        Contender::new("bare proxy", &proxy.process, provider::request(&proxy.base, false)),
-        Contender::new("greenroom", &gateway.process, provider::request(&gateway.base, false)),
+    let mut candidates = vec![
+        Candidate::new("nginx", &nginx.process, provider::request(&nginx.base, false)),
+        Candidate::new("bare proxy", &proxy.process, provider::request(&proxy.base, false)),
+        Candidate::new("greenroom", &gateway.process, provider::request(&gateway.base, false)),
     ];
-    contenders.extend(peer.iter().map(Peer::contender));
-    Contest::new(options).run(&mut contenders).await?;
+    candidates.extend(peer.iter().map(Peer::candidate));
+    Comparison::new(options).run(&mut candidates).await?;
 
-    let own = &contenders[2];
+    let own = &candidates[2];
     gateway.expect_counted(own.replies()).await?;
     gateway.expect_charged(own.replies()).await?;
-    println!("greenroom against the bare proxy: {:.2}x", own.cpu_ratio(&contenders[1]));
-    Ok(vec![own.cpu_target(&contenders[0], MAX_AGAINST_NGINX)])
+    println!("greenroom against the bare proxy: {:.2}x", own.cpu_ratio(&candidates[1]));
+    Ok(vec![own.cpu_target(&candidates[0], MAX_AGAINST_NGINX)])
 }

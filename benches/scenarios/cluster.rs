@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::support::client::{self, Client};
-use crate::support::contest::{Contender, Contest, Upstream};
+use crate::support::comparison::{Candidate, Comparison, Upstream};
 use crate::support::gateway::{Gateway, KEY};
 use crate::support::mock;
 use crate::support::process::CpuMeter;
@@ -72,7 +72,7 @@ async fn calls(options: &Options) -> Result<()> {
     let owner = ready(&singleton, Some("singleton"), false).await?;
     let other = ready(&singleton, Some("singleton"), false).await?;
     // A call enters at the first of its nodes.
-    let mut roads = [
+    let mut candidates = [
         ("limited, no Redis", vec![&alone], Upstream::OneCall, 0),
         ("limited, Redis", vec![&limited], Upstream::OneCall, 0),
         ("unlimited, Redis", vec![&unlimited], Upstream::OneCall, 0),
@@ -80,12 +80,13 @@ async fn calls(options: &Options) -> Result<()> {
         ("singleton, on another", vec![&other, &owner], Upstream::NoCall, 3),
     ]
     .map(|(name, nodes, upstream, baseline)| {
-        let mut road = Contender::new(name, &nodes[0].process, Client::Bare.call(&nodes[0].base));
-        road.processes = nodes.iter().map(|node| &node.process).collect();
-        (road.redis, road.baseline) = (Some(&redis.process), baseline);
-        road.making(upstream)
+        let mut candidate =
+            Candidate::new(name, &nodes[0].process, Client::Bare.call(&nodes[0].base));
+        candidate.processes = nodes.iter().map(|node| &node.process).collect();
+        (candidate.redis, candidate.baseline) = (Some(&redis.process), baseline);
+        candidate.making(upstream)
     });
-    Contest::new(options).run(&mut roads).await?;
+    Comparison::new(options).run(&mut candidates).await?;
     if fs::read_to_string(starts)?.lines().count() != 1 {
         return Err("the singleton was started more than once".into());
     }

@@ -9,14 +9,14 @@ from huggingface_hub import hf_hub_download
 from onnxruntime import InferenceSession, SessionOptions
 from tokenizers import Tokenizer
 
-MOST_TOKENS = 256
+MAX_TOKENS = 256
 
 options = SessionOptions()
 options.intra_op_num_threads = 1
 model = InferenceSession(hf_hub_download(sys.argv[1], "onnx/model.onnx"), options)
 tokenizer = Tokenizer.from_file(hf_hub_download(sys.argv[1], "tokenizer.json"))
 tokenizer.no_padding()
-tokenizer.enable_truncation(MOST_TOKENS)
+tokenizer.enable_truncation(MAX_TOKENS)
 
 
 def embed(text: str) -> list[float]:

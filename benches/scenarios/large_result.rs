@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use crate::support::bare::BareProxy;
 use crate::support::client::{self, Client};
-use crate::support::contest::{Contender, Contest};
+use crate::support::comparison::{Candidate, Comparison};
 use crate::support::gateway::Gateway;
 use crate::support::mock::{self, Mock};
 use crate::support::nginx::Nginx;
@@ -52,18 +52,18 @@ pub async fn run(options: &Options) -> Result<Vec<Target>> {
     let nginx = Nginx::before(folder.path(), upstream).await?;
     let proxy = BareProxy::before(upstream).await?;
     let gateway = Gateway::before_mock(folder.path(), upstream).await?;
-    let mut contenders = [
-        Contender::new("nginx", &nginx.process, Client::Bare.call(&nginx.base)),
-        Contender::new("bare proxy", &proxy.process, Client::Bare.call(&proxy.base)),
-        Contender::new("greenroom", &gateway.process, Client::Bare.call(&gateway.base)),
+    let mut candidates = [
+        Candidate::new("nginx", &nginx.process, Client::Bare.call(&nginx.base)),
+        Candidate::new("bare proxy", &proxy.process, Client::Bare.call(&proxy.base)),
+        Candidate::new("greenroom", &gateway.process, Client::Bare.call(&gateway.base)),
     ];
-    let mut contest = Contest { connections: CONNECTIONS, ..Contest::new(options) };
-    contest.expected.least_bytes = BYTES;
-    contest.run(&mut contenders).await?;
+    let mut comparison = Comparison { connections: CONNECTIONS, ..Comparison::new(options) };
+    comparison.expected.min_bytes = BYTES;
+    comparison.run(&mut candidates).await?;
 
     let sizes = growth * 1e6 / BYTES as f64;
     Ok(vec![
-        contenders[2].cpu_target(&contenders[0], MAX_AGAINST_NGINX),
+        candidates[2].cpu_target(&candidates[0], MAX_AGAINST_NGINX),
         Target::at_most("memory against the result's size", sizes, MAX_AGAINST_SIZE, "x"),
     ])
 }

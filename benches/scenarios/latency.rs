@@ -18,7 +18,7 @@ use crate::{Options, Result};
 const MAX_AGAINST_NGINX: f64 = 1.5;
 const TURN: Duration = Duration::from_millis(50);
 const TURNS_PER_SECOND: u32 = 10;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Caller {
     name: String,
@@ -68,7 +68,7 @@ impl Caller {
     fn turn(&mut self) -> Result<()> {
         let mut socket = TcpStream::connect(self.request.host_and_path().0)?;
         socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
         let (request, began, mut micros) = (self.request.on_the_wire(), Instant::now(), Vec::new());
         while micros.is_empty() || began.elapsed() < TURN {
             micros.push(time_call(&mut socket, request.as_bytes())?);

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::support::client::{self, Client, Request};
-use crate::support::contest::{Contender, Contest, Upstream};
+use crate::support::comparison::{Candidate, Comparison, Upstream};
 use crate::support::gateway::{self, Gateway};
 use crate::support::mock;
 use crate::support::nginx::Nginx;
@@ -33,29 +33,29 @@ pub async fn run(options: &Options) -> Result<Vec<Target>> {
     let nginx = Nginx::serving(folder.path()).await?;
     let from_file = |way: &str| {
         let request = Request::get(&format!("{}/{way}/list.json", nginx.base));
-        Contender::new(&format!("nginx, {way}"), &nginx.process, request)
+        Candidate::new(&format!("nginx, {way}"), &nginx.process, request)
     };
     let of_kind = |client: Client| {
         let request = client.request(&gateway.url(), 1, "tools/list", json!({}));
-        Contender::new(&format!("greenroom, {} client", client.kind()), &gateway.process, request)
+        Candidate::new(&format!("greenroom, {} client", client.kind()), &gateway.process, request)
     };
-    let mut contenders = [
+    let mut candidates = [
         from_file("sendfile"),
         from_file("read"),
         of_kind(Client::Modern),
         of_kind(Client::legacy(&gateway.url()).await?),
         of_kind(Client::Bare),
     ]
-    .map(|contender| contender.making(Upstream::NoCall));
-    let expected = Expected { text: "server0_tool0", least_bytes: bytes };
+    .map(|candidate| candidate.making(Upstream::NoCall));
+    let expected = Expected { text: "server0_tool0", min_bytes: bytes };
     let before = mock::requests();
-    Contest { expected, ..Contest::new(options) }.run(&mut contenders).await?;
+    Comparison { expected, ..Comparison::new(options) }.run(&mut candidates).await?;
 
     let upstream = (mock::requests() - before) as f64;
     let mut targets = vec![Target::at_most("upstream requests", upstream, 0.0, "")];
-    for kind in &contenders[2..] {
-        println!("{} against nginx, read: {:.2}x", kind.name, kind.cpu_ratio(&contenders[1]));
-        targets.push(kind.cpu_target(&contenders[0], MAX_AGAINST_NGINX));
+    for kind in &candidates[2..] {
+        println!("{} against nginx, read: {:.2}x", kind.name, kind.cpu_ratio(&candidates[1]));
+        targets.push(kind.cpu_target(&candidates[0], MAX_AGAINST_NGINX));
     }
     Ok(targets)
 }

@@ -18,7 +18,7 @@ const USERS: usize = 100;
 const IDLE_MEGABYTES: f64 = 15.0;
 const LOADED_MEGABYTES: f64 = 200.0;
 const REST: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs the memory scenario and returns its targets.
 pub async fn run(options: &Options) -> Result<Vec<Target>> {
@@ -42,17 +42,17 @@ async fn with_streams(options: &Options) -> Result<Target> {
     let folder = tempfile::tempdir()?;
     let entry = json!({"url": format!("http://{}/mcp", mock::serve_http()?)});
     let configure =
-        |servers| gateway::configure_crowd(folder.path(), gateway::copies(&entry, servers), USERS);
+        |servers| gateway::configure_users(folder.path(), gateway::copies(&entry, servers), USERS);
     configure(1)?;
     let gateway = Gateway::launch(folder.path())?;
     gateway.list_tools(&client::http()).await?.expect_tools(mock::TOOLS)?;
     let before = gateway.process.resident_megabytes()?;
 
-    let (http, url) = (client::for_streams(PATIENCE)?, gateway.url());
+    let (http, url) = (client::for_streams(TIMEOUT)?, gateway.url());
     let open = async |number: usize| -> Result<_> {
         let key = gateway::key_of(number % USERS);
         let client = Client::legacy_as(&http, &url, &key).await?;
-        let reply = client.standing_stream(&url).with_key(&key).start(&http).await?;
+        let reply = client.standalone_stream(&url).with_key(&key).start(&http).await?;
         if reply.status().is_success() {
             Ok(reply)
         } else {
@@ -71,7 +71,7 @@ async fn with_streams(options: &Options) -> Result<Target> {
     for stream in &mut streams {
         let mut heard = String::new();
         while !heard.contains("notifications/tools/list_changed") {
-            let piece = timeout(PATIENCE, stream.next()).await?.ok_or("a stream has ended")??;
+            let piece = timeout(TIMEOUT, stream.next()).await?.ok_or("a stream has ended")??;
             heard += &String::from_utf8_lossy(&piece);
         }
     }

@@ -14,7 +14,7 @@ use crate::{Options, Result};
 const STREAMS: usize = 2_000;
 const HELD_SECONDS: u64 = 5;
 const MAX_MEGABYTES: f64 = 150.0;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Fails unless a stream was relayed, stayed open until the provider ended it, and ended in good order.
 fn check(body: &[u8]) -> Result<()> {
@@ -47,13 +47,13 @@ pub async fn run(options: &Options) -> Result<Vec<Target>> {
     let gateway = Gateway::before_provider(folder.path(), provider::serve()?)?;
     let idle = gateway.process.resident_megabytes()?;
 
-    let http = client::for_streams(PATIENCE)?;
+    let http = client::for_streams(TIMEOUT)?;
     let opening = stream::repeat_with(|| provider::request(&gateway.base, true).start(&http));
     let open: Vec<_> =
         opening.take(STREAMS).buffer_unordered(options.connections as usize).try_collect().await?;
 
     let read = try_join_all(open.into_iter().map(async |mut reply| check(&reply.body().await?)));
-    let read = async { timeout(PATIENCE + Duration::from_secs(HELD_SECONDS), read).await? };
+    let read = async { timeout(TIMEOUT + Duration::from_secs(HELD_SECONDS), read).await? };
     let (peak, _) = tokio::try_join!(peak_megabytes(&gateway), read)?;
     gateway.expect_charged(STREAMS as u64).await?;
 

@@ -11,7 +11,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::support::client::{self, Client, Request};
-use crate::support::contest::{Contender, Contest, Upstream};
+use crate::support::comparison::{Candidate, Comparison, Upstream};
 use crate::support::gateway::{self, Gateway};
 use crate::support::mock::{self, Mock};
 use crate::support::target::{Target, median};
@@ -49,7 +49,7 @@ impl Case {
     fn new(size: Size) -> Result<Self> {
         let (folder, mock) = (tempfile::tempdir()?, Mock::new(size.tools, mock::ANSWER));
         let entry = json!({"url": format!("http://{}/mcp", mock.serve_http()?)});
-        gateway::configure_crowd(folder.path(), gateway::copies(&entry, size.servers), size.users)?;
+        gateway::configure_users(folder.path(), gateway::copies(&entry, size.servers), size.users)?;
         Ok(Self { size, folder })
     }
 
@@ -109,23 +109,25 @@ pub async fn run(options: &Options) -> Result<Vec<Target>> {
     for case in &cases {
         gateways.push(case.launch().await?.0);
     }
-    let mut contenders = Vec::new();
+    let mut candidates = Vec::new();
     for (case, gateway) in cases.iter().zip(&gateways) {
         let calls = case.calls(gateway, options).await?;
-        let mut contender = Contender::new(case.size.name, &gateway.process, calls[0].clone());
-        contender.requests = calls;
+        let mut candidate = Candidate::new(case.size.name, &gateway.process, calls[0].clone());
+        candidate.requests = calls;
         // Probes and refreshes grow with the servers, and are part of the cost.
-        contenders.push(contender.making(Upstream::OneCallAndMore));
+        candidates.push(candidate.making(Upstream::OneCallAndMore));
     }
     // The margin is small, so the median has to be steadier than elsewhere.
-    Contest { rounds: 2 * options.rounds, ..Contest::new(options) }.run(&mut contenders).await?;
+    Comparison { rounds: 2 * options.rounds, ..Comparison::new(options) }
+        .run(&mut candidates)
+        .await?;
 
-    if contenders.iter().zip(SIZES).any(|(it, size)| it.replies() < size.sessions as u64) {
+    if candidates.iter().zip(SIZES).any(|(it, size)| it.replies() < size.sessions as u64) {
         return Err("the turns were too short to reach every session: raise --seconds".into());
     }
 
-    let (base, mut targets) = (&contenders[0], Vec::new());
-    for grown in &contenders[1..] {
+    let (base, mut targets) = (&candidates[0], Vec::new());
+    for grown in &candidates[1..] {
         let (name, memory) = (format!("memory, {}", grown.name), grown.megabytes());
         targets.push(grown.cpu_target(base, MAX_CPU_RATIO));
         targets.push(Target::at_most(name, memory / base.megabytes(), MAX_GROWTH, "x"));

@@ -15,7 +15,7 @@ use crate::support::target::Target;
 use crate::support::{client, install};
 use crate::{Options, Result};
 
-const LEAST_TOOLS: usize = 200;
+const MIN_TOOLS: usize = 200;
 const MAX_MISSED_PERCENT: f64 = 10.0;
 const MAX_LISTED_PERCENT: f64 = 5.0;
 const MODEL: &str = "Xenova/all-MiniLM-L6-v2";
@@ -101,15 +101,15 @@ async fn evaluate(options: &Options, config: &Value, model: Option<&str>) -> Res
     let (folder, http) = (tempfile::tempdir()?, client::http());
     gateway::write_config(folder.path(), config.clone(), json!({}))?;
     let gateway = Gateway::launch(folder.path())?;
-    let patient = awc::Client::builder().timeout(Duration::from_secs(150)).finish();
-    let full = gateway.list_tools(&patient).await?;
+    let slow_http = awc::Client::builder().timeout(Duration::from_secs(150)).finish();
+    let full = gateway.list_tools(&slow_http).await?;
     let catalog = full.result()?;
     let catalog = names(&catalog);
     let servers = config["mcpServers"].as_object().map_or(0, Map::len);
     let ranking = model.unwrap_or("words alone");
     println!("search-recall with {ranking}: {} tools of {servers} servers", catalog.len());
-    if catalog.len() < LEAST_TOOLS {
-        return Err(format!("fewer than {LEAST_TOOLS} tools were listed").into());
+    if catalog.len() < MIN_TOOLS {
+        return Err(format!("fewer than {MIN_TOOLS} tools were listed").into());
     }
     if model.is_some() {
         await_vectors(&gateway, &http).await?;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::support::bare::BareProxy;
 use crate::support::client::{self, Client};
-use crate::support::contest::{Contender, Contest, Upstream};
+use crate::support::comparison::{Candidate, Comparison, Upstream};
 use crate::support::gateway::{self, Gateway};
 use crate::support::mock;
 use crate::support::nginx::Nginx;
@@ -35,28 +35,28 @@ pub async fn run(options: &Options) -> Result<Vec<Target>> {
 
     let of_kind = |client: Client| {
         let name = format!("greenroom, {} client", client.kind());
-        Contender::new(&name, &gateway.process, client.call(&gateway.base))
+        Candidate::new(&name, &gateway.process, client.call(&gateway.base))
     };
     // The plain proxies get the shortest request, which can only raise the ratios.
-    let mut contenders = vec![
-        Contender::new("nginx", &nginx.process, Client::Bare.call(&nginx.base)),
-        Contender::new("bare proxy", &proxy.process, Client::Bare.call(&proxy.base)),
+    let mut candidates = vec![
+        Candidate::new("nginx", &nginx.process, Client::Bare.call(&nginx.base)),
+        Candidate::new("bare proxy", &proxy.process, Client::Bare.call(&proxy.base)),
         of_kind(Client::Modern),
         of_kind(Client::legacy(&gateway.url()).await?),
         of_kind(Client::Bare),
-        Contender::new("greenroom, stdio server", &stdio.process, Client::Bare.call(&stdio.base))
+        Candidate::new("greenroom, stdio server", &stdio.process, Client::Bare.call(&stdio.base))
             .making(Upstream::NoCall),
     ];
-    contenders.extend(peers.iter().map(Peer::contender));
-    Contest::new(options).run(&mut contenders).await?;
+    candidates.extend(peers.iter().map(Peer::candidate));
+    Comparison::new(options).run(&mut candidates).await?;
 
-    let (kinds, to_stdio) = (&contenders[2..5], &contenders[5]);
-    gateway.expect_counted(kinds.iter().map(Contender::replies).sum()).await?;
+    let (kinds, to_stdio) = (&candidates[2..5], &candidates[5]);
+    gateway.expect_counted(kinds.iter().map(Candidate::replies).sum()).await?;
     stdio.expect_counted(to_stdio.replies()).await?;
     let mut targets = Vec::new();
     for kind in kinds {
-        println!("{} against the bare proxy: {:.2}x", kind.name, kind.cpu_ratio(&contenders[1]));
-        targets.push(kind.cpu_target(&contenders[0], MAX_AGAINST_NGINX));
+        println!("{} against the bare proxy: {:.2}x", kind.name, kind.cpu_ratio(&candidates[1]));
+        targets.push(kind.cpu_target(&candidates[0], MAX_AGAINST_NGINX));
     }
     targets.push(to_stdio.cpu_target(&kinds[2], MAX_STDIO_AGAINST_HTTP));
     Ok(targets)

@@ -23,7 +23,7 @@ use crate::{Options, Result};
 const MAX_MEGABYTES: f64 = 64.0;
 const MAX_P99_MILLISECONDS: f64 = 50.0;
 const PAUSE: Duration = Duration::from_millis(2);
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Each entry has `cp`'s arguments, the file that is no longer needed afterwards, and the slots on the way.
 const LEGS: [([&str; 2], &str, &[&str]); 3] = [
@@ -112,7 +112,7 @@ async fn attach(gateway: &Gateway, folder: &Path, slot: &str) -> Result<Process>
         Process::spawn(command.arg(std::env::current_exe()?).arg("--stdio-mock").arg(starts))?;
     let (http, began) = (client::http(), Instant::now());
     while let Err(error) = call(&http, gateway, slot).await {
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > TIMEOUT {
             return Err(error);
         }
         sleep(10 * PAUSE).await;

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use super::process::{self, Process};
 use crate::Result;
 
-/// Pooled connections must outlast the other contenders' turns.
+/// Pooled connections must outlast the other candidates' turns.
 const KEEP_ALIVE: Duration = Duration::from_secs(600);
 
 /// A process that runs the minimal proxy.

@@ -45,10 +45,10 @@ pub fn http() -> awc::Client {
 
 /// Returns an HTTP client that may open any number of connections. Call it once the gateway has started,
 /// which must see to its own limit on descriptors.
-pub fn for_streams(patience: Duration) -> Result<awc::Client> {
+pub fn for_streams(timeout: Duration) -> Result<awc::Client> {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-    Ok(awc::Client::builder().connector(awc::Connector::new().limit(0)).timeout(patience).finish())
+    Ok(awc::Client::builder().connector(awc::Connector::new().limit(0)).timeout(timeout).finish())
 }
 
 impl Client {
@@ -81,7 +81,7 @@ impl Client {
     }
 
     /// Builds the GET request that opens the session's standalone stream.
-    pub fn standing_stream(&self, url: &str) -> Request {
+    pub fn standalone_stream(&self, url: &str) -> Request {
         Request { headers: self.request(url, 0, "", json!({})).headers, ..Request::get(url) }
     }
 

@@ -40,13 +40,13 @@ pub fn copies(entry: &Value, servers: usize) -> Value {
     (0..servers).map(|number| (format!("server{number}"), entry.clone())).collect()
 }
 
-/// Returns the key of a user that [`configure_crowd`] added.
+/// Returns the key of a user that [`configure_users`] added.
 pub fn key_of(user: usize) -> String {
     format!("{KEY}-{user:05}")
 }
 
 /// Writes a config as [`configure`] does, with this many more users in the group.
-pub fn configure_crowd(folder: &Path, servers: Value, users: usize) -> Result<()> {
+pub fn configure_users(folder: &Path, servers: Value, users: usize) -> Result<()> {
     let user = |number| json!({"name": format!("user{number}"), "apiKey": key_of(number)});
     let users: Value = (0..users).map(user).collect();
     write_config(folder, json!({"mcpServers": servers, "users": users}), json!({}))

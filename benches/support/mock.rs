@@ -71,7 +71,7 @@ impl Mock {
                 ("result", &*self.call)
             }
             "tools/list" => ("result", &*self.list),
-            "initialize" => ("result", &*greeting(&serde_json::from_slice(message)?)),
+            "initialize" => ("result", &*initialize_result(&serde_json::from_slice(message)?)),
             "ping" => ("result", "{}"),
             _ => ("error", r#"{"code":-32601,"message":"Method not found"}"#),
         };
@@ -86,7 +86,7 @@ impl Mock {
 }
 
 /// Answers `initialize`. It agrees to an older version, as some peers know no other.
-fn greeting(initialize: &Value) -> String {
+fn initialize_result(initialize: &Value) -> String {
     let asked = initialize["params"]["protocolVersion"].as_str().unwrap_or(VERSION);
     let (version, info) = (asked.min(VERSION), json!({"name": "mock", "version": "1"}));
     json!({"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info})
@@ -128,7 +128,7 @@ pub fn listen(resource: impl Fn() -> Resource + Clone + Send + 'static) -> Resul
     let server = HttpServer::new(move || App::new().service(resource()))
         .workers(1)
         .tcp_nodelay(true)
-        // Pooled connections must outlast the other contenders' turns.
+        // Pooled connections must outlast the other candidates' turns.
         .keep_alive(std::time::Duration::from_secs(600))
         .disable_signals()
         .bind("127.0.0.1:0")?;

@@ -2,7 +2,7 @@
 
 pub mod bare;
 pub mod client;
-pub mod contest;
+pub mod comparison;
 pub mod gateway;
 pub mod install;
 pub mod mock;

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::time::sleep;
 
 use super::client::{self, Client, Request};
-use super::contest::Contender;
+use super::comparison::Candidate;
 use super::gateway::{KEY, call_of, call_params};
 use super::process::{self, Process};
 use super::{install, mock, provider};
@@ -23,7 +23,7 @@ const FASTMCP: &str = "4.2.10";
 const CONTEXTFORGE: &str = "1.0.7";
 const LITELLM: &str = "1.108.22";
 
-const PATIENCE: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(180);
 
 /// mcp-hub listens on every address, and has no option for it.
 const NODE_ON_LOOPBACK: &str = r#"
@@ -47,11 +47,11 @@ impl Peer {
     }
 
     /// Sends a request until its reply holds `expected`.
-    async fn insist(&mut self, request: Request, expected: &str) -> Result<()> {
+    async fn retry_until_served(&mut self, request: Request, expected: &str) -> Result<()> {
         let (http, began) = (client::http(), Instant::now());
         while let Err(error) = request.clone().send(&http).await.and_then(|it| it.expect(expected))
         {
-            if began.elapsed() > PATIENCE || self.process.exit_status()?.is_some() {
+            if began.elapsed() > TIMEOUT || self.process.exit_status()?.is_some() {
                 let log = fs::read_to_string(self.home.path().join("log"))?;
                 return Err(format!("{} does not work: {error}\n{log}", self.name).into());
             }
@@ -61,13 +61,13 @@ impl Peer {
     }
 
     async fn ready(mut self) -> Result<Self> {
-        self.insist(self.request.clone(), mock::ANSWER).await?;
+        self.retry_until_served(self.request.clone(), mock::ANSWER).await?;
         Ok(self)
     }
 
     /// Returns this peer as a candidate in a comparison.
-    pub fn contender(&self) -> Contender<'_> {
-        Contender::new(&self.name, &self.process, self.request.clone()).peer()
+    pub fn candidate(&self) -> Candidate<'_> {
+        Candidate::new(&self.name, &self.process, self.request.clone()).peer()
     }
 }
 
@@ -154,7 +154,7 @@ async fn contextforge(upstream: &str) -> Result<Peer> {
     let mut peer = Peer::spawn(format!("ContextForge {CONTEXTFORGE}"), home, &mut serve, request)?;
     let server = json!({"name": "mock", "url": upstream, "transport": "STREAMABLEHTTP"});
     let register = Request::new(&format!("http://{address}/v1/gateways"), &server);
-    peer.insist(register.with_key(&token), "mock").await?;
+    peer.retry_until_served(register.with_key(&token), "mock").await?;
     peer.ready().await
 }
 

@@ -24,7 +24,7 @@ pub struct Load {
 #[derive(Clone, Copy)]
 pub struct Expected<'a> {
     pub text: &'a str,
-    pub least_bytes: usize,
+    pub min_bytes: usize,
 }
 
 /// Sends `requests` in rotation, and fails unless every reply is a 200 that is as expected.
@@ -40,7 +40,7 @@ pub async fn run(
     command.args(["--threads", "1", "--timeout", "30", "--script", SCRIPT]);
     command.args(["--connections", &connections.to_string(), "--duration", &seconds.to_string()]);
     command.args([&requests[0].url, "--"]).arg(file.path());
-    command.args([expected.text, &expected.least_bytes.to_string()]);
+    command.args([expected.text, &expected.min_bytes.to_string()]);
     let output = command.output().await.map_err(|error| format!("cannot run wrk: {error}"))?;
     let report = String::from_utf8_lossy(&output.stdout);
     match serde_json::from_str::<Load>(report.lines().last().unwrap_or_default()) {

@@ -6,11 +6,11 @@ import { createServer, request } from "node:http";
 import type { AddressInfo } from "node:net";
 import { test } from "node:test";
 import { eventually } from "../interop/support/eventually.ts";
-import { button, dashboard, PAGES, row, shows, signIn, stage, visit } from "./support/browser.ts";
+import { button, dashboard, PAGES, row, setUp, shows, signIn, visit } from "./support/browser.ts";
 import { Fixture, keyOf, user } from "./support/gateway.ts";
 
 test("only an admin's key opens the dashboard, and it is kept in the tab alone", async (t) => {
-  const { page, gateway } = await stage(t, {
+  const { page, gateway } = await setUp(t, {
     mcpServers: {},
     groups: { eng: {} },
     users: [user("bob", "eng")],
@@ -38,14 +38,14 @@ test("only an admin's key opens the dashboard, and it is kept in the tab alone",
 
 test("an admin whose key is revoked is signed out, and told why", async (t) => {
   const config = { mcpServers: {}, groups: { eng: {} } };
-  const { page, gateway } = await stage(t, { ...config, users: [user("alice", "eng", { admin: true })] });
+  const { page, gateway } = await setUp(t, { ...config, users: [user("alice", "eng", { admin: true })] });
   await signIn(page, `${gateway.url}/admin`, keyOf("alice"));
   gateway.configure(config);
   await page.getByText("You were signed out: the key is not known").waitFor();
 });
 
 test("it works behind a path prefix, with or without a final slash, and asks for nothing outside it", async (t) => {
-  const { page, gateway } = await stage(t, { mcpServers: { files: new Fixture().entry } });
+  const { page, gateway } = await setUp(t, { mcpServers: { files: new Fixture().entry } });
   const proxy = createServer(({ url = "", method, headers }, reply) => {
     const onward = request(gateway.url + url.replace("/team/gw", ""), { method, headers }, (answer) => {
       reply.writeHead(answer.statusCode ?? 502, answer.headers).flushHeaders();
@@ -65,8 +65,8 @@ test("it works behind a path prefix, with or without a final slash, and asks for
   await button(row(page, "files"), "Restart files").click();
   await shows(page.getByRole("status"), "files is ready");
   for (const title of PAGES) await visit(page, title);
-  const strays = asked.filter((url) => !url.startsWith(base));
-  assert.deepEqual(strays, []);
+  const external = asked.filter((url) => !url.startsWith(base));
+  assert.deepEqual(external, []);
 });
 
 test("the policy stops markup and inline style, and these tests would notice a breach", async (t) => {

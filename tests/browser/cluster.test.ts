@@ -6,7 +6,7 @@ import { once } from "node:events";
 import { test } from "node:test";
 import { freePort } from "../interop/support/nginx.ts";
 import { here, scratchFolder } from "../interop/support/paths.ts";
-import { button, row, shows, signIn, stage, visit } from "./support/browser.ts";
+import { button, row, setUp, shows, signIn, visit } from "./support/browser.ts";
 import { Fixture, Gateway, keyOf, user } from "./support/gateway.ts";
 
 test("the nodes are listed, one stays shown, and differing configs and an outage are announced", async (t) => {
@@ -24,7 +24,7 @@ test("the nodes are listed, one stays shown, and differing configs and an outage
     groups: { ops: {} },
     users: [user("alice", "ops", { admin: true })],
   };
-  const { page, gateway: first } = await stage(t, config);
+  const { page, gateway: first } = await setUp(t, config);
   const second = await new Gateway(config).start();
   t.after(() => second.stop());
   let turn = 0;

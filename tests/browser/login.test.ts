@@ -6,7 +6,7 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { text } from "node:stream/consumers";
 import { type TestContext, test } from "node:test";
-import { button, row, shows, signIn, stage } from "./support/browser.ts";
+import { button, row, setUp, shows, signIn } from "./support/browser.ts";
 import { keyOf, user } from "./support/gateway.ts";
 
 /**
@@ -58,7 +58,7 @@ for (const [mode, whom] of [
 ] as const) {
   test(`an admin logs in to a server in the mode ${mode}, is named for it, and logs out`, async (t) => {
     const { url, referrers } = await hosted(t);
-    const { page, gateway, faults } = await stage(t, {
+    const { page, gateway, faults } = await setUp(t, {
       mcpServers: { tracker: { url, protocol: "legacy", oauth: { mode, clientId: "greenroom" } } },
       groups: { eng: {} },
       users: [user("<b>alice", "eng", { admin: true })],
@@ -88,7 +88,7 @@ for (const [mode, whom] of [
 
 test("a link from elsewhere asks for proof, and takes only its own user's key", async (t) => {
   const { url } = await hosted(t);
-  const { page, gateway, faults } = await stage(t, {
+  const { page, gateway, faults } = await setUp(t, {
     mcpServers: { tracker: { url, protocol: "legacy", oauth: { mode: "user", clientId: "greenroom" } } },
     groups: { eng: {} },
     users: [user("alice", "eng"), user("bob", "eng")],

@@ -10,7 +10,7 @@ import { everything, MODERN_TRANSPORTS } from "./servers/index.ts";
 import { eventually } from "./support/eventually.ts";
 import type { Command } from "./support/listener.ts";
 import { scratchFolder } from "./support/paths.ts";
-import { stage } from "./support/stage.ts";
+import { setUp } from "./support/setup.ts";
 
 interface Message {
   id?: unknown;
@@ -47,7 +47,7 @@ async function cancelAtFirstProgress(
 
 describe("a cancellation reaches server-everything", () => {
   const tap = join(scratchFolder(), "stdin.jsonl");
-  const gateway = stage(() => ({ mcpServers: { everything: tapped(everything(), tap) } }));
+  const gateway = setUp(() => ({ mcpServers: { everything: tapped(everything(), tap) } }));
 
   for (const sdk of SDKS) {
     it(`from ${sdk.name}`, async (t) => {
@@ -68,7 +68,7 @@ describe("a cancellation reaches server-everything", () => {
 
 for (const [transport, entry] of Object.entries(MODERN_TRANSPORTS)) {
   describe(`a cancellation reaches a modern server over ${transport}`, () => {
-    const gateway = stage(async (keep) => ({ mcpServers: { modern: await entry(keep) } }));
+    const gateway = setUp(async (keep) => ({ mcpServers: { modern: await entry(keep) } }));
 
     for (const sdk of SDKS) {
       it(`from ${sdk.name}`, async (t) => {

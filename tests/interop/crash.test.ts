@@ -9,7 +9,7 @@ import * as servers from "./servers/index.ts";
 import { eventually } from "./support/eventually.ts";
 import { Gateway } from "./support/gateway.ts";
 import { scratchFolder } from "./support/paths.ts";
-import { stage } from "./support/stage.ts";
+import { setUp } from "./support/setup.ts";
 
 const PROBES: Record<string, (client: Client) => Promise<string>> = {
   everything: (client) => call(client, "everything_echo", { message: "hello" }),
@@ -30,7 +30,7 @@ function filesystemServers(folder: string): number[] {
 
 describe("kill -9 of one server", () => {
   const folder = scratchFolder();
-  const gateway = stage(() => ({
+  const gateway = setUp(() => ({
     mcpServers: {
       everything: servers.everything(),
       files: servers.filesystemByNpx(folder),

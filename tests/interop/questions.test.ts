@@ -6,11 +6,11 @@ import { call } from "./clients/client.ts";
 import { SDKS } from "./clients/index.ts";
 import { EVERYTHING_TRANSPORTS, MODERN_TRANSPORTS } from "./servers/index.ts";
 import { FIXTURE } from "./support/paths.ts";
-import { stage } from "./support/stage.ts";
+import { setUp } from "./support/setup.ts";
 
 for (const [transport, entry] of Object.entries(EVERYTHING_TRANSPORTS)) {
   describe(`questions from server-everything over ${transport}`, () => {
-    const gateway = stage(async (keep) => ({ mcpServers: { everything: await entry(keep) } }));
+    const gateway = setUp(async (keep) => ({ mcpServers: { everything: await entry(keep) } }));
 
     for (const sdk of SDKS) {
       it(sdk.name, async (t) => {
@@ -39,7 +39,7 @@ for (const [transport, entry] of Object.entries(EVERYTHING_TRANSPORTS)) {
 
 for (const [transport, entry] of Object.entries(MODERN_TRANSPORTS)) {
   describe(`questions from a modern server over ${transport}`, () => {
-    const gateway = stage(async (keep) => ({
+    const gateway = setUp(async (keep) => ({
       mcpServers: { modern: { ...(await entry(keep)), isolation: "session" } },
     }));
 
@@ -67,7 +67,7 @@ for (const [transport, entry] of Object.entries(MODERN_TRANSPORTS)) {
 
 // What the conformance suite cannot check across eras, since it wants all three in one result.
 describe("three questions at once from a legacy server", () => {
-  const gateway = stage(() => ({
+  const gateway = setUp(() => ({
     mcpServers: { fixture: { command: FIXTURE, args: ["--suite", "conformance"], isolation: "session" } },
   }));
 

@@ -8,7 +8,7 @@ import { LEGACY_SDKS, SDKS } from "./clients/index.ts";
 import { filesystem } from "./servers/index.ts";
 import { eventually } from "./support/eventually.ts";
 import { scratchFolder } from "./support/paths.ts";
-import { stage } from "./support/stage.ts";
+import { setUp } from "./support/setup.ts";
 
 function roots(folder: string): string[] {
   return [pathToFileURL(folder).href];
@@ -20,7 +20,7 @@ async function expectFolder(client: Client, server: string, folder: string): Pro
 
 describe("roots and server-filesystem", () => {
   const configured = scratchFolder();
-  const gateway = stage(() => ({
+  const gateway = setUp(() => ({
     mcpServers: { shared: filesystem(configured), own: { ...filesystem(configured), isolation: "session" } },
   }));
 

@@ -6,7 +6,7 @@ import { type Client, call, type Progress } from "./clients/client.ts";
 import { SDKS } from "./clients/index.ts";
 import { EVERYTHING_TRANSPORTS } from "./servers/index.ts";
 import { eventually } from "./support/eventually.ts";
-import { stage } from "./support/stage.ts";
+import { setUp } from "./support/setup.ts";
 
 async function expectOwnProgress(client: Client, steps: number): Promise<void> {
   const seen: Progress[] = [];
@@ -22,7 +22,7 @@ async function expectOwnProgress(client: Client, steps: number): Promise<void> {
 
 for (const [transport, entry] of Object.entries(EVERYTHING_TRANSPORTS)) {
   describe(`notifications from server-everything over ${transport}`, () => {
-    const gateway = stage(async (keep) => ({ mcpServers: { everything: await entry(keep) } }));
+    const gateway = setUp(async (keep) => ({ mcpServers: { everything: await entry(keep) } }));
 
     it("clients that call at once each get their own progress, in order", async (t) => {
       const clients = await Promise.all(SDKS.map((sdk) => sdk.connect(t, gateway().http())));

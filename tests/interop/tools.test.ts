@@ -8,7 +8,7 @@ import { call, LEGACY, MODERN } from "./clients/client.ts";
 import { SDKS, TYPESCRIPT_1 } from "./clients/index.ts";
 import * as servers from "./servers/index.ts";
 import { scratchFolder } from "./support/paths.ts";
-import { stage } from "./support/stage.ts";
+import { setUp } from "./support/setup.ts";
 
 const EVERYTHINGS = ["everything", "everything-http", "everything-sse"];
 const MODERNS = ["modern", "modern-http"];
@@ -16,7 +16,7 @@ const MODERNS = ["modern", "modern-http"];
 describe("real servers from a Claude Desktop file, through /mcp", () => {
   const folder = scratchFolder();
   const local = { files: servers.filesystemByNpx(folder), memory: servers.memory(), time: servers.time() };
-  const gateway = stage(async (keep) => ({
+  const gateway = setUp(async (keep) => ({
     globalShortcut: "Ctrl+Space",
     mcpServers: {
       ...local,

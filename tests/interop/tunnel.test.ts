@@ -11,7 +11,7 @@ import { SDKS } from "./clients/index.ts";
 import { everything, modern } from "./servers/index.ts";
 import { nginxBefore } from "./support/nginx.ts";
 import { GREENROOM, scratchFolder } from "./support/paths.ts";
-import { stage } from "./support/stage.ts";
+import { setUp } from "./support/setup.ts";
 
 const KEY = "key-of-alice-0123456789abcdef0123456789abcdef";
 
@@ -25,7 +25,7 @@ describe("real servers through attach and nginx", () => {
 
   const shares = scratchFolder();
   const slot = { tunnel: { user: "alice" } };
-  const gateway = stage(() => ({
+  const gateway = setUp(() => ({
     mcpServers: { everything: slot, modern: slot },
     groups: { all: { fileTransfer: true } },
     users: [{ name: "alice", group: "all", apiKey: KEY }],

@@ -1,6 +1,6 @@
 //! Tests that no client gets another's reply, which is the worst fault that a gateway can have.
 
-use super::ROAD;
+use super::TOPOLOGY;
 use crate::support::*;
 
 const USERS: usize = 20;
@@ -10,7 +10,7 @@ const USERS: usize = 20;
 fn assert_each_gets_its_own(transport: Transport, era: Era, calls: usize) {
     let fixture = Fixture::new(transport, era);
     let names: Vec<_> = (0..USERS).map(|number| format!("user{number}")).collect();
-    let gateway = ROAD.ready(json!({
+    let gateway = TOPOLOGY.ready(json!({
         "mcpServers": {"fx": fixture.entry().with(json!({"isolation": "shared"}))},
         "groups": {"all": {}},
         "users": names.iter().map(|name| user(name, "all")).collect::<Vec<_>>(),
@@ -43,13 +43,13 @@ fn a_thousand_calls_with_one_id_on_one_pipe_each_get_their_own_reply() {
 /// More than the 100 connections that an HTTP client allows by default.
 #[test]
 fn no_transport_or_era_mixes_replies_up() {
-    each(ROAD.server_kinds(), |(transport, era)| assert_each_gets_its_own(transport, era, 150));
+    each(TOPOLOGY.server_kinds(), |(transport, era)| assert_each_gets_its_own(transport, era, 150));
 }
 
 #[test]
 fn a_reply_that_comes_after_its_client_has_left_reaches_nobody() {
     let fixture = Fixture::stdio(Script::default().quirk(Quirk::IgnoresCancellation));
-    let gateway = ROAD.serving(&fixture);
+    let gateway = TOPOLOGY.serving(&fixture);
     let client = gateway.client(Kind::Modern);
     let abandoned = client.call_request("fx_barrier", json!({"count": 2, "text": "stale"})).start();
     fixture.wait_for(1, "tools/call");
@@ -65,9 +65,9 @@ fn a_reply_that_comes_after_its_client_has_left_reaches_nobody() {
 
 #[test]
 fn nothing_that_a_client_chose_is_an_id_upstream() {
-    each(ROAD.server_kinds(), |(transport, era)| {
+    each(TOPOLOGY.server_kinds(), |(transport, era)| {
         let fixture = Fixture::new(transport, era);
-        let gateway = ROAD.serving(&fixture);
+        let gateway = TOPOLOGY.serving(&fixture);
         for kind in Kind::ALL {
             let params = json!({"name": "fx_echo", "_meta": {"progressToken": "chosen-token"}});
             let request = gateway.client(kind).request("tools/call", params);

@@ -106,8 +106,8 @@ fn an_http_reply_that_cannot_be_read_is_never_a_success() {
 fn a_late_server_times_out_and_the_call_is_not_resent() {
     each(SERVER_KINDS, |(transport, era)| {
         let fixture = Fixture::new(transport, era);
-        let impatient = fixture.entry().with(json!({"timeouts": {"call": "400ms"}}));
-        let gateway = Gateway::ready(json!({"mcpServers": {"fx": impatient}}));
+        let short_timeouts = fixture.entry().with(json!({"timeouts": {"call": "400ms"}}));
+        let gateway = Gateway::ready(json!({"mcpServers": {"fx": short_timeouts}}));
         eventually("a call is quick enough", || {
             gateway.client(Kind::Bare).call("fx_echo", json!({})).has_result()
         });

@@ -1,6 +1,6 @@
 //! Tests which headers reach an HTTP server.
 
-use super::ROAD;
+use super::TOPOLOGY;
 use crate::support::*;
 
 /// Returns the call as the server received it.
@@ -13,7 +13,7 @@ fn sent_on(caller: Caller, fixture: &Fixture) -> Received {
 fn configured_headers_go_with_every_request_and_the_clients_own_do_not() {
     each(REMOTE_KINDS, |(transport, era)| {
         let fixture = Fixture::new(transport, era);
-        let gateway = ROAD.for_two_users(
+        let gateway = TOPOLOGY.for_two_users(
             fixture.entry().with(json!({"headers": {"Authorization": "Bearer upstream"}})),
         );
         sent_on(
@@ -32,8 +32,8 @@ fn configured_headers_go_with_every_request_and_the_clients_own_do_not() {
 fn forwarded_headers_carry_each_calls_own_values() {
     each(REMOTE_KINDS, |(transport, era)| {
         let fixture = Fixture::new(transport, era);
-        let gateway =
-            ROAD.for_two_users(fixture.entry().with(json!({"forwardHeaders": ["X-Request-Id"]})));
+        let gateway = TOPOLOGY
+            .for_two_users(fixture.entry().with(json!({"forwardHeaders": ["X-Request-Id"]})));
         for (name, id) in
             [("alice", Some("a1")), ("alice", Some("a2")), ("bob", Some("b1")), ("alice", None)]
         {
@@ -47,7 +47,7 @@ fn forwarded_headers_carry_each_calls_own_values() {
 #[test]
 fn the_header_that_carried_the_gateways_key_is_never_forwarded() {
     let fixture = Fixture::http(Script::default());
-    let gateway = ROAD.for_two_users(
+    let gateway = TOPOLOGY.for_two_users(
         fixture.entry().with(json!({"forwardHeaders": ["Authorization", "X-Api-Key"]})),
     );
     assert_eq!(sent_on(gateway.user("alice"), &fixture).header("authorization"), None);

@@ -14,7 +14,7 @@ mod config;
 mod counters;
 mod cross_delivery;
 mod curation;
-mod entrances;
+mod entry_points;
 mod envelopes;
 mod eras;
 mod failures;
@@ -57,4 +57,4 @@ mod upstream_sessions;
 
 /// The tests reach their servers this way. `tunnel::same` compiles some of these modules again, to go
 /// through a tunnel.
-const ROAD: support::Road = support::Road::Direct;
+const TOPOLOGY: support::Topology = support::Topology::Direct;

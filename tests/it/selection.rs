@@ -38,7 +38,7 @@ fn only_the_servers_that_are_named_and_allowed_are_there() {
 }
 
 #[test]
-fn the_sse_entrance_keeps_the_choice_even_by_way_of_another_node() {
+fn the_sse_endpoint_keeps_the_choice_even_by_way_of_another_node() {
     let fixture = Fixture::stdio(Script::default().listing(&["t"]));
     let nodes = Nodes::ready(config(&fixture));
     let mut events = nodes[0].user("alice").http("GET", "/sse?servers=a").start();

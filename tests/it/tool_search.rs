@@ -1,6 +1,6 @@
 //! Tests `search_tools` and `call_tool` in place of a catalog, and what a catalog costs.
 
-use crate::passthrough::scene::*;
+use crate::passthrough::test_env::*;
 use crate::support::*;
 
 fn offering(tools: &[(&str, &str)]) -> Fixture {
@@ -152,9 +152,10 @@ fn a_search_wakes_no_server_and_finds_its_placeholder() {
 fn progress_questions_mirrors_and_cancellation_pass_through() {
     each(SERVER_KINDS, |(transport, era)| {
         let fixture = Fixture::new(transport, era);
-        let scene = Scene { gateway: Gateway::ready(config(fixture.entry(), json!({}))), fixture };
+        let test_env =
+            TestEnv { gateway: Gateway::ready(config(fixture.entry(), json!({}))), fixture };
         for kind in STREAMING {
-            let client = alice(&scene.gateway, kind);
+            let client = alice(&test_env.gateway, kind);
             let reply = tracked(&client, "call_tool", wrap("fx_progress", json!({}))).send();
             assert_eq!(reply.notifications(PROGRESS).len(), 3);
             let ask = client.call_request("call_tool", wrap("fx_ask", json!({"rounds": 2})));
@@ -162,10 +163,10 @@ fn progress_questions_mirrors_and_cancellation_pass_through() {
             let regional = wrap("fx_regional", json!({"region": "north"}));
             assert_eq!(client.call("call_tool", regional).text(), "north");
         }
-        let client = alice(&scene.gateway, Kind::Legacy);
+        let client = alice(&test_env.gateway, Kind::Legacy);
         let hang = client.call_request("call_tool", wrap("fx_hang", json!({})));
-        cancel(&client, scene.begin(&hang));
-        scene.wait_for_cancelled_call();
+        cancel(&client, test_env.begin(&hang));
+        test_env.wait_for_cancelled_call();
     });
 }
 

@@ -147,7 +147,7 @@ fn a_call_whose_session_dies_after_it_has_begun_is_not_resent() {
 }
 
 #[test]
-fn a_standing_stream_that_is_refused_for_now_is_asked_for_again() {
+fn a_standalone_stream_that_is_refused_for_now_is_asked_for_again() {
     each([408, 409, 429], |status| {
         let fixture = Fixture::http(Script::default().fault("GET", Fault::status(status)));
         let _gateway = Gateway::serving(&fixture);

@@ -27,7 +27,7 @@ export function launch(): Promise<Browser> {
 /**
  * Starts a gateway and opens a blank page. Any script error or breach of the CSP fails the test.
  */
-export async function stage(t: TestContext, config: object, options: BrowserContextOptions = {}) {
+export async function setUp(t: TestContext, config: object, options: BrowserContextOptions = {}) {
   const [browser, gateway] = await Promise.all([launch(), new Gateway(config).start()]);
   const faults: string[] = [];
   t.after(async () => {
@@ -54,11 +54,11 @@ export async function signIn(page: Page, url: string, key: string): Promise<void
   await page.getByRole("banner").getByText("Live").waitFor();
 }
 
-/** Does what `stage` does, and signs in on the overview. */
+/** Does what `setUp` does, and signs in on the overview. */
 export async function dashboard(t: TestContext, config: object, options: BrowserContextOptions = {}) {
-  const staged = await stage(t, config, options);
-  await signIn(staged.page, `${staged.gateway.url}/admin`, staged.gateway.key);
-  return staged;
+  const context = await setUp(t, config, options);
+  await signIn(context.page, `${context.gateway.url}/admin`, context.gateway.key);
+  return context;
 }
 
 /** Opens the dashboard's page with this title. */

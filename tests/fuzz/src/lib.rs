@@ -24,11 +24,14 @@ pub const MARKS: &[&str] = &[
 ];
 
 /// Generates the text with up to `max_edits` edits: characters lost, added or replaced, or the end cut off.
-pub fn damaged(text: impl Strategy<Value = String>, most: usize) -> impl Strategy<Value = String> {
+pub fn damaged(
+    text: impl Strategy<Value = String>,
+    max_edits: usize,
+) -> impl Strategy<Value = String> {
     let lost = prop_oneof![8 => 0..2usize, 1 => 2..6usize, 1 => Just(usize::MAX)];
     let added = prop_oneof![1 => Just(""), 2 => select(MARKS)];
-    (text, vec((any::<Index>(), lost, added), 1..=most)).prop_map(|(mut text, slips)| {
-        for (place, lost, added) in slips {
+    (text, vec((any::<Index>(), lost, added), 1..=max_edits)).prop_map(|(mut text, edits)| {
+        for (place, lost, added) in edits {
             let start = text.floor_char_boundary(place.index(text.len() + 1));
             text.replace_range(start..text.floor_char_boundary(start.saturating_add(lost)), added);
         }

@@ -6,7 +6,7 @@ import assert from "node:assert/strict";
 import { eventually } from "../support/eventually.ts";
 import { Gateway } from "../support/gateway.ts";
 
-const MOST_LOGINS = 3;
+const MAX_LOGINS = 3;
 
 interface Answer {
   result?: { tools?: { name: string }[]; isError?: boolean };
@@ -65,7 +65,7 @@ async function useTools(): Promise<string | undefined> {
 
 try {
   let trouble = await useTools();
-  for (let logins = 0; needsLogin && trouble && logins < MOST_LOGINS; logins++) {
+  for (let logins = 0; needsLogin && trouble && logins < MAX_LOGINS; logins++) {
     await logIn();
     trouble = await useTools();
   }

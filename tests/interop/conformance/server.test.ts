@@ -5,7 +5,7 @@ import { before, describe, it } from "node:test";
 import { LEGACY, MODERN, type Revision } from "../clients/client.ts";
 import { Listener } from "../support/listener.ts";
 import { FIXTURE } from "../support/paths.ts";
-import { stage } from "../support/stage.ts";
+import { setUp } from "../support/setup.ts";
 import { ACROSS_ERAS, type Exception } from "./across-eras.ts";
 import { explain, faults, type Report, requiredScenarios, runSuite } from "./suite.ts";
 
@@ -60,7 +60,7 @@ for (const client of [LEGACY, MODERN] as const) {
       describe(`${client} client, ${path}, ${server} server`, () => {
         // A legacy server may ask for roots only when it is isolated by session.
         const isolation = client === MODERN && server === LEGACY ? "session" : undefined;
-        const gateway = stage(async (keep) => ({
+        const gateway = setUp(async (keep) => ({
           mcpServers: {
             fixture: { url: `${await keep(fixture(server))}/mcp`, prefix: path !== "/mcp", isolation },
           },

@@ -15,7 +15,7 @@ import httpx2
 from mocks.api import Json
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parents[3] / "target"))
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 def key_of(user: str) -> str:
@@ -33,7 +33,7 @@ class Gateway:
     def admin(self, path: str, **query: str) -> Json:
         headers = {"Authorization": f"Bearer {self.admin_key}"}
         url = f"{self.url}/admin/api/{path}"
-        reply = httpx2.get(url, params=query, headers=headers, timeout=PATIENCE_SECONDS)
+        reply = httpx2.get(url, params=query, headers=headers, timeout=TIMEOUT_SECONDS)
         body: Json = reply.raise_for_status().json()
         return body
 
@@ -43,7 +43,7 @@ class Gateway:
         """
         today = datetime.now(UTC).date()
         days = {"from": str(today - timedelta(days=1)), "to": str(today + timedelta(days=1))}
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while True:
             rows = self.admin("usage", by="model", **days)["rows"]
             if sum(row["requests"] for row in rows) >= requests:

@@ -1,5 +1,4 @@
-"""Tests that what the providers report adds up in the admin API, whichever route and SDK was used.
-"""
+"""Tests that what the providers report adds up in the admin API, whichever route and SDK was used."""
 
 from collections import Counter
 

@@ -4,7 +4,7 @@
 import { join } from "node:path";
 import { type Command, Listener } from "../support/listener.ts";
 import { here, scratchFolder } from "../support/paths.ts";
-import type { Keep } from "../support/stage.ts";
+import type { Keep } from "../support/setup.ts";
 
 function node(...args: string[]): Command {
   return { command: process.execPath, args };

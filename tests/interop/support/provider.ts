@@ -10,7 +10,7 @@ import OpenIdProvider, { type ClientMetadata, type Configuration } from "oidc-pr
 /** This is the one scope of every resource. */
 export const SCOPE = "mcp";
 const HOUR = 3600;
-const MOST_STEPS = 20;
+const MAX_STEPS = 20;
 
 /** The settings of the OpenID provider. */
 export interface Settings {
@@ -73,7 +73,7 @@ export class Provider {
   async signIn(authorizationUrl: string | URL, account: string, jar = new CookieJar()): Promise<URL> {
     let url = new URL(authorizationUrl);
     assert.equal(url.origin, this.issuer);
-    for (let step = 0; step < MOST_STEPS; step++) {
+    for (let step = 0; step < MAX_STEPS; step++) {
       let reply = await jar.fetch(url);
       let page = await reply.text();
       const prompt = page.match(/name="prompt" value="(\w+)"/)?.[1];

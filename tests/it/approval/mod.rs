@@ -1,7 +1,7 @@
 //! Tests withholding what a server changes, until an admin approves it.
 
 mod changes;
-mod entrances;
+mod entry_points;
 mod stores;
 
 use crate::support::*;

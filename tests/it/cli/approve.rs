@@ -10,13 +10,14 @@ fn a_script_is_shown_the_difference_and_approves_it_only_with_yes() {
     let fixture = fixture();
     let gateway = Gateway::ready(config(fixture.entry()));
     let approve = |flags: &[&str]| {
-        run(gateway.aimed(&[&["approve", "fx"], flags].concat()).stdin(Stdio::null())).exits(0)
+        run(gateway.admin_command(&[&["approve", "fx"], flags].concat()).stdin(Stdio::null()))
+            .exits(0)
     };
     approve(&[]).prints("Nothing of fx is withheld.");
     reword(&gateway, &fixture, "Reads\u{200b}");
     gateway.cli(&["status"]).prints("1 change; review with `greenroom approve fx`");
     assert_eq!(approve(&["--dry-run", "--json"]).json()["approved"], false);
-    run(gateway.aimed(&["approve", "fx"]).stdin(Stdio::null())).exits(1).complains("--yes");
+    run(gateway.admin_command(&["approve", "fx"]).stdin(Stdio::null())).exits(1).complains("--yes");
     assert_eq!(gateway.server("fx")["withheld"], 1);
     approve(&["--yes"])
         .prints("tool read (changed)")

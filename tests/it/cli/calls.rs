@@ -58,7 +58,7 @@ fn arguments_and_results_keep_their_long_numbers() {
     let long = "123456789012345678901234567890";
     gateway.write("arguments.json", &format!("\u{feff}{{\r\n\"n\": {long}\r\n}}\r\n"));
     let input = File::open(gateway.path("arguments.json")).unwrap();
-    run(gateway.aimed(&["call", "echo", "-", "--server", "fx"]).stdin(input)).exits(0);
+    run(gateway.admin_command(&["call", "echo", "-", "--server", "fx"]).stdin(input)).exits(0);
     assert!(fixture.received("tools/call")[0].text.contains(long));
 
     let reply =

@@ -108,7 +108,7 @@ fn commands_follow_the_admin_listener_and_trust_only_the_configured_certificate(
 #[test]
 fn a_gateway_elsewhere_is_reached_through_the_proxy() {
     let (gateway, proxy, down) = (Gateway::start(json!({})), Proxy::open(), Port::reserve());
-    let status = |proxy: &str| run(gateway.aimed(&["status"]).env("HTTP_PROXY", proxy));
+    let status = |proxy: &str| run(gateway.admin_command(&["status"]).env("HTTP_PROXY", proxy));
     status(&proxy.url()).exits(0);
     assert!(proxy.was_asked_for(&gateway.url()));
     status(&down.address().to_string()).exits(3).complains("(HTTP_PROXY) cannot be reached");

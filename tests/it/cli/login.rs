@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::*;
-use crate::login::scene::*;
+use crate::login::test_env::*;
 
 fn printed_url(command: &Running) -> String {
     let is_url = |line: &&str| line.starts_with("  http") && line.ends_with('\n');
@@ -22,7 +22,7 @@ fn login_waits_for_the_browser_and_status_names_who_made_it() {
     gateway.cli(&["login", "other"]).exits(5);
     // The second must not take the first's login for its own.
     for account in ["first", "second"] {
-        let mut login = Running::new(gateway.aimed(&["login", "fx"]).stdin(Stdio::piped()));
+        let mut login = Running::new(gateway.admin_command(&["login", "fx"]).stdin(Stdio::piped()));
         // It stays open, as a terminal does.
         let mut keyboard = login.process.stdin.take().unwrap();
         let callback = {
@@ -53,7 +53,7 @@ fn a_refusal_at_the_provider_ends_the_wait() {
     let hosted = Protected::start();
     let gateway = Gateway::start(config_of(&hosted, "user"));
     let (login, mut browser) =
-        (Running::new(&mut gateway.aimed(&["login", "fx"])), Browser::default());
+        (Running::new(&mut gateway.admin_command(&["login", "fx"])), Browser::default());
     let callback = hosted.authorize(&browser.confirm(&gateway.admin(), &printed_url(&login)), "a");
     browser.get(&format!("{callback}&error=access_denied")).shows("access_denied");
     login.finish().exits(1).complains("access_denied");
@@ -75,7 +75,7 @@ fn paste_needs_no_browser_to_reach_the_gateway() {
     let status = gateway.cli(&["status", "--check"]).exits(0).prints("`greenroom login fx`");
     assert_eq!(status.row("fx")[1], "unauthorized");
     let start = |typed: &str| {
-        let mut command = gateway.aimed(&["login", "fx", "--paste"]);
+        let mut command = gateway.admin_command(&["login", "fx", "--paste"]);
         let mut login =
             Running::new(command.env("GREENROOM_KEY", key_of("alice")).stdin(Stdio::piped()));
         let mut keyboard = login.process.stdin.take().unwrap();

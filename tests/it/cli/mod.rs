@@ -21,13 +21,13 @@ use crate::support::*;
 
 /// A command that has ended.
 #[derive(Debug)]
-struct Ran {
+struct Finished {
     code: Option<i32>,
     out: String,
     err: String,
 }
 
-impl Ran {
+impl Finished {
     #[track_caller]
     fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, Some(code), "\n{}\n{}", self.out, self.err);
@@ -85,9 +85,9 @@ impl Running {
         Self { process: command.stdout(file(&out)).stderr(file(&err)).spawn().unwrap(), out, err }
     }
 
-    fn so_far(&self) -> Ran {
+    fn so_far(&self) -> Finished {
         let read = |file| fs::read_to_string(file).unwrap();
-        Ran { code: None, out: read(&self.out), err: read(&self.err) }
+        Finished { code: None, out: read(&self.out), err: read(&self.err) }
     }
 
     #[track_caller]
@@ -96,9 +96,9 @@ impl Running {
     }
 
     #[track_caller]
-    fn finish(mut self) -> Ran {
+    fn finish(mut self) -> Finished {
         let status = eventually("the command ends", || self.process.try_wait().unwrap());
-        Ran { code: status.code(), ..self.so_far() }
+        Finished { code: status.code(), ..self.so_far() }
     }
 }
 
@@ -110,7 +110,7 @@ impl Drop for Running {
 }
 
 #[track_caller]
-fn run(command: &mut Command) -> Ran {
+fn run(command: &mut Command) -> Finished {
     Running::new(command).finish()
 }
 
@@ -149,7 +149,7 @@ impl Machine {
     }
 
     #[track_caller]
-    fn run(&self, args: &[&str]) -> Ran {
+    fn run(&self, args: &[&str]) -> Finished {
         run(&mut self.gateway.command(args))
     }
 
@@ -168,21 +168,21 @@ impl Drop for Machine {
 
 trait Operator {
     /// Returns a command that is aimed at this gateway, with its admin key.
-    fn aimed(&self, args: &[&str]) -> Command;
+    fn admin_command(&self, args: &[&str]) -> Command;
 
     #[track_caller]
-    fn cli(&self, args: &[&str]) -> Ran {
-        run(&mut self.aimed(args))
+    fn cli(&self, args: &[&str]) -> Finished {
+        run(&mut self.admin_command(args))
     }
 
     #[track_caller]
-    fn cli_as(&self, user: &str, args: &[&str]) -> Ran {
-        run(self.aimed(args).env("GREENROOM_KEY", key_of(user)))
+    fn cli_as(&self, user: &str, args: &[&str]) -> Finished {
+        run(self.admin_command(args).env("GREENROOM_KEY", key_of(user)))
     }
 }
 
 impl Operator for Gateway {
-    fn aimed(&self, args: &[&str]) -> Command {
+    fn admin_command(&self, args: &[&str]) -> Command {
         let mut command = self.command(args);
         command.env("GREENROOM_URL", self.url()).env("GREENROOM_KEY", self.admin_key());
         command

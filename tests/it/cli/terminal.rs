@@ -31,7 +31,7 @@ fn text_from_servers_and_users_cannot_act_on_a_terminal() {
     let variants =
         commands.iter().flat_map(|args| [args.to_vec(), [args, &["--json"][..]].concat()]);
     for args in variants.chain([vec!["usage", "--csv"], vec!["check"]]) {
-        let ran = run(gateway.aimed(&args).env("CLICOLOR_FORCE", "1"));
+        let ran = run(gateway.admin_command(&args).env("CLICOLOR_FORCE", "1"));
         let shown = (ran.out + &ran.err).replace("\r\n", "\n");
         let is_inert =
             !shown.contains("\x1b]") && !shown.contains(['\x07', '\u{9b}', '\u{202e}', '\r']);
@@ -66,11 +66,14 @@ fn a_closed_pipe_ends_a_command_quietly() {
     {
         let (_, closed) = std::io::pipe().unwrap();
         let args: Vec<_> = line.split(' ').collect();
-        let output = gateway.aimed(&args).stdout(closed).output().unwrap();
+        let output = gateway.admin_command(&args).stdout(closed).output().unwrap();
         assert_eq!((output.status.code(), output.stderr), (Some(141), Vec::new()), "{line}");
     }
     let (_, closed) = std::io::pipe().unwrap();
-    assert_eq!(gateway.aimed(&["logs", "absent"]).stderr(closed).status().unwrap().code(), Some(5));
+    assert_eq!(
+        gateway.admin_command(&["logs", "absent"]).stderr(closed).status().unwrap().code(),
+        Some(5)
+    );
 }
 
 /// util-linux's `script` lends the command a terminal.

@@ -15,7 +15,7 @@ use crate::support::*;
 const SERVERS: [&str; 4] = ["stdio", "http", "single", "slot"];
 
 /// A cluster and its servers, whose fields are in the order in which they are stopped.
-struct Scene {
+struct TestEnv {
     _attach: Attach,
     balancer: Balancer,
     nodes: Nodes,
@@ -30,7 +30,7 @@ struct Failure {
     account: String,
 }
 
-impl Scene {
+impl TestEnv {
     fn new() -> Self {
         let fixtures = [Transport::Stdio, Transport::Http, Transport::Stdio, Transport::Stdio]
             .map(|transport| Fixture::new(transport, Era::Legacy));
@@ -103,16 +103,16 @@ impl Scene {
 
 #[test]
 fn a_rolling_restart_fails_no_call_and_runs_none_twice() {
-    let mut scene = Scene::new();
-    let failures = scene.under_load(|nodes, _| {
+    let mut test_env = TestEnv::new();
+    let failures = test_env.under_load(|nodes, _| {
         for node in nodes.iter_mut() {
             assert!(node.stop(Signal::TERM).success());
             node.launch();
         }
     });
     assert!(failures.is_empty(), "{failures:#?}");
-    assert_eq!(scene.fixtures[2].running().len(), 1);
-    assert_eq!(scene.fixtures[3].starts().len(), 1);
+    assert_eq!(test_env.fixtures[2].running().len(), 1);
+    assert_eq!(test_env.fixtures[3].starts().len(), 1);
 }
 
 /// Waits for Redis to catch up. Until it has seen a node's socket close, it counts a call to that node as
@@ -125,9 +125,9 @@ fn let_catch_up(redis: &Redis) {
 
 #[test]
 fn no_call_fails_that_begins_after_a_node_was_killed() {
-    let mut scene = Scene::new();
+    let mut test_env = TestEnv::new();
     let mut deaths = Vec::new();
-    let failures = scene.under_load(|nodes, go_on| {
+    let failures = test_env.under_load(|nodes, go_on| {
         for node in 0..nodes.len() {
             let alive = Instant::now();
             nodes[node].stop(Signal::KILL);

@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 use crate::support::*;
 
 /// Returns a config in which alice has this limit, and bob has none.
-pub fn limited(redis: &Redis, on_outage: &str, most: u64) -> Value {
+pub fn limited(redis: &Redis, on_outage: &str, max_requests: u64) -> Value {
     avoid_end_of(DAY);
     json!({
         "redis": {"url": redis.url(), "onOutage": on_outage},
         "secretKey": "the secret that every node of this test shares",
-        "groups": {"few": {"limits": {"requestsPerDay": most}}, "all": {}},
+        "groups": {"few": {"limits": {"requestsPerDay": max_requests}}, "all": {}},
         "users": [user("alice", "few"), user("bob", "all")],
     })
 }
 
-fn cluster(redis: Redis, count: usize, on_outage: &str, most: u64) -> Nodes {
-    let config = limited(&redis, on_outage, most);
+fn cluster(redis: Redis, count: usize, on_outage: &str, max_requests: u64) -> Nodes {
+    let config = limited(&redis, on_outage, max_requests);
     Nodes::on(redis, count, config)
 }
 

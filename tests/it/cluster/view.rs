@@ -6,7 +6,7 @@ fn config(fixture: &Fixture, settings: Value) -> Value {
     json!({"mcpServers": {"fx": fixture.entry().with(settings)}})
 }
 
-fn survey(node: &Gateway) -> Value {
+fn overview(node: &Gateway) -> Value {
     node.admin().get("/admin/api/cluster").ok()
 }
 
@@ -15,18 +15,18 @@ fn each(list: &Value, key: &str) -> Value {
 }
 
 fn id(node: &Gateway) -> String {
-    survey(node)["node"].as_str().unwrap().into()
+    overview(node)["node"].as_str().unwrap().into()
 }
 
 fn serving(settings: Value) -> (Fixture, Nodes) {
     let fixture = Fixture::stdio(Script::default());
     let nodes = Nodes::ready(config(&fixture, settings));
-    let knows_all = |node| each(&survey(node)["nodes"], "reachable") == json!([true, true, true]);
+    let knows_all = |node| each(&overview(node)["nodes"], "reachable") == json!([true, true, true]);
     eventually("the nodes know each other", || nodes.iter().all(knows_all));
     (fixture, nodes)
 }
 
-fn order(node: &Gateway, route: &str) -> Reply {
+fn send_command(node: &Gateway, route: &str) -> Reply {
     node.admin().post(&format!("/admin/api/{route}"))
 }
 
@@ -45,15 +45,15 @@ fn cli(node: &Gateway, args: &[&str]) -> (i32, String) {
 #[test]
 fn nodes_in_their_own_folders_have_one_hash_until_a_secret_differs() {
     let (fixture, nodes) = serving(json!({"env": {"TOKEN": "the first token"}}));
-    let cluster = survey(&nodes[0]);
+    let cluster = overview(&nodes[0]);
     assert_eq!(cluster["configsDiffer"], false, "{cluster}");
-    assert_eq!(cluster["nodes"], survey(&nodes[2])["nodes"]);
+    assert_eq!(cluster["nodes"], overview(&nodes[2])["nodes"]);
     assert_eq!(cluster["nodes"][1]["servers"], json!({"fx": "ready"}));
     assert_eq!(cli(&nodes[0], &["status", "--check"]).0, 0);
 
     let other = config(&fixture, json!({"env": {"TOKEN": "the second token"}}));
     let _fourth = Gateway::start(Nodes::config(&nodes.redis, other));
-    eventually("it is flagged", || survey(&nodes[0])["configsDiffer"] == true);
+    eventually("it is flagged", || overview(&nodes[0])["configsDiffer"] == true);
     let (code, printed) = cli(&nodes[0], &["status", "--check"]);
     assert!(code == 1 && printed.contains("configs differ"), "{printed}");
 }
@@ -63,7 +63,7 @@ fn a_frozen_node_is_shown_as_unreachable() {
     let (_fixture, nodes) = serving(json!({}));
     let frozen = id(&nodes[2]);
     nodes[2].signal(Signal::STOP);
-    let cluster = survey(&nodes[0]);
+    let cluster = overview(&nodes[0]);
     nodes[2].signal(Signal::CONT);
     let silent = cluster["nodes"].as_array().unwrap().iter().filter(|it| it["reachable"] == false);
     assert_eq!(silent.map(|it| &it["id"]).collect::<Vec<_>>(), [&json!(frozen)], "{cluster}");
@@ -73,7 +73,7 @@ fn a_frozen_node_is_shown_as_unreachable() {
 #[test]
 fn a_restart_reaches_every_node_and_ends_at_the_first_that_fails() {
     let (fixture, nodes) = serving(json!({}));
-    let reply = order(&nodes[1], "servers/fx/restart").ok();
+    let reply = send_command(&nodes[1], "servers/fx/restart").ok();
     assert_eq!(each(&reply["nodes"], "outcome"), json!(["done", "done", "done"]));
     assert_eq!(reply["pid"], nodes[1].server("fx")["pid"]);
     assert_eq!(fixture.starts().len(), 6);
@@ -82,10 +82,10 @@ fn a_restart_reaches_every_node_and_ends_at_the_first_that_fails() {
     }
 
     fixture.set_script(&Script::default().fault("initialize", Fault::error(7)));
-    let reply = order(&nodes[1], "servers/fx/restart");
+    let reply = send_command(&nodes[1], "servers/fx/restart");
     let outcomes = each(&reply.assert_status(502).json()["nodes"], "outcome");
     assert_eq!(outcomes, json!(["failed", "skipped", "skipped"]));
-    order(&nodes[1], "servers/absent/restart").assert_status(404);
+    send_command(&nodes[1], "servers/absent/restart").assert_status(404);
 }
 
 #[test]
@@ -93,14 +93,14 @@ fn a_singleton_is_restarted_once_and_its_node_starts_first_and_stops_last() {
     let (fixture, nodes) = serving(json!({"singleton": true}));
     let other = nodes.iter().find(|node| node.server("fx")["pid"].is_null()).unwrap();
     let owner = other.server("fx")["runsOn"].clone();
-    for node in survey(other)["nodes"].as_array().unwrap() {
+    for node in overview(other)["nodes"].as_array().unwrap() {
         assert_eq!(node["holds"] == json!(["fx"]), node["id"] == owner);
     }
-    assert_eq!(order(other, "servers/fx/restart").ok()["nodes"][0]["id"], owner);
+    assert_eq!(send_command(other, "servers/fx/restart").ok()["nodes"][0]["id"], owner);
     assert_eq!(fixture.starts().len(), 2);
-    assert_eq!(order(other, "servers/fx/stop").ok()["nodes"][2]["id"], owner);
+    assert_eq!(send_command(other, "servers/fx/stop").ok()["nodes"][2]["id"], owner);
     assert!(fixture.running().is_empty());
-    assert_eq!(order(other, "servers/fx/start").ok()["nodes"][0]["id"], owner);
+    assert_eq!(send_command(other, "servers/fx/start").ok()["nodes"][0]["id"], owner);
     assert_eq!((states(&nodes), fixture.starts().len()), (json!(["ready", "ready", "ready"]), 3));
 }
 
@@ -122,10 +122,13 @@ fn a_stop_holds_through_a_restart_for_the_nodes_that_it_was_meant_for() {
 #[test]
 fn a_reload_that_a_later_node_rejects_is_a_failure() {
     let (_fixture, nodes) = serving(json!({}));
-    assert_eq!(each(&order(&nodes[0], "reload").ok()["nodes"], "ok"), json!([true, true, true]));
+    assert_eq!(
+        each(&send_command(&nodes[0], "reload").ok()["nodes"], "ok"),
+        json!([true, true, true])
+    );
     nodes[1].write_config(&json!({"mcpServer": {}}));
-    assert!(order(&nodes[0], "reload").assert_status(502).body.contains("mcpServer"));
-    let refused = order(&nodes[1], "reload").assert_status(400).json();
+    assert!(send_command(&nodes[0], "reload").assert_status(502).body.contains("mcpServer"));
+    let refused = send_command(&nodes[1], "reload").assert_status(400).json();
     assert_eq!(each(&refused["nodes"], "outcome"), json!(["failed", "skipped", "skipped"]));
     let (code, printed) = cli(&nodes[0], &["reload"]);
     assert!(code == 1 && printed.contains(&format!("on {}", id(&nodes[1]))), "{printed}");
@@ -169,7 +172,7 @@ fn a_loss_of_state_is_a_warning_until_it_is_cleared() {
     assert_eq!(check().0, 0);
     nodes.redis.command("DEL {greenroom}:state");
     eventually("it warns", || matches!(check(), (1, said) if said.contains("Redis lost its data")));
-    assert!(survey(&nodes[0])["stateLostAt"].is_u64());
+    assert!(overview(&nodes[0])["stateLostAt"].is_u64());
     nodes.redis.command("HDEL {greenroom}:state lost");
     eventually("it is cleared", || check().0 == 0);
 }
@@ -183,7 +186,7 @@ fn a_round_goes_on_when_its_client_has_left() {
     eventually("the first node is at it", || fixture.starts().len() == 4);
     drop(asked);
     // By its reply, that node has had the chance to see the client go.
-    survey(&nodes[0]);
+    overview(&nodes[0]);
     fixture.open_gate("open");
     for (node, pid) in nodes.iter().zip(before) {
         node.wait_for_server("fx", |it| it["state"] == "ready" && it["pid"] != pid);

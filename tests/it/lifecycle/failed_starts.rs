@@ -74,13 +74,14 @@ fn a_start_that_times_out_says_so_and_is_tried_again() {
 #[test]
 fn a_lazy_server_that_timed_out_is_tried_again_by_the_next_call() {
     let fixture = Fixture::stdio(gated(Script::default()));
-    let patience = |start| only(lazy(&fixture).with(json!({"timeouts": {"start": start}})));
-    let gateway = Gateway::ready(patience("300ms"));
+    let with_start_timeout =
+        |start| only(lazy(&fixture).with(json!({"timeouts": {"start": start}})));
+    let gateway = Gateway::ready(with_start_timeout("300ms"));
     let client = gateway.client(Kind::Bare);
     client.call("fx_echo", json!({})).assert_error(200, -32603).assert_says("startup timed out");
     wait_for_running(&fixture, 0);
 
-    reload(&gateway, &patience("1m"));
+    reload(&gateway, &with_start_timeout("1m"));
     fixture.open_gate("go");
     assert_eq!(gateway.server("fx")["state"], "idle");
     client.assert_echoes("fx_echo");

@@ -3,7 +3,7 @@
 use super::*;
 
 /// Returns a gateway that has the lazy server's catalog, and has not started it.
-fn asleep(fixture: &Fixture, more: Value) -> Gateway {
+fn idle_gateway(fixture: &Fixture, more: Value) -> Gateway {
     let mut gateway = Gateway::ready(only(lazy(fixture).with(more)));
     order(&gateway, "start").send().ok();
     gateway.relaunch(Signal::TERM);
@@ -14,7 +14,7 @@ fn asleep(fixture: &Fixture, more: Value) -> Gateway {
 fn with_a_catalog_only_a_call_wakes_it_and_that_call_succeeds() {
     each(SERVER_KINDS, |(transport, era)| {
         let fixture = Fixture::scripted(transport, era, offering(&["echo"]));
-        let gateway = asleep(&fixture, json!({}));
+        let gateway = idle_gateway(&fixture, json!({}));
         let before = (fixture.starts().len(), fixture.methods());
         for client in Kind::ALL.map(|kind| gateway.client(kind)) {
             assert_eq!(client.tool_names(), ["fx_echo"]);
@@ -31,7 +31,7 @@ fn with_a_catalog_only_a_call_wakes_it_and_that_call_succeeds() {
 #[test]
 fn concurrent_first_calls_spawn_one_process_and_all_succeed() {
     let fixture = Fixture::stdio(Script::default());
-    let gateway = asleep(&fixture, json!({}));
+    let gateway = idle_gateway(&fixture, json!({}));
     fixture.set_script(&gated(Script::default()));
     let client = gateway.client(Kind::Modern);
     let calls: Vec<_> = (0..100)
@@ -48,7 +48,7 @@ fn concurrent_first_calls_spawn_one_process_and_all_succeed() {
 #[test]
 fn the_caller_who_woke_it_may_leave() {
     let fixture = Fixture::stdio(Script::default());
-    let gateway = asleep(&fixture, json!({}));
+    let gateway = idle_gateway(&fixture, json!({}));
     fixture.set_script(&gated(Script::default()));
     let call = gateway.client(Kind::Modern).call_request("fx_echo", json!({})).start();
     let pid = eventually("it is starting", || fixture.running().pop());
@@ -86,7 +86,7 @@ fn with_no_catalog_one_tool_starts_it_and_gives_way_to_the_real_ones() {
 #[test]
 fn an_empty_catalog_is_no_better_than_none() {
     let fixture = Fixture::stdio(offering(&[]));
-    let gateway = asleep(&fixture, json!({}));
+    let gateway = idle_gateway(&fixture, json!({}));
     let client = gateway.client(Kind::Legacy);
     assert_eq!(client.tool_names(), ["fx_connect"]);
     fixture.set_script(&offering(&["real"]));
@@ -132,7 +132,7 @@ fn a_call_waits_for_the_process_that_is_leaving_with_the_lock() {
 #[test]
 fn a_refresh_wakes_no_server() {
     let (fixture, clock) = (Fixture::stdio(offering(&["real"])), Fixture::stdio(Script::default()));
-    let gateway = asleep(&fixture, json!({}));
+    let gateway = idle_gateway(&fixture, json!({}));
     for refresh in ["50ms", "0s"] {
         let servers = json!({
             "fx": lazy(&fixture).with(json!({"refresh": refresh})),

@@ -39,7 +39,7 @@ fn a_call_that_outlasts_the_drain_is_told_so() {
 }
 
 /// Returns a config with timeouts so long that the test would time out if shutdown waited for one.
-fn unhurried(entry: Value) -> Value {
+fn with_long_timeouts(entry: Value) -> Value {
     only(entry)
         .with(json!({"timeouts": {"start": "1h", "list": "1h", "call": "1h", "drain": "1h"}}))
 }
@@ -47,7 +47,7 @@ fn unhurried(entry: Value) -> Value {
 #[test]
 fn streams_end_cleanly_and_upstream_sessions_are_closed() {
     let fixture = Fixture::http(Script::default());
-    let mut gateway = Gateway::ready(unhurried(fixture.entry()));
+    let mut gateway = Gateway::ready(with_long_timeouts(fixture.entry()));
     let streams =
         [Kind::Legacy, Kind::Modern].map(|kind| gateway.client(kind).listen(&["fixture://readme"]));
     assert!(gateway.stop(Signal::TERM).success());
@@ -65,7 +65,7 @@ fn a_start_in_progress_is_cancelled_whoever_waits_for_it() {
         ["call", "start", "restart"].map(|waiter| stuck.clone().map(|script| (waiter, script)));
     each(cases.concat(), |(waiter, script)| {
         let fixture = Fixture::stdio(Script::default());
-        let mut gateway = Gateway::ready(unhurried(lazy(&fixture)));
+        let mut gateway = Gateway::ready(with_long_timeouts(lazy(&fixture)));
         if waiter == "restart" {
             order(&gateway, "start").send().ok();
         }

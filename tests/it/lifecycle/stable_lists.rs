@@ -5,7 +5,7 @@ use super::*;
 /// Checks that no change was announced, which is possible because announcements arrive in order. So if one
 /// about prompts is next, none about tools was sent.
 #[track_caller]
-fn assert_untold(client: &Client, stream: &mut Exchange) {
+fn assert_not_notified(client: &Client, stream: &mut Exchange) {
     client.call("fx_announce", json!({"list": "prompts"})).result();
     assert_eq!(stream.next_message().unwrap()["method"], "notifications/prompts/list_changed");
 }
@@ -32,7 +32,7 @@ fn a_session_keeps_its_bytes_when_the_server_comes_back_with_other_tools() {
         for kind in Kind::ALL {
             assert_eq!(gateway.client(kind).tool_names(), ["fx_announce", "fx_new"]);
         }
-        assert_untold(&session, &mut stream);
+        assert_not_notified(&session, &mut stream);
     });
 }
 
@@ -50,11 +50,11 @@ fn a_session_keeps_its_bytes_when_the_live_server_differs_from_the_cache() {
     gateway.wait_for_state("fx", "ready");
     assert_eq!(session.list_tools().body, cached.body);
     assert_eq!(gateway.client(Kind::Legacy).tool_names(), ["fx_announce", "fx_new"]);
-    assert_untold(&session, &mut stream);
+    assert_not_notified(&session, &mut stream);
 }
 
 /// Returns a session that was shown `old`, on a server that has since restarted with `new`.
-fn behind_the_times(fixture: &Fixture, gateway: &Gateway, caller: Caller) -> Client {
+fn stale_session(fixture: &Fixture, gateway: &Gateway, caller: Caller) -> Client {
     let session = caller.connect(Kind::Legacy);
     let shown = session.tool_names();
     assert!(shown.contains(&"fx_old".into()), "{shown:?}");
@@ -69,7 +69,7 @@ fn a_change_that_the_server_announces_reaches_open_sessions() {
     each(["new", "newer"], |announced| {
         let fixture = Fixture::stdio(offering(&["announce", "old"]));
         let gateway = Gateway::serving(&fixture);
-        let session = behind_the_times(&fixture, &gateway, gateway.admin());
+        let session = stale_session(&fixture, &gateway, gateway.admin());
         let mut stream = session.listen(&[]);
         fixture.set_script(&offering(&["announce", announced]));
         // In a server's first moments, an announcement that changes nothing counts as part of its start.
@@ -112,7 +112,7 @@ fn a_change_that_the_operator_makes_reaches_open_sessions() {
 fn a_session_whose_pin_is_gone_gets_the_current_catalog() {
     let fixture = Fixture::stdio(offering(&["old"]));
     let mut gateway = Gateway::serving(&fixture);
-    let session = behind_the_times(&fixture, &gateway, gateway.admin());
+    let session = stale_session(&fixture, &gateway, gateway.admin());
     gateway.relaunch(Signal::TERM);
     assert_eq!(session.tool_names(), ["fx_announce", "fx_new"]);
 }
@@ -135,7 +135,7 @@ fn access_is_judged_by_the_current_config_whatever_a_session_was_shown() {
     each([json!({"denyTools": ["fx/announce"]}), json!({"mcpServers": []})], |rule| {
         let fixture = Fixture::stdio(offering(&["announce", "old"]));
         let gateway = Gateway::for_two_users(fixture.entry());
-        let session = behind_the_times(&fixture, &gateway, gateway.user("alice"));
+        let session = stale_session(&fixture, &gateway, gateway.user("alice"));
         let mut stream = session.listen(&[]);
         reload(
             &gateway,
@@ -177,7 +177,7 @@ fn the_operators_change_is_judged_by_what_the_session_was_shown() {
     each(cases, |(change, expected)| {
         let fixture = Fixture::stdio(offering(&["announce", "old"]));
         let gateway = Gateway::serving(&fixture);
-        let session = behind_the_times(&fixture, &gateway, gateway.admin());
+        let session = stale_session(&fixture, &gateway, gateway.admin());
         let mut stream = session.listen(&[]);
         reload(&gateway, &only(fixture.entry().with(change)));
         stream.until(TOOLS_CHANGED);

@@ -1,6 +1,6 @@
 //! Tests what an MCP client is told of a server that needs a login.
 
-use super::scene::*;
+use super::test_env::*;
 use crate::support::*;
 
 const CHANGED: &str = "notifications/tools/list_changed";

@@ -1,6 +1,6 @@
 //! Tests that a link and a `state` each work once, for one browser.
 
-use super::scene::*;
+use super::test_env::*;
 use crate::support::*;
 
 #[test]
@@ -77,7 +77,7 @@ fn a_link_is_confirmed_once_and_only_from_its_own_page() {
     browser.request("POST", &link).send().assert_status(403);
     browser.get(&other);
     browser.request("POST", &link).send().assert_status(403);
-    hand_back(&gateway.user("alice"), &browser.code(&link)).ok();
+    submit_code(&gateway.user("alice"), &browser.code(&link)).ok();
     for (name, value) in [
         ("origin", "https://elsewhere.example"),
         ("origin", "http://127.0.0.1:1"),
@@ -107,7 +107,7 @@ fn a_state_is_taken_once_and_only_from_the_browser_that_confirmed() {
     paste(&alice, &callback).assert_status(403);
     let namesake = elsewhere.user("alice");
     let foreign =
-        hosted.authorize(&browser.confirm(&namesake, &super::scene::link(&namesake)), "a");
+        hosted.authorize(&browser.confirm(&namesake, &super::test_env::link(&namesake)), "a");
     browser.get(&moved(&foreign, &gateway)).assert_status(400);
     let as_state = link.replace("/login/", "/callback?code=c&state=");
     for url in [as_state, format!("{}/oauth/callback?code=c", gateway.url())] {
@@ -166,8 +166,10 @@ fn links_start_at_the_public_url_or_else_at_the_clients_listener() {
     let on_admin = on_admin.key(&gateway.admin_key()).send().ok();
     assert!(on_admin["url"].as_str().unwrap().starts_with(&own));
     let attach = gateway.attach("alice", &["--listen", "127.0.0.1:0"]);
-    eventually("the tunnel is up", || attach.guest().get("/v1/mcp/servers").status == 200);
-    assert!(attach.guest().connect(Kind::Bare).call("fx_login", json!({})).text().contains(&own));
+    eventually("the tunnel is up", || attach.local_caller().get("/v1/mcp/servers").status == 200);
+    assert!(
+        attach.local_caller().connect(Kind::Bare).call("fx_login", json!({})).text().contains(&own)
+    );
 
     let public = "https://gw.example.com/tools";
     let gateway = Gateway::start(config_of(&hosted, "user").with(json!({"publicUrl": public})));
@@ -188,7 +190,7 @@ fn each_request_of_a_login_may_land_on_another_node() {
     let mut stream = client.listen(&[]);
     let page = client.call("fx_login", json!({})).error()["data"]["elicitations"][0].take();
     let (link, mut browser) = (page["url"].as_str().unwrap(), Browser::default());
-    hand_back(&asking, &browser.code(&moved(link, &nodes[1]))).ok();
+    submit_code(&asking, &browser.code(&moved(link, &nodes[1]))).ok();
     let replay = browser.request("POST", link);
     let callback = hosted.authorize(&browser.press(&moved(link, &nodes[2])), "a");
     replay.send().assert_status(410);

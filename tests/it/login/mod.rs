@@ -4,5 +4,5 @@ mod clients;
 mod links;
 mod proof;
 mod rights;
-pub mod scene;
 mod server_links;
+pub mod test_env;

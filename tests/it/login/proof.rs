@@ -1,6 +1,6 @@
 //! Tests that a link leads to the provider only in a browser that is proved to be its user's.
 
-use super::scene::*;
+use super::test_env::*;
 use crate::support::*;
 
 fn start() -> (Protected, Gateway) {
@@ -19,11 +19,11 @@ fn a_link_that_is_passed_on_is_of_no_use_to_its_receiver() {
     his.request("POST", &link).send().assert_status(403).shows(&code);
     his.enter_key(&link, &key_of("bob")).assert_status(403);
     his.enter_key(&link, &gateway.admin_key()).assert_status(403);
-    hand_back(&bob, &code).assert_status(400);
-    hand_back(&gateway.keyless(), &code).assert_status(401);
+    submit_code(&bob, &code).assert_status(400);
+    submit_code(&gateway.keyless(), &code).assert_status(401);
 
     // What alice proves holds for her browser alone.
-    hand_back(&alice, &hers.code(&link)).ok();
+    submit_code(&alice, &hers.code(&link)).ok();
     his.request("POST", &link).send().assert_status(403);
     let callback = hosted.authorize(&hers.press(&link), "a");
     hers.get(&callback).assert_status(200);
@@ -38,9 +38,9 @@ fn a_mistyped_code_is_refused_and_its_case_and_dashes_do_not_matter() {
     let code = browser.code(&link);
     let slip = format!("{}{}", if code.starts_with('A') { 'B' } else { 'A' }, &code[1..]);
     for wrong in ["", "é", &code[..9], &slip, &format!("{code}0")] {
-        hand_back(&alice, wrong).assert_status(400);
+        submit_code(&alice, wrong).assert_status(400);
     }
-    hand_back(&alice, &code.to_lowercase().replace('-', " ")).ok();
+    submit_code(&alice, &code.to_lowercase().replace('-', " ")).ok();
     browser.press(&link);
 }
 

@@ -1,6 +1,6 @@
 //! Tests who may log in to what.
 
-use super::scene::*;
+use super::test_env::*;
 use crate::support::*;
 
 #[test]
@@ -22,13 +22,13 @@ fn only_an_admin_makes_or_ends_a_shared_login_and_is_named_for_it() {
     let link = link(&gateway.user("alice"));
     Browser::default().get(&link).shows("Everybody");
     let mut browser = Browser::default();
-    hand_back(&bob, &browser.code(&link)).assert_status(403);
+    submit_code(&bob, &browser.code(&link)).assert_status(403);
     browser.enter_key(&link, &key_of("bob")).assert_status(403);
     follow(&hosted, &gateway.user("alice"), &link, "team");
     assert_eq!(account_of(&bob), "team");
     assert_eq!(gateway.server("fx")["oauth"]["shared"]["by"], "alice");
-    let standing = bob.get(LOGIN).ok();
-    assert_eq!((&standing["loggedIn"], &standing["login"]), (&json!(true), &Value::Null));
+    let login_status = bob.get(LOGIN).ok();
+    assert_eq!((&login_status["loggedIn"], &login_status["login"]), (&json!(true), &Value::Null));
     bob.post(LOGOUT).assert_status(403);
     bob.get("/admin/api/servers/fx/logins").assert_status(403);
     assert_eq!(gateway.admin().post("/admin/api/servers/fx/logout").ok()["loggedOut"], true);

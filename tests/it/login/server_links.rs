@@ -1,6 +1,6 @@
 //! Tests that a server's own links reach a user only from an instance that no other user shares.
 
-use crate::passthrough::scene::*;
+use crate::passthrough::test_env::*;
 use crate::support::*;
 
 fn page() -> Value {
@@ -10,9 +10,9 @@ fn page() -> Value {
 #[test]
 fn a_shared_instance_cannot_send_one_of_its_users_to_a_page() {
     each(ERAS, |era| {
-        let scene = Scene::on_a_pipe(era);
+        let test_env = TestEnv::on_a_pipe(era);
         for kind in STREAMING {
-            let reply = scene.client("alice", kind).call("fx_ask", json!({"params": page()}));
+            let reply = test_env.client("alice", kind).call("fx_ask", json!({"params": page()}));
             assert!(reply.body.contains("isolation: user"), "{reply:?}");
             assert!(!reply.body.contains("example.com"), "{reply:?}");
         }

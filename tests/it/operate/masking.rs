@@ -41,8 +41,8 @@ fn a_credential_is_masked_in_all_that_a_server_sends_on_any_transport() {
             Transport::Stdio => json!({"env": {"API_TOKEN": TOKEN}}),
             _ => json!({"headers": {"Authorization": format!("Bearer {TOKEN}")}}),
         };
-        let road = if is_tunnelled { Road::Tunnel } else { Road::Direct };
-        let gateway = road.for_two_users(fixture.entry().with(given));
+        let topology = if is_tunnelled { Topology::Tunnel } else { Topology::Direct };
+        let gateway = topology.for_two_users(fixture.entry().with(given));
         let text = format!(r"Bearer {TOKEN} tok%2F3f9a%2B1c77%26e2b0 tok\/3f9a+1c77\u0026e2b0");
         assert_eq!(said_back(&gateway, "alice", &text), ["Bearer *** *** ***"; 5]);
         let listed = gateway.user("alice").connect(Kind::Bare).list_tools();
@@ -162,10 +162,10 @@ fn an_admin_is_shown_only_what_is_known_to_be_safe() {
 #[test]
 fn an_access_token_is_masked() {
     let (protected, gateway) = crate::tokens::logged_in();
-    protected.books().quotes_tokens = true;
+    protected.oauth_state().quotes_tokens = true;
     let reply = gateway.user("alice").connect(Kind::Bare).call("fx_whoami", json!({}));
     assert!(reply.body.contains("***"), "{}", reply.body);
-    assert!(protected.books().issued.iter().all(|token| !reply.body.contains(token)));
+    assert!(protected.oauth_state().issued.iter().all(|token| !reply.body.contains(token)));
 }
 
 #[test]

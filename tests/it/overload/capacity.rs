@@ -17,20 +17,21 @@ fn gated(client: &Client, gate: &str, id: usize) -> Request {
 
 #[test]
 fn ten_times_the_requests_get_503_and_all_of_the_capacity_comes_back() {
-    const MOST: usize = 30;
+    const CAPACITY: usize = 30;
     let (fixture, provider) = (Fixture::stdio(Script::default()), answering_provider());
-    let gateway = gateway(&fixture, &provider, json!({"capacity": {"requests": MOST}}));
+    let gateway = gateway(&fixture, &provider, json!({"capacity": {"requests": CAPACITY}}));
     let clients = Kind::ALL.map(|kind| gateway.client(kind));
     for (round, gate) in [(1, "first"), (2, "second")] {
-        let held: Vec<_> = (0..MOST).map(|id| gated(&clients[id % 3], gate, id).start()).collect();
-        fixture.wait_for(round * MOST, "tools/call");
+        let held: Vec<_> =
+            (0..CAPACITY).map(|id| gated(&clients[id % 3], gate, id).start()).collect();
+        fixture.wait_for(round * CAPACITY, "tools/call");
 
-        let surplus = (MOST..10 * MOST).map(|id| match clients.get(id % 4) {
+        let surplus = (CAPACITY..10 * CAPACITY).map(|id| match clients.get(id % 4) {
             Some(client) => gated(client, gate, id).start(),
             None => gateway.chat("p/m", json!({})).start(),
         });
         let surplus: Vec<_> = surplus.collect();
-        gateway.assert_sound(64);
+        gateway.assert_healthy(64);
         for mut request in surplus {
             assert_refused(&request.finish(), 503, "capacity.requests");
         }
@@ -40,28 +41,28 @@ fn ten_times_the_requests_get_503_and_all_of_the_capacity_comes_back() {
             assert_eq!(call.finish().text(), id.to_string());
         }
     }
-    assert_eq!((fixture.received("tools/call").len(), provider.hits().len()), (2 * MOST, 0));
+    assert_eq!((fixture.received("tools/call").len(), provider.hits().len()), (2 * CAPACITY, 0));
     gateway.chat("p/m", json!({})).send().ok();
-    let counted = format!(r#"{{reason="overloaded"}} {}"#, 2 * 9 * MOST);
+    let counted = format!(r#"{{reason="overloaded"}} {}"#, 2 * 9 * CAPACITY);
     let metrics = gateway.admin().get("/metrics").body;
     assert!(metrics.contains(&counted), "{metrics}");
 }
 
 #[test]
 fn ten_times_the_connections_get_503_while_the_admin_and_those_within_the_limit_are_served() {
-    const MOST: usize = 20;
+    const CAPACITY: usize = 20;
     let (fixture, provider) = (Fixture::stdio(Script::default()), answering_provider());
-    let gateway = gateway(&fixture, &provider, json!({"capacity": {"connections": MOST}}));
+    let gateway = gateway(&fixture, &provider, json!({"capacity": {"connections": CAPACITY}}));
     let call = gateway.client(Kind::Bare).call_request("fx_echo", json!({}));
-    let take_seat = || {
+    let try_connect = || {
         let mut exchange = call.start();
         exchange.finish().has_result().then_some(exchange)
     };
     for _round in 0..2 {
-        let mut seated = [(); MOST].map(|()| eventually("there is room", take_seat));
+        let mut admitted = [(); CAPACITY].map(|()| eventually("there is room", try_connect));
         for _burst in 0..9 {
-            let surplus = [(); MOST].map(|()| call.start());
-            gateway.assert_sound(64);
+            let surplus = [(); CAPACITY].map(|()| call.start());
+            gateway.assert_healthy(64);
             for mut request in surplus {
                 let reply = request.finish();
                 assert_refused(&reply, 503, "capacity.connections");
@@ -69,7 +70,7 @@ fn ten_times_the_connections_get_503_while_the_admin_and_those_within_the_limit_
             }
         }
         assert_refused(&gateway.chat("p/m", json!({})).send(), 503, "capacity.connections");
-        seated.iter_mut().for_each(|exchange| drop(exchange.then(&call).unwrap().result()));
+        admitted.iter_mut().for_each(|exchange| drop(exchange.then(&call).unwrap().result()));
     }
 }
 
@@ -109,7 +110,7 @@ fn large_requests_count_until_their_calls_end_and_keep_no_small_one_out() {
         assert_refused(&reply, 503, "capacity.requestBytes");
     }
     clients[0].assert_echoes("fx_echo");
-    gateway.assert_sound(64);
+    gateway.assert_healthy(64);
 
     fixture.open_gate("go");
     held.into_iter().for_each(|mut call| drop(call.finish().result()));
@@ -130,7 +131,7 @@ fn bodies_that_never_end_share_one_budget() {
         rustix::net::recv(exchange.socket(), &mut [0], flags).is_ok()
     };
     eventually("all but four are refused", || unfinished.iter().filter(is_answered).count() >= 56);
-    gateway.assert_sound(100);
+    gateway.assert_healthy(100);
     drop(unfinished);
     eventually("there is room", || request.start_without(0).finish().has_result());
 }
@@ -150,7 +151,7 @@ fn replies_that_lie_unread_stop_new_calls_until_they_are_taken() {
     for _ in 0..18 {
         assert_refused(&large.send(), 503, "capacity.replyBytes");
     }
-    gateway.assert_sound(128);
+    gateway.assert_healthy(128);
     for mut exchange in unread {
         assert_eq!(exchange.finish().body.len() / 1000, 10 * MIB / 1000);
     }

@@ -48,7 +48,7 @@ fn connections_that_take_the_last_descriptor_cause_no_spin_and_no_flood_of_logs(
     drop(flood);
     allow_files(&gateway, 512);
     gateway.client(Kind::Legacy).assert_echoes("fx_echo");
-    gateway.assert_sound(48);
+    gateway.assert_healthy(48);
     assert!(gateway.gateway.stop(Signal::TERM).success());
 }
 
@@ -93,7 +93,7 @@ fn servers_that_could_not_start_for_want_of_descriptors_serve_once_there_are_som
         eventually("the server is back", || call(name).send().has_result());
     }
     gateway.chat("p/m", json!({})).send().ok();
-    gateway.assert_sound(48);
+    gateway.assert_healthy(48);
 }
 
 /// sled would wipe the part of its log that it could not read just then.

@@ -38,7 +38,7 @@ fn a_line_far_past_the_limit_on_stdout_or_stderr_is_not_kept() {
             Capped::ready(json!({"mcpServers": {"fx": entry}, "sizes": {"result": "1MiB"}}));
         gateway.client(Kind::Bare).assert_echoes("fx_echo");
         assert!(gateway.server_log("fx").len() + gateway.log().len() < MIB / 8);
-        gateway.assert_sound(56);
+        gateway.assert_healthy(56);
     });
 }
 
@@ -50,7 +50,7 @@ fn an_endless_event_ends_the_stream_of_an_sse_server_which_is_then_opened_again(
     let client = gateway.client(Kind::Bare);
     client.call("fx_fault", json!(Fault::Endless)).assert_says(TOO_LARGE);
     eventually("the server is back", || client.call("fx_echo", json!({})).has_result());
-    gateway.assert_sound(100);
+    gateway.assert_healthy(100);
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn a_providers_endless_answer_or_event_is_cut_off() {
         });
         let gateway = Capped::ready(with_provider(&provider));
         assert_refused(&gateway.chat("p/m", json!({})).send(), 502, TOO_LARGE);
-        gateway.assert_sound(350);
+        gateway.assert_healthy(350);
     });
 }
 
@@ -78,7 +78,7 @@ fn a_servers_list_ends_after_a_thousand_pages() {
     let gateway = Capped::launch(Gateway::prepare(), json!({"mcpServers": servers}));
     gateway.wait_for_server("endless", |it| it["lastError"].to_string().contains("1000 pages"));
     assert_eq!(gateway.client(Kind::Bare).tool_names(), ["healthy_one"]);
-    gateway.assert_sound(48);
+    gateway.assert_healthy(48);
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn a_providers_list_ends_after_fifty_pages_or_sixteen_mebibytes() {
     eventually("the list is given up", || {
         gateway.admin().get("/admin/api/providers").body.contains(TOO_LARGE)
     });
-    gateway.assert_sound(64);
+    gateway.assert_healthy(64);
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_compressed_reply_is_inflated_no_further_than_its_limit() {
         let gateway = Capped::ready(config.with(with_provider(&provider)));
         gateway.client(Kind::Bare).call("fx_bomb", json!({})).assert_says(TOO_LARGE);
         gateway.chat("p/m", json!({})).send().assert_status(500);
-        gateway.assert_sound(100);
+        gateway.assert_healthy(100);
     });
 }
 
@@ -134,7 +134,7 @@ fn a_compressed_request_is_refused_and_not_inflated() {
             request.clone().header("content-encoding", harmless).send().ok();
         }
     }
-    gateway.assert_sound(48);
+    gateway.assert_healthy(48);
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn a_flood_of_initialize_keeps_nothing_starts_nothing_and_counts_as_requests() {
     assert_eq!(fixture.starts().len(), starts);
     assert!(!gateway.admin().get("/admin/api/sessions").body.contains("alice"));
     early.assert_echoes("fx_echo");
-    gateway.assert_sound(48);
+    gateway.assert_healthy(48);
 }
 
 #[test]
@@ -172,6 +172,6 @@ fn a_flood_of_what_is_not_http_floods_no_log() {
     for _ in 0..200 {
         gateway.keyless().http("NOT HTTP", "/").send().assert_status(400);
     }
-    gateway.assert_sound(48);
+    gateway.assert_healthy(48);
     assert!(gateway.log().lines().count() < 20);
 }

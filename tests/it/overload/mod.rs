@@ -53,7 +53,7 @@ impl Capped {
     /// Checks that its resident memory has never grown by `mebibytes`, and that the operator can still
     /// reach it.
     #[track_caller]
-    fn assert_sound(&self, mebibytes: usize) {
+    fn assert_healthy(&self, mebibytes: usize) {
         self.keyless().get("/healthz").assert_status(200);
         self.keyless().get("/readyz").assert_status(200);
         self.admin().get("/admin/api/servers").ok();

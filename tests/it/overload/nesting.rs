@@ -40,7 +40,7 @@ fn deep_arguments_and_results_pass_unchanged() {
     }
     let sent = server.hits().into_iter().map(|hit| String::from_utf8(hit.body).unwrap());
     assert_eq!(sent.filter(|body| body.matches(&deep(0)).count() == 2).count(), Kind::ALL.len());
-    gateway.assert_sound(64);
+    gateway.assert_healthy(64);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn a_deep_or_unclosed_envelope_is_answered() {
     let opened = send_deep(client.request("initialize", hello));
     let ping = client.request("ping", json!({}));
     ping.header("mcp-session-id", opened.header("mcp-session-id").unwrap()).send().result();
-    gateway.assert_sound(64);
+    gateway.assert_healthy(64);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_change_at_the_bottom_of_a_deep_tool_is_withheld_shown_and_approved() {
     admin.post("/admin/api/servers/fx/approve").ok();
     let seeker = gateway.user("alice").connect(Kind::Bare);
     assert!(seeker.call("search_tools", json!({"query": "t"})).body.contains(&deep(1)));
-    gateway.assert_sound(100);
+    gateway.assert_healthy(100);
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn deep_schemas_and_tool_calls_are_translated_both_ways() {
         });
         let reply = send_deep(gateway.chat("p/m", asked));
         assert!(reply.assert_status(200).body.contains(&json!(deep(0)).to_string()), "{reply:?}");
-        gateway.assert_sound(100);
+        gateway.assert_healthy(100);
     });
 }
 
@@ -136,5 +136,5 @@ fn a_config_that_is_too_deep_or_grows_through_aliases_is_refused() {
         let reply = gateway.admin().post("/admin/api/reload");
         assert!(reply.assert_status(400).body.contains(cause), "{reply:?}");
     }
-    gateway.assert_sound(64);
+    gateway.assert_healthy(64);
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::*;
 
-fn impatient() -> Value {
+fn short_timeouts() -> Value {
     json!({"clientTimeout": "1s"})
 }
 
@@ -38,7 +38,7 @@ fn a_head_that_never_comes_or_trickles_gets_408_and_a_huge_one_431() {
     assert_eq!(status(&huge), "431");
     eventually("the gateway hangs up", || trickling.write_all(b"x").is_err());
     assert_eq!([status(&silent), status(&trickling)], ["408"; 2]);
-    gateway.assert_sound(48);
+    gateway.assert_healthy(48);
 }
 
 #[test]
@@ -66,14 +66,14 @@ fn a_client_that_pipelines_is_read_only_as_fast_as_it_takes_its_replies() {
         let replies = lines.filter(|line| line.starts_with("HTTP/1.1 204")).take(REQUESTS);
         assert_eq!(replies.count(), REQUESTS);
     });
-    gateway.assert_sound(64);
+    gateway.assert_healthy(64);
 }
 
 #[test]
 fn a_body_that_stops_is_given_up_on_every_kind_of_route() {
     let (fixture, provider) = (Fixture::stdio(Script::default()), answering_provider());
     let servers = json!({"mcpServers": {"fx": fixture.entry()}});
-    let gateway = Capped::ready(with_provider(&provider).with(servers).with(impatient()));
+    let gateway = Capped::ready(with_provider(&provider).with(servers).with(short_timeouts()));
     let cases = [
         (gateway.client(Kind::Bare).call_request("fx_echo", json!({})), 408),
         (gateway.chat("p/m", json!({})), 408),
@@ -83,7 +83,7 @@ fn a_body_that_stops_is_given_up_on_every_kind_of_route() {
         let reply = exchange.finish();
         assert!(reply.assert_status(status).body.contains("did not arrive"), "{reply:?}");
     }
-    gateway.assert_sound(48);
+    gateway.assert_healthy(48);
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_tls_handshake_that_stops_is_closed() {
     prepared.write("cert.pem", &identity.cert.pem());
     prepared.write("key.pem", &identity.signing_key.serialize_pem());
     let tls = json!({"tls": {"cert": "cert.pem", "key": "key.pem"}});
-    let gateway = Capped::launch(prepared, tls.with(impatient()));
+    let gateway = Capped::launch(prepared, tls.with(short_timeouts()));
     let [silent, mut begun] = [(); 2].map(|()| gateway.connect());
     // The head of a record of 512 bytes.
     begun.write_all(&[22, 3, 1, 2, 0]).unwrap();
@@ -106,7 +106,7 @@ fn a_tls_handshake_that_stops_is_closed() {
 fn a_client_that_never_reads_a_reply_or_a_stream_is_dropped_and_its_memory_freed() {
     let fixture = Fixture::stdio(Script::default());
     let config = json!({"mcpServers": {"fx": fixture.entry()}, "capacity": {"replyBytes": 1}});
-    let gateway = Capped::ready(config.with(impatient()));
+    let gateway = Capped::ready(config.with(short_timeouts()));
     let client = gateway.client(Kind::Modern);
     let stream = client
         .call_request("fx_progress", json!({"steps": 200, "text": "x".repeat(50_000)}))
@@ -117,7 +117,7 @@ fn a_client_that_never_reads_a_reply_or_a_stream_is_dropped_and_its_memory_freed
         wait_until_dropped(&mut unread);
         eventually("no reply is counted", || client.call("fx_echo", json!({})).has_result());
     }
-    gateway.assert_sound(128);
+    gateway.assert_healthy(128);
 }
 
 #[test]
@@ -131,12 +131,12 @@ fn a_client_that_never_reads_a_chat_is_dropped_and_its_provider_let_go() {
         reply.wait_for_hang_up();
         hung_up.send(()).ok();
     });
-    let gateway = Capped::ready(with_provider(&provider).with(impatient()));
+    let gateway = Capped::ready(with_provider(&provider).with(short_timeouts()));
     let mut unread = gateway.chat("p/m", json!({"stream": true})).start();
     assert_eq!(unread.status(), 200);
     wait_until_dropped(&mut unread);
     let_go.recv_timeout(PATIENCE).unwrap();
-    gateway.assert_sound(64);
+    gateway.assert_healthy(64);
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn a_server_that_never_reads_is_sent_no_more_than_its_queue_holds() {
             scope.spawn(move || replied.send(exchange.finish()));
         }
         assert_refused(&replies.recv_timeout(PATIENCE).unwrap(), 503, "not reading its input");
-        gateway.assert_sound(300);
+        gateway.assert_healthy(300);
         signal(pid, Signal::KILL);
     });
     eventually("the server is back", || client.call("fx_echo", json!({})).has_result());
@@ -175,5 +175,5 @@ fn a_provider_that_stalls_before_or_within_its_answer_times_out() {
     for _ in 0..2 {
         assert_refused(&gateway.chat("p/m", json!({})).send(), 504, "timed out");
     }
-    gateway.assert_sound(48);
+    gateway.assert_healthy(48);
 }

@@ -1,7 +1,7 @@
 //! Tests changes to lists and resources, on the legacy GET stream and on `subscriptions/listen`.
 
-use super::ROAD;
-use super::scene::*;
+use super::TOPOLOGY;
+use super::test_env::*;
 use crate::support::*;
 
 const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
@@ -22,17 +22,17 @@ fn change(fixture: &Fixture, announcer: &Client, tool: &str, list: &str) {
 }
 
 #[track_caller]
-fn update(scene: &Scene, user: &str, uri: &str) {
-    scene.client(user, Kind::Modern).call("fx_announce", json!({"uri": uri})).result();
+fn update(test_env: &TestEnv, user: &str, uri: &str) {
+    test_env.client(user, Kind::Modern).call("fx_announce", json!({"uri": uri})).result();
 }
 
 #[test]
 fn a_changed_list_is_announced_once_it_can_be_fetched() {
-    each_pair(json!({}), |scene, kind| {
-        let client = scene.client("alice", kind);
+    each_pair(json!({}), |test_env, kind| {
+        let client = test_env.client("alice", kind);
         let mut stream = client.listen(&[]);
         for (list, name) in [("prompts", "fx_new"), ("resources", "new"), ("tools", "fx_new")] {
-            change(&scene.fixture, &client, "fx_announce", list);
+            change(&test_env.fixture, &client, "fx_announce", list);
             // The gateway's own instance may hear of it before the user's, so a notice can come early.
             // One must still come once the list is there, or the wait fails.
             let changed = format!("notifications/{list}/list_changed");
@@ -48,7 +48,7 @@ fn a_changed_list_is_announced_once_it_can_be_fetched() {
 fn a_change_on_a_server_that_the_stream_does_not_cover_is_not_announced() {
     each(STREAMING, |kind| {
         let [open, closed] = [(); 2].map(|()| Fixture::stdio(Script::default()));
-        let gateway = ROAD.ready(json!({
+        let gateway = TOPOLOGY.ready(json!({
             "mcpServers": {"open": open.entry(), "closed": closed.entry()},
             "groups": {"narrow": {"mcpServers": ["open"]}},
             "users": [user("bob", "narrow")],
@@ -71,10 +71,10 @@ fn a_change_on_a_server_that_the_stream_does_not_cover_is_not_announced() {
 
 #[test]
 fn a_subscriber_hears_of_its_own_resources_alone() {
-    each_pair(json!({"isolation": "shared"}), |scene, kind| {
+    each_pair(json!({"isolation": "shared"}), |test_env, kind| {
         let mut streams = [("alice", README), ("bob", NOTE)]
-            .map(|(user, uri)| (scene.client(user, kind).listen(&[uri]), uri));
-        [README, NOTE, README, NOTE].into_iter().for_each(|uri| update(scene, "alice", uri));
+            .map(|(user, uri)| (test_env.client(user, kind).listen(&[uri]), uri));
+        [README, NOTE, README, NOTE].into_iter().for_each(|uri| update(test_env, "alice", uri));
         for (stream, uri) in &mut streams {
             assert_eq!([(); 2].map(|()| stream.until(UPDATED)["params"]["uri"].take()), [*uri; 2]);
         }
@@ -83,39 +83,42 @@ fn a_subscriber_hears_of_its_own_resources_alone() {
 
 #[test]
 fn the_server_is_unsubscribed_only_when_the_last_subscriber_leaves() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    let alice = scene.client("alice", Kind::Legacy);
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let alice = test_env.client("alice", Kind::Legacy);
     let mut hers = alice.listen(&[README, NOTE]);
-    let mut his = scene.client("bob", Kind::Modern).listen(&[README]);
+    let mut his = test_env.client("bob", Kind::Modern).listen(&[README]);
     alice.send("resources/unsubscribe", json!({"uri": README})).result();
-    [README, NOTE].into_iter().for_each(|uri| update(&scene, "bob", uri));
+    [README, NOTE].into_iter().for_each(|uri| update(&test_env, "bob", uri));
     assert_eq!(his.until(UPDATED)["params"]["uri"], README);
     assert_eq!(hers.until(UPDATED)["params"]["uri"], NOTE);
-    assert_eq!(scene.fixture.received("resources/unsubscribe"), []);
+    assert_eq!(test_env.fixture.received("resources/unsubscribe"), []);
 
     drop(his);
     assert_eq!(
-        scene.fixture.wait_for(1, "resources/unsubscribe")[0].json()["params"]["uri"],
+        test_env.fixture.wait_for(1, "resources/unsubscribe")[0].json()["params"]["uri"],
         README
     );
     alice.http("DELETE").send();
-    assert_eq!(scene.fixture.wait_for(2, "resources/unsubscribe")[1].json()["params"]["uri"], NOTE);
+    assert_eq!(
+        test_env.fixture.wait_for(2, "resources/unsubscribe")[1].json()["params"]["uri"],
+        NOTE
+    );
 }
 
 #[test]
 fn a_subscription_outlives_a_restart_of_its_server() {
     each(ERAS.map(|era| STREAMING.map(|kind| (era, kind))).concat(), |(era, kind)| {
-        let scene = Scene::on_a_pipe(era);
-        let mut stream = scene.client("alice", kind).listen(&[README]);
-        scene.gateway.admin().post("/admin/api/servers/fx/restart").ok();
-        let pid = scene.fixture.running().pop().unwrap();
+        let test_env = TestEnv::on_a_pipe(era);
+        let mut stream = test_env.client("alice", kind).listen(&[README]);
+        test_env.gateway.admin().post("/admin/api/servers/fx/restart").ok();
+        let pid = test_env.fixture.running().pop().unwrap();
         eventually("the new process is subscribed to", || {
-            scene.fixture.journal().iter().any(|entry| {
+            test_env.fixture.event_log().iter().any(|entry| {
                 entry.pid == pid
                     && matches!(&entry.event, Event::Received(it) if it.text.contains(README))
             })
         });
-        update(&scene, "alice", README);
+        update(&test_env, "alice", README);
         assert_eq!(stream.until(UPDATED)["params"]["uri"], README);
     });
 }
@@ -123,8 +126,8 @@ fn a_subscription_outlives_a_restart_of_its_server() {
 #[test]
 fn a_modern_subscription_gets_only_what_it_asked_for_marked_with_its_own_id() {
     each(ERAS, |era| {
-        let scene = Scene::on_a_pipe(era);
-        let client = scene.client("alice", Kind::Modern);
+        let test_env = TestEnv::on_a_pipe(era);
+        let client = test_env.client("alice", Kind::Modern);
         let filter = json!({"promptsListChanged": true, "resourceSubscriptions": [README]});
         let listen = client.request("subscriptions/listen", json!({"notifications": filter}));
         let mut stream = with_id(listen, "mine").start();
@@ -137,11 +140,11 @@ fn a_modern_subscription_gets_only_what_it_asked_for_marked_with_its_own_id() {
         let acknowledgement = expect("notifications/subscriptions/acknowledged");
         assert_eq!(acknowledgement["params"]["notifications"], filter);
         let mut everything = client.listen(&[]);
-        change(&scene.fixture, &client, "fx_announce", "tools");
+        change(&test_env.fixture, &client, "fx_announce", "tools");
         everything.until(TOOLS_CHANGED);
-        change(&scene.fixture, &client, "fx_announce", "prompts");
+        change(&test_env.fixture, &client, "fx_announce", "prompts");
         expect("notifications/prompts/list_changed");
-        update(&scene, "alice", README);
+        update(&test_env, "alice", README);
         expect(UPDATED);
     });
 }

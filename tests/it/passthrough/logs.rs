@@ -1,6 +1,6 @@
 //! Tests that each client gets the logs of its own calls, from the level that it chose.
 
-use super::scene::*;
+use super::test_env::*;
 use crate::support::*;
 
 #[track_caller]
@@ -12,8 +12,8 @@ fn levels(call: Request) -> Vec<Value> {
 
 #[test]
 fn logs_arrive_from_the_chosen_level_up() {
-    across(&STREAMING, Script::default(), |scene, kind| {
-        let client = scene.client("alice", kind);
+    across(&STREAMING, Script::default(), |test_env, kind| {
+        let client = test_env.client("alice", kind);
         for (chosen, level, count) in
             [("warning", "info", 0), ("warning", "warning", 2), ("debug", "debug", 2)]
         {
@@ -25,8 +25,8 @@ fn logs_arrive_from_the_chosen_level_up() {
 
 #[test]
 fn with_no_level_chosen_only_a_legacy_session_gets_logs() {
-    across(&Kind::ALL, Script::default(), |scene, kind| {
-        let call = scene.client("alice", kind).call_request("fx_log", json!({"level": "info"}));
+    across(&Kind::ALL, Script::default(), |test_env, kind| {
+        let call = test_env.client("alice", kind).call_request("fx_log", json!({"level": "info"}));
         assert_eq!(levels(call), vec!["info"; usize::from(kind == Kind::Legacy)]);
     });
 }
@@ -34,9 +34,9 @@ fn with_no_level_chosen_only_a_legacy_session_gets_logs() {
 #[test]
 fn one_sessions_level_does_not_change_anothers() {
     each(ERAS, |era| {
-        let scene = Scene::on_a_pipe(era);
+        let test_env = TestEnv::on_a_pipe(era);
         let [chatty, quiet] = [("alice", "debug"), ("bob", "error")].map(|(user, level)| {
-            logged(&scene.client(user, Kind::Legacy), level, "fx_log", json!({"level": "debug"}))
+            logged(&test_env.client(user, Kind::Legacy), level, "fx_log", json!({"level": "debug"}))
         });
         for _ in 0..2 {
             assert_eq!(levels(quiet.clone()), [""; 0]);
@@ -47,9 +47,9 @@ fn one_sessions_level_does_not_change_anothers() {
 
 #[test]
 fn a_level_that_does_not_exist_is_invalid_params() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    let legacy = scene.client("alice", Kind::Legacy);
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let legacy = test_env.client("alice", Kind::Legacy);
     legacy.send("logging/setLevel", json!({"level": "loud"})).assert_error(200, -32602);
-    let modern = logged(&scene.client("alice", Kind::Modern), "loud", "fx_log", json!({}));
+    let modern = logged(&test_env.client("alice", Kind::Modern), "loud", "fx_log", json!({}));
     assert_eq!(modern.send().error()["code"], -32602);
 }

@@ -13,11 +13,11 @@ mod progress;
 mod questions;
 mod resources;
 mod resumption;
-pub mod scene;
 mod schemas;
 mod sealed_state;
 mod stdio;
 mod subscriptions;
 mod tasks;
+pub mod test_env;
 
-use super::ROAD;
+use super::TOPOLOGY;

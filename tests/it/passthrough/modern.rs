@@ -1,6 +1,6 @@
 //! Tests what the modern era checks and shows.
 
-use super::scene::*;
+use super::test_env::*;
 use crate::support::*;
 
 const REGION: &str = "mcp-param-region";
@@ -8,16 +8,16 @@ const REGION: &str = "mcp-param-region";
 #[test]
 fn an_argument_that_a_tool_wants_in_a_header_must_be_there_and_agree() {
     each(ERAS, |era| {
-        let scene = Scene::on_a_pipe(era);
+        let test_env = TestEnv::on_a_pipe(era);
         for (path, prefix) in ROUTES {
-            let client = scene.gateway.user("alice").at(path).connect(Kind::Modern);
+            let client = test_env.gateway.user("alice").at(path).connect(Kind::Modern);
             let call = |arguments| client.call_request(&format!("{prefix}regional"), arguments);
             let west = call(json!({"region": "west"}));
-            let before = scene.fixture.received("tools/call").len();
+            let before = test_env.fixture.received("tools/call").len();
             for wrong in [west.clone(), west.clone().header(REGION, "east")] {
                 wrong.send().assert_error(400, -32020);
             }
-            assert_eq!(scene.fixture.received("tools/call").len(), before);
+            assert_eq!(test_env.fixture.received("tools/call").len(), before);
             assert_eq!(west.header(REGION, "west").send().text(), "west");
             let encoded = call(json!({"region": "é"})).header(REGION, "=?base64?w6k=?=");
             assert_eq!(encoded.send().text(), "é");
@@ -28,37 +28,37 @@ fn an_argument_that_a_tool_wants_in_a_header_must_be_there_and_agree() {
 
 #[test]
 fn a_modern_server_gets_mirrored_headers_from_clients_that_send_none() {
-    let scene = Scene::new(Fixture::new(Transport::Http, Era::Modern), json!({}));
+    let test_env = TestEnv::new(Fixture::new(Transport::Http, Era::Modern), json!({}));
     for kind in [Kind::Legacy, Kind::Bare] {
-        let client = scene.client("alice", kind);
+        let client = test_env.client("alice", kind);
         for region in ["west", " é\n", ""] {
             assert_eq!(client.call("fx_regional", json!({"region": region})).text(), region);
         }
         client.send("prompts/get", json!({"name": "fx_greet"})).result();
-        let arrived = scene.fixture.received("prompts/get").pop().unwrap();
+        let arrived = test_env.fixture.received("prompts/get").pop().unwrap();
         assert_eq!(arrived.header("mcp-name"), Some("greet"));
     }
 }
 
 #[test]
 fn the_name_of_a_prompt_or_resource_must_be_mirrored_too() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    let client = scene.client("alice", Kind::Modern);
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let client = test_env.client("alice", Kind::Modern);
     for (method, params) in
         [("prompts/get", json!({"name": "fx_greet"})), ("resources/read", json!({"uri": README}))]
     {
         let request = client.request(method, params);
         request.clone().without("mcp-name").send().assert_error(400, -32020);
         request.header("mcp-name", "other").send().assert_error(400, -32020);
-        assert_eq!(scene.fixture.received(method), []);
+        assert_eq!(test_env.fixture.received(method), []);
     }
 }
 
 #[test]
 fn methods_that_the_era_took_away_are_unknown() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
     for (path, _) in ROUTES {
-        let client = scene.gateway.user("alice").at(path).connect(Kind::Modern);
+        let client = test_env.gateway.user("alice").at(path).connect(Kind::Modern);
         for method in ["ping", "logging/setLevel", "resources/subscribe", "tasks/list"] {
             client.send(method, json!({})).assert_error(404, -32601);
         }

@@ -1,20 +1,20 @@
 //! Tests that a client's notifications go to the server, within bounds.
 
-use super::scene::*;
+use super::test_env::*;
 use crate::support::*;
 
 const NUDGE: &str = "fixture/nudge";
 
 #[test]
 fn a_burst_of_notifications_is_cut_short_and_later_ones_pass() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    let client = scene.gateway.user("alice").at("/mcp/fx").connect(Kind::Bare);
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let client = test_env.gateway.user("alice").at("/mcp/fx").connect(Kind::Bare);
     let burst = vec![json!({"jsonrpc": "2.0", "method": NUDGE}); 100];
     client.post(json!(burst)).send().assert_status(202);
-    scene.fixture.wait_for(32, NUDGE);
+    test_env.fixture.wait_for(32, NUDGE);
     client.notify("fixture/later", json!({}));
-    scene.fixture.wait_for(1, "fixture/later");
-    assert_eq!(scene.fixture.received(NUDGE).len(), 32);
+    test_env.fixture.wait_for(1, "fixture/later");
+    assert_eq!(test_env.fixture.received(NUDGE).len(), 32);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Tests the HTTP+SSE transport of 2024-11-05, batches, and clients in a browser.
 
-use super::scene::*;
+use super::test_env::*;
 use crate::support::*;
 
 const APP: &str = "https://app.example.com";
@@ -51,9 +51,9 @@ impl SseClient {
 #[test]
 fn an_sse_client_gets_results_progress_questions_and_updates_on_its_one_stream() {
     each(SERVER_KINDS, |(transport, era)| {
-        let scene = Scene::new(Fixture::new(transport, era), json!({}));
+        let test_env = TestEnv::new(Fixture::new(transport, era), json!({}));
         for (path, prefix) in [("/sse", "fx_"), ("/mcp/fx/sse", "")] {
-            let mut client = SseClient::connect(scene.gateway.user("alice"), path);
+            let mut client = SseClient::connect(test_env.gateway.user("alice"), path);
             let call = |tool, arguments| json!({"name": format!("{prefix}{tool}"), "arguments": arguments, "_meta": {"progressToken": 0}});
             let step =
                 client.ask("tools/call", call("progress", json!({"steps": 1, "text": "done"})));
@@ -68,7 +68,10 @@ fn an_sse_client_gets_results_progress_questions_and_updates_on_its_one_stream()
             assert!(
                 client.ask("resources/subscribe", json!({"uri": README}))["result"].is_object()
             );
-            scene.client("alice", Kind::Bare).call("fx_announce", json!({"uri": README})).result();
+            test_env
+                .client("alice", Kind::Bare)
+                .call("fx_announce", json!({"uri": README}))
+                .result();
             assert_eq!(client.next()["method"], UPDATED);
         }
     });
@@ -76,26 +79,27 @@ fn an_sse_client_gets_results_progress_questions_and_updates_on_its_one_stream()
 
 #[test]
 fn an_sse_endpoint_serves_only_its_user_and_only_while_its_stream_is_open() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    assert_eq!(scene.gateway.keyless().http("GET", "/sse").start().status(), 401);
-    assert_eq!(scene.gateway.user("alice").http("GET", "/mcp/absent/sse").start().status(), 404);
-    let client = SseClient::connect(scene.gateway.user("alice"), "/sse");
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    assert_eq!(test_env.gateway.keyless().http("GET", "/sse").start().status(), 401);
+    assert_eq!(test_env.gateway.user("alice").http("GET", "/mcp/absent/sse").start().status(), 404);
+    let client = SseClient::connect(test_env.gateway.user("alice"), "/sse");
     let ping = client.request(json!({"id": 1, "method": "ping"}));
     ping.clone().key(&key_of("bob")).send().assert_status(404);
     ping.clone().without("authorization").send().assert_status(401);
 
     client.send(json!({"id": 2, "method": "tools/call", "params": {"name": "fx_hang"}}));
-    scene.fixture.wait_for(1, "tools/call");
+    test_env.fixture.wait_for(1, "tools/call");
     drop(client);
     eventually("the endpoint is gone", || ping.send().status == 404);
-    scene.wait_for_cancelled_call();
+    test_env.wait_for_cancelled_call();
 }
 
 #[test]
 fn the_calls_of_a_batch_run_side_by_side_and_lose_no_progress() {
     each(ERAS, |era| {
-        let scene = Scene::on_a_pipe(era);
-        let client = scene.gateway.user("alice").legacy_version("2025-03-26").connect(Kind::Legacy);
+        let test_env = TestEnv::on_a_pipe(era);
+        let client =
+            test_env.gateway.user("alice").legacy_version("2025-03-26").connect(Kind::Legacy);
         let call = |(id, tool): (usize, &str)| {
             let arguments = json!({"count": 2, "text": id.to_string()});
             let params =

@@ -1,6 +1,6 @@
 //! Tests that resources keep links that work.
 
-use super::scene::*;
+use super::test_env::*;
 use crate::support::*;
 
 /// Starts two servers that both list the readme and the notes. Alice may use both, and bob only `one`.
@@ -52,9 +52,9 @@ fn assert_reads(client: &Client, uri: &str, label: &str) {
 
 #[test]
 fn resources_are_listed_and_read_under_their_own_uris() {
-    across(&Kind::ALL, Script::default().labelled("fx"), |scene, kind| {
+    across(&Kind::ALL, Script::default().labelled("fx"), |test_env, kind| {
         for (path, _) in ROUTES {
-            let client = scene.gateway.user("alice").at(path).connect(kind);
+            let client = test_env.gateway.user("alice").at(path).connect(kind);
             assert_eq!(uris(&client), [README]);
             assert_reads(&client, README, "fx");
             assert_reads(&client, "fixture://notes/a b é", "fx");

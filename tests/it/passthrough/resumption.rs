@@ -1,6 +1,6 @@
 //! Tests that streams are kept alive, and a legacy client can take a broken one up again.
 
-use super::scene::*;
+use super::test_env::*;
 use crate::support::*;
 
 fn resume(client: &Client, last_event: &str) -> Exchange {
@@ -25,9 +25,9 @@ fn update(client: &Client, uri: &str) {
 
 #[test]
 fn a_silent_stream_or_call_gets_keep_alives() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
     let streams = STREAMING.map(|kind| {
-        let client = scene.client("alice", kind);
+        let client = test_env.client("alice", kind);
         [client.listen(&[]), client.call_request("fx_echo", json!({"gate": "go"})).start()]
     });
     let mut calls = streams.map(|mut both| {
@@ -38,42 +38,42 @@ fn a_silent_stream_or_call_gets_keep_alives() {
         }
         both.into_iter().next_back().unwrap()
     });
-    scene.fixture.open_gate("go");
+    test_env.fixture.open_gate("go");
     assert!(calls.iter_mut().all(|call| call.finish().has_result()));
 }
 
 #[test]
 fn a_calls_stream_resumes_with_what_was_missed_and_the_result() {
     each(SERVER_KINDS, |(transport, era)| {
-        let scene = Scene::new(Fixture::new(transport, era), json!({}));
-        let client = scene.client("alice", Kind::Legacy);
+        let test_env = TestEnv::new(Fixture::new(transport, era), json!({}));
+        let client = test_env.client("alice", Kind::Legacy);
         for (id, ends_meanwhile) in [("running", false), ("ended", true)] {
             let call = tracked(&client, "fx_progress", json!({"text": id, "endGate": id}));
             let last_event = break_after_a_message(with_id(call, id).start());
             if ends_meanwhile {
-                scene.fixture.open_gate(id);
-                scene.gateway.wait_for_server("fx", |server| server["inFlight"] == 0);
+                test_env.fixture.open_gate(id);
+                test_env.gateway.wait_for_server("fx", |server| server["inFlight"] == 0);
             }
             let mut resumed = resume(&client, &last_event);
             assert_eq!(
                 [(); 2].map(|()| resumed.until(PROGRESS)["params"]["progress"].take()),
                 [2, 3]
             );
-            scene.fixture.open_gate(id);
+            test_env.fixture.open_gate(id);
             let last = resumed.next_message().unwrap();
             assert_eq!([&last["id"], &last["result"]["content"][0]["text"]], [id, id]);
         }
-        assert_eq!(scene.fixture.received("tools/call").len(), 2);
+        assert_eq!(test_env.fixture.received("tools/call").len(), 2);
     });
 }
 
 #[test]
-fn the_standing_stream_resumes_with_what_was_missed_and_nothing_from_other_streams() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    let client = scene.client("alice", Kind::Legacy);
+fn the_standalone_stream_resumes_with_what_was_missed_and_nothing_from_other_streams() {
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let client = test_env.client("alice", Kind::Legacy);
     let [seen, missed, fresh] = ["1", "2", "3"].map(|id| format!("fixture://notes/{id}"));
     let stream = client.listen(&[&seen, &missed, &fresh]);
-    let mut witness = scene.client("bob", Kind::Legacy).listen(&[&missed]);
+    let mut witness = test_env.client("bob", Kind::Legacy).listen(&[&missed]);
     update(&client, &seen);
     let last_event = break_after_a_message(stream);
     tracked(&client, "fx_progress", json!({})).send().result();
@@ -88,12 +88,12 @@ fn the_standing_stream_resumes_with_what_was_missed_and_nothing_from_other_strea
 
 #[test]
 fn an_event_id_gives_nothing_to_another_session() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    let alice = scene.client("alice", Kind::Legacy);
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let alice = test_env.client("alice", Kind::Legacy);
     let last_event =
         break_after_a_message(tracked(&alice, "fx_progress", json!({"text": "private"})).start());
     for user in ["alice", "bob"] {
-        let other = scene.client(user, Kind::Legacy);
+        let other = test_env.client(user, Kind::Legacy);
         let mut stream = resume(&other, &last_event);
         stream.status();
         other.http("DELETE").send();
@@ -104,12 +104,12 @@ fn an_event_id_gives_nothing_to_another_session() {
 
 #[test]
 fn a_client_that_returns_with_an_id_from_before_a_restart_hears_announcements_again() {
-    let mut scene = Scene::on_a_pipe(Era::Legacy);
-    let client = scene.client("alice", Kind::Legacy);
+    let mut test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let client = test_env.client("alice", Kind::Legacy);
     let stream = client.listen(&[README]);
     update(&client, README);
     let last_event = break_after_a_message(stream);
-    scene.gateway.relaunch(Signal::TERM);
+    test_env.gateway.relaunch(Signal::TERM);
 
     let mut resumed = resume(&client, &last_event);
     assert_eq!(resumed.status(), 200);
@@ -121,12 +121,12 @@ fn a_client_that_returns_with_an_id_from_before_a_restart_hears_announcements_ag
 #[test]
 fn the_buffer_is_bounded_and_keeps_the_result() {
     const STEPS: usize = 400;
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    let client = scene.client("alice", Kind::Legacy);
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let client = test_env.client("alice", Kind::Legacy);
     let flood =
         tracked(&client, "fx_progress", json!({"steps": STEPS, "text": "x".repeat(50_000)}));
     let last_event = break_after_a_message(flood.start());
-    scene.gateway.wait_for_server("fx", |server| server["inFlight"] == 0);
+    test_env.gateway.wait_for_server("fx", |server| server["inFlight"] == 0);
     let reply = resume(&client, &last_event).finish();
     assert!(
         reply.has_result() && reply.messages.len() < STEPS,

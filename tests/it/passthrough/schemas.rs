@@ -1,12 +1,12 @@
 //! Tests that tools are listed with schemas that the client's era allows, and their results agree with
 //! those.
 
-use super::scene::*;
+use super::test_env::*;
 use crate::support::*;
 
-fn serving(tool: Value) -> Scene {
+fn serving(tool: Value) -> TestEnv {
     let script = Script { tools: Some(vec![tool]), ..Script::default() };
-    Scene::new(Fixture::scripted(Transport::Stdio, Era::Modern, script), json!({}))
+    TestEnv::new(Fixture::scripted(Transport::Stdio, Era::Modern, script), json!({}))
 }
 
 fn listed(client: &Client, key: &str) -> Value {
@@ -29,8 +29,8 @@ fn output_that_need_not_be_an_object_is_wrapped_for_legacy_clients_alone() {
             "default": {"$ref": "#"},
         })
     };
-    let scene = serving(tool("result").with(json!({"outputSchema": schema("#")})));
-    let [legacy, modern] = STREAMING.map(|kind| scene.client("alice", kind));
+    let test_env = serving(tool("result").with(json!({"outputSchema": schema("#")})));
+    let [legacy, modern] = STREAMING.map(|kind| test_env.client("alice", kind));
     let properties = json!({"result": schema("#/properties/result")});
     let wrapper = json!({"type": "object", "properties": properties, "required": ["result"]});
     assert_eq!(listed(&legacy, "outputSchema"), wrapper);
@@ -43,8 +43,8 @@ fn output_that_need_not_be_an_object_is_wrapped_for_legacy_clients_alone() {
 
 #[test]
 fn without_a_schema_only_output_that_is_no_object_is_wrapped() {
-    let scene = serving(tool("result").with(json!({"outputSchema": null})));
-    let client = scene.client("alice", Kind::Legacy);
+    let test_env = serving(tool("result").with(json!({"outputSchema": null})));
+    let client = test_env.client("alice", Kind::Legacy);
     assert!(!client.list_tools().body.contains("outputSchema"));
     assert_eq!(passed(&client, &json!(7)), json!({"result": 7}));
     assert_eq!(passed(&client, &json!({"a": 1})), json!({"a": 1}));
@@ -59,9 +59,9 @@ fn every_tool_is_listed_as_taking_an_object() {
         (json!({"name": "a", "inputSchema": untyped}), untyped),
     ];
     each(cases, |(tool, kept)| {
-        let (scene, expected) = (serving(tool), kept.with(json!({"type": "object"})));
+        let (test_env, expected) = (serving(tool), kept.with(json!({"type": "object"})));
         for kind in STREAMING {
-            assert_eq!(listed(&scene.client("alice", kind), "inputSchema"), expected);
+            assert_eq!(listed(&test_env.client("alice", kind), "inputSchema"), expected);
         }
     });
 }

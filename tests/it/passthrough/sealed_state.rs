@@ -1,27 +1,27 @@
 //! Tests that the `requestState` that a modern client carries is good for that user and that call alone.
 
-use super::scene::*;
+use super::test_env::*;
 use crate::support::*;
 
 /// Returns Alice's call, and its input-required result.
-fn asked(scene: &Scene) -> (Request, Value) {
-    let call = scene.client("alice", Kind::Modern).call_request("fx_ask", json!({}));
+fn asked(test_env: &TestEnv) -> (Request, Value) {
+    let call = test_env.client("alice", Kind::Modern).call_request("fx_ask", json!({}));
     let result = call.send().result();
     assert!(result["requestState"].is_string(), "{result}");
     (call, result)
 }
 
 /// Checks that each forgery is refused before the server hears of it, and spoils nothing.
-fn assert_refused(forge: impl Fn(&Scene, Request) -> Vec<Request> + Sync) {
+fn assert_refused(forge: impl Fn(&TestEnv, Request) -> Vec<Request> + Sync) {
     each(ERAS, |era| {
-        let scene = Scene::on_a_pipe(era);
-        let (call, result) = asked(&scene);
-        for forgery in forge(&scene, returning(&call, &result, |_| accept("forged"))) {
+        let test_env = TestEnv::on_a_pipe(era);
+        let (call, result) = asked(&test_env);
+        for forgery in forge(&test_env, returning(&call, &result, |_| accept("forged"))) {
             assert_eq!(forgery.send().error()["code"], -32602, "{}", forgery.text());
         }
         let last = returning(&call, &result, |_| accept("own")).send().json();
         assert_eq!(answers_in(&last), [accept("own")]);
-        assert!(scene.fixture.traffic().iter().all(|it| !it.text.contains("forged")));
+        assert!(test_env.fixture.traffic().iter().all(|it| !it.text.contains("forged")));
     });
 }
 
@@ -59,8 +59,8 @@ fn a_state_is_refused_for_another_tool_or_method() {
 
 #[test]
 fn a_session_id_is_no_state() {
-    assert_refused(|scene, request| {
-        let session = scene.client("alice", Kind::Legacy).session;
+    assert_refused(|test_env, request| {
+        let session = test_env.client("alice", Kind::Legacy).session;
         vec![request.edit(|message| message["params"]["requestState"] = json!(session))]
     });
 }
@@ -83,31 +83,32 @@ fn a_state_is_refused_by_another_server_with_the_same_tool() {
 
 #[test]
 fn the_state_of_a_parked_call_works_once() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    let call = scene.client("alice", Kind::Modern).call_request("fx_ask", json!({"rounds": 2}));
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let call = test_env.client("alice", Kind::Modern).call_request("fx_ask", json!({"rounds": 2}));
     let first_return = returning(&call, &call.send().result(), |_| accept("one"));
     let second_return = returning(&call, &first_return.send().result(), |_| accept("two"));
     assert_eq!(first_return.send().error()["code"], -32602);
     assert_eq!(answers_in(&second_return.send().json()), [accept("one"), accept("two")]);
     assert_eq!(second_return.send().error()["code"], -32602);
-    assert_eq!(scene.fixture.received("tools/call").len(), 1);
+    assert_eq!(test_env.fixture.received("tools/call").len(), 1);
 }
 
 #[test]
 fn the_state_of_a_parked_call_expires_with_the_call() {
-    let scene = Scene::new(Fixture::stdio(Script::default()), json!({"timeouts": {"call": "2s"}}));
-    let (call, result) = asked(&scene);
-    scene.gateway.wait_for_server("fx", |server| server["inFlight"] == 0);
+    let test_env =
+        TestEnv::new(Fixture::stdio(Script::default()), json!({"timeouts": {"call": "2s"}}));
+    let (call, result) = asked(&test_env);
+    test_env.gateway.wait_for_server("fx", |server| server["inFlight"] == 0);
     assert_eq!(returning(&call, &result, |_| accept("late")).send().error()["code"], -32602);
 }
 
 #[test]
 fn a_modern_servers_state_holds_nothing_in_the_gateway_and_so_survives_its_restart() {
-    let mut scene = Scene::on_a_pipe(Era::Modern);
-    let (_, result) = asked(&scene);
-    scene.gateway.wait_for_server("fx", |server| server["inFlight"] == 0);
-    scene.gateway.relaunch(Signal::TERM);
-    let call = scene.client("alice", Kind::Modern).call_request("fx_ask", json!({}));
+    let mut test_env = TestEnv::on_a_pipe(Era::Modern);
+    let (_, result) = asked(&test_env);
+    test_env.gateway.wait_for_server("fx", |server| server["inFlight"] == 0);
+    test_env.gateway.relaunch(Signal::TERM);
+    let call = test_env.client("alice", Kind::Modern).call_request("fx_ask", json!({}));
     let last = returning(&call, &result, |_| accept("yes")).send().json();
     assert_eq!(answers_in(&last), [accept("yes")]);
 }

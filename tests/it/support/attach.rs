@@ -132,7 +132,7 @@ impl Drop for Attach {
 impl Attach {
     /// Returns a caller with no key, at the address of `--listen`.
     #[track_caller]
-    pub fn guest(&self) -> super::Caller {
+    pub fn local_caller(&self) -> super::Caller {
         let line = self.wait_for_log("listening on http://");
         let address = line.split('/').nth(2).unwrap().parse().unwrap();
         super::Caller::new(std::sync::Arc::new(parking_lot::Mutex::new(address)))

@@ -1,4 +1,4 @@
-//! Provides a fixture server, with its script and journal. A stdio one is started by the gateway, as often
+//! Provides a fixture server, with its script and event log. A stdio one is started by the gateway, as often
 //! as it likes; an HTTP one is started here. Every process of it is killed when this is dropped.
 
 use std::fs::{self, File};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
-use super::journal::{Entry, JOURNAL_FILE, Start, gate_file, pulse_file};
+use super::event_log::{EVENT_LOG_FILE, Entry, Start, gate_file, liveness_file};
 use super::script::{AUTHORITY_FILE, SCRIPT_FILE};
 use super::{Era, Event, Fault, Quirk, Received, Script, Signal, Transport, eventually, signal};
 
@@ -229,11 +229,11 @@ impl Fixture {
     }
 }
 
-/// These methods read the journal.
+/// These methods read the event log.
 impl Fixture {
-    /// Returns every entry of the journal.
-    pub fn journal(&self) -> Vec<Entry> {
-        let bytes = fs::read(self.file(JOURNAL_FILE)).unwrap_or_default();
+    /// Returns every entry of the event log.
+    pub fn event_log(&self) -> Vec<Entry> {
+        let bytes = fs::read(self.file(EVENT_LOG_FILE)).unwrap_or_default();
         let whole =
             bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
         whole.map(|line| serde_json::from_slice(line).unwrap()).collect()
@@ -241,7 +241,7 @@ impl Fixture {
 
     /// Returns every recorded event.
     pub fn events(&self) -> Vec<Event> {
-        self.journal().into_iter().map(|entry| entry.event).collect()
+        self.event_log().into_iter().map(|entry| entry.event).collect()
     }
 
     /// Waits for a matching event and returns it.
@@ -291,17 +291,18 @@ impl Fixture {
 
     /// Returns whether this fixture process is alive.
     pub fn is_alive(&self, pid: u32) -> bool {
-        File::open(self.file(&pulse_file(pid))).is_ok_and(|pulse| pulse.try_lock_shared().is_err())
+        File::open(self.file(&liveness_file(pid)))
+            .is_ok_and(|liveness_lock| liveness_lock.try_lock_shared().is_err())
     }
 
     fn alive(&self, birth: impl Fn(&Event) -> bool) -> Vec<u32> {
-        let born = self.journal().into_iter().filter(|entry| birth(&entry.event));
+        let born = self.event_log().into_iter().filter(|entry| birth(&entry.event));
         born.map(|entry| entry.pid).filter(|pid| self.is_alive(*pid)).collect()
     }
 }
 
 impl Drop for Fixture {
-    /// A process too young to be in the journal exits by itself once the folder is gone.
+    /// A process too young to be in the event log exits by itself once the folder is gone.
     fn drop(&mut self) {
         if std::thread::panicking() {
             let methods = self.methods();

@@ -16,8 +16,8 @@ use tempfile::TempDir;
 
 use super::wait::within;
 use super::{
-    Attach, Cable, Caller, Client, Fixture, Kind, PATIENCE, Port, Road, Signal, eventually, key_of,
-    signal,
+    Attach, Caller, Client, Fixture, Kind, PATIENCE, Port, Signal, TcpRelay, Topology, eventually,
+    key_of, signal,
 };
 
 const CONFIG_FILE: &str = "greenroom.yaml";
@@ -38,8 +38,8 @@ pub struct Gateway {
     /// This is the fixed port. If it is `None`, each launch gets a new one.
     port: Option<Port>,
     pub(super) address: Arc<Mutex<SocketAddr>>,
-    /// Holds the `attach` and the relay that bring its servers, on `Road::Tunnel`.
-    pub(super) far_side: Option<(Attach, Cable)>,
+    /// Holds the `attach` and the relay that bring its servers, on `Topology::Tunnel`.
+    pub(super) tunnel: Option<(Attach, TcpRelay)>,
 }
 
 /// These methods start and stop the gateway.
@@ -60,7 +60,7 @@ impl Gateway {
             process: None,
             port: None,
             address,
-            far_side: None,
+            tunnel: None,
         }
     }
 
@@ -94,13 +94,13 @@ impl Gateway {
     /// Starts a ready gateway with one server, named `fx`.
     #[track_caller]
     pub fn serving(fixture: &Fixture) -> Self {
-        Road::Direct.serving(fixture)
+        Topology::Direct.serving(fixture)
     }
 
     /// Starts a ready gateway with this entry as `fx`, which alice and bob of the group `all` may use.
     #[track_caller]
     pub fn for_two_users(entry: Value) -> Self {
-        Road::Direct.for_two_users(entry)
+        Topology::Direct.for_two_users(entry)
     }
 
     /// Sets a variable for the processes started from now on, which inherit little else.
@@ -208,7 +208,7 @@ impl Gateway {
     pub fn relaunch(&mut self, which: Signal) {
         self.stop(which);
         self.launch();
-        if self.far_side.is_some() {
+        if self.tunnel.is_some() {
             self.wait_until_ready();
         }
     }
@@ -311,7 +311,7 @@ impl Gateway {
 
     /// Returns what is kept of a server's output. Behind a tunnel, `attach` has it.
     pub fn server_log(&self, name: &str) -> String {
-        match &self.far_side {
+        match &self.tunnel {
             Some((attach, _)) => attach.log(),
             None => self.admin().get(&format!("/admin/api/servers/{name}/logs")).body,
         }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use super::journal::Headers;
+use super::event_log::Headers;
 use super::{PATIENCE, Reply};
 
 /// An HTTP request that has not been sent.

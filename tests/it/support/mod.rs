@@ -13,27 +13,27 @@
 
 mod attach;
 mod balancer;
-mod cable;
 mod client;
 mod config;
-mod entrance;
+mod entry_point;
+#[path = "../../fixture/event_log.rs"]
+mod event_log;
 mod fixture;
 #[cfg(target_os = "linux")]
 mod footprint;
 mod gateway;
 mod http;
-#[path = "../../fixture/journal.rs"]
-mod journal;
 mod nodes;
 mod oauth;
 mod proxy;
 mod redis;
 mod reply;
-mod road;
 #[allow(dead_code, reason = "some of it is for the fixture alone")]
 #[path = "../../fixture/script.rs"]
 mod script;
 mod stub;
+mod tcp_relay;
+mod topology;
 mod wait;
 
 pub use rustix::process::Signal;
@@ -41,26 +41,26 @@ pub use serde_json::{Value, json};
 
 pub use attach::{Attach, slot};
 pub use balancer::Balancer;
-pub use cable::Cable;
 pub use client::{Caller, Client, Kind};
 pub use config::{With, key_of, user};
-pub use entrance::Entrance;
+pub use entry_point::EntryPoint;
+pub use event_log::{Event, Received};
 pub use fixture::{Fixture, Port, REMOTE_KINDS, SERVER_KINDS, tool};
 #[cfg(target_os = "linux")]
 pub use footprint::{children, descriptors};
 pub use gateway::Gateway;
 pub use http::{Exchange, Request, SseEvent};
-pub use journal::{Event, Received};
 pub use nodes::Nodes;
 pub use oauth::Protected;
 pub use proxy::Proxy;
 pub use redis::Redis;
 pub use reply::Reply;
-pub use road::Road;
 pub use script::{
     DeadSession, Era, Fault, LEGACY_VERSIONS, MODERN_VERSION, Quirk, RefusalId, Script, Transport,
 };
 pub use stub::{Responder, Stub};
+pub use tcp_relay::TcpRelay;
+pub use topology::Topology;
 pub use wait::{DAY, MINUTE, PATIENCE, avoid_end_of, each, eventually, within};
 
 /// Sends a signal. Use it only for a process that the test has caused and knows to be alive.

@@ -27,7 +27,7 @@ struct Consent {
 
 /// The settings that a test may change at any time, and what the provider has issued.
 #[derive(Default)]
-pub struct Books {
+pub struct OAuthState {
     /// This is merged into the provider's metadata.
     pub provider_metadata: Value,
     /// This is merged into the server's metadata.
@@ -59,7 +59,7 @@ pub struct Books {
 pub struct Protected {
     pub provider: Stub,
     pub server: Stub,
-    books: Arc<Mutex<Books>>,
+    oauth_state: Arc<Mutex<OAuthState>>,
 }
 
 fn form(encoded: &[u8]) -> Form {
@@ -74,25 +74,25 @@ impl Protected {
     /// Starts both. The provider knows the client `gateway` with the secret `secret-of-gateway`, and
     /// registers others.
     pub fn start() -> Self {
-        let books = Arc::new(Mutex::new(Books::default()));
-        let (one, other) = (books.clone(), books.clone());
+        let oauth_state = Arc::new(Mutex::new(OAuthState::default()));
+        let (one, other) = (oauth_state.clone(), oauth_state.clone());
         let provider = Stub::new(move |hit, out| provide(&one, hit, out));
         let server = Stub::new(move |hit, out| other.lock().serve(hit, out));
-        *books.lock() = Books {
+        *oauth_state.lock() = OAuthState {
             provider_metadata: json!({}),
             resource_metadata: json!({}),
             token_answer: json!({}),
             clients: [("gateway".into(), Some("secret-of-gateway".into()))].into(),
             issuer: provider.url(),
             resource: server.url() + "/mcp",
-            ..Books::default()
+            ..OAuthState::default()
         };
-        Self { provider, server, books }
+        Self { provider, server, oauth_state }
     }
 
     /// Locks the state of the provider and the server.
-    pub fn books(&self) -> MutexGuard<'_, Books> {
-        self.books.lock()
+    pub fn oauth_state(&self) -> MutexGuard<'_, OAuthState> {
+        self.oauth_state.lock()
     }
 
     /// Returns the server's entry for `mcpServers`.
@@ -101,7 +101,7 @@ impl Protected {
         if mode == "clientCredentials" {
             oauth = oauth.with(json!({"clientId": "gateway", "clientSecret": "secret-of-gateway"}));
         }
-        json!({"url": self.books().resource, "oauth": oauth})
+        json!({"url": self.oauth_state().resource, "oauth": oauth})
     }
 
     /// Consents at the provider's page as `account`. Returns where the browser is sent back to.
@@ -116,19 +116,19 @@ impl Protected {
 
     /// Makes the server refuse all the access tokens issued so far.
     pub fn expire_tokens(&self) {
-        self.books().access.clear();
+        self.oauth_state().access.clear();
     }
 
     /// Invalidates the tokens, as when users withdraw their consent.
     pub fn withdraw_consents(&self) {
         self.expire_tokens();
-        self.books().refresh.clear();
+        self.oauth_state().refresh.clear();
     }
 
     /// Returns the accounts that have a token of either kind that still works.
     pub fn live_accounts(&self) -> Vec<String> {
-        let books = self.books();
-        let all = books.access.values().chain(books.refresh.values());
+        let oauth_state = self.oauth_state();
+        let all = oauth_state.access.values().chain(oauth_state.refresh.values());
         Vec::from_iter(all.map(|it| it.account.clone()).collect::<std::collections::BTreeSet<_>>())
     }
 
@@ -147,42 +147,44 @@ impl Protected {
     }
 }
 
-fn provide(shared: &Mutex<Books>, hit: &Hit, out: &mut Responder) {
+fn provide(shared: &Mutex<OAuthState>, hit: &Hit, out: &mut Responder) {
     let (path, query) = hit.path.split_once('?').unwrap_or((&hit.path, ""));
-    let mut books = shared.lock();
+    let mut oauth_state = shared.lock();
     let (status, body) = match path {
-        "/.well-known/oauth-authorization-server" => (200, books.metadata()),
-        "/authorize" => match books.consent(form(query.as_bytes()), hit.header("x-account")) {
-            Some(back) => {
-                out.head(302, &[("location", back.as_str())]);
-                return out.end();
+        "/.well-known/oauth-authorization-server" => (200, oauth_state.metadata()),
+        "/authorize" => {
+            match oauth_state.consent(form(query.as_bytes()), hit.header("x-account")) {
+                Some(back) => {
+                    out.head(302, &[("location", back.as_str())]);
+                    return out.end();
+                }
+                None => (400, json!({"error": "invalid_request"})),
             }
-            None => (400, json!({"error": "invalid_request"})),
-        },
+        }
         "/register" => {
             let id = random("client");
-            books.clients.insert(id.clone(), None);
+            oauth_state.clients.insert(id.clone(), None);
             (201, hit.json().with(json!({"client_id": id})))
         }
-        "/token" => match books.token(hit) {
+        "/token" => match oauth_state.token(hit) {
             Ok(tokens) => (200, tokens),
             Err((status, error)) => (status, json!({"error": error})),
         },
-        "/revoke" if books.refuses_revocation => (503, json!({})),
+        "/revoke" if oauth_state.refuses_revocation => (503, json!({})),
         "/revoke" => {
             let token = &form(&hit.body)["token"];
-            books.access.remove(token);
-            books.refresh.remove(token);
+            oauth_state.access.remove(token);
+            oauth_state.refresh.remove(token);
             (200, json!({}))
         }
         _ => (404, json!({})),
     };
-    drop(books);
+    drop(oauth_state);
     super::within(super::PATIENCE, || path != "/token" || !shared.lock().stalled);
     out.json(status, &body);
 }
 
-impl Books {
+impl OAuthState {
     fn metadata(&self) -> Value {
         let at = |path| format!("{}/{path}", self.issuer);
         json!({

@@ -6,7 +6,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::SseEvent;
-use super::journal::Headers;
+use super::event_log::Headers;
 
 /// An HTTP response that has been read in full.
 pub struct Reply {

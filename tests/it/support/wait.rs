@@ -12,20 +12,20 @@ pub const MINUTE: u64 = 60;
 pub const DAY: u64 = 86_400;
 
 /// The result of one poll, which is `true` or `Some` once the wait is over.
-pub trait Sighting {
-    type Seen;
-    fn seen(self) -> Option<Self::Seen>;
+pub trait PollResult {
+    type Output;
+    fn seen(self) -> Option<Self::Output>;
 }
 
-impl Sighting for bool {
-    type Seen = ();
+impl PollResult for bool {
+    type Output = ();
     fn seen(self) -> Option<()> {
         self.then_some(())
     }
 }
 
-impl<T> Sighting for Option<T> {
-    type Seen = T;
+impl<T> PollResult for Option<T> {
+    type Output = T;
     fn seen(self) -> Self {
         self
     }
@@ -33,16 +33,16 @@ impl<T> Sighting for Option<T> {
 
 /// Polls until the condition holds, and panics after [`PATIENCE`].
 #[track_caller]
-pub fn eventually<S: Sighting>(what: &str, look: impl FnMut() -> S) -> S::Seen {
-    let Some(seen) = within(PATIENCE, look) else { panic!("gave up waiting until {what}") };
+pub fn eventually<S: PollResult>(what: &str, poll: impl FnMut() -> S) -> S::Output {
+    let Some(seen) = within(PATIENCE, poll) else { panic!("gave up waiting until {what}") };
     seen
 }
 
 /// Polls until the condition holds, and returns `None` after `limit`.
-pub fn within<S: Sighting>(limit: Duration, mut look: impl FnMut() -> S) -> Option<S::Seen> {
+pub fn within<S: PollResult>(limit: Duration, mut poll: impl FnMut() -> S) -> Option<S::Output> {
     let start = Instant::now();
     loop {
-        let seen = look().seen();
+        let seen = poll().seen();
         if seen.is_some() || start.elapsed() > limit {
             return seen;
         }

@@ -101,7 +101,7 @@ fn metrics_and_the_survey_say_whether_anybody_has_a_login() {
 #[test]
 fn a_token_that_the_server_quotes_is_masked() {
     let (protected, mut gateway) = logged_in();
-    protected.books().quotes_tokens = true;
+    protected.oauth_state().quotes_tokens = true;
     gateway.relaunch(Signal::TERM);
     eventually("the error is in the journal", || {
         gateway.user("alice").connect(Kind::Bare).call("fx_whoami", json!({}));

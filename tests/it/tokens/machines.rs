@@ -10,7 +10,7 @@ fn one_token_serves_all_and_is_replaced_once() {
         assert_eq!(whoami(&gateway.user(name)), "gateway");
     }
     assert_eq!(protected.grants("client_credentials"), 1);
-    crowd(&protected, &gateway.user("alice"), "gateway");
+    call_concurrently(&protected, &gateway.user("alice"), "gateway");
     assert_eq!(protected.grants("client_credentials"), 2);
     assert!(!format!("{:?}", protected.server.hits()).contains("key-of-"));
 }
@@ -35,8 +35,8 @@ fn the_secret_goes_to_no_provider_that_fails_a_check() {
     ];
     each(0..cases.len(), |case| {
         let (protected, (resource, provider, words)) = (Protected::start(), cases[case].clone());
-        protected.books().resource_metadata = resource;
-        protected.books().provider_metadata = provider;
+        protected.oauth_state().resource_metadata = resource;
+        protected.oauth_state().provider_metadata = provider;
         let gateway = Gateway::start(config(protected.entry("clientCredentials")));
         gateway.wait_for_server("fx", |it| it["lastError"].to_string().contains(words));
         assert!(protected.asked("/token").is_empty());
@@ -47,7 +47,8 @@ fn the_secret_goes_to_no_provider_that_fails_a_check() {
 fn a_configured_client_stays_with_its_provider_until_the_config_names_another() {
     let (protected, other) = (Protected::start(), Protected::start());
     let gateway = Gateway::ready(config(protected.entry("clientCredentials")));
-    protected.books().resource_metadata = json!({"authorization_servers": [other.provider.url()]});
+    protected.oauth_state().resource_metadata =
+        json!({"authorization_servers": [other.provider.url()]});
     protected.expire_tokens();
     gateway.client(Kind::Bare).call("fx_whoami", json!({})).assert_says("changed its provider");
     assert!(other.asked("/token").is_empty());

@@ -5,7 +5,7 @@ mod machines;
 mod refreshing;
 pub mod suspending;
 
-use crate::login::scene::Browser;
+use crate::login::test_env::Browser;
 use crate::support::*;
 
 /// Returns a config with this entry as `fx`.
@@ -66,24 +66,24 @@ fn assert_shows_no_token(protected: &Protected, gateway: &Gateway) {
     let stored = String::from_utf8_lossy(&stored).into_owned();
     assert!(stored.contains("oauth-grants"));
     let shown = [stored, gateway.log(), gateway.server_log("fx"), gateway.server("fx").to_string()];
-    for token in &protected.books().issued {
+    for token in &protected.oauth_state().issued {
         assert!(shown.iter().all(|text| !text.contains(token)), "{token}");
     }
 }
 
 /// Makes many calls meet an expired token. The provider answers only once the server has refused them all.
 #[track_caller]
-fn crowd(protected: &Protected, caller: &Caller, account: &str) {
+fn call_concurrently(protected: &Protected, caller: &Caller, account: &str) {
     let calls = || {
         let hits = protected.server.hits();
         hits.iter().filter(|hit| String::from_utf8_lossy(&hit.body).contains("tools/call")).count()
     };
     let (client, before) = (caller.connect(Kind::Bare), calls());
-    protected.books().stalled = true;
+    protected.oauth_state().stalled = true;
     protected.expire_tokens();
     let started = (0..12).map(|_| client.call_request("fx_whoami", json!({})).start());
     let started: Vec<_> = started.collect();
     eventually("all are refused", || calls() == before + 12);
-    protected.books().stalled = false;
+    protected.oauth_state().stalled = false;
     started.into_iter().for_each(|mut call| assert_eq!(call.finish().text(), account));
 }

@@ -6,7 +6,7 @@ use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce};
 use ring::hkdf::{HKDF_SHA256, Salt};
 
 use super::*;
-use crate::login::scene::{LOGOUT, account_of, follow, is_logged_in, link};
+use crate::login::test_env::{LOGOUT, account_of, follow, is_logged_in, link};
 
 const WEEK_MS: u64 = 7 * 24 * 3600 * 1000;
 const GRANTS: &str = "oauth-grants";
@@ -176,7 +176,7 @@ fn a_login_with_no_record_of_keys_belongs_to_its_user_at_the_next_start() {
 #[test]
 fn only_the_server_ends_a_token_that_cannot_be_refreshed() {
     let protected = Protected::start();
-    protected.books().token_answer = json!({"refresh_token": "", "expires_in": 1});
+    protected.oauth_state().token_answer = json!({"refresh_token": "", "expires_in": 1});
     let gateway = Gateway::start(config(protected.entry("user")));
     log_in(&protected, &gateway, "alice");
     let expiry = std::time::Instant::now() + std::time::Duration::from_secs(1);
@@ -190,12 +190,12 @@ fn only_the_server_ends_a_token_that_cannot_be_refreshed() {
 #[test]
 fn a_failed_revocation_is_retried_even_after_a_restart() {
     let (protected, mut gateway) = logged_in();
-    protected.books().refuses_revocation = true;
+    protected.oauth_state().refuses_revocation = true;
     assert_eq!(gateway.user("alice").post(LOGOUT).ok()["loggedOut"], true);
     gateway.relaunch(Signal::KILL);
     wait_for_logout(&gateway, "alice");
     assert_eq!(protected.live_accounts(), ["alices-account"]);
-    protected.books().refuses_revocation = false;
+    protected.oauth_state().refuses_revocation = false;
     eventually("it is revoked", || protected.live_accounts().is_empty());
 }
 

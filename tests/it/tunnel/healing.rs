@@ -6,21 +6,21 @@ use super::config;
 use crate::support::*;
 
 /// A stdio server in alice's slot, attached through a TCP relay.
-struct Wired {
+struct RelayedSlot {
     attach: Attach,
-    cable: Cable,
+    relay: TcpRelay,
     gateway: Gateway,
     fixture: Fixture,
 }
 
-impl Wired {
+impl RelayedSlot {
     fn new() -> Self {
         let gateway = Gateway::start(config(json!({})));
-        let (cable, fixture) = (Cable::to(&gateway), Fixture::stdio(Script::default()));
-        let mut command = gateway.attach_command("alice", &["--url", &cable.url()]);
+        let (relay, fixture) = (TcpRelay::to(&gateway), Fixture::stdio(Script::default()));
+        let mut command = gateway.attach_command("alice", &["--url", &relay.url()]);
         let attach = Attach::spawn(command.args(fixture.attach_args("fx")));
         gateway.wait_for_state("fx", "ready");
-        Self { attach, cable, gateway, fixture }
+        Self { attach, relay, gateway, fixture }
     }
 
     /// Starts a call that the server holds until the gate `go` opens.
@@ -41,14 +41,14 @@ impl Wired {
 
 #[test]
 fn a_call_fails_when_the_socket_is_cut_and_is_not_sent_again() {
-    let wired = Wired::new();
+    let wired = RelayedSlot::new();
     let mut call = wired.begin_call();
-    wired.cable.cut();
+    wired.relay.cut();
     call.finish().assert_error(200, -32603).assert_says("tunnel");
     wired.gateway.wait_for_state("fx", "detached");
     wired.fixture.wait_for(1, "notifications/cancelled");
 
-    wired.cable.plug_in();
+    wired.relay.restore();
     wired.assert_heals();
     let names = wired.fixture.received("tools/call").into_iter();
     let names: Vec<_> = names.map(|call| call.json()["params"]["name"].take()).collect();
@@ -57,23 +57,23 @@ fn a_call_fails_when_the_socket_is_cut_and_is_not_sent_again() {
 
 #[test]
 fn both_ends_find_a_frozen_link_within_30_seconds_and_keep_a_quiet_one() {
-    let (wired, quiet) = (Wired::new(), Wired::new());
-    let (mut call, before) = (wired.begin_call(), quiet.cable.carried());
+    let (wired, quiet) = (RelayedSlot::new(), RelayedSlot::new());
+    let (mut call, before) = (wired.begin_call(), quiet.relay.carried());
     let frozen = Instant::now();
-    wired.cable.freeze();
+    wired.relay.freeze();
     wired.attach.wait_for_log("the tunnel is down: nothing came");
     eventually("the gateway gives up", || wired.gateway.log().contains("closed: nothing came"));
     call.finish().assert_error(200, -32603);
     assert!(frozen.elapsed() < Duration::from_secs(30), "it took {:?}", frozen.elapsed());
     wired.assert_heals();
 
-    assert!(quiet.cable.carried() > before, "no heartbeat");
+    assert!(quiet.relay.carried() > before, "no heartbeat");
     assert!(!quiet.attach.log().contains("down"));
 }
 
 #[test]
 fn it_outlasts_restarts_of_the_gateway_with_the_same_server_process() {
-    let mut wired = Wired::new();
+    let mut wired = RelayedSlot::new();
     for signal in [Signal::TERM, Signal::KILL] {
         wired.gateway.relaunch(signal);
         wired.assert_heals();
@@ -82,7 +82,7 @@ fn it_outlasts_restarts_of_the_gateway_with_the_same_server_process() {
 
 #[test]
 fn a_gateway_that_shuts_down_lets_a_call_finish() {
-    let mut wired = Wired::new();
+    let mut wired = RelayedSlot::new();
     let mut call = wired.begin_call();
     wired.gateway.signal(Signal::TERM);
     eventually("the gateway drains", || wired.gateway.log().contains("shutting down"));
@@ -94,7 +94,7 @@ fn a_gateway_that_shuts_down_lets_a_call_finish() {
 
 #[test]
 fn a_second_attach_replaces_the_first_which_exits_and_ends_its_server() {
-    let mut wired = Wired::new();
+    let mut wired = RelayedSlot::new();
     let newer = Fixture::stdio(Script::default().listing(&["echo"]));
     let _second = wired.gateway.fill("alice", "fx", &newer);
     wired.attach.assert_exits(1, "replaced");
@@ -107,12 +107,12 @@ fn a_second_attach_replaces_the_first_which_exits_and_ends_its_server() {
 
 #[test]
 fn one_that_was_replaced_while_away_does_not_take_the_slot_back() {
-    let mut wired = Wired::new();
-    wired.cable.cut();
+    let mut wired = RelayedSlot::new();
+    wired.relay.cut();
     wired.gateway.wait_for_state("fx", "detached");
     let newer = Fixture::stdio(Script::default());
     let mut second = wired.gateway.fill("alice", "fx", &newer);
-    wired.cable.plug_in();
+    wired.relay.restore();
     wired.attach.assert_exits(1, "replaced");
     wired.gateway.client(Kind::Bare).assert_echoes("fx_echo");
     assert_eq!(newer.received("tools/call").len(), 1);
@@ -121,7 +121,7 @@ fn one_that_was_replaced_while_away_does_not_take_the_slot_back() {
 
 #[test]
 fn an_attach_that_is_stopped_says_goodbye_and_leaves_no_trouble_behind() {
-    let mut wired = Wired::new();
+    let mut wired = RelayedSlot::new();
     assert!(wired.attach.stop(Signal::INT).success());
     assert_eq!(wired.fixture.running(), [0; 0]);
     let server = wired.gateway.wait_for_state("fx", "detached");

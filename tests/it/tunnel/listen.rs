@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::passthrough::scene::*;
+use crate::passthrough::test_env::*;
 use crate::support::*;
 
 const LISTEN: [&str; 2] = ["--listen", "127.0.0.1:0"];
@@ -20,7 +20,7 @@ fn listening(config: Value) -> (Gateway, Attach) {
     let gateway = Gateway::start(config);
     gateway.wait_for_state("fx", "ready");
     let attach = gateway.attach("alice", &LISTEN);
-    eventually("the tunnel is up", || attach.guest().get("/v1/mcp/servers").status == 200);
+    eventually("the tunnel is up", || attach.local_caller().get("/v1/mcp/servers").status == 200);
     (gateway, attach)
 }
 
@@ -32,42 +32,47 @@ fn reload(gateway: &Gateway, config: &Value) {
 #[test]
 fn every_kind_of_client_calls_is_asked_and_cancels_with_no_key() {
     each(ERAS, |era| {
-        let scene = Scene::on_a_pipe(era);
-        let attach = scene.gateway.attach("alice", &LISTEN);
-        let guest = attach.guest().capabilities(all_capabilities());
-        eventually("the tunnel is up", || guest.get("/v1/mcp/servers").status == 200);
+        let test_env = TestEnv::on_a_pipe(era);
+        let attach = test_env.gateway.attach("alice", &LISTEN);
+        let local_caller = attach.local_caller().capabilities(all_capabilities());
+        eventually("the tunnel is up", || local_caller.get("/v1/mcp/servers").status == 200);
         // Several windows' worth, in each direction.
         let text = "0123456789".repeat(150_000);
         for (kind, (path, prefix)) in Kind::ALL.into_iter().flat_map(|it| ROUTES.map(|to| (it, to)))
         {
-            let (client, echo) = (guest.clone().at(path).connect(kind), format!("{prefix}echo"));
+            let (client, echo) =
+                (local_caller.clone().at(path).connect(kind), format!("{prefix}echo"));
             assert!(client.tool_names().contains(&echo));
             client.assert_echoes(&echo);
         }
-        assert!(guest.connect(Kind::Bare).call("fx_echo", json!({"text": text})).text() == text);
+        assert!(
+            local_caller.connect(Kind::Bare).call("fx_echo", json!({"text": text})).text() == text
+        );
         for kind in STREAMING {
-            let client = guest.connect(kind);
+            let client = local_caller.connect(kind);
             let call = client.call_request("fx_ask", json!({}));
             assert_eq!(answers_in(&converse(&client, &call, &accept("yes")).1), [accept("yes")]);
         }
-        drop(scene.begin(&guest.connect(Kind::Modern).call_request("fx_hang", json!({}))));
-        assert_eq!(scene.wait_for_cancelled_call()["params"]["name"], "hang");
+        drop(
+            test_env.begin(&local_caller.connect(Kind::Modern).call_request("fx_hang", json!({}))),
+        );
+        assert_eq!(test_env.wait_for_cancelled_call()["params"]["name"], "hang");
     });
 }
 
 #[test]
-fn a_guest_is_the_sockets_user_whatever_key_it_shows() {
+fn a_local_caller_is_the_sockets_user_whatever_key_it_shows() {
     let fixture = Fixture::http(Script::default());
     let forwarding = json!({"mcpServers": {"fx": {"forwardHeaders": ["Authorization"]}}});
     let (gateway, attach) = listening(ruled(&fixture).with(forwarding));
     for key in [key_of("bob"), gateway.admin_key(), "unknown".into()] {
-        let guest = attach.guest().key(&key);
-        let client = guest.connect(Kind::Bare);
+        let local_caller = attach.local_caller().key(&key);
+        let client = local_caller.connect(Kind::Bare);
         client.assert_echoes("fx_echo");
         client.call("fx_count", json!({})).assert_error(200, -32602);
-        guest.clone().at("/mcp/hidden").connect(Kind::Bare).list_tools().assert_status(404);
+        local_caller.clone().at("/mcp/hidden").connect(Kind::Bare).list_tools().assert_status(404);
         for path in ["/admin/api/servers", "/metrics", "/v1/models", "/v1/tunnel"] {
-            guest.get(path).assert_status(404);
+            local_caller.get(path).assert_status(404);
         }
     }
     let sent = format!("{:?}", fixture.traffic());
@@ -76,16 +81,16 @@ fn a_guest_is_the_sockets_user_whatever_key_it_shows() {
 }
 
 #[test]
-fn a_guest_spends_the_users_own_limit() {
+fn a_local_caller_spends_the_users_own_limit() {
     avoid_end_of(DAY);
     let fixture = Fixture::stdio(Script::default());
     let alice = user("alice", "some").with(json!({"limits": {"requestsPerDay": 2}}));
     let (gateway, attach) =
         listening(ruled(&fixture).with(json!({"users": [alice, user("bob", "all")]})));
-    let guest = attach.guest().connect(Kind::Bare);
+    let local_caller = attach.local_caller().connect(Kind::Bare);
     gateway.user("alice").connect(Kind::Bare).assert_echoes("fx_echo");
-    guest.assert_echoes("fx_echo");
-    guest.list_tools().assert_status(429).assert_says("requestsPerDay");
+    local_caller.assert_echoes("fx_echo");
+    local_caller.list_tools().assert_status(429).assert_says("requestsPerDay");
     assert_eq!(gateway.usage()["users"]["alice"]["requestsToday"], 2);
 }
 
@@ -97,7 +102,7 @@ fn hosts_origins_and_urls_are_the_local_ones() {
         "allowedOrigins": ["https://app.example.com"],
         "sizes": {"request": "1KiB"},
     })));
-    let servers = |name, value| attach.guest().header(name, value).get("/v1/mcp/servers");
+    let servers = |name, value| attach.local_caller().header(name, value).get("/v1/mcp/servers");
     for (name, value, status) in [
         ("host", "[::1]:7", 200),
         ("host", "gw.example.com", 403),
@@ -113,10 +118,10 @@ fn hosts_origins_and_urls_are_the_local_ones() {
     assert_eq!(listed.as_array().unwrap().len(), 1);
     assert_eq!(listed[0]["url"], "http://localhost:7/mcp/fx");
 
-    let mut events = attach.guest().http("GET", "/sse").start();
+    let mut events = attach.local_caller().http("GET", "/sse").start();
     let endpoint = events.next_event().unwrap().data;
     assert!(endpoint.starts_with("/sse?"), "{endpoint}");
-    let post = attach.guest().http("POST", &endpoint);
+    let post = attach.local_caller().http("POST", &endpoint);
     post.clone().body(r#"{"jsonrpc":"2.0","id":7,"method":"ping"}"#).send().assert_status(202);
     assert_eq!(events.next_message().unwrap()["id"], 7);
     post.body(vec![b' '; 2 << 20]).send().assert_status(413);
@@ -127,7 +132,8 @@ fn a_reload_binds_an_open_connection_and_a_revoked_key_ends_it() {
     let fixture = Fixture::stdio(Script::default());
     let config = ruled(&fixture);
     let (gateway, mut attach) = listening(config.clone());
-    let echo = attach.guest().connect(Kind::Bare).call_request("fx_echo", json!({"text": "hi"}));
+    let echo =
+        attach.local_caller().connect(Kind::Bare).call_request("fx_echo", json!({"text": "hi"}));
     let mut connection = echo.start();
     assert_eq!(connection.finish().text(), "hi");
     reload(&gateway, &config.clone().with(json!({"groups": {"some": {"denyTools": ["fx/echo"]}}})));
@@ -142,21 +148,21 @@ fn a_reload_binds_an_open_connection_and_a_revoked_key_ends_it() {
 
 #[test]
 fn a_cut_fails_the_call_and_a_gateway_that_is_away_gives_503() {
-    let mut scene = Scene::on_a_pipe(Era::Legacy);
-    let cable = Cable::to(&scene.gateway);
-    let mut command = scene.gateway.attach_command("alice", &LISTEN);
-    let attach = Attach::spawn(command.env("GREENROOM_URL", cable.url()));
-    let guest = attach.guest();
-    eventually("the tunnel is up", || guest.get("/v1/mcp/servers").status == 200);
-    let client = guest.connect(Kind::Legacy);
-    let mut call = scene.begin(&client.call_request("fx_hang", json!({})));
-    scene.gateway.stop(Signal::KILL);
+    let mut test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let relay = TcpRelay::to(&test_env.gateway);
+    let mut command = test_env.gateway.attach_command("alice", &LISTEN);
+    let attach = Attach::spawn(command.env("GREENROOM_URL", relay.url()));
+    let local_caller = attach.local_caller();
+    eventually("the tunnel is up", || local_caller.get("/v1/mcp/servers").status == 200);
+    let client = local_caller.connect(Kind::Legacy);
+    let mut call = test_env.begin(&client.call_request("fx_hang", json!({})));
+    test_env.gateway.stop(Signal::KILL);
     assert!(call.try_finish().is_err());
 
     let refused = client.list_tools();
     refused.assert_error(503, -32603).assert_says("the tunnel to the gateway is down");
     assert_eq!(refused.header("retry-after"), Some("1"));
-    scene.gateway.launch();
+    test_env.gateway.launch();
     eventually("the session goes on", || client.list_tools().status == 200);
     client.assert_echoes("fx_echo");
 }
@@ -165,7 +171,7 @@ fn a_cut_fails_the_call_and_a_gateway_that_is_away_gives_503() {
 fn connections_are_bounded() {
     let fixture = Fixture::stdio(Script::default());
     let (_gateway, attach) = listening(ruled(&fixture));
-    let request = attach.guest().http("GET", "/v1/mcp/servers");
+    let request = attach.local_caller().http("GET", "/v1/mcp/servers");
     let hold = || {
         let mut connection = request.start();
         (connection.finish().status == 200).then_some(connection)
@@ -204,8 +210,8 @@ fn a_server_that_calls_back_while_it_starts_is_not_kept_waiting() {
         let attach = Attach::spawn(command.arg(Fixture::program()).args(own.args()));
         gateway.wait_for_server("fx", |it| it["state"] == "ready" || it["state"] == "idle");
 
-        // A guest that begins a start waits for it, however long it takes.
-        attach.guest().connect(Kind::Bare).assert_echoes("fx_echo");
+        // A local caller that begins a start waits for it, however long it takes.
+        attach.local_caller().connect(Kind::Bare).assert_echoes("fx_echo");
         let said = |name| fs::read_to_string(gateway.path("said").join(name)).unwrap();
         assert!(said("listed").contains("other_echo"), "{}", said("listed"));
         assert_eq!(said("other").trim(), "from afar");
@@ -247,7 +253,9 @@ fn another_account_on_the_machine_is_refused() {
         [("127.0.0.1:0", "127.0.0.1"), ("127.0.0.1:0", "::ffff:127.0.0.1"), ("[::1]:0", "::1")];
     for (address, host) in cases.into_iter().filter(|it| has_ipv6 || !it.1.contains(':')) {
         let attach = gateway.attach("alice", &["--listen", address]);
-        eventually("the tunnel is up", || attach.guest().get("/v1/mcp/servers").status == 200);
+        eventually("the tunnel is up", || {
+            attach.local_caller().get("/v1/mcp/servers").status == 200
+        });
         let line = attach.wait_for_log("listening on http://");
         let port = line.split('/').nth(2).unwrap().rsplit(':').next().unwrap();
         let reply_to = |uid| {

@@ -8,7 +8,7 @@ mod reach;
 mod same;
 mod settings;
 mod slots;
-mod strays;
+mod unexpected_replies;
 mod usage;
 
 use crate::support::*;

@@ -6,7 +6,7 @@ use crate::support::*;
 fn long_numbers_and_unknown_fields_pass_both_ways_unchanged() {
     const PAYLOAD: &str = r#"{"z":123456789012345678901234567890,"a":0.100000000000000000001}"#;
     let fixture = Fixture::stdio(Script::default());
-    let gateway = Road::Tunnel.serving(&fixture);
+    let gateway = Topology::Tunnel.serving(&fixture);
     let client = gateway.client(Kind::Modern);
     let request = client.call_request("fx_echo", json!({"deep": "PAYLOAD"}));
     let body = request.text().replace("\"PAYLOAD\"", PAYLOAD);
@@ -21,7 +21,7 @@ fn long_numbers_and_unknown_fields_pass_both_ways_unchanged() {
 #[test]
 fn a_modern_server_gets_its_mirrored_headers() {
     let fixture = Fixture::new(Transport::Http, Era::Modern);
-    let gateway = Road::Tunnel.serving(&fixture);
+    let gateway = Topology::Tunnel.serving(&fixture);
     let client = gateway.client(Kind::Legacy);
     assert_eq!(client.call("fx_regional", json!({"region": "west"})).text(), "west");
 }
@@ -31,7 +31,7 @@ fn a_result_of_several_windows_passes_up_to_exactly_the_cap() {
     const CAP: usize = 2 << 20;
     let fixture = Fixture::stdio(Script::default());
     let entry = fixture.entry().with(json!({"sizes": {"result": CAP}}));
-    let gateway = Road::Tunnel.for_two_users(entry);
+    let gateway = Topology::Tunnel.for_two_users(entry);
     let client = gateway.client(Kind::Bare);
     let sized = |bytes| client.call("fx_sized", json!({"bytes": bytes}));
     let text = sized(CAP).text();
@@ -45,7 +45,7 @@ fn a_list_past_its_cap_costs_only_its_own_tools() {
     let small = Fixture::stdio(Script::default().listing(&["one"]));
     let capped = big.entry().with(json!({"sizes": {"list": 1024}}));
     let gateway =
-        Road::Tunnel.ready(json!({"mcpServers": {"big": capped, "small": small.entry()}}));
+        Topology::Tunnel.ready(json!({"mcpServers": {"big": capped, "small": small.entry()}}));
     assert_eq!(gateway.client(Kind::Bare).tool_names(), ["small_one"]);
     let error = gateway.server("big")["lastError"].to_string();
     assert!(error.contains("too large"), "{error}");
@@ -54,7 +54,7 @@ fn a_list_past_its_cap_costs_only_its_own_tools() {
 #[test]
 fn resources_are_listed_and_read() {
     let fixture = Fixture::stdio(Script::default());
-    let gateway = Road::Tunnel.serving(&fixture);
+    let gateway = Topology::Tunnel.serving(&fixture);
     let client = gateway.client(Kind::Legacy);
     let uri = client.send("resources/list", json!({})).result()["resources"][0]["uri"].take();
     let read = client.send("resources/read", json!({"uri": uri})).result();

@@ -49,12 +49,12 @@ fn a_certificate_that_is_not_trusted_is_named_as_the_cause() {
 #[test]
 fn it_waits_for_a_gateway_that_is_not_there_yet() {
     let (gateway, fixture) = (Gateway::start(config(json!({}))), Fixture::stdio(Script::default()));
-    let cable = Cable::to(&gateway);
-    cable.cut();
-    let mut command = gateway.attach_command("alice", &["--url", &cable.url()]);
+    let relay = TcpRelay::to(&gateway);
+    relay.cut();
+    let mut command = gateway.attach_command("alice", &["--url", &relay.url()]);
     let attach = Attach::spawn(command.args(fixture.attach_args("fx")));
     attach.wait_for_log("trying again");
-    cable.plug_in();
+    relay.restore();
     gateway.wait_for_state("fx", "ready");
 }
 

@@ -1,7 +1,7 @@
 //! Runs the tests of what the tunnel itself must carry again, with every server behind one. Those of the
 //! client's or the server's edge alone are not repeated; `payloads` has what they would add.
 
-#![allow(clippy::duplicate_mod, reason = "each is compiled once for each road")]
+#![allow(clippy::duplicate_mod, reason = "each is compiled once for each topology")]
 
 #[path = "../passthrough/announcements.rs"]
 mod announcements;
@@ -23,9 +23,9 @@ mod primitives;
 mod progress;
 #[path = "../passthrough/questions.rs"]
 mod questions;
-#[path = "../passthrough/scene.rs"]
-mod scene;
 #[path = "../passthrough/tasks.rs"]
 mod tasks;
+#[path = "../passthrough/test_env.rs"]
+mod test_env;
 
-const ROAD: crate::support::Road = crate::support::Road::Tunnel;
+const TOPOLOGY: crate::support::Topology = crate::support::Topology::Tunnel;

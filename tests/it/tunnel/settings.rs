@@ -1,4 +1,4 @@
-//! Tests that a slot's settings and the operator's orders reach the server on the far side.
+//! Tests that a slot's settings and the operator's orders reach the server on the tunnel peer.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -7,7 +7,7 @@ use super::config;
 use crate::support::*;
 
 fn tunnelled(fixture: &Fixture, settings: Value) -> Gateway {
-    Road::Tunnel.for_two_users(fixture.entry().with(settings))
+    Topology::Tunnel.for_two_users(fixture.entry().with(settings))
 }
 
 #[test]

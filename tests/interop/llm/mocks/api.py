@@ -1,5 +1,4 @@
-"""Provides what the mocks share: a listener on loopback, the key check, refusals and event streams.
-"""
+"""Provides what the mocks share: a listener on loopback, the key check, refusals and event streams."""
 
 import json
 import socket
@@ -54,6 +53,7 @@ def named_event(data: Json) -> str:
 
 def event_stream(events: Iterable[str], prompt: str, error: str) -> Response:
     """Returns an SSE response, which fails on the way if the prompt asks for that."""
+
     async def send() -> AsyncIterator[str]:
         for event in events:
             yield event

@@ -114,6 +114,7 @@ def completion(kind: str, choices: list[Json], **rest: object) -> Json:
 
 def chunks(answer: script.Answer, ending: Json, include_usage: bool) -> Iterator[str]:
     """Yields the events that stream an answer."""
+
     def chunk(choices: list[Json], usage: Json | None = None) -> str:
         rest = {"usage": usage} if include_usage else {}
         return f"data: {json.dumps(completion('chat.completion.chunk', choices, **rest))}\n\n"

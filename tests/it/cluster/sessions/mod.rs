@@ -4,7 +4,7 @@ mod calls;
 mod streams;
 mod tasks;
 
-use crate::passthrough::scene::*;
+use crate::passthrough::test_env::*;
 use crate::support::*;
 
 fn serving(settings: Value) -> (Fixture, Nodes) {

@@ -87,7 +87,7 @@ fn a_session_keeps_its_level_and_subscriptions_through_a_rolling_restart() {
 }
 
 #[test]
-fn a_call_with_no_stream_asks_on_the_standing_one_if_there_is_one() {
+fn a_call_with_no_stream_asks_on_the_standalone_one_if_there_is_one() {
     let (_fixture, nodes) = serving(json!({}));
     let [a, b, c] = on_each(&nodes, Kind::Legacy);
     let call = b.call_request("fx_ask", json!({})).header("accept", "application/json");

@@ -29,8 +29,8 @@ fn begin_the_first(client: &Client) -> Value {
 fn reached(fixture: &Fixture, client: &Client, task: &Value) -> Option<u32> {
     let asked = || {
         let is_get = |event: &Event| matches!(event, Event::Received(it) if it.json()["method"] == "tasks/get");
-        let journal = fixture.journal().into_iter();
-        journal.filter(|entry| is_get(&entry.event)).map(|entry| entry.pid).collect::<Vec<_>>()
+        let event_log = fixture.event_log().into_iter();
+        event_log.filter(|entry| is_get(&entry.event)).map(|entry| entry.pid).collect::<Vec<_>>()
     };
     let before = asked().len();
     client.send("tasks/get", task.clone());

@@ -8,38 +8,39 @@ fn describe(gateway: &Gateway, listen: &str) {
     gateway.write("desk/greenroom.yaml", &config.to_string());
 }
 
-fn at_desk(gateway: &Gateway, args: &[&str]) -> Bridge {
+fn spawn_local(gateway: &Gateway, args: &[&str]) -> Bridge {
     let mut command = gateway.command(&[&["stdio"], args].concat());
     Bridge::spawn(command.current_dir(gateway.path("desk")), Kind::Modern)
 }
 
 #[test]
 fn with_no_flags_the_configs_listener_gets_the_admin_key() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    let address = scene.gateway.url().replace("http://", "");
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let address = test_env.gateway.url().replace("http://", "");
     for listen in [address.clone(), address.replace("127.0.0.1", "0.0.0.0")] {
-        describe(&scene.gateway, &listen);
-        at_desk(&scene.gateway, &[]).assert_echoes("fx_echo");
-        at_desk(&scene.gateway, &["--url", &scene.gateway.url()]).assert_echoes("fx_echo");
-        at_desk(&scene.gateway, &["--server", "fx"]).assert_echoes("echo");
+        describe(&test_env.gateway, &listen);
+        spawn_local(&test_env.gateway, &[]).assert_echoes("fx_echo");
+        spawn_local(&test_env.gateway, &["--url", &test_env.gateway.url()])
+            .assert_echoes("fx_echo");
+        spawn_local(&test_env.gateway, &["--server", "fx"]).assert_echoes("echo");
     }
-    let mut given = at_desk(&scene.gateway, &["--key", "wrong"]);
+    let mut given = spawn_local(&test_env.gateway, &["--key", "wrong"]);
     assert_fails(&given.ask("tools/list", json!({})), "refused the key");
 }
 
 #[test]
 fn the_admin_key_goes_to_no_other_address() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    describe(&scene.gateway, &scene.gateway.url().replace("http://", ""));
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    describe(&test_env.gateway, &test_env.gateway.url().replace("http://", ""));
     let stranger = Fixture::new(Transport::Http, Era::Modern);
-    at_desk(&scene.gateway, &["--url", &stranger.url]).assert_echoes("echo");
+    spawn_local(&test_env.gateway, &["--url", &stranger.url]).assert_echoes("echo");
     assert_eq!(stranger.received("tools/call")[0].header("authorization"), None);
 }
 
 #[test]
 fn flags_come_before_the_environment_and_with_both_no_config_is_read() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    let (gateway, url, key) = (&scene.gateway, scene.gateway.url(), key_of("alice"));
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let (gateway, url, key) = (&test_env.gateway, test_env.gateway.url(), key_of("alice"));
     gateway.write("desk/greenroom.yaml", "not: [a config");
     for (args, url, key) in [
         (vec!["stdio"], format!("{url}/"), format!("{key}\n")),

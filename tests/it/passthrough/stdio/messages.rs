@@ -2,10 +2,10 @@
 
 use super::*;
 
-fn in_every_pair_of_eras(test: impl Fn(&Scene, &mut Bridge) + Sync) {
+fn in_every_pair_of_eras(test: impl Fn(&TestEnv, &mut Bridge) + Sync) {
     each(ERAS.map(|era| STREAMING.map(|kind| (kind, era))).concat(), |(kind, era)| {
-        let scene = Scene::on_a_pipe(era);
-        test(&scene, &mut Bridge::connect(&scene.gateway, &scene.gateway.url(), kind));
+        let test_env = TestEnv::on_a_pipe(era);
+        test(&test_env, &mut Bridge::connect(&test_env.gateway, &test_env.gateway.url(), kind));
     });
 }
 
@@ -24,10 +24,10 @@ fn requests_run_side_by_side() {
 
 #[test]
 fn progress_questions_and_updates_arrive_while_calls_are_open() {
-    in_every_pair_of_eras(|scene, bridge| {
+    in_every_pair_of_eras(|test_env, bridge| {
         bridge.start("slow", "fx_progress", json!({"steps": 1, "endGate": "go"}));
         assert_eq!(bridge.next()["params"]["progressToken"], "slow");
-        scene.fixture.open_gate("go");
+        test_env.fixture.open_gate("go");
         assert_eq!(bridge.next()["id"], "slow");
 
         bridge.start("ask", "fx_ask", json!({}));
@@ -44,7 +44,7 @@ fn progress_questions_and_updates_arrive_while_calls_are_open() {
         assert_eq!(answers_in(&bridge.next()), [accept("yes")]);
 
         bridge.subscribe();
-        scene.client("bob", Kind::Bare).call("fx_announce", json!({"uri": README})).result();
+        test_env.client("bob", Kind::Bare).call("fx_announce", json!({"uri": README})).result();
         assert_eq!(bridge.next()["method"], UPDATED);
         assert_eq!(bridge.finish(), [Value::Null; 0]);
     });
@@ -52,14 +52,14 @@ fn progress_questions_and_updates_arrive_while_calls_are_open() {
 
 #[test]
 fn a_cancellation_reaches_the_server_and_nothing_more_is_said_of_the_call() {
-    in_every_pair_of_eras(|scene, bridge| {
+    in_every_pair_of_eras(|test_env, bridge| {
         bridge.start("kept", "fx_echo", json!({"gate": "go", "text": "kept"}));
         bridge.start("dropped", "fx_hang", json!({}));
-        scene.fixture.wait_for(2, "tools/call");
+        test_env.fixture.wait_for(2, "tools/call");
         bridge
             .send(json!({"method": "notifications/cancelled", "params": {"requestId": "dropped"}}));
-        assert_eq!(scene.wait_for_cancelled_call()["params"]["name"], "hang");
-        scene.fixture.open_gate("go");
+        assert_eq!(test_env.wait_for_cancelled_call()["params"]["name"], "hang");
+        test_env.fixture.open_gate("go");
         assert_eq!(bridge.finish().iter().map(text).collect::<Vec<_>>(), ["kept"]);
     });
 }
@@ -68,8 +68,8 @@ fn a_cancellation_reaches_the_server_and_nothing_more_is_said_of_the_call() {
 fn arguments_are_mirrored_whether_or_not_the_client_has_listed_the_tools() {
     avoid_end_of(DAY);
     each([true, false], |lists_first| {
-        let scene = Scene::on_a_pipe(Era::Modern);
-        let mut bridge = Bridge::connect(&scene.gateway, &scene.gateway.url(), Kind::Modern);
+        let test_env = TestEnv::on_a_pipe(Era::Modern);
+        let mut bridge = Bridge::connect(&test_env.gateway, &test_env.gateway.url(), Kind::Modern);
         if lists_first {
             bridge.ask("tools/list", json!({}));
         }
@@ -77,9 +77,9 @@ fn arguments_are_mirrored_whether_or_not_the_client_has_listed_the_tools() {
             bridge.start("call", "fx_regional", json!({"region": region}));
             assert_eq!(text(&bridge.next()), region);
         }
-        assert_eq!(scene.fixture.received("tools/call").len(), 2);
+        assert_eq!(test_env.fixture.received("tools/call").len(), 2);
         if lists_first {
-            assert_eq!(scene.gateway.usage()["users"]["alice"]["requestsToday"], 3);
+            assert_eq!(test_env.gateway.usage()["users"]["alice"]["requestsToday"], 3);
         }
         let read = bridge.ask("resources/read", json!({"uri": "fixture://notes/é"}));
         assert!(read["result"].is_object(), "{read}");
@@ -88,8 +88,8 @@ fn arguments_are_mirrored_whether_or_not_the_client_has_listed_the_tools() {
 
 #[test]
 fn a_script_piped_in_whole_is_answered_and_then_its_session_is_ended() {
-    let scene = Scene::new(Fixture::stdio(Script::default()), json!({"isolation": "session"}));
-    let mut command = command(&scene.gateway, &scene.gateway.url(), "alice");
+    let test_env = TestEnv::new(Fixture::stdio(Script::default()), json!({"isolation": "session"}));
+    let mut command = command(&test_env.gateway, &test_env.gateway.url(), "alice");
     let mut bridge = Bridge::spawn(&mut command, Kind::Legacy);
     bridge.request(0, "initialize", json!({"capabilities": all_capabilities()}));
     bridge.send(json!({"method": "notifications/initialized"}));
@@ -99,28 +99,28 @@ fn a_script_piped_in_whole_is_answered_and_then_its_session_is_ended() {
 
     assert_eq!(bridge.next()["id"], 0);
     assert_fails(&bridge.until("id", "ask"), "the client has left");
-    scene.fixture.open_gate("go");
+    test_env.fixture.open_gate("go");
     let [who] = &bridge.finish()[..] else { panic!("expected one more reply") };
     let pid = serde_json::from_value(who["result"]["structuredContent"]["pid"].clone()).unwrap();
-    eventually("the session's process ends", || !scene.fixture.is_alive(pid));
+    eventually("the session's process ends", || !test_env.fixture.is_alive(pid));
 }
 
 #[test]
 fn sigterm_ends_the_session_without_waiting_for_its_calls() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    let mut bridge = Bridge::connect(&scene.gateway, &scene.gateway.url(), Kind::Legacy);
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let mut bridge = Bridge::connect(&test_env.gateway, &test_env.gateway.url(), Kind::Legacy);
     bridge.subscribe();
     bridge.start("endless", "fx_hang", json!({}));
-    scene.fixture.wait_for(1, "tools/call");
+    test_env.fixture.wait_for(1, "tools/call");
     signal(bridge.process.id(), Signal::TERM);
-    scene.fixture.wait_for(1, "resources/unsubscribe");
+    test_env.fixture.wait_for(1, "resources/unsubscribe");
     bridge.finish();
 }
 
 #[test]
 fn odd_lines_are_answered_as_a_server_would_and_stop_nothing() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    let mut bridge = Bridge::connect(&scene.gateway, &scene.gateway.url(), Kind::Legacy);
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let mut bridge = Bridge::connect(&test_env.gateway, &test_env.gateway.url(), Kind::Legacy);
     let ping = |id: usize| json!({"jsonrpc": "2.0", "id": id, "method": "ping"});
     bridge.write("\r\n \nnot json\n");
     assert_eq!(bridge.next()["error"]["code"], -32700);

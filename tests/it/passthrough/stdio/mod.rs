@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 
-use super::scene::*;
+use super::test_env::*;
 use crate::support::*;
 
 struct Bridge {

@@ -10,24 +10,24 @@ use parking_lot::Mutex;
 use super::*;
 
 /// A fixed address before a gateway, whose connections a test can cut.
-struct Cable {
+struct TcpRelay {
     url: String,
-    state: Arc<Mutex<Plugs>>,
+    state: Arc<Mutex<RelayState>>,
 }
 
 #[derive(Default)]
-struct Plugs {
+struct RelayState {
     gateway: Option<String>,
     sockets: Vec<TcpStream>,
 }
 
-impl Cable {
+impl TcpRelay {
     fn to(gateway: &Gateway) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let cable = Self { url, state: Arc::default() };
-        cable.plug_into(gateway);
-        let state = cable.state.clone();
+        let relay = Self { url, state: Arc::default() };
+        relay.point_at(gateway);
+        let state = relay.state.clone();
         thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 let mut state = state.lock();
@@ -39,10 +39,10 @@ impl Cable {
                 state.sockets.extend([near, far]);
             }
         });
-        cable
+        relay
     }
 
-    fn plug_into(&self, gateway: &Gateway) {
+    fn point_at(&self, gateway: &Gateway) {
         self.state.lock().gateway = Some(gateway.url().replace("http://", ""));
     }
 
@@ -62,8 +62,8 @@ fn pump(from: &TcpStream, to: &TcpStream) {
 
 #[test]
 fn a_gateway_that_is_down_or_refuses_is_named_in_an_error_for_each_request() {
-    let (scene, nobody) = (Scene::on_a_pipe(Era::Legacy), Port::reserve());
-    let (url, dead) = (scene.gateway.url(), format!("http://{}", nobody.address()));
+    let (test_env, nobody) = (TestEnv::on_a_pipe(Era::Legacy), Port::reserve());
+    let (url, dead) = (test_env.gateway.url(), format!("http://{}", nobody.address()));
     let proxy = Fixture::http(Script::default().fault("*", Fault::status(502)));
     let cases = [
         (&dead, "alice", None, format!("{dead}: could not connect")),
@@ -73,7 +73,7 @@ fn a_gateway_that_is_down_or_refuses_is_named_in_an_error_for_each_request() {
     ];
     each(cases, |(url, user, server, words)| {
         for (kind, first) in [(Kind::Legacy, "initialize"), (Kind::Modern, "server/discover")] {
-            let mut command = command(&scene.gateway, url, user);
+            let mut command = command(&test_env.gateway, url, user);
             command.args(server.iter().flat_map(|name| ["--server", name]));
             let mut bridge = Bridge::spawn(&mut command, kind);
             for method in [first, "tools/list"] {
@@ -101,65 +101,65 @@ fn a_refusal_that_has_no_id_is_given_the_requests() {
 
 #[test]
 fn a_cut_connection_costs_a_legacy_client_neither_a_result_nor_an_update() {
-    let scene = Scene::on_a_pipe(Era::Legacy);
-    let cable = Cable::to(&scene.gateway);
-    let mut bridge = Bridge::connect(&scene.gateway, &cable.url, Kind::Legacy);
-    let announcer = scene.client("bob", Kind::Bare);
+    let test_env = TestEnv::on_a_pipe(Era::Legacy);
+    let relay = TcpRelay::to(&test_env.gateway);
+    let mut bridge = Bridge::connect(&test_env.gateway, &relay.url, Kind::Legacy);
+    let announcer = test_env.client("bob", Kind::Bare);
     bridge.subscribe();
     announcer.call("fx_announce", json!({"uri": README})).result();
     assert_eq!(bridge.next()["method"], UPDATED);
-    cable.unplug();
+    relay.unplug();
     announcer.call("fx_announce", json!({"uri": README})).result();
-    cable.plug_into(&scene.gateway);
+    relay.point_at(&test_env.gateway);
     bridge.until("method", UPDATED);
 
     bridge.start("slow", "fx_progress", json!({"steps": 1, "text": "whole", "endGate": "go"}));
     bridge.until("method", PROGRESS);
-    cable.unplug();
-    cable.plug_into(&scene.gateway);
-    scene.fixture.open_gate("go");
+    relay.unplug();
+    relay.point_at(&test_env.gateway);
+    test_env.fixture.open_gate("go");
     assert_eq!(text(&bridge.until("id", "slow")), "whole");
 }
 
 #[test]
 fn a_restart_fails_the_calls_under_way_and_nothing_after() {
     each(STREAMING, |kind| {
-        let mut scene = Scene::on_a_pipe(Era::Legacy);
-        let cable = Cable::to(&scene.gateway);
-        let mut bridge = Bridge::connect(&scene.gateway, &cable.url, kind);
+        let mut test_env = TestEnv::on_a_pipe(Era::Legacy);
+        let relay = TcpRelay::to(&test_env.gateway);
+        let mut bridge = Bridge::connect(&test_env.gateway, &relay.url, kind);
         bridge.start("plain", "fx_hang", json!({}));
         bridge.start("streamed", "fx_progress", json!({"steps": 1, "endGate": "never"}));
         bridge.until("method", PROGRESS);
-        scene.fixture.wait_for(2, "tools/call");
-        cable.state.lock().gateway = None;
-        scene.gateway.relaunch(Signal::KILL);
-        cable.plug_into(&scene.gateway);
+        test_env.fixture.wait_for(2, "tools/call");
+        relay.state.lock().gateway = None;
+        test_env.gateway.relaunch(Signal::KILL);
+        relay.point_at(&test_env.gateway);
 
         let responses = std::iter::repeat_with(|| bridge.next()).filter(|it| !it["id"].is_null());
         responses.take(2).for_each(|response| assert_fails(&response, "gateway"));
         bridge.assert_echoes("fx_echo");
-        assert_eq!(scene.fixture.received("tools/call").len(), 3);
+        assert_eq!(test_env.fixture.received("tools/call").len(), 3);
     });
 }
 
 #[test]
 fn subscriptions_and_the_log_level_carry_over_to_a_restarted_or_replaced_gateway() {
     each([false, true], |loses_its_data| {
-        let mut scene = Scene::on_a_pipe(Era::Legacy);
-        let cable = Cable::to(&scene.gateway);
-        let mut bridge = Bridge::connect(&scene.gateway, &cable.url, Kind::Legacy);
+        let mut test_env = TestEnv::on_a_pipe(Era::Legacy);
+        let relay = TcpRelay::to(&test_env.gateway);
+        let mut bridge = Bridge::connect(&test_env.gateway, &relay.url, Kind::Legacy);
         bridge.subscribe();
         bridge.ask("logging/setLevel", json!({"level": "error"}));
-        cable.unplug();
-        scene.gateway.stop(Signal::TERM);
+        relay.unplug();
+        test_env.gateway.stop(Signal::TERM);
         if loses_its_data {
-            std::fs::remove_dir_all(scene.gateway.data_dir()).unwrap();
+            std::fs::remove_dir_all(test_env.gateway.data_dir()).unwrap();
         }
-        scene.gateway.launch();
-        cable.plug_into(&scene.gateway);
+        test_env.gateway.launch();
+        relay.point_at(&test_env.gateway);
 
         bridge.until("method", TOOLS_CHANGED);
-        scene.client("bob", Kind::Bare).call("fx_announce", json!({"uri": README})).result();
+        test_env.client("bob", Kind::Bare).call("fx_announce", json!({"uri": README})).result();
         bridge.until("method", UPDATED);
         bridge.start("log", "fx_log", json!({"level": "info", "text": "done"}));
         let rest = bridge.finish();

@@ -36,12 +36,12 @@ fn a_cut_socket_fails_the_transfer_and_the_next_one_works() {
     let shares = Shares::new();
     for (way, cut) in [(0, 0), (0, 1), (1, 1), (2, 0), (3, 0)] {
         let (mut cp, slot) = (under_way(&shares, WAYS[way]), ["a", "b"][cut]);
-        shares.cables[cut].cut();
+        shares.relays[cut].cut();
         assert_eq!(cp.wait_for_exit().code(), Some(1));
         assert!(cp.log().contains("the tunnel closed") || cp.log().contains("is detached"));
         shares.wait_until_empty(WAYS[way].1);
         shares.gateway.wait_for_state(slot, "detached");
-        shares.cables[cut].plug_in();
+        shares.relays[cut].restore();
         shares.gateway.wait_for_state(slot, "ready");
     }
     shares.write("a/small", "abc");

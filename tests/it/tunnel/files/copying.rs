@@ -106,21 +106,21 @@ fn only_regular_files_are_read_or_replaced() {
 #[test]
 fn between_two_slots_of_one_attach_the_bytes_stay_on_its_machine() {
     let shares = Shares::with(json!({"mcpServers": {"d": slot("alice")}}));
-    let (fixture, cable) = (Fixture::stdio(Script::default()), Cable::to(&shares.gateway));
+    let (fixture, relay) = (Fixture::stdio(Script::default()), TcpRelay::to(&shares.gateway));
     let servers = json!({"mcpServers": {"c": fixture.entry(), "d": fixture.entry()}});
     shares.write("servers.json", servers.to_string());
     let mut command =
         shares.gateway.attach_command("alice", &["--config", "servers.json", "--share", "local"]);
-    let _attach = Attach::spawn(command.env("GREENROOM_URL", cable.url()));
+    let _attach = Attach::spawn(command.env("GREENROOM_URL", relay.url()));
     for slot in ["c", "d"] {
         shares.gateway.wait_for_state(slot, "ready");
     }
     shares.write("local/file", noise());
     shares.cp(&["c:file", "d:copy"]).assert_exits(0, "d:copy");
     shares.assert_holds("local/copy", noise());
-    assert!(cable.carried() < noise().len() / 4, "{}", cable.carried());
+    assert!(relay.carried() < noise().len() / 4, "{}", relay.carried());
     shares.cp(&["c:file", "b:"]).assert_exits(0, "b:file");
-    assert!(cable.carried() > noise().len());
+    assert!(relay.carried() > noise().len());
 }
 
 #[test]

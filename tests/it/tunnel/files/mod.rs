@@ -13,7 +13,7 @@ use crate::support::*;
 /// Alice's slot `a` and bob's slot `b`, which share the folders of those names in the gateway's own.
 struct Shares {
     attached: [Attach; 2],
-    cables: [Cable; 2],
+    relays: [TcpRelay; 2],
     gateway: Gateway,
 }
 
@@ -40,18 +40,18 @@ impl Shares {
 
     fn with(more: Value) -> Self {
         let gateway = Gateway::start(config().with(more));
-        let cables = [Cable::to(&gateway), Cable::to(&gateway)];
+        let relays = [TcpRelay::to(&gateway), TcpRelay::to(&gateway)];
         let attached =
-            [("alice", "a", &cables[0]), ("bob", "b", &cables[1])].map(|(user, slot, cable)| {
+            [("alice", "a", &relays[0]), ("bob", "b", &relays[1])].map(|(user, slot, relay)| {
                 fs::create_dir(gateway.path(slot)).unwrap();
                 let mut command = gateway.attach_command(user, &["--name", slot, "--share", slot]);
-                Attach::spawn(command.env("GREENROOM_URL", cable.url()))
+                Attach::spawn(command.env("GREENROOM_URL", relay.url()))
             });
         fs::create_dir(gateway.path("local")).unwrap();
         for slot in ["a", "b"] {
             gateway.wait_for_state(slot, "ready");
         }
-        Self { attached, cables, gateway }
+        Self { attached, relays, gateway }
     }
 
     fn command(&self, user: &str, args: &[&str]) -> Command {

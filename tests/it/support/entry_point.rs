@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Gateway, Kind, Road, With, eventually, user};
+use super::{Gateway, Kind, Topology, With, eventually, user};
 
 /// A way in which a call can enter the gateway.
 #[derive(Clone, Copy, Debug)]
-pub enum Entrance {
+pub enum EntryPoint {
     Merged(Kind),
     Single(Kind),
     Narrowed,
@@ -15,13 +15,13 @@ pub enum Entrance {
     Batch,
     Sse,
     /// The call goes through `attach --listen`.
-    Guest,
+    AttachListener,
     /// The server is behind a tunnel.
     Tunnel,
     TryIt,
 }
 
-impl Entrance {
+impl EntryPoint {
     /// Lists every entry point.
     pub const ALL: &[Self] = &[
         Self::Merged(Kind::Modern),
@@ -32,7 +32,7 @@ impl Entrance {
         Self::Wrapped,
         Self::Batch,
         Self::Sse,
-        Self::Guest,
+        Self::AttachListener,
         Self::Tunnel,
         Self::TryIt,
     ];
@@ -44,7 +44,7 @@ impl Entrance {
         let alice = user("alice", "eng").with(json!({"admin": true}));
         let group = json!({"toolSearch": matches!(self, Self::Wrapped)});
         let config = json!({"groups": {"eng": group}, "users": [alice]}).with(config);
-        if matches!(self, Self::Tunnel) { Road::Tunnel } else { Road::Direct }.ready(config)
+        if matches!(self, Self::Tunnel) { Topology::Tunnel } else { Topology::Direct }.ready(config)
     }
 
     /// Returns the JSON-RPC response to alice's call of this tool of `fx`.
@@ -67,11 +67,11 @@ impl Entrance {
                 alice.http("POST", &endpoint).body(message.to_string()).send().assert_status(202);
                 std::iter::from_fn(|| events.next_message()).find(|it| it["id"] == 1).unwrap()
             }
-            Self::Guest => {
+            Self::AttachListener => {
                 let attach = gateway.attach("alice", &["--listen", "127.0.0.1:0"]);
-                let is_up = || attach.guest().get("/v1/mcp/servers").status == 200;
+                let is_up = || attach.local_caller().get("/v1/mcp/servers").status == 200;
                 eventually("the tunnel is up", is_up);
-                attach.guest().connect(Kind::Bare).call(&name, arguments).json()
+                attach.local_caller().connect(Kind::Bare).call(&name, arguments).json()
             }
             Self::Tunnel => alice.connect(Kind::Modern).call(&name, arguments).json(),
             Self::TryIt => {

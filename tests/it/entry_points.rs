@@ -10,9 +10,9 @@ fn assert_unknown(reply: &Value) {
 }
 
 #[test]
-fn no_entrance_reaches_a_denied_tool_or_skips_a_hook_or_a_limit() {
+fn no_entry_point_reaches_a_denied_tool_or_skips_a_hook_or_a_limit() {
     avoid_end_of(DAY);
-    each(Entrance::ALL.to_vec(), |entrance| {
+    each(EntryPoint::ALL.to_vec(), |entry_point| {
         let fixture = Fixture::stdio(Script::default());
         let hook = Stub::new(|hit, responder| {
             let message = hit.json();
@@ -29,12 +29,12 @@ fn no_entrance_reaches_a_denied_tool_or_skips_a_hook_or_a_limit() {
         });
         let hooks = ["before", "after"]
             .map(|phase| json!({"url": hook.url(), "phase": phase, "tools": ["fx/{echo,count}"]}));
-        let gateway = entrance.gateway(json!({
+        let gateway = entry_point.gateway(json!({
             "mcpServers": {"fx": fixture.entry().with(json!({"denyTools": ["whoami"]}))},
             "groups": {"eng": {"denyTools": ["fx/log"], "toolLimits": {"fx/sleep": {"requestsPerDay": 0}}}},
             "hooks": hooks,
         }));
-        let call = |tool| entrance.call(&gateway, tool, json!({"text": "raw"}));
+        let call = |tool| entry_point.call(&gateway, tool, json!({"text": "raw"}));
         for denied in ["whoami", "log", "ECHO"] {
             assert_unknown(&call(denied));
         }
@@ -46,19 +46,19 @@ fn no_entrance_reaches_a_denied_tool_or_skips_a_hook_or_a_limit() {
 }
 
 #[test]
-fn no_entrance_reaches_a_withheld_tool_or_one_that_writes_or_replaces_a_fixed_argument() {
-    each(Entrance::ALL.to_vec(), |entrance| {
+fn no_entry_point_reaches_a_withheld_tool_or_one_that_writes_or_replaces_a_fixed_argument() {
+    each(EntryPoint::ALL.to_vec(), |entry_point| {
         let reading = |name| tool(name).with(json!({"annotations": {"readOnlyHint": true}}));
         let tools = Some(vec![reading("changes"), reading("steady"), tool("writes")]);
         let fixture = Fixture::stdio(Script { tools, ..Script::default() });
         let overrides = json!({"steady": {"arguments": {"repo": "ours"}}});
         let entry = fixture.entry().with(json!({"approval": "required", "overrides": overrides}));
-        let gateway = entrance
+        let gateway = entry_point
             .gateway(json!({"mcpServers": {"fx": entry}, "groups": {"eng": {"readOnly": true}}}));
         fixture.rescript(|script| script.tools.as_mut().unwrap()[0]["title"] = json!("New"));
         fixture.announce_tools();
         gateway.wait_for_server("fx", |it| it["withheld"] == 1);
-        let call = |tool| entrance.call(&gateway, tool, json!({"repo": "theirs"}));
+        let call = |tool| entry_point.call(&gateway, tool, json!({"repo": "theirs"}));
         ["changes", "writes"].into_iter().for_each(|tool| assert_unknown(&call(tool)));
         assert!(fixture.received("tools/call").is_empty());
         let received = call("steady")["result"]["structuredContent"]["arguments"].take();

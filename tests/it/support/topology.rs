@@ -2,17 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::{Cable, Era, Fixture, Gateway, SERVER_KINDS, Transport, With, slot, user};
+use super::{Era, Fixture, Gateway, SERVER_KINDS, TcpRelay, Transport, With, slot, user};
 
 /// The way in which a gateway reaches its servers.
 #[derive(Clone, Copy)]
-pub enum Road {
+pub enum Topology {
     Direct,
     /// One `greenroom attach` has all the servers. Their other settings stay on their slots.
     Tunnel,
 }
 
-impl Road {
+impl Topology {
     /// Returns the cases to run, of those that differ only at the client's edge and so look the same to a
     /// tunnel.
     pub fn client_cases<C>(self, all: impl IntoIterator<Item = C>) -> Vec<C> {
@@ -61,25 +61,25 @@ impl Road {
 fn tunnelled(config: Value) -> Gateway {
     let mut config = json!({"groups": {"owners": {}}, "users": []}).with(config);
     config["users"].as_array_mut().unwrap().push(user("owner", "owners"));
-    let mut far = json!({});
+    let mut attached = json!({});
     for (name, entry) in config["mcpServers"].as_object_mut().unwrap() {
         for key in ["command", "args", "url", "type"] {
             if let Some(value) = entry.as_object_mut().unwrap().remove(key) {
-                far[name][key] = value;
+                attached[name][key] = value;
             }
         }
         *entry = slot("owner").with(entry.take());
     }
     // A slot is open to other users only if their group names it.
-    let slots: Vec<_> = far.as_object().unwrap().keys().collect();
+    let slots: Vec<_> = attached.as_object().unwrap().keys().collect();
     for group in config["groups"].as_object_mut().unwrap().values_mut() {
         group.as_object_mut().unwrap().entry("mcpServers").or_insert(json!(slots));
     }
     let mut gateway = Gateway::start(config);
-    gateway.write("far.json", &json!({"mcpServers": far}).to_string());
-    let cable = Cable::to(&gateway);
-    let attach = gateway.attach("owner", &["--url", &cable.url(), "--config", "far.json"]);
-    gateway.far_side = Some((attach, cable));
+    gateway.write("far.json", &json!({"mcpServers": attached}).to_string());
+    let relay = TcpRelay::to(&gateway);
+    let attach = gateway.attach("owner", &["--url", &relay.url(), "--config", "far.json"]);
+    gateway.tunnel = Some((attach, relay));
     gateway.wait_until_ready();
     gateway
 }

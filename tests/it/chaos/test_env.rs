@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
 
-use super::books::Books;
 use super::heap;
+use super::ledger::Ledger;
 use crate::support::*;
 
 /// The clients call as these users.
@@ -20,7 +20,7 @@ pub struct Server {
     pub healthy: bool,
     pub fixture: Mutex<Fixture>,
     /// This relay is in front of a faulty server that has remote sessions to lose.
-    pub cable: Option<Cable>,
+    pub relay: Option<TcpRelay>,
     pub answered: AtomicUsize,
     pub failed: AtomicUsize,
 }
@@ -28,14 +28,14 @@ pub struct Server {
 impl Server {
     fn new((transport, era): (Transport, Era), healthy: bool) -> Self {
         let fixture = Fixture::scripted(transport, era, Script::default().quirk(Quirk::Unrecorded));
-        let cabled = !healthy && transport != Transport::Stdio && era == Era::Legacy;
-        let lot = if healthy { "well" } else { "ill" };
+        let has_relay = !healthy && transport != Transport::Stdio && era == Era::Legacy;
+        let prefix = if healthy { "well" } else { "ill" };
         Self {
-            name: format!("{lot}-{transport:?}-{era:?}").to_lowercase(),
+            name: format!("{prefix}-{transport:?}-{era:?}").to_lowercase(),
             transport,
             era,
             healthy,
-            cable: cabled.then(|| Cable::to_server(&fixture)),
+            relay: has_relay.then(|| TcpRelay::to_server(&fixture)),
             fixture: Mutex::new(fixture),
             answered: AtomicUsize::new(0),
             failed: AtomicUsize::new(0),
@@ -43,16 +43,16 @@ impl Server {
     }
 
     /// Returns whether its questions fail to say which call they belong to.
-    pub fn asks_blindly(&self) -> bool {
+    pub fn has_unattributed_requests(&self) -> bool {
         self.era == Era::Legacy && self.transport != Transport::Http
     }
 
     fn entry(&self) -> Value {
         let fixture = self.fixture.lock();
         let mut entry = fixture.entry();
-        if let Some(cable) = &self.cable {
+        if let Some(relay) = &self.relay {
             entry["url"] =
-                json!(format!("{}/{}", cable.url(), fixture.url.rsplit('/').next().unwrap()));
+                json!(format!("{}/{}", relay.url(), fixture.url.rsplit('/').next().unwrap()));
         }
         // Users' own instances come and go, and none is left at the end.
         entry.with(json!({"idleTimeout": "1s"}))
@@ -60,15 +60,15 @@ impl Server {
 }
 
 /// The gateway and everything behind it in a chaos run.
-pub struct Stage {
+pub struct TestEnv {
     pub gateway: Gateway,
     pub servers: Vec<Server>,
     pub provider: Stub,
-    pub books: Books,
+    pub ledger: Ledger,
     config: Mutex<Value>,
 }
 
-impl Stage {
+impl TestEnv {
     /// Starts everything and waits until it is ready.
     pub fn new() -> Self {
         let pair = |kind| [true, false].map(|healthy| Server::new(kind, healthy));
@@ -89,7 +89,7 @@ impl Stage {
         gateway.write_config(&config);
         gateway.launch();
         gateway.wait_until_ready();
-        Self { gateway, servers, provider, books: Books::default(), config: Mutex::new(config) }
+        Self { gateway, servers, provider, ledger: Ledger::default(), config: Mutex::new(config) }
     }
 
     /// Returns the server with this name.
@@ -107,8 +107,8 @@ impl Stage {
 
     /// Sets long or short timeouts on the faulty servers. With short ones they are soon given up on, but
     /// the probes keep connections open.
-    pub fn set_patience(&self, patient: bool) {
-        let [probe, call, start] = if patient { ["15s"; 3] } else { ["500ms", "700ms", "1500ms"] };
+    pub fn set_long_timeouts(&self, long: bool) {
+        let [probe, call, start] = if long { ["15s"; 3] } else { ["500ms", "700ms", "1500ms"] };
         let timeouts = json!({"call": call, "start": start});
         for server in self.servers.iter().filter(|server| !server.healthy) {
             let more = json!({"healthCheck": probe, "timeouts": timeouts, "maxInFlight": 32});

@@ -64,7 +64,7 @@ impl Browser {
     /// Opens a link, has the user hand its code back, and presses the button.
     #[track_caller]
     pub fn confirm(&mut self, user: &Caller, link: &str) -> String {
-        hand_back(user, &self.code(link)).ok();
+        submit_code(user, &self.code(link)).ok();
         self.press(link)
     }
 
@@ -76,7 +76,7 @@ impl Browser {
 }
 
 /// Submits a confirmation code as this user.
-pub fn hand_back(user: &Caller, code: &str) -> Reply {
+pub fn submit_code(user: &Caller, code: &str) -> Reply {
     user.http("POST", &format!("{LOGIN}/confirm")).body(json!({"code": code}).to_string()).send()
 }
 
@@ -87,11 +87,11 @@ pub fn link_in(text: &str) -> &str {
 }
 
 /// An assertion about what a page shows.
-pub trait Shows {
+pub trait AssertPage {
     fn shows(&self, words: &str) -> &Self;
 }
 
-impl Shows for Reply {
+impl AssertPage for Reply {
     #[track_caller]
     fn shows(&self, words: &str) -> &Self {
         assert!(self.body.contains(words), "no {words:?} in {}", self.body);

@@ -1,4 +1,4 @@
-//! Records what the clients sent, and checks it against the servers' journals and the gateway's counters.
+//! Records what the clients sent, and checks it against the servers' event logs and the gateway's counters.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::judge::{Call, Fate};
-use super::stage::{Stage, USERS};
+use super::test_env::{TestEnv, USERS};
+use super::verifier::{Call, Outcome};
 use crate::support::*;
 
 /// Maps each nonce to where it was sent, and whether it must have run.
@@ -15,14 +15,14 @@ type Calls = HashMap<String, (String, bool)>;
 
 /// A record of every request that the clients have sent.
 #[derive(Default)]
-pub struct Books {
+pub struct Ledger {
     nonces: AtomicUsize,
     /// Holds the least and the most that each counter may say, by its place in `/admin/api/usage`.
     counts: Mutex<BTreeMap<String, (u64, u64)>>,
     calls: Mutex<Calls>,
 }
 
-impl Books {
+impl Ledger {
     /// Returns a nonce that has not been used.
     pub fn nonce(&self) -> String {
         format!("n{}", self.nonces.fetch_add(1, Ordering::Relaxed))
@@ -30,8 +30,8 @@ impl Books {
 
     fn count(&self, kind: &str, name: &str, certain: bool) {
         let mut counts = self.counts.lock();
-        let (least, most) = counts.entry(format!("/{kind}/{name}/requestsToday")).or_default();
-        (*least, *most) = (*least + u64::from(certain), *most + 1);
+        let (min, max) = counts.entry(format!("/{kind}/{name}/requestsToday")).or_default();
+        (*min, *max) = (*min + u64::from(certain), *max + 1);
     }
 
     /// Records a request that goes to no server.
@@ -40,8 +40,8 @@ impl Books {
     }
 
     /// Records a tool call and its outcome.
-    pub fn note_call(&self, user: &str, call: &Call, fate: Fate, ran: bool) {
-        self.count("users", user, fate != Fate::Unknown);
+    pub fn note_call(&self, user: &str, call: &Call, outcome: Outcome, ran: bool) {
+        self.count("users", user, outcome != Outcome::Unknown);
         self.count("servers", &call.server, ran);
         let mut calls = self.calls.lock();
         calls.entry(call.nonce.clone()).or_insert((call.server.clone(), ran));
@@ -54,29 +54,26 @@ impl Books {
         self.calls.lock().insert(nonce, ("p".into(), true));
     }
 
-    /// Checks the record against the servers' journals, the usage counters and the metrics.
-    pub fn audit(&self, stage: &Stage) {
-        self.audit_runs(stage);
-        let usage = stage.gateway.usage();
-        for (place, (least, most)) in &*self.counts.lock() {
+    /// Checks the record against the servers' event logs, the usage counters and the metrics.
+    pub fn audit(&self, test_env: &TestEnv) {
+        self.audit_runs(test_env);
+        let usage = test_env.gateway.usage();
+        for (place, (min, max)) in &*self.counts.lock() {
             let counted = usage.pointer(place).and_then(Value::as_u64).unwrap_or(0);
-            assert!(
-                (*least..=*most).contains(&counted),
-                "{place} is {counted}, not {least} to {most}"
-            );
+            assert!((*min..=*max).contains(&counted), "{place} is {counted}, not {min} to {max}");
         }
         let today = |kind: &str, name: &str| usage[kind][name]["requestsToday"].as_u64().unwrap();
         let admitted: u64 = USERS.iter().map(|name| today("users", name)).sum();
         assert_eq!(today("groups", "all"), admitted, "the group's counter");
-        let metrics = stage.gateway.admin().get("/metrics").body;
+        let metrics = test_env.gateway.admin().get("/metrics").body;
         let series = metrics.lines().filter(|line| line.starts_with("greenroom_requests_total{"));
         let ended = series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
         assert_eq!(ended.sum::<u64>(), admitted, "the requests that have ended");
     }
 
-    fn audit_runs(&self, stage: &Stage) {
+    fn audit_runs(&self, test_env: &TestEnv) {
         let mut runs = Vec::new();
-        for server in &stage.servers {
+        for server in &test_env.servers {
             runs.extend(server.fixture.lock().events().into_iter().filter_map(
                 |event| match event {
                     Event::Ran { nonce, with_answers } => {
@@ -86,16 +83,16 @@ impl Books {
                 },
             ));
         }
-        for hit in stage.provider.hits() {
+        for hit in test_env.provider.hits() {
             runs.push(("p", hit.json()["messages"][0]["content"].as_str().unwrap().into(), false));
         }
-        assert_eq!(judge_runs(&self.calls.lock(), &runs), Ok(()));
+        assert_eq!(verify_runs(&self.calls.lock(), &runs), Ok(()));
     }
 }
 
 /// Checks that each call ran once, where it was sent. Each run is a server, a nonce, and whether it brought
 /// answers.
-fn judge_runs(calls: &Calls, runs: &[(&str, String, bool)]) -> Result<(), String> {
+fn verify_runs(calls: &Calls, runs: &[(&str, String, bool)]) -> Result<(), String> {
     let mut seen = HashSet::new();
     for (place, nonce, with_answers) in runs {
         if calls.get(nonce).is_none_or(|(sent_to, _)| sent_to != place) {
@@ -111,7 +108,7 @@ fn judge_runs(calls: &Calls, runs: &[(&str, String, bool)]) -> Result<(), String
     }
 }
 
-impl fmt::Display for Books {
+impl fmt::Display for Ledger {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let calls = self.calls.lock();
         let doubtful = calls.values().filter(|(_, ran)| !ran).count();
@@ -123,8 +120,8 @@ impl fmt::Display for Books {
 fn a_call_must_run_once_and_where_it_was_sent() {
     let calls = Calls::from([("n".into(), ("fx".into(), true))]);
     let run = |place| (place, "n".to_owned(), false);
-    assert_eq!(judge_runs(&calls, &[run("fx")]), Ok(()));
-    assert_eq!(judge_runs(&calls, &[run("fx"), run("fx")]), Err("n ran twice on fx".into()));
-    assert_eq!(judge_runs(&calls, &[run("other")]), Err("n was not meant for other".into()));
-    assert_eq!(judge_runs(&calls, &[]), Err("n never ran on fx".into()));
+    assert_eq!(verify_runs(&calls, &[run("fx")]), Ok(()));
+    assert_eq!(verify_runs(&calls, &[run("fx"), run("fx")]), Err("n ran twice on fx".into()));
+    assert_eq!(verify_runs(&calls, &[run("other")]), Err("n was not meant for other".into()));
+    assert_eq!(verify_runs(&calls, &[]), Err("n never ran on fx".into()));
 }

@@ -5,12 +5,12 @@ import { describe, it } from "node:test";
 import { call, type Endpoint } from "./clients/client.ts";
 import { LEGACY_SDKS, SDKS, type Sdk } from "./clients/index.ts";
 import { everything } from "./servers/index.ts";
-import { stage } from "./support/stage.ts";
+import { setUp } from "./support/setup.ts";
 
-describe("entrances other than /mcp", () => {
-  const gateway = stage(() => ({ mcpServers: { everything: everything() } }));
+describe("endpoints other than /mcp", () => {
+  const gateway = setUp(() => ({ mcpServers: { everything: everything() } }));
 
-  const entrances: [title: string, sdks: Sdk[], prefix: string, endpoint: () => Endpoint][] = [
+  const endpoints: [title: string, sdks: Sdk[], prefix: string, endpoint: () => Endpoint][] = [
     ["/mcp/{server}", SDKS, "", () => gateway().http("/mcp/everything")],
     ["/sse", LEGACY_SDKS, "everything_", () => gateway().sse("/sse")],
     ["/mcp/{server}/sse", LEGACY_SDKS, "", () => gateway().sse("/mcp/everything/sse")],
@@ -18,7 +18,7 @@ describe("entrances other than /mcp", () => {
     ["greenroom stdio --server", SDKS, "", () => gateway().stdio("--server", "everything")],
   ];
 
-  for (const [title, sdks, prefix, endpoint] of entrances) {
+  for (const [title, sdks, prefix, endpoint] of endpoints) {
     for (const sdk of sdks) {
       it(`${sdk.name} lists, calls, answers and sees progress on ${title}`, async (t) => {
         const client = await sdk.connect(t, endpoint(), { name: sdk.name });

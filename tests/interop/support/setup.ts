@@ -8,7 +8,7 @@ import type { Listener } from "./listener.ts";
 export type Keep = (server: Promise<Listener>) => Promise<string>;
 
 /** Runs a gateway, and the servers that its config starts, around the tests of the enclosing suite. */
-export function stage(configure: (keep: Keep) => Config | Promise<Config>): () => Gateway {
+export function setUp(configure: (keep: Keep) => Config | Promise<Config>): () => Gateway {
   const servers: Listener[] = [];
   let gateway: Gateway | undefined;
 

@@ -1,6 +1,6 @@
 //! Sends the same load through several programs to the same mock, and compares their cost.
 //!
-//! Contenders take turns within each round, and a ratio compares turns of one round, so a machine whose
+//! Candidates take turns within each round, and a ratio compares turns of one round, so a machine whose
 //! speed drifts treats them alike. CPU per request is the figure with a target because it depends least
 //! on what else shares the cores, `wrk` and the mock included.
 
@@ -17,12 +17,12 @@ use super::wrk::{self, Expected};
 use crate::{Options, Result};
 
 /// A run may cause this many upstream requests that no call explains: health probes and catalog refreshes.
-const UPKEEP_REQUESTS: u64 = 8;
+const BACKGROUND_REQUESTS: u64 = 8;
 /// A peer answers few requests in a second, so its turns are this much longer and rarer.
 const PEER_STRETCH: u32 = 3;
-/// A contender has finished what `wrk` abandoned when it is nearly idle for this long.
+/// A candidate has finished what `wrk` abandoned when it is nearly idle for this long.
 const QUIET: Duration = Duration::from_millis(20);
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The traffic that a request must cause at the HTTP mock.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,7 +35,7 @@ pub enum Upstream {
 }
 
 /// A program that is measured, with its requests and its results so far.
-pub struct Contender<'a> {
+pub struct Candidate<'a> {
     pub name: String,
     pub processes: Vec<&'a Process>,
     /// Its CPU has a column of its own, and is part of every ratio.
@@ -47,10 +47,10 @@ pub struct Contender<'a> {
     pub baseline: usize,
     stretch: u32,
     /// Holds the measurements by round.
-    turns: BTreeMap<u32, Turn>,
+    turns: BTreeMap<u32, Measurement>,
 }
 
-struct Turn {
+struct Measurement {
     load: wrk::Load,
     /// This is the CPU time for each request.
     cpu_micros: f64,
@@ -58,7 +58,7 @@ struct Turn {
     megabytes: f64,
 }
 
-impl<'a> Contender<'a> {
+impl<'a> Candidate<'a> {
     /// Creates a candidate that is loaded with this request.
     pub fn new(name: &str, process: &'a Process, request: Request) -> Self {
         Self {
@@ -83,18 +83,19 @@ impl<'a> Contender<'a> {
         Self { stretch: PEER_STRETCH, ..self.making(Upstream::OneCallAndMore) }
     }
 
-    async fn turn(&self, contest: &Contest<'_>, seconds: u32) -> Result<Turn> {
+    async fn turn(&self, comparison: &Comparison<'_>, seconds: u32) -> Result<Measurement> {
         let (cpu, redis) = (CpuMeter::start(&self.processes)?, self.redis.as_slice());
         let (redis, before) = (CpuMeter::start(redis)?, (mock::calls(), mock::requests()));
-        let load = wrk::run(&self.requests, contest.expected, contest.connections, seconds).await?;
-        self.come_to_rest().await?;
+        let load =
+            wrk::run(&self.requests, comparison.expected, comparison.connections, seconds).await?;
+        self.wait_until_idle().await?;
         let (calls, upstream_requests) = (mock::calls() - before.0, mock::requests() - before.1);
 
         // wrk abandons the requests under way when a turn ends. Some arrive, perhaps in the next turn.
-        let abandoned = 2 * u64::from(contest.connections);
+        let abandoned = 2 * u64::from(comparison.connections);
         let one_each = (load.replies..=load.replies + abandoned).contains(&calls);
         // The gateway tells the server to cancel those.
-        let unexplained = abandoned + UPKEEP_REQUESTS;
+        let unexplained = abandoned + BACKGROUND_REQUESTS;
         let as_it_should = match self.upstream {
             Upstream::OneCall => one_each && upstream_requests <= calls + unexplained,
             Upstream::OneCallAndMore => one_each,
@@ -108,12 +109,12 @@ impl<'a> Contender<'a> {
         let (cpu_micros, redis_micros) = (cpu.micros()? / served, redis.micros()? / served);
         let megabytes = self.processes.iter().map(|it| it.resident_megabytes());
         let megabytes = megabytes.sum::<Result<_>>()?;
-        Ok(Turn { load, cpu_micros, redis_micros, megabytes })
+        Ok(Measurement { load, cpu_micros, redis_micros, megabytes })
     }
 
-    async fn come_to_rest(&self) -> Result<()> {
+    async fn wait_until_idle(&self) -> Result<()> {
         let began = Instant::now();
-        while began.elapsed() < PATIENCE {
+        while began.elapsed() < TIMEOUT {
             let cpu = CpuMeter::start(&self.processes)?;
             sleep(QUIET * self.stretch).await;
             if cpu.micros()? < QUIET.as_micros() as f64 / 10.0 {
@@ -133,13 +134,13 @@ impl<'a> Contender<'a> {
         self.typical(|turn| turn.megabytes)
     }
 
-    fn typical(&self, figure: fn(&Turn) -> f64) -> f64 {
+    fn typical(&self, figure: fn(&Measurement) -> f64) -> f64 {
         median(self.turns.values().map(figure))
     }
 
     /// Returns a ratio of CPU time for each round in which both were measured.
     fn cpu_ratios(&self, baseline: &Self) -> Vec<f64> {
-        let cpu = |turn: &Turn| turn.cpu_micros + turn.redis_micros;
+        let cpu = |turn: &Measurement| turn.cpu_micros + turn.redis_micros;
         let ratio = |(round, own)| Some(cpu(own) / cpu(baseline.turns.get(round)?));
         self.turns.iter().filter_map(ratio).collect()
     }
@@ -157,7 +158,7 @@ impl<'a> Contender<'a> {
 
     fn print_row(&self, baseline: &Self) {
         let ratios = self.cpu_ratios(baseline);
-        let [least, most] = [f64::min, f64::max].map(|pick| ratios.iter().copied().reduce(pick));
+        let [min, max] = [f64::min, f64::max].map(|pick| ratios.iter().copied().reduce(pick));
         print!(
             "{:<28}{:>11.0}{:>9.2}{:>9.2}{:>8.1}{:>10.1}{:>9.2} {:>17}",
             self.name,
@@ -167,7 +168,7 @@ impl<'a> Contender<'a> {
             self.megabytes(),
             self.typical(|turn| turn.cpu_micros),
             self.cpu_ratio(baseline),
-            format!("{:.2} to {:.2}", least.unwrap_or_default(), most.unwrap_or_default()),
+            format!("{:.2} to {:.2}", min.unwrap_or_default(), max.unwrap_or_default()),
         );
         if self.redis.is_some() {
             print!("{:>10.1}", self.typical(|turn| turn.redis_micros));
@@ -177,50 +178,50 @@ impl<'a> Contender<'a> {
 }
 
 /// The settings under which several candidates are compared.
-pub struct Contest<'a> {
+pub struct Comparison<'a> {
     pub rounds: u32,
     pub seconds: u32,
     pub connections: u32,
     pub expected: Expected<'a>,
 }
 
-impl Contest<'_> {
+impl Comparison<'_> {
     /// Takes the settings from the command line.
     pub fn new(&Options { rounds, seconds, connections, .. }: &Options) -> Self {
-        let expected = Expected { text: mock::ANSWER, least_bytes: 0 };
+        let expected = Expected { text: mock::ANSWER, min_bytes: 0 };
         Self { rounds, seconds, connections, expected }
     }
 
     /// Measures each candidate and prints a table.
-    pub async fn run(&self, contenders: &mut [Contender<'_>]) -> Result<()> {
+    pub async fn run(&self, candidates: &mut [Candidate<'_>]) -> Result<()> {
         let Self { rounds, seconds, connections, .. } = *self;
         println!("{connections} connections, median of {rounds} rounds of {seconds} s");
-        let turn = async |contender: &Contender<'_>, seconds| {
-            let turn = contender.turn(self, seconds * contender.stretch).await;
-            turn.map_err(|error| format!("{}: {error}", contender.name))
+        let turn = async |candidate: &Candidate<'_>, seconds| {
+            let turn = candidate.turn(self, seconds * candidate.stretch).await;
+            turn.map_err(|error| format!("{}: {error}", candidate.name))
         };
-        for contender in &*contenders {
-            turn(contender, 1).await?;
+        for candidate in &*candidates {
+            turn(candidate, 1).await?;
         }
         for round in 0..rounds {
             let mut order: Vec<_> =
-                contenders.iter_mut().filter(|it| round % it.stretch == 0).collect();
+                candidates.iter_mut().filter(|it| round % it.stretch == 0).collect();
             // So that a steady drift favours neither the early nor the late.
             if round % 2 == 1 {
                 order.reverse();
             }
-            for contender in order {
-                let turn = turn(contender, seconds).await?;
-                let sent = turn.load.replies as usize % contender.requests.len();
-                contender.requests.rotate_left(sent);
-                contender.turns.insert(round, turn);
+            for candidate in order {
+                let turn = turn(candidate, seconds).await?;
+                let sent = turn.load.replies as usize % candidate.requests.len();
+                candidate.requests.rotate_left(sent);
+                candidate.turns.insert(round, turn);
             }
         }
 
-        let redis = if contenders.iter().any(|it| it.redis.is_some()) { "  Redis µs" } else { "" };
+        let redis = if candidates.iter().any(|it| it.redis.is_some()) { "  Redis µs" } else { "" };
         let columns = "requests/s   p50 ms   p99 ms      MB    CPU µs    ratio    in its rounds";
         println!("{:<28} {columns}{redis}", "");
-        contenders.iter().for_each(|it| it.print_row(&contenders[it.baseline]));
+        candidates.iter().for_each(|it| it.print_row(&candidates[it.baseline]));
         Ok(())
     }
 }

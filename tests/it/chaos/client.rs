@@ -1,17 +1,17 @@
-//! Simulates one client from connection to disconnection. Whatever it hears goes before the judge.
+//! Simulates one client from connection to disconnection. Everything that it receives is verified.
 
 use std::iter;
 use std::sync::atomic::Ordering;
 
 use fastrand::Rng;
 
-use super::judge::{Call, Excuse, Fate, is_news, is_reply, judge};
-use super::stage::{Server, Stage, USERS};
+use super::test_env::{Server, TestEnv, USERS};
+use super::verifier::{AllowedError, Call, Outcome, is_broadcast, is_reply, verify};
 use crate::support::*;
 
 /// The kind of client that is simulated.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Manner {
+pub enum ClientKind {
     Modern,
     Legacy,
     Bare,
@@ -19,40 +19,41 @@ pub enum Manner {
     OldSse,
 }
 
-impl Manner {
+impl ClientKind {
     /// Lists every kind of client.
     pub const ALL: [Self; 4] = [Self::Modern, Self::Legacy, Self::Bare, Self::OldSse];
 }
 
 /// Only this user hangs up before there is any sign of a request, so the others' counters are exact.
-const HASTY: &str = USERS[2];
+const ABORTING_USER: &str = USERS[2];
 
 /// A simulated client that makes random calls and checks what it receives.
-pub struct Actor<'a> {
-    stage: &'a Stage,
+pub struct SimulatedClient<'a> {
+    test_env: &'a TestEnv,
     user: &'static str,
-    manner: Manner,
+    client_kind: ClientKind,
     client: Client,
     /// This stream carries announcements, and on HTTP+SSE it carries everything.
-    standing: Option<Exchange>,
+    standalone: Option<Exchange>,
     /// This connection is used again.
     kept: Option<Exchange>,
 }
 
 /// These methods connect and disconnect.
-impl<'a> Actor<'a> {
+impl<'a> SimulatedClient<'a> {
     /// Connects a client as this user.
-    pub fn arrive(stage: &'a Stage, user: &'static str, manner: Manner) -> Self {
+    pub fn connect(test_env: &'a TestEnv, user: &'static str, client_kind: ClientKind) -> Self {
         let capabilities = json!({"elicitation": {}});
-        let caller = stage.gateway.user(user).capabilities(capabilities.clone());
-        let (client, standing) = match manner {
-            Manner::Bare => (caller.connect(Kind::Bare), None),
-            Manner::Modern | Manner::Legacy => {
-                let kind = if manner == Manner::Modern { Kind::Modern } else { Kind::Legacy };
+        let caller = test_env.gateway.user(user).capabilities(capabilities.clone());
+        let (client, standalone) = match client_kind {
+            ClientKind::Bare => (caller.connect(Kind::Bare), None),
+            ClientKind::Modern | ClientKind::Legacy => {
+                let kind =
+                    if client_kind == ClientKind::Modern { Kind::Modern } else { Kind::Legacy };
                 let client = caller.connect(kind);
                 (client.clone(), Some(client.listen(&[])))
             }
-            Manner::OldSse => {
+            ClientKind::OldSse => {
                 let mut events = caller.http("GET", "/sse").start();
                 let client = caller.at(&events.next_event().unwrap().data).connect(Kind::Bare);
                 let hello = json!({"protocolVersion": "2024-11-05", "capabilities": capabilities});
@@ -61,54 +62,59 @@ impl<'a> Actor<'a> {
                 (client, Some(events))
             }
         };
-        if manner != Manner::Bare {
-            stage.books.note_request(user);
+        if client_kind != ClientKind::Bare {
+            test_env.ledger.note_request(user);
         }
-        Self { stage, user, manner, client, standing, kept: None }
+        Self { test_env, user, client_kind, client, standalone, kept: None }
     }
 
     /// Disconnects, and checks that nothing of any call is left on the standalone stream.
-    pub fn leave(mut self) {
-        let left = match self.manner {
-            Manner::Modern | Manner::Bare => return,
-            Manner::Legacy => {
+    pub fn disconnect(mut self) {
+        let left = match self.client_kind {
+            ClientKind::Modern | ClientKind::Bare => return,
+            ClientKind::Legacy => {
                 assert!(self.client.http("DELETE").send().status < 300);
-                self.standing.unwrap().finish().messages
+                self.standalone.unwrap().finish().messages
             }
-            Manner::OldSse => {
+            ClientKind::OldSse => {
                 self.client.post(json!({"jsonrpc": "2.0", "id": "bye", "method": "ping"})).send();
-                self.stage.books.note_request(self.user);
-                let mut left = read(self.standing.as_mut().unwrap(), |it| it["id"] == "bye");
+                self.test_env.ledger.note_request(self.user);
+                let mut left = read(self.standalone.as_mut().unwrap(), |it| it["id"] == "bye");
                 left.pop();
                 left
             }
         };
-        assert!(left.iter().all(is_news), "strays on the standing stream: {left:?}");
+        assert!(left.iter().all(is_broadcast), "strays on the standing stream: {left:?}");
     }
 }
 
 /// These methods are the client's actions.
-impl Actor<'_> {
+impl SimulatedClient<'_> {
     /// Performs one random action.
-    pub fn act(&mut self, dice: &mut Rng) {
-        let stage = self.stage;
-        let server = dice.choice(&stage.servers).unwrap();
-        let talks = self.manner != Manner::Bare;
-        match dice.u8(..12) {
+    pub fn act(&mut self, rng: &mut Rng) {
+        let test_env = self.test_env;
+        let server = rng.choice(&test_env.servers).unwrap();
+        let talks = self.client_kind != ClientKind::Bare;
+        match rng.u8(..12) {
             0 => self.chat(),
-            1 if self.manner != Manner::Modern => {
-                let servers = [server, dice.choice(&stage.servers).unwrap(), server];
+            1 if self.client_kind != ClientKind::Modern => {
+                let servers = [server, rng.choice(&test_env.servers).unwrap(), server];
                 self.batch(&servers, "progress", json!({}));
             }
-            // A suffering server may ask so late that the gateway has forgotten whose call it was.
-            2 | 3 if talks && (server.healthy || !server.asks_blindly()) => self.converse(server),
+            // A faulty server may ask so late that the gateway has forgotten whose call it was.
+            2 | 3 if talks && (server.healthy || !server.has_unattributed_requests()) => {
+                self.converse(server)
+            }
             4 if talks => self.give_up(server),
-            5 if self.manner == Manner::Legacy => self.resume(server),
-            6 if self.user == HASTY && self.manner != Manner::OldSse && !server.healthy => {
+            5 if self.client_kind == ClientKind::Legacy => self.resume(server),
+            6 if self.user == ABORTING_USER
+                && self.client_kind != ClientKind::OldSse
+                && !server.healthy =>
+            {
                 self.vanish(server);
             }
             7 => self.call(server, "progress", json!({"everyMs": 1})),
-            8 | 9 => self.call(server, "sleep", json!({"ms": dice.u8(..30)})),
+            8 | 9 => self.call(server, "sleep", json!({"ms": rng.u8(..30)})),
             _ => self.call(server, "echo", json!({})),
         }
     }
@@ -116,8 +122,8 @@ impl Actor<'_> {
     /// Calls a tool and checks the response.
     pub fn call(&mut self, server: &Server, tool: &str, arguments: Value) {
         let (call, request) = self.prepare(json!(1), server, tool, arguments);
-        let heard = self.send(&request, 1);
-        self.settle(&[call], &heard, false);
+        let received = self.send(&request, 1);
+        self.settle(&[call], &received, false);
     }
 
     /// Calls a tool on each of the servers in one batch, and checks the responses.
@@ -128,27 +134,27 @@ impl Actor<'_> {
         };
         let (calls, texts): (Vec<_>, Vec<_>) = servers.iter().enumerate().map(prepare).unzip();
         let request = self.client.http("POST").body(format!("[{}]", texts.join(",")));
-        let heard = self.send(&request, calls.len());
-        self.settle(&calls, &heard, false);
+        let received = self.send(&request, calls.len());
+        self.settle(&calls, &received, false);
     }
 
     fn converse(&mut self, server: &Server) {
         let (mut call, request) = self.prepare(json!(1), server, "ask", json!({}));
-        if server.asks_blindly() {
-            call.excuse = Excuse::SharedPipe;
+        if server.has_unattributed_requests() {
+            call.allowed_error = AllowedError::SharedPipe;
         }
         let answer = json!({"action": "accept", "content": {"answer": call.nonce}});
         let (call, client) = ([call], self.client.clone());
         let mut exchange = self.start(&request);
-        let stream = exchange.as_mut().or(self.standing.as_mut()).unwrap();
-        let mut heard = read(stream, |message| !is_news(message));
-        let last = heard.last().cloned().unwrap_or_default();
+        let stream = exchange.as_mut().or(self.standalone.as_mut()).unwrap();
+        let mut received = read(stream, |message| !is_broadcast(message));
+        let last = received.last().cloned().unwrap_or_default();
         if !is_reply(&last) {
             client.answer(&last, answer.clone()).assert_status(202);
-            heard.extend(read(stream, is_reply));
+            received.extend(read(stream, is_reply));
         }
-        heard.extend(exchange.into_iter().flat_map(|mut rest| rest.finish().messages));
-        self.settle(&call, &heard, false);
+        received.extend(exchange.into_iter().flat_map(|mut rest| rest.finish().messages));
+        self.settle(&call, &received, false);
 
         let Some(questions) = last["result"]["inputRequests"].as_object() else { return };
         let answers: Value = questions.keys().map(|key| (key.clone(), answer.clone())).collect();
@@ -156,14 +162,14 @@ impl Actor<'_> {
             message["params"]["inputResponses"] = answers;
             message["params"]["requestState"] = last["result"]["requestState"].clone();
         });
-        let heard = self.send(&returning, 1);
+        let received = self.send(&returning, 1);
         if server.era == Era::Modern {
-            return self.settle(&call, &heard, false);
+            return self.settle(&call, &received, false);
         }
         // The call was held open, and is not sent to its server again. It may have expired meanwhile.
-        self.stage.books.note_request(self.user);
-        if server.healthy || heard[0]["error"]["code"] != -32602 {
-            self.verdict(&call, &heard, false);
+        self.test_env.ledger.note_request(self.user);
+        if server.healthy || received[0]["error"]["code"] != -32602 {
+            self.verdict(&call, &received, false);
         }
     }
 
@@ -171,15 +177,15 @@ impl Actor<'_> {
     fn give_up(&mut self, server: &Server) {
         let (call, request) = self.prepare(json!(1), server, "progress", json!({"endGate": "no"}));
         let mut exchange = self.start(&request);
-        let stream = exchange.as_mut().or(self.standing.as_mut()).unwrap();
-        let mut heard = read(stream, |message| !is_news(message));
-        if self.manner == Manner::Legacy {
+        let stream = exchange.as_mut().or(self.standalone.as_mut()).unwrap();
+        let mut received = read(stream, |message| !is_broadcast(message));
+        if self.client_kind == ClientKind::Legacy {
             self.client.notify("notifications/cancelled", json!({"requestId": 1}));
-            heard.extend(stream.finish().messages);
+            received.extend(stream.finish().messages);
         }
-        self.settle(&[call], &heard, true);
-        if self.manner == Manner::OldSse {
-            *self = Self::arrive(self.stage, self.user, self.manner);
+        self.settle(&[call], &received, true);
+        if self.client_kind == ClientKind::OldSse {
+            *self = Self::connect(self.test_env, self.user, self.client_kind);
         }
     }
 
@@ -187,7 +193,7 @@ impl Actor<'_> {
     fn resume(&mut self, server: &Server) {
         let (call, request) = self.prepare(json!(1), server, "progress", json!({"everyMs": 5}));
         let mut broken = request.start();
-        let heard = if broken.header("content-type") == Some("application/json") {
+        let received = if broken.header("content-type") == Some("application/json") {
             broken.finish().messages
         } else {
             let mut events = iter::from_fn(|| broken.next_event());
@@ -196,36 +202,37 @@ impl Actor<'_> {
             let again = self.client.http("GET").header("last-event-id", first.id.as_ref().unwrap());
             first.message().into_iter().chain(again.send().messages).collect()
         };
-        self.settle(&[call], &heard, false);
+        self.settle(&[call], &received, false);
     }
 
     fn vanish(&mut self, server: &Server) {
         // A legacy call goes on without its client, and keeps its id.
-        let id = json!(self.stage.books.nonce());
+        let id = json!(self.test_env.ledger.nonce());
         let (call, request) = self.prepare(id, server, "sleep", json!({"ms": 10}));
         drop(request.start());
-        self.stage.books.note_call(self.user, &call, Fate::Unknown, false);
+        self.test_env.ledger.note_call(self.user, &call, Outcome::Unknown, false);
     }
 
     fn chat(&mut self) {
-        let nonce = self.stage.books.nonce();
+        let nonce = self.test_env.ledger.nonce();
         let body = json!({"model": "p/m", "messages": [{"role": "user", "content": nonce}]});
-        let request = self.stage.gateway.user(self.user).http("POST", "/v1/chat/completions");
+        let request = self.test_env.gateway.user(self.user).http("POST", "/v1/chat/completions");
         let reply = self.exchange(&request.body(body.to_string()));
         assert_eq!(reply.ok()["choices"][0]["message"]["content"], nonce);
-        self.stage.books.note_chat(self.user, nonce);
+        self.test_env.ledger.note_chat(self.user, nonce);
     }
 }
 
 /// These methods are the steps of a call.
-impl Actor<'_> {
+impl SimulatedClient<'_> {
     fn prepare(&self, id: Value, server: &Server, tool: &str, arguments: Value) -> (Call, Request) {
-        let nonce = self.stage.books.nonce();
+        let nonce = self.test_env.ledger.nonce();
         let arguments = arguments.with(json!({"text": nonce, "nonce": nonce}));
         let request = self.client.call_request(&format!("{}_{tool}", server.name), arguments);
         let marks = json!({"id": id, "params": {"_meta": {"progressToken": id}}});
-        let excuse = if server.healthy { Excuse::None } else { Excuse::SufferingServer };
-        let call = Call { id, server: server.name.clone(), nonce, excuse };
+        let allowed_error =
+            if server.healthy { AllowedError::None } else { AllowedError::FaultyServer };
+        let call = Call { id, server: server.name.clone(), nonce, allowed_error };
         (call, request.edit(|message| *message = message.take().with(marks)))
     }
 
@@ -238,7 +245,7 @@ impl Actor<'_> {
 
     /// Sends a request and returns its exchange, or `None` if the answer comes on the standalone stream.
     fn start(&mut self, request: &Request) -> Option<Exchange> {
-        if self.manner != Manner::OldSse {
+        if self.client_kind != ClientKind::OldSse {
             return Some(request.start());
         }
         self.exchange(request).assert_status(202);
@@ -247,9 +254,9 @@ impl Actor<'_> {
 
     fn send(&mut self, request: &Request, replies: usize) -> Vec<Value> {
         let reply = self.exchange(request);
-        if self.manner == Manner::OldSse {
+        if self.client_kind == ClientKind::OldSse {
             reply.assert_status(202);
-            let events = self.standing.as_mut().unwrap();
+            let events = self.standalone.as_mut().unwrap();
             return (0..replies).flat_map(|_| read(events, is_reply)).collect();
         }
         match &reply.messages[..] {
@@ -258,23 +265,23 @@ impl Actor<'_> {
         }
     }
 
-    fn verdict(&self, calls: &[Call], heard: &[Value], gave_up: bool) -> Vec<Fate> {
-        judge(calls, heard, gave_up).unwrap_or_else(|wrong| {
-            let heard: Value = heard.iter().filter(|it| !is_news(it)).cloned().collect();
-            panic!("{wrong}: {calls:?} heard {heard}")
+    fn verdict(&self, calls: &[Call], received: &[Value], gave_up: bool) -> Vec<Outcome> {
+        verify(calls, received, gave_up).unwrap_or_else(|wrong| {
+            let received: Value = received.iter().filter(|it| !is_broadcast(it)).cloned().collect();
+            panic!("{wrong}: {calls:?} heard {received}")
         })
     }
 
-    fn settle(&self, calls: &[Call], heard: &[Value], gave_up: bool) {
-        for (call, fate) in calls.iter().zip(self.verdict(calls, heard, gave_up)) {
-            let server = self.stage.server(&call.server);
-            self.stage.books.note_call(
+    fn settle(&self, calls: &[Call], received: &[Value], gave_up: bool) {
+        for (call, outcome) in calls.iter().zip(self.verdict(calls, received, gave_up)) {
+            let server = self.test_env.server(&call.server);
+            self.test_env.ledger.note_call(
                 self.user,
                 call,
-                fate,
-                server.healthy || fate != Fate::Failed,
+                outcome,
+                server.healthy || outcome != Outcome::Failed,
             );
-            let tally = if fate == Fate::Failed { &server.failed } else { &server.answered };
+            let tally = if outcome == Outcome::Failed { &server.failed } else { &server.answered };
             tally.fetch_add(1, Ordering::Relaxed);
         }
     }
@@ -282,11 +289,11 @@ impl Actor<'_> {
 
 /// Returns the messages up to the first that is `last`, or to the end.
 fn read(stream: &mut Exchange, last: impl Fn(&Value) -> bool) -> Vec<Value> {
-    let mut heard = Vec::new();
-    while !heard.last().is_some_and(&last)
+    let mut received = Vec::new();
+    while !received.last().is_some_and(&last)
         && let Some(message) = stream.next_message()
     {
-        heard.push(message);
+        received.push(message);
     }
-    heard
+    received
 }

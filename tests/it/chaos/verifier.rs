@@ -10,25 +10,25 @@ pub struct Call {
     pub id: Value,
     pub server: String,
     pub nonce: String,
-    pub excuse: Excuse,
+    pub allowed_error: AllowedError,
 }
 
 /// The reason for which a call is allowed to end with an error.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Excuse {
+pub enum AllowedError {
     None,
     /// Its question cannot be told from another client's.
     SharedPipe,
-    SufferingServer,
+    FaultyServer,
 }
 
 /// The way in which a call ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum Outcome {
     Answered,
     Failed,
     /// The client cancelled it or left, once its server had it.
-    GivenUp,
+    Abandoned,
     /// The client left at once, so the gateway may never have read it.
     Unknown,
 }
@@ -39,16 +39,20 @@ pub fn is_reply(message: &Value) -> bool {
 }
 
 /// Returns whether a message is a log or an announcement, which carry no nonce.
-pub fn is_news(message: &Value) -> bool {
+pub fn is_broadcast(message: &Value) -> bool {
     let method = message["method"].as_str().unwrap_or_default();
     method == "notifications/message" || method.ends_with("/list_changed")
 }
 
 /// Checks the messages, and returns the outcome of each call. Only a client that `gave_up` may go without a
 /// reply.
-pub fn judge(calls: &[Call], heard: &[Value], gave_up: bool) -> Result<Vec<Fate>, &'static str> {
-    let (mut fates, mut steps) = (vec![None; calls.len()], vec![0; calls.len()]);
-    for message in heard.iter().filter(|message| !is_news(message)) {
+pub fn verify(
+    calls: &[Call],
+    received: &[Value],
+    gave_up: bool,
+) -> Result<Vec<Outcome>, &'static str> {
+    let (mut outcomes, mut steps) = (vec![None; calls.len()], vec![0; calls.len()]);
+    for message in received.iter().filter(|message| !is_broadcast(message)) {
         let params = &message["params"];
         let is_about = |call: &Call| match message["method"].as_str() {
             None => message["id"] == call.id,
@@ -58,11 +62,11 @@ pub fn judge(calls: &[Call], heard: &[Value], gave_up: bool) -> Result<Vec<Fate>
             Some(_) => params["message"] == call.nonce,
         };
         let index = calls.iter().position(is_about).ok_or("a message is another's")?;
-        if fates[index].is_some() {
+        if outcomes[index].is_some() {
             return Err("a message follows the reply");
         }
         if is_reply(message) {
-            fates[index] = Some(judge_reply(&calls[index], message)?);
+            outcomes[index] = Some(verify_reply(&calls[index], message)?);
         } else if let Some(step) = params["progress"].as_u64() {
             steps[index] += 1;
             if step != steps[index] {
@@ -70,17 +74,19 @@ pub fn judge(calls: &[Call], heard: &[Value], gave_up: bool) -> Result<Vec<Fate>
             }
         }
     }
-    let fate = |fate: Option<Fate>| fate.or(gave_up.then_some(Fate::GivenUp)).ok_or("no reply");
-    fates.into_iter().map(fate).collect()
+    let outcome = |outcome: Option<Outcome>| {
+        outcome.or(gave_up.then_some(Outcome::Abandoned)).ok_or("no reply")
+    };
+    outcomes.into_iter().map(outcome).collect()
 }
 
-fn judge_reply(call: &Call, reply: &Value) -> Result<Fate, &'static str> {
+fn verify_reply(call: &Call, reply: &Value) -> Result<Outcome, &'static str> {
     if let Some(error) = reply["error"]["message"].as_str() {
-        return match call.excuse {
-            Excuse::SharedPipe if error.contains("isolation") => Ok(Fate::Failed),
-            Excuse::SufferingServer if error.contains(&call.server) => Ok(Fate::Failed),
-            Excuse::SufferingServer => Err("an error does not name the call's server"),
-            Excuse::SharedPipe | Excuse::None => Err("a healthy server's call failed"),
+        return match call.allowed_error {
+            AllowedError::SharedPipe if error.contains("isolation") => Ok(Outcome::Failed),
+            AllowedError::FaultyServer if error.contains(&call.server) => Ok(Outcome::Failed),
+            AllowedError::FaultyServer => Err("an error does not name the call's server"),
+            AllowedError::SharedPipe | AllowedError::None => Err("a healthy server's call failed"),
         };
     }
     let result = &reply["result"];
@@ -91,21 +97,25 @@ fn judge_reply(call: &Call, reply: &Value) -> Result<Fate, &'static str> {
         &question.unwrap_or_default()["params"]["message"],
     ];
     let is_own = echoes.into_iter().any(|echo| *echo == call.nonce);
-    is_own.then_some(Fate::Answered).ok_or("a result is another's")
+    is_own.then_some(Outcome::Answered).ok_or("a result is another's")
 }
 
 #[test]
-fn the_judge_finds_each_wrong() {
-    let call =
-        [Call { id: json!(1), server: "fx".into(), nonce: "own".into(), excuse: Excuse::None }];
+fn the_verifier_finds_each_violation() {
+    let call = [Call {
+        id: json!(1),
+        server: "fx".into(),
+        nonce: "own".into(),
+        allowed_error: AllowedError::None,
+    }];
     let result = |id, text| json!({"id": id, "result": {"content": [{"text": text}]}});
     let step = |text| {
         let params = json!({"progressToken": 1, "progress": 1, "message": text});
         json!({"method": "notifications/progress", "params": params})
     };
     let question = json!({"id": 1, "method": "elicitation/create", "params": {"message": "other"}});
-    assert_eq!(judge(&call, &[step("own"), result(1, "own")], false), Ok(vec![Fate::Answered]));
-    for (heard, wrong) in [
+    assert_eq!(verify(&call, &[step("own"), result(1, "own")], false), Ok(vec![Outcome::Answered]));
+    for (received, wrong) in [
         (vec![step("own")], "no reply"),
         (vec![result(1, "own"), result(1, "own")], "a message follows the reply"),
         (vec![result(1, "other")], "a result is another's"),
@@ -115,6 +125,6 @@ fn the_judge_finds_each_wrong() {
         (vec![step("own"), step("own")], "progress is lost or repeated"),
         (vec![json!({"id": 1, "error": {"message": "fx"}})], "a healthy server's call failed"),
     ] {
-        assert_eq!(judge(&call, &heard, false), Err(wrong));
+        assert_eq!(verify(&call, &received, false), Err(wrong));
     }
 }

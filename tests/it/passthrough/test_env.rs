@@ -1,6 +1,6 @@
 //! Provides what these tests share: the tables of cases, and what a client does in either era.
 
-use super::ROAD;
+use super::TOPOLOGY;
 use crate::support::*;
 
 /// Lists both eras of the protocol.
@@ -26,15 +26,15 @@ pub const UPDATED: &str = "notifications/resources/updated";
 pub const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 
 /// A gateway for alice and bob, with one server as `fx`.
-pub struct Scene {
+pub struct TestEnv {
     pub gateway: Gateway,
     pub fixture: Fixture,
 }
 
-impl Scene {
+impl TestEnv {
     /// Starts a gateway before the fixture, with `settings` added to the server's entry.
     pub fn new(fixture: Fixture, settings: Value) -> Self {
-        Self { gateway: ROAD.for_two_users(fixture.entry().with(settings)), fixture }
+        Self { gateway: TOPOLOGY.for_two_users(fixture.entry().with(settings)), fixture }
     }
 
     /// Starts a gateway before a stdio server of this era.
@@ -79,22 +79,22 @@ pub fn all_capabilities() -> Value {
 }
 
 /// Runs the test on every kind of server, each with these kinds of client in turn.
-pub fn across(kinds: &[Kind], script: Script, test: impl Fn(&Scene, Kind) + Sync) {
-    each(ROAD.server_kinds(), |(transport, era)| {
-        let scene = Scene::new(Fixture::scripted(transport, era, script.clone()), json!({}));
+pub fn across(kinds: &[Kind], script: Script, test: impl Fn(&TestEnv, Kind) + Sync) {
+    each(TOPOLOGY.server_kinds(), |(transport, era)| {
+        let test_env = TestEnv::new(Fixture::scripted(transport, era, script.clone()), json!({}));
         for &kind in kinds {
-            each([(transport, era, kind)], |_| test(&scene, kind));
+            each([(transport, era, kind)], |_| test(&test_env, kind));
         }
     });
 }
 
 /// Runs the test for both eras of client with every kind of server, each with a new gateway.
-pub fn each_pair(settings: Value, test: impl Fn(&Scene, Kind) + Sync) {
+pub fn each_pair(settings: Value, test: impl Fn(&TestEnv, Kind) + Sync) {
     for kind in STREAMING {
         each(
-            ROAD.server_kinds().into_iter().map(|server| (kind, server)),
+            TOPOLOGY.server_kinds().into_iter().map(|server| (kind, server)),
             |(kind, (transport, era))| {
-                test(&Scene::new(Fixture::new(transport, era), settings.clone()), kind);
+                test(&TestEnv::new(Fixture::new(transport, era), settings.clone()), kind);
             },
         );
     }

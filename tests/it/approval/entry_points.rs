@@ -2,10 +2,10 @@
 
 use super::*;
 
-fn assert_no_entrance_reaches_read(gateway: &Gateway, fixture: &Fixture, earlier: &Client) {
+fn assert_no_entry_point_reaches_read(gateway: &Gateway, fixture: &Fixture, earlier: &Client) {
     let attach = gateway.attach("bob", &["--listen", "127.0.0.1:0"]);
-    eventually("the tunnel is up", || attach.guest().get("/v1/mcp/servers").status == 200);
-    for caller in [gateway.user("alice"), gateway.admin(), attach.guest()] {
+    eventually("the tunnel is up", || attach.local_caller().get("/v1/mcp/servers").status == 200);
+    for caller in [gateway.user("alice"), gateway.admin(), attach.local_caller()] {
         for (path, prefix) in [("/mcp", "fx_"), ("/mcp?servers=fx", "fx_"), ("/mcp/fx", "")] {
             for kind in Kind::ALL {
                 let client = caller.clone().at(path).connect(kind);
@@ -37,7 +37,7 @@ fn of_a_server_that_the_gateway_runs() {
     let earlier = gateway.user("alice").connect(Kind::Legacy);
     assert_eq!(earlier.tool_names().len(), 2);
     reword(&gateway, &fixture, "Reads more");
-    assert_no_entrance_reaches_read(&gateway, &fixture, &earlier);
+    assert_no_entry_point_reaches_read(&gateway, &fixture, &earlier);
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn of_a_server_behind_a_tunnel() {
     gateway.wait_for_state("fx", "detached");
     let _attach = gateway.fill("alice", "fx", &second);
     gateway.wait_for_server("fx", |it| it["state"] == "ready" && it["withheld"] == 1);
-    assert_no_entrance_reaches_read(&gateway, &second, &earlier);
+    assert_no_entry_point_reaches_read(&gateway, &second, &earlier);
 }
 
 #[test]

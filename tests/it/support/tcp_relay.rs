@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::{Fixture, Gateway};
 
 /// A TCP relay whose connections a test can cut or freeze.
-pub struct Cable {
+pub struct TcpRelay {
     address: SocketAddr,
     state: Arc<State>,
 }
@@ -30,7 +30,7 @@ struct Link {
     frozen: AtomicBool,
 }
 
-impl Cable {
+impl TcpRelay {
     /// Starts a relay in front of a gateway.
     pub fn to(gateway: &Gateway) -> Self {
         Self::new(gateway.address.clone())
@@ -43,24 +43,24 @@ impl Cable {
 
     fn new(target: Arc<Mutex<SocketAddr>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let cable = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
-        cable.plug_in();
-        let state = cable.state.clone();
+        let relay = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        relay.restore();
+        let state = relay.state.clone();
         thread::spawn(move || {
-            for near in listener.incoming().flatten() {
+            for client in listener.incoming().flatten() {
                 let mut links = state.links.lock();
                 let Some(links) = &mut *links else { continue };
-                let Ok(far) = TcpStream::connect(*target.lock()) else { continue };
-                let link = Arc::new(Link { ends: [near, far], frozen: false.into() });
+                let Ok(upstream) = TcpStream::connect(*target.lock()) else { continue };
+                let link = Arc::new(Link { ends: [client, upstream], frozen: false.into() });
                 links.retain(|link| Arc::strong_count(link) > 1 || link.frozen.load(SeqCst));
                 links.push(link.clone());
                 for from in 0..2 {
                     let (link, state) = (link.clone(), state.clone());
-                    thread::spawn(move || link.pour(from, &state.carried));
+                    thread::spawn(move || link.copy(from, &state.carried));
                 }
             }
         });
-        cable
+        relay
     }
 
     /// Returns the relay's base URL.
@@ -73,7 +73,7 @@ impl Cable {
         self.state.carried.load(SeqCst)
     }
 
-    /// Breaks the connections that are open, and hangs up on new ones until `plug_in`.
+    /// Breaks the connections that are open, and hangs up on new ones until `restore`.
     pub fn cut(&self) {
         for link in self.state.links.lock().take().into_iter().flatten() {
             link.ends.iter().for_each(|end| drop(end.shutdown(Shutdown::Both)));
@@ -81,7 +81,7 @@ impl Cable {
     }
 
     /// Accepts new connections again.
-    pub fn plug_in(&self) {
+    pub fn restore(&self) {
         self.state.links.lock().get_or_insert_default();
     }
 
@@ -91,14 +91,14 @@ impl Cable {
     }
 }
 
-impl Drop for Cable {
+impl Drop for TcpRelay {
     fn drop(&mut self) {
         self.cut();
     }
 }
 
 impl Link {
-    fn pour(&self, from: usize, carried: &AtomicUsize) {
+    fn copy(&self, from: usize, carried: &AtomicUsize) {
         let (mut from, mut to) = (&self.ends[from], &self.ends[1 - from]);
         to.set_nodelay(true).ok();
         let mut buffer = vec![0; 64 << 10];

@@ -11,13 +11,13 @@ use tokio_util::codec::{Decoder, Encoder};
 use super::config;
 use crate::support::*;
 
-struct FarSide {
+struct TunnelPeer {
     socket: TcpStream,
     codec: Codec,
     unread: BytesMut,
 }
 
-impl FarSide {
+impl TunnelPeer {
     fn dial(gateway: &Gateway, user: &str) -> Self {
         let mut socket = TcpStream::connect(gateway.url().trim_start_matches("http://")).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -44,22 +44,25 @@ impl FarSide {
         self.socket.write_all(&bytes).unwrap();
     }
 
-    fn say(&mut self, stream: u64, message: Value) {
+    fn send(&mut self, stream: u64, message: Value) {
         let piece = Frame::Piece { bytes: message.to_string().into(), last: true };
         self.write(ws::Message::Binary(piece.encode(stream)));
     }
 
     fn reply(&mut self, stream: u64, text: &str) {
-        self.say(stream, json!({"outcome": {"Ok": {"content": [{"type": "text", "text": text}]}}}));
+        self.send(
+            stream,
+            json!({"outcome": {"Ok": {"content": [{"type": "text", "text": text}]}}}),
+        );
     }
 
     fn offer(&mut self, slot: &str) {
         self.write(ws::Message::Binary(Frame::Open.encode(1)));
-        self.say(1, json!({"fill": {"slot": slot, "process": "by hand", "returning": false}}));
+        self.send(1, json!({"fill": {"slot": slot, "process": "by hand", "returning": false}}));
     }
 
     /// Returns the next message, and its stream.
-    fn hear(&mut self) -> (u64, Value) {
+    fn receive(&mut self) -> (u64, Value) {
         loop {
             match self.codec.decode(&mut self.unread).unwrap() {
                 Some(ws::Frame::Binary(frame)) => {
@@ -81,7 +84,7 @@ impl FarSide {
     /// Returns the stream of the next request of this kind.
     fn asked(&mut self, kind: &str) -> u64 {
         loop {
-            let (stream, message) = self.hear();
+            let (stream, message) = self.receive();
             if message["relay"]["ask"][kind].is_object() {
                 return stream;
             }
@@ -92,7 +95,7 @@ impl FarSide {
 #[test]
 fn a_reply_on_an_unknown_or_ended_stream_or_from_another_socket_is_dropped() {
     let gateway = Gateway::start(config(json!({"healthCheck": "0s"})));
-    let mut far = FarSide::dial(&gateway, "alice");
+    let mut far = TunnelPeer::dial(&gateway, "alice");
     far.offer("fx");
     let hello = json!({
         "era": greenroom_protocol::era::Era::Legacy,
@@ -102,9 +105,9 @@ fn a_reply_on_an_unknown_or_ended_stream_or_from_another_socket_is_dropped() {
     });
     let isolation = greenroom_protocol::settings::Isolation::Shared;
     let hold = far.asked("hold");
-    far.say(hold, json!({"held": {"hello": hello, "isolation": isolation}}));
+    far.send(hold, json!({"held": {"hello": hello, "isolation": isolation}}));
     let list = far.asked("list");
-    far.say(list, json!({"listed": [tool("echo")]}));
+    far.send(list, json!({"listed": [tool("echo")]}));
     gateway.wait_for_state("fx", "ready");
 
     let request = gateway.user("bob").connect(Kind::Bare).call_request("fx_echo", json!({}));
@@ -116,11 +119,11 @@ fn a_reply_on_an_unknown_or_ended_stream_or_from_another_socket_is_dropped() {
     let mut second = request.start();
     let waiting = far.asked("call");
     for user in ["alice", "bob"] {
-        let mut other = FarSide::dial(&gateway, user);
+        let mut other = TunnelPeer::dial(&gateway, user);
         other.reply(waiting, "from another socket");
         // Frames are taken in order, so this answer shows that the reply has been.
         other.offer("absent");
-        assert_eq!(other.hear(), (1, json!("refused")));
+        assert_eq!(other.receive(), (1, json!("refused")));
     }
     for stream in [ended, waiting + 1, waiting + 2] {
         far.reply(stream, "on another stream");
