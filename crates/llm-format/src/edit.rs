@@ -1,4 +1,4 @@
-//! Edits that leave every other byte of a request alone.
+//! Edits a request, and leaves every other byte of it alone.
 //!
 //! The provider reads the body with a parser of its own. A body in which that parser could find
 //! another model than the one that was authorised is refused.
@@ -9,13 +9,13 @@ use greenroom_protocol::Json;
 use greenroom_protocol::json::looks_like;
 use memchr::memmem;
 
-use super::Rejected;
+use super::InvalidParameter;
 
-/// Replaces or adds one top-level member. `None` if the key is repeated or has a look-alike.
+/// Replaces or adds one top-level member. Returns None if the key is repeated or has a look-alike.
 pub fn set_member(body: &Json, key: &'static str, value: &Json) -> Option<Json> {
     let (object, body) = (body.object()?, body.text());
-    let mut namesakes = object.iter().filter(|(name, _)| looks_like(name, key));
-    let (place, lead) = match (namesakes.next(), namesakes.next()) {
+    let mut duplicates = object.iter().filter(|(name, _)| looks_like(name, key));
+    let (range, lead) = match (duplicates.next(), duplicates.next()) {
         (Some((name, old)), None) if name == key => {
             // A member is a slice of the body.
             let start = old.text().as_ptr().addr().checked_sub(body.as_ptr().addr())?;
@@ -28,31 +28,35 @@ pub fn set_member(body: &Json, key: &'static str, value: &Json) -> Option<Json> 
         }
         _ => return None,
     };
-    let pieces = [body.get(..place.start)?, &lead, value.text(), body.get(place.end..)?];
+    let pieces = [body.get(..range.start)?, &lead, value.text(), body.get(range.end..)?];
     Some(Json::assembled(pieces.concat()))
 }
 
-/// The one `model` field of a multipart body, and where its value is.
-pub fn form_model(content_type: &str, body: &[u8]) -> Result<(String, Range<usize>), Rejected> {
-    let refuse = |problem| Rejected::new("model", problem);
+/// Returns the value and the byte range of the one `model` field of a multipart body.
+pub fn form_model(
+    content_type: &str,
+    body: &[u8],
+) -> Result<(String, Range<usize>), InvalidParameter> {
+    let refuse = |problem| InvalidParameter::new("model", problem);
     let malformed = || refuse("cannot be read: the body is not well-formed multipart/form-data");
     if boundary(content_type).is_none() {
         return Err(refuse("must be sent as multipart/form-data, with one boundary"));
     }
     let fields = form_fields(content_type, body).ok_or_else(malformed)?.into_iter();
     let values: Vec<_> =
-        fields.filter(|(name, _)| looks_like(name, "model")).map(|(_, place)| place).collect();
+        fields.filter(|(name, _)| looks_like(name, "model")).map(|(_, range)| range).collect();
     match values.as_slice() {
         [] => Err(refuse("is required")),
-        [place] => match str::from_utf8(&body[place.clone()]) {
-            Ok(model) => Ok((model.to_owned(), place.clone())),
+        [range] => match str::from_utf8(&body[range.clone()]) {
+            Ok(model) => Ok((model.to_owned(), range.clone())),
             Err(_) => Err(refuse("must be text")),
         },
         _ => Err(refuse("is given more than once")),
     }
 }
 
-/// The name of each field of a multipart body, and where its value is. None if it is malformed.
+/// Returns the name and the value's byte range of each field of a multipart body, or None if the body
+/// is malformed.
 pub(super) fn form_fields(content_type: &str, body: &[u8]) -> Option<Vec<(String, Range<usize>)>> {
     let field = |part: Range<usize>| {
         let bytes = body.get(part.clone())?;
@@ -67,7 +71,7 @@ fn boundary(content_type: &str) -> Option<&str> {
     parameter(content_type, "multipart/form-data", "boundary")
 }
 
-/// Where each part is, with its headers.
+/// Returns the byte range of each part, with its headers.
 fn parts(body: &[u8], boundary: &str) -> Option<Vec<Range<usize>>> {
     let delimiter = format!("--{boundary}");
     let (mut parts, mut open, mut closed) = (Vec::new(), None, false);
@@ -109,7 +113,8 @@ fn field_name(headers: &str) -> Option<&str> {
     parameter(disposition?, "form-data", "name")
 }
 
-/// The parameter `key` of a header such as `kind; key="value"`, if it is there once, unescaped.
+/// Returns the parameter `key` of a header such as `kind; key="value"`, if it occurs once and has no
+/// escapes.
 fn parameter<'a>(header: &'a str, kind: &str, key: &str) -> Option<&'a str> {
     let (mut quoted, mut escaped) = (false, false);
     let mut pieces = header.split(|letter| {
@@ -118,11 +123,11 @@ fn parameter<'a>(header: &'a str, kind: &str, key: &str) -> Option<&'a str> {
         letter == ';' && !quoted
     });
     pieces.next().filter(|found| found.trim().eq_ignore_ascii_case(kind))?;
-    let mut namesakes = pieces.filter_map(|piece| piece.split_once('=')).filter(|(name, _)| {
+    let mut duplicates = pieces.filter_map(|piece| piece.split_once('=')).filter(|(name, _)| {
         name.split('*').next().is_some_and(|stem| stem.trim().eq_ignore_ascii_case(key))
     });
-    let (name, value) = namesakes.next()?;
+    let (name, value) = duplicates.next()?;
     let value = value.trim().trim_matches('"');
     let is_plain = !name.contains('*') && !value.is_empty() && !value.contains(['\\', '"']);
-    (is_plain && namesakes.next().is_none()).then_some(value)
+    (is_plain && duplicates.next().is_none()).then_some(value)
 }

@@ -1,11 +1,11 @@
-//! Errors in the shape of each API.
+//! Writes and reads errors in the shape of each API.
 
 use greenroom_protocol::Json;
 use serde_json::Value;
 
 use super::ApiFormat;
 
-/// A body, or a stream's event, that the format's SDK raises on.
+/// Returns an error body, or a stream's error event, on which the format's SDK raises an exception.
 pub fn body(
     format: ApiFormat,
     status: u16,
@@ -45,11 +45,11 @@ pub fn body(
     }
 }
 
-/// The message in any provider's error body, including those of OpenAI-compatible servers.
+/// Returns the message in any provider's error body, including those of OpenAI-compatible servers.
 pub fn message(body: &[u8]) -> Option<String> {
     let body: Value = serde_json::from_slice(body).ok()?;
     ["/error/message", "/0/error/message", "/message", "/error", "/detail"]
         .iter()
-        .find_map(|place| body.pointer(place)?.as_str().filter(|message| !message.is_empty()))
+        .find_map(|pointer| body.pointer(pointer)?.as_str().filter(|message| !message.is_empty()))
         .map(str::to_owned)
 }

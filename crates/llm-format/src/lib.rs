@@ -1,4 +1,5 @@
-//! The dialects of LLM providers: translating to and from OpenAI's, metering, and byte-exact edits.
+//! Knows the API formats of model providers. It translates to and from OpenAI's, meters usage, finds
+//! what a request names, and edits a request without changing its other bytes. It does no I/O.
 
 #[macro_use]
 mod members;
@@ -17,8 +18,9 @@ pub mod stored;
 mod tests;
 mod usage;
 
-pub use meter::{Meter, StreamStatus};
+pub use meter::{StreamStatus, UsageMeter};
 
+/// The format of a vendor's API, which other providers may speak too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ApiFormat {
     OpenAi,
@@ -26,7 +28,8 @@ pub enum ApiFormat {
     Gemini,
 }
 
-/// Each token is in one count: `input` leaves out cached tokens, and `output` includes reasoning.
+/// The tokens that a call used. Each is in one count: `input` leaves out cached tokens, and `output`
+/// includes reasoning.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tokens {
     pub input: u64,
@@ -35,15 +38,15 @@ pub struct Tokens {
     pub cache_write: u64,
 }
 
-/// A request that cannot be honoured. The message names the parameter.
+/// The error for a request that cannot be honoured. Its message names the parameter.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Rejected {
+pub struct InvalidParameter {
     pub param: String,
     pub message: String,
 }
 
-impl Rejected {
+impl InvalidParameter {
     fn new(param: &str, problem: &str) -> Self {
         Self { param: param.to_owned(), message: format!("`{param}` {problem}") }
     }
@@ -53,12 +56,13 @@ impl Rejected {
     }
 }
 
-/// A provider's reply that holds no usable answer.
+/// The error for a provider's reply that holds no usable answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Unreadable(pub &'static str);
+pub struct InvalidResponse(pub &'static str);
 
-/// What translated replies carry. `id` is unique, and seeds the ids that a provider leaves out.
+/// The model, time and id that a translated reply carries. `id` is unique, and seeds the ids that a
+/// provider leaves out.
 #[derive(Clone, Debug)]
 pub struct ResponseMeta {
     pub model: String,

@@ -1,18 +1,18 @@
-//! OpenAI's embeddings and image requests, answered by Gemini.
+//! Translates OpenAI's embeddings and image requests for Gemini, and its replies back.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use greenroom_protocol::{Json, Object};
 
 use super::members::{Lenient, nonempty};
 use super::params::Params;
-use super::usage::Usage;
-use super::{ApiFormat, Meter, Rejected, ResponseMeta, Unreadable};
+use super::usage::ReportedUsage;
+use super::{ApiFormat, InvalidParameter, InvalidResponse, ResponseMeta, UsageMeter};
 
-/// The shapes that Imagen draws, as width and height.
+/// The aspect ratios that Imagen draws, as width and height.
 const ASPECTS: [(u32, u32); 5] = [(1, 1), (4, 3), (3, 4), (16, 9), (9, 16)];
 
-/// The body for `:batchEmbedContents`.
-pub fn embeddings_request(body: &Object, model: &str) -> Result<Json, Rejected> {
+/// Translates an embeddings request into the body for `:batchEmbedContents`.
+pub fn embeddings_request(body: &Object, model: &str) -> Result<Json, InvalidParameter> {
     let params = Params::root(body);
     params.allow_only(
         &["model", "input", "dimensions", "user"],
@@ -30,19 +30,20 @@ pub fn embeddings_request(body: &Object, model: &str) -> Result<Json, Rejected> 
     Ok(object! { "requests": requests.ok_or_else(|| params.reject("input", "is required"))? })
 }
 
+/// Translates Gemini's reply to an embeddings `request` into OpenAI's format.
 pub fn embeddings_response(
     reply: &Json,
-    asked: &Object,
-    stamp: &ResponseMeta,
-) -> Result<Json, Unreadable> {
-    const MISSING: Unreadable = Unreadable("the reply lacks an embedding for some input");
+    request: &Object,
+    meta: &ResponseMeta,
+) -> Result<Json, InvalidResponse> {
+    const MISSING: InvalidResponse = InvalidResponse("the reply lacks an embedding for some input");
     let reply = reply.object().ok_or(MISSING)?;
-    let input = asked.get("input").unwrap_or(&Json::NULL).clone();
+    let input = request.get("input").unwrap_or(&Json::NULL).clone();
     let embeddings = reply.children("embeddings");
     if embeddings.len() != input.items().map_or(1, |inputs| inputs.len()) {
         return Err(MISSING);
     }
-    let packed = asked.text("encoding_format") == "base64";
+    let packed = request.text("encoding_format") == "base64";
     let entry = |(index, embedding): (usize, &Object)| {
         let values = embedding.get("values")?;
         let bytes = values.decode::<Vec<f32>>()?.into_iter().flat_map(f32::to_le_bytes);
@@ -54,18 +55,18 @@ pub fn embeddings_response(
         Some(object! { "object": "embedding", "index": index, "embedding": vector })
     };
     let data: Option<Vec<Json>> = embeddings.iter().enumerate().map(entry).collect();
-    let estimate = || Meter::new(ApiFormat::Gemini, input.text().as_bytes()).tokens().0;
-    let tokens = Usage::gemini(&reply).map_or_else(estimate, |usage| usage.tokens).input;
+    let estimate = || UsageMeter::new(ApiFormat::Gemini, input.text().as_bytes()).tokens().0;
+    let tokens = ReportedUsage::gemini(&reply).map_or_else(estimate, |usage| usage.tokens).input;
     Ok(object! {
         "object": "list",
         "data": data.ok_or(MISSING)?,
-        "model": &*stamp.model,
+        "model": &*meta.model,
         "usage": object! { "prompt_tokens": tokens, "total_tokens": tokens },
     })
 }
 
-/// The body for `:predict`.
-pub fn images_request(body: &Object) -> Result<Json, Rejected> {
+/// Translates an image request into the body for `:predict`.
+pub fn images_request(body: &Object) -> Result<Json, InvalidParameter> {
     let params = Params::root(body);
     params.allow_only(
         &["model", "prompt", "n", "size", "user", "safety_identifier"],
@@ -97,20 +98,21 @@ pub fn images_request(body: &Object) -> Result<Json, Rejected> {
 
 fn nearest_aspect(size: &str) -> Option<String> {
     let side = |text: &str| text.parse::<u32>().ok().filter(|pixels| *pixels > 0);
-    let slant = |(width, height): (u32, u32)| (f64::from(width) / f64::from(height)).ln();
+    let log_ratio = |(width, height): (u32, u32)| (f64::from(width) / f64::from(height)).ln();
     let (width, height) = size.split_once('x')?;
-    let wanted = slant((side(width)?, side(height)?));
-    let distance = |aspect: &(u32, u32)| (slant(*aspect) - wanted).abs();
+    let wanted = log_ratio((side(width)?, side(height)?));
+    let distance = |aspect: &(u32, u32)| (log_ratio(*aspect) - wanted).abs();
     let (width, height) = ASPECTS.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
     Some(format!("{width}:{height}"))
 }
 
-pub fn images_response(reply: &Json, stamp: &ResponseMeta) -> Result<Json, Unreadable> {
+/// Translates Imagen's predictions into OpenAI's format.
+pub fn images_response(reply: &Json, meta: &ResponseMeta) -> Result<Json, InvalidResponse> {
     let predictions = reply.object().unwrap_or_default().children("predictions");
     let image = |prediction: &Object| {
         Some(object! { "b64_json": prediction.string("bytesBase64Encoded")? })
     };
     let data = nonempty(predictions.iter().filter_map(image).collect())
-        .ok_or(Unreadable("the reply holds no image; a safety filter may have withheld it"))?;
-    Ok(object! { "created": stamp.created, "data": data })
+        .ok_or(InvalidResponse("the reply holds no image; a safety filter may have withheld it"))?;
+    Ok(object! { "created": meta.created, "data": data })
 }

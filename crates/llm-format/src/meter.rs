@@ -3,7 +3,7 @@
 use greenroom_protocol::{Json, Object};
 
 use super::members::Lenient;
-use super::usage::Usage;
+use super::usage::ReportedUsage;
 use super::{ApiFormat, Tokens, errors};
 
 const TEXT_BYTES_PER_TOKEN: usize = 4;
@@ -11,73 +11,83 @@ const MEDIA_BYTES_PER_TOKEN: usize = 512;
 /// A block this long of nothing but base64 is taken for media.
 const MEDIA_BLOCK: usize = 1024;
 
-/// Roughly how many tokens so many bytes of text are.
+/// Estimates the number of tokens in a text of this many bytes.
 pub fn text_tokens(bytes: usize) -> usize {
     bytes.div_ceil(TEXT_BYTES_PER_TOKEN)
 }
 
+/// The progress of an answer after one of its events.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StreamStatus {
+    /// The answer is not complete yet.
     More,
     /// The answer is complete. Usage or `[DONE]` may follow.
     Finished,
     /// Nothing follows this event.
     Last,
+    /// The provider has reported an error with this message.
     Error(String),
 }
 
+/// Counts the tokens of one call, from the provider's figures or else from the size of what was sent.
 #[derive(Debug)]
-pub struct Meter {
+pub struct UsageMeter {
     format: ApiFormat,
-    asked: Volume,
-    answered: Volume,
-    reported: Option<Usage>,
-    /// Whether `reported` covers the whole answer.
-    settled: bool,
-    /// A bit for each choice that has begun, and for each that has ended.
+    input: ByteCounts,
+    output: ByteCounts,
+    reported: Option<ReportedUsage>,
+    /// True if `reported` covers the whole answer.
+    is_final: bool,
+    /// This has a bit for each choice that has begun.
     begun: u128,
+    /// This has a bit for each choice that has ended.
     ended: u128,
 }
 
-impl Meter {
+impl UsageMeter {
+    /// Makes a meter for a request with this body, sent to a provider of this format.
     pub fn new(format: ApiFormat, request_body: &[u8]) -> Self {
-        let mut asked = Volume::default();
+        let mut input = ByteCounts::default();
         let is_upload = request_body.starts_with(b"--");
         if is_upload {
-            asked.media = request_body.len();
+            input.media = request_body.len();
         } else {
-            asked.add(request_body);
+            input.add(request_body);
         }
-        let answered = Volume::default();
-        Self { format, asked, answered, reported: None, settled: false, begun: 0, ended: 0 }
+        let output = ByteCounts::default();
+        Self { format, input, output, reported: None, is_final: false, begun: 0, ended: 0 }
     }
 
-    /// Takes a whole reply, or one event of a stream.
-    pub fn see(&mut self, data: &Json) -> StreamStatus {
+    /// Meters a whole reply or one event of a stream, and returns how far the answer has come.
+    pub fn observe(&mut self, data: &Json) -> StreamStatus {
         if data.is_object() {
-            return self.see_object(data);
+            return self.observe_object(data);
         }
         // Without `alt=sse`, Gemini streams an array of replies.
-        data.items().iter().flatten().fold(StreamStatus::More, |_, reply| self.see_object(reply))
+        data.items()
+            .iter()
+            .flatten()
+            .fold(StreamStatus::More, |_, reply| self.observe_object(reply))
     }
 
-    /// The provider's figures or, with `true`, an estimate where they are missing or unfinished.
+    /// Returns the tokens used, and true if they are an estimate because the provider's figures are
+    /// missing or unfinished.
     pub fn tokens(&self) -> (Tokens, bool) {
         let mut tokens = match self.reported {
-            Some(usage) if self.settled => return (usage.tokens, false),
+            Some(usage) if self.is_final => return (usage.tokens, false),
             Some(usage) => usage.tokens,
-            None => Tokens { input: self.asked.tokens(), ..Tokens::default() },
+            None => Tokens { input: self.input.tokens(), ..Tokens::default() },
         };
-        tokens.output = tokens.output.max(self.answered.tokens());
+        tokens.output = tokens.output.max(self.output.tokens());
         (tokens, true)
     }
 
-    fn see_object(&mut self, data: &Json) -> StreamStatus {
+    fn observe_object(&mut self, data: &Json) -> StreamStatus {
         let Some(reply) = data.object() else { return StreamStatus::More };
-        let sign = match self.format {
-            ApiFormat::OpenAi => self.see_openai(&reply),
-            ApiFormat::Anthropic => self.see_anthropic(&reply),
-            ApiFormat::Gemini => self.see_gemini(&reply),
+        let status = match self.format {
+            ApiFormat::OpenAi => self.observe_openai(&reply),
+            ApiFormat::Anthropic => self.observe_anthropic(&reply),
+            ApiFormat::Gemini => self.observe_gemini(&reply),
         };
         if reply.present("error").is_some() || reply.text("type") == "error" {
             let message = errors::message(data.text().as_bytes());
@@ -85,25 +95,25 @@ impl Meter {
                 message.unwrap_or_else(|| "the provider reported an error".into()),
             );
         }
-        sign
+        status
     }
 
-    fn see_openai(&mut self, reply: &Object) -> StreamStatus {
-        let usage = Usage::openai(&reply.child("usage"));
+    fn observe_openai(&mut self, reply: &Object) -> StreamStatus {
+        let usage = ReportedUsage::openai(&reply.child("usage"));
         if usage.is_some() && reply.text("object") == "chat.completion" {
             self.report(usage, true);
             return StreamStatus::Finished;
         }
         if reply.present("choices").is_some() {
             let choices = reply.children("choices");
-            choices.iter().for_each(|choice| self.see_choice(choice));
+            choices.iter().for_each(|choice| self.observe_choice(choice));
             self.report(usage, choices.is_empty() || self.progress() == StreamStatus::Finished);
             return self.progress();
         }
         self.report(usage, true);
         match &*reply.text("type") {
             "response.completed" | "response.incomplete" | "response.failed" => {
-                self.report(Usage::openai(&reply.child("response").child("usage")), true);
+                self.report(ReportedUsage::openai(&reply.child("response").child("usage")), true);
                 StreamStatus::Last
             }
             "transcript.text.done"
@@ -113,7 +123,7 @@ impl Meter {
             "" if self.begun != 0 => self.progress(),
             "" => {
                 self.count(reply, &["text", "output"]);
-                if !self.settled {
+                if !self.is_final {
                     for image in reply.children("data") {
                         self.count(&image, &["b64_json"]);
                     }
@@ -127,21 +137,24 @@ impl Meter {
         }
     }
 
-    fn see_choice(&mut self, choice: &Object) {
+    fn observe_choice(&mut self, choice: &Object) {
         let whole = choice.object("message");
         self.track(choice, whole.is_some() || !choice.text("finish_reason").is_empty());
         self.count(choice, &["text"]);
-        let said = whole.unwrap_or_else(|| choice.child("delta"));
-        self.count(&said, &["content", "reasoning_content", "reasoning", "refusal"]);
-        for call in said.children("tool_calls") {
+        let message = whole.unwrap_or_else(|| choice.child("delta"));
+        self.count(&message, &["content", "reasoning_content", "reasoning", "refusal"]);
+        for call in message.children("tool_calls") {
             self.count(&call.child("function"), &["name", "arguments"]);
         }
     }
 
-    fn see_anthropic(&mut self, event: &Object) -> StreamStatus {
+    fn observe_anthropic(&mut self, event: &Object) -> StreamStatus {
         match &*event.text("type") {
             "message_start" => {
-                self.report(Usage::anthropic(&event.child("message").child("usage"), None), false);
+                self.report(
+                    ReportedUsage::anthropic(&event.child("message").child("usage"), None),
+                    false,
+                );
                 StreamStatus::More
             }
             "content_block_delta" => {
@@ -149,8 +162,8 @@ impl Meter {
                 StreamStatus::More
             }
             "message_delta" | "message" | "" => {
-                self.report(Usage::anthropic(&event.child("usage"), self.reported), true);
-                if !self.settled {
+                self.report(ReportedUsage::anthropic(&event.child("usage"), self.reported), true);
+                if !self.is_final {
                     self.count(event, &["content"]);
                 }
                 StreamStatus::Finished
@@ -160,7 +173,7 @@ impl Meter {
         }
     }
 
-    fn see_gemini(&mut self, reply: &Object) -> StreamStatus {
+    fn observe_gemini(&mut self, reply: &Object) -> StreamStatus {
         for candidate in reply.children("candidates") {
             self.track(&candidate, candidate.present("finishReason").is_some());
             for part in candidate.child("content").children("parts") {
@@ -174,20 +187,20 @@ impl Meter {
             || ["embedding", "embeddings", "predictions"]
                 .iter()
                 .any(|key| reply.get(key).is_some());
-        let sign = if is_whole { StreamStatus::Finished } else { self.progress() };
-        self.report(Usage::gemini(reply), sign == StreamStatus::Finished);
-        sign
+        let status = if is_whole { StreamStatus::Finished } else { self.progress() };
+        self.report(ReportedUsage::gemini(reply), status == StreamStatus::Finished);
+        status
     }
 
-    fn report(&mut self, usage: Option<Usage>, settled: bool) {
+    fn report(&mut self, usage: Option<ReportedUsage>, is_final: bool) {
         if usage.is_some() {
-            (self.reported, self.settled) = (usage, settled);
+            (self.reported, self.is_final) = (usage, is_final);
         }
     }
 
     fn count(&mut self, object: &Object, keys: &[&str]) {
         for value in keys.iter().filter_map(|key| object.present(key)) {
-            self.answered.add(value.string().as_deref().unwrap_or(value.text()).as_bytes());
+            self.output.add(value.string().as_deref().unwrap_or(value.text()).as_bytes());
         }
     }
 
@@ -210,12 +223,12 @@ impl Meter {
 
 /// The bytes that an estimate is made from.
 #[derive(Debug, Default)]
-struct Volume {
+struct ByteCounts {
     text: usize,
     media: usize,
 }
 
-impl Volume {
+impl ByteCounts {
     fn add(&mut self, bytes: &[u8]) {
         let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
         let blocks = bytes.as_chunks::<MEDIA_BLOCK>().0.iter();

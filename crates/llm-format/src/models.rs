@@ -1,17 +1,20 @@
-//! Providers' lists of models.
+//! Reads and filters providers' lists of models.
 
 use greenroom_protocol::{Json, Object};
 
 use super::members::Lenient;
-use super::{ApiFormat, Unreadable};
+use super::{ApiFormat, InvalidResponse};
 
 /// The query parameter, and its value, that ask for the next page.
 pub type NextPage = (&'static str, String);
 
-const NO_LIST: Unreadable = Unreadable("the reply is not a list of models");
+const NO_LIST: InvalidResponse = InvalidResponse("the reply is not a list of models");
 
-/// The bare ids on one page.
-pub fn page(format: ApiFormat, body: &Json) -> Result<(Vec<String>, Option<NextPage>), Unreadable> {
+/// Returns the bare ids on one page, and how to ask for the next page if there is one.
+pub fn page(
+    format: ApiFormat,
+    body: &Json,
+) -> Result<(Vec<String>, Option<NextPage>), InvalidResponse> {
     let (page, models) = read(format, body)?;
     let next = match format {
         ApiFormat::Gemini => Some(("pageToken", page.text("nextPageToken").to_string())),
@@ -23,13 +26,13 @@ pub fn page(format: ApiFormat, body: &Json) -> Result<(Vec<String>, Option<NextP
     Ok((ids, next.filter(|(_, cursor)| !cursor.is_empty())))
 }
 
-/// One list with the models of every page whose bare id is kept. Filtering page by page would leave
-/// empty pages, at which some SDKs stop and others fail.
+/// Merges pages into one list of the models whose bare id passes `keep`. Filtering page by page would
+/// leave empty pages, at which some SDKs stop and others fail.
 pub fn retain(
     format: ApiFormat,
     pages: &[Json],
     keep: impl Fn(&str) -> bool,
-) -> Result<Json, Unreadable> {
+) -> Result<Json, InvalidResponse> {
     let (mut page, mut models) = (Object::default(), Vec::new());
     for body in pages {
         let listed;
@@ -51,7 +54,7 @@ fn list_key(format: ApiFormat) -> &'static str {
     if format == ApiFormat::Gemini { "models" } else { "data" }
 }
 
-fn read(format: ApiFormat, body: &Json) -> Result<(Object, Vec<(String, Json)>), Unreadable> {
+fn read(format: ApiFormat, body: &Json) -> Result<(Object, Vec<(String, Json)>), InvalidResponse> {
     let page = body.object().ok_or(NO_LIST)?;
     let models = match page.get(list_key(format)) {
         // Gemini leaves an empty list out, and Ollama makes it null.

@@ -35,12 +35,12 @@ pub enum Node {
     /// The settings of cache diagnostics.
     Diagnostics,
     /// A name, or an object that has it as its `id`.
-    Name(Target),
+    Name(NameKind),
 }
 
-/// What a name stands for.
+/// The kind of thing that a name stands for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Target {
+pub enum NameKind {
     Model,
     ModelPattern,
     AnyModel,
@@ -58,7 +58,8 @@ pub enum Target {
     Logs,
 }
 
-/// A key in lower case without `_` and `-`. Go also folds the Kelvin sign and the long s into ASCII.
+/// Returns a key in lower case without `_` and `-`. Go also folds the Kelvin sign and the long s into
+/// ASCII.
 pub fn normalize(key: Cow<'_, str>) -> Cow<'_, str> {
     if key.bytes().all(|byte| byte.is_ascii_lowercase()) {
         return key;
@@ -73,27 +74,27 @@ pub fn normalize(key: Cow<'_, str>) -> Cow<'_, str> {
 }
 
 impl Node {
-    /// The meaning of a member, by its normalized key. None if it holds no reference.
+    /// Returns the meaning of the member with this normalized key, or None if it holds no reference.
     pub fn child(self, format: ApiFormat, key: &str) -> Option<Self> {
         Some(match (self, key) {
-            (Self::Name(target), "id") => Self::Name(target),
-            (Self::Handle | Self::Source, "id") => Self::Name(Target::Object("")),
+            (Self::Name(name_kind), "id") => Self::Name(name_kind),
+            (Self::Handle | Self::Source, "id") => Self::Name(NameKind::Object("")),
             (Self::Handle, "variables") => Self::Variables,
             (Self::Variables, _) => Self::Content,
-            (Self::Source, "type") => Self::Name(Target::Logs),
-            (Self::Source, "filename") => Self::Name(Target::BatchInput),
+            (Self::Source, "type") => Self::Name(NameKind::Logs),
+            (Self::Source, "filename") => Self::Name(NameKind::BatchInput),
             (Self::Source, "samplingparams") => Self::Request,
             (Self::Source, "inputmessages") => Self::Content,
-            (Self::Automation, "sessionid") => Self::Name(Target::Object("")),
+            (Self::Automation, "sessionid") => Self::Name(NameKind::Object("")),
             // The rows of an evaluation are the caller's own.
             (Self::Source, "content") | (Self::Handle, _) => return None,
             (Self::Diagnostics, "previousmessageid" | "comparisonresponseid") => {
-                Self::Name(Target::Replayed)
+                Self::Name(NameKind::Replayed)
             }
-            (Self::Speech, "voice") => Self::Name(Target::Voice),
+            (Self::Speech, "voice") => Self::Name(NameKind::Voice),
             (Self::Speech, "speechconfig" | "voiceconfig" | "speakers") => Self::Speech,
             (Self::Speech, "multispeakervoiceconfig" | "speakervoiceconfigs") => Self::Speech,
-            (Self::Media, "uri") => Self::Name(Target::Address),
+            (Self::Media, "uri") => Self::Name(NameKind::Address),
             (Self::Diagnostics | Self::Speech | Self::Media, _) => return None,
             (Self::Item | Self::Content, _) => return in_content(key),
             (Self::Tool, _) => return in_tool(key),
@@ -108,15 +109,15 @@ impl Node {
 }
 
 fn in_request(format: ApiFormat, key: &str) -> Option<Node> {
-    let object = |collection| Node::Name(Target::Object(collection));
+    let object = |collection| Node::Name(NameKind::Object(collection));
     Some(match key {
-        "basemodel" => Node::Name(Target::Model),
-        "deploymentid" if format == ApiFormat::OpenAi => Node::Name(Target::Model),
+        "basemodel" => Node::Name(NameKind::Model),
+        "deploymentid" if format == ApiFormat::OpenAi => Node::Name(NameKind::Model),
         "fallbacks"
         | "contextwindowfallbacks"
         | "contentpolicyfallbacks"
         | "contextwindowfallbackdict" => Node::Fallback,
-        "userconfig" | "routersettingsoverride" | "modellist" => Node::Name(Target::AnyModel),
+        "userconfig" | "routersettingsoverride" | "modellist" => Node::Name(NameKind::AnyModel),
 
         // Requests within a batch, a token count or a proxy's envelope.
         "requests" | "request" | "params" | "body" | "batch" | "generatecontentrequest" => {
@@ -148,30 +149,32 @@ fn in_request(format: ApiFormat, key: &str) -> Option<Node> {
         "assistantid" | "videoid" | "vaultids" | "memorystoreid" | "sessionids" => object(""),
         "userprofileid" | "environmenttemplateid" | "previousrequestid" => object(""),
         "agent" | "agentid" | "agents" | "predefinedagents" | "baseagent" => object("agents"),
-        "environment" | "defaultenvironment" | "baseenvironment" => Node::Name(Target::Container),
+        "environment" | "defaultenvironment" | "baseenvironment" => Node::Name(NameKind::Container),
         "environmentid" => object("environments"),
         "previousinteractionid" => object("interactions"),
         "cachedcontent" => object("cachedContents"),
         "trainingfile" | "validationfile" => object("files"),
         "filename" if format == ApiFormat::Gemini => object("files"),
-        "inputfileid" | "inputfiles" => Node::Name(Target::BatchInput),
+        "inputfileid" | "inputfiles" => Node::Name(NameKind::BatchInput),
         _ => return in_tool(key),
     })
 }
 
 fn in_tool(key: &str) -> Option<Node> {
     Some(match key {
-        "model" | "models" | "analysismodels" | "judgemodel" => Node::Name(Target::Model),
-        "allowedmodels" => Node::Name(Target::ModelPattern),
+        "model" | "models" | "analysismodels" | "judgemodel" => Node::Name(NameKind::Model),
+        "allowedmodels" => Node::Name(NameKind::ModelPattern),
         "tools" | "svg" | "filesearch" | "inputimagemask" | "skills" | "environment" => Node::Tool,
         // A tool that is added or replaced in the course of a conversation.
         "definition" | "add" | "replace" => Node::Tool,
         "vectorstores" => Node::Tool,
-        "container" | "containerid" => Node::Name(Target::Container),
-        "fileid" | "fileids" => Node::Name(Target::Object("files")),
-        "vectorstoreids" | "filesearchstorenames" => Node::Name(Target::Object("fileSearchStores")),
-        "tunnelid" | "storeid" => Node::Name(Target::Object("")),
-        "skillid" => Node::Name(Target::Skill),
+        "container" | "containerid" => Node::Name(NameKind::Container),
+        "fileid" | "fileids" => Node::Name(NameKind::Object("files")),
+        "vectorstoreids" | "filesearchstorenames" => {
+            Node::Name(NameKind::Object("fileSearchStores"))
+        }
+        "tunnelid" | "storeid" => Node::Name(NameKind::Object("")),
+        "skillid" => Node::Name(NameKind::Skill),
         _ => return None,
     })
 }
@@ -188,9 +191,9 @@ fn in_content(key: &str) -> Option<Node> {
         "audio" => Node::Handle,
         // A realtime session's `audio.input`.
         "transcription" => Node::Request,
-        "fileid" => Node::Name(Target::Object("files")),
-        "containerid" => Node::Name(Target::Container),
-        "fileuri" | "uri" | "url" => Node::Name(Target::Address),
+        "fileid" => Node::Name(NameKind::Object("files")),
+        "containerid" => Node::Name(NameKind::Container),
+        "fileuri" | "uri" | "url" => Node::Name(NameKind::Address),
         _ => return None,
     })
 }

@@ -9,11 +9,11 @@ use std::ops::Range;
 
 use greenroom_protocol::{Json, split};
 
-use super::places::{Node, Target, normalize};
-use super::{ApiFormat, Rejected, edit, stored};
+use super::places::{NameKind, Node, normalize};
+use super::{ApiFormat, InvalidParameter, edit, stored};
 
 const MAX_DEPTH: usize = 24;
-/// This leaves room for a batch of the largest size that the vendors take.
+/// The most references in one request, which leaves room for the largest batch that the vendors take.
 const MAX_REFERENCES: usize = 250_000;
 /// These tools and plugins of OpenRouter choose among all of its models, unless they have these keys.
 const MODEL_CHOOSERS: [(&str, &[&str]); 3] = [
@@ -22,9 +22,9 @@ const MODEL_CHOOSERS: [(&str, &[&str]); 3] = [
     ("fusion", &["model", "analysismodels"]),
 ];
 
-/// What a request names.
+/// The kind of thing that a reference names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Kind {
+pub enum ReferenceKind {
     /// A model that the provider may run.
     Model,
     /// A model, or a wildcard of models, among which the provider's router chooses.
@@ -42,24 +42,24 @@ pub enum Kind {
 /// One name in a request, and where it stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reference {
-    pub kind: Kind,
+    pub kind: ReferenceKind,
     pub name: String,
-    place: Range<usize>,
+    range: Range<usize>,
     is_json: bool,
 }
 
-/// The references in a body that is valid JSON, in their order.
-pub fn in_json(format: ApiFormat, body: &str) -> Result<Vec<Reference>, Rejected> {
+/// Returns the references in a body that is valid JSON, in their order.
+pub fn in_json(format: ApiFormat, body: &str) -> Result<Vec<Reference>, InvalidParameter> {
     let mut finder = Finder::new(format, body.as_bytes());
     finder.value(Node::Request, body.trim_ascii(), 0)?;
     Ok(finder.found)
 }
 
-/// The references in a query. They have no place, so they cannot be renamed.
+/// Returns the references in a query. They have no range in the body, so they cannot be renamed.
 pub fn in_query<'a>(
     format: ApiFormat,
     pairs: impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)>,
-) -> Result<Vec<Reference>, Rejected> {
+) -> Result<Vec<Reference>, InvalidParameter> {
     let mut found = Vec::new();
     for (name, value) in pairs {
         let mut finder = Finder::new(format, value.as_bytes());
@@ -69,39 +69,40 @@ pub fn in_query<'a>(
     Ok(found)
 }
 
-/// The references in a multipart form, and whether it uploads a batch, whose requests are read too.
+/// Returns the references in a multipart form, and whether it uploads a batch, whose requests are
+/// read too.
 pub fn in_form(
     format: ApiFormat,
     content_type: &str,
     body: &[u8],
-) -> Result<(Vec<Reference>, bool), Rejected> {
+) -> Result<(Vec<Reference>, bool), InvalidParameter> {
     let fields = edit::form_fields(content_type, body)
         .filter(|_| body.trim_ascii_start().starts_with(b"--"))
-        .ok_or_else(|| Rejected::new("body", "is not well-formed multipart/form-data"))?;
+        .ok_or_else(|| InvalidParameter::new("body", "is not well-formed multipart/form-data"))?;
     let is_batch = fields
         .iter()
-        .any(|(name, place)| name == "purpose" && body[place.clone()].starts_with(b"batch"));
+        .any(|(name, range)| name == "purpose" && body[range.clone()].starts_with(b"batch"));
     let mut finder = Finder::new(format, body);
-    for (name, place) in fields {
+    for (name, range) in fields {
         if is_batch && name != "purpose" && !name.starts_with("expires_after") {
-            finder.batch(&body[place])?;
+            finder.batch(&body[range])?;
         } else {
-            finder.field(&name, &body[place])?;
+            finder.field(&name, &body[range])?;
         }
     }
     Ok((finder.found, is_batch))
 }
 
-/// The body with other names in the places of these references, which must be in their order.
+/// Returns the body with new names in place of these references, which must be in their order.
 pub fn rename(body: &[u8], changes: &[(&Reference, String)]) -> Vec<u8> {
     let (mut renamed, mut copied) = (Vec::with_capacity(body.len()), 0);
     for (reference, name) in changes {
-        renamed.extend(body.get(copied..reference.place.start).unwrap_or_default());
+        renamed.extend(body.get(copied..reference.range.start).unwrap_or_default());
         match reference.is_json {
             true => renamed.extend(Json::of(name).text().as_bytes()),
             false => renamed.extend(name.as_bytes()),
         }
-        copied = reference.place.end;
+        copied = reference.range.end;
     }
     renamed.extend(body.get(copied..).unwrap_or_default());
     renamed
@@ -113,7 +114,8 @@ struct Finder<'a> {
     found: Vec<Reference>,
 }
 
-/// A string's contents. Any other value, or a string with a broken escape, stands for itself.
+/// Returns a JSON string's contents. Any other value, or a string with a broken escape, stands for
+/// itself.
 fn unquote(text: &str) -> Cow<'_, str> {
     match text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         Some(inner) if !inner.contains('\\') => inner.into(),
@@ -126,7 +128,7 @@ fn members(object: &str) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
     std::iter::from_fn(move || Some((normalize(unquote(parts.next()?)), parts.next()?)))
 }
 
-/// What the other members of an object say about the meaning of one.
+/// The members of an object that decide what its other members mean.
 #[derive(Default)]
 struct Siblings<'a> {
     /// The values of `type`, or of a plugin's `id`.
@@ -156,7 +158,8 @@ impl<'a> Siblings<'a> {
         self.types.iter().any(|each| test(each))
     }
 
-    /// What an input item's `id` refers to. Messages and function calls carry their own content.
+    /// Returns what an input item's `id` refers to. Messages and function calls carry their own
+    /// content.
     fn item_id(&self) -> Option<Node> {
         let is_complete = |kind: &str| {
             matches!(kind, "message" | "function_call" | "custom_tool_call")
@@ -165,9 +168,9 @@ impl<'a> Siblings<'a> {
         if self.is(|kind| matches!(kind, "item_reference" | "null"))
             || (self.types.is_empty() && !self.has_role)
         {
-            return Some(Node::Name(Target::Object("")));
+            return Some(Node::Name(NameKind::Object("")));
         }
-        self.is(|kind| !is_complete(kind)).then_some(Node::Name(Target::Replayed))
+        self.is(|kind| !is_complete(kind)).then_some(Node::Name(NameKind::Replayed))
     }
 }
 
@@ -176,18 +179,18 @@ impl<'a> Finder<'a> {
         Self { format, body, found: Vec::new() }
     }
 
-    fn value(&mut self, node: Node, text: &str, depth: usize) -> Result<(), Rejected> {
+    fn value(&mut self, node: Node, text: &str, depth: usize) -> Result<(), InvalidParameter> {
         match text.as_bytes().first() {
-            _ if depth > MAX_DEPTH => Err(Rejected::new("body", "is nested too deeply")),
+            _ if depth > MAX_DEPTH => Err(InvalidParameter::new("body", "is nested too deeply")),
             None | Some(b'n') => Ok(()),
-            _ if node == Node::Name(Target::AnyModel) => self.name(node, text, true),
+            _ if node == Node::Name(NameKind::AnyModel) => self.name(node, text, true),
             Some(b'[') => split::parts(text).try_for_each(|it| self.value(node, it, depth + 1)),
             Some(b'{') => self.object(node, text, depth),
             Some(_) => self.name(node, text, true),
         }
     }
 
-    fn object(&mut self, node: Node, text: &str, depth: usize) -> Result<(), Rejected> {
+    fn object(&mut self, node: Node, text: &str, depth: usize) -> Result<(), InvalidParameter> {
         let siblings = Siblings::of(node, text);
         for (key, value) in members(text) {
             let child = match (node, &*key) {
@@ -198,7 +201,7 @@ impl<'a> Finder<'a> {
                 }
                 // LiteLLM maps the name of a model to its fallbacks.
                 (Node::Fallback, _) if !siblings.has_model => {
-                    node.child(self.format, &key).or(Some(Node::Name(Target::Model)))
+                    node.child(self.format, &key).or(Some(Node::Name(NameKind::Model)))
                 }
                 _ => node.child(self.format, &key),
             };
@@ -216,14 +219,14 @@ impl<'a> Finder<'a> {
                 members(settings).any(|(key, value)| key == *wanted && value.contains('"'))
             };
             if !needed.iter().all(is_given) {
-                return self.push(Kind::AnyModel, kind.into(), text, true);
+                return self.push(ReferenceKind::AnyModel, kind.into(), text, true);
             }
         }
         Ok(())
     }
 
     /// Reads a field of a form or a query, whose name is a path such as `svg[model]`.
-    fn field(&mut self, name: &str, value: &[u8]) -> Result<(), Rejected> {
+    fn field(&mut self, name: &str, value: &[u8]) -> Result<(), InvalidParameter> {
         let mut keys = name.split(['[', ']', '.']).filter(|key| key.contains(char::is_alphabetic));
         let node = keys
             .try_fold(Node::Request, |node, key| node.child(self.format, &normalize(key.into())));
@@ -235,8 +238,8 @@ impl<'a> Finder<'a> {
     }
 
     /// Reads a file with one request on each line.
-    fn batch(&mut self, file: &[u8]) -> Result<(), Rejected> {
-        let malformed = || Rejected::new("file", "must hold one JSON request on each line");
+    fn batch(&mut self, file: &[u8]) -> Result<(), InvalidParameter> {
+        let malformed = || InvalidParameter::new("file", "must hold one JSON request on each line");
         let text = str::from_utf8(file).map_err(|_| malformed())?;
         for line in text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim_ascii) {
             if !line.is_empty() && !is_json(line) {
@@ -247,64 +250,64 @@ impl<'a> Finder<'a> {
         Ok(())
     }
 
-    fn name(&mut self, node: Node, text: &str, is_json: bool) -> Result<(), Rejected> {
-        let target = match node {
-            Node::Name(target) => target,
-            Node::Fallback => Target::Model,
+    fn name(&mut self, node: Node, text: &str, is_json: bool) -> Result<(), InvalidParameter> {
+        let name_kind = match node {
+            Node::Name(name_kind) => name_kind,
+            Node::Fallback => NameKind::Model,
             _ => return Ok(()),
         };
         let name = if is_json { unquote(text) } else { text.into() };
         let id = |collection| stored::object_id(self.format, collection, &name);
-        let (kind, name) = match target {
-            Target::Model if node == Node::Fallback && name == "default" => {
-                (Kind::AnyModel, "fallbacks".into())
+        let (kind, name) = match name_kind {
+            NameKind::Model if node == Node::Fallback && name == "default" => {
+                (ReferenceKind::AnyModel, "fallbacks".into())
             }
-            Target::Model => (Kind::Model, name.to_string()),
-            Target::ModelPattern => (Kind::ModelPattern, name.to_string()),
-            Target::AnyModel => (Kind::AnyModel, "router settings".into()),
+            NameKind::Model => (ReferenceKind::Model, name.to_string()),
+            NameKind::ModelPattern => (ReferenceKind::ModelPattern, name.to_string()),
+            NameKind::AnyModel => (ReferenceKind::AnyModel, "router settings".into()),
             _ if name.is_empty() => return Ok(()),
             // The vendors' own skills have plain names, such as `xlsx`.
-            Target::Skill if !name.starts_with("skill") => return Ok(()),
-            Target::Skill => (Kind::Object, id("skills")),
+            NameKind::Skill if !name.starts_with("skill") => return Ok(()),
+            NameKind::Skill => (ReferenceKind::Object, id("skills")),
             // A prebuilt voice has a plain name, such as `Kore`.
-            Target::Voice if !name.starts_with("voice_") && !name.starts_with("voices/") => {
+            NameKind::Voice if !name.starts_with("voice_") && !name.starts_with("voices/") => {
                 return Ok(());
             }
-            Target::Voice => (Kind::Object, id("voices")),
-            Target::Logs if !matches!(&*name, "stored_completions" | "responses" | "logs") => {
+            NameKind::Voice => (ReferenceKind::Object, id("voices")),
+            NameKind::Logs if !matches!(&*name, "stored_completions" | "responses" | "logs") => {
                 return Ok(());
             }
-            Target::Logs => (Kind::Object, name.to_string()),
-            Target::Container if matches!(&*name, "auto" | "remote") => return Ok(()),
-            Target::Container => (Kind::Object, id("environments")),
-            Target::Object("files") if name.starts_with("http") => match stored::file_at(&name) {
-                Some(id) => (Kind::Object, id),
+            NameKind::Logs => (ReferenceKind::Object, name.to_string()),
+            NameKind::Container if matches!(&*name, "auto" | "remote") => return Ok(()),
+            NameKind::Container => (ReferenceKind::Object, id("environments")),
+            NameKind::Object("files") if name.starts_with("http") => match stored::file_at(&name) {
+                Some(id) => (ReferenceKind::Object, id),
                 None => return Ok(()),
             },
-            Target::Address => match stored::file_at(&name) {
-                Some(id) => (Kind::Object, id),
+            NameKind::Address => match stored::file_at(&name) {
+                Some(id) => (ReferenceKind::Object, id),
                 None => return Ok(()),
             },
-            Target::Object(collection) => (Kind::Object, id(collection)),
-            Target::BatchInput => (Kind::BatchInput, id("files")),
-            Target::Replayed => (Kind::Replayed, name.to_string()),
+            NameKind::Object(collection) => (ReferenceKind::Object, id(collection)),
+            NameKind::BatchInput => (ReferenceKind::BatchInput, id("files")),
+            NameKind::Replayed => (ReferenceKind::Replayed, name.to_string()),
         };
         self.push(kind, name, text, is_json)
     }
 
-    /// `text` is a slice of the body.
+    /// Adds a reference. `text` must be a slice of the body.
     fn push(
         &mut self,
-        kind: Kind,
+        kind: ReferenceKind,
         name: String,
         text: &str,
         is_json: bool,
-    ) -> Result<(), Rejected> {
+    ) -> Result<(), InvalidParameter> {
         if self.found.len() >= MAX_REFERENCES {
-            return Err(Rejected::new("body", "names too many models and stored objects"));
+            return Err(InvalidParameter::new("body", "names too many models and stored objects"));
         }
         let start = text.as_ptr().addr().saturating_sub(self.body.as_ptr().addr());
-        self.found.push(Reference { kind, name, place: start..start + text.len(), is_json });
+        self.found.push(Reference { kind, name, range: start..start + text.len(), is_json });
         Ok(())
     }
 }

@@ -59,21 +59,22 @@ const COLLECTIONS: &[&str] = &[
     "webhook_endpoints",
     "webhooks",
 ];
-/// These stand where an id would, and act on the collection when they are posted to.
+/// These path segments stand where an id would, and act on the collection when they are posted to.
 const ACTIONS: [&str; 5] = ["compact", "input_tokens", "runs", "edits", "extensions"];
 
-/// Where a path leads among the stored objects.
+/// The collection and the stored object that a path leads to.
 #[derive(Debug, PartialEq)]
-pub struct Location {
+pub struct ObjectPath {
     pub collection: &'static str,
-    /// The object that the path is at or below. None for the collection itself.
+    /// The object that the path is at or below. It is None for the collection itself.
     pub id: Option<String>,
     /// The segments below the object.
     pub below: String,
 }
 
-impl Location {
-    /// None if the path is in no known collection. It may have any prefix, such as `upload/v1beta`.
+impl ObjectPath {
+    /// Reads a path, which may have any prefix, such as `upload/v1beta`. Returns None if it is in no
+    /// known collection.
     pub fn of(format: ApiFormat, path: &str, is_post: bool) -> Option<Self> {
         let path = percent_decode_str(path).decode_utf8_lossy();
         // Google writes a method after a colon.
@@ -111,19 +112,19 @@ impl Location {
     }
 }
 
-/// The id of the object that a body names. `collection` is where Gemini would keep it.
+/// Returns the id of the object that a body names. `collection` is where Gemini would keep it.
 pub fn object_id(format: ApiFormat, collection: &str, name: &str) -> String {
     // A name that could lead elsewhere is left whole, so that it is nobody's.
     if format != ApiFormat::Gemini || name.contains("..") || name.contains(['%', '\\', ':']) {
         return name.into();
     }
-    match Location::of(format, name, false).and_then(|location| location.id) {
+    match ObjectPath::of(format, name, false).and_then(|location| location.id) {
         Some(id) => id,
         None => format!("{collection}/{name}"),
     }
 }
 
-/// The id of the file in Gemini's store that a URL leads to. None for any other URL.
+/// Returns the id of the file in Gemini's store that a URL leads to, or None for any other URL.
 pub fn file_at(url: &str) -> Option<String> {
     if url.starts_with("data:") {
         return None;
@@ -140,14 +141,14 @@ pub fn file_at(url: &str) -> Option<String> {
 
 /// An object that an answer shows to have been made for the caller.
 #[derive(Debug, PartialEq)]
-pub struct Created {
+pub struct CreatedObject {
     pub id: String,
-    pub origin: Origin,
+    pub origin: CreatedAs,
 }
 
-/// How an object came to be.
+/// The way in which an object was created.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Origin {
+pub enum CreatedAs {
     /// It is the answer itself, or one of its items.
     Answer,
     /// It is a container or a piece of audio, which the provider keeps for a while.
@@ -156,14 +157,14 @@ pub enum Origin {
     File,
 }
 
-/// The objects in an answer or an event. A file that is only cited is not among them.
-pub fn created(format: ApiFormat, collection: &str, answer: &Json) -> Vec<Created> {
+/// Returns the new objects in an answer or an event. A file that is only cited is not among them.
+pub fn created(format: ApiFormat, collection: &str, answer: &Json) -> Vec<CreatedObject> {
     let mut found = Vec::new();
-    collect(format, Part::Answer, answer, 0, &mut found);
-    for Created { id, origin } in &mut found {
+    collect(format, AnswerNode::Answer, answer, 0, &mut found);
+    for CreatedObject { id, origin } in &mut found {
         *id = match (*origin, file_at(id)) {
-            (Origin::File, Some(file)) => file,
-            (Origin::Temporary, _) => object_id(format, "environments", id),
+            (CreatedAs::File, Some(file)) => file,
+            (CreatedAs::Temporary, _) => object_id(format, "environments", id),
             _ => object_id(format, collection, id),
         };
     }
@@ -172,54 +173,72 @@ pub fn created(format: ApiFormat, collection: &str, answer: &Json) -> Vec<Create
 
 /// The meaning of a value in an answer.
 #[derive(Clone, Copy)]
-enum Part {
+enum AnswerNode {
     Answer,
     Item,
     Choice,
     Temporary,
     Block,
     JobOutput,
-    Id(Origin),
+    Id(CreatedAs),
 }
 
-fn collect(format: ApiFormat, part: Part, value: &Json, depth: usize, found: &mut Vec<Created>) {
+fn collect(
+    format: ApiFormat,
+    node: AnswerNode,
+    value: &Json,
+    depth: usize,
+    found: &mut Vec<CreatedObject>,
+) {
     const MAX_DEPTH: usize = 12;
     if depth > MAX_DEPTH {
         return;
     } else if let Some(items) = value.items() {
-        return items.iter().for_each(|item| collect(format, part, item, depth + 1, found));
-    } else if let Part::Id(origin) = part {
+        return items.iter().for_each(|item| collect(format, node, item, depth + 1, found));
+    } else if let AnswerNode::Id(origin) = node {
         let id = value.string().filter(|id| !id.is_empty());
-        return found.extend(id.map(|id| Created { id: id.into(), origin }));
+        return found.extend(id.map(|id| CreatedObject { id: id.into(), origin }));
     }
     let is_gemini = format == ApiFormat::Gemini;
     for (key, value) in value.object().unwrap_or_default().iter() {
-        let child = match (part, &**key) {
-            (Part::Answer | Part::Item, "id") | (Part::Answer, "thread_id") => {
-                Part::Id(Origin::Answer)
+        let child = match (node, &**key) {
+            (AnswerNode::Answer | AnswerNode::Item, "id") | (AnswerNode::Answer, "thread_id") => {
+                AnswerNode::Id(CreatedAs::Answer)
             }
-            (Part::Answer, "name") if is_gemini && value.mentions("/") => Part::Id(Origin::Answer),
-            (Part::Answer, "metadata" | "response") if is_gemini => Part::JobOutput,
-            (Part::Answer, "response" | "message" | "delta" | "result") => Part::Answer,
-            (Part::Answer, "file" | "interaction") => Part::Answer,
-            (Part::Answer, "files") if is_gemini => Part::Answer,
-            (Part::Answer, "environment_id") if is_gemini => Part::Id(Origin::Temporary),
-            (Part::Answer, "output" | "item") | (Part::Item, "environment") => Part::Item,
-            (Part::Answer, "choices") | (Part::Choice, "message" | "delta") => Part::Choice,
-            (Part::Answer, "container") | (Part::Choice, "audio") => Part::Temporary,
-            (Part::Temporary, "id") | (Part::Item, "container_id") => Part::Id(Origin::Temporary),
-            (Part::Answer | Part::Block, "content" | "content_block")
+            (AnswerNode::Answer, "name") if is_gemini && value.mentions("/") => {
+                AnswerNode::Id(CreatedAs::Answer)
+            }
+            (AnswerNode::Answer, "metadata" | "response") if is_gemini => AnswerNode::JobOutput,
+            (AnswerNode::Answer, "response" | "message" | "delta" | "result") => AnswerNode::Answer,
+            (AnswerNode::Answer, "file" | "interaction") => AnswerNode::Answer,
+            (AnswerNode::Answer, "files") if is_gemini => AnswerNode::Answer,
+            (AnswerNode::Answer, "environment_id") if is_gemini => {
+                AnswerNode::Id(CreatedAs::Temporary)
+            }
+            (AnswerNode::Answer, "output" | "item") | (AnswerNode::Item, "environment") => {
+                AnswerNode::Item
+            }
+            (AnswerNode::Answer, "choices") | (AnswerNode::Choice, "message" | "delta") => {
+                AnswerNode::Choice
+            }
+            (AnswerNode::Answer, "container") | (AnswerNode::Choice, "audio") => {
+                AnswerNode::Temporary
+            }
+            (AnswerNode::Temporary, "id") | (AnswerNode::Item, "container_id") => {
+                AnswerNode::Id(CreatedAs::Temporary)
+            }
+            (AnswerNode::Answer | AnswerNode::Block, "content" | "content_block")
                 if format == ApiFormat::Anthropic =>
             {
-                Part::Block
+                AnswerNode::Block
             }
             (
-                Part::JobOutput,
+                AnswerNode::JobOutput,
                 "output" | "generateVideoResponse" | "generatedSamples" | "video",
-            ) => Part::JobOutput,
-            (Part::Answer, "output_file_id" | "error_file_id" | "result_files")
-            | (Part::JobOutput, "responsesFile" | "uri")
-            | (Part::Block, "file_id") => Part::Id(Origin::File),
+            ) => AnswerNode::JobOutput,
+            (AnswerNode::Answer, "output_file_id" | "error_file_id" | "result_files")
+            | (AnswerNode::JobOutput, "responsesFile" | "uri")
+            | (AnswerNode::Block, "file_id") => AnswerNode::Id(CreatedAs::File),
             _ => continue,
         };
         collect(format, child, value, depth + 1, found);

@@ -1,19 +1,21 @@
-//! Each format's usage figures, as disjoint counts.
+//! Reads each format's usage figures as disjoint counts.
 
 use greenroom_protocol::{Json, Object};
 
 use super::Tokens;
 use super::members::Lenient;
 
+/// The usage that a provider has reported for one call.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Usage {
+pub struct ReportedUsage {
     pub tokens: Tokens,
     /// The part of the output that went on reasoning, where the provider tells.
     reasoning: Option<u64>,
 }
 
-impl Usage {
-    /// Chat counts `prompt` and `completion`. Responses, images and audio count `input` and `output`.
+impl ReportedUsage {
+    /// Reads OpenAI's `usage`. Chat counts `prompt` and `completion`, while responses, images and
+    /// audio count `input` and `output`.
     pub fn openai(usage: &Object) -> Option<Self> {
         let (prompt, output, details) = match usage.number("prompt_tokens") {
             Some(prompt) => (prompt, "completion_tokens", "prompt_tokens_details"),
@@ -29,7 +31,8 @@ impl Usage {
         Some(Self { tokens, reasoning: None })
     }
 
-    /// A stream's figures are running totals, and each event may give only some of them.
+    /// Reads Anthropic's `usage`. A stream's figures are running totals, and each event may give only
+    /// some of them.
     pub fn anthropic(usage: &Object, earlier: Option<Self>) -> Option<Self> {
         if usage.is_empty() {
             return None;
@@ -46,6 +49,7 @@ impl Usage {
         Some(Self { tokens, reasoning: thinking.or(reasoning) })
     }
 
+    /// Reads the `usageMetadata` of a reply from Gemini.
     pub fn gemini(reply: &Object) -> Option<Self> {
         let usage = reply.child("usageMetadata");
         let prompt = usage.number("promptTokenCount")?;
@@ -60,6 +64,7 @@ impl Usage {
         Some(Self { tokens, reasoning })
     }
 
+    /// Returns the `usage` of a chat completion.
     pub fn to_openai(self) -> Json {
         let Tokens { input, output, cache_read, cache_write } = self.tokens;
         let prompt = input.saturating_add(cache_read).saturating_add(cache_write);

@@ -1,10 +1,11 @@
-//! Embeddings for the gateway's own use. They are in the metrics, and count against nobody's budget.
+//! Embeds texts for the gateway's own use. These calls are in the metrics, and count against nobody's
+//! budget.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::http::Method;
-use greenroom_llm_format::meter::Meter;
+use greenroom_llm_format::meter::UsageMeter;
 use greenroom_llm_format::{ApiFormat, media};
 use greenroom_net::CallError;
 use greenroom_net::http::successful_body;
@@ -14,23 +15,24 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use crate::registry::ProviderRegistry;
-use crate::resolve::Target;
-use crate::{plan, provider, relay, usage};
+use crate::target::ModelTarget;
+use crate::wire;
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 const NO_VECTORS: CallError = CallError::Garbled("it lacks an embedding for some input");
 
-/// Of length 1, so that the product of two is their cosine.
+/// An embedding of length 1, so that the dot product of two is their cosine.
 pub type Vector = Arc<[f32]>;
 
+/// A provider's model that turns texts into vectors.
 #[derive(Clone)]
 pub struct EmbeddingModel {
     telemetry: &'static Telemetry,
-    target: Target,
+    target: ModelTarget,
 }
 
 #[derive(Deserialize)]
-struct Embedded {
+struct EmbeddingsResponse {
     data: Vec<Embedding>,
 }
 
@@ -49,61 +51,65 @@ impl EmbeddingModel {
         name: &str,
     ) -> Option<Self> {
         let provider = registry.provider(name.split_once('/')?.0)?.clone();
-        let target = Target { provider, name: name.into(), price: registry.settings.price(name) };
+        let target =
+            ModelTarget { provider, name: name.into(), price: registry.settings.price(name) };
         Some(Self { telemetry, target })
     }
 
-    /// Vectors can be compared only if this is the same. It may hold a secret.
+    /// Returns the provider's URL and the model's id. Vectors can be compared only if this is the
+    /// same. It may hold a secret.
     pub fn identity(&self) -> String {
         format!("{} {}", self.target.provider.spec.base_url, self.target.model())
     }
 
-    /// One for each text. A failure is not held against the provider, whose other models may be well.
+    /// Returns one vector for each text. A failure does not count against the provider's health,
+    /// since its other models may work.
     pub async fn embed(
         &self,
         texts: &[&str],
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Vec<Vector>, CallError> {
-        let asked = Object::default()
+        let request = Object::default()
             .with("model", Json::of(self.target.model()))
             .with("input", Json::of(texts));
         let answer =
-            timeout(patience, self.ask(&asked)).await.map_err(|_| CallError::TimedOut)??;
-        let Embedded { mut data } = answer
+            timeout(time_limit, self.send(&request)).await.map_err(|_| CallError::TimedOut)??;
+        let EmbeddingsResponse { mut data } = answer
             .decode()
-            .filter(|it: &Embedded| it.data.len() == texts.len())
+            .filter(|it: &EmbeddingsResponse| it.data.len() == texts.len())
             .ok_or(NO_VECTORS)?;
         data.sort_by_key(|it| it.index);
-        data.iter().map(|it| unit(&it.embedding).ok_or(NO_VECTORS)).collect()
+        data.iter().map(|it| normalize(&it.embedding).ok_or(NO_VECTORS)).collect()
     }
 
-    /// Takes and gives OpenAI's format.
-    async fn ask(&self, asked: &Object) -> Result<Json, CallError> {
-        let Target { provider, name, .. } = &self.target;
+    /// Sends an embeddings request in OpenAI's format, and returns the answer in that format.
+    async fn send(&self, request: &Object) -> Result<Json, CallError> {
+        let ModelTarget { provider, name, .. } = &self.target;
         let (format, model) = (provider.spec.format, self.target.model());
         let (path, body) = match format {
             ApiFormat::Gemini => (
-                plan::verb_path(model, "batchEmbedContents"),
-                media::embeddings_request(asked, model).map_err(|_| NO_VECTORS)?,
+                wire::gemini_path(model, "batchEmbedContents"),
+                media::embeddings_request(request, model).map_err(|_| NO_VECTORS)?,
             ),
-            ApiFormat::OpenAi | ApiFormat::Anthropic => ("embeddings".into(), asked.to_json()),
+            ApiFormat::OpenAi | ApiFormat::Anthropic => ("embeddings".into(), request.to_json()),
         };
-        let mut meter = Meter::new(format, body.text().as_bytes());
-        let location = provider.location(Some(super::version(format)), &path, "");
-        let request = provider.target()?.request_at(Method::POST, location)?;
+        let mut meter = UsageMeter::new(format, body.text().as_bytes());
+        let location = provider.location(Some(wire::default_version(format)), &path, "");
+        let outgoing = provider.target()?.request_at(Method::POST, location)?;
         let response =
-            request.content_type("application/json").send_body(body.into_bytes()).await?;
-        let answer = provider::json(successful_body(response, MAX_ANSWER_BYTES).await?)?;
-        meter.see(&answer);
-        self.telemetry.metrics.count_usage(name, &usage::tally(&self.target, &meter));
+            outgoing.content_type("application/json").send_body(body.into_bytes()).await?;
+        let answer = wire::parse_json(successful_body(response, MAX_ANSWER_BYTES).await?)?;
+        meter.observe(&answer);
+        self.telemetry.metrics.count_usage(name, &self.target.usage(&meter));
         if format != ApiFormat::Gemini {
             return Ok(answer);
         }
-        media::embeddings_response(&answer, asked, &relay::stamp(name)).map_err(|_| NO_VECTORS)
+        media::embeddings_response(&answer, request, &wire::response_meta(name))
+            .map_err(|_| NO_VECTORS)
     }
 }
 
-fn unit(vector: &[f32]) -> Option<Vector> {
+fn normalize(vector: &[f32]) -> Option<Vector> {
     let length = vector.iter().map(|it| it * it).sum::<f32>().sqrt();
     length.is_normal().then(|| vector.iter().map(|it| it / length).collect())
 }

@@ -1,5 +1,5 @@
-//! What a path asks for. A provider's key is shared, so its native route opens only what can be
-//! metered or costs nothing, and what its `paths` name.
+//! Works out which operation a path asks for. A provider's key is shared, so its native route opens
+//! only what can be metered or costs nothing, and what its `paths` name.
 
 use std::sync::Arc;
 
@@ -12,71 +12,76 @@ use crate::error::LlmError;
 use crate::provider::Provider;
 use crate::registry::ProviderRegistry;
 
+/// The operation that a request's method and path ask for.
 pub struct Endpoint {
     /// The format that the client speaks.
     pub format: ApiFormat,
-    /// That of a native route.
+    /// The provider, if the request is on its native route.
     pub provider: Option<Arc<Provider>>,
     /// The version segment, if the client gave one.
     pub version: Option<&'static str>,
-    /// Below the version, as the client wrote it.
+    /// The path below the version, as the client wrote it.
     pub path: String,
-    pub job: Job,
-    /// For records and metrics.
+    pub operation: Operation,
+    /// The name of the operation in records and metrics.
     pub name: &'static str,
 }
 
-pub enum Job {
-    Infer(Kind),
-    /// The list, or one entry of it.
+/// The three things that the model routes do.
+pub enum Operation {
+    /// Runs a model, or counts tokens for one.
+    Inference(InferenceKind),
+    /// Lists the models, or describes one of them.
     Models(Option<String>),
-    /// By the provider's `paths`.
-    Opened,
+    /// Forwards a path that the provider's `paths` opens.
+    Passthrough,
 }
 
+/// The API that an inference request calls.
 #[derive(Clone, PartialEq)]
-pub enum Kind {
+pub enum InferenceKind {
     Chat,
     /// The older API for text, which streams as chat does.
     Completions,
     Embeddings,
     Images,
     Responses,
-    /// Any other whose JSON body names the model.
+    /// Any other API whose JSON body names the model.
     Json,
-    /// One whose multipart body does.
+    /// An API whose multipart body names the model.
     Form,
-    /// Counts tokens, and uses none.
+    /// An API that counts tokens, and uses none.
     Count,
-    /// Gemini's, which name the model in the path.
-    Verb {
+    /// One of Gemini's methods, which name the model in the path.
+    GeminiMethod {
         model: String,
         verb: &'static str,
     },
 }
 
-impl Kind {
+impl InferenceKind {
+    /// Whether a request of this kind uses tokens.
     pub fn is_metered(&self) -> bool {
-        !matches!(self, Self::Count | Self::Verb { verb: "countTokens", .. })
+        !matches!(self, Self::Count | Self::GeminiMethod { verb: "countTokens", .. })
     }
 }
 
-const POSTS: [(ApiFormat, &str, Kind); 12] = [
-    (ApiFormat::OpenAi, "chat/completions", Kind::Chat),
-    (ApiFormat::OpenAi, "completions", Kind::Completions),
-    (ApiFormat::OpenAi, "embeddings", Kind::Embeddings),
-    (ApiFormat::OpenAi, "images/generations", Kind::Images),
-    (ApiFormat::OpenAi, "images/edits", Kind::Form),
-    (ApiFormat::OpenAi, "audio/speech", Kind::Json),
-    (ApiFormat::OpenAi, "audio/transcriptions", Kind::Form),
-    (ApiFormat::OpenAi, "audio/translations", Kind::Form),
-    (ApiFormat::OpenAi, "responses", Kind::Responses),
-    (ApiFormat::OpenAi, "responses/input_tokens", Kind::Count),
-    (ApiFormat::Anthropic, "messages", Kind::Json),
-    (ApiFormat::Anthropic, "messages/count_tokens", Kind::Count),
+const INFERENCE_PATHS: [(ApiFormat, &str, InferenceKind); 12] = [
+    (ApiFormat::OpenAi, "chat/completions", InferenceKind::Chat),
+    (ApiFormat::OpenAi, "completions", InferenceKind::Completions),
+    (ApiFormat::OpenAi, "embeddings", InferenceKind::Embeddings),
+    (ApiFormat::OpenAi, "images/generations", InferenceKind::Images),
+    (ApiFormat::OpenAi, "images/edits", InferenceKind::Form),
+    (ApiFormat::OpenAi, "audio/speech", InferenceKind::Json),
+    (ApiFormat::OpenAi, "audio/transcriptions", InferenceKind::Form),
+    (ApiFormat::OpenAi, "audio/translations", InferenceKind::Form),
+    (ApiFormat::OpenAi, "responses", InferenceKind::Responses),
+    (ApiFormat::OpenAi, "responses/input_tokens", InferenceKind::Count),
+    (ApiFormat::Anthropic, "messages", InferenceKind::Json),
+    (ApiFormat::Anthropic, "messages/count_tokens", InferenceKind::Count),
 ];
 const VERSIONS: [&str; 3] = ["v1", "v1beta", "v1alpha"];
-const GEMINI_VERBS: [&str; 6] = [
+const GEMINI_METHODS: [&str; 6] = [
     "generateContent",
     "streamGenerateContent",
     "embedContent",
@@ -96,7 +101,7 @@ fn split_version(path: &str) -> (Option<&'static str>, &str) {
     VERSIONS.into_iter().find_map(below).unwrap_or((None, path))
 }
 
-/// The format in which to answer, even if the path leads nowhere.
+/// Returns the format in which to answer, even if the path leads nowhere.
 pub fn format(request: &HttpRequest, registry: &ProviderRegistry) -> ApiFormat {
     let (first, rest) = split(request);
     if let Some(provider) = registry.provider(first) {
@@ -117,55 +122,61 @@ fn is_plain(segment: &str) -> bool {
 }
 
 impl Endpoint {
+    /// Finds the endpoint of a request, or the error for a path that is not served.
     pub fn of(request: &HttpRequest, registry: &ProviderRegistry) -> Result<Self, LlmError> {
         let (first, rest) = split(request);
         let provider = registry.provider(first).cloned();
         let (version, path) = match &provider {
             None if first == "v1" => (None, rest),
             None => return Err(LlmError::NoRoute),
-            Some(_) if !rest.split('/').all(is_plain) => return Err(LlmError::Closed),
+            Some(_) if !rest.split('/').all(is_plain) => return Err(LlmError::PathNotForwarded),
             Some(_) => split_version(rest),
         };
         let format = format(request, registry);
-        let opened = || {
+        let is_passthrough = || {
             provider
                 .iter()
                 .flat_map(|it| &it.spec.paths)
                 .any(|glob| glob.matches(rest) || glob.matches(path))
         };
-        let (job, name) = match (known(format, path), request.method()) {
-            (Some(found @ (Job::Infer(_), _)), &Method::POST)
-            | (Some(found @ (Job::Models(_), _)), &Method::GET) => found,
-            (Some((Job::Infer(_), _)), _) if provider.is_none() => {
+        let (operation, name) = match (builtin_operation(format, path), request.method()) {
+            (Some(found @ (Operation::Inference(_), _)), &Method::POST)
+            | (Some(found @ (Operation::Models(_), _)), &Method::GET) => found,
+            (Some((Operation::Inference(_), _)), _) if provider.is_none() => {
                 return Err(LlmError::Method("POST"));
             }
-            (Some((Job::Models(_), _)), _) if provider.is_none() => {
+            (Some((Operation::Models(_), _)), _) if provider.is_none() => {
                 return Err(LlmError::Method("GET"));
             }
-            _ if opened() => (Job::Opened, "(other)"),
-            _ if provider.is_some() => return Err(LlmError::Closed),
+            _ if is_passthrough() => (Operation::Passthrough, "(other)"),
+            _ if provider.is_some() => return Err(LlmError::PathNotForwarded),
             _ => return Err(LlmError::NoRoute),
         };
-        Ok(Self { format, provider, version, path: path.into(), job, name })
+        Ok(Self { format, provider, version, path: path.into(), operation, name })
     }
 }
 
-/// Lenient in the ways that a provider may be, so that no spelling of a metered path passes as an opened one.
-fn known(format: ApiFormat, path: &str) -> Option<(Job, &'static str)> {
+/// Finds the built-in operation at a path. It is lenient in the ways that a provider may be, so that
+/// no spelling of a metered path counts as passthrough.
+fn builtin_operation(format: ApiFormat, path: &str) -> Option<(Operation, &'static str)> {
     let path = percent_decode_str(path).decode_utf8().ok()?;
-    if let Some((_, name, kind)) =
-        POSTS.iter().find(|(each, name, _)| *each == format && name.eq_ignore_ascii_case(&path))
+    if let Some((_, name, kind)) = INFERENCE_PATHS
+        .iter()
+        .find(|(each, name, _)| *each == format && name.eq_ignore_ascii_case(&path))
     {
-        return Some((Job::Infer(kind.clone()), name));
+        return Some((Operation::Inference(kind.clone()), name));
     } else if path == "models" {
-        return Some((Job::Models(None), "models"));
+        return Some((Operation::Models(None), "models"));
     }
     let id = path.strip_prefix("models/")?;
     match id.rsplit_once(':').filter(|_| format == ApiFormat::Gemini) {
         Some((model, verb)) => {
-            let verb = GEMINI_VERBS.into_iter().find(|known| known.eq_ignore_ascii_case(verb))?;
-            Some((Job::Infer(Kind::Verb { model: model.into(), verb }), verb))
+            let verb = GEMINI_METHODS.into_iter().find(|known| known.eq_ignore_ascii_case(verb))?;
+            Some((
+                Operation::Inference(InferenceKind::GeminiMethod { model: model.into(), verb }),
+                verb,
+            ))
         }
-        None => Some((Job::Models(Some(id.into())), "models")),
+        None => Some((Operation::Models(Some(id.into())), "models")),
     }
 }

@@ -1,4 +1,4 @@
-//! Every way in which a model call can fail, and the one place that puts each on the wire.
+//! Lists every way in which a model call can fail, and puts each on the wire.
 
 use std::sync::Arc;
 
@@ -7,11 +7,12 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderValue};
 use greenroom_access::web::BodyError;
 use greenroom_access::{AuthError, Overloaded};
-use greenroom_llm_format::{ApiFormat, Rejected, errors};
+use greenroom_llm_format::{ApiFormat, InvalidParameter, errors};
 use greenroom_net::CallError;
 use greenroom_protocol::Json;
 use greenroom_storage::{Exceeded, Refusal, StoreError};
 
+/// The reason why a model call failed.
 #[derive(Debug, thiserror::Error)]
 pub enum LlmError {
     #[error(transparent)]
@@ -19,10 +20,10 @@ pub enum LlmError {
     #[error("there is no such route")]
     NoRoute,
     #[error("the gateway does not forward this path; a provider's `paths` can open it")]
-    Closed,
+    PathNotForwarded,
     #[error("this route takes {0} requests")]
     Method(&'static str),
-    /// Also for one that the caller may not use.
+    /// The caller is told the same of a model that they may not use.
     #[error("the model {0:?} does not exist, or you may not use it")]
     NoModel(String),
     /// The caller is told the same of an id that is somebody else's.
@@ -39,7 +40,7 @@ pub enum LlmError {
     #[error("{}", BodyError::Compressed)]
     Compressed,
     #[error("{}", .0.message)]
-    Rejected(Rejected),
+    Rejected(InvalidParameter),
     #[error("{0}")]
     Limit(Exceeded),
     #[error("{0} has no price in `pricing`, so it cannot be used under a cost limit")]
@@ -56,14 +57,15 @@ pub enum LlmError {
         "provider {0} refused the gateway's own credentials; its operator should check `apiKey`"
     )]
     Credentials(String),
-    /// The provider's words may quote the prompt, so they are for the caller alone.
+    /// The provider answered with an error. Its words may quote the prompt, so they are for the
+    /// caller alone.
     #[error("provider {}: upstream returned HTTP {}", .0.provider, .0.status.as_u16())]
-    Answered(Box<Answered>),
+    ProviderError(Box<ProviderError>),
 }
 
 /// A provider's own error, with its secrets masked.
 #[derive(Debug)]
-pub struct Answered {
+pub struct ProviderError {
     pub provider: String,
     pub status: StatusCode,
     pub format: ApiFormat,
@@ -101,26 +103,29 @@ impl From<StoreError> for LlmError {
     }
 }
 
-impl From<Rejected> for LlmError {
-    fn from(rejected: Rejected) -> Self {
+impl From<InvalidParameter> for LlmError {
+    fn from(rejected: InvalidParameter) -> Self {
         Self::Rejected(rejected)
     }
 }
 
+/// Returns the error for an invalid parameter.
 pub fn rejected(param: &str, message: impl Into<String>) -> LlmError {
-    LlmError::Rejected(Rejected { param: param.into(), message: message.into() })
+    LlmError::Rejected(InvalidParameter { param: param.into(), message: message.into() })
 }
 
 impl LlmError {
-    /// The status, the API's own code, and why the gateway itself refused, if it did.
+    /// Returns the status, the API's own code, and why the gateway itself refused, if it did.
     fn wire(&self) -> (StatusCode, Option<&'static str>, Option<&'static str>) {
         match self {
-            Self::Denied(denial) => (
-                denial.status(),
-                (denial.status() == StatusCode::UNAUTHORIZED).then_some("invalid_api_key"),
-                Some(denial.reason()),
+            Self::Denied(error) => (
+                error.status(),
+                (error.status() == StatusCode::UNAUTHORIZED).then_some("invalid_api_key"),
+                Some(error.reason()),
             ),
-            Self::NoRoute | Self::Closed => (StatusCode::NOT_FOUND, None, Some("unknown_name")),
+            Self::NoRoute | Self::PathNotForwarded => {
+                (StatusCode::NOT_FOUND, None, Some("unknown_name"))
+            }
             Self::NoModel(_) => {
                 (StatusCode::NOT_FOUND, Some("model_not_found"), Some("unknown_name"))
             }
@@ -143,45 +148,50 @@ impl LlmError {
                 (StatusCode::GATEWAY_TIMEOUT, None, None)
             }
             Self::Upstream { .. } | Self::Credentials(_) => (StatusCode::BAD_GATEWAY, None, None),
-            Self::Answered(answered) => (answered.status, None, None),
+            Self::ProviderError(error) => (error.status, None, None),
         }
     }
 
+    /// Returns the label of the cause, if the gateway itself refused the call.
     pub fn refusal(&self) -> Option<&'static str> {
         self.wire().2
     }
 
+    /// Returns the error's body in the client's format.
     pub fn body(&self, format: ApiFormat) -> Json {
         let (status, code, _) = self.wire();
         let shaped =
             |message: &str, param| errors::body(format, status.as_u16(), message, code, param);
         match self {
-            Self::Answered(answered) => {
-                if answered.format == format
-                    && let Ok(own) = Json::parse(&answered.body.as_str().into())
+            Self::ProviderError(error) => {
+                if error.format == format
+                    && let Ok(own) = Json::parse(&error.body.as_str().into())
                     && own.at(&["error", "message"]).is_some()
                 {
                     return own;
                 }
-                let message = errors::message(answered.body.as_bytes());
+                let message = errors::message(error.body.as_bytes());
                 shaped(&message.unwrap_or_else(|| self.to_string()), None)
             }
-            Self::Rejected(Rejected { param, message }) => shaped(message, Some(param.as_str())),
+            Self::Rejected(InvalidParameter { param, message }) => {
+                shaped(message, Some(param.as_str()))
+            }
             _ => shaped(&self.to_string(), None),
         }
     }
 
+    /// Returns the error's HTTP response in the client's format.
     pub fn respond(&self, format: ApiFormat) -> HttpResponse {
         let mut response = HttpResponse::build(self.wire().0);
         let extra = match self {
-            Self::Denied(denial) => denial.header(),
+            Self::Denied(error) => error.header(),
             Self::Method(allowed) => Some((header::ALLOW, HeaderValue::from_static(allowed))),
             Self::Limit(exceeded) => Some((header::RETRY_AFTER, exceeded.retry_after.into())),
             Self::Overloaded(_) | Self::Outage | Self::ShuttingDown => {
                 Some((header::RETRY_AFTER, 1.into()))
             }
-            Self::Answered(answered) => {
-                answered.retry_after.clone().map(|wait| (header::RETRY_AFTER, wait))
+            Self::ProviderError(error) => {
+                error.retry_after.clone().map(|wait| (header::RETRY_AFTER, wait))
             }
             _ => None,
         };

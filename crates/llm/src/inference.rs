@@ -1,95 +1,111 @@
-//! A request that names a model, from its body to a provider's answer.
+//! Serves a request that names a model, from its body to a provider's answer.
 
 use actix_web::web::Payload;
 use greenroom_access::web::read_body;
 
-use crate::attempt::{self, Answer};
-use crate::endpoint::Kind;
+use crate::authorize::authorize;
+use crate::call::ModelCall;
+use crate::client_request::{ClientRequest, Storage};
+use crate::endpoint::InferenceKind;
 use crate::error::{LlmError, rejected};
-use crate::objects::{Objects, Recorder};
+use crate::objects::{OwnerRecorder, StoredObjects};
 use crate::owners::Retention;
-use crate::plan::{Asked, Plan, Shape, Storage};
 use crate::request::LlmRequest;
-use crate::resolve::Target;
-use crate::screen::screen;
-use crate::usage::ModelCall;
+use crate::target::ModelTarget;
+use crate::upstream::{self, Reply};
+use crate::upstream_request::{ResponseMode, UpstreamRequest};
 
+/// The limit on a request's JSON body.
 pub const MAX_JSON_BYTES: usize = 32 << 20;
-/// The largest file that OpenAI takes, and room for the form around it.
+/// The limit on a form, which fits the largest file that OpenAI takes.
 const MAX_FORM_BYTES: usize = (25 << 20) + (64 << 10);
 
+/// Reads and charges a request, and tries its targets in order until one answers.
 pub async fn serve(
-    visit: &LlmRequest,
-    kind: &Kind,
+    request: &LlmRequest,
+    kind: &InferenceKind,
     payload: Payload,
-    bill: &mut ModelCall,
-) -> Result<Answer, LlmError> {
-    let limit = if *kind == Kind::Form { MAX_FORM_BYTES } else { MAX_JSON_BYTES };
-    let body = read_body(visit.services.accounting.admission, visit.http.headers(), payload, limit)
-        .await?;
-    let asked = match Asked::read(visit, kind, body) {
-        Ok(asked) => asked,
-        Err(error) => return Err(bill.refuse(error).await),
+    call: &mut ModelCall,
+) -> Result<Reply, LlmError> {
+    let limit = if *kind == InferenceKind::Form { MAX_FORM_BYTES } else { MAX_JSON_BYTES };
+    let body =
+        read_body(request.services.accounting.admission, request.http.headers(), payload, limit)
+            .await?;
+    let client_request = match ClientRequest::read(request, kind, body) {
+        Ok(client_request) => client_request,
+        Err(error) => return Err(call.refuse(error).await),
     };
-    bill.name(None, Some(&asked.model), false);
-    let mut targets = match choose(visit, kind, &asked).await {
+    call.set_names(None, Some(&client_request.model), false);
+    let mut targets = match choose_targets(request, kind, &client_request).await {
         Ok(targets) => targets,
-        Err(error) => return Err(bill.refuse(error).await),
+        Err(error) => return Err(call.refuse(error).await),
     };
-    bill.charge(kind.is_metered()).await?;
+    call.charge(kind.is_metered()).await?;
 
-    targets.sort_by_cached_key(|target| target.provider.is_skipped());
+    targets.sort_by_cached_key(|target| target.provider.is_deprioritized());
     let mut failure = None;
     for target in targets {
-        bill.name(Some(&target.provider.spec.name), Some(target.model()), true);
+        call.set_names(Some(&target.provider.spec.name), Some(target.model()), true);
         // What one provider cannot honour, the next may. But a real failure says more than that.
-        let plan = match prepare(visit, kind, &asked, &target).await {
-            Ok(plan) => plan,
+        let outbound = match prepare(request, kind, &client_request, &target).await {
+            Ok(outbound) => outbound,
             Err(error) => {
                 failure.get_or_insert(error);
                 continue;
             }
         };
-        match attempt::with_retries(visit, plan, kind.is_metered().then_some(&target), bill).await {
-            Err(error) if attempt::is_providers_fault(&error) => failure = Some(error),
+        let metered = kind.is_metered().then_some(&target);
+        match upstream::send_with_retries(request, outbound, metered, call).await {
+            Err(error) if upstream::is_provider_failure(&error) => failure = Some(error),
             done => return done,
         }
     }
-    Err(failure.unwrap_or(LlmError::NoModel(asked.model)))
+    Err(failure.unwrap_or(LlmError::NoModel(client_request.model)))
 }
 
-async fn choose(visit: &LlmRequest, kind: &Kind, asked: &Asked) -> Result<Vec<Target>, LlmError> {
-    let mut targets = visit.resolve(&asked.model).await?;
-    targets.retain(|target| Plan::exists(visit.endpoint.format, kind, target.provider.spec.format));
+async fn choose_targets(
+    request: &LlmRequest,
+    kind: &InferenceKind,
+    client_request: &ClientRequest,
+) -> Result<Vec<ModelTarget>, LlmError> {
+    let mut targets = request.resolve(&client_request.model).await?;
+    targets.retain(|target| {
+        UpstreamRequest::is_supported(request.endpoint.format, kind, target.provider.spec.format)
+    });
     if targets.is_empty() {
         let message = format!(
             "the model {:?} is from a type of provider that does not serve {}",
-            asked.model, visit.endpoint.name
+            client_request.model, request.endpoint.name
         );
         return Err(rejected("model", message));
     }
-    if kind.is_metered() { visit.affordable(targets).await } else { Ok(targets) }
+    if kind.is_metered() { request.affordable(targets).await } else { Ok(targets) }
 }
 
 /// Makes the request for one target, and checks everything else that it names.
 async fn prepare(
-    visit: &LlmRequest,
-    kind: &Kind,
-    asked: &Asked,
-    target: &Target,
-) -> Result<Plan, LlmError> {
-    let mut plan = asked.plan(visit, kind, target)?;
-    let objects =
-        Objects::new(&visit.services.records, &visit.identity.principal, &target.provider);
-    let screened = screen(visit, &mut plan, Some(target.model()), &objects).await?;
-    for model in screened.models.into_iter().filter(|_| kind.is_metered()) {
-        visit.affordable(vec![model]).await?;
+    request: &LlmRequest,
+    kind: &InferenceKind,
+    client_request: &ClientRequest,
+    target: &ModelTarget,
+) -> Result<UpstreamRequest, LlmError> {
+    let mut outbound = client_request.to_upstream(request, kind, target)?;
+    let objects = StoredObjects::new(
+        &request.services.records,
+        &request.identity.principal,
+        &target.provider,
+    );
+    let authorized = authorize(request, &mut outbound, Some(target.model()), &objects).await?;
+    for model in authorized.models.into_iter().filter(|_| kind.is_metered()) {
+        request.affordable(vec![model]).await?;
     }
-    let storage = asked.storage(visit.endpoint.format, kind);
-    if storage != Storage::Nothing && matches!(plan.shape, Shape::Verbatim { .. }) {
-        let mut recorder = Recorder::new(objects, screened.ids);
+    let storage = client_request.storage(request.endpoint.format, kind);
+    if storage != Storage::Nothing
+        && matches!(outbound.response_mode, ResponseMode::Verbatim { .. })
+    {
+        let mut recorder = OwnerRecorder::new(objects, authorized.ids);
         recorder.answer = (storage == Storage::Answer).then_some(Retention::Expiring);
-        plan.recorder = Some(Box::new(recorder));
+        outbound.recorder = Some(Box::new(recorder));
     }
-    Ok(plan)
+    Ok(outbound)
 }

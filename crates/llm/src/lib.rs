@@ -1,47 +1,47 @@
-//! Model providers behind the gateway's keys, rules and budgets.
+//! Puts model providers behind the gateway's keys, rules and budgets.
 //!
-//! A request goes: endpoint → identify → read the model → resolve → charge → plan → screen → attempt → relay.
+//! An inference request passes through these modules in order:
+//!
+//! 1. `routes` identifies the caller, and `endpoint` finds the operation.
+//! 2. `client_request` reads the model's name, and `resolve` finds the targets that the caller may use.
+//! 3. `call` counts the request against the caller's limits.
+//! 4. `authorize` checks every other model and stored object that the request names.
+//! 5. `upstream` sends it, with retries, and `inference` fails over to the next target.
+//! 6. `relay` or `stream` meters the answer and writes it to the client.
 //!
 //! The translations between the providers' formats are in `greenroom_llm_format`.
 
-mod attempt;
+mod authorize;
+mod call;
+mod client_request;
+mod dependencies;
 mod embed;
 mod endpoint;
 mod error;
 mod inference;
-mod listing;
 mod masking;
+mod model_list;
 mod object_list;
 mod objects;
-mod opened;
 mod owners;
 mod pager;
-mod plan;
+mod passthrough;
 mod provider;
 mod registry;
 mod relay;
 mod request;
 mod resolve;
 mod routes;
-mod screen;
 mod service;
 mod stream;
-mod usage;
+mod target;
+mod upstream;
+mod upstream_request;
+mod wire;
 
-use actix_web::http::header::{CONTENT_TYPE, HeaderMap};
-use greenroom_llm_format::ApiFormat;
-
+pub use self::dependencies::Dependencies;
 pub use self::embed::{EmbeddingModel, Vector};
 pub use self::provider::ProviderReport;
 pub use self::registry::ProviderRegistry;
 pub use self::routes::{chat_route, routes};
-pub use self::service::{Dependencies, LlmService};
-
-/// The version segment of an API's paths, unless a client names another.
-fn version(format: ApiFormat) -> &'static str {
-    if format == ApiFormat::Gemini { "v1beta" } else { "v1" }
-}
-
-fn media_type(headers: &HeaderMap) -> &str {
-    headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default()
-}
+pub use self::service::LlmService;

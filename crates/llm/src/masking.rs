@@ -18,7 +18,7 @@ const PLACEHOLDERS: [&str; 8] = [
     "anything",
     "placeholder",
 ];
-/// At most so many bytes of a chunk wait for the next, which may complete a secret.
+/// The most bytes of a chunk that wait for the next, which may complete a secret.
 const MAX_HELD: usize = 4096;
 
 /// The credentials of one provider.
@@ -94,7 +94,8 @@ pub struct ChunkMasker {
 }
 
 impl ChunkMasker {
-    /// Gives what can be sent now. Only an unfinished word is held back, so an event never waits.
+    /// Returns the masked bytes that can be sent now. Only an unfinished word is held back, so an
+    /// event never waits.
     pub fn push(&mut self, redactor: &Redactor, chunk: Bytes) -> Bytes {
         if redactor.is_empty() {
             return chunk;
@@ -106,7 +107,7 @@ impl ChunkMasker {
         masked.into()
     }
 
-    /// Gives the rest, once the body has ended.
+    /// Returns the bytes that were held back, once the body has ended.
     pub fn finish(self) -> Bytes {
         self.held.into()
     }

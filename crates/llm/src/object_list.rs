@@ -3,17 +3,17 @@
 //! SDKs stop at an empty page, so the provider's pages are followed until one has something to show.
 
 use greenroom_llm_format::ApiFormat;
-use greenroom_llm_format::stored::{self, Location};
+use greenroom_llm_format::stored::{self, ObjectPath};
 use greenroom_net::CallError;
 use greenroom_protocol::{Json, Object};
 use greenroom_telemetry::excerpt;
 use url::form_urlencoded::{Serializer, parse};
 
-use crate::attempt::{self, Answer};
 use crate::error::LlmError;
-use crate::objects::{Objects, Recorder, Right};
-use crate::plan::Plan;
+use crate::objects::{ObjectAccess, OwnerRecorder, StoredObjects};
 use crate::request::LlmRequest;
+use crate::upstream::{self, Reply};
+use crate::upstream_request::UpstreamRequest;
 
 const MAX_PAGES: usize = 100;
 /// Every vendor gives pages of this size.
@@ -21,48 +21,51 @@ const PAGE_SIZE: usize = 100;
 
 /// Answers a GET of a collection. `recorder` takes the files that the caller's jobs have written.
 pub async fn serve(
-    visit: &LlmRequest,
-    mut plan: Plan,
-    location: &Location,
-    objects: &Objects,
-    mut recorder: Recorder,
-) -> Result<Answer, LlmError> {
-    let format = plan.provider.spec.format;
+    request: &LlmRequest,
+    mut outbound: UpstreamRequest,
+    location: &ObjectPath,
+    objects: &StoredObjects,
+    mut recorder: OwnerRecorder,
+) -> Result<Reply, LlmError> {
+    let format = outbound.provider.spec.format;
     let mut backwards = false;
-    for (name, cursor) in parse(plan.query.as_bytes()) {
+    for (name, cursor) in parse(outbound.query.as_bytes()) {
         backwards |= name.starts_with("before");
         let is_id = matches!(&*name, "after" | "before" | "after_id" | "before_id");
-        if is_id && objects.right(&cursor).await? == Right::Foreign {
+        if is_id && objects.access(&cursor).await? == ObjectAccess::Foreign {
             return Err(LlmError::NoObject(excerpt(&cursor)));
         }
     }
     // The size of the first page is the one that the client asked for.
     let mut first_size = None;
     for _ in 0..MAX_PAGES {
-        let response = attempt::once(visit, &plan).await?;
+        let response = upstream::send_once(request, &outbound).await?;
         let status = response.status();
-        let answer = attempt::read_json(&plan.provider, response).await?;
+        let answer = upstream::read_json(&outbound.provider, response).await?;
         let page = Page::new(format, location.collection, &answer);
-        let rights = objects.rights(page.entries.iter().map(|(id, _)| id.as_str())).await?;
+        let access_to_each =
+            objects.access_to_each(page.entries.iter().map(|(id, _)| id.as_str())).await?;
         let mut shown = Vec::new();
-        for (entry, right) in page.entries.iter().zip(rights) {
-            if right == Right::Own && location.is_job() {
+        for (entry, access) in page.entries.iter().zip(access_to_each) {
+            if access == ObjectAccess::Own && location.is_job() {
                 recorder.record(&entry.1).await?;
             }
-            shown.extend(right.can_read().then_some(entry));
+            shown.extend(access.can_read().then_some(entry));
         }
         let size = *first_size.get_or_insert(page.entries.len().max(1));
-        match page.next_query(&plan.query, backwards) {
-            Some(query) if shown.is_empty() && query != plan.query => plan.query = query,
-            _ => return Ok(Answer::Read(status, page.showing(&shown, size, backwards))),
+        match page.next_query(&outbound.query, backwards) {
+            Some(query) if shown.is_empty() && query != outbound.query => outbound.query = query,
+            _ => return Ok(Reply::Read(status, page.showing(&shown, size, backwards))),
         }
     }
-    Err(plan.provider.blame(CallError::Garbled("its list has too many pages to search")))
+    Err(outbound
+        .provider
+        .upstream_error(CallError::Garbled("its list has too many pages to search")))
 }
 
 struct Page {
     format: ApiFormat,
-    /// None if the page is a bare array.
+    /// The page's members, or None if the page is a bare array.
     members: Option<Object>,
     /// The key of the array, which in Gemini's API differs with the collection.
     list_key: String,
@@ -86,7 +89,8 @@ impl Page {
         Self { format, members, list_key, entries: items.into_iter().map(entry).collect() }
     }
 
-    /// The parameter and the value that ask for the next page, if the provider pages by a token.
+    /// Returns the parameter and the value that ask for the next page, if the provider pages by a
+    /// token.
     fn token(&self) -> Option<(&'static str, String)> {
         let names = [
             ("nextPageToken", "pageToken"),
@@ -120,7 +124,7 @@ impl Page {
         Some(Serializer::new(String::new()).extend_pairs(kept).extend_pairs(&changes).finish())
     }
 
-    /// The page with only these entries, and no other object's id in its cursors.
+    /// Returns the page with only these entries, and no other object's id in its cursors.
     fn showing(&self, shown: &[&(String, Json)], size: usize, backwards: bool) -> Json {
         let is_cut = shown.len() > size && self.token().is_none();
         let shown = match (is_cut, backwards) {

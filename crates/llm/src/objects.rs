@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use greenroom_access::Principal;
-use greenroom_llm_format::stored::{self, Created, Origin};
+use greenroom_llm_format::stored::{self, CreatedAs, CreatedObject};
 use greenroom_protocol::Json;
 use greenroom_protocol::pattern::Pattern;
 use greenroom_storage::{Records, StoreError};
@@ -15,16 +15,17 @@ use greenroom_storage::{Records, StoreError};
 use crate::error::LlmError;
 use crate::owners::{Owner, Owners, Retention};
 use crate::provider::Provider;
+use crate::wire;
 
 const CONCURRENT_LOOKUPS: usize = 64;
-/// One answer records no more ids than this.
+/// The most ids that are recorded for one answer.
 const MAX_CREATED: usize = 10_000;
 /// A longer line of a stream that the gateway only passes on is not read for ids.
 const MAX_LINE: usize = 1 << 20;
 
-/// What a caller may do with an object.
+/// The access that a caller has to a stored object.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Right {
+pub enum ObjectAccess {
     /// They made it.
     Own,
     /// It has no known owner, and they are an admin.
@@ -37,7 +38,7 @@ pub enum Right {
     Foreign,
 }
 
-impl Right {
+impl ObjectAccess {
     /// Whether the object exists, as far as the caller is told.
     pub fn can_read(self) -> bool {
         matches!(self, Self::Own | Self::Manage | Self::Read)
@@ -46,19 +47,20 @@ impl Right {
 
 /// The objects at one provider, as one caller sees them.
 #[derive(Clone)]
-pub struct Objects {
+pub struct StoredObjects {
     owners: Owners,
     provider: Arc<Provider>,
     is_admin: bool,
 }
 
-/// The id under which it is recorded that the requests in a file were checked as it was uploaded.
+/// Returns the id under which it is recorded that the requests in a file were checked as it was
+/// uploaded.
 fn checked_batch(file: &str) -> String {
     format!("checked batch {file}")
 }
 
-impl Objects {
-    /// This reads nothing yet.
+impl StoredObjects {
+    /// Makes a caller's view of a provider's objects, without reading anything yet.
     pub fn new(records: &Records, caller: &Principal, provider: &Arc<Provider>) -> Self {
         Self {
             owners: Owners::new(records.clone(), caller.id().clone()),
@@ -67,29 +69,34 @@ impl Objects {
         }
     }
 
-    /// Objects keep their owners when a provider gets a new name or key.
+    /// Returns the provider's origin, so that objects keep their owners when it gets a new name or
+    /// key.
     fn service(&self) -> String {
         self.provider.spec.base_url.origin().ascii_serialization()
     }
 
-    /// A glob in `shared` never opens what a user made. An exact id does.
-    pub async fn right(&self, id: &str) -> Result<Right, LlmError> {
+    /// Returns the caller's access to an object. A glob in `shared` never opens what a user made, but
+    /// an exact id does.
+    pub async fn access(&self, id: &str) -> Result<ObjectAccess, LlmError> {
         let mut shared = self.provider.spec.shared.iter();
         Ok(match self.owners.owner(&self.service(), id).await? {
-            Owner::Caller => Right::Own,
+            Owner::Caller => ObjectAccess::Own,
             Owner::Other if shared.any(|it| matches!(it, Pattern::Exact(it) if it == id)) => {
-                Right::Read
+                ObjectAccess::Read
             }
-            Owner::Other => Right::Foreign,
-            Owner::Unknown if self.is_admin => Right::Manage,
-            Owner::Unknown if shared.any(|it| it.matches(id)) => Right::Read,
-            Owner::Unknown => Right::Unknown,
+            Owner::Other => ObjectAccess::Foreign,
+            Owner::Unknown if self.is_admin => ObjectAccess::Manage,
+            Owner::Unknown if shared.any(|it| it.matches(id)) => ObjectAccess::Read,
+            Owner::Unknown => ObjectAccess::Unknown,
         })
     }
 
-    /// The caller's right to each of these, in their order.
-    pub async fn rights(&self, ids: impl Iterator<Item = &str>) -> Result<Vec<Right>, LlmError> {
-        stream::iter(ids).map(|id| self.right(id)).buffered(CONCURRENT_LOOKUPS).try_collect().await
+    /// Returns the caller's access to each of these objects, in their order.
+    pub async fn access_to_each(
+        &self,
+        ids: impl Iterator<Item = &str>,
+    ) -> Result<Vec<ObjectAccess>, LlmError> {
+        stream::iter(ids).map(|id| self.access(id)).buffered(CONCURRENT_LOOKUPS).try_collect().await
     }
 
     /// Whether the requests in a file of the caller's were checked as it was uploaded.
@@ -105,9 +112,9 @@ impl Objects {
 }
 
 /// Records the objects in an answer as the caller's, before the caller can read their ids.
-pub struct Recorder {
-    objects: Objects,
-    /// How long the provider keeps the answer itself. None if it does not.
+pub struct OwnerRecorder {
+    objects: StoredObjects,
+    /// The time for which the provider keeps the answer itself, or None if it does not keep it.
     pub answer: Option<Retention>,
     /// The collection that the request was sent to, if it names one.
     pub collection: &'static str,
@@ -115,25 +122,26 @@ pub struct Recorder {
     pub is_checked_batch: bool,
     /// The ids that are recorded already, or that the request named and so did not make.
     known: HashSet<String>,
-    room: usize,
+    /// The number of further ids that may be recorded.
+    remaining: usize,
     line: Vec<u8>,
 }
 
-impl Recorder {
-    /// `named` holds the ids in the request.
-    pub fn new(objects: Objects, named: HashSet<String>) -> Self {
+impl OwnerRecorder {
+    /// Makes a recorder for the answer to a request that named these ids.
+    pub fn new(objects: StoredObjects, named: HashSet<String>) -> Self {
         Self {
             objects,
             answer: None,
             collection: "",
             is_checked_batch: false,
             known: named,
-            room: MAX_CREATED,
+            remaining: MAX_CREATED,
             line: Vec::new(),
         }
     }
 
-    /// Whether an answer could hold a new object. It spares most events from being opened.
+    /// Whether an answer could hold a new object. It spares most events from being parsed.
     pub fn is_interested(&self, answer: &Json) -> bool {
         let hints: &[&str] = match self.answer {
             Some(_) => &[r#""id""#, r#""name""#, r#""container"#, r#"file_id""#],
@@ -142,20 +150,20 @@ impl Recorder {
         !self.collection.is_empty() || hints.iter().any(|hint| answer.mentions(hint))
     }
 
-    /// Takes a whole answer, or one event.
+    /// Records the new objects in a whole answer or one event.
     pub async fn record(&mut self, answer: &Json) -> Result<(), StoreError> {
         let mut new = Vec::new();
         let format = self.objects.provider.spec.format;
-        for Created { id, origin } in stored::created(format, self.collection, answer) {
+        for CreatedObject { id, origin } in stored::created(format, self.collection, answer) {
             let retention = match origin {
-                Origin::Answer => self.answer,
-                Origin::Temporary => Some(Retention::Expiring),
-                Origin::File => Some(Retention::UntilDeleted),
+                CreatedAs::Answer => self.answer,
+                CreatedAs::Temporary => Some(Retention::Expiring),
+                CreatedAs::File => Some(Retention::UntilDeleted),
             };
-            if let Some(retention) = retention.filter(|_| self.room > 0)
+            if let Some(retention) = retention.filter(|_| self.remaining > 0)
                 && self.known.insert(id.clone())
             {
-                self.room -= 1;
+                self.remaining -= 1;
                 new.extend(self.is_checked_batch.then(|| (checked_batch(&id), retention)));
                 new.push((id, retention));
             }
@@ -183,7 +191,7 @@ impl Recorder {
         }
     }
 
-    /// Takes the next bytes of server-sent events or JSON lines.
+    /// Records the new objects in the next bytes of server-sent events or JSON lines.
     pub async fn record_chunk(&mut self, chunk: &[u8]) {
         for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
             if self.line.len() <= MAX_LINE {
@@ -192,7 +200,7 @@ impl Recorder {
             if piece.ends_with(b"\n") {
                 let line = bytes::Bytes::from(std::mem::take(&mut self.line));
                 let data = line.slice_ref(line.strip_prefix(b"data:").unwrap_or(&line));
-                if let Ok(event) = super::provider::json(data) {
+                if let Ok(event) = wire::parse_json(data) {
                     self.record_or_warn(&event).await;
                 }
             }

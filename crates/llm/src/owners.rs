@@ -10,22 +10,22 @@ use futures_util::future::try_join;
 use greenroom_config::digest;
 use greenroom_storage::{Records, StoreError};
 
-const SHELF: &str = "object-owners";
+const TABLE: &str = "object-owners";
 /// The limit for each user and each [`Retention`], so that responses never push out files.
 const MAX_IDS: usize = 50_000;
 /// An index is trimmed after one in so many additions, chosen at random so that no node keeps a count.
 const TRIM_INTERVAL: u32 = 1000;
-/// This is longer than the vendors keep a response.
+/// An expiring id is kept for this long, which is longer than the vendors keep a response.
 const EXPIRY: Duration = Duration::from_secs(60 * 24 * 3600);
 
-/// How long the provider keeps an object.
+/// The time for which a provider keeps an object.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Retention {
     Expiring,
     UntilDeleted,
 }
 
-/// Who made an object.
+/// The user who made an object, relative to the caller.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Owner {
     Caller,
@@ -50,7 +50,7 @@ fn key(service: &str, id: &str) -> String {
 }
 
 impl Owners {
-    /// `user` is a principal's id.
+    /// Makes the view of the principal with the id `user`.
     pub fn new(records: Records, user: Arc<str>) -> Self {
         Self { records, user }
     }
@@ -65,7 +65,7 @@ impl Owners {
 
     /// Looks up who made an object.
     pub async fn owner(&self, service: &str, id: &str) -> Result<Owner, StoreError> {
-        Ok(match self.records.get::<String>(SHELF, &key(service, id)).await? {
+        Ok(match self.records.get::<String>(TABLE, &key(service, id)).await? {
             Some(owner) if *owner == *self.user => Owner::Caller,
             Some(_) => Owner::Other,
             None => Owner::Unknown,
@@ -80,11 +80,11 @@ impl Owners {
         retention: Retention,
     ) -> Result<(), StoreError> {
         let (key, index, user) = (key(service, id), self.index(retention), self.user.to_string());
-        let life = (retention == Retention::Expiring).then_some(EXPIRY);
+        let ttl = (retention == Retention::Expiring).then_some(EXPIRY);
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
         try_join(
-            self.records.swap(SHELF, &key, None, Some(&user), life),
-            self.records.put(&index, &key, &now, life),
+            self.records.swap(TABLE, &key, None, Some(&user), ttl),
+            self.records.put(&index, &key, &now, ttl),
         )
         .await?;
         if fastrand::u32(..TRIM_INTERVAL) == 0 {
@@ -112,7 +112,7 @@ impl Owners {
     }
 
     async fn forget(&self, retention: Retention, key: &str) -> Result<(), StoreError> {
-        self.records.swap(SHELF, key, Some(&self.user.to_string()), None, None).await?;
+        self.records.swap(TABLE, key, Some(&self.user.to_string()), None, None).await?;
         self.records.remove(&self.index(retention), key).await
     }
 

@@ -6,10 +6,13 @@ use greenroom_net::CallError;
 use greenroom_protocol::Json;
 use url::form_urlencoded::Serializer;
 
+use crate::wire;
+
 const MAX_PAGES: usize = 50;
-/// Of all the pages together.
+/// The limit on all the pages of a list together.
 pub const MAX_LIST_BYTES: usize = 16 << 20;
 
+/// The position in a provider's list of models.
 pub struct Pager {
     format: ApiFormat,
     query: Option<String>,
@@ -17,27 +20,30 @@ pub struct Pager {
     bytes_read: usize,
 }
 
+/// One page of a list, with the bare ids of its models.
 pub struct Page {
     pub body: Json,
     pub ids: Vec<String>,
 }
 
 impl Pager {
+    /// Starts at the page that this query asks for.
     pub fn new(format: ApiFormat, first_query: String) -> Self {
         Self { format, query: Some(first_query), pages_read: 0, bytes_read: 0 }
     }
 
-    /// What asks for the next page, while there is one.
+    /// Returns the query for the next page, or None after the last.
     pub fn query(&self) -> Option<&str> {
         self.query.as_deref().filter(|_| self.pages_read < MAX_PAGES)
     }
 
+    /// Reads a page, and moves on to the next.
     pub fn read(&mut self, body: Bytes) -> Result<Page, CallError> {
         self.bytes_read += body.len();
         if self.bytes_read > MAX_LIST_BYTES {
             return Err(CallError::TooLarge(MAX_LIST_BYTES));
         }
-        let body = super::provider::json(body)?;
+        let body = wire::parse_json(body)?;
         let (ids, next) =
             models::page(self.format, &body).map_err(|why| CallError::Garbled(why.0))?;
         let next = next.map(|pair| Serializer::new(String::new()).extend_pairs([pair]).finish());

@@ -1,4 +1,4 @@
-//! One provider: where it is, which models it has, and whether it has been answering.
+//! Keeps the address, the models and the health of one provider.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
@@ -9,25 +9,26 @@ use greenroom_config::ProviderSpec;
 use greenroom_llm_format::ApiFormat;
 use greenroom_net::CallError;
 use greenroom_net::http::{PreparedPost, Target, successful_body};
-use greenroom_protocol::Json;
+use greenroom_util::Backoff;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use utoipa::ToSchema;
 
 use crate::error::LlmError;
 use crate::masking::Masks;
 use crate::pager::{MAX_LIST_BYTES, Pager};
+use crate::wire;
 
-const FAILURES_TO_SKIP: u32 = 3;
-const SKIPPED_FOR: Duration = Duration::from_secs(30);
+/// A provider counts as failing after this many failures in a row.
+const FAILURE_THRESHOLD: u32 = 3;
+/// A failing provider is tried last for this long after its latest failure.
+const FAILURE_COOLDOWN: Duration = Duration::from_secs(30);
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(20);
-/// How long after it began a request still waits for the first discovery.
+/// Requests wait for the first discovery until this long after it began.
 const FIRST_DISCOVERY_WAIT: Duration = Duration::from_secs(5);
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(300);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const MAX_RETRY: Duration = Duration::from_secs(30);
+const DISCOVERY_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(15));
 const ANTHROPIC_VERSION: (&str, &str) = ("anthropic-version", "2023-06-01");
 
 enum Discovery {
@@ -38,32 +39,34 @@ enum Discovery {
 
 #[derive(Default)]
 struct Health {
-    /// In a row.
+    /// The number of failures in a row.
     failures: u32,
     last_failure: Option<(Instant, String)>,
 }
 
+/// A configured provider, with what has been learned about it.
 pub struct Provider {
     pub spec: ProviderSpec,
-    pub(super) masks: Masks,
+    pub masks: Masks,
     target: Result<PreparedPost, String>,
-    /// The path of `baseUrl`, less a version that is the usual one.
+    /// The path of `baseUrl`, without its version if that is the usual one.
     root: String,
-    /// Whether `root` has an unusual version of its own, as some compatible services have.
+    /// True if `root` has an unusual version of its own, as some compatible services have.
     versioned: bool,
     discovery_began: OnceLock<Instant>,
     discovery: watch::Sender<Discovery>,
     health: Mutex<Health>,
 }
 
-#[derive(Serialize, ToSchema)]
+/// The health and the models of a provider.
+#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ProviderReport {
     name: String,
     r#type: &'static str,
-    /// `healthy` or `failing`.
+    /// The state is `healthy` or `failing`.
     pub state: &'static str,
-    /// In a row.
+    /// The number of failures in a row.
     failures: u32,
     last_error: Option<String>,
     models: BTreeSet<String>,
@@ -79,7 +82,7 @@ impl Provider {
         let path = spec.base_url.path().trim_end_matches('/');
         let root = path
             .strip_suffix("/v1")
-            .or(path.strip_suffix(&format!("/{}", super::version(spec.format))));
+            .or(path.strip_suffix(&format!("/{}", wire::default_version(spec.format))));
         let is_version = |segment: &str| {
             segment
                 .strip_prefix('v')
@@ -111,12 +114,14 @@ impl Provider {
         }
     }
 
-    pub(super) fn target(&self) -> Result<&PreparedPost, CallError> {
+    /// Returns the provider's address and headers, ready for a request.
+    pub fn target(&self) -> Result<&PreparedPost, CallError> {
         self.target.as_ref().map_err(|cause| CallError::Unreachable(cause.clone()))
     }
 
-    /// `path` is below the version, and has been checked not to lead out.
-    pub(super) fn location(&self, version: Option<&str>, path: &str, query: &str) -> String {
+    /// Returns the path and query to request. `path` is below the version, and has been checked not
+    /// to lead out of `baseUrl`.
+    pub fn location(&self, version: Option<&str>, path: &str, query: &str) -> String {
         let mut location = String::with_capacity(64) + &self.root;
         for segment in version.filter(|_| !self.versioned).into_iter().chain([path]) {
             location.extend(["/", segment]);
@@ -131,20 +136,21 @@ impl Provider {
         location
     }
 
-    pub(super) fn blame(&self, cause: CallError) -> LlmError {
+    /// Returns the error for a failed call of this provider.
+    pub fn upstream_error(&self, cause: CallError) -> LlmError {
         LlmError::Upstream { provider: self.spec.name.clone(), cause }
     }
 
-    /// Returns at once, except in the first moments after a start.
-    pub(super) async fn discovered(&self) {
+    /// Waits for the first discovery. It returns at once, except in the first moments after a start.
+    pub async fn wait_for_discovery(&self) {
         let mut discovery = self.discovery.subscribe();
         let ended = discovery.wait_for(|discovery| !matches!(discovery, Discovery::Pending));
         let elapsed = self.discovery_began.get().map(Instant::elapsed).unwrap_or_default();
         let _ = timeout(FIRST_DISCOVERY_WAIT.saturating_sub(elapsed), ended).await;
     }
 
-    /// None if its list could not be had, so that nobody knows.
-    pub(super) fn lists(&self, model: &str) -> Option<bool> {
+    /// Returns whether the provider has a model, or None if its list has never been fetched.
+    pub fn lists(&self, model: &str) -> Option<bool> {
         match &*self.discovery.borrow() {
             _ if self.spec.models.iter().any(|each| each == model) => Some(true),
             Discovery::Found(found) => Some(found.contains(model)),
@@ -152,7 +158,8 @@ impl Provider {
         }
     }
 
-    pub(super) fn models(&self) -> BTreeSet<String> {
+    /// Returns the configured and the discovered models.
+    pub fn models(&self) -> BTreeSet<String> {
         let mut models = self.spec.models.iter().cloned().collect::<BTreeSet<_>>();
         if let Discovery::Found(found) = &*self.discovery.borrow() {
             models.extend(found.iter().cloned());
@@ -161,18 +168,19 @@ impl Provider {
     }
 
     async fn keep_discovering(provider: std::sync::Weak<Self>) {
-        let mut retry = FIRST_RETRY;
+        let (mut backoff, mut is_failing) = (DISCOVERY_BACKOFF, false);
         while let Some(provider) = provider.upgrade() {
             let found = timeout(DISCOVERY_TIMEOUT, provider.discover()).await;
             let pause = match found.unwrap_or(Err(CallError::TimedOut)) {
                 Ok(found) => {
                     provider.discovery.send_replace(Discovery::Found(found));
-                    retry = FIRST_RETRY;
+                    backoff.reset();
+                    is_failing = false;
                     DISCOVERY_INTERVAL
                 }
                 Err(cause) => {
                     let why = format!("cannot list its models: {cause}");
-                    if retry == FIRST_RETRY {
+                    if !std::mem::replace(&mut is_failing, true) {
                         tracing::warn!(provider = provider.spec.name, "{why}");
                     }
                     // A list that was had once is better than none.
@@ -181,8 +189,7 @@ impl Provider {
                             *discovery = Discovery::Failed(why);
                         }
                     });
-                    retry = MAX_RETRY.min(retry * 2);
-                    retry / 2
+                    backoff.next_pause()
                 }
             };
             drop(provider);
@@ -194,14 +201,15 @@ impl Provider {
         let format = self.spec.format;
         let (mut found, mut pager) = (BTreeSet::new(), Pager::new(format, String::new()));
         while let Some(query) = pager.query() {
-            let location = self.location(Some(super::version(format)), "models", query);
+            let location = self.location(Some(wire::default_version(format)), "models", query);
             let response = self.target()?.request_at(Method::GET, location)?.send().await?;
             found.extend(pager.read(successful_body(response, MAX_LIST_BYTES).await?)?.ids);
         }
         Ok(found)
     }
 
-    pub(super) fn note(&self, failure: Option<&LlmError>) {
+    /// Records the outcome of a call for the provider's health. None stands for a success.
+    pub fn record_outcome(&self, failure: Option<&LlmError>) {
         let mut health = self.health.lock();
         let Some(failure) = failure else {
             health.failures = 0;
@@ -211,20 +219,21 @@ impl Provider {
         health.last_failure = Some((Instant::now(), failure.to_string()));
     }
 
-    /// If so, it is tried only when no other target is left. Afterwards it gets another chance.
-    pub(super) fn is_skipped(&self) -> bool {
+    /// Whether the provider keeps failing, and is to be tried only when no other target is left.
+    pub fn is_deprioritized(&self) -> bool {
         let health = self.health.lock();
-        health.failures >= FAILURES_TO_SKIP
-            && health.last_failure.as_ref().is_some_and(|(at, _)| at.elapsed() < SKIPPED_FOR)
+        health.failures >= FAILURE_THRESHOLD
+            && health.last_failure.as_ref().is_some_and(|(at, _)| at.elapsed() < FAILURE_COOLDOWN)
     }
 
+    /// Returns the provider's state for the admin API.
     pub fn report(&self) -> ProviderReport {
         let undiscovered = match &*self.discovery.borrow() {
             Discovery::Failed(why) => Some(why.clone()),
             Discovery::Pending | Discovery::Found(_) => None,
         };
         let health = self.health.lock();
-        let is_failing = health.failures >= FAILURES_TO_SKIP || undiscovered.is_some();
+        let is_failing = health.failures >= FAILURE_THRESHOLD || undiscovered.is_some();
         let last_failure = health.last_failure.as_ref().map(|(_, error)| error.clone());
         ProviderReport {
             name: self.spec.name.clone(),
@@ -235,11 +244,4 @@ impl Provider {
             models: self.models(),
         }
     }
-}
-
-pub(super) fn json(body: bytes::Bytes) -> Result<Json, CallError> {
-    body.try_into()
-        .ok()
-        .and_then(|text| Json::parse(&text).ok())
-        .ok_or(CallError::Garbled("it is not JSON"))
 }

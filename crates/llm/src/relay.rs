@@ -1,125 +1,120 @@
-//! Gives a provider's answer to the client, in the client's format, and settles the bill by it.
+//! Writes a provider's answer to the client in the client's format, and settles the call.
 
 use actix_web::HttpResponse;
 use actix_web::http::{StatusCode, header};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use greenroom_access::web;
-use greenroom_llm_format::{ResponseMeta, chat, media};
+use greenroom_llm_format::{chat, media};
 use greenroom_net::CallError;
 use greenroom_net::http::Response;
 use greenroom_protocol::Json;
-use greenroom_util::clock;
 use tokio::time::timeout;
 
-use crate::attempt::{self, Answer, Received};
+use crate::call::ModelCall;
 use crate::error::LlmError;
 use crate::masking::ChunkMasker;
-use crate::plan::{Plan, Shape};
 use crate::request::LlmRequest;
-use crate::usage::ModelCall;
-use crate::{provider, stream as events};
+use crate::upstream::{self, Reply, UpstreamBody};
+use crate::upstream_request::{ResponseMode, UpstreamRequest};
+use crate::{stream as events, wire};
 
-pub async fn respond(visit: &LlmRequest, answer: Answer, mut bill: ModelCall) -> HttpResponse {
+/// Turns a reply into the HTTP response. A streamed response holds the call until it ends.
+pub async fn respond(request: &LlmRequest, answer: Reply, mut call: ModelCall) -> HttpResponse {
     let made = match answer {
-        Answer::Made(json) => Ok(json),
-        Answer::Read(status, json) => {
-            bill.succeed();
+        Reply::Local(json) => Ok(json),
+        Reply::Read(status, json) => {
+            call.succeed();
             return web::json(status, json);
         }
-        Answer::Relayed(Received::Whole(body), mut plan) => {
-            let answer = whole(body, &plan, &mut bill);
-            if let (Ok(answer), Some(recorder)) = (&answer, &mut plan.recorder)
+        Reply::Relayed(UpstreamBody::Whole(body), mut outbound) => {
+            let answer = whole(body, &outbound, &mut call);
+            if let (Ok(answer), Some(recorder)) = (&answer, &mut outbound.recorder)
                 && recorder.is_interested(answer)
             {
                 Box::pin(recorder.record_or_warn(answer)).await;
             }
-            answer.map_err(|cause| plan.provider.blame(cause))
+            answer.map_err(|cause| outbound.provider.upstream_error(cause))
         }
-        Answer::Relayed(Received::Events(incoming, first), plan) => {
-            return events::respond(visit, incoming, first, plan, bill);
+        Reply::Relayed(UpstreamBody::Events(incoming, first), outbound) => {
+            return events::respond(request, incoming, first, outbound, call);
         }
-        Answer::Relayed(Received::Opaque(response), plan) => {
-            return opaque(visit, response, plan, bill);
+        Reply::Relayed(UpstreamBody::Opaque(response), outbound) => {
+            return opaque(request, response, outbound, call);
         }
     };
     match made {
         Ok(json) => {
-            bill.succeed();
+            call.succeed();
             web::json(StatusCode::OK, json)
         }
-        Err(error) => bill.fail(error).respond(visit.endpoint.format),
+        Err(error) => call.fail(error).respond(request.endpoint.format),
     }
 }
 
-pub fn stamp(model: &str) -> ResponseMeta {
-    ResponseMeta {
-        model: model.into(),
-        created: clock::now(),
-        id: hex::encode(greenroom_util::random::<12>()),
+fn whole(body: Bytes, outbound: &UpstreamRequest, call: &mut ModelCall) -> Result<Json, CallError> {
+    let answer = wire::parse_json(body)?;
+    if let Some(meter) = call.meter() {
+        meter.observe(&answer);
     }
-}
-
-fn whole(body: Bytes, plan: &Plan, bill: &mut ModelCall) -> Result<Json, CallError> {
-    let answer = provider::json(body)?;
-    if let Some(meter) = bill.meter() {
-        meter.see(&answer);
-    }
-    let shaped = match &plan.shape {
-        Shape::Verbatim { .. } => Ok(answer),
-        Shape::Chat { model, .. } => {
-            chat::response(plan.provider.spec.format, &answer, &stamp(model))
+    let shaped = match &outbound.response_mode {
+        ResponseMode::Verbatim { .. } => Ok(answer),
+        ResponseMode::Chat { model, .. } => {
+            chat::response(outbound.provider.spec.format, &answer, &wire::response_meta(model))
         }
-        Shape::Embeddings { model, asked } => {
-            media::embeddings_response(&answer, asked, &stamp(model))
+        ResponseMode::Embeddings { model, request } => {
+            media::embeddings_response(&answer, request, &wire::response_meta(model))
         }
-        Shape::Images { model } => media::images_response(&answer, &stamp(model)),
+        ResponseMode::Images { model } => {
+            media::images_response(&answer, &wire::response_meta(model))
+        }
     };
     shaped.map_err(|why| CallError::Garbled(why.0))
 }
 
-/// If the provider's side breaks, so does the client's connection: these bodies cannot carry an error.
+/// Streams a body unread. If the provider's side breaks, so does the client's connection, since such
+/// a body cannot carry an error.
 fn opaque(
-    visit: &LlmRequest,
+    request: &LlmRequest,
     response: Box<Response>,
-    plan: Plan,
-    bill: ModelCall,
+    outbound: UpstreamRequest,
+    call: ModelCall,
 ) -> HttpResponse {
     let mut reply = HttpResponse::build(response.status());
     for name in [header::CONTENT_TYPE, header::CONTENT_DISPOSITION] {
         let value = response.headers().get(&name);
-        if let Some(value) = value.and_then(|it| attempt::masked_header(&plan.provider, it)) {
+        if let Some(value) = value.and_then(|it| upstream::masked_header(&outbound.provider, it)) {
             reply.insert_header((name, value));
         }
     }
     // It comes from our origin, and may be a file that somebody uploaded.
     reply.insert_header((header::CONTENT_SECURITY_POLICY, "sandbox"));
     let chunks =
-        stream::unfold(Some((response, plan, ChunkMasker::default(), bill)), async |state| {
-            let (mut response, mut plan, mut masker, bill) = state?;
-            let provider = &plan.provider;
+        stream::unfold(Some((response, outbound, ChunkMasker::default(), call)), async |state| {
+            let (mut response, mut outbound, mut masker, call) = state?;
+            let provider = &outbound.provider;
             let cause = match timeout(provider.spec.idle_timeout, response.next()).await {
                 Ok(Some(Ok(chunk))) => {
-                    if let Some(recorder) = &mut plan.recorder {
+                    if let Some(recorder) = &mut outbound.recorder {
                         recorder.record_chunk(&chunk).await;
                     }
                     let chunk = masker.push(&provider.masks.answers, chunk);
-                    return Some((Ok(chunk), Some((response, plan, masker, bill))));
+                    return Some((Ok(chunk), Some((response, outbound, masker, call))));
                 }
                 Ok(None) => {
-                    bill.succeed();
+                    call.succeed();
                     return Some((Ok(masker.finish()), None));
                 }
                 Ok(Some(Err(_))) => CallError::Lost("the connection broke during the reply".into()),
                 Err(_) => CallError::TimedOut,
             };
-            Some((Err(bill.fail(provider.blame(cause))), None))
+            Some((Err(call.fail(provider.upstream_error(cause))), None))
         });
     // An empty chunk would end the body.
     let chunks =
         chunks.filter(|chunk| std::future::ready(!chunk.as_ref().is_ok_and(Bytes::is_empty)));
-    // Dropping the stream settles its bill, in time for the last save.
-    let closing = visit.services.accounting.admission.closing.cancelled();
+    // Dropping the stream settles its call, in time for the last save.
+    let closing = request.services.accounting.admission.closing.cancelled();
     let cut_off = stream::once(closing).map(|()| Err(LlmError::ShuttingDown));
     reply.streaming(
         stream::select(chunks.map(Some).chain(stream::iter([None])), cut_off.map(Some))

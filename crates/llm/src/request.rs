@@ -5,9 +5,9 @@ use std::sync::Arc;
 use actix_web::HttpRequest;
 use greenroom_access::Identity;
 
+use crate::dependencies::Dependencies;
 use crate::endpoint::Endpoint;
 use crate::registry::ProviderRegistry;
-use crate::service::Dependencies;
 
 /// One request, with its caller and the config under which it is served.
 pub struct LlmRequest {

@@ -1,4 +1,4 @@
-//! From the model that a caller names to the targets that it may use and can pay for, in order.
+//! Resolves the model that a caller names to the targets that they may use and can pay for, in order.
 
 use std::sync::Arc;
 
@@ -11,30 +11,17 @@ use greenroom_util::clock;
 use crate::error::LlmError;
 use crate::provider::Provider;
 use crate::request::LlmRequest;
-
-#[derive(Clone)]
-pub struct Target {
-    pub provider: Arc<Provider>,
-    /// `provider/model`.
-    pub name: Arc<str>,
-    pub price: Option<Price>,
-}
-
-impl Target {
-    /// The provider's own id.
-    pub fn model(&self) -> &str {
-        &self.name[self.provider.spec.name.len() + 1..]
-    }
-}
+use crate::target::ModelTarget;
 
 impl LlmRequest {
-    /// None if the caller may not use it, or if this is another provider's native route.
-    pub(super) fn target(&self, provider: &Arc<Provider>, model: &str) -> Option<Target> {
+    /// Returns a provider's model as a target, unless the caller may not use it or the request is on
+    /// another provider's native route.
+    pub fn target(&self, provider: &Arc<Provider>, model: &str) -> Option<ModelTarget> {
         let name: Arc<str> = format!("{}/{model}", provider.spec.name).into();
         let here =
             self.endpoint.provider.as_ref().is_none_or(|native| Arc::ptr_eq(native, provider));
         let allowed = here && self.identity.principal.policy.rules.allows_model(&name);
-        allowed.then(|| Target {
+        allowed.then(|| ModelTarget {
             provider: provider.clone(),
             price: self.registry.settings.price(&name),
             name,
@@ -42,81 +29,93 @@ impl LlmRequest {
     }
 
     /// Whether any of a provider's models is open to the caller.
-    pub(super) fn may_use(&self, provider: &Arc<Provider>) -> bool {
+    pub fn may_use(&self, provider: &Arc<Provider>) -> bool {
         std::iter::once("*".into())
             .chain(provider.models())
             .any(|model| self.target(provider, &model).is_some())
     }
 
     /// Whether the caller's rules leave out none of a provider's models.
-    pub(super) fn may_use_all(&self, provider: &Arc<Provider>) -> bool {
+    pub fn may_use_all(&self, provider: &Arc<Provider>) -> bool {
         // Only a rule that ends in a bare `*` matches both.
         ["*", "any/model"].iter().all(|model| self.target(provider, model).is_some())
     }
 
-    pub(super) fn alias_targets(&self, targets: &[String]) -> Vec<Target> {
+    /// Returns those of an alias's targets that the caller may use.
+    pub fn alias_targets(&self, targets: &[String]) -> Vec<ModelTarget> {
         let parts = targets.iter().filter_map(|target| target.split_once('/'));
         parts
             .filter_map(|(provider, model)| self.target(self.registry.provider(provider)?, model))
             .collect()
     }
 
-    pub(super) async fn resolve(&self, asked: &str) -> Result<Vec<Target>, LlmError> {
-        let mut targets = self.look_up(asked, self.endpoint.provider.as_ref(), false);
+    /// Returns the targets for the model that a request is routed by. There is at least one.
+    pub async fn resolve(&self, requested: &str) -> Result<Vec<ModelTarget>, LlmError> {
+        let mut targets = self.look_up(requested, self.endpoint.provider.as_ref(), false);
         if targets.is_empty() {
-            join_all(self.registry.providers.iter().map(|provider| provider.discovered())).await;
-            targets = self.look_up(asked, self.endpoint.provider.as_ref(), true);
+            join_all(self.registry.providers.iter().map(|provider| provider.wait_for_discovery()))
+                .await;
+            targets = self.look_up(requested, self.endpoint.provider.as_ref(), true);
         }
         if targets.is_empty() {
-            return Err(LlmError::NoModel(excerpt(asked)));
+            return Err(LlmError::NoModel(excerpt(requested)));
         }
         Ok(targets)
     }
 
     /// Resolves a further model in a request that is going to this provider.
-    pub(super) async fn resolve_at(
+    pub async fn resolve_at(
         &self,
         provider: &Arc<Provider>,
-        asked: &str,
-    ) -> Result<Target, LlmError> {
-        provider.discovered().await;
-        let first = |trusting| self.look_up(asked, Some(provider), trusting).into_iter().next();
-        first(false).or_else(|| first(true)).ok_or_else(|| LlmError::NoModel(excerpt(asked)))
+        requested: &str,
+    ) -> Result<ModelTarget, LlmError> {
+        provider.wait_for_discovery().await;
+        let first = |assume_listed| {
+            self.look_up(requested, Some(provider), assume_listed).into_iter().next()
+        };
+        first(false).or_else(|| first(true)).ok_or_else(|| LlmError::NoModel(excerpt(requested)))
     }
 
-    /// With `trusting`, a provider whose list could not be had is taken to have the model.
-    fn look_up(&self, asked: &str, only: Option<&Arc<Provider>>, trusting: bool) -> Vec<Target> {
-        let is_wanted = |target: &Target| only.is_none_or(|it| Arc::ptr_eq(it, &target.provider));
+    /// Finds the targets for an alias, a full name or a bare id. If `assume_listed`, a provider whose
+    /// list has never been fetched is taken to have the model.
+    fn look_up(
+        &self,
+        requested: &str,
+        only: Option<&Arc<Provider>>,
+        assume_listed: bool,
+    ) -> Vec<ModelTarget> {
+        let is_wanted =
+            |target: &ModelTarget| only.is_none_or(|it| Arc::ptr_eq(it, &target.provider));
         let aliases = &self.registry.settings.aliases;
         let mut aliased =
-            aliases.get(asked).map(|targets| self.alias_targets(targets)).unwrap_or_default();
+            aliases.get(requested).map(|targets| self.alias_targets(targets)).unwrap_or_default();
         aliased.retain(is_wanted);
         if !aliased.is_empty() {
             return aliased;
         }
-        let listed = |provider: &Arc<Provider>, model: &str, trusting: bool| {
+        let listed = |provider: &Arc<Provider>, model: &str, assume_listed: bool| {
             let target = self.target(provider, model).filter(is_wanted)?;
             let in_alias = || aliases.values().flatten().any(|each| **each == *target.name);
-            (provider.lists(model).unwrap_or(trusting && is_plain(model)) || in_alias())
+            (provider.lists(model).unwrap_or(assume_listed && is_plain(model)) || in_alias())
                 .then_some(target)
         };
-        let qualified = asked.split_once('/').and_then(|(provider, model)| {
-            listed(self.registry.provider(provider)?, model, trusting)
+        let qualified = requested.split_once('/').and_then(|(provider, model)| {
+            listed(self.registry.provider(provider)?, model, assume_listed)
         });
         let bare = || {
             self.registry
                 .providers
                 .iter()
-                .find_map(|provider| listed(provider, asked, trusting && only.is_some()))
+                .find_map(|provider| listed(provider, requested, assume_listed && only.is_some()))
         };
         qualified.or_else(bare).into_iter().collect()
     }
 
     /// Drops the targets that would add to a cost budget that is spent, or by an unknown amount.
-    pub(super) async fn affordable(
+    pub async fn affordable(
         &self,
-        mut targets: Vec<Target>,
-    ) -> Result<Vec<Target>, LlmError> {
+        mut targets: Vec<ModelTarget>,
+    ) -> Result<Vec<ModelTarget>, LlmError> {
         let principal = &self.identity.principal;
         let budgets: Vec<Limit> =
             principal.budgets.iter().filter(|limit| limit.unit == Unit::Cost).copied().collect();
@@ -148,7 +147,7 @@ impl LlmRequest {
     }
 }
 
-/// A name that nobody has listed goes into paths, counters and metrics.
+/// Whether a name that nobody has listed is safe to put into paths, counters and metrics.
 fn is_plain(model: &str) -> bool {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/@".contains(&byte);
     (1..=128).contains(&model.len()) && model.bytes().all(legal) && !model.contains("..")

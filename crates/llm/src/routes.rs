@@ -5,12 +5,13 @@ use actix_web::{HttpRequest, HttpResponse, Route, web};
 use greenroom_access::web::cors;
 use greenroom_access::{AuthError, Directory, Identity};
 
-use crate::endpoint::{self, Endpoint, Job};
+use crate::call::ModelCall;
+use crate::dependencies::Dependencies;
+use crate::endpoint::{self, Endpoint, Operation};
 use crate::error::LlmError;
 use crate::request::LlmRequest;
-use crate::service::{Dependencies, LlmService};
-use crate::usage::ModelCall;
-use crate::{inference, listing, opened, relay};
+use crate::service::LlmService;
+use crate::{inference, model_list, passthrough, relay};
 
 /// Adds the model routes. They take every path that no other route has, since any first segment may
 /// be a provider's name.
@@ -85,19 +86,25 @@ fn record_refusal(
     error
 }
 
-async fn serve(visit: LlmRequest, payload: web::Payload) -> HttpResponse {
-    let mut bill = ModelCall::begin(&visit);
+async fn serve(request: LlmRequest, payload: web::Payload) -> HttpResponse {
+    let mut call = ModelCall::begin(&request);
     let answer = async {
-        bill.admit(&visit)?;
-        match &visit.endpoint.job {
-            Job::Infer(kind) => inference::serve(&visit, kind, payload, &mut bill).await,
-            Job::Models(id) => Box::pin(listing::serve(&visit, id.as_deref(), &mut bill)).await,
-            Job::Opened => Box::pin(opened::serve(&visit, payload, &mut bill)).await,
+        call.admit(&request)?;
+        match &request.endpoint.operation {
+            Operation::Inference(kind) => {
+                inference::serve(&request, kind, payload, &mut call).await
+            }
+            Operation::Models(id) => {
+                Box::pin(model_list::serve(&request, id.as_deref(), &mut call)).await
+            }
+            Operation::Passthrough => {
+                Box::pin(passthrough::serve(&request, payload, &mut call)).await
+            }
         }
     };
-    let closing = &visit.services.accounting.admission.closing;
+    let closing = &request.services.accounting.admission.closing;
     match closing.run_until_cancelled(answer).await.unwrap_or(Err(LlmError::ShuttingDown)) {
-        Ok(answer) => relay::respond(&visit, answer, bill).await,
-        Err(error) => bill.fail(error).respond(visit.endpoint.format),
+        Ok(answer) => relay::respond(&request, answer, call).await,
+        Err(error) => call.fail(error).respond(request.endpoint.format),
     }
 }

@@ -3,21 +3,13 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use greenroom_access::{Accounting, Authenticator, Directory};
+use greenroom_access::Directory;
 use greenroom_config::Llm;
-use greenroom_storage::Records;
 
+use crate::dependencies::Dependencies;
 use crate::embed::EmbeddingModel;
 use crate::provider::ProviderReport;
 use crate::registry::ProviderRegistry;
-
-/// The services that model calls depend on.
-pub struct Dependencies {
-    pub authenticator: &'static Authenticator,
-    pub accounting: Accounting,
-    /// The records in which the owners of stored objects are kept.
-    pub records: Records,
-}
 
 /// Serves model calls. It has no providers until a config has been prepared and committed.
 pub struct LlmService {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use greenroom_access::AuthError;
 use greenroom_access::web::{KEEP_ALIVE, event_stream};
-use greenroom_llm_format::chat::Chunks;
+use greenroom_llm_format::chat::StreamTranslator;
 use greenroom_llm_format::meter::StreamStatus;
 use greenroom_llm_format::{ApiFormat, errors};
 use greenroom_net::CallError;
@@ -18,14 +18,14 @@ use greenroom_protocol::redact::Redactor;
 use greenroom_protocol::{Json, sse};
 use tokio::time::timeout;
 
-use crate::endpoint::{Job, Kind};
+use crate::call::ModelCall;
+use crate::endpoint::{InferenceKind, Operation};
 use crate::error::LlmError;
-use crate::objects::Recorder;
-use crate::plan::{Plan, Shape};
-use crate::provider::{self, Provider};
-use crate::relay;
+use crate::objects::OwnerRecorder;
+use crate::provider::Provider;
 use crate::request::LlmRequest;
-use crate::usage::ModelCall;
+use crate::upstream_request::{ResponseMode, UpstreamRequest};
+use crate::wire;
 
 const DONE: &[u8] = b"[DONE]";
 
@@ -33,60 +33,71 @@ struct Relay {
     incoming: Box<BodyReader>,
     first: Option<Bytes>,
     provider: Arc<Provider>,
-    bill: ModelCall,
+    call: ModelCall,
     client: ApiFormat,
-    /// The client's API ends a stream with `[DONE]`.
-    says_done: bool,
-    /// The client's API names its events.
+    /// True if the client's API ends a stream with `[DONE]`.
+    sends_done: bool,
+    /// True if the client's API names its events.
     names_events: bool,
-    translation: Option<Chunks>,
+    translation: Option<StreamTranslator>,
     hide_usage: bool,
-    /// The answer is complete, though its usage may be yet to come.
+    /// True once the answer is complete, though its usage may be yet to come.
     finished: bool,
     out: Vec<u8>,
-    recorder: Option<Box<Recorder>>,
+    recorder: Option<Box<OwnerRecorder>>,
     /// An event in `out` whose ids must be recorded before the client reads it.
     unrecorded: Option<Json>,
 }
 
-enum End {
+/// The way in which a stream ended.
+enum StreamEnd {
     Complete,
     /// The provider's error is in the output already.
     Reported,
     Broken(CallError),
-    /// Through no fault of the provider.
+    /// The gateway ended it, through no fault of the provider.
     Interrupted(LlmError),
 }
 
+/// Returns the response that relays a stream, whose `first` event has been read. A shutdown, or the
+/// loss of the caller's key, ends it.
 pub fn respond(
-    visit: &LlmRequest,
+    request: &LlmRequest,
     incoming: Box<BodyReader>,
     first: Bytes,
-    plan: Plan,
-    bill: ModelCall,
+    outbound: UpstreamRequest,
+    call: ModelCall,
 ) -> HttpResponse {
-    let (client, job) = (visit.endpoint.format, &visit.endpoint.job);
+    let (client, operation) = (request.endpoint.format, &request.endpoint.operation);
     let relay = Relay {
         incoming,
         first: Some(first),
-        bill,
+        call,
         client,
-        says_done: matches!(job, Job::Infer(Kind::Chat | Kind::Completions)),
-        names_events: client == ApiFormat::Anthropic || matches!(job, Job::Infer(Kind::Responses)),
-        hide_usage: matches!(plan.shape, Shape::Verbatim { hide_usage: true }),
-        translation: match &plan.shape {
-            Shape::Chat { model, include_usage } => {
-                Some(Chunks::new(plan.provider.spec.format, relay::stamp(model), *include_usage))
-            }
-            Shape::Verbatim { .. } | Shape::Embeddings { .. } | Shape::Images { .. } => None,
+        sends_done: matches!(
+            operation,
+            Operation::Inference(InferenceKind::Chat | InferenceKind::Completions)
+        ),
+        names_events: client == ApiFormat::Anthropic
+            || matches!(operation, Operation::Inference(InferenceKind::Responses)),
+        hide_usage: matches!(outbound.response_mode, ResponseMode::Verbatim { hide_usage: true }),
+        translation: match &outbound.response_mode {
+            ResponseMode::Chat { model, include_usage } => Some(StreamTranslator::new(
+                outbound.provider.spec.format,
+                wire::response_meta(model),
+                *include_usage,
+            )),
+            ResponseMode::Verbatim { .. }
+            | ResponseMode::Embeddings { .. }
+            | ResponseMode::Images { .. } => None,
         },
-        provider: plan.provider,
-        recorder: plan.recorder,
+        provider: outbound.provider,
+        recorder: outbound.recorder,
         unrecorded: None,
         finished: false,
         out: Vec::new(),
     };
-    let (services, identity) = (visit.services, visit.identity.clone());
+    let (services, identity) = (request.services, request.identity.clone());
     let revoked = services.authenticator.until_denied(move |it| identity.renewed(it).is_some());
     let interrupted = Box::pin(services.accounting.admission.closing.run_until_cancelled(revoked));
     let events = stream::unfold(Some((relay, interrupted)), async |state| {
@@ -94,7 +105,7 @@ pub fn respond(
         let end = tokio::select! {
             biased;
             revoked = &mut interrupted => {
-                Some(End::Interrupted(revoked.map_or(LlmError::ShuttingDown, |()| AuthError::UnknownKey.into())))
+                Some(StreamEnd::Interrupted(revoked.map_or(LlmError::ShuttingDown, |()| AuthError::UnknownKey.into())))
             }
             end = relay.advance() => end,
         };
@@ -108,7 +119,7 @@ pub fn respond(
 
 impl Relay {
     /// Reads until there is something to write, or the stream has ended.
-    async fn advance(&mut self) -> Option<End> {
+    async fn advance(&mut self) -> Option<StreamEnd> {
         let end = self.read().await;
         if let (Some(event), Some(recorder)) = (self.unrecorded.take(), &mut self.recorder) {
             Box::pin(recorder.record_or_warn(&event)).await;
@@ -116,19 +127,19 @@ impl Relay {
         end
     }
 
-    async fn read(&mut self) -> Option<End> {
+    async fn read(&mut self) -> Option<StreamEnd> {
         if let Some(end) = self.first.take().and_then(|first| self.take(first)) {
             return Some(end);
         }
         while self.out.is_empty() {
-            let patience =
+            let time_left =
                 self.provider.spec.idle_timeout.saturating_sub(self.incoming.silent_for());
-            let end = match timeout(patience.min(KEEP_ALIVE), self.incoming.next_data()).await {
+            let end = match timeout(time_left.min(KEEP_ALIVE), self.incoming.next_data()).await {
                 Ok(Ok(Some(data))) => self.take(data),
                 Ok(Ok(None)) => self.bare_error().or_else(|| Some(self.ended())),
-                Ok(Err(cause)) => self.bare_error().or(Some(End::Broken(cause))),
+                Ok(Err(cause)) => self.bare_error().or(Some(StreamEnd::Broken(cause))),
                 Err(_) if self.incoming.silent_for() >= self.provider.spec.idle_timeout => {
-                    Some(End::Broken(CallError::TimedOut))
+                    Some(StreamEnd::Broken(CallError::TimedOut))
                 }
                 // Google's SDK takes a comment for the start of an error.
                 Err(_) if self.client == ApiFormat::Gemini => None,
@@ -144,39 +155,39 @@ impl Relay {
         None
     }
 
-    /// Gemini ends a failed stream with its error as plain JSON, outside any event.
-    fn bare_error(&mut self) -> Option<End> {
+    /// Handles the error with which Gemini ends a failed stream, as plain JSON outside any event.
+    fn bare_error(&mut self) -> Option<StreamEnd> {
         let rest = Bytes::copy_from_slice(self.incoming.left_over().trim_ascii());
-        provider::json(rest.clone()).ok()?.object()?.get("error")?;
+        wire::parse_json(rest.clone()).ok()?.object()?.get("error")?;
         self.take(rest)
     }
 
-    fn ended(&self) -> End {
+    fn ended(&self) -> StreamEnd {
         if self.finished {
-            End::Complete
+            StreamEnd::Complete
         } else {
-            End::Broken(CallError::Lost("the stream ended before the answer did".into()))
+            StreamEnd::Broken(CallError::Lost("the stream ended before the answer did".into()))
         }
     }
 
-    fn take(&mut self, data: Bytes) -> Option<End> {
+    fn take(&mut self, data: Bytes) -> Option<StreamEnd> {
         if data.trim_ascii() == DONE {
-            return Some(End::Complete);
+            return Some(StreamEnd::Complete);
         }
-        let event = match provider::json(data) {
+        let event = match wire::parse_json(data) {
             Ok(event) => self.provider.masks.answers.json(event),
-            Err(cause) => return Some(End::Broken(cause)),
+            Err(cause) => return Some(StreamEnd::Broken(cause)),
         };
-        let sign = self.bill.meter().map_or(StreamStatus::More, |meter| meter.see(&event));
+        let status = self.call.meter().map_or(StreamStatus::More, |meter| meter.observe(&event));
         let mask = &self.provider.masks.errors;
-        if let StreamStatus::Error(message) = &sign {
+        if let StreamStatus::Error(message) = &status {
             match self.translation {
                 Some(_) => self.write_error(&mask.text(message)),
-                None => self.write_own(mask.json(event)),
+                None => self.write_event(mask.json(event)),
             }
-            return Some(End::Reported);
+            return Some(StreamEnd::Reported);
         }
-        let has_failed = sign == StreamStatus::Last && event.mentions(r#""response.failed""#);
+        let has_failed = status == StreamStatus::Last && event.mentions(r#""response.failed""#);
         let event = if has_failed { with_masked_error(event, mask) } else { event };
         if self.recorder.as_ref().is_some_and(|recorder| recorder.is_interested(&event)) {
             self.unrecorded = Some(event.clone());
@@ -188,24 +199,24 @@ impl Relay {
                     let is_error = chunk.text().starts_with(r#"{"error""#);
                     self.out.extend(sse::named(None, chunk));
                     if is_error {
-                        return Some(End::Reported);
+                        return Some(StreamEnd::Reported);
                     }
                 }
             }
             None if self.hide_usage => {
                 if let Some(event) = without_usage(event) {
-                    self.write_own(event);
+                    self.write_event(event);
                 }
             }
-            None => self.write_own(event),
+            None => self.write_event(event),
         }
         // Another choice may begin after one has finished. Anthropic has only one, and pings after it.
-        self.finished = sign == StreamStatus::Finished
+        self.finished = status == StreamStatus::Finished
             || (self.finished && self.provider.spec.format == ApiFormat::Anthropic);
-        matches!(sign, StreamStatus::Last).then_some(End::Complete)
+        matches!(status, StreamStatus::Last).then_some(StreamEnd::Complete)
     }
 
-    fn write_own(&mut self, event: Json) {
+    fn write_event(&mut self, event: Json) {
         let name = self.incoming.event_name().map(|name| self.provider.masks.answers.text(name));
         self.out.extend(sse::named(name.as_deref(), event));
     }
@@ -223,39 +234,42 @@ impl Relay {
         self.out.extend(sse::named(self.names_events.then_some("error"), error.to_json()));
     }
 
-    /// The last bytes. The bill is settled before they go, so a client that has read them sees it in its usage.
-    fn end(mut self, end: End) -> Bytes {
-        let interrupted = matches!(end, End::Interrupted(_));
+    /// Returns the last bytes. The call is settled before they go, so a client that has read them
+    /// sees it in its usage.
+    fn end(mut self, end: StreamEnd) -> Bytes {
+        let interrupted = matches!(end, StreamEnd::Interrupted(_));
         let failure = match end {
-            End::Complete => {
-                let last = self.translation.as_mut().map(Chunks::finish).unwrap_or_default();
+            StreamEnd::Complete => {
+                let last =
+                    self.translation.as_mut().map(StreamTranslator::finish).unwrap_or_default();
                 last.into_iter().for_each(|chunk| self.out.extend(sse::named(None, chunk)));
-                if self.says_done {
+                if self.sends_done {
                     self.out.extend([b"data: ", DONE, b"\n\n"].concat());
                 }
                 None
             }
-            End::Reported => Some(
-                self.provider.blame(CallError::Lost("it reported an error in its stream".into())),
+            StreamEnd::Reported => Some(
+                self.provider
+                    .upstream_error(CallError::Lost("it reported an error in its stream".into())),
             ),
-            End::Interrupted(error) => {
+            StreamEnd::Interrupted(error) => {
                 self.write_error(&error.to_string());
                 Some(error)
             }
-            End::Broken(cause) => {
-                let error = self.provider.blame(cause);
+            StreamEnd::Broken(cause) => {
+                let error = self.provider.upstream_error(cause);
                 self.write_error(&error.to_string());
                 Some(error)
             }
         };
         if !interrupted {
-            self.provider.note(failure.as_ref());
+            self.provider.record_outcome(failure.as_ref());
         }
         match failure {
-            Some(error) => drop(self.bill.fail(error)),
+            Some(error) => drop(self.call.fail(error)),
             None => {
                 self.incoming.release();
-                self.bill.succeed();
+                self.call.succeed();
             }
         }
         self.out.into()
@@ -272,7 +286,8 @@ fn with_masked_error(event: Json, mask: &Redactor) -> Json {
     members.to_json()
 }
 
-/// A chunk as it would have been had usage not been asked for. None if it is nothing but usage.
+/// Returns a chunk as it would have been had usage not been asked for, or None if it is nothing but
+/// usage.
 fn without_usage(event: Json) -> Option<Json> {
     let Some(mut chunk) = event.mentions(r#""usage""#).then(|| event.object()).flatten() else {
         return Some(event);

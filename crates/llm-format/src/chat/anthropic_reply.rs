@@ -6,11 +6,12 @@ use bytestring::ByteString;
 use greenroom_protocol::{Json, Object};
 
 use super::call_id::CallId;
-use super::completion::{NO_ANSWER, Reading, StreamEvent, arguments};
-use crate::Unreadable;
+use super::events::{NO_ANSWER, ParsedEvents, StreamEvent, arguments};
+use crate::InvalidResponse;
 use crate::members::{Lenient, nonempty};
-use crate::usage::Usage;
+use crate::usage::ReportedUsage;
 
+/// Keeps the state of a streamed message between its events.
 #[derive(Default)]
 pub struct Reader {
     open: BTreeMap<u64, Block>,
@@ -24,49 +25,55 @@ enum Block {
         text: String,
         signature: String,
     },
-    /// `unsent` holds the arguments that the block began with, until a delta replaces them.
+    /// A tool call. `unsent` holds the arguments that the block began with, until a delta replaces
+    /// them.
     Call {
         index: usize,
         unsent: Option<ByteString>,
     },
 }
 
-pub fn whole(message: &Object) -> Result<Reading, Unreadable> {
+/// Reads a message that was not streamed.
+pub fn whole(message: &Object) -> Result<ParsedEvents, InvalidResponse> {
     let blocks = message.get("content").and_then(Json::items).ok_or(NO_ANSWER)?;
     let mut reader = Reader::default();
-    let mut pieces = Vec::new();
+    let mut events = Vec::new();
     for block in blocks.iter().filter_map(Json::object) {
-        let mut piece = reader.start(0, &block);
+        let mut event = reader.start(0, &block);
         if let (
             Some(StreamEvent::Call { arguments, .. }),
             Some(StreamEvent::Arguments { text, .. }),
-        ) = (&mut piece, reader.stop(0))
+        ) = (&mut event, reader.stop(0))
         {
             *arguments = text;
         }
-        pieces.extend(piece);
+        events.extend(event);
     }
-    pieces.push(finish(&message.text("stop_reason")));
-    let usage = Usage::anthropic(&message.child("usage"), None);
-    Ok((pieces.into_iter().map(|piece| (0, piece)).collect(), usage))
+    events.push(finish(&message.text("stop_reason")));
+    let usage = ReportedUsage::anthropic(&message.child("usage"), None);
+    Ok((events.into_iter().map(|event| (0, event)).collect(), usage))
 }
 
 impl Reader {
-    pub fn read(&mut self, event: &Object, earlier: Option<Usage>) -> Reading {
-        let at = event.count("index");
-        let mut usage = event.child("usage");
-        let piece = match &*event.text("type") {
+    /// Reads one event of a stream. `earlier` is the usage so far.
+    pub fn read(&mut self, raw: &Object, earlier: Option<ReportedUsage>) -> ParsedEvents {
+        let at = raw.count("index");
+        let mut usage = raw.child("usage");
+        let event = match &*raw.text("type") {
             "message_start" => {
-                usage = event.child("message").child("usage");
+                usage = raw.child("message").child("usage");
                 Some(StreamEvent::Start)
             }
-            "content_block_start" => self.start(at, &event.child("content_block")),
-            "content_block_delta" => self.extend(at, &event.child("delta")),
+            "content_block_start" => self.start(at, &raw.child("content_block")),
+            "content_block_delta" => self.extend(at, &raw.child("delta")),
             "content_block_stop" => self.stop(at),
-            "message_delta" => event.child("delta").string("stop_reason").map(|why| finish(&why)),
+            "message_delta" => raw.child("delta").string("stop_reason").map(|why| finish(&why)),
             _ => None,
         };
-        (piece.into_iter().map(|piece| (0, piece)).collect(), Usage::anthropic(&usage, earlier))
+        (
+            event.into_iter().map(|event| (0, event)).collect(),
+            ReportedUsage::anthropic(&usage, earlier),
+        )
     }
 
     fn start(&mut self, at: u64, block: &Object) -> Option<StreamEvent> {
@@ -139,7 +146,7 @@ fn finish(stop_reason: &str) -> StreamEvent {
         "max_tokens" | "model_context_window_exceeded" => "length",
         "refusal" => "content_filter",
         "schema_enforcement_failed" => {
-            return StreamEvent::Failed(Unreadable(
+            return StreamEvent::Failed(InvalidResponse(
                 "the model's answer could not be held to the schema",
             ));
         }

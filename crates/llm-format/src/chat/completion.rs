@@ -1,33 +1,18 @@
-//! Writes OpenAI's chat completions, whole or in chunks, from the pieces of a provider's reply.
+//! Writes OpenAI's chat completions, whole or in chunks, from the events of a provider's reply.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytestring::ByteString;
 use greenroom_protocol::Json;
 
+use super::events::{NO_ANSWER, StreamEvent};
 use super::{anthropic_reply, gemini_reply};
 use crate::members::nonempty;
-use crate::usage::Usage;
-use crate::{ApiFormat, ResponseMeta, Unreadable, errors};
-
-/// Something that a reply adds to one choice.
-pub enum StreamEvent {
-    Start,
-    Text(ByteString),
-    Reasoning(ByteString),
-    Call { index: usize, id: String, name: ByteString, arguments: ByteString },
-    Arguments { index: usize, text: ByteString },
-    Finish(&'static str),
-    Failed(Unreadable),
-}
-
-/// Pieces with the index of their choice, and the usage so far.
-pub type Reading = (Vec<(u64, StreamEvent)>, Option<Usage>);
-
-pub const NO_ANSWER: Unreadable = Unreadable("the reply holds no answer");
+use crate::usage::ReportedUsage;
+use crate::{ApiFormat, InvalidResponse, ResponseMeta, errors};
 
 #[derive(Default)]
-struct Answer {
+struct CompletedChoice {
     text: String,
     reasoning: String,
     calls: Vec<Json>,
@@ -35,17 +20,21 @@ struct Answer {
 }
 
 /// Translates a whole reply.
-pub fn response(from: ApiFormat, body: &Json, stamp: &ResponseMeta) -> Result<Json, Unreadable> {
+pub fn response(
+    from: ApiFormat,
+    body: &Json,
+    meta: &ResponseMeta,
+) -> Result<Json, InvalidResponse> {
     let reply = body.object().ok_or(NO_ANSWER)?;
-    let (pieces, usage) = match from {
+    let (events, usage) = match from {
         ApiFormat::OpenAi => return Ok(body.clone()),
         ApiFormat::Anthropic => anthropic_reply::whole(&reply)?,
-        ApiFormat::Gemini => gemini_reply::Reader::default().read(&reply, stamp),
+        ApiFormat::Gemini => gemini_reply::Reader::default().read(&reply, meta),
     };
-    let mut answers = BTreeMap::<u64, Answer>::new();
-    for (choice, piece) in pieces {
+    let mut answers = BTreeMap::<u64, CompletedChoice>::new();
+    for (choice, event) in events {
         let answer = answers.entry(choice).or_default();
-        match piece {
+        match event {
             StreamEvent::Start | StreamEvent::Arguments { .. } => {}
             StreamEvent::Text(text) => answer.text.push_str(&text),
             StreamEvent::Reasoning(text) => answer.reasoning.push_str(&text),
@@ -57,10 +46,10 @@ pub fn response(from: ApiFormat, body: &Json, stamp: &ResponseMeta) -> Result<Js
         }
     }
     let choices = nonempty(answers.into_iter().map(whole_choice).collect()).ok_or(NO_ANSWER)?;
-    Ok(envelope(stamp, "chat.completion", choices, usage.map(Usage::to_openai)))
+    Ok(envelope(meta, "chat.completion", choices, usage.map(ReportedUsage::to_openai)))
 }
 
-fn whole_choice((index, answer): (u64, Answer)) -> Json {
+fn whole_choice((index, answer): (u64, CompletedChoice)) -> Json {
     let only_calls = answer.text.is_empty() && !answer.calls.is_empty();
     object! {
         "index": index,
@@ -75,11 +64,11 @@ fn whole_choice((index, answer): (u64, Answer)) -> Json {
 }
 
 /// Translates a stream, one event at a time.
-pub struct Chunks {
+pub struct StreamTranslator {
     reader: Reader,
-    stamp: ResponseMeta,
+    meta: ResponseMeta,
     include_usage: bool,
-    usage: Option<Usage>,
+    usage: Option<ReportedUsage>,
     begun: BTreeSet<u64>,
 }
 
@@ -89,27 +78,29 @@ enum Reader {
     Gemini(gemini_reply::Reader),
 }
 
-impl Chunks {
-    pub fn new(from: ApiFormat, stamp: ResponseMeta, include_usage: bool) -> Self {
+impl StreamTranslator {
+    /// Makes a translator for a stream from a provider of the format `from`.
+    pub fn new(from: ApiFormat, meta: ResponseMeta, include_usage: bool) -> Self {
         let reader = match from {
             ApiFormat::OpenAi => Reader::OpenAi,
             ApiFormat::Anthropic => Reader::Anthropic(anthropic_reply::Reader::default()),
             ApiFormat::Gemini => Reader::Gemini(gemini_reply::Reader::default()),
         };
-        Self { reader, stamp, include_usage, usage: None, begun: BTreeSet::new() }
+        Self { reader, meta, include_usage, usage: None, begun: BTreeSet::new() }
     }
 
-    /// The chunks for one event. A model that gives up, as on a malformed call, yields an error.
+    /// Returns the chunks for one event. A model that gives up, as on a malformed call, yields an
+    /// error.
     pub fn push(&mut self, data: &Json) -> Vec<Json> {
-        let event = data.object().unwrap_or_default();
-        let (pieces, usage) = match &mut self.reader {
+        let raw = data.object().unwrap_or_default();
+        let (events, usage) = match &mut self.reader {
             Reader::OpenAi => return vec![data.clone()],
-            Reader::Anthropic(reader) => reader.read(&event, self.usage),
-            Reader::Gemini(reader) => reader.read(&event, &self.stamp),
+            Reader::Anthropic(reader) => reader.read(&raw, self.usage),
+            Reader::Gemini(reader) => reader.read(&raw, &self.meta),
         };
         self.usage = usage.or(self.usage);
         let mut chunks = Vec::new();
-        for (choice, piece) in pieces {
+        for (choice, event) in events {
             if self.begun.insert(choice) {
                 chunks.push(self.chunk(
                     choice,
@@ -117,20 +108,20 @@ impl Chunks {
                     None,
                 ));
             }
-            chunks.extend(self.translate(choice, piece));
+            chunks.extend(self.translate(choice, event));
         }
         chunks
     }
 
-    /// What follows a complete stream, short of `[DONE]`.
+    /// Returns the chunks that follow a complete stream, apart from `[DONE]`.
     pub fn finish(&mut self) -> Vec<Json> {
-        let usage = self.usage.take().filter(|_| self.include_usage).map(Usage::to_openai);
-        let chunk = |usage| envelope(&self.stamp, "chat.completion.chunk", Vec::new(), Some(usage));
+        let usage = self.usage.take().filter(|_| self.include_usage).map(ReportedUsage::to_openai);
+        let chunk = |usage| envelope(&self.meta, "chat.completion.chunk", Vec::new(), Some(usage));
         usage.map(chunk).into_iter().collect()
     }
 
-    fn translate(&self, choice: u64, piece: StreamEvent) -> Option<Json> {
-        let delta = match piece {
+    fn translate(&self, choice: u64, event: StreamEvent) -> Option<Json> {
+        let delta = match event {
             StreamEvent::Start => return None,
             StreamEvent::Text(text) | StreamEvent::Reasoning(text) if text.is_empty() => {
                 return None;
@@ -157,7 +148,7 @@ impl Chunks {
     fn chunk(&self, index: u64, delta: Json, finish: Option<&str>) -> Json {
         let choice = object! { "index": index, "delta": delta, "finish_reason": Json::of(&finish) };
         let usage = self.include_usage.then_some(Json::NULL);
-        envelope(&self.stamp, "chat.completion.chunk", vec![choice], usage)
+        envelope(&self.meta, "chat.completion.chunk", vec![choice], usage)
     }
 }
 
@@ -170,18 +161,13 @@ fn tool_call(index: Option<usize>, id: String, name: ByteString, arguments: Byte
     }
 }
 
-fn envelope(stamp: &ResponseMeta, kind: &str, choices: Vec<Json>, usage: Option<Json>) -> Json {
+fn envelope(meta: &ResponseMeta, kind: &str, choices: Vec<Json>, usage: Option<Json>) -> Json {
     object! {
-        "id": format!("chatcmpl-{}", stamp.id.trim_start_matches("chatcmpl-")),
+        "id": format!("chatcmpl-{}", meta.id.trim_start_matches("chatcmpl-")),
         "object": kind,
-        "created": stamp.created,
-        "model": &*stamp.model,
+        "created": meta.created,
+        "model": &*meta.model,
         "choices": choices,
         "usage": usage,
     }
-}
-
-/// The text of a call's arguments, from the object that a provider gives.
-pub fn arguments(given: Option<&Json>) -> ByteString {
-    given.filter(|given| given.is_object()).map_or(Json::EMPTY, Json::compact).text().into()
 }

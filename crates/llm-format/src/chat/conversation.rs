@@ -1,4 +1,4 @@
-//! A request's messages, as the alternating turns with nothing empty that providers force_send on.
+//! Reads a request's messages into alternating turns with nothing empty, as providers require.
 
 use std::collections::HashMap;
 
@@ -7,39 +7,44 @@ use greenroom_protocol::Json;
 
 use super::call_id::CallId;
 use super::tools::function;
-use crate::Rejected;
+use crate::InvalidParameter;
 use crate::params::Params;
 
+/// The system instructions and the turns of a chat.
 #[derive(Default)]
 pub struct Conversation {
     pub system: Vec<Part>,
     pub turns: Vec<Turn>,
 }
 
+/// The consecutive messages of one side of a conversation.
 #[derive(Default)]
 pub struct Turn {
     pub by_model: bool,
-    /// In the order of their calls.
+    /// The tool results, in the order of their calls.
     pub results: Vec<ToolResult>,
     pub parts: Vec<Part>,
-    pub calls: Vec<Call>,
+    pub calls: Vec<ToolCall>,
 }
 
+/// One part of a message, with its `cache_control`.
 pub struct Part {
     pub content: Content,
     pub cache: Option<Json>,
-    /// Where the request has it.
+    /// The part's path in the request, for errors.
     pub path: String,
 }
 
+/// The text or media of a part.
 pub enum Content {
     Text(ByteString),
     Inline { mime: String, base64: ByteString },
     ImageUrl(ByteString),
 }
 
+/// A tool call that the model made in an earlier turn.
 #[derive(Clone)]
-pub struct Call {
+pub struct ToolCall {
     pub id: CallId,
     pub name: ByteString,
     pub arguments: Json,
@@ -47,14 +52,16 @@ pub struct Call {
     position: usize,
 }
 
+/// The result that the client gives for a tool call.
 pub struct ToolResult {
-    pub call: Call,
+    pub call: ToolCall,
     pub parts: Vec<Part>,
     pub cache: Option<Json>,
 }
 
 impl Conversation {
-    pub fn read(params: &Params) -> Result<Self, Rejected> {
+    /// Reads the `messages` of a request.
+    pub fn read(params: &Params) -> Result<Self, InvalidParameter> {
         let mut conversation = Self::default();
         let mut calls = HashMap::new();
         let mut unanswerable = None;
@@ -97,7 +104,7 @@ impl Conversation {
         Ok(conversation)
     }
 
-    /// The last turn if it is this side's, or else a new one.
+    /// Returns the last turn if it is this side's, or else a new one.
     fn turn(&mut self, by_model: bool) -> &mut Turn {
         if self.turns.last().is_none_or(|turn| turn.by_model != by_model) {
             self.turns.push(Turn { by_model, ..Turn::default() });
@@ -110,11 +117,11 @@ impl Conversation {
         &mut self,
         message: &Params,
         parts: Vec<Part>,
-        calls: &mut HashMap<String, Call>,
-    ) -> Result<(), Rejected> {
+        calls: &mut HashMap<String, ToolCall>,
+    ) -> Result<(), InvalidParameter> {
         if let Some(key) = ["function_call", "audio"].iter().find(|key| message.raw(key).is_some())
         {
-            return Err(Rejected::unsupported(&message.name(key)));
+            return Err(InvalidParameter::unsupported(&message.name(key)));
         }
         if !parts.is_empty() {
             self.turn(true).parts.extend(parts);
@@ -132,10 +139,10 @@ impl Conversation {
         &mut self,
         message: &Params,
         mut parts: Vec<Part>,
-        calls: &mut HashMap<String, Call>,
-    ) -> Result<(), Rejected> {
+        calls: &mut HashMap<String, ToolCall>,
+    ) -> Result<(), InvalidParameter> {
         let id = CallId::read(&message.required_string("tool_call_id")?);
-        // Each result repeats its call, so a call that could be answered again and again would be a bomb.
+        // Each result repeats its call, so a call that could be answered again and again could blow up the request.
         let Some(call) = calls.remove(&id.bare) else {
             return Err(
                 message.reject("tool_call_id", "matches no earlier tool call that awaits a result")
@@ -149,7 +156,7 @@ impl Conversation {
     }
 }
 
-fn read_call(call: &Params, position: usize) -> Result<Call, Rejected> {
+fn read_call(call: &Params, position: usize) -> Result<ToolCall, InvalidParameter> {
     let function = function(call)?;
     let arguments = match function.string("arguments")?.filter(|text| !text.trim().is_empty()) {
         None => Json::EMPTY,
@@ -158,7 +165,7 @@ fn read_call(call: &Params, position: usize) -> Result<Call, Rejected> {
             .filter(Json::is_object)
             .ok_or_else(|| function.reject("arguments", "must be the text of a JSON object"))?,
     };
-    Ok(Call {
+    Ok(ToolCall {
         id: CallId::read(&call.required_string("id")?),
         name: function.required_string("name")?,
         arguments,
@@ -167,7 +174,7 @@ fn read_call(call: &Params, position: usize) -> Result<Call, Rejected> {
     })
 }
 
-fn read_parts(message: &Params) -> Result<Vec<Part>, Rejected> {
+fn read_parts(message: &Params) -> Result<Vec<Part>, InvalidParameter> {
     let is_list = message.raw("content").is_some_and(|content| content.text().starts_with('['));
     let mut parts = if is_list {
         message.children("content")?.into_iter().map(read_part).collect::<Result<_, _>>()?
@@ -182,7 +189,7 @@ fn read_parts(message: &Params) -> Result<Vec<Part>, Rejected> {
     Ok(parts)
 }
 
-fn read_part(part: Params) -> Result<Part, Rejected> {
+fn read_part(part: Params) -> Result<Part, InvalidParameter> {
     let content = match &*part.required_string("type")? {
         kind @ ("text" | "refusal") => Content::Text(part.required_string(kind)?),
         "image_url" => {

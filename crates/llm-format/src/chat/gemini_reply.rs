@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use greenroom_protocol::Object;
 
 use super::call_id::CallId;
-use super::completion::{Reading, StreamEvent, arguments};
+use super::events::{ParsedEvents, StreamEvent, arguments};
 use crate::members::Lenient;
-use crate::usage::Usage;
-use crate::{ResponseMeta, Unreadable};
+use crate::usage::ReportedUsage;
+use crate::{InvalidResponse, ResponseMeta};
 
+/// Keeps the state of each candidate between the events of a stream.
 #[derive(Default)]
 pub struct Reader {
     candidates: BTreeMap<u64, Candidate>,
@@ -22,34 +23,34 @@ struct Candidate {
 }
 
 impl Reader {
-    pub fn read(&mut self, reply: &Object, stamp: &ResponseMeta) -> Reading {
-        let mut pieces = Vec::new();
+    /// Reads a whole reply, or one event of a stream.
+    pub fn read(&mut self, reply: &Object, meta: &ResponseMeta) -> ParsedEvents {
+        let mut events = Vec::new();
         for given in reply.children("candidates") {
             let choice = given.count("index");
             let candidate = self.candidates.entry(choice).or_default();
-            pieces.push((choice, StreamEvent::Start));
+            events.push((choice, StreamEvent::Start));
             for part in given.child("content").children("parts") {
-                pieces.push((choice, candidate.read(&part, choice, stamp)));
+                events.push((choice, candidate.read(&part, choice, meta)));
             }
             if let Some(reason) = given.string("finishReason").filter(|_| !candidate.finished) {
                 candidate.finished = true;
-                pieces.push((choice, candidate.finish(&reason)));
+                events.push((choice, candidate.finish(&reason)));
             }
         }
         if reply.child("promptFeedback").present("blockReason").is_some() {
-            pieces.push((0, StreamEvent::Finish("content_filter")));
+            events.push((0, StreamEvent::Finish("content_filter")));
         }
-        (pieces, Usage::gemini(reply))
+        (events, ReportedUsage::gemini(reply))
     }
 }
 
 impl Candidate {
-    fn read(&mut self, part: &Object, choice: u64, stamp: &ResponseMeta) -> StreamEvent {
+    fn read(&mut self, part: &Object, choice: u64, meta: &ResponseMeta) -> StreamEvent {
         if let Some(call) = part.object("functionCall") {
             let index = self.calls;
             self.calls += 1;
-            let bare =
-                format!("call_{}_{choice}_{index}", stamp.id.trim_start_matches("chatcmpl-"));
+            let bare = format!("call_{}_{choice}_{index}", meta.id.trim_start_matches("chatcmpl-"));
             let carried = object! {
                 "id": call.string("id"),
                 "thoughtSignature": part.string("thoughtSignature"),
@@ -64,7 +65,7 @@ impl Candidate {
         } else if part.is_true("thought") {
             StreamEvent::Reasoning(part.text("text"))
         } else if part.present("inlineData").is_some() {
-            StreamEvent::Failed(Unreadable(
+            StreamEvent::Failed(InvalidResponse(
                 "the model answered with media, which only its native route carries",
             ))
         } else {
@@ -88,12 +89,14 @@ impl Candidate {
             | "PUP_LIMITED_DISABLED"
             | "MODEL_ARMOR" => "content_filter",
             "MALFORMED_FUNCTION_CALL" | "UNEXPECTED_TOOL_CALL" | "TOO_MANY_TOOL_CALLS" => {
-                return StreamEvent::Failed(Unreadable(
+                return StreamEvent::Failed(InvalidResponse(
                     "the model failed to make a valid tool call",
                 ));
             }
             "MALFORMED_RESPONSE" | "MISSING_THOUGHT_SIGNATURE" => {
-                return StreamEvent::Failed(Unreadable("the model failed to make a valid answer"));
+                return StreamEvent::Failed(InvalidResponse(
+                    "the model failed to make a valid answer",
+                ));
             }
             _ if self.calls > 0 => "tool_calls",
             _ => "stop",

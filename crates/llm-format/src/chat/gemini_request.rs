@@ -2,65 +2,69 @@
 
 use greenroom_protocol::{Json, Object};
 
-use super::ask::{ChatRequest, Effort, Format};
+use super::chat_request::{ChatRequest, ReasoningEffort, ResponseFormat};
 use super::conversation::{Content, Part, Turn};
-use super::tools::{Choice, Tool, Tools};
-use crate::Rejected;
-use crate::members::{filled, nonempty};
+use super::tools::{Tool, ToolChoice, Tools};
+use crate::InvalidParameter;
+use crate::members::{nonempty, nonempty_object};
 
-/// What Gemini takes in place of a signature, on a call that it did not make itself.
-const UNSIGNED: Json = Json::literal(r#""skip_thought_signature_validator""#);
+/// Gemini takes this in place of a signature, on a call that it did not make itself.
+const PLACEHOLDER_SIGNATURE: Json = Json::literal(r#""skip_thought_signature_validator""#);
 
-pub fn write(ask: ChatRequest, model: &str) -> Result<Json, Rejected> {
-    if ask.thinking.is_some() {
-        return Err(Rejected::new("thinking", "is for Anthropic's models; use `reasoning_effort`"));
+/// Returns the body for `:generateContent`, or refuses a parameter that Gemini cannot honour.
+pub fn write(request: ChatRequest, model: &str) -> Result<Json, InvalidParameter> {
+    if request.thinking.is_some() {
+        return Err(InvalidParameter::new(
+            "thinking",
+            "is for Anthropic's models; use `reasoning_effort`",
+        ));
     }
-    if ask.tools.one_call {
-        return Err(Rejected::unsupported("parallel_tool_calls"));
+    if request.tools.one_call {
+        return Err(InvalidParameter::unsupported("parallel_tool_calls"));
     }
     let before_3 = model.starts_with("gemini-1.") || model.starts_with("gemini-2.");
-    let wants_json = !matches!(ask.format, Format::Text);
-    let schema = match ask.format {
-        Format::Schema(schema) => Some(without_draft(schema)),
-        Format::Text | Format::AnyObject => None,
+    let wants_json = !matches!(request.format, ResponseFormat::Text);
+    let schema = match request.format {
+        ResponseFormat::Schema(schema) => Some(without_draft(schema)),
+        ResponseFormat::Text | ResponseFormat::AnyObject => None,
     };
-    let system = nonempty(ask.conversation.system.into_iter().map(part).collect());
-    let turns = ask.conversation.turns.into_iter();
-    let tool_config = tool_config(&ask.tools);
-    let declarations = nonempty(ask.tools.list.into_iter().map(declaration).collect());
+    let system = nonempty(request.conversation.system.into_iter().map(part).collect());
+    let turns = request.conversation.turns.into_iter();
+    let tool_config = tool_config(&request.tools);
+    let declarations = nonempty(request.tools.list.into_iter().map(declaration).collect());
     Ok(object! {
         "systemInstruction": system.map(|parts| object! { "parts": parts }),
         "contents": turns.map(|turn| content(turn, !before_3)).collect::<Vec<_>>(),
         "tools": declarations.map(|all| vec![object! { "functionDeclarations": all }]),
         "toolConfig": tool_config,
-        "generationConfig": filled(object! {
-            "maxOutputTokens": ask.max_tokens,
-            "candidateCount": ask.choices,
-            "temperature": ask.temperature,
-            "topP": ask.top_p,
-            "topK": ask.top_k,
+        "generationConfig": nonempty_object(object! {
+            "maxOutputTokens": request.max_tokens,
+            "candidateCount": request.choices,
+            "temperature": request.temperature,
+            "topP": request.top_p,
+            "topK": request.top_k,
             // Gemini's seed has 32 bits.
-            "seed": ask.seed.map(|seed| i64::from(seed as i32)),
-            "frequencyPenalty": ask.frequency_penalty,
-            "presencePenalty": ask.presence_penalty,
-            "stopSequences": nonempty(ask.stop),
+            "seed": request.seed.map(|seed| i64::from(seed as i32)),
+            "frequencyPenalty": request.frequency_penalty,
+            "presencePenalty": request.presence_penalty,
+            "stopSequences": nonempty(request.stop),
             "responseMimeType": wants_json.then_some("application/json"),
             "responseJsonSchema": schema,
-            "thinkingConfig": ask.effort.map(|effort| thinking_config(effort, before_3)),
+            "thinkingConfig": request.effort.map(|effort| thinking_config(effort, before_3)),
         }),
     })
 }
 
-fn thinking_config(effort: Effort, takes_budget: bool) -> Json {
+fn thinking_config(effort: ReasoningEffort, takes_budget: bool) -> Json {
     let level = match effort {
-        Effort::None => return object! { "thinkingBudget": effort.budget() },
+        ReasoningEffort::None => return object! { "thinkingBudget": effort.budget() },
         _ if takes_budget => {
             return object! { "thinkingBudget": effort.budget(), "includeThoughts": true };
         }
-        Effort::Minimal => "MINIMAL",
-        Effort::Low => "LOW",
-        Effort::Medium => "MEDIUM",
-        Effort::High | Effort::Xhigh | Effort::Max => "HIGH",
+        ReasoningEffort::Minimal => "MINIMAL",
+        ReasoningEffort::Low => "LOW",
+        ReasoningEffort::Medium => "MEDIUM",
+        ReasoningEffort::High | ReasoningEffort::Xhigh | ReasoningEffort::Max => "HIGH",
     };
     object! { "thinkingLevel": level, "includeThoughts": true }
 }
@@ -69,10 +73,10 @@ fn content(turn: Turn, needs_signature: bool) -> Json {
     let (mut parts, mut attachments) = (Vec::new(), Vec::new());
     for result in turn.results {
         let mut texts = Vec::new();
-        for piece in result.parts {
-            match piece.content {
+        for item in result.parts {
+            match item.content {
                 Content::Text(text) => texts.push(text.to_string()),
-                Content::Inline { .. } | Content::ImageUrl(_) => attachments.push(piece),
+                Content::Inline { .. } | Content::ImageUrl(_) => attachments.push(item),
             }
         }
         parts.push(object! {
@@ -86,14 +90,14 @@ fn content(turn: Turn, needs_signature: bool) -> Json {
     }
     parts.extend(attachments.into_iter().chain(turn.parts).map(part));
     for (index, call) in turn.calls.into_iter().enumerate() {
-        let stand_in = (needs_signature && index == 0).then_some(UNSIGNED);
+        let placeholder = (needs_signature && index == 0).then_some(PLACEHOLDER_SIGNATURE);
         parts.push(object! {
             "functionCall": object! {
                 "id": call.id.carried.string("id"),
                 "name": call.name,
                 "args": call.arguments,
             },
-            "thoughtSignature": call.id.carried.get("thoughtSignature").cloned().or(stand_in),
+            "thoughtSignature": call.id.carried.get("thoughtSignature").cloned().or(placeholder),
         });
     }
     object! { "role": if turn.by_model { "model" } else { "user" }, "parts": parts }
@@ -129,7 +133,7 @@ fn declaration(tool: Tool) -> Json {
     }
 }
 
-/// `$schema` is not among the keywords that Gemini knows.
+/// Removes `$schema`, which is not among the keywords that Gemini knows.
 fn without_draft(mut schema: Object) -> Json {
     schema.take("$schema");
     schema.to_json()
@@ -138,12 +142,12 @@ fn without_draft(mut schema: Object) -> Json {
 fn tool_config(tools: &Tools) -> Option<Json> {
     let is_strict = tools.list.iter().any(|tool| tool.strict);
     let (mode, name) = match &tools.choice {
-        None | Some(Choice::Auto) if is_strict => ("VALIDATED", None),
+        None | Some(ToolChoice::Auto) if is_strict => ("VALIDATED", None),
         None => return None,
-        Some(Choice::Auto) => ("AUTO", None),
-        Some(Choice::None) => ("NONE", None),
-        Some(Choice::Required) => ("ANY", None),
-        Some(Choice::Named(name)) => ("ANY", Some(vec![Json::of(name)])),
+        Some(ToolChoice::Auto) => ("AUTO", None),
+        Some(ToolChoice::None) => ("NONE", None),
+        Some(ToolChoice::Required) => ("ANY", None),
+        Some(ToolChoice::Named(name)) => ("ANY", Some(vec![Json::of(name)])),
     };
     Some(
         object! { "functionCallingConfig": object! { "mode": mode, "allowedFunctionNames": name } },

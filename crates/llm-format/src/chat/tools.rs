@@ -1,21 +1,23 @@
-//! The tools of a chat request, and the rule for choosing among them.
+//! Reads the tools of a chat request, and the rule for choosing among them.
 
 use std::collections::HashSet;
 
 use bytestring::ByteString;
 use greenroom_protocol::{Json, Object};
 
-use crate::Rejected;
+use crate::InvalidParameter;
 use crate::params::Params;
 
+/// The tools that a model may call, and how it is to choose.
 pub struct Tools {
     pub list: Vec<Tool>,
-    /// Absent when there is nothing to choose from.
-    pub choice: Option<Choice>,
-    /// Whether calls are possible, and at most one is wanted.
+    /// The `tool_choice`. It is None when there is nothing to choose from.
+    pub choice: Option<ToolChoice>,
+    /// True if calls are possible, and at most one is wanted.
     pub one_call: bool,
 }
 
+/// A function that the model may call.
 pub struct Tool {
     pub name: ByteString,
     pub description: Option<ByteString>,
@@ -24,8 +26,9 @@ pub struct Tool {
     pub cache: Option<Json>,
 }
 
+/// The `tool_choice` of a request.
 #[derive(PartialEq)]
-pub enum Choice {
+pub enum ToolChoice {
     Auto,
     None,
     Required,
@@ -33,32 +36,33 @@ pub enum Choice {
 }
 
 impl Tools {
-    pub fn read(params: &Params) -> Result<Self, Rejected> {
+    /// Reads `tools`, `tool_choice` and `parallel_tool_calls`.
+    pub fn read(params: &Params) -> Result<Self, InvalidParameter> {
         let mut list = params.children("tools")?.iter().map(read_tool).collect::<Result<_, _>>()?;
         let choice = read_choice(params, &mut list)?;
         let can_be_met = match &choice {
-            Some(Choice::Required) => !list.is_empty(),
-            Some(Choice::Named(name)) => list.iter().any(|tool| tool.name == name),
-            Some(Choice::Auto | Choice::None) | None => true,
+            Some(ToolChoice::Required) => !list.is_empty(),
+            Some(ToolChoice::Named(name)) => list.iter().any(|tool| tool.name == name),
+            Some(ToolChoice::Auto | ToolChoice::None) | None => true,
         };
         if !can_be_met {
             return Err(params.reject("tool_choice", "asks for a tool that is not in `tools`"));
         }
-        let can_call = !list.is_empty() && choice != Some(Choice::None);
+        let can_call = !list.is_empty() && choice != Some(ToolChoice::None);
         let one_call = params.flag("parallel_tool_calls")? == Some(false) && can_call;
         Ok(Self { choice: choice.filter(|_| !list.is_empty()), list, one_call })
     }
 }
 
-/// The `function` of a tool, a call or a choice. No other type has a translation.
-pub fn function(holder: &Params) -> Result<Params, Rejected> {
+/// Returns the `function` of a tool, a call or a choice. No other type has a translation.
+pub fn function(holder: &Params) -> Result<Params, InvalidParameter> {
     match holder.string("type")?.as_deref() {
         Some("function") | None => holder.required_child("function"),
         Some(_) => Err(holder.reject("type", "must be `function` for this model's provider")),
     }
 }
 
-fn read_tool(tool: &Params) -> Result<Tool, Rejected> {
+fn read_tool(tool: &Params) -> Result<Tool, InvalidParameter> {
     let function = function(tool)?;
     let schema = function.child("parameters")?.map(|schema| schema.object);
     let mut schema = schema.filter(|schema| !schema.is_empty());
@@ -74,8 +78,11 @@ fn read_tool(tool: &Params) -> Result<Tool, Rejected> {
     })
 }
 
-/// An `allowed_tools` choice takes the other tools off the list.
-fn read_choice(params: &Params, list: &mut Vec<Tool>) -> Result<Option<Choice>, Rejected> {
+/// Reads `tool_choice`. An `allowed_tools` choice takes the other tools off the list.
+fn read_choice(
+    params: &Params,
+    list: &mut Vec<Tool>,
+) -> Result<Option<ToolChoice>, InvalidParameter> {
     let name = |holder: &Params| function(holder)?.required_string("name");
     let Some(choice) = params.raw("tool_choice") else { return Ok(None) };
     if !choice.is_object() {
@@ -83,7 +90,7 @@ fn read_choice(params: &Params, list: &mut Vec<Tool>) -> Result<Option<Choice>, 
     }
     let choice = params.required_child("tool_choice")?;
     let Some(allowed) = choice.child("allowed_tools")? else {
-        return Ok(Some(Choice::Named(name(&choice)?)));
+        return Ok(Some(ToolChoice::Named(name(&choice)?)));
     };
     let names = allowed.children("tools")?;
     let names = names.iter().map(name).collect::<Result<HashSet<_>, _>>()?;
@@ -91,11 +98,11 @@ fn read_choice(params: &Params, list: &mut Vec<Tool>) -> Result<Option<Choice>, 
     read_mode(&allowed, "mode").map(Some)
 }
 
-fn read_mode(params: &Params, key: &str) -> Result<Choice, Rejected> {
+fn read_mode(params: &Params, key: &str) -> Result<ToolChoice, InvalidParameter> {
     match &*params.required_string(key)? {
-        "auto" => Ok(Choice::Auto),
-        "none" => Ok(Choice::None),
-        "required" => Ok(Choice::Required),
+        "auto" => Ok(ToolChoice::Auto),
+        "none" => Ok(ToolChoice::None),
+        "required" => Ok(ToolChoice::Required),
         _ => Err(params.reject(key, "must be auto, none or required")),
     }
 }

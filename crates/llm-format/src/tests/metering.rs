@@ -1,8 +1,11 @@
+//! Tests what the meter counts for whole, abandoned and failed answers.
+
 use super::json;
 use super::replies::{ANTHROPIC_EVENTS, GEMINI_EVENTS};
 use crate::ApiFormat::{self, Anthropic, Gemini, OpenAi};
-use crate::{Meter, StreamStatus, Tokens};
+use crate::{StreamStatus, Tokens, UsageMeter};
 
+/// The events of one streamed answer from OpenAI.
 pub const OPENAI_EVENTS: &str = r#"[
   {"choices":[{"index":0,"delta":{"content":"twelve bytes"},"finish_reason":null}],"usage":null},
   {"choices":[{"index":1,"delta":{}}]},
@@ -10,13 +13,14 @@ pub const OPENAI_EVENTS: &str = r#"[
   {"choices":[{"index":1,"delta":{},"finish_reason":"stop"}]},
   {"choices":[],"usage":{"prompt_tokens":9,"completion_tokens":2,"prompt_tokens_details":{"cached_tokens":4}}}]"#;
 
-/// The last sign, the four counts and whether they are an estimate, after the first `seen` events.
+/// Returns the last status, the four counts and whether they are an estimate, after the first `seen`
+/// events.
 fn after(format: ApiFormat, events: &str, seen: usize) -> (StreamStatus, [u64; 4], bool) {
-    let mut meter = Meter::new(format, &[b' '; 400]);
+    let mut meter = UsageMeter::new(format, &[b' '; 400]);
     let events = json(events).items().unwrap();
-    let sign = events[..seen].iter().fold(StreamStatus::More, |_, event| meter.see(event));
+    let status = events[..seen].iter().fold(StreamStatus::More, |_, event| meter.observe(event));
     let (Tokens { input, output, cache_read, cache_write }, estimated) = meter.tokens();
-    (sign, [input, output, cache_read, cache_write], estimated)
+    (status, [input, output, cache_read, cache_write], estimated)
 }
 
 #[test]
@@ -55,8 +59,8 @@ fn other_routes_are_metered() {
 
 #[test]
 fn media_is_not_estimated_as_text() {
-    assert_eq!(Meter::new(OpenAi, &[b'A'; 1 << 20]).tokens().0.input, 2048);
-    assert_eq!(Meter::new(OpenAi, &b"-- \xff".repeat(1024)).tokens().0.input, 8);
+    assert_eq!(UsageMeter::new(OpenAi, &[b'A'; 1 << 20]).tokens().0.input, 2048);
+    assert_eq!(UsageMeter::new(OpenAi, &b"-- \xff".repeat(1024)).tokens().0.input, 8);
 }
 
 #[test]

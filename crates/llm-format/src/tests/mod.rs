@@ -1,6 +1,8 @@
+//! Tests the translations, the meter and the edits, and holds the helpers that those tests share.
+
+mod formats;
 mod metering;
 mod mutations;
-mod plumbing;
 mod properties;
 mod references;
 mod replies;
@@ -18,7 +20,7 @@ fn object(text: &str) -> Object {
     json(text).object().unwrap()
 }
 
-fn stamp() -> ResponseMeta {
+fn meta() -> ResponseMeta {
     ResponseMeta { model: "p/m".into(), created: 7, id: "abc".into() }
 }
 

@@ -1,4 +1,4 @@
-//! Real requests, replies and streams, spoilt.
+//! Tests with real requests, replies and streams that have been damaged at random.
 
 use greenroom_fuzz::{damaged, mutated, one_of};
 use greenroom_protocol::{Json, Object};
@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::metering::OPENAI_EVENTS;
 use super::replies::{ANTHROPIC_EVENTS, GEMINI_EVENTS, stream};
 use super::requests::TOOL_LOOP;
-use super::{json, object, stamp};
+use super::{json, meta, object};
 use crate::ApiFormat::{Anthropic, Gemini, OpenAi};
-use crate::{Meter, Tokens, chat, edit, media, models};
+use crate::{Tokens, UsageMeter, chat, edit, media, models};
 
 const REQUESTS: &[&str] = &[
     TOOL_LOOP,
@@ -36,7 +36,7 @@ fn is_json(value: &Json) -> bool {
     Json::parse(&value.text().into()).is_ok()
 }
 
-/// What SDKs index into without a look.
+/// Checks the members that SDKs index into without looking first.
 fn assert_choices(completion: &Json, said: &str) {
     let completion: Value = completion.decode().unwrap();
     let Some(choices) = completion["choices"].as_array() else {
@@ -50,8 +50,8 @@ fn assert_choices(completion: &Json, said: &str) {
     }
 }
 
-/// The usage that the client is told is the usage that is charged.
-fn assert_usage(completion: &Json, meter: &Meter) {
+/// Checks that the usage that the client is told is the usage that is charged.
+fn assert_usage(completion: &Json, meter: &UsageMeter) {
     let (Some(usage), (tokens, false)) = (completion.at(&["usage"]), meter.tokens()) else {
         return;
     };
@@ -70,7 +70,7 @@ fn form(model: &str, file: &str) -> String {
     )
 }
 
-/// As a parser that forgives bare line feeds would count them.
+/// Counts the `model` fields as a parser that forgives bare line feeds would.
 fn model_fields(body: &str) -> usize {
     let body = format!("\n{}", body.replace("\r\n", "\n"));
     let heads = body.split("\n--B\n").skip(1).map(|part| part.split("\n\n").next().unwrap());
@@ -108,10 +108,10 @@ proptest! {
         let mut events = json(&events).items().unwrap_or_default();
         events.retain(Json::is_object);
         for from in [Anthropic, Gemini, OpenAi] {
-            let [mut singly, mut whole] = [(); 2].map(|()| Meter::new(from, b"four"));
-            let last = events.iter().map(|event| singly.see(event)).last();
-            let sign = whole.see(&Json::array(&events));
-            prop_assert!(last.is_none_or(|last| last == sign));
+            let [mut singly, mut whole] = [(); 2].map(|()| UsageMeter::new(from, b"four"));
+            let last = events.iter().map(|event| singly.observe(event)).last();
+            let status = whole.observe(&Json::array(&events));
+            prop_assert!(last.is_none_or(|last| last == status));
             prop_assert_eq!(singly.tokens(), whole.tokens());
         }
     }
@@ -120,9 +120,9 @@ proptest! {
     fn any_reply_is_translated_well_or_refused(reply in mutated(one_of(REPLIES))) {
         let reply = json(&reply);
         for from in [Anthropic, Gemini] {
-            if let Ok(completion) = chat::response(from, &reply, &stamp()) {
-                let mut meter = Meter::new(from, b"");
-                meter.see(&reply);
+            if let Ok(completion) = chat::response(from, &reply, &meta()) {
+                let mut meter = UsageMeter::new(from, b"");
+                meter.observe(&reply);
                 assert_choices(&completion, "message");
                 assert_usage(&completion, &meter);
             }
@@ -130,8 +130,8 @@ proptest! {
                 prop_assert!(is_json(&list) && models::page(from, &list).unwrap().0.iter().all(|id| id == "a"));
             }
         }
-        let embeddings = media::embeddings_response(&reply, &object(r#"{"input":"a"}"#), &stamp());
-        prop_assert!(embeddings.iter().chain(&media::images_response(&reply, &stamp())).all(is_json));
+        let embeddings = media::embeddings_response(&reply, &object(r#"{"input":"a"}"#), &meta());
+        prop_assert!(embeddings.iter().chain(&media::images_response(&reply, &meta())).all(is_json));
     }
 
     #[test]

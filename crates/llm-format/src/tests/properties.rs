@@ -1,10 +1,12 @@
+//! Tests that any translated stream adds up to the translation of the whole reply.
+
 use greenroom_protocol::Json;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use super::meta;
 use super::replies::{gather, stream};
-use super::stamp;
 use crate::{ApiFormat, chat};
 
 #[derive(Clone, Copy, Debug)]
@@ -14,7 +16,7 @@ enum Kind {
     Call,
 }
 
-/// An answer that opens with text, as blocks of any text.
+/// Generates an answer that opens with text, as blocks of any text.
 fn answer() -> impl Strategy<Value = Vec<(Kind, String)>> {
     let kind = prop_oneof![Just(Kind::Text), Just(Kind::Thought), Just(Kind::Call)];
     vec((kind, "(?s).{1,12}"), 0..6)
@@ -26,7 +28,7 @@ fn split(text: &str, size: usize) -> Vec<String> {
 }
 
 fn assert_same(from: ApiFormat, whole: &Value, events: &[Value]) {
-    let whole: Value = chat::response(from, &Json::of(whole), &stamp()).unwrap().decode().unwrap();
+    let whole: Value = chat::response(from, &Json::of(whole), &meta()).unwrap().decode().unwrap();
     let events: Vec<Json> = events.iter().map(Json::of).collect();
     assert_eq!(gather(&stream(from, &events, false)), whole["choices"][0]);
 }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::ApiFormat;
-use crate::references::{Kind, in_json, rename};
+use crate::references::{ReferenceKind, in_json, rename};
 
 /// JSON whose keys mostly mean something to a provider.
 fn request() -> impl Strategy<Value = Value> {
@@ -29,18 +29,18 @@ proptest! {
     fn renaming_replaces_every_model_and_leaves_valid_json(request in request()) {
         let body = format!("{request:#}");
         let found = in_json(ApiFormat::Gemini, &body).unwrap();
-        let models = found.iter().filter(|it| it.kind == Kind::Model);
+        let models = found.iter().filter(|it| it.kind == ReferenceKind::Model);
         let changes: Vec<_> = models.map(|it| (it, "a\"b".to_owned())).collect();
         let renamed = String::from_utf8(rename(body.as_bytes(), &changes)).unwrap();
         prop_assert!(serde_json::from_str::<Value>(&renamed).is_ok());
         let again = in_json(ApiFormat::Gemini, &renamed).unwrap();
-        let names: Vec<_> = again.iter().filter(|it| it.kind == Kind::Model).map(|it| &*it.name).collect();
+        let names: Vec<_> = again.iter().filter(|it| it.kind == ReferenceKind::Model).map(|it| &*it.name).collect();
         prop_assert_eq!(names, vec!["a\"b"; changes.len()]);
     }
 }
 
 /// Returns what a request names, with `$` in the body replaced by `name`.
-fn named(format: ApiFormat, body: &str, name: &str) -> Vec<(Kind, String)> {
+fn named(format: ApiFormat, body: &str, name: &str) -> Vec<(ReferenceKind, String)> {
     let found = in_json(format, &body.replace('$', name)).unwrap();
     found.into_iter().map(|it| (it.kind, it.name)).collect()
 }
@@ -65,7 +65,11 @@ fn a_model_is_found_in_inline_tools_and_nested_settings() {
         r#"{"interaction":{"model":"$"}}"#,
     ] {
         for format in [ApiFormat::OpenAi, ApiFormat::Anthropic, ApiFormat::Gemini] {
-            assert_eq!(named(format, body, "dear"), [(Kind::Model, "dear".into())], "{body}");
+            assert_eq!(
+                named(format, body, "dear"),
+                [(ReferenceKind::Model, "dear".into())],
+                "{body}"
+            );
         }
     }
 }
@@ -108,7 +112,7 @@ fn a_stored_object_is_found_in_nested_settings() {
         .chain(anthropic.map(|body| (ApiFormat::Anthropic, "x", body)))
         .chain(gemini.map(|(id, body)| (ApiFormat::Gemini, id, body)));
     for (format, id, body) in cases {
-        assert_eq!(named(format, body, id), [(Kind::Object, id.into())], "{body}");
+        assert_eq!(named(format, body, id), [(ReferenceKind::Object, id.into())], "{body}");
     }
 }
 

@@ -1,10 +1,13 @@
+//! Tests what each provider's replies and streams become for an OpenAI client.
+
 use greenroom_protocol::Json;
 use serde_json::{Value, json};
 
-use super::{assert_json, json, stamp};
+use super::{assert_json, json, meta};
 use crate::ApiFormat::{self, Anthropic, Gemini};
-use crate::chat::{self, Chunks};
+use crate::chat::{self, StreamTranslator};
 
+/// The events of one streamed answer from Anthropic.
 pub const ANTHROPIC_EVENTS: &str = r#"[
   {"type":"message_start","message":{"usage":{"input_tokens":10,"cache_read_input_tokens":20,"cache_creation_input_tokens":30,"output_tokens":1}}},
   {"type":"content_block_start","index":0,"content_block":{"type":"thinking","thinking":"","signature":""}},
@@ -26,20 +29,22 @@ pub const ANTHROPIC_EVENTS: &str = r#"[
   {"type":"message_delta","delta":{"stop_reason":"tool_use"},"usage":{"output_tokens":40}},
   {"type":"message_stop"}]"#;
 
+/// The events of one streamed answer from Gemini.
 pub const GEMINI_EVENTS: &str = r#"[
   {"candidates":[{"content":{"parts":[{"text":"Let me see.","thought":true}]}}],"usageMetadata":{"promptTokenCount":30}},
   {"candidates":[{"content":{"parts":[{"functionCall":{"id":"g1","name":"find","args":{"z":1}},"thoughtSignature":"c2ln+/=="}]}}]},
   {"candidates":[{"content":{"parts":[{"functionCall":{"name":"now"}}]},"finishReason":"STOP"}],
    "usageMetadata":{"promptTokenCount":30,"cachedContentTokenCount":20,"candidatesTokenCount":5,"thoughtsTokenCount":7}}]"#;
 
+/// Returns the chunks that a client gets for a provider's events.
 pub fn stream(from: ApiFormat, events: &[Json], include_usage: bool) -> Vec<Json> {
-    let mut chunks = Chunks::new(from, stamp(), include_usage);
+    let mut chunks = StreamTranslator::new(from, meta(), include_usage);
     let mut all: Vec<Json> = events.iter().flat_map(|event| chunks.push(event)).collect();
     all.extend(chunks.finish());
     all
 }
 
-/// The choice that a client puts together from chunks.
+/// Returns the choice that a client puts together from chunks.
 pub fn gather(chunks: &[Json]) -> Value {
     fn append(text: &mut Value, more: &Value) {
         if let Some(more) = more.as_str() {
@@ -68,7 +73,8 @@ pub fn gather(chunks: &[Json]) -> Value {
     whole
 }
 
-/// The turns sent to `to`, when a client returns only the standard fields of a streamed answer.
+/// Returns the turns sent to `to`, when a client returns only the standard fields of a streamed
+/// answer.
 fn second_turn(from: ApiFormat, events: &str, to: ApiFormat) -> Vec<Json> {
     let choice = gather(&stream(from, &json(events).items().unwrap(), false));
     assert_eq!(choice["finish_reason"], "tool_calls");
@@ -147,7 +153,7 @@ fn each_candidate_is_a_choice_and_arguments_keep_their_digits() {
         "usageMetadata":{"promptTokenCount":3,"candidatesTokenCount":5,"thoughtsTokenCount":7}}"#,
     );
     assert_json(
-        &chat::response(Gemini, &reply, &stamp()).unwrap(),
+        &chat::response(Gemini, &reply, &meta()).unwrap(),
         r#"{"id":"chatcmpl-abc","object":"chat.completion","created":7,"model":"p/m","choices":[
         {"index":0,"message":{"role":"assistant","content":null,"tool_calls":[{"id":"call_abc_0_0","type":"function",
           "function":{"name":"f","arguments":"{\"z\":123456789012345678901234567890,\"a\":\"\\\\\\\" x\"}"}}]},"finish_reason":"tool_calls"},
@@ -162,9 +168,9 @@ fn a_blocked_prompt_is_filtered_and_a_failed_answer_is_an_error() {
     let blocked = json(r#"{"promptFeedback":{"blockReason":"SAFETY"}}"#);
     assert_eq!(gather(&stream(Gemini, &[blocked], false))["finish_reason"], "content_filter");
     let failed = json(r#"{"candidates":[{"finishReason":"MALFORMED_FUNCTION_CALL"}]}"#);
-    assert!(chat::response(Gemini, &failed, &stamp()).is_err());
+    assert!(chat::response(Gemini, &failed, &meta()).is_err());
     assert!(stream(Gemini, &[failed], false).last().unwrap().at(&["error", "message"]).is_some());
     for from in [Anthropic, Gemini] {
-        assert!(chat::response(from, &Json::EMPTY, &stamp()).is_err());
+        assert!(chat::response(from, &Json::EMPTY, &meta()).is_err());
     }
 }

@@ -1,12 +1,15 @@
+//! Tests what a chat request becomes for each provider.
+
 use greenroom_protocol::Json;
 
 use super::{assert_json, object};
 use crate::ApiFormat::{self, Anthropic, Gemini};
-use crate::{Rejected, chat};
+use crate::{InvalidParameter, chat};
 
 const HELLO: &str = r#""messages":[{"role":"user","content":"hi"}]"#;
 const TOOL: &str = r#""tools":[{"type":"function","function":{"name":"f"}}]"#;
 
+/// A request with media, tool calls and their results.
 pub const TOOL_LOOP: &str = r##"{"model":"x","stream":true,"stop":"END","tool_choice":"required",
   "messages":[
     {"role":"system","content":"Be brief."},
@@ -26,11 +29,11 @@ pub const TOOL_LOOP: &str = r##"{"model":"x","stream":true,"stop":"END","tool_ch
       {"$schema":"s","properties":{"z":{"$ref":"#/$defs/Z"},"a":{}},"$defs":{"Z":{"maximum":18446744073709551616}}}}},
     {"type":"function","function":{"name":"now"}}]}"##;
 
-fn ask(to: ApiFormat, model: &str, extra: &str) -> Result<Json, Rejected> {
+fn ask(to: ApiFormat, model: &str, extra: &str) -> Result<Json, InvalidParameter> {
     chat::request(to, &object(&format!("{{{HELLO},{extra}}}")), model)
 }
 
-/// What the extra parameters add to the request.
+/// Returns what the extra parameters add to the request.
 fn settings(to: ApiFormat, model: &str, extra: &str) -> Json {
     let mut request = ask(to, model, extra).unwrap().object().unwrap();
     request.retain(|key| !["model", "messages", "contents", "tools"].contains(&key));

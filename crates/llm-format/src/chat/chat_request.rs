@@ -1,4 +1,4 @@
-//! A chat request in the typed form that both translations start from.
+//! Reads a chat request into the typed form that both translations start from.
 
 use bytestring::ByteString;
 use greenroom_protocol::{Json, Object};
@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::conversation::Conversation;
 use super::tools::Tools;
-use crate::Rejected;
+use crate::InvalidParameter;
 use crate::params::Params;
 
 #[rustfmt::skip]
@@ -20,7 +20,8 @@ const KNOWN: &[&str] = &[
     "prompt_cache_retention",
 ];
 
-/// Parameters with no translation, and the values with which they ask for nothing.
+/// These parameters have no translation, and are accepted only with these values, which ask for
+/// nothing.
 const NEUTRAL: &[(&str, &str)] = &[
     ("logprobs", "false"),
     ("top_logprobs", "0"),
@@ -31,38 +32,42 @@ const NEUTRAL: &[(&str, &str)] = &[
     ("function_call", r#""none""#),
 ];
 
+/// A chat request whose parameters have been checked.
 pub struct ChatRequest {
     pub conversation: Conversation,
     pub tools: Tools,
-    pub format: Format,
+    pub format: ResponseFormat,
     pub stream: bool,
     pub max_tokens: Option<u64>,
-    /// Only when more than one is wanted.
+    /// The number of choices, if more than one is wanted.
     pub choices: Option<u64>,
     pub stop: Vec<Json>,
     pub seed: Option<i64>,
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
     pub top_k: Option<u64>,
-    /// Penalties of 0 are absent.
+    /// This and `presence_penalty` are None when they are 0.
     pub frequency_penalty: Option<f64>,
     pub presence_penalty: Option<f64>,
-    pub effort: Option<Effort>,
-    /// Anthropic's own `thinking` and `cache_control`.
+    pub effort: Option<ReasoningEffort>,
+    /// Anthropic's own `thinking` parameter.
     pub thinking: Option<Object>,
+    /// Anthropic's own `cache_control` parameter.
     pub cache: Option<Json>,
     pub user: Option<ByteString>,
 }
 
-pub enum Format {
+/// The `response_format` that a request asks for.
+pub enum ResponseFormat {
     Text,
     AnyObject,
     Schema(Object),
 }
 
+/// The `reasoning_effort` that a request asks for.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Effort {
+pub enum ReasoningEffort {
     None,
     Minimal,
     Low,
@@ -72,8 +77,8 @@ pub enum Effort {
     Max,
 }
 
-impl Effort {
-    /// The tokens to think with, for models that take a budget and not a level.
+impl ReasoningEffort {
+    /// Returns the number of tokens to think with, for models that take a budget and not a level.
     pub fn budget(self) -> u64 {
         match self {
             Self::None => 0,
@@ -86,7 +91,8 @@ impl Effort {
 }
 
 impl ChatRequest {
-    pub fn read(body: &Object) -> Result<Self, Rejected> {
+    /// Reads a request, and refuses any parameter that no provider could honour.
+    pub fn read(body: &Object) -> Result<Self, InvalidParameter> {
         let params = Params::root(body);
         params.allow_only(KNOWN, NEUTRAL)?;
         let penalty = |key| params.number(key).map(|penalty| penalty.filter(|by| *by != 0.0));
@@ -115,14 +121,15 @@ impl ChatRequest {
     }
 }
 
-fn read_format(params: &Params) -> Result<Format, Rejected> {
-    let Some(format) = params.child("response_format")? else { return Ok(Format::Text) };
+fn read_format(params: &Params) -> Result<ResponseFormat, InvalidParameter> {
+    let Some(format) = params.child("response_format")? else { return Ok(ResponseFormat::Text) };
     match &*format.required_string("type")? {
-        "text" => Ok(Format::Text),
-        "json_object" => Ok(Format::AnyObject),
+        "text" => Ok(ResponseFormat::Text),
+        "json_object" => Ok(ResponseFormat::AnyObject),
         "json_schema" => {
             let schema = format.required_child("json_schema")?.child("schema")?;
-            Ok(schema.map_or(Format::AnyObject, |schema| Format::Schema(schema.object)))
+            Ok(schema
+                .map_or(ResponseFormat::AnyObject, |schema| ResponseFormat::Schema(schema.object)))
         }
         _ => Err(format.reject("type", "must be text, json_object or json_schema")),
     }

@@ -1,8 +1,8 @@
-//! Edits, errors, model lists and media.
+//! Tests edits, errors, model lists and media.
 
 use greenroom_protocol::Json;
 
-use super::{assert_json, json, object, stamp};
+use super::{assert_json, json, meta, object};
 use crate::ApiFormat::{Anthropic, Gemini, OpenAi};
 use crate::{edit, errors, media, models};
 
@@ -98,12 +98,12 @@ fn embeddings_go_both_ways() {
     );
     let reply = json(r#"{"embeddings":[{"values":[1,-0.5]}]}"#);
     assert_json(
-        &media::embeddings_response(&reply, &asked, &stamp()).unwrap(),
+        &media::embeddings_response(&reply, &asked, &meta()).unwrap(),
         r#"{"object":"list","data":[{"object":"embedding","index":0,"embedding":"AACAPwAAAL8="}],
         "model":"p/m","usage":{"prompt_tokens":1,"total_tokens":1}}"#,
     );
     assert!(
-        media::embeddings_response(&reply, &object(r#"{"input":["a","b"]}"#), &stamp()).is_err()
+        media::embeddings_response(&reply, &object(r#"{"input":["a","b"]}"#), &meta()).is_err()
     );
     assert_eq!(
         media::embeddings_request(&object(r#"{"input":[1]}"#), "e").unwrap_err().param,
@@ -122,8 +122,8 @@ fn images_go_both_ways() {
     let reply =
         json(r#"{"predictions":[{"raiFilteredReason":"x"},{"bytesBase64Encoded":"AAAA"}]}"#);
     assert_json(
-        &media::images_response(&reply, &stamp()).unwrap(),
+        &media::images_response(&reply, &meta()).unwrap(),
         r#"{"created":7,"data":[{"b64_json":"AAAA"}]}"#,
     );
-    assert!(media::images_response(&Json::EMPTY, &stamp()).is_err());
+    assert!(media::images_response(&Json::EMPTY, &meta()).is_err());
 }

@@ -3,43 +3,43 @@
 use std::time::Instant;
 
 use greenroom_access::{CallDetails, CallGuard, Settlement};
-use greenroom_llm_format::meter::Meter;
+use greenroom_llm_format::meter::UsageMeter;
 use greenroom_net::CallError;
-use greenroom_storage::Usage;
 use greenroom_telemetry::{CallOutcome, CallRecord, RequestId, excerpt};
 
 use crate::error::LlmError;
 use crate::request::LlmRequest;
-use crate::resolve::Target;
+use crate::target::ModelTarget;
 
 /// The guard of one model call. It is settled when it is dropped, so a client that leaves pays too.
 pub struct ModelCall(CallGuard<Metering>);
 
 /// The model that is to be paid for and its meter, while a provider may be at work on the request or
 /// once it has answered.
-struct Metering(Option<(Target, Meter)>);
+struct Metering(Option<(ModelTarget, UsageMeter)>);
 
 impl CallDetails for Metering {
     fn finish(&mut self, _: &mut CallRecord, _: Instant) -> Settlement {
         let usage =
-            self.0.as_ref().map(|(target, meter)| (target.name.clone(), tally(target, meter)));
+            self.0.as_ref().map(|(target, meter)| (target.name.clone(), target.usage(meter)));
         Settlement { usage, ..Settlement::default() }
     }
 }
 
 impl ModelCall {
     /// Begins the call of a request. From here on it is recorded, also if it is then refused.
-    pub fn begin(visit: &LlmRequest) -> Self {
-        let (name, principal) = (visit.endpoint.name, visit.identity.principal.clone());
-        let record = CallRecord::begin(RequestId::of(&visit.http), &principal.account, name, name);
-        Self(CallGuard::begin(visit.services.accounting, principal, record, Metering(None)))
+    pub fn begin(request: &LlmRequest) -> Self {
+        let (name, principal) = (request.endpoint.name, request.identity.principal.clone());
+        let record =
+            CallRecord::begin(RequestId::of(&request.http), &principal.account, name, name);
+        Self(CallGuard::begin(request.services.accounting, principal, record, Metering(None)))
     }
 
     /// Lets the request in, unless it is sure to be refused. Its body may be large, and is not read yet.
-    pub fn admit(&mut self, visit: &LlmRequest) -> Result<(), LlmError> {
+    pub fn admit(&mut self, request: &LlmRequest) -> Result<(), LlmError> {
         self.0.admit().map_err(LlmError::Overloaded)?;
-        let quota = visit.services.accounting.quota;
-        quota.check_local(&visit.identity.principal).map_err(LlmError::Limit)
+        let quota = request.services.accounting.quota;
+        quota.check_local(&request.identity.principal).map_err(LlmError::Limit)
     }
 
     /// Counts the request. Token budgets apply only if it is `metered`.
@@ -56,19 +56,19 @@ impl ModelCall {
     }
 
     /// Names the provider and the model in the record. Only a `listed` model becomes a metric's label.
-    pub fn name(&mut self, provider: Option<&str>, model: Option<&str>, listed: bool) {
+    pub fn set_names(&mut self, provider: Option<&str>, model: Option<&str>, listed: bool) {
         let record = self.0.record();
         (record.server, record.tool, record.labels.tool_is_listed) =
             (provider.map(Into::into), model.map(excerpt), listed);
     }
 
     /// Sets the model to pay for, with its meter. None is for a failed attempt, which costs nothing.
-    pub fn run(&mut self, metering: Option<(Target, Meter)>) {
+    pub fn set_metering(&mut self, metering: Option<(ModelTarget, UsageMeter)>) {
         self.0.details.0 = metering;
     }
 
     /// Returns the meter of the current attempt, if the call is metered.
-    pub fn meter(&mut self) -> Option<&mut Meter> {
+    pub fn meter(&mut self) -> Option<&mut UsageMeter> {
         self.0.details.0.as_mut().map(|(_, meter)| meter)
     }
 
@@ -82,30 +82,5 @@ impl ModelCall {
         let timed_out = matches!(error, LlmError::Upstream { cause: CallError::TimedOut, .. });
         self.0.fail(&error.to_string(), error.refusal(), timed_out);
         error
-    }
-}
-
-/// Returns the tokens that a meter has counted, and their cost at the target's price.
-pub fn tally(target: &Target, meter: &Meter) -> Usage {
-    let (tokens, estimated) = meter.tokens();
-    let cost = target.price.map(|price| {
-        [
-            price.input_per_m.for_tokens(tokens.input),
-            price.output_per_m.for_tokens(tokens.output),
-            price.cache_read_per_m.for_tokens(tokens.cache_read),
-            price.cache_write_per_m.for_tokens(tokens.cache_write),
-        ]
-        .into_iter()
-        .fold(0, u128::saturating_add)
-    });
-    Usage {
-        requests: 1,
-        input: tokens.input,
-        output: tokens.output,
-        cache_read: tokens.cache_read,
-        cache_write: tokens.cache_write,
-        cost: cost.unwrap_or_default(),
-        unpriced: cost.is_none().into(),
-        estimated: estimated.into(),
     }
 }

@@ -1,0 +1,199 @@
+//! Serves a path that a provider's `paths` opens. Such a call is not metered, and is never repeated.
+
+use actix_web::http::{Method, StatusCode};
+use actix_web::web::Payload;
+use bytes::Bytes;
+use greenroom_access::web::read_body;
+use greenroom_llm_format::ApiFormat;
+use greenroom_llm_format::stored::ObjectPath;
+use greenroom_protocol::{sse, uri};
+use greenroom_telemetry::excerpt;
+use percent_encoding::percent_decode_str;
+
+use crate::authorize::{self, authorize};
+use crate::call::ModelCall;
+use crate::error::{LlmError, rejected};
+use crate::inference::MAX_JSON_BYTES;
+use crate::objects::{ObjectAccess, OwnerRecorder, StoredObjects};
+use crate::owners::Retention;
+use crate::request::LlmRequest;
+use crate::upstream::{self, Reply, UpstreamBody};
+use crate::upstream_request::UpstreamRequest;
+use crate::{object_list, wire};
+
+/// Bodies of these types hold no parameters.
+const MEDIA_TYPES: [&str; 6] = [
+    "audio/",
+    "image/",
+    "video/",
+    "application/octet-stream",
+    "application/pdf",
+    "application/sdp",
+];
+
+/// Checks the request against the caller's rules, forwards it, and records what it made or deleted.
+pub async fn serve(
+    request: &LlmRequest,
+    payload: Payload,
+    call: &mut ModelCall,
+) -> Result<Reply, LlmError> {
+    let provider = request.endpoint.provider.as_ref();
+    let provider =
+        provider.filter(|provider| request.may_use(provider)).ok_or(LlmError::PathNotForwarded)?;
+    let body = read_body(
+        request.services.accounting.admission,
+        request.http.headers(),
+        payload,
+        MAX_JSON_BYTES,
+    )
+    .await?;
+    call.set_names(Some(&provider.spec.name), None, false);
+    call.charge(false).await?;
+
+    let (method, format) = (request.http.method(), provider.spec.format);
+    let mut outbound = UpstreamRequest {
+        version: request.endpoint.version,
+        ..UpstreamRequest::verbatim(request, provider, body)
+    };
+    classify_body(request, &mut outbound)?;
+    refuse_method_override(&outbound.query)?;
+    resolve_model_in_path(request, &mut outbound).await?;
+    let objects =
+        StoredObjects::new(&request.services.records, &request.identity.principal, provider);
+    let location = ObjectPath::of(format, &outbound.path, method == Method::POST);
+    let access = match &location {
+        Some(ObjectPath { id: Some(id), below, .. }) => {
+            Some(check_object(&objects, id, method.is_safe() || below == "search").await?)
+        }
+        Some(_) if method == Method::GET => None,
+        Some(_) if method != Method::POST => return Err(LlmError::PathNotForwarded),
+        _ => None,
+    };
+    let authorized = authorize(request, &mut outbound, None, &objects).await?;
+    let mut recorder = OwnerRecorder::new(objects.clone(), authorized.ids);
+    recorder.is_checked_batch = authorized.is_batch;
+    let Some(location) = location else {
+        // Gemini's batches and videos are made by a method of their model.
+        let creates = format == ApiFormat::Gemini && method == Method::POST;
+        recorder.answer = Some(Retention::UntilDeleted);
+        return forward(request, outbound, creates.then_some(recorder)).await;
+    };
+
+    recorder.collection = location.collection;
+    if method == Method::GET && location.id.is_none() {
+        return object_list::serve(request, outbound, &location, &objects, recorder).await;
+    }
+    let below = location.below.as_str();
+    let creates = method == Method::POST
+        && (location.id.is_none() || matches!(below, "complete" | "remix" | "fork"));
+    let expires = location.expires() && below != "complete";
+    recorder.answer =
+        creates.then_some(if expires { Retention::Expiring } else { Retention::UntilDeleted });
+    let is_own = access == Some(ObjectAccess::Own);
+    let shows_outputs = is_own && location.is_job() && matches!(below, "" | "cancel" | "results");
+    let answer = forward(request, outbound, (creates || shows_outputs).then_some(recorder)).await?;
+    if let Some(id) = location.id.filter(|_| is_own && method == Method::DELETE && below.is_empty())
+        && let Err(error) = objects.forget(&id).await
+    {
+        tracing::warn!(provider = provider.spec.name, "cannot forget a deleted object: {error}");
+    }
+    Ok(answer)
+}
+
+async fn check_object(
+    objects: &StoredObjects,
+    id: &str,
+    only_reads: bool,
+) -> Result<ObjectAccess, LlmError> {
+    match objects.access(id).await? {
+        ObjectAccess::Unknown | ObjectAccess::Foreign => Err(LlmError::NoObject(excerpt(id))),
+        ObjectAccess::Read if !only_reads => Err(LlmError::ReadOnly(excerpt(id))),
+        access @ (ObjectAccess::Own | ObjectAccess::Manage | ObjectAccess::Read) => Ok(access),
+    }
+}
+
+async fn forward(
+    request: &LlmRequest,
+    mut outbound: UpstreamRequest,
+    recorder: Option<OwnerRecorder>,
+) -> Result<Reply, LlmError> {
+    let response = upstream::send_once(request, &outbound).await?;
+    let media_type = wire::media_type(response.headers());
+    let has_lines = media_type.starts_with(sse::MEDIA_TYPE) || outbound.path.ends_with("/results");
+    let has_body = response.status() != StatusCode::NO_CONTENT;
+    match recorder {
+        Some(mut recorder) if !has_lines && has_body && media_type.contains("json") => {
+            let status = response.status();
+            let answer = upstream::read_json(&outbound.provider, response).await?;
+            recorder.record(&answer).await?;
+            Ok(Reply::Read(status, answer))
+        }
+        recorder => {
+            outbound.recorder = recorder.filter(|_| has_lines).map(Box::new);
+            Ok(Reply::Relayed(UpstreamBody::Opaque(Box::new(response)), outbound))
+        }
+    }
+}
+
+/// Refuses a body in which the provider could find parameters that the gateway cannot read.
+fn classify_body(request: &LlmRequest, outbound: &mut UpstreamRequest) -> Result<(), LlmError> {
+    let media_type = wire::media_type(request.http.headers());
+    let is_upload = outbound.provider.spec.format == ApiFormat::Gemini
+        && outbound.path.starts_with("upload/")
+        && outbound.query.split('&').any(|pair| pair.starts_with("uploadType="));
+    if outbound.body.is_empty() || authorize::is_form(media_type) || is_upload {
+        return Ok(());
+    }
+    let unmarked = outbound.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&outbound.body);
+    if let Ok(json) = wire::parse_json(Bytes::slice_ref(&outbound.body, unmarked)) {
+        (outbound.body, outbound.is_json) = (json.into_bytes(), true);
+        return Ok(());
+    }
+    // Some parsers take JSON in UTF-16, or with more after it, under any label.
+    let first = outbound.body.iter().find(|byte| byte.is_ascii_graphic());
+    let is_media = MEDIA_TYPES.iter().any(|it| media_type.starts_with(it));
+    if is_media && !matches!(first, Some(b'{' | b'[')) {
+        return Ok(());
+    }
+    Err(rejected("body", "the body must be JSON, multipart/form-data or media"))
+}
+
+/// Refuses the query parameters with which a provider would act on another method than the one that
+/// was checked.
+fn refuse_method_override(query: &str) -> Result<(), LlmError> {
+    let overrides = |name: &str| name == "_method" || (name.starts_with('$') && name != "$alt");
+    match url::form_urlencoded::parse(query.as_bytes()).find(|(name, _)| overrides(name)) {
+        Some((name, _)) => Err(rejected(
+            &name,
+            format!("the query parameter `{name}` cannot be used through the gateway"),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Checks the model in a path such as `models/NAME:batchGenerateContent` or Azure's `deployments/NAME`.
+async fn resolve_model_in_path(
+    request: &LlmRequest,
+    outbound: &mut UpstreamRequest,
+) -> Result<(), LlmError> {
+    let format = outbound.provider.spec.format;
+    let decode = |segment| percent_decode_str(segment).decode_utf8_lossy();
+    let leads_to_model = |segment| match &*decode(segment).to_ascii_lowercase() {
+        "models" => format == ApiFormat::Gemini || !request.http.method().is_safe(),
+        "deployments" | "engines" => format == ApiFormat::OpenAi,
+        _ => false,
+    };
+    let segments: Vec<&str> = outbound.path.split('/').collect();
+    let found = segments.iter().position(|segment| leads_to_model(*segment));
+    let Some(at) = found.map(|at| at + 1).filter(|at| *at < segments.len()) else { return Ok(()) };
+    let segment = decode(segments[at]);
+    let verb = segment.rfind(':').filter(|_| format == ApiFormat::Gemini);
+    let (requested, verb) = segment.split_at(verb.unwrap_or(segment.len()));
+    let target = request.resolve_at(&outbound.provider, requested).await?;
+    if target.model() != requested {
+        let renamed = format!("{}{verb}", uri::segment(target.model()));
+        outbound.path =
+            [&segments[..at], &[renamed.as_str()], &segments[at + 1..]].concat().join("/");
+    }
+    Ok(())
+}
