@@ -35,6 +35,8 @@ mod routes;
 mod service;
 mod stream;
 mod target;
+#[cfg(test)]
+mod tests;
 mod upstream;
 mod upstream_request;
 mod wire;
