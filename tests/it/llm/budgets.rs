@@ -1,4 +1,4 @@
-//! Tokens and cost: what is charged, and what a spent budget stops.
+//! Tests what is charged in tokens and cost, and what a spent budget stops.
 
 use super::*;
 

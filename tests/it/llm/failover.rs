@@ -1,4 +1,4 @@
-//! Retries, and failing over between an alias's targets.
+//! Tests retries, and failover between an alias's targets.
 
 use super::*;
 
@@ -15,7 +15,7 @@ fn failing(statuses: &'static [u16], retry_after: &'static str) -> Stub {
 }
 
 #[test]
-fn what_may_pass_is_tried_once_more_and_charged_once() {
+fn a_transient_failure_is_retried_and_charged_once() {
     let cases: [(&[u16], _, _, _); 6] = [
         (&[503], "0", 200, 2),
         (&[429], "0", 200, 2),

@@ -5,7 +5,7 @@ use super::*;
 const HEADER_SECRET: &str = "9f86d081884c7d659a2feaa0c55ad015";
 const BETA: &str = "context-1m-2025-08-07";
 
-/// Says `words` in every place that a provider can.
+/// Starts a provider that says `words` in every place that it can.
 fn quoting(words: String) -> Stub {
     Stub::new(move |hit, reply| match hit.path.as_str() {
         "/v1/responses" => {

@@ -1,4 +1,4 @@
-//! Bodies that are not chat.
+//! Tests uploads, speech, embeddings and images.
 
 use super::*;
 

@@ -1,5 +1,5 @@
-//! Model providers. What each translation produces is tested in `protocol`, and with the official
-//! SDKs in `tests/interop`; here it is routing, streaming, retries and money.
+//! Tests the routing, streaming, retries and charging of model calls. What each translation produces
+//! is tested in `greenroom-llm-format`, and with the official SDKs in `tests/interop`.
 
 mod budgets;
 mod failover;
@@ -19,14 +19,14 @@ fn provider(kind: &str, stub: &Stub, models: &[&str]) -> Value {
     json!({"type": kind, "baseUrl": stub.url(), "apiKey": PROVIDER_KEY, "models": models})
 }
 
-/// With alice in the group `eng`, which has no rules unless `more` replaces it.
+/// Starts a gateway with alice in the group `eng`, which has no rules unless `more` replaces it.
 fn gateway(providers: Value, more: Value) -> Gateway {
     avoid_end_of(DAY);
     let config = json!({"providers": providers, "groups": {"eng": {}}, "users": [user("alice", "eng")], "retry": {"backoff": "1ms"}});
     Gateway::start(config.with(more))
 }
 
-/// The provider `p`, of OpenAI's type, with the model `m`.
+/// Starts a gateway with the provider `p`, of OpenAI's type, which has the model `m`.
 fn one_provider(stub: &Stub, more: Value) -> Gateway {
     gateway(json!({"p": provider("openai", stub, &["m"])}), more)
 }
@@ -51,7 +51,7 @@ fn multipart(request: Request, fields: &[(&str, &str)]) -> Request {
         .header("Content-Type", "multipart/form-data; boundary=cut")
 }
 
-/// 100 tokens in, of which 40 were cached, and 10 out.
+/// Returns a usage of 100 tokens in, of which 40 were cached, and 10 out.
 fn usage() -> Value {
     json!({"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110, "prompt_tokens_details": {"cached_tokens": 40}})
 }
@@ -60,7 +60,7 @@ fn completion() -> Value {
     json!({"choices": [{"index": 0, "message": {"role": "assistant", "content": "hi"}, "finish_reason": "stop"}], "usage": usage()})
 }
 
-/// 5 tokens in, 20 read from the cache and 30 written to it, and 7 out.
+/// Returns a message that used 5 tokens in, 20 read from the cache, 30 written to it, and 7 out.
 fn anthropic_message() -> Value {
     let usage = json!({"input_tokens": 5, "output_tokens": 7, "cache_read_input_tokens": 20, "cache_creation_input_tokens": 30});
     json!({"id": "msg_1", "type": "message", "role": "assistant", "content": [{"type": "text", "text": "hi"}], "stop_reason": "end_turn", "usage": usage})
@@ -72,7 +72,7 @@ fn gemini_answer() -> Value {
     json!({"candidates": [candidate], "usageMetadata": {"promptTokenCount": 3, "candidatesTokenCount": 2, "totalTokenCount": 5}})
 }
 
-/// Answers in the format of whichever API is called.
+/// Starts a provider that answers in the format of whichever API is called.
 fn answering() -> Stub {
     Stub::new(|hit, reply| match &hit.path {
         path if path.contains("/messages") => reply.json(200, &anthropic_message()),

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// Each provider has `cheap`, `small` and `dear`, and alice may not use `dear`.
+/// Starts a gateway whose providers each have `cheap`, `small` and `dear`. Alice may not use `dear`.
 fn restricted(stub: &Stub, more: Value) -> Gateway {
     let provider =
         |kind| provider(kind, stub, &["cheap", "small", "dear"]).with(json!({"paths": ["*"]}));
@@ -16,7 +16,7 @@ fn restricted(stub: &Stub, more: Value) -> Gateway {
     gateway(providers, config.with(more))
 }
 
-/// A path and a body, either of which has `$` for a model.
+/// Each entry is a path and a body, either of which has `$` for a model.
 const PLACES: [(&str, &str); 25] = [
     ("/v1/messages", r#"{"model":"cheap","tools":[{"type":"advisor_20260301","model":"$"}]}"#),
     ("/a/v1/messages", r#"{"model":"cheap", "fallbacks":[{"model":"$","max_tokens":1.0}]}"#),
@@ -138,7 +138,7 @@ fn only_a_caller_who_may_use_every_model_leaves_the_choice_to_the_provider() {
 }
 
 #[test]
-fn forms_batch_files_queries_and_odd_bodies_are_no_way_round() {
+fn forms_batch_files_queries_and_odd_bodies_cannot_bypass_the_rules() {
     let stub = answering();
     let gateway = restricted(&stub, json!({}));
     let to = |path: &str| gateway.user("alice").http("POST", path);

@@ -1,4 +1,4 @@
-//! Each provider's own format, under the same rules.
+//! Tests that each provider's native route obeys the same rules.
 
 use super::*;
 
@@ -60,7 +60,7 @@ fn a_gemini_alias_is_replaced_wherever_the_body_names_the_model() {
 }
 
 #[test]
-fn a_native_route_is_no_way_round_the_rules_or_out_of_the_base_url() {
+fn a_native_route_cannot_bypass_the_rules_or_leave_the_base_url() {
     let stub = Stub::new(|_, reply| {
         reply.json(200, &json!({"data": [{"id": "m"}, {"id": "costly"}, {"id": "unlisted"}]}))
     });

@@ -1,4 +1,4 @@
-//! Which provider a model's name leads to, and what that provider is sent.
+//! Tests which provider a model's name leads to, and what that provider is sent.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! Streams: each event as it comes, and an honest end.
+//! Tests that a stream relays each event as it comes, and ends with an error unless it is complete.
 
 use std::sync::mpsc;
 
@@ -143,7 +143,7 @@ fn a_client_that_leaves_cancels_the_request_and_pays_an_estimate() {
 }
 
 #[test]
-fn one_finished_choice_of_two_is_no_finished_answer() {
+fn a_stream_is_incomplete_until_every_choice_has_finished() {
     let stub = streaming(|reply| {
         let second = json!({"choices": [{"index": 1, "delta": {"content": "half"}}]});
         reply.chunk(format!(

@@ -1,4 +1,5 @@
-//! An HTTP server inside the test, for what is not MCP: model providers and span collectors.
+//! Runs an HTTP server inside the test, for peers that are not MCP servers, such as model providers
+//! and span collectors.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -9,22 +10,25 @@ use serde_json::Value;
 
 use super::eventually;
 
+/// A request that the stub has received.
 #[derive(Clone, Debug)]
 pub struct Hit {
     pub verb: String,
-    /// With its query.
+    /// The path, with its query.
     pub path: String,
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
-    /// How many came before it.
+    /// The number of requests that came before it.
     pub number: usize,
 }
 
 impl Hit {
+    /// Returns a header's value. `name` must be in lower case.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(each, _)| each == name).map(|(_, value)| value.as_str())
     }
 
+    /// Parses the body as JSON.
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap()
     }
@@ -34,7 +38,7 @@ impl Hit {
 pub struct Responder(TcpStream);
 
 impl Responder {
-    /// The body follows in chunks, until [`Self::end`].
+    /// Writes the status and the headers. The body follows in chunks, until [`Self::end`].
     pub fn head(&mut self, status: u16, headers: &[(&str, &str)]) {
         let lines: String =
             headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
@@ -44,6 +48,7 @@ impl Responder {
         self.0.write_all(head.as_bytes()).ok();
     }
 
+    /// Writes one chunk of the body.
     pub fn chunk(&mut self, bytes: impl AsRef<[u8]>) {
         let bytes = bytes.as_ref();
         self.0
@@ -51,10 +56,12 @@ impl Responder {
             .ok();
     }
 
+    /// Ends the body.
     pub fn end(&mut self) {
         self.chunk("");
     }
 
+    /// Writes a whole response with a JSON body.
     pub fn json(&mut self, status: u16, body: &Value) {
         self.head(status, &[("content-type", "application/json")]);
         self.chunk(body.to_string());
@@ -67,13 +74,14 @@ impl Responder {
     }
 }
 
+/// A server on loopback that records each request, and answers it with a function of the test's.
 pub struct Stub {
     address: SocketAddr,
     hits: Arc<Mutex<Vec<Hit>>>,
 }
 
 impl Stub {
-    /// `answer` runs on a thread of its own for each request.
+    /// Starts a stub. `answer` runs on a thread of its own for each request.
     pub fn new(answer: impl Fn(&Hit, &mut Responder) + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let stub = Self { address: listener.local_addr().unwrap(), hits: Arc::default() };
@@ -97,14 +105,17 @@ impl Stub {
         stub
     }
 
+    /// Returns the stub's base URL.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
 
+    /// Returns the requests so far, oldest first.
     pub fn hits(&self) -> Vec<Hit> {
         self.hits.lock().clone()
     }
 
+    /// Waits until there have been at least `count` requests, and returns them.
     #[track_caller]
     pub fn wait_for_hits(&self, count: usize) -> Vec<Hit> {
         eventually("the stub is called", || Some(self.hits()).filter(|hits| hits.len() >= count))
