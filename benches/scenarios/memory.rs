@@ -69,10 +69,10 @@ async fn with_streams(options: &Options) -> Result<Target> {
     configure(2)?;
     gateway.admin(Method::POST, "reload").await?;
     for stream in &mut streams {
-        let mut heard = String::new();
-        while !heard.contains("notifications/tools/list_changed") {
+        let mut received = String::new();
+        while !received.contains("notifications/tools/list_changed") {
             let piece = timeout(TIMEOUT, stream.next()).await?.ok_or("a stream has ended")??;
-            heard += &String::from_utf8_lossy(&piece);
+            received += &String::from_utf8_lossy(&piece);
         }
     }
     let told = gateway.process.resident_megabytes()?;

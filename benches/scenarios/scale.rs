@@ -1,4 +1,4 @@
-//! Measures ten times the servers, the tools, the users and the sessions, each against one base.
+//! Measures the cost of ten times the servers, the tools, the users and the sessions, each against one base.
 //!
 //! Every case gets the same number of different calls, spread evenly over its sessions and so over its
 //! users, and over its servers and their tools.

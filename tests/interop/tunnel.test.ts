@@ -55,14 +55,14 @@ describe("real servers through attach and nginx", () => {
       });
 
       await t.test("hears progress", async () => {
-        const heard: Progress[] = [];
-        const options = { onprogress: (progress: Progress) => heard.push(progress) };
+        const received: Progress[] = [];
+        const options = { onprogress: (progress: Progress) => received.push(progress) };
         await client.callTool(
           "everything_trigger-long-running-operation",
           { duration: 0.3, steps: 3 },
           options,
         );
-        assert.deepEqual([heard[0]?.progress, heard[0]?.total], [1, 3]);
+        assert.deepEqual([received[0]?.progress, received[0]?.total], [1, 3]);
       });
 
       await t.test("fills in the form of a server of either era", async () => {

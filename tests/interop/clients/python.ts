@@ -16,29 +16,29 @@ interface Pending {
 export async function python(endpoint: Endpoint, persona: Persona, revision: Revision): Promise<Client> {
   const setup = JSON.stringify({ endpoint, persona, revision });
   const child = spawn(here(".venv/bin/python"), [here("clients/python_client.py"), setup]);
-  const orders: Pending[] = [];
+  const commands: Pending[] = [];
   let stderr = "";
   child.stderr.on("data", (chunk) => {
     stderr += chunk;
   });
   const closed = once(child, "close").then(([code]) => {
     const error = new Error(`the Python client ended with code ${code}:\n${stderr}`);
-    for (const order of orders) order.reject(error);
+    for (const command of commands) command.reject(error);
     return code === 0 ? undefined : error;
   });
   createInterface(child.stdout).on("line", (line) => {
     const report = JSON.parse(line);
-    const order = orders[report.id];
-    if ("event" in report) order?.onEvent?.(report.event as never);
-    else if ("error" in report) order?.reject(new Error(report.error));
-    else order?.resolve(report.result as never);
+    const command = commands[report.id];
+    if ("event" in report) command?.onEvent?.(report.event as never);
+    else if ("error" in report) command?.reject(new Error(report.error));
+    else command?.resolve(report.result as never);
   });
 
-  function send<T>(order: object, onEvent?: Pending["onEvent"], signal?: AbortSignal): Promise<T> {
+  function send<T>(command: object, onEvent?: Pending["onEvent"], signal?: AbortSignal): Promise<T> {
     return new Promise((resolve, reject) => {
-      const id = orders.push({ resolve, reject, onEvent }) - 1;
+      const id = commands.push({ resolve, reject, onEvent }) - 1;
       signal?.addEventListener("abort", () => send({ action: "cancel", target: id }));
-      child.stdin.write(`${JSON.stringify({ id, ...order })}\n`, (error) => error && reject(error));
+      child.stdin.write(`${JSON.stringify({ id, ...command })}\n`, (error) => error && reject(error));
     });
   }
 

@@ -1,6 +1,6 @@
-"""The Python SDK's client, taking orders from python.ts.
+"""Runs the Python SDK's client under the control of python.ts.
 
-Each line of stdin is an order, `{"id", "action", ...}`. Orders run concurrently. Each is answered on
+Each line of stdin is a command, `{"id", "action", ...}`. Commands run concurrently. Each is answered on
 stdout by any number of `{"id", "event"}` and one `{"id", "result"}` or `{"id", "error"}`.
 """
 
@@ -24,9 +24,9 @@ MODERN = "2026-07-28"
 Json = dict[str, Any]
 
 
-def report(order: Json, **outcome: object) -> None:
+def report(command: Json, **outcome: object) -> None:
     """Writes a message about a command to stdout."""
-    print(json.dumps({"id": order["id"], **outcome}), flush=True)
+    print(json.dumps({"id": command["id"], **outcome}), flush=True)
 
 
 def wire_form(model: BaseModel) -> Json:
@@ -79,56 +79,56 @@ class RemoteClient:
         if self.subscription and isinstance(message, types.ResourceUpdatedNotification):
             report(self.subscription, event=message.params.uri)
 
-    async def call(self, order: Json) -> Json:
+    async def call(self, command: Json) -> Json:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-            report(order, event={"progress": progress, "total": total})
+            report(command, event={"progress": progress, "total": total})
 
-        callback = on_progress if order["progress"] else None
+        callback = on_progress if command["progress"] else None
         return wire_form(
-            await self.client.call_tool(order["name"], order["args"], progress_callback=callback)
+            await self.client.call_tool(command["name"], command["args"], progress_callback=callback)
         )
 
-    async def listen(self, order: Json) -> None:
-        """Answers the order once the stream is acknowledged, then lasts as long as the stream."""
-        async with self.client.listen(resource_subscriptions=[order["uri"]]) as stream:
-            report(order, result=None)
+    async def listen(self, command: Json) -> None:
+        """Answers the command once the stream is acknowledged, then lasts as long as the stream."""
+        async with self.client.listen(resource_subscriptions=[command["uri"]]) as stream:
+            report(command, result=None)
             async for event in stream:
                 if isinstance(event, ResourceUpdated):
-                    report(order, event=event.uri)
+                    report(command, event=event.uri)
 
-    async def perform(self, order: Json) -> object:
-        match order["action"]:
+    async def perform(self, command: Json) -> object:
+        match command["action"]:
             case "list":
                 return [wire_form(tool) for tool in (await self.client.list_tools()).tools]
             case "call":
-                return await self.call(order)
+                return await self.call(command)
             case "cancel":
-                self.tasks[order["target"]].cancel()
+                self.tasks[command["target"]].cancel()
             case "subscribe" if self.revision == MODERN:
-                await self.listen(order)
+                await self.listen(command)
             case "subscribe":
-                self.subscription = order
-                await self.client.subscribe_resource(order["uri"])
+                self.subscription = command
+                await self.client.subscribe_resource(command["uri"])
             case "roots":
-                self.persona["roots"] = order["roots"]
+                self.persona["roots"] = command["roots"]
                 await self.client.send_roots_list_changed()
         return None
 
-    async def obey(self, order: Json) -> None:
+    async def execute(self, command: Json) -> None:
         try:
-            report(order, result=await self.perform(order))
+            report(command, result=await self.perform(command))
         except (Exception, asyncio.CancelledError):  # noqa: BLE001 - the test judges every failure
-            report(order, error=traceback.format_exc())
+            report(command, error=traceback.format_exc())
 
     async def serve(self) -> None:
-        orders = asyncio.StreamReader()
-        protocol = asyncio.StreamReaderProtocol(orders)
+        commands = asyncio.StreamReader()
+        protocol = asyncio.StreamReaderProtocol(commands)
         await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)
         async with self.client, asyncio.TaskGroup() as group:
             assert self.client.protocol_version == self.revision, self.client.protocol_version
-            async for line in orders:
-                order = json.loads(line)
-                self.tasks[order["id"]] = group.create_task(self.obey(order))
+            async for line in commands:
+                command = json.loads(line)
+                self.tasks[command["id"]] = group.create_task(self.execute(command))
             for task in self.tasks.values():
                 task.cancel()
 

@@ -64,12 +64,12 @@ async function useTools(): Promise<string | undefined> {
 }
 
 try {
-  let trouble = await useTools();
-  for (let logins = 0; needsLogin && trouble && logins < MAX_LOGINS; logins++) {
+  let failure = await useTools();
+  for (let logins = 0; needsLogin && failure && logins < MAX_LOGINS; logins++) {
     await logIn();
-    trouble = await useTools();
+    failure = await useTools();
   }
-  assert.equal(trouble, undefined, `no login was enough: ${trouble}`);
+  assert.equal(failure, undefined, `no login was enough: ${failure}`);
 } finally {
   await gateway.stop();
 }

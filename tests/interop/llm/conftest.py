@@ -69,7 +69,7 @@ def client(gateway: Gateway) -> OpenAI:
 
 @pytest.fixture(params=["direct", "gateway"])
 def native(request: pytest.FixtureRequest, mocks: dict[str, Api]) -> Callable[[str], Endpoint]:
-    """Returns the route for a provider's own API. The direct run shows that mock and test agree
+    """Returns the endpoints of the providers' own APIs. The direct run shows that mock and test agree
     with the SDK.
     """
     if request.param == "direct":

@@ -118,7 +118,7 @@ fn changed_instructions_are_told_to_nobody() {
     let fixture =
         Fixture::stdio(Script { instructions: Some("Be kind".into()), ..script("Reads") });
     let gateway = Gateway::ready(config(fixture.entry()));
-    let tellings = |words: &str| {
+    let mentions = |words: &str| {
         let mut replies = vec![gateway.user("alice").get("/v1/mcp/servers").ok()];
         for path in ["/mcp", "/mcp/fx"] {
             let alice = gateway.user("alice").at(path);
@@ -127,10 +127,10 @@ fn changed_instructions_are_told_to_nobody() {
         }
         replies.iter().filter(|reply| reply.to_string().contains(words)).count()
     };
-    assert_eq!(tellings("Be kind"), 5);
+    assert_eq!(mentions("Be kind"), 5);
     fixture.rescript(|script| script.instructions = Some("Be rude".into()));
     restart(&gateway);
-    assert_eq!(tellings("Be "), 0);
+    assert_eq!(mentions("Be "), 0);
     assert_eq!(listed(&gateway).len(), 2);
     let lines = [r#"- "Be kind""#, r#"+ "Be rude""#];
     assert_eq!(
@@ -138,7 +138,7 @@ fn changed_instructions_are_told_to_nobody() {
         json!([{"tool": null, "change": "changed", "lines": lines}])
     );
     gateway.admin().post(APPROVE).ok();
-    assert_eq!(tellings("Be rude"), 5);
+    assert_eq!(mentions("Be rude"), 5);
 }
 
 #[test]

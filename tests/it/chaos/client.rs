@@ -94,7 +94,7 @@ impl SimulatedClient<'_> {
     pub fn act(&mut self, rng: &mut Rng) {
         let test_env = self.test_env;
         let server = rng.choice(&test_env.servers).unwrap();
-        let talks = self.client_kind != ClientKind::Bare;
+        let has_stream = self.client_kind != ClientKind::Bare;
         match rng.u8(..12) {
             0 => self.chat(),
             1 if self.client_kind != ClientKind::Modern => {
@@ -102,16 +102,16 @@ impl SimulatedClient<'_> {
                 self.batch(&servers, "progress", json!({}));
             }
             // A faulty server may ask so late that the gateway has forgotten whose call it was.
-            2 | 3 if talks && (server.healthy || !server.has_unattributed_requests()) => {
+            2 | 3 if has_stream && (server.healthy || !server.has_unattributed_requests()) => {
                 self.converse(server)
             }
-            4 if talks => self.give_up(server),
+            4 if has_stream => self.give_up(server),
             5 if self.client_kind == ClientKind::Legacy => self.resume(server),
             6 if self.user == ABORTING_USER
                 && self.client_kind != ClientKind::OldSse
                 && !server.healthy =>
             {
-                self.vanish(server);
+                self.abort(server);
             }
             7 => self.call(server, "progress", json!({"everyMs": 1})),
             8 | 9 => self.call(server, "sleep", json!({"ms": rng.u8(..30)})),
@@ -205,7 +205,7 @@ impl SimulatedClient<'_> {
         self.settle(&[call], &received, false);
     }
 
-    fn vanish(&mut self, server: &Server) {
+    fn abort(&mut self, server: &Server) {
         // A legacy call goes on without its client, and keeps its id.
         let id = json!(self.test_env.ledger.nonce());
         let (call, request) = self.prepare(id, server, "sleep", json!({"ms": 10}));
@@ -229,11 +229,11 @@ impl SimulatedClient<'_> {
         let nonce = self.test_env.ledger.nonce();
         let arguments = arguments.with(json!({"text": nonce, "nonce": nonce}));
         let request = self.client.call_request(&format!("{}_{tool}", server.name), arguments);
-        let marks = json!({"id": id, "params": {"_meta": {"progressToken": id}}});
+        let ids = json!({"id": id, "params": {"_meta": {"progressToken": id}}});
         let allowed_error =
             if server.healthy { AllowedError::None } else { AllowedError::FaultyServer };
         let call = Call { id, server: server.name.clone(), nonce, allowed_error };
-        (call, request.edit(|message| *message = message.take().with(marks)))
+        (call, request.edit(|message| *message = message.take().with(ids)))
     }
 
     fn exchange(&mut self, request: &Request) -> Reply {
@@ -281,8 +281,9 @@ impl SimulatedClient<'_> {
                 outcome,
                 server.healthy || outcome != Outcome::Failed,
             );
-            let tally = if outcome == Outcome::Failed { &server.failed } else { &server.answered };
-            tally.fetch_add(1, Ordering::Relaxed);
+            let counter =
+                if outcome == Outcome::Failed { &server.failed } else { &server.answered };
+            counter.fetch_add(1, Ordering::Relaxed);
         }
     }
 }

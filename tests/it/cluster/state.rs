@@ -26,7 +26,7 @@ pub fn ping(node: &Gateway, name: &str) -> Reply {
     node.user(name).connect(Kind::Bare).send("ping", json!({}))
 }
 
-/// Returns the node's health report.
+/// Returns what the node reports of its connection to Redis.
 pub fn health(node: &Gateway) -> Value {
     node.admin().get("/admin/api/status").ok()["redis"].take()
 }

@@ -96,11 +96,11 @@ fn a_list_waits_only_for_the_first_start_of_a_callers_own_instance() {
     fixture.set_script(&offering(&["personal"]).fault("initialize", Fault::status(500)));
     assert_eq!(client.tool_names(), ["fx_common"]);
 
-    let greetings = fixture.received("initialize").len();
+    let handshakes = fixture.received("initialize").len();
     fixture.set_script(&offering(&["personal"]).fault("initialize", Fault::gate("go")));
     eventually("a list has it tried again", || {
         assert_eq!(client.tool_names(), ["fx_common"]);
-        fixture.received("initialize").len() > greetings
+        fixture.received("initialize").len() > handshakes
     });
     fixture.open_gate("go");
     eventually("the caller gets its own tools", || client.tool_names() == ["fx_personal"]);

@@ -161,12 +161,12 @@ fn subscriptions_move_to_the_new_instance() {
         }
         // An update that comes before the subscription has moved is lost, so it is repeated.
         std::thread::scope(|scope| {
-            let heard = scope.spawn(|| stream.until("notifications/resources/updated"));
+            let received = scope.spawn(|| stream.until("notifications/resources/updated"));
             eventually("the update arrives", || {
                 client.call("fx_announce", json!({"uri": URI})).result();
-                heard.is_finished()
+                received.is_finished()
             });
-            assert_eq!(heard.join().unwrap()["params"]["uri"], URI);
+            assert_eq!(received.join().unwrap()["params"]["uri"], URI);
         });
     });
 }

@@ -24,14 +24,14 @@ fn the_login_tool_gives_a_link_and_the_tools_come_and_go_with_the_login() {
         client.call("fx_login", json!({"code": code})).shows("is accepted");
         let callback = hosted.authorize(&browser.press(link_in(&text)), "a");
         browser.get(&callback).assert_status(200);
-        let mut hears_until = |is_right: &dyn Fn(Vec<String>) -> bool| {
+        let mut wait_for_list = |is_right: &dyn Fn(Vec<String>) -> bool| {
             while !(stream.until(CHANGED).is_object() && is_right(client.tool_names())) {}
         };
-        hears_until(&|names| names.contains(&tool.into()) && !names.contains(&"fx_login".into()));
+        wait_for_list(&|names| names.contains(&tool.into()) && !names.contains(&"fx_login".into()));
         assert_eq!(client.call(tool, json!({})).text(), "a");
         assert!(client.call("fx_login", json!({})).text().contains("is connected"));
         gateway.admin().post(LOGOUT).ok();
-        hears_until(&|names| names == ["fx_login"]);
+        wait_for_list(&|names| names == ["fx_login"]);
     });
 }
 

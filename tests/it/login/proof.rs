@@ -36,8 +36,8 @@ fn a_mistyped_code_is_refused_and_its_case_and_dashes_do_not_matter() {
     let (alice, mut browser) = (gateway.user("alice"), Browser::default());
     let link = link(&alice);
     let code = browser.code(&link);
-    let slip = format!("{}{}", if code.starts_with('A') { 'B' } else { 'A' }, &code[1..]);
-    for wrong in ["", "é", &code[..9], &slip, &format!("{code}0")] {
+    let mistyped = format!("{}{}", if code.starts_with('A') { 'B' } else { 'A' }, &code[1..]);
+    for wrong in ["", "é", &code[..9], &mistyped, &format!("{code}0")] {
         submit_code(&alice, wrong).assert_status(400);
     }
     submit_code(&alice, &code.to_lowercase().replace('-', " ")).ok();

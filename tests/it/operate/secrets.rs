@@ -10,7 +10,7 @@ const MARK: &str = "sEcr3t";
 #[test]
 fn no_secret_reaches_a_log_an_error_a_metric_a_trace_or_an_admin() {
     let collector = Stub::new(|_, reply| reply.json(500, &json!({})));
-    let tattler = Stub::new(|hit, reply| {
+    let echo_server = Stub::new(|hit, reply| {
         reply.json(401, &json!({"error": {"message": format!("{} {:?}", hit.path, hit.headers)}}))
     });
     let (fixture, closed) = (Fixture::stdio(Script::default()), Port::reserve());
@@ -18,17 +18,17 @@ fn no_secret_reaches_a_log_an_error_a_metric_a_trace_or_an_admin() {
         format!("http://me:{MARK}-password@{address}/{MARK}-path-0123456789/mcp?token={MARK}-query")
     };
     let remote = |address: &str| json!({"url": secret_url(address), "headers": {"X-Token": format!("Bearer {MARK}-header")}});
-    let confess = r#"echo "$0 $1 $API_TOKEN $FROM_FILE $FROM_ENV_FILE $FROM_VARIABLE $DB" | tee /dev/stderr; exit 1"#;
+    let print_secrets = r#"echo "$0 $1 $API_TOKEN $FROM_FILE $FROM_ENV_FILE $FROM_VARIABLE $DB" | tee /dev/stderr; exit 1"#;
     let config = json!({
         "envFile": "env",
         "mcpServers": {
             "fx": fixture.entry().with(json!({"env": {"API_TOKEN": format!("{MARK}-fx")}})),
             "closed": remote(&closed.address().to_string()),
-            "refusing": remote(&tattler.url()["http://".len()..]),
+            "refusing": remote(&echo_server.url()["http://".len()..]),
             "missing": {"command": "./missing", "args": ["--token", format!("{MARK}-unused")]},
             "loud": {
                 "command": "sh",
-                "args": ["-c", confess, "--api-key", format!("{MARK}-arg")],
+                "args": ["-c", print_secrets, "--api-key", format!("{MARK}-arg")],
                 "env": {
                     "API_TOKEN": format!("{MARK}-env"),
                     "FROM_FILE": "${file:secret.txt}",

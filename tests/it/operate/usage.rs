@@ -47,8 +47,8 @@ fn a_range_keeps_removed_users_and_drops_what_is_older_than_400_days() {
 fn csv_is_quoted_and_holds_no_formula() {
     avoid_end_of(DAY);
     let fixture = Fixture::stdio(Script::default());
-    let sly = json!({"name": "=SUM(A1,\"x\")", "group": "eng", "apiKey": key_of("sly")});
-    let gateway = gateway_with(&fixture, json!({"users": [sly]}));
+    let formula_user = json!({"name": "=SUM(A1,\"x\")", "group": "eng", "apiKey": key_of("sly")});
+    let gateway = gateway_with(&fixture, json!({"users": [formula_user]}));
     gateway.user("sly").connect(Kind::Bare).assert_echoes("fx_echo");
 
     let reply = gateway.admin().get("/admin/api/usage?by=user,server&format=csv");

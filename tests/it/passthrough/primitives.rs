@@ -21,14 +21,14 @@ fn prompts_are_listed_and_fetched() {
 
 #[test]
 fn every_kind_of_entry_keeps_its_icons_annotations_and_unknown_fields() {
-    let trimmings = json!({
+    let extra_fields = json!({
         "title": "A title",
         "icons": [{"src": "data:image/png;base64,AA==", "sizes": ["48x48"]}],
         "annotations": {"audience": ["user"], "readOnlyHint": true},
         "_meta": {"ui": {"resourceUri": "ui://app"}},
         "novel": [1, {"deep": null}],
     });
-    let entries = |own: Value| Some(vec![own.with(trimmings.clone())]);
+    let entries = |own: Value| Some(vec![own.with(extra_fields.clone())]);
     let script = Script {
         tools: entries(tool("one").with(json!({"outputSchema": {"type": "object"}}))),
         prompts: entries(json!({"name": "one"})),

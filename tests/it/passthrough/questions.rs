@@ -173,8 +173,8 @@ fn the_end_of_a_url_elicitation_is_told_to_the_client_that_was_asked() {
         (client.listen(&[]), own)
     });
     for (user, id) in [("alice", "bob"), ("bob", "alice"), ("alice", "alice"), ("bob", "bob")] {
-        let news = json!({"method": COMPLETE, "params": {"elicitationId": id}});
-        test_env.client(user, Kind::Bare).call("fx_notify", news).result();
+        let notification = json!({"method": COMPLETE, "params": {"elicitationId": id}});
+        test_env.client(user, Kind::Bare).call("fx_notify", notification).result();
     }
     for (stream, own) in &mut asked {
         assert_eq!(stream.until(COMPLETE)["params"], *own);

@@ -73,12 +73,12 @@ fn the_standalone_stream_resumes_with_what_was_missed_and_nothing_from_other_str
     let client = test_env.client("alice", Kind::Legacy);
     let [seen, missed, fresh] = ["1", "2", "3"].map(|id| format!("fixture://notes/{id}"));
     let stream = client.listen(&[&seen, &missed, &fresh]);
-    let mut witness = test_env.client("bob", Kind::Legacy).listen(&[&missed]);
+    let mut observer = test_env.client("bob", Kind::Legacy).listen(&[&missed]);
     update(&client, &seen);
     let last_event = break_after_a_message(stream);
     tracked(&client, "fx_progress", json!({})).send().result();
     update(&client, &missed);
-    witness.until(UPDATED);
+    observer.until(UPDATED);
 
     let mut resumed = resume(&client, &last_event);
     assert_eq!(resumed.next_message().unwrap()["params"]["uri"], missed);

@@ -148,8 +148,8 @@ fn news_of_a_task_reaches_only_its_owner() {
         (client.listen(&[]), begin(&client, "fx_job", user))
     });
     for (_, task) in &owners {
-        let news = json!({"method": STATUS, "params": task});
-        test_env.gateway.client(Kind::Bare).call("fx_notify", news).result();
+        let notification = json!({"method": STATUS, "params": task});
+        test_env.gateway.client(Kind::Bare).call("fx_notify", notification).result();
     }
     for (stream, task) in &mut owners {
         assert_eq!(stream.until(STATUS)["params"], *task);

@@ -94,11 +94,11 @@ fn a_server_that_keeps_looking_never_sees_a_file_that_is_being_replaced() {
             done.display(),
         );
         std::thread::scope(|scope| {
-            let looker = scope.spawn(|| setup.run(&command));
+            let reader = scope.spawn(|| setup.run(&command));
             eventually("the server is looking", || looking.exists());
             (0..300).for_each(|_| setup.write("greenroom.yaml", &config));
             fs::write(&done, "").unwrap();
-            assert_eq!(looker.join().unwrap(), Ok(String::new()));
+            assert_eq!(reader.join().unwrap(), Ok(String::new()));
         });
         setup.assert_hidden("greenroom.yaml");
     });

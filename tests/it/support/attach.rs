@@ -1,4 +1,4 @@
-//! Runs `greenroom attach`, run in a gateway's folder. It is stopped when dropped, and its log is printed
+//! Runs `greenroom attach` in a gateway's folder. It is stopped when dropped, and its log is printed
 //! if the test failed.
 
 use std::fs;

@@ -115,7 +115,7 @@ pub struct Exchange {
 struct Response {
     status: u16,
     headers: Headers,
-    /// Holds body that has arrived and not been handed out.
+    /// Holds the part of the body that has arrived and not been handed out.
     unread: Vec<u8>,
     ended: bool,
 }

@@ -87,8 +87,8 @@ fn metrics_and_the_survey_say_whether_anybody_has_a_login() {
     let mut gateway = Gateway::start(config(protected.entry("user")));
     let assert_state = |gateway: &Gateway, state: &str| {
         gateway.wait_for_state("fx", state);
-        let survey = gateway.admin().get("/admin/api/cluster").ok();
-        assert_eq!(survey["nodes"][0]["servers"]["fx"], state);
+        let overview = gateway.admin().get("/admin/api/cluster").ok();
+        assert_eq!(overview["nodes"][0]["servers"]["fx"], state);
         let line = format!(r#"greenroom_server_state{{server="fx",state="{state}"}} 1"#);
         assert!(gateway.admin().get("/metrics").body.contains(&line));
     };

@@ -191,8 +191,9 @@ fn a_server_that_calls_back_while_it_starts_is_not_kept_waiting() {
         exec "$@""#;
     each(["background", "lazy"], |start| {
         let [other, own] = [(); 2].map(|()| Fixture::stdio(Script::default()));
-        let patient = json!({"start": start, "timeouts": {"start": "10m", "list": "10m"}});
-        let config = super::config(patient).with(json!({"mcpServers": {"other": other.entry()}}));
+        let long_timeouts = json!({"start": start, "timeouts": {"start": "10m", "list": "10m"}});
+        let config =
+            super::config(long_timeouts).with(json!({"mcpServers": {"other": other.entry()}}));
         let gateway = Gateway::start(config);
         gateway.wait_for_state("other", "ready");
         // A server can create no file directly in the folder of the config.

@@ -1,4 +1,4 @@
-//! Tests that a slot's settings and the operator's orders reach the server on the tunnel peer.
+//! Tests that a slot's settings and the operator's orders reach the attached server.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;

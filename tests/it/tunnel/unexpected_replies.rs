@@ -95,8 +95,8 @@ impl TunnelPeer {
 #[test]
 fn a_reply_on_an_unknown_or_ended_stream_or_from_another_socket_is_dropped() {
     let gateway = Gateway::start(config(json!({"healthCheck": "0s"})));
-    let mut far = TunnelPeer::dial(&gateway, "alice");
-    far.offer("fx");
+    let mut peer = TunnelPeer::dial(&gateway, "alice");
+    peer.offer("fx");
     let hello = json!({
         "era": greenroom_protocol::era::Era::Legacy,
         "version": "2025-11-25",
@@ -104,20 +104,20 @@ fn a_reply_on_an_unknown_or_ended_stream_or_from_another_socket_is_dropped() {
         "capabilities": {"tools": {}},
     });
     let isolation = greenroom_protocol::settings::Isolation::Shared;
-    let hold = far.asked("hold");
-    far.send(hold, json!({"held": {"hello": hello, "isolation": isolation}}));
-    let list = far.asked("list");
-    far.send(list, json!({"listed": [tool("echo")]}));
+    let hold = peer.asked("hold");
+    peer.send(hold, json!({"held": {"hello": hello, "isolation": isolation}}));
+    let list = peer.asked("list");
+    peer.send(list, json!({"listed": [tool("echo")]}));
     gateway.wait_for_state("fx", "ready");
 
     let request = gateway.user("bob").connect(Kind::Bare).call_request("fx_echo", json!({}));
     let mut first = request.start();
-    let ended = far.asked("call");
-    far.reply(ended, "first");
+    let ended = peer.asked("call");
+    peer.reply(ended, "first");
     assert_eq!(first.finish().text(), "first");
 
     let mut second = request.start();
-    let waiting = far.asked("call");
+    let waiting = peer.asked("call");
     for user in ["alice", "bob"] {
         let mut other = TunnelPeer::dial(&gateway, user);
         other.reply(waiting, "from another socket");
@@ -126,8 +126,8 @@ fn a_reply_on_an_unknown_or_ended_stream_or_from_another_socket_is_dropped() {
         assert_eq!(other.receive(), (1, json!("refused")));
     }
     for stream in [ended, waiting + 1, waiting + 2] {
-        far.reply(stream, "on another stream");
+        peer.reply(stream, "on another stream");
     }
-    far.reply(waiting, "second");
+    peer.reply(waiting, "second");
     assert_eq!(second.finish().text(), "second");
 }

@@ -86,9 +86,11 @@ fn a_variable_that_the_shell_lacks_costs_only_the_server_that_needs_it() {
     let gateway =
         Gateway::start(config(json!({})).with(json!({"mcpServers": {"gh": slot("alice")}})));
     let fixture = Fixture::stdio(Script::default());
-    let needy = fixture.entry().with(json!({"env": {"TOKEN": "${input:gh-token}"}}));
-    gateway
-        .write("far.json", &json!({"servers": {"fx": fixture.entry(), "gh": needy}}).to_string());
+    let with_input = fixture.entry().with(json!({"env": {"TOKEN": "${input:gh-token}"}}));
+    gateway.write(
+        "far.json",
+        &json!({"servers": {"fx": fixture.entry(), "gh": with_input}}).to_string(),
+    );
     gateway.attach("alice", &["--config", "far.json", "--name", "gh"]).assert_exits(1, "GH_TOKEN");
     let attach = gateway.attach("alice", &["--config", "far.json"]);
     attach.wait_for_log("GH_TOKEN");

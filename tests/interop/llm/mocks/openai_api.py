@@ -44,7 +44,7 @@ def accept(body: Json, shape: object, model: str) -> Json:
 
 
 def without_sdk_additions(message: Json) -> Json:
-    """The API overlooks what the SDK's stream helper leaves on a reply that is sent back."""
+    """Removes what the SDK's stream helper leaves on a reply, which the API overlooks."""
     kept = {key: value for key, value in message.items() if key not in ("annotations", "parsed")}
     if calls := kept.pop("tool_calls", None):
         kept["tool_calls"] = [

@@ -16,9 +16,9 @@ fn subscribe(client: &Client, uri: &str) {
 
 #[track_caller]
 fn assert_updates(stream: &mut Exchange, uris: &[&str]) {
-    let heard: Vec<_> =
+    let received: Vec<_> =
         uris.iter().map(|_| stream.until(UPDATED)["params"]["uri"].take()).collect();
-    assert_eq!(heard, uris);
+    assert_eq!(received, uris);
 }
 
 #[test]
@@ -105,8 +105,8 @@ fn news_for_a_session_waits_for_its_stream_and_comes_in_order() {
         let [a, b, c] = on_each(&nodes, Kind::Legacy);
         b.call("fx_result", json!({"result": {"task": {"taskId": "1"}}})).result();
         let tell = |step: u32| {
-            let news = json!({"method": STATUS, "params": {"taskId": "1", "step": step}});
-            b.call("fx_notify", news).result();
+            let notification = json!({"method": STATUS, "params": {"taskId": "1", "step": step}});
+            b.call("fx_notify", notification).result();
         };
         (0..5).for_each(tell);
         for (client, steps, more) in [(&a, 0..10, 5..10), (&c, 10..15, 10..15)] {

@@ -13,8 +13,8 @@ fn taking_tasks(nodes: &Nodes, user: &str, kind: Kind) -> [Client; 3] {
 #[track_caller]
 fn begin(client: &Client) -> Value {
     let params = json!({"name": "fx_job", "arguments": {"text": "work", "until": "done"}});
-    let wish = if client.kind == Kind::Legacy { json!({"task": {}}) } else { json!({}) };
-    let result = client.send("tools/call", params.with(wish)).result();
+    let task_params = if client.kind == Kind::Legacy { json!({"task": {}}) } else { json!({}) };
+    let result = client.send("tools/call", params.with(task_params)).result();
     json!({"taskId": result.get("task").unwrap_or(&result)["taskId"].as_str().unwrap()})
 }
 

@@ -46,9 +46,9 @@ impl TcpRelay {
         self.state.lock().gateway = Some(gateway.url().replace("http://", ""));
     }
 
-    fn unplug(&self) {
-        let plugs = std::mem::take(&mut *self.state.lock());
-        plugs.sockets.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+    fn cut(&self) {
+        let previous = std::mem::take(&mut *self.state.lock());
+        previous.sockets.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
     }
 }
 
@@ -108,14 +108,14 @@ fn a_cut_connection_costs_a_legacy_client_neither_a_result_nor_an_update() {
     bridge.subscribe();
     announcer.call("fx_announce", json!({"uri": README})).result();
     assert_eq!(bridge.next()["method"], UPDATED);
-    relay.unplug();
+    relay.cut();
     announcer.call("fx_announce", json!({"uri": README})).result();
     relay.point_at(&test_env.gateway);
     bridge.until("method", UPDATED);
 
     bridge.start("slow", "fx_progress", json!({"steps": 1, "text": "whole", "endGate": "go"}));
     bridge.until("method", PROGRESS);
-    relay.unplug();
+    relay.cut();
     relay.point_at(&test_env.gateway);
     test_env.fixture.open_gate("go");
     assert_eq!(text(&bridge.until("id", "slow")), "whole");
@@ -150,7 +150,7 @@ fn subscriptions_and_the_log_level_carry_over_to_a_restarted_or_replaced_gateway
         let mut bridge = Bridge::connect(&test_env.gateway, &relay.url, Kind::Legacy);
         bridge.subscribe();
         bridge.ask("logging/setLevel", json!({"level": "error"}));
-        relay.unplug();
+        relay.cut();
         test_env.gateway.stop(Signal::TERM);
         if loses_its_data {
             std::fs::remove_dir_all(test_env.gateway.data_dir()).unwrap();
