@@ -131,11 +131,14 @@ impl Reloader {
         &'static self,
     ) -> Result<(Reloaded, impl Future<Output = ()> + use<>), ReloadError> {
         let mut filled = self.filled_files.lock().await;
-        let loaded = tokio::task::spawn_blocking(|| self.args.load_for(Occasion::Reload)).await;
+        let old = self.config.load_full();
+        let running = old.clone();
+        let loaded =
+            tokio::task::spawn_blocking(move || self.args.load_for(Occasion::Reload(&running)))
+                .await;
         let loaded = loaded.map_err(|_| ReloadError::ShuttingDown)?;
         let is_transient = loaded.as_ref().is_err_and(ConfigError::is_transient);
         self.is_pending.store(is_transient, Ordering::Relaxed);
-        let old = self.config.load_full();
         if let Err(error) = &loaded {
             let _ = self.services.supervisor.send(Protect(old.protected_with(error))).await;
         }
@@ -145,7 +148,9 @@ impl Reloader {
                 && !config.revoking_files.contains(file)
                 && std::fs::metadata(file).is_ok_and(|it| it.len() == 0)
         };
-        if let Some(file) = filled.iter().find(is_emptied) {
+        if let Some(file) =
+            filled.iter().find(is_emptied).filter(|_| !config.may_revoke_access(&old))
+        {
             return Err(ReloadError::Emptied(file.clone()));
         }
         let needs_restart = keep_fixed(&mut config, &old)?;

@@ -28,8 +28,16 @@ pub fn for_empty_slot(name: &str, slot: &Slot) -> String {
 
 /// Returns true if the end of a server's stderr shows that it was refused a file or a system call.
 fn was_denied(stderr: &[String]) -> bool {
-    const SIGNS: [&str; 6] =
-        ["erofs", "eacces", "eperm", "read-only file", "permission denied", "not permitted"];
+    const SIGNS: [&str; 8] = [
+        "erofs",
+        "ebusy",
+        "resource busy",
+        "eacces",
+        "eperm",
+        "read-only file",
+        "permission denied",
+        "not permitted",
+    ];
     stderr.iter().any(|line| SIGNS.iter().any(|sign| line.to_lowercase().contains(sign)))
 }
 

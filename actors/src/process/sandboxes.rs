@@ -29,6 +29,7 @@ type WeakOrders = mpsc::WeakUnboundedSender<(Order, Option<oneshot::Sender<bool>
 /// The sandboxes of one gateway's servers.
 pub struct Sandboxes {
     support: OnceCell<Support>,
+    data_dir: PathBuf,
     /// The data directory and the gateway's binary, which no config changes.
     fixed: Vec<Protected>,
     configured: Mutex<Vec<Protected>>,
@@ -40,12 +41,14 @@ impl Sandboxes {
     /// Protects the data directory and the gateway's binary beside the `configured` paths.
     pub fn new(data_dir: &Path, configured: Vec<Protected>) -> Self {
         let data_dir = std::path::absolute(data_dir).unwrap_or_else(|_| data_dir.into());
-        let mut fixed = vec![Protected { path: data_dir, protection: Protection::Secret }];
+        greenroom_sandbox::remove_stale_mirrors(&data_dir);
+        let mut fixed = vec![Protected { path: data_dir.clone(), protection: Protection::Secret }];
         fixed.extend(
             binary_paths().map(|path| Protected { path, protection: Protection::ReadOnly }),
         );
         Self {
             support: OnceCell::new(),
+            data_dir,
             fixed,
             configured: configured.into(),
             launchers: Mutex::default(),
@@ -58,6 +61,7 @@ impl Sandboxes {
             support: *self.support.get_or_try_init(probe).await?,
             policy: Policy::default(),
             protected: self.protected(),
+            data_dir: self.data_dir.clone(),
             mentions: Vec::new(),
             own_home: PathBuf::new(),
             runs_container: false,

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
@@ -20,20 +21,34 @@ pub fn stat(pid: Pid) -> Vec<String> {
     String::from_utf8_lossy(fields).split_whitespace().map(Into::into).collect()
 }
 
-/// Sends the signals to each descendant. One that is forked meanwhile may be missed.
-pub fn signal_all(signals: &[Signal]) {
+/// Sends the signals to each descendant, and returns them. One that is forked meanwhile may be missed.
+pub fn signal_all(signals: &[Signal]) -> Vec<Pid> {
     let mut children = HashMap::<i32, Vec<Pid>>::new();
     for pid in processes() {
         if let Some(parent) = stat(pid).get(1).and_then(|parent| parent.parse().ok()) {
             children.entry(parent).or_default().push(pid);
         }
     }
-    let mut parents = vec![getpid()];
+    let (mut parents, mut signalled) = (vec![getpid()], Vec::new());
     while let Some(parent) = parents.pop() {
         for child in children.remove(&parent.as_raw_pid()).unwrap_or_default() {
             // It may have exited since it was listed.
             signals.iter().for_each(|signal| _ = kill_process(child, *signal));
             parents.push(child);
+            signalled.push(child);
         }
     }
+    signalled
+}
+
+/// Runs `work` while every descendant is stopped, or has had a tenth of a second to stop.
+pub fn while_paused(work: impl FnOnce()) {
+    let deadline = Instant::now() + Duration::from_millis(100);
+    let is_running =
+        |pid: &Pid| stat(*pid).first().is_some_and(|state| state != "T" && state != "Z");
+    while signal_all(&[Signal::STOP]).iter().any(is_running) && Instant::now() < deadline {
+        std::thread::yield_now();
+    }
+    work();
+    signal_all(&[Signal::CONT]);
 }

@@ -173,7 +173,9 @@ impl Launcher {
             match self.inputs.recv_timeout(if polls { POLL } else { Duration::MAX }) {
                 Ok(Input::GatewayClosed) | Err(RecvTimeoutError::Disconnected) => break,
                 Ok(Input::FolderChanged) | Err(RecvTimeoutError::Timeout) => drop(self.refresh()?),
-                Ok(Input::Order(Order::Terminate)) => signal_all(&[Signal::TERM, Signal::CONT]),
+                Ok(Input::Order(Order::Terminate)) => {
+                    drop(signal_all(&[Signal::TERM, Signal::CONT]))
+                }
                 Ok(Input::Order(Order::Protect(protected))) => {
                     if let Some(guard) = &mut self.guard {
                         guard.sandbox.protected = protected;

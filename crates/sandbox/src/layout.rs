@@ -1,9 +1,9 @@
 //! Decides what a server sees of each folder that holds a protected file.
 //!
 //! A mount over a file is lost when an editor replaces that file. So a server normally gets a
-//! [mirror](crate::mirror) of the folder, in which the name never appears, but nothing can be created.
-//! A server whose entry shows that it must create files there *shares* the real folder. The launcher
-//! then mounts over each new version of the file as soon as it is told of it.
+//! [mirror](crate::mirror) of the folder, in which a hidden file never appears, but whose existing entries
+//! cannot be removed or renamed. A server whose entry shows that it must do so *shares* the real folder.
+//! The launcher then mounts over each new version of the file as soon as it is told of it.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -46,6 +46,12 @@ pub fn wanted_folders(sandbox: &Sandbox, program: &Program) -> BTreeSet<PathBuf>
     wanted.extend(program.folder("TMPDIR").unwrap_or(Path::new("/tmp")).canonicalize());
     wanted.retain(|folder| is_writable(folder));
     wanted
+}
+
+/// Returns the folder that holds this server's staging folders. A narrowed server has none, since it may
+/// create nothing outside its `write` paths.
+pub fn staging_parent(sandbox: &Sandbox) -> Option<PathBuf> {
+    sandbox.data_dir.canonicalize().ok().filter(|_| sandbox.policy.paths.is_none())
 }
 
 /// Returns the folders with protected files that a server shares, where the others are mirrored.

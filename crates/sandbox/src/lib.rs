@@ -22,6 +22,7 @@ mod namespace;
 mod policy;
 mod report;
 mod seccomp;
+mod staging;
 mod support;
 mod targets;
 mod toolchain;
@@ -33,6 +34,7 @@ pub use descendants::{processes, stat};
 pub use launcher::run;
 pub use policy::{Program, Sandbox};
 pub use report::Report;
+pub use staging::remove_stale_mirrors;
 pub use support::Support;
 
 /// The only argument of a launcher, by which `main` knows to call [`run`].

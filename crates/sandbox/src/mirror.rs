@@ -1,8 +1,10 @@
-//! Replaces a folder with a read-only copy of its listing, less the hidden files.
+//! Replaces a folder with a copy of its listing, less the hidden files.
 //!
 //! Each other entry is a bind mount of the real one, so its contents can be read and changed as ever.
 //! The mirror follows the real folder. Because it shows only what it has been told to, a file that an
 //! editor puts in the place of a hidden one is never visible, not even for an instant.
+//!
+//! With a [`Staging`] folder behind it the server can create entries in it. Otherwise it is read-only.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -13,10 +15,12 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{CWD, Mode, OFlags};
 use rustix::mount::{UnmountFlags, unmount};
 
+use crate::descendants::while_paused;
 use crate::mounts;
+use crate::staging::Staging;
 use crate::targets::{FileId, Targets, file_id};
 
 /// This is how long a new entry must have existed before it is shown. An editor's temporary file,
@@ -27,11 +31,16 @@ const SETTLE_TIME: Duration = Duration::from_secs(1);
 pub struct Mirror {
     path: PathBuf,
     real: OwnedFd,
-    /// The mirror's own file system, through a mount that is writable and that no path leads to.
+    /// The mirror's own folder, through a mount that is writable.
     writable: OwnedFd,
+    staging: Option<Staging>,
     shown: HashMap<OsString, FileId>,
+    /// The names of hidden files, each held by a cover so that the server cannot create it.
+    reserved: HashSet<OsString>,
     /// The time at which each entry that is not shown yet was first seen.
     settling: HashMap<OsString, (FileId, Instant)>,
+    /// The time at which each folder that the server has created was first seen.
+    new_folders: HashMap<OsString, Instant>,
 }
 
 /// Returns a path by which this process reaches an open folder, whatever has been mounted over it.
@@ -44,19 +53,110 @@ pub fn open_folder(path: &Path) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
 }
 
+/// Returns the permissions for the mirror of this folder.
+pub fn mode_for(folder: &Path) -> io::Result<u32> {
+    Ok(fs::metadata(folder)?.mode() & 0o777 | 0o700)
+}
+
+fn list(folder: &Path) -> impl Iterator<Item = (OsString, Metadata)> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some((entry.file_name(), entry.metadata().ok()?)))
+}
+
 impl Mirror {
-    /// Mounts a mirror over the folder at `path`.
-    pub fn mount(path: &Path, targets: &Targets) -> io::Result<Self> {
+    /// Mounts a mirror over the folder at `path`. A staging folder comes with its path in this namespace.
+    pub fn mount(
+        path: &Path,
+        targets: &Targets,
+        staging: Option<(Staging, PathBuf)>,
+    ) -> io::Result<Self> {
         let real = open_folder(path)?;
-        mounts::tmpfs(path, fs::metadata(path)?.mode() & 0o777 | 0o700)?;
+        match &staging {
+            Some((_, source)) => mounts::bind(CWD, source, path)?,
+            None => mounts::tmpfs(path, mode_for(path)?)?,
+        }
         let writable = open_folder(path)?;
-        mounts::make_read_only(path)?;
-        let (shown, settling) = Default::default();
-        let mut mirror = Self { path: path.into(), real, writable, shown, settling };
+        if staging.is_none() {
+            mounts::make_read_only(path)?;
+        }
+        let (staging, (shown, reserved, settling, new_folders)) =
+            (staging.map(|it| it.0), Default::default());
+        let mut mirror = Self {
+            path: path.into(),
+            real,
+            writable,
+            staging,
+            shown,
+            reserved,
+            settling,
+            new_folders,
+        };
+        mirror.reserve_names(targets)?;
         for (name, metadata) in mirror.permitted_entries(targets) {
             mirror.show(name, &metadata)?;
         }
         Ok(mirror)
+    }
+
+    /// Returns the folder in which the server's new entries appear, if it can create any.
+    pub fn staging_folder(&self) -> Option<&Path> {
+        self.staging.as_ref().map(|it| it.folder.as_path())
+    }
+
+    /// Carries the server's last entries over, and unmounts the mirror. The server must have ended.
+    pub fn close(mut self, targets: &Targets) {
+        self.write_back(targets, Duration::ZERO);
+        let _ = unmount(path_of(&self.writable), UnmountFlags::DETACH);
+    }
+
+    /// Carries what the server has created to the real folder. A folder waits for `settle_time`, since
+    /// the server can no longer rename it afterwards. What fails is tried again at the next refresh.
+    fn write_back(&mut self, targets: &Targets, settle_time: Duration) {
+        let Some(mut staging) = self.staging.take() else { return };
+        staging.follow_removals();
+        let created = list(&staging.folder).filter(|(name, metadata)| {
+            let path = self.path.join(name);
+            !self.shown.contains_key(name)
+                && !targets.hides_file(&path, file_id(metadata))
+                && !targets.ancestors.contains(&path)
+                && targets.beneath(&path).next().is_none()
+        });
+        let created = Vec::from_iter(created);
+        let mut new_folders = HashMap::new();
+        for (name, metadata) in created {
+            let since = self.new_folders.get(&name).copied().unwrap_or_else(Instant::now);
+            if !metadata.is_dir() {
+                let _ = staging.link(&name, &metadata);
+            } else if since.elapsed() < settle_time {
+                new_folders.insert(name, since);
+            } else {
+                // The folder is missing for a moment, which the server must not see.
+                while_paused(|| {
+                    let _ = staging.move_to_real(&staging.folder.join(&name), &name);
+                    let moved = fs::symlink_metadata(self.real_path().join(&name));
+                    let _ = moved.and_then(|moved| self.show(name, &moved));
+                });
+            }
+        }
+        (self.staging, self.new_folders) = (Some(staging), new_folders);
+    }
+
+    /// Keeps the names of the hidden files in this folder from the server, also of those that are missing.
+    fn reserve_names(&mut self, targets: &Targets) -> io::Result<()> {
+        let hidden =
+            targets.directly_in(&self.path).filter(|(_, it)| it.is_hidden() && it.is_replaceable());
+        let hidden: HashSet<OsString> =
+            hidden.filter_map(|(path, _)| Some(path.file_name()?.into())).collect();
+        for name in hidden.symmetric_difference(&self.reserved) {
+            self.remove(name)?;
+            if hidden.contains(name) {
+                File::create(path_of(&self.writable).join(name))?;
+                mounts::hide_file(&self.path.join(name))?;
+            }
+        }
+        self.staging.iter_mut().for_each(|it| it.linked.retain(|name, _| !hidden.contains(name)));
+        self.reserved = hidden;
+        Ok(())
     }
 
     fn real_path(&self) -> PathBuf {
@@ -72,7 +172,7 @@ impl Mirror {
 
     /// Returns whether an entry waits to be shown by a later `refresh`.
     pub fn is_settling(&self) -> bool {
-        !self.settling.is_empty()
+        !self.settling.is_empty() || !self.new_folders.is_empty()
     }
 
     /// Brings the mirror up to date with the real folder.
@@ -80,6 +180,7 @@ impl Mirror {
     /// A folder that leads to a protected file is never added, since the file would be exposed until it
     /// was covered. Returns true if there is such a folder, which only a new sandbox can show.
     pub fn refresh(&mut self, targets: &Targets) -> io::Result<bool> {
+        self.write_back(targets, SETTLE_TIME);
         let entries = self.permitted_entries(targets);
         let is_current =
             |name: &OsStr, id: FileId| entries.get(name).is_some_and(|it| file_id(it) == id);
@@ -89,9 +190,11 @@ impl Mirror {
         for name in &outdated {
             self.remove(name)?;
         }
+        self.reserve_names(targets)?;
         let mut is_incomplete = false;
         for (name, metadata) in entries {
-            if self.shown.contains_key(&name) {
+            let is_own = self.staging.as_ref().is_some_and(|it| it.linked.contains_key(&name));
+            if is_own || self.shown.contains_key(&name) {
                 continue;
             }
             if metadata.is_dir() && targets.beneath(&self.path.join(&name)).next().is_some() {
@@ -111,27 +214,30 @@ impl Mirror {
     /// Returns the real folder's entries that may be shown. A folder that cannot be listed is
     /// mirrored as empty.
     fn permitted_entries(&self, targets: &Targets) -> HashMap<OsString, Metadata> {
-        let entries = fs::read_dir(self.real_path()).into_iter().flatten().flatten();
-        let entries = entries.filter_map(|entry| Some((entry.file_name(), entry.metadata().ok()?)));
-        entries
+        list(&self.real_path())
             .filter(|(name, it)| !targets.hides_file(&self.path.join(name), file_id(it)))
             .collect()
     }
 
     fn show(&mut self, name: OsString, metadata: &Metadata) -> io::Result<()> {
         let placeholder = path_of(&self.writable).join(&name);
+        let target = self.path.join(&name);
         let shown = if metadata.is_symlink() {
-            fs::read_link(self.real_path().join(&name)).and_then(|link| symlink(link, &placeholder))
+            let copied = fs::read_link(self.real_path().join(&name))
+                .and_then(|link| symlink(link, &placeholder));
+            copied.and_then(|()| mounts::pin(&target))
         } else {
-            if metadata.is_dir() {
-                fs::create_dir(&placeholder)?;
+            let made = if metadata.is_dir() {
+                fs::create_dir(&placeholder)
             } else {
-                File::create_new(&placeholder)?;
-            }
-            mounts::bind(&self.real, name.as_ref(), &self.path.join(&name))
+                File::create_new(&placeholder).map(drop)
+            };
+            made.and_then(|()| mounts::bind(&self.real, name.as_ref(), &target))
         };
         match shown {
             Ok(()) => drop(self.shown.insert(name, file_id(metadata))),
+            // The server has just taken the name. The next refresh moves its entry aside.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
             // It has gone since the folder was listed, or is somebody else's FUSE mount.
             Err(error)
                 if matches!(

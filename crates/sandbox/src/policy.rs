@@ -38,6 +38,8 @@ pub struct Sandbox {
     pub support: Support,
     /// The server's arguments and the values of its own variables, which may name paths that it needs.
     pub mentions: Vec<String>,
+    /// The gateway's data directory, in which the launcher may keep a folder while it runs.
+    pub data_dir: PathBuf,
     /// The home folder of a narrowed server, which holds its caches.
     pub own_home: PathBuf,
     /// True if the server is a container engine's client, and so needs the engine's socket.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::targets::{Kind, Targets};
-use crate::{Program, Sandbox, layout};
+use crate::{Program, Sandbox, layout, staging};
 
 /// A description of how a server is confined on this machine.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -46,7 +46,12 @@ impl Report {
         let (mut closed, shared): (BTreeSet<PathBuf>, _) = if sandbox.support.namespace {
             let shared =
                 layout::shared_folders(&layout::wanted_folders(sandbox, program), &targets);
-            (&targets.folders() - &shared, shared)
+            let data_dir = layout::staging_parent(sandbox);
+            let mut mirrored = &targets.folders() - &shared;
+            mirrored.retain(|it| {
+                !data_dir.as_ref().is_some_and(|data_dir| staging::is_possible(data_dir, it))
+            });
+            (mirrored, shared)
         } else {
             let above = targets.targets.keys().flat_map(|path| path.ancestors().skip(1));
             (above.map(Into::into).collect(), BTreeSet::new())
@@ -70,7 +75,7 @@ impl Report {
         for folder in shared.iter().filter(|folder| layout::is_writable(folder)) {
             let files = targets.directly_in(folder).filter(|(_, it)| it.is_replaceable()).collect();
             self.warnings.push(format!(
-                "It can create files in {}, so it has an instant's access to a file of the gateway's that \
+                "It works directly in {}, so it has an instant's access to a file of the gateway's that \
                  is being replaced there. Move {} to another folder.",
                 folder.display(),
                 list(files),

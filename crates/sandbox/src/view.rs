@@ -10,7 +10,8 @@ use std::{fs, io};
 use greenroom_protocol::sandbox::Protected;
 use rustix::io::Errno;
 
-use crate::mirror::{Mirror, open_folder, path_of};
+use crate::mirror::{Mirror, mode_for, open_folder, path_of};
+use crate::staging::{self, Staging};
 use crate::targets::{Kind, Target, Targets, file_id};
 use crate::watch::Watched;
 use crate::{Program, Sandbox, layout, mounts, namespace, toolchain};
@@ -23,9 +24,13 @@ const MAX_ATTEMPTS: usize = 100;
 pub struct View {
     /// The root folder outside the namespace, where nothing is hidden.
     outside: OwnedFd,
+    /// The data directory by its path, and as it was in this namespace before it was hidden.
+    data_dir: Option<(PathBuf, OwnedFd)>,
     /// The folders in which the server is meant to create files.
     wanted: BTreeSet<PathBuf>,
     mirrors: BTreeMap<PathBuf, Mirror>,
+    /// The protected paths as they were at the last refresh.
+    targets: Targets,
     /// The folders whose changes call for a `refresh`.
     pub watched: Watched,
 }
@@ -50,7 +55,16 @@ impl View {
         namespace::enter(sandbox.support.landlock > 0)?;
         toolchain::adapt_system_files(sandbox)?;
         let wanted = layout::wanted_folders(sandbox, program);
-        let mut view = Self { outside, wanted, mirrors: BTreeMap::new(), watched: Watched::new() };
+        let data_dir = layout::staging_parent(sandbox)
+            .and_then(|path| open_folder(&path).ok().map(|it| (path, it)));
+        let mut view = Self {
+            outside,
+            data_dir,
+            wanted,
+            mirrors: BTreeMap::new(),
+            targets: Targets::default(),
+            watched: Watched::new(),
+        };
         view.apply_with_retries(protected, true)?;
         Ok(view)
     }
@@ -58,6 +72,20 @@ impl View {
     /// Hides whatever has been replaced, or is newly protected.
     pub fn refresh(&mut self, protected: &[Protected]) -> io::Result<Findings> {
         self.apply_with_retries(protected, false)
+    }
+
+    /// Returns a path to the real file, which leads past all mounts of the sandbox.
+    fn outside(&self, path: &Path) -> PathBuf {
+        path_of(&self.outside).join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// Makes the staging folder for a mirror of `folder`, if the server can be let to create entries there.
+    fn stage(&self, folder: &Path) -> Option<(Staging, PathBuf)> {
+        let (path, inside) = self.data_dir.as_ref()?;
+        let (data_dir, real) = (self.outside(path), self.outside(folder));
+        let name = Path::new(&staging::own_folder_name()).join(self.mirrors.len().to_string());
+        let mode = mode_for(folder).ok().filter(|_| staging::is_possible(&data_dir, &real))?;
+        Some((Staging::create(data_dir.join(&name), real, mode).ok()?, path_of(inside).join(name)))
     }
 
     fn apply_with_retries(
@@ -68,7 +96,10 @@ impl View {
         let mut attempts = 0;
         loop {
             attempts += 1;
-            match self.apply(&Targets::resolve(&path_of(&self.outside), protected), is_first) {
+            let targets = Targets::resolve(&path_of(&self.outside), protected);
+            let outcome = self.apply(&targets, is_first);
+            self.targets = targets;
+            match outcome {
                 Err(error)
                     if error.kind() == io::ErrorKind::InvalidInput && attempts < MAX_ATTEMPTS => {}
                 outcome => return outcome,
@@ -101,7 +132,8 @@ impl View {
                 if let Some(mirror) = self.mirrors.get_mut(path) {
                     findings.is_outdated |= mirror.refresh(targets)? || shared.contains(path);
                 } else if is_first && folders.contains(path) && !shared.contains(path) {
-                    self.mirrors.insert(path.clone(), Mirror::mount(path, targets)?);
+                    self.mirrors
+                        .insert(path.clone(), Mirror::mount(path, targets, self.stage(path))?);
                 } else if folders.contains(path) {
                     findings.is_outdated |= !shared.contains(path);
                     findings.lacks_secret |= layout::lacks_secret(targets, path);
@@ -118,17 +150,31 @@ impl View {
     /// Records which folders to watch. Any entry matters in a folder that holds a protected file.
     /// Further up, only the way there does.
     fn list_watched(&mut self, targets: &Targets, folders: &BTreeSet<PathBuf>) {
-        let root = path_of(&self.outside);
-        let outside = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
-        self.watched =
-            folders.iter().chain(self.mirrors.keys()).map(|it| (outside(it), None)).collect();
+        let real = folders.iter().chain(self.mirrors.keys()).map(|it| self.outside(it));
+        let staged =
+            self.mirrors.values().filter_map(|mirror| Some(mirror.staging_folder()?.into()));
+        let mut watched: Watched = real.chain(staged).map(|folder| (folder, None)).collect();
         for path in targets.ancestors.iter().chain(targets.targets.keys()) {
             if let Some((folder, name)) = path.parent().zip(path.file_name())
                 && let Some(names) =
-                    self.watched.entry(outside(folder)).or_insert(Some(Default::default()))
+                    watched.entry(self.outside(folder)).or_insert(Some(Default::default()))
             {
                 names.insert(name.into());
             }
+        }
+        self.watched = watched;
+    }
+}
+
+impl Drop for View {
+    /// Carries the server's last entries to the real folders, and removes the mirrors. The server must have ended.
+    fn drop(&mut self) {
+        std::mem::take(&mut self.mirrors)
+            .into_values()
+            .rev()
+            .for_each(|mirror| mirror.close(&self.targets));
+        if let Some((path, _)) = &self.data_dir {
+            let _ = fs::remove_dir_all(self.outside(path).join(staging::own_folder_name()));
         }
     }
 }

@@ -133,9 +133,8 @@ fn a_running_gateway_keeps_its_servers_and_its_containers() {
     let program = Fixture::program().display().to_string();
     let server =
         shlex::try_join([program].iter().chain(&boxed.args()).map(String::as_str)).unwrap();
-    let engine = format!("#!/bin/sh\necho $1 >> logs/docker\n[ $1 = run ] && exec {server}\n");
+    let engine = format!("#!/bin/sh\necho $1 >> \"$0.log\"\n[ $1 = run ] && exec {server}\n");
     machine.gateway.write("docker", &engine);
-    machine.gateway.write("logs/docker", "");
     fs::set_permissions(machine.gateway.path("docker"), fs::Permissions::from_mode(0o755)).unwrap();
     machine.serve(&[]);
     let names = ["plain", "locking", "alone", "boxed"];
@@ -148,7 +147,7 @@ fn a_running_gateway_keeps_its_servers_and_its_containers() {
     assert_eq!(results, ["ok", "failed", "skipped", "skipped"]);
     assert!(!ran.prints("two copies cannot run at once").out.contains("not the gateway's"));
     assert_eq!((running(), alone.starts().len()), (before, 1));
-    assert_eq!(fs::read_to_string(machine.gateway.path("logs/docker")).unwrap(), "run\n");
+    assert_eq!(fs::read_to_string(machine.gateway.path("docker.log")).unwrap(), "run\n");
 
     let service = machine.service.as_ref().unwrap().process.id();
     signal(service, Signal::STOP);

@@ -152,6 +152,7 @@ fn a_server_cannot_supply_a_key_file_that_was_deleted() {
     each(Machine::all(), |machine| {
         let mut setup = Setup::new(machine);
         setup.write("dan.key", &key_of("dan"));
+        setup.write("notes.txt", "");
         let dan = user("dan", "all").with(json!({"apiKey": "file:dan.key"}));
         setup.launch(&json!({"mcpServers": {"fx": setup.entry_on_config_folder()}, "groups": {"all": {}}, "users": [dan]}));
         let pid = setup.gateway.server_pid("fx");
@@ -163,7 +164,7 @@ fn a_server_cannot_supply_a_key_file_that_was_deleted() {
 
         setup.write("dan.key", &key_of("dan"));
         setup.reload();
-        assert_eq!(setup.run("touch new").is_ok(), machine != Machine::NoNamespaces);
+        assert_eq!(setup.run("rm notes.txt").is_ok(), machine != Machine::NoNamespaces);
     });
 }
 
@@ -280,5 +281,52 @@ fn saving_the_config_again_and_again_does_not_end_a_server_that_shares_its_folde
         setup.reload();
         setup.assert_hidden("greenroom.yaml");
         assert_eq!(setup.gateway.server_pid("fx"), pid);
+    });
+}
+
+#[test]
+fn what_a_server_creates_beside_the_config_reaches_the_real_folder() {
+    on_each(Machine::with_namespaces(), |machine| {
+        let mut setup = Setup::ready(machine, json!({}));
+        let dir = setup.gateway.dir().to_owned();
+        let text = |name: &str| fs::read_to_string(dir.join(name)).unwrap_or_default();
+        setup.assert_can("echo one > log && echo old > state && echo x > gone && mkdir -p out/deep && echo a > out/deep/a");
+        eventually("the files arrive", || {
+            ["log", "state", "gone", "out/deep/a"].map(text) == ["one\n", "old\n", "x\n", "a\n"]
+        });
+
+        setup.assert_can("echo two >> log && echo new > state.next && mv state.next state && rm gone && echo b > out/b");
+        assert_eq!([text("log"), text("out/b")], ["one\ntwo\n", "b\n"]);
+        eventually("the changes arrive", || {
+            text("state") == "new\n"
+                && ["gone", "state.next"].iter().all(|it| !dir.join(it).exists())
+        });
+
+        setup.write("log", "the operator's");
+        eventually("the operator's version shows", || {
+            setup.run("cat log") == Ok("the operator's".into())
+        });
+
+        setup.assert_can("mkdir last && echo c > last/c");
+        setup.gateway.stop(Signal::KILL);
+        eventually("the last folder arrives", || text("last/c") == "c\n");
+        let names = || fs::read_dir(dir.join("data")).unwrap().map(|it| it.unwrap().file_name());
+        eventually("no mirror is left", || {
+            !names().any(|it| it.to_string_lossy().contains("mirror"))
+        });
+    });
+}
+
+#[test]
+fn a_server_cannot_plant_the_file_that_an_editor_will_rename_over_the_config() {
+    on_each(Machine::with_namespaces(), |machine| {
+        let setup = Setup::ready(machine, json!({}));
+        setup.assert_can("touch greenroom.yaml.tmp .greenroom.yaml.swp && touch marker");
+        eventually("the marker arrives", || setup.gateway.path("marker").exists());
+        assert!(
+            ["greenroom.yaml.tmp", ".greenroom.yaml.swp"]
+                .iter()
+                .all(|it| !setup.gateway.path(it).exists())
+        );
     });
 }

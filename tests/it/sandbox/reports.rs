@@ -23,8 +23,9 @@ fn status_names_the_mechanisms_and_the_folders_that_take_no_new_files() {
         let printed = status(&setup, &["fx"]);
         assert!(printed.contains(&format!("confined by: {mechanisms}\n")), "{printed}");
         let closed = setup.gateway.server("fx")["sandbox"]["noNewFilesIn"].take();
-        assert!(closed.as_array().unwrap().contains(&json!(setup.gateway.dir())), "{closed}");
-        setup.assert_cannot("touch new");
+        let is_closed = closed.as_array().unwrap().contains(&json!(setup.gateway.dir()));
+        assert_eq!(is_closed, machine == Machine::NoNamespaces, "{closed}");
+        assert_eq!(setup.run("touch new").is_err(), is_closed);
     });
 }
 
@@ -67,7 +68,7 @@ fn a_server_that_the_sandbox_stops_from_starting_gets_advice() {
         let setup = &mut Setup::new(machine);
         setup.write(
             "greenroom.yaml",
-            r#"{"mcpServers": {"fx": {"command": "touch", "args": ["log"]}}}"#,
+            r#"{"mcpServers": {"fx": {"command": "cat", "args": ["greenroom.yaml"]}}}"#,
         );
         setup.gateway.launch();
         setup.gateway.wait_for_server("fx", |it| {
