@@ -113,10 +113,10 @@ impl Services {
         let hooks = HostHooks {
             notices: Some(mcp.notices()),
             placement: Some(stops.gate(cluster.map(Cluster::placement))),
-            people: Some(Box::new(|id| {
+            user_lookup: Some(Box::new(|id| {
                 Some(authenticator.directory().principal(id)?.attributes.clone())
             })),
-            bearers: Some(oauth.token_sources()),
+            token_sources: Some(oauth.token_sources()),
             catalog_saved: cluster.map(|cluster| {
                 Box::new(|server: &str| cluster.share_catalog(node, server.into())) as _
             }),

@@ -82,7 +82,7 @@ pub fn for_start(error: &StartError, spec: &ServerSpec) -> &'static str {
         CallError::Status(429) => "It is limiting requests. The gateway keeps trying.",
         CallError::Status(500..) => "The fault is on its side. The gateway keeps trying.",
         CallError::Status(300..=399) => "It redirects elsewhere. Put the final address in `url`.",
-        CallError::Status(_) | CallError::Garbled(_) => {
+        CallError::Status(_) | CallError::InvalidResponse(_) => {
             "Check the path in `url`, and leave out `type` and `protocol` so that the transport is found by trying."
         }
         CallError::Unreachable(_) => {

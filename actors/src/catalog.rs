@@ -97,14 +97,14 @@ pub struct Catalog {
     /// A number that stays the same across changes that open sessions are not to see.
     pub epoch: u64,
     /// The outcome of the handshake, or `None` until the server has run.
-    pub hello: Option<Arc<ServerInfo>>,
+    pub server_info: Option<Arc<ServerInfo>>,
     pub(crate) lists: Lists,
 }
 
 impl Catalog {
     /// Makes a catalog with a new serial.
-    pub(crate) fn new(epoch: u64, hello: Option<Arc<ServerInfo>>, lists: Lists) -> Arc<Self> {
-        Arc::new(Self { serial: next_id(), epoch, hello, lists })
+    pub(crate) fn new(epoch: u64, server_info: Option<Arc<ServerInfo>>, lists: Lists) -> Arc<Self> {
+        Arc::new(Self { serial: next_id(), epoch, server_info, lists })
     }
 
     /// Returns what a server shows until it has been logged in to.
@@ -144,7 +144,7 @@ impl Catalog {
 struct Record {
     fingerprint: String,
     #[serde(rename = "hello")]
-    hello: Arc<ServerInfo>,
+    server_info: Arc<ServerInfo>,
     lists: [Option<Vec<Entry>>; 4],
 }
 
@@ -154,7 +154,7 @@ struct Record {
 pub(crate) struct CatalogCache(Table);
 
 /// The name of the table that holds a record for each server, under its name.
-pub const CATALOG_SHELF: &str = "catalogs";
+pub const CATALOG_TABLE: &str = "catalogs";
 
 /// A callback that is given the name of a server whose stored catalog has changed.
 pub type CatalogSaved = Box<dyn Fn(&str) + Send + Sync>;
@@ -162,7 +162,7 @@ pub type CatalogSaved = Box<dyn Fn(&str) + Send + Sync>;
 impl CatalogCache {
     /// Opens the cache in this store.
     pub fn open(store: &Store) -> Self {
-        Self(store.shelf(CATALOG_SHELF))
+        Self(store.shelf(CATALOG_TABLE))
     }
 
     /// Returns the stored catalog, if it was made for the same fingerprint.
@@ -181,16 +181,21 @@ impl CatalogCache {
         let current = record.fingerprint == spec.fingerprint();
         current.then(|| {
             let lists = record.lists.map(|entries| Some(Arc::new(Listing::new(entries?))));
-            Catalog::new(next_id(), Some(record.hello), lists)
+            Catalog::new(next_id(), Some(record.server_info), lists)
         })
     }
 
     /// Stores a server's catalog.
     pub fn save(&self, spec: &ServerSpec, catalog: &Catalog) {
         // The next server to fill a slot may be another.
-        let Some(hello) = catalog.hello.clone().filter(|_| spec.slot().is_none()) else { return };
+        let Some(server_info) = catalog.server_info.clone().filter(|_| spec.slot().is_none())
+        else {
+            return;
+        };
         let lists = Kind::ALL.map(|kind| Some(catalog.list(kind)?.entries.clone()));
-        logged(self.0.put(&spec.name, &Record { fingerprint: spec.fingerprint(), hello, lists }));
+        logged(
+            self.0.put(&spec.name, &Record { fingerprint: spec.fingerprint(), server_info, lists }),
+        );
     }
 
     /// Removes the catalogs of all servers but these.

@@ -27,13 +27,13 @@ pub use backend::{
     Attached, Backend, Lease, Operation, State, Status, catalog_revision, prepare_lists,
 };
 pub use call::{Answers, Caller, Event, Headers, InputRequest, Scope, Sink};
-pub use catalog::{CATALOG_SHELF, Catalog, CatalogSaved, Entry, Listing};
+pub use catalog::{CATALOG_TABLE, Catalog, CatalogSaved, Entry, Listing};
 pub use credentials::{Refusal, TokenSource, TokenSources, UserLookup};
 pub use greenroom_protocol::call::{Logs, Request};
 pub use greenroom_protocol::server_info::ServerInfo;
 pub use log_buffer::{Line, Source};
 pub use notice::{Notice, Notices};
 pub use placement::{OwnershipLost, Placement, PlacementResolver};
-pub use process::PROCESS_SHELVES;
+pub use process::PROCESS_TABLES;
 pub use server::{Exit, History, HostHooks};
 pub use supervisor::{Applied, Apply, Changes, Protect, Quiesce, Shutdown, Supervisor};

@@ -10,12 +10,12 @@ use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::{self, Outcome};
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::settings::Isolation;
-use greenroom_protocol::tunnel::{Ask, Fault, Report};
+use greenroom_protocol::tunnel::{Fault, RelayRequest, Report};
 use greenroom_protocol::{Json, Object};
 use tokio_util::sync::CancellationToken;
 
 use crate::reporter::{Reporter, run_stream};
-pub use crate::tunnel_types::under_terms;
+pub use crate::tunnel_types::with_slot_settings;
 use crate::{Backend, Caller, Operation, Request, Scope, ServerInfo, State};
 
 /// The room that is allowed for what a message holds beside its payload.
@@ -23,13 +23,18 @@ const ENVELOPE: usize = 64 << 10;
 const DONE: Report = Report::Outcome(Ok(Json::EMPTY));
 
 /// Does what a stream asks of this server, and reports on that stream.
-pub async fn serve(backend: &Backend, ask: Ask, stream: Stream) {
+pub async fn serve(backend: &Backend, ask: RelayRequest, stream: Stream) {
     serve_holding(backend, ask, stream, ()).await;
 }
 
 /// Does what [`serve`] does, and keeps `guard` until the outcome is known, though the stream may go
 /// on.
-pub async fn serve_holding(backend: &Backend, ask: Ask, stream: Stream, guard: impl Sized) {
+pub async fn serve_holding(
+    backend: &Backend,
+    ask: RelayRequest,
+    stream: Stream,
+    guard: impl Sized,
+) {
     let mut held = None;
     let work = async |reporter: Reporter| {
         let last = perform(backend, ask, &reporter, &mut held).await;
@@ -46,7 +51,7 @@ pub async fn serve_holding(backend: &Backend, ask: Ask, stream: Stream, guard: i
 
 async fn perform(
     backend: &Backend,
-    ask: Ask,
+    ask: RelayRequest,
     reporter: &Reporter,
     held: &mut Option<Scope>,
 ) -> Result<Report, Fault> {
@@ -55,34 +60,34 @@ async fn perform(
         false => Err(Fault::Other("it failed".into())),
     };
     match ask {
-        Ask::Hold { client, .. } => {
+        RelayRequest::Hold { client, .. } => {
             let caller = client.map(Caller::from);
             let scope = caller.as_ref().map_or(Scope::Shared, |caller| backend.scope_of(caller));
             hold(backend, caller.as_ref(), held.insert(scope).clone(), reporter).await
         }
-        Ask::List { client, kind } => {
+        RelayRequest::List { client, kind } => {
             let lease = backend.lease_for(client.map(Caller::from).as_ref()).await?;
             let entries = lease.instance.client.pages(kind).await?.into_iter();
             let shown = entries.filter(|it| kind != Kind::Tools || !is_disabled(backend, &it.key));
             Ok(Report::Listed(shown.map(|entry| entry.definition).collect()))
         }
-        Ask::Notify { client, method, params } => {
+        RelayRequest::Notify { client, method, params } => {
             let lease = backend.lease_for(client.map(Caller::from).as_ref()).await?;
             lease.instance.client.notify(&method, &params).await;
             Ok(DONE)
         }
-        Ask::Call { client, request } => {
+        RelayRequest::Call { client, request } => {
             Ok(Report::Outcome(call(backend, &client.into(), &request, reporter).await?))
         }
-        Ask::Subscribe { client, uri } => {
+        RelayRequest::Subscribe { client, uri } => {
             let end = CancellationToken::new();
             let _subscribed = end.clone().drop_guard();
             let verdict = backend.subscribe(client.into(), uri, reporter.sink(), end).await?;
             reporter.report(Report::Outcome(verdict));
             pending().await
         }
-        Ask::Restart => operate(Operation::Restart).await,
-        Ask::Stop => operate(Operation::Stop).await,
+        RelayRequest::Restart => operate(Operation::Restart).await,
+        RelayRequest::Stop => operate(Operation::Stop).await,
     }
 }
 
@@ -101,8 +106,8 @@ async fn hold(
     // With no lease on it, it can still fall idle, or make room for another.
     let instance = lease.instance.clone();
     drop(lease);
-    let (hello, isolation) = (instance.client.hello.clone(), backend.isolation());
-    reporter.report(Report::Held { hello, isolation });
+    let (server_info, isolation) = (instance.client.server_info.clone(), backend.isolation());
+    reporter.report(Report::Held { server_info, isolation });
     match instance.retirement().await {
         Some(death) => Err(Fault::Other(death.into())),
         None => Ok(Report::Retired),
@@ -135,10 +140,10 @@ async fn call(
 }
 
 /// Stands in for the server of a slot that is filled only for the sake of its files.
-pub async fn serve_nothing(ask: Ask, mut stream: Stream) {
+pub async fn serve_nothing(ask: RelayRequest, mut stream: Stream) {
     let report = match ask {
-        Ask::Hold { .. } => {
-            let hello = ServerInfo {
+        RelayRequest::Hold { .. } => {
+            let server_info = ServerInfo {
                 era: Era::Modern,
                 version: era::MODERN.into(),
                 sse: false,
@@ -146,15 +151,17 @@ pub async fn serve_nothing(ask: Ask, mut stream: Stream) {
                 capabilities: Object::default().with("tools", Json::EMPTY).to_json(),
                 instructions: None,
             };
-            Report::Held { hello: hello.into(), isolation: Isolation::Shared }
+            Report::Held { server_info: server_info.into(), isolation: Isolation::Shared }
         }
-        Ask::List { .. } => Report::Listed(Vec::new()),
-        Ask::Call { .. } | Ask::Subscribe { .. } => Report::Outcome(Err(jsonrpc::error(
-            jsonrpc::INVALID_PARAMS,
-            "no server is attached to this slot, only a folder",
-            None,
-        ))),
-        Ask::Notify { .. } | Ask::Restart | Ask::Stop => DONE,
+        RelayRequest::List { .. } => Report::Listed(Vec::new()),
+        RelayRequest::Call { .. } | RelayRequest::Subscribe { .. } => {
+            Report::Outcome(Err(jsonrpc::error(
+                jsonrpc::INVALID_PARAMS,
+                "no server is attached to this slot, only a folder",
+                None,
+            )))
+        }
+        RelayRequest::Notify { .. } | RelayRequest::Restart | RelayRequest::Stop => DONE,
     };
     if stream.tx.send(&report).await.is_ok() {
         stream.tx.closed().await;

@@ -29,8 +29,8 @@ pub(crate) struct Services {
 pub struct HostHooks {
     pub notices: Option<Notices>,
     pub placement: Option<PlacementResolver>,
-    pub people: Option<UserLookup>,
-    pub bearers: Option<TokenSources>,
+    pub user_lookup: Option<UserLookup>,
+    pub token_sources: Option<TokenSources>,
     pub catalog_saved: Option<CatalogSaved>,
 }
 
@@ -107,8 +107,8 @@ impl Server {
         else {
             return spec;
         };
-        let user = self.services.hooks.people.as_ref().and_then(|find| find(principal));
-        Arc::new(match user.filter(|user| user.suits(&spec)) {
+        let user = self.services.hooks.user_lookup.as_ref().and_then(|find| find(principal));
+        Arc::new(match user.filter(|user| user.has_values_for(&spec)) {
             Some(user) => {
                 self.log_buffer.learn_secrets(&Vec::from_iter(user.secrets.values().cloned()));
                 user.personalise(&spec)
@@ -129,13 +129,14 @@ impl Server {
         let owner = scope
             .principal()
             .filter(|_| spec.oauth.as_ref().is_some_and(|it| it.mode == OAuthMode::User));
-        let bearers = self.services.hooks.bearers.as_ref().filter(|_| spec.oauth.is_some())?;
-        Some(bearers(spec, owner))
+        let token_sources =
+            self.services.hooks.token_sources.as_ref().filter(|_| spec.oauth.is_some())?;
+        Some(token_sources(spec, owner))
     }
 
     /// Records the version that the server has reported.
-    pub fn note_version(&self, hello: &ServerInfo) {
-        let version = hello.info.as_ref().and_then(|info| info.at(&["version"])?.string());
+    pub fn note_version(&self, server_info: &ServerInfo) {
+        let version = server_info.info.as_ref().and_then(|info| info.at(&["version"])?.string());
         let version = version.map(|version| self.log_buffer.sanitize(&version));
         let history = &mut *self.history.lock();
         if history.version != version {

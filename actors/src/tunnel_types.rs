@@ -4,7 +4,7 @@ use awc::http::header::{HeaderName, HeaderValue};
 use greenroom_protocol::mirror;
 use greenroom_protocol::settings::EraChoice;
 use greenroom_protocol::spec::{ServerSpec, Transport};
-use greenroom_protocol::tunnel::{Client, Terms};
+use greenroom_protocol::tunnel::{Client, SlotSettings};
 
 use crate::Caller;
 
@@ -36,9 +36,9 @@ impl From<Client> for Caller {
 }
 
 /// Returns the settings of a slot that the far side must apply.
-pub fn terms(spec: &ServerSpec) -> Terms {
+pub fn slot_settings(spec: &ServerSpec) -> SlotSettings {
     let slot = spec.slot();
-    Terms {
+    SlotSettings {
         protocol: spec.protocol,
         isolation: slot.filter(|slot| slot.sets_isolation).map(|_| spec.isolation),
         client_capabilities: spec.client_capabilities.clone(),
@@ -55,7 +55,7 @@ pub fn terms(spec: &ServerSpec) -> Terms {
 }
 
 /// Returns a server's own spec, overridden by the settings of its slot.
-pub fn under_terms(own: &ServerSpec, terms: &Terms) -> ServerSpec {
+pub fn with_slot_settings(own: &ServerSpec, terms: &SlotSettings) -> ServerSpec {
     let mut transport = own.transport.clone();
     if let Transport::Http(endpoint) = &mut transport {
         endpoint.headers =

@@ -54,7 +54,7 @@ fn connect(address: SocketAddr, trusted: &Identity) -> io::Result<TlsSocket> {
     let mut client =
         ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
     let mut socket = TcpStream::connect(address)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
     client.complete_io(&mut socket)?;
     Ok(StreamOwned::new(client, socket))
 }
@@ -227,7 +227,7 @@ fn an_admin_address_that_cannot_be_had_stops_the_start() {
 }
 
 fn notification(manager: &UnixDatagram) -> String {
-    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    manager.set_read_timeout(Some(TIMEOUT)).unwrap();
     let mut message = [0; 4096];
     let length = manager.recv(&mut message).unwrap();
     String::from_utf8(message[..length].into()).unwrap()

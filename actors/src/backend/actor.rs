@@ -84,8 +84,9 @@ pub(super) fn first_slot(server: &Server) -> Slot {
         own.lifecycle.step(Input::Wanted, policy(server, &Scope::Shared), Instant::now(), 0.0);
         own.first_start = Some(Instant::now());
     }
-    if let Some(hello) = own.catalog.as_ref().and_then(|catalog| catalog.hello.as_ref()) {
-        server.note_version(hello);
+    if let Some(server_info) = own.catalog.as_ref().and_then(|catalog| catalog.server_info.as_ref())
+    {
+        server.note_version(server_info);
     }
     own
 }
@@ -115,7 +116,7 @@ impl BackendActor {
         let mut actor = Self {
             login: Catalog::for_login(&shared.server.name),
             shared,
-            remembered: own.catalog.as_ref().and_then(|catalog| catalog.hello.clone()),
+            remembered: own.catalog.as_ref().and_then(|catalog| catalog.server_info.clone()),
             own,
             scoped: HashMap::new(),
             retiring: Vec::new(),

@@ -2,7 +2,7 @@
 
 use actix::{Context, Handler};
 use greenroom_net::tunnel::Mux;
-use greenroom_protocol::tunnel::{Ask, Offer, Opening, Report};
+use greenroom_protocol::tunnel::{Offer, Opening, RelayRequest, Report};
 use greenroom_util::clock::unix_millis;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -47,7 +47,7 @@ impl Backend {
             return None;
         }
         let rank = current.map_or(0, |it| it.rank + 1).max(unix_millis());
-        Some(self.attach_by(Attachment {
+        Some(self.set_attachment(Attachment {
             mux,
             offer,
             over: CancellationToken::new(),
@@ -57,7 +57,7 @@ impl Backend {
     }
 
     /// Fills the slot with this attachment, in place of any other.
-    pub fn attach_by(&self, attachment: Attachment) -> Attached {
+    pub fn set_attachment(&self, attachment: Attachment) -> Attached {
         let over = attachment.over.clone();
         let mut current = self.server().attachment.lock();
         if let Some(replaced) = current.replace(attachment) {
@@ -74,7 +74,7 @@ impl Backend {
 
     /// Passes an operator's command to `greenroom attach`, if that has the server. Returns false if
     /// it fails there.
-    pub(super) async fn forward_command(&self, ask: Ask) -> bool {
+    pub(super) async fn forward_command(&self, ask: RelayRequest) -> bool {
         let Some(Attachment { mux, offer, node: None, .. }) = self.attachment() else {
             return true;
         };

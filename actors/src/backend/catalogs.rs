@@ -77,10 +77,10 @@ impl Handler<Adopt> for BackendActor {
     fn handle(&mut self, Adopt(record): Adopt, ctx: &mut Context<Self>) {
         if self.own.instance().is_none()
             && let Some(theirs) = self.server().services.catalogs.adopt(&self.spec(), &record)
-            && let Some(hello) = &theirs.hello
+            && let Some(server_info) = &theirs.server_info
             && let Some(revised) = revise(
                 self.own.catalog.as_ref(),
-                hello,
+                server_info,
                 theirs.lists.clone(),
                 Visibility::NewSessions,
             )
@@ -120,7 +120,8 @@ impl BackendActor {
         // A session that shares the gateway's credentials starts out with the gateway's catalog.
         let inherited = common.as_ref().filter(|_| !slot.personal);
         let base = slot.catalog.as_ref().or(inherited);
-        let Some(revised) = revise(base, &instance.client.hello, listed.lists, visibility) else {
+        let Some(revised) = revise(base, &instance.client.server_info, listed.lists, visibility)
+        else {
             return false;
         };
         let changed = base.is_none_or(|base| base.lists != revised.lists);
@@ -154,8 +155,8 @@ impl BackendActor {
         if self.placeholder.as_ref().is_none_or(|(made_for, _)| *made_for != serial) {
             let mut lists = real.map(|catalog| catalog.lists.clone()).unwrap_or_default();
             lists[Kind::Tools as usize] = Some(Arc::new(Listing::placeholder(&self.server().name)));
-            let hello = real.and_then(|catalog| catalog.hello.clone());
-            self.placeholder = Some((serial, Catalog::new(next_id(), hello, lists)));
+            let server_info = real.and_then(|catalog| catalog.server_info.clone());
+            self.placeholder = Some((serial, Catalog::new(next_id(), server_info, lists)));
         }
         self.placeholder.as_ref().map(|(_, catalog)| catalog.clone())
     }
@@ -164,12 +165,14 @@ impl BackendActor {
 /// Returns `base` with the lists that were just read, or `None` if that changes nothing.
 fn revise(
     base: Option<&Arc<Catalog>>,
-    hello: &Arc<ServerInfo>,
+    server_info: &Arc<ServerInfo>,
     fresh: Lists,
     visibility: Visibility,
 ) -> Option<Arc<Catalog>> {
     let mut lists = fresh;
-    let Some(base) = base else { return Some(Catalog::new(next_id(), Some(hello.clone()), lists)) };
+    let Some(base) = base else {
+        return Some(Catalog::new(next_id(), Some(server_info.clone()), lists));
+    };
     for (list, old) in lists.iter_mut().zip(&base.lists) {
         if list.is_none() || list == old {
             list.clone_from(old);
@@ -181,8 +184,13 @@ fn revise(
         Visibility::AllSessions => tools_changed,
         Visibility::Announced => true,
     };
-    let changed = new_epoch || lists != base.lists || base.hello.as_ref() != Some(hello);
+    let changed =
+        new_epoch || lists != base.lists || base.server_info.as_ref() != Some(server_info);
     changed.then(|| {
-        Catalog::new(if new_epoch { next_id() } else { base.epoch }, Some(hello.clone()), lists)
+        Catalog::new(
+            if new_epoch { next_id() } else { base.epoch },
+            Some(server_info.clone()),
+            lists,
+        )
     })
 }

@@ -141,8 +141,8 @@ impl Runner {
             loop {
                 match self.connect().await {
                     // That is no fault of the server's, so no backoff is to delay its return.
-                    Err(StartError::Failed { cause: CallError::Unplaced, .. }) => {
-                        self.report(InstanceEvent::Unplaced);
+                    Err(StartError::Failed { cause: CallError::OwnerUnknown, .. }) => {
+                        self.report(InstanceEvent::OwnerUnknown);
                         sleep(RELOCATE_INTERVAL).await;
                         deadline = Instant::now() + time_limit;
                     }
@@ -166,7 +166,7 @@ impl Runner {
         let placement = timeout(spec.timeouts.start, server.locate(spec, scope)).await;
         let (via, lost) = match placement.map_err(|_| StartError::TimedOut)? {
             Placement::Here { lost } => (None, lost),
-            Placement::Unknown => return Err(CallError::Unplaced.into()),
+            Placement::Unknown => return Err(CallError::OwnerUnknown.into()),
             Placement::There(attachment) => {
                 (Some(attachment), std::future::pending().boxed_local())
             }

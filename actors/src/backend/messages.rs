@@ -56,7 +56,7 @@ pub enum InstanceEvent {
     Started(Arc<Instance>, Option<Listed>),
     StartFailed(StartError),
     /// The node that should run it is unknown. The start goes on, but nobody should wait for it.
-    Unplaced,
+    OwnerUnknown,
     Listed {
         listed: Listed,
         announced: Vec<Kind>,

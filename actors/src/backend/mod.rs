@@ -31,7 +31,7 @@ use greenroom_protocol::Object;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::settings::Isolation;
 use greenroom_protocol::spec::{ServerSpec, Transport};
-use greenroom_protocol::tunnel::Ask;
+use greenroom_protocol::tunnel::RelayRequest;
 use tokio::sync::{Notify, oneshot};
 
 pub(crate) use self::actor::BackendActor;
@@ -66,7 +66,7 @@ struct Shared {
 pub struct Status {
     pub transport: &'static str,
     pub state: State,
-    pub hello: Option<Arc<ServerInfo>>,
+    pub server_info: Option<Arc<ServerInfo>>,
     pub pid: Option<u32>,
     /// The other node of the cluster that runs it.
     pub node: Option<Arc<str>>,
@@ -140,7 +140,7 @@ impl Backend {
     }
 
     /// Returns why the server has nothing to show this caller.
-    pub fn excuse(&self, caller: &Caller) -> String {
+    pub fn unavailable_reason(&self, caller: &Caller) -> String {
         let snapshot = self.0.snapshot.load();
         let slot = snapshot.scoped.get(&snapshot.scope_of(caller)).unwrap_or(&snapshot.own);
         match (slot.state, &slot.failure) {
@@ -154,22 +154,26 @@ impl Backend {
         let snapshot = self.0.snapshot.load();
         let own = snapshot.representative();
         let running = own.instance.as_ref().map(|instance| &instance.client);
-        let hello = running
-            .map(|client| client.hello.clone())
-            .or_else(|| own.catalog.as_ref()?.hello.clone());
+        let server_info = running
+            .map(|client| client.server_info.clone())
+            .or_else(|| own.catalog.as_ref()?.server_info.clone());
         let tools = own.catalog.as_ref().and_then(|catalog| catalog.list(Kind::Tools));
         Status {
             transport: match &snapshot.spec.transport {
                 Transport::Http(endpoint) => {
                     let chosen = endpoint.flavor == Some(greenroom_protocol::spec::HttpFlavor::Sse);
-                    if hello.as_ref().map_or(chosen, |hello| hello.sse) { "sse" } else { "http" }
+                    if server_info.as_ref().map_or(chosen, |server_info| server_info.sse) {
+                        "sse"
+                    } else {
+                        "http"
+                    }
                 }
                 Transport::Stdio(_) => "stdio",
                 Transport::Tunnel(_) => "tunnel",
                 Transport::Invalid(_) => "unknown",
             },
             state: own.state,
-            hello,
+            server_info,
             pid: running.and_then(|client| client.connection.pid()),
             node: running.and_then(|client| client.connection.relay()?.node().cloned()),
             restarts: own.restarts,
@@ -198,7 +202,7 @@ impl Backend {
     }
 
     /// Returns the recent lines whose `seq` is higher than `after`.
-    pub fn journal(&self, after: u64) -> Vec<Line> {
+    pub fn log_lines(&self, after: u64) -> Vec<Line> {
         self.0.server.log_buffer.lines_after(after)
     }
 
@@ -218,12 +222,13 @@ impl Backend {
 
     /// Returns, once the change has taken effect, whether it succeeded.
     pub async fn operate(&self, operation: Operation) -> bool {
-        let restarted = operation != Operation::Restart || self.forward_command(Ask::Restart).await;
+        let restarted =
+            operation != Operation::Restart || self.forward_command(RelayRequest::Restart).await;
         let (done, outcome) = oneshot::channel();
         self.0.actor.do_send(Operate(operation, done));
         let succeeded = outcome.await.unwrap_or(false);
         if operation == Operation::Stop {
-            self.forward_command(Ask::Stop).await;
+            self.forward_command(RelayRequest::Stop).await;
         }
         restarted && succeeded
     }

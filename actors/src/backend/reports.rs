@@ -35,11 +35,11 @@ impl Handler<InstanceReport> for BackendActor {
             (InstanceEvent::Started(instance, listed), true, _) => {
                 self.started(&scope, instance, listed)
             }
-            (InstanceEvent::Unplaced, true, _)
+            (InstanceEvent::OwnerUnknown, true, _)
                 if slot.first_start.is_some() || !slot.waiters.is_empty() =>
             {
                 slot.first_start = None;
-                slot.waiters.drain(..).for_each(|it| drop(it.send(Err(CallError::Unplaced))));
+                slot.waiters.drain(..).for_each(|it| drop(it.send(Err(CallError::OwnerUnknown))));
             }
             (InstanceEvent::StartFailed(error), true, _) => self.start_failed(&scope, error),
             (InstanceEvent::Ended(instance), true, _) => {
@@ -86,8 +86,8 @@ const PANICKED: &str = "its task in the gateway panicked";
 
 impl BackendActor {
     fn started(&mut self, scope: &Scope, instance: Arc<Instance>, listed: Option<Listed>) {
-        self.remembered = Some(instance.client.hello.clone());
-        self.server().note_version(&instance.client.hello);
+        self.remembered = Some(instance.client.server_info.clone());
+        self.server().note_version(&instance.client.server_info);
         self.step(scope, Input::Started);
         let Some(slot) = self.slot(scope) else { return };
         let Some((mut task, _)) = slot.starting.take() else { return };
@@ -103,9 +103,9 @@ impl BackendActor {
             self.retiring.push(old);
         }
         if *scope == Scope::Shared {
-            let McpClient { connection, hello, .. } = &instance.client;
+            let McpClient { connection, server_info, .. } = &instance.client;
             let process = connection.pid().map(|pid| format!(", pid {pid}")).unwrap_or_default();
-            self.server().info(&format!("ready (protocol {}{process})", hello.version));
+            self.server().info(&format!("ready (protocol {}{process})", server_info.version));
         }
         if let Some(listed) = listed {
             self.listed(scope, &instance, listed, Visibility::NewSessions);

@@ -55,7 +55,7 @@ const HARMLESS: &[&str] = &[
 
 const CONTAINERS: &str = "containers";
 /// The tables that record what is running, so that the next start can end it.
-pub const PROCESS_SHELVES: [&str; 1] = [CONTAINERS];
+pub const PROCESS_TABLES: [&str; 1] = [CONTAINERS];
 
 /// This is how long the removal of an earlier run's container may take.
 const REMOVE_TIMEOUT: Duration = Duration::from_secs(10);

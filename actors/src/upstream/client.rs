@@ -33,7 +33,7 @@ const POLL_PAUSE: Duration = Duration::from_millis(250);
 /// An MCP client for one instance of a server, after the handshake.
 pub struct McpClient {
     pub connection: Arc<Connection>,
-    pub hello: Arc<ServerInfo>,
+    pub server_info: Arc<ServerInfo>,
     /// The capabilities that the gateway declares in its own requests.
     capabilities: Json,
     logs: bool,
@@ -59,11 +59,15 @@ fn add_client_meta(meta: &mut Object, capabilities: Json, info: Option<Json>) {
 
 impl McpClient {
     /// Makes a client for a connection whose handshake has succeeded.
-    pub(super) fn new(connection: Arc<Connection>, hello: ServerInfo, capabilities: Json) -> Self {
-        let logs = hello.declares(&["logging"]);
-        let (hello, log_level, subscribing) =
-            (Arc::new(hello), Mutex::default(), Default::default());
-        Self { connection, hello, capabilities, logs, log_level, subscribing }
+    pub(super) fn new(
+        connection: Arc<Connection>,
+        server_info: ServerInfo,
+        capabilities: Json,
+    ) -> Self {
+        let logs = server_info.declares(&["logging"]);
+        let (server_info, log_level, subscribing) =
+            (Arc::new(server_info), Mutex::default(), Default::default());
+        Self { connection, server_info, capabilities, logs, log_level, subscribing }
     }
 
     /// Returns the server's current spec.
@@ -73,12 +77,12 @@ impl McpClient {
 
     /// Adds what the server's era requires to the params of one of the gateway's own requests.
     pub(super) fn own_params(&self, params: Object) -> Object {
-        own_params(self.hello.era, &self.capabilities, params)
+        own_params(self.server_info.era, &self.capabilities, params)
     }
 
     /// Sends a request of the gateway's own. The caller sets the deadline.
     pub(super) async fn request(&self, method: &str, params: Object) -> Result<Outcome, CallError> {
-        let call = Outgoing::internal(self.hello.era, method, self.spec().sizes.list);
+        let call = Outgoing::internal(self.server_info.era, method, self.spec().sizes.list);
         self.exchange(&call, &self.own_params(params)).await
     }
 
@@ -102,7 +106,7 @@ impl McpClient {
             let id = next_id();
             let call = Outgoing {
                 id,
-                era: self.hello.era,
+                era: self.server_info.era,
                 method: &request.method,
                 owner: CallOwner::of(caller, id),
                 sink: Some(sink),
@@ -155,7 +159,7 @@ impl McpClient {
             }
             params = Cow::Owned(next.with_some("requestState", state));
         }
-        Err(CallError::Garbled("it keeps asking for input"))
+        Err(CallError::InvalidResponse("it keeps asking for input"))
     }
 
     /// Sends a request with a timeout. Progress and input requests start the timeout afresh, up to
@@ -217,7 +221,7 @@ impl McpClient {
     ) -> bool {
         let list = Kind::Tools.method();
         let method =
-            if call.method != list && self.hello.offers(Kind::Tools) { list } else { "ping" };
+            if call.method != list && self.server_info.offers(Kind::Tools) { list } else { "ping" };
         if method == call.method {
             return false;
         }
@@ -231,7 +235,7 @@ impl McpClient {
         if request.wants_progress {
             meta.set(era::PROGRESS_TOKEN, Json::of(&id));
         }
-        if self.hello.era == Era::Modern {
+        if self.server_info.era == Era::Modern {
             let narrowed = spec.client_capabilities.as_ref().and_then(|allowed| {
                 let mut declared = caller.capabilities.object()?;
                 declared.retain(|name| allowed.contains_key(name));
@@ -265,7 +269,7 @@ impl McpClient {
                 HeaderValue::from_str(&request.meta.string(name)?).ok()?,
             ))
         }));
-        if self.hello.era == Era::Modern && request.method == "tools/call" {
+        if self.server_info.era == Era::Modern && request.method == "tools/call" {
             // The client's own pass too, for a tool that is not in the catalog.
             let theirs = caller
                 .headers
@@ -289,7 +293,7 @@ impl McpClient {
         let Logs::From(own) = caller.logs else { return };
         let level =
             if self.connection.demux.scope.session().is_some() { own } else { LogLevel::Debug };
-        if self.hello.era == Era::Legacy
+        if self.server_info.era == Era::Legacy
             && self.logs
             && self.log_level.lock().replace(level) != Some(level)
         {
@@ -303,7 +307,7 @@ impl McpClient {
         let result = outcome
             .as_ref()
             .ok()
-            .filter(|_| self.hello.era == Era::Modern && era::may_ask(method))?;
+            .filter(|_| self.server_info.era == Era::Modern && era::may_ask(method))?;
         result.mentions("input_required").then_some(())?;
         result.object().filter(|result| {
             result.string("resultType").is_some_and(|kind| kind == "input_required")
@@ -312,7 +316,7 @@ impl McpClient {
 
     /// Passes on a client's notification. Only the legacy era has any that concern a server.
     pub async fn notify(&self, method: &str, params: &Object) {
-        if self.hello.era == Era::Legacy {
+        if self.server_info.era == Era::Legacy {
             self.connection.notify(method, params).await;
         }
     }

@@ -136,7 +136,7 @@ impl Connection {
             call.begun.set(true);
         }
         // After a broken or unreadable stream, the server may still be at work.
-        guard.over = !matches!(result, Err(CallError::Lost(_) | CallError::Garbled(_)));
+        guard.over = !matches!(result, Err(CallError::Lost(_) | CallError::InvalidResponse(_)));
         if matches!(result, Err(CallError::Unreachable(_) | CallError::Lost(_))) {
             self.demux.probe_now.notify_one();
         }

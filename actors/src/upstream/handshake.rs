@@ -45,12 +45,12 @@ pub async fn connect(
     via: Option<Attachment>,
 ) -> Result<(Link, McpClient), StartError> {
     let handshake = Handshake { plan, capabilities: declared_capabilities(plan) };
-    let (link, hello) = match via {
+    let (link, server_info) = match via {
         Some(attachment) => tunnel::open(plan, attachment).await?,
         None => handshake.run().await?,
     };
     link.connection.established.store(true, Ordering::Relaxed);
-    let client = McpClient::new(link.connection.clone(), hello, handshake.capabilities);
+    let client = McpClient::new(link.connection.clone(), server_info, handshake.capabilities);
     Ok((link, client))
 }
 
@@ -103,7 +103,7 @@ impl Handshake<'_> {
         let Transport::Http(endpoint) = &self.plan.spec.transport else {
             return self.over(false).await;
         };
-        let remembered = self.plan.remembered.as_ref().is_some_and(|hello| hello.sse);
+        let remembered = self.plan.remembered.as_ref().is_some_and(|server_info| server_info.sse);
         let first = endpoint.flavor.map_or(remembered, |flavor| flavor == HttpFlavor::Sse);
         match self.over(first).await {
             Err(error @ StartError::Failed { cause: CallError::Status(400 | 404 | 405), .. })
@@ -140,7 +140,7 @@ impl Handshake<'_> {
     async fn over(&self, sse: bool) -> Result<(Link, ServerInfo), StartError> {
         let mut link = self.open(sse).await?;
         match self.negotiate(&mut link, sse).await {
-            Ok(hello) => Ok((link, ServerInfo { sse, ..hello })),
+            Ok(server_info) => Ok((link, ServerInfo { sse, ..server_info })),
             Err(StartError::Failed { cause, .. }) => {
                 Err(StartError::Failed { cause, stderr: link.connection.stderr_tail() })
             }
@@ -157,20 +157,23 @@ impl Handshake<'_> {
     async fn negotiate(&self, link: &mut Link, sse: bool) -> Result<ServerInfo, StartError> {
         let choice = self.plan.spec.protocol;
         let was_legacy =
-            self.plan.remembered.as_ref().is_some_and(|hello| hello.era == Era::Legacy);
+            self.plan.remembered.as_ref().is_some_and(|server_info| server_info.era == Era::Legacy);
         let mut may_be_modern = choice == EraChoice::Auto;
         if choice == EraChoice::Modern || (may_be_modern && !was_legacy) {
             match self.probe(&link.connection, may_be_modern).await? {
-                Probe::Modern(hello) => return Ok(hello),
+                Probe::Modern(server_info) => return Ok(server_info),
                 Probe::Refused | Probe::Fatal if !may_be_modern => {
-                    return Err(CallError::Garbled("it does not speak the modern protocol").into());
+                    return Err(CallError::InvalidResponse(
+                        "it does not speak the modern protocol",
+                    )
+                    .into());
                 }
                 Probe::Refused => may_be_modern = false,
                 Probe::Fatal => self.reopen(link, sse).await?,
             }
         }
         let refusal = match self.initialize(&link.connection).await {
-            Ok(Ok(hello)) => return Ok(hello),
+            Ok(Ok(server_info)) => return Ok(server_info),
             Ok(Err(error)) => CallError::Down(format!(
                 "initialize was refused: {}",
                 jsonrpc::error_message(&error)
@@ -180,8 +183,8 @@ impl Handshake<'_> {
         };
         if may_be_modern {
             self.reopen(link, sse).await?;
-            if let Probe::Modern(hello) = self.probe(&link.connection, false).await? {
-                return Ok(hello);
+            if let Probe::Modern(server_info) = self.probe(&link.connection, false).await? {
+                return Ok(server_info);
             }
         }
         // Some servers have no handshake at all.
@@ -291,7 +294,7 @@ const SHORTAGES: [rustix::io::Errno; 5] = {
 fn is_refusal(error: &CallError) -> bool {
     match error {
         CallError::Status(status) => (400..500).contains(status) && !matches!(status, 401 | 429),
-        other => matches!(other, CallError::Garbled(_)),
+        other => matches!(other, CallError::InvalidResponse(_)),
     }
 }
 

@@ -56,7 +56,7 @@ impl McpClient {
     }
 
     fn probe_method(&self) -> &'static str {
-        if self.hello.era == Era::Modern { "server/discover" } else { "ping" }
+        if self.server_info.era == Era::Modern { "server/discover" } else { "ping" }
     }
 
     async fn probe(&self, time_limit: Duration, is_busy: impl Fn() -> bool) -> Result<(), String> {
@@ -64,7 +64,8 @@ impl McpClient {
         demux.saw_activity.store(false, Ordering::Relaxed);
         let probe = self.probe_method();
         // The second request is for servers that ignore or choke on a ping.
-        let second = if self.hello.offers(Kind::Tools) { Kind::Tools.method() } else { probe };
+        let second =
+            if self.server_info.offers(Kind::Tools) { Kind::Tools.method() } else { probe };
         let mut cause = String::new();
         for method in [probe, second] {
             let mut reply = std::pin::pin!(async {
@@ -99,11 +100,11 @@ fn is_unhealthy(error: &CallError) -> bool {
         CallError::Down(_)
         | CallError::Overloaded(_)
         | CallError::NotRun
-        | CallError::Unplaced
+        | CallError::OwnerUnknown
         | CallError::Unauthorized
         | CallError::NeedsScope
         | CallError::TimedOut
         | CallError::TooLarge(_)
-        | CallError::Garbled(_) => false,
+        | CallError::InvalidResponse(_) => false,
     }
 }

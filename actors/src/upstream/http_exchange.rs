@@ -94,7 +94,7 @@ async fn follow(
                 body_reader.release();
                 return Ok(outcome);
             }
-            Ok(None) => CallError::Garbled("it ended without a result or an error"),
+            Ok(None) => CallError::InvalidResponse("it ended without a result or an error"),
             Err(lost @ CallError::Lost(_)) => lost,
             Err(error) => return Err(error),
         };

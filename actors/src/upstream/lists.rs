@@ -47,7 +47,7 @@ impl McpClient {
     /// Reads every page of one list.
     pub async fn pages(&self, kind: Kind) -> Result<Vec<Entry>, CallError> {
         let mut entries = Vec::new();
-        if !self.hello.offers(kind) {
+        if !self.server_info.offers(kind) {
             return Ok(entries);
         }
         let limit = self.spec().sizes.list;
@@ -74,14 +74,14 @@ impl McpClient {
             let items = page
                 .get(kind.field())
                 .and_then(|all| if all.is_null() { Some(Vec::new()) } else { all.items() });
-            let items = items.ok_or(CallError::Garbled("it holds no list"))?;
+            let items = items.ok_or(CallError::InvalidResponse("it holds no list"))?;
             entries.extend(items.iter().filter_map(|item| self.entry(kind, item)));
             cursor = page.get("nextCursor").filter(|next| next.is_identifier()).cloned();
             if cursor.as_ref().is_none_or(|next| !cursors.insert(next.detached())) {
                 return Ok(entries);
             }
         }
-        Err(CallError::Garbled("it has more than 1000 pages"))
+        Err(CallError::InvalidResponse("it has more than 1000 pages"))
     }
 
     fn entry(&self, kind: Kind, item: &Json) -> Option<Entry> {
@@ -94,7 +94,7 @@ impl McpClient {
             );
             return None;
         };
-        let mirrors = self.hello.era == Era::Modern && self.connection.streamable().is_some();
+        let mirrors = self.server_info.era == Era::Modern && self.connection.streamable().is_some();
         if mirrors && let Err(fault) = mirror::params(&definition) {
             server.warn(&format!("left out the tool {key}: {fault}"));
             return None;

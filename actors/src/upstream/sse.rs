@@ -28,10 +28,10 @@ pub async fn open(plan: &InstancePlan, endpoint: &Endpoint) -> Result<Link, Call
     let mut body_reader =
         BodyReader::new(response, plan.spec.sizes.result.max(plan.spec.sizes.list) + HEADROOM);
     let Some(Piece::Endpoint(path)) = body_reader.next().await? else {
-        return Err(CallError::Garbled("its stream does not start with an endpoint event"));
+        return Err(CallError::InvalidResponse("its stream does not start with an endpoint event"));
     };
     let target = remote.target.load().join(path.trim());
-    let target = target.ok_or(CallError::Garbled("its endpoint is on another origin"))?;
+    let target = target.ok_or(CallError::InvalidResponse("its endpoint is on another origin"))?;
     remote.target.store(Arc::new(target.into()));
 
     let connection = Connection::new(demux.clone(), TransportHandle::Sse(remote.clone()));

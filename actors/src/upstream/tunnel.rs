@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use greenroom_net::CallError;
 use greenroom_protocol::Json;
-use greenroom_protocol::tunnel::{Ask, Control, Fault, Report};
+use greenroom_protocol::tunnel::{Control, Fault, RelayRequest, Report};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::TransportHandle;
 use super::relay::{Relay, RelayReader};
 use super::{Connection, Demux, EndReason, InstancePlan, Link, StartError};
-use crate::tunnel_types::{client, terms};
+use crate::tunnel_types::{client, slot_settings};
 use crate::{Attachment, Caller, Logs, Notice, ServerInfo, Sink};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -32,7 +32,8 @@ pub async fn open(
     };
     let (server, scope) = (plan.server.clone(), plan.scope.clone());
     let sink: Sink = Arc::new(move |event| server.notify(&scope, Notice::Event(event)));
-    let hold = Ask::Hold { client: relay.client.clone(), terms: terms(&plan.spec) };
+    let hold =
+        RelayRequest::Hold { client: relay.client.clone(), terms: slot_settings(&plan.spec) };
     let held = async {
         let mut reader = relay.open_stream(hold, sink, plan.spec.sizes.result).await?;
         Ok::<_, CallError>((
@@ -44,11 +45,11 @@ pub async fn open(
         Err(CallError::Lost(_) | CallError::NotRun) => return Err(StartError::Moved),
         held => held?,
     };
-    let hello = match first {
+    let server_info = match first {
         Report::Failed(Fault::Leaving) => return Err(StartError::Moved),
-        Report::Held { hello, isolation } => {
+        Report::Held { server_info, isolation } => {
             relay.isolation = isolation;
-            Arc::unwrap_or_clone(hello)
+            Arc::unwrap_or_clone(server_info)
         }
         Report::Failed(Fault::Unrunnable(cause)) => {
             return Err(StartError::Unrunnable(reason(cause)));
@@ -77,14 +78,14 @@ pub async fn open(
                 demux.mark_dead(EndReason::Died(demux.server.log_buffer.sanitize(&cause)));
             }
             // The server has not died. Its slot is being emptied, which retires this instance.
-            Some(Err(_)) if mux.is_severed() && node.is_none() => {}
+            Some(Err(_)) if mux.is_disconnected() && node.is_none() => {}
             Some(Ok(_) | Err(CallError::Lost(_))) => demux.mark_dead(EndReason::Moved),
             Some(Err(error)) => demux.mark_dead(EndReason::Died(error.to_string())),
         }
         // The calls under way have streams of their own, and may yet be answered.
         stop.cancelled().await;
     });
-    Ok((link, hello))
+    Ok((link, server_info))
 }
 
 /// Removes the prefix from the cause of a failed start. The far side has said that the start

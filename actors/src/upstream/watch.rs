@@ -26,9 +26,10 @@ impl McpClient {
     /// place, or known not to exist. Returns if there is nothing to hold.
     pub async fn listen(&self, opened: Arc<Notify>) {
         let demux = &self.connection.demux;
-        let announces = |kind: &Kind| self.hello.declares(&[kind.capability(), "listChanged"]);
+        let announces =
+            |kind: &Kind| self.server_info.declares(&[kind.capability(), "listChanged"]);
         let kinds: Vec<Kind> = Kind::ANNOUNCED.into_iter().filter(announces).collect();
-        match (self.hello.era, self.connection.streamable()) {
+        match (self.server_info.era, self.connection.streamable()) {
             _ if self.connection.relay().is_some() => {}
             (Era::Legacy, Some(remote)) => http_exchange::listen(remote, demux, &opened).await,
             (Era::Modern, _) if !kinds.is_empty() => {
@@ -80,7 +81,7 @@ impl McpClient {
             return relay.subscribe(&spec, caller, uri, sink, accepted, done).await;
         }
         let time_limit = spec.timeouts.call;
-        if self.hello.era == Era::Modern {
+        if self.server_info.era == Era::Modern {
             let filter = Object::default().with("resourceSubscriptions", Json::of(&[uri]));
             let opened = Arc::new(Notify::new());
             let held = async {

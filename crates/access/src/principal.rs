@@ -86,8 +86,9 @@ impl<'a> PrincipalBuilder<'a> {
                     || group.is_none_or(|it| it.rules.names_server(&server.name))
             })
         };
-        let is_available =
-            |server: &ServerSpec| reaches(server) && (!server.personal || attributes.suits(server));
+        let is_available = |server: &ServerSpec| {
+            reaches(server) && (!server.personal || attributes.has_values_for(server))
+        };
         let (key, index) = (
             (attributes.group.clone(), servers.iter().map(is_available).collect()),
             self.policies.len(),

@@ -4,8 +4,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use greenroom_net::transfer::disk::{Place, Reader, Writer};
-use greenroom_net::transfer::{Meter, carry, wire};
+use greenroom_net::transfer::disk::{FilePath, Reader, Writer};
+use greenroom_net::transfer::{Meter, copy_file, wire};
 use greenroom_net::tunnel::Mux;
 use greenroom_protocol::tunnel::files::{Copied, FileFault, Location, Progress, Transfer};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -34,8 +34,8 @@ pub struct CpArgs {
 
 /// The source and the destination of a copy.
 enum Direction {
-    Upload(Place, Location),
-    Download(Location, Place),
+    Upload(FilePath, Location),
+    Download(Location, FilePath),
     BetweenSlots(Location, Location),
 }
 
@@ -56,7 +56,7 @@ pub async fn run(args: CpArgs) -> Outcome {
     let driver = actix::spawn(driver);
     let meter = Meter::default();
     let outcome = signals.race(meter.watch(direction.copy(&mux, args.force, &meter), draw)).await;
-    mux.sever();
+    mux.disconnect();
     driver.await?;
     bar.finish_and_clear();
     let outcome = outcome.ok_or_else(|| Exit::Interrupted.because("interrupted"))?;
@@ -75,8 +75,8 @@ impl Direction {
         };
         match (location(&from)?, location(&to)?) {
             (Some(from), Some(to)) => Ok(Self::BetweenSlots(from, to)),
-            (Some(from), None) => Ok(Self::Download(from, Place::local(to))),
-            (None, Some(to)) => Ok(Self::Upload(Place::local(from), to)),
+            (Some(from), None) => Ok(Self::Download(from, FilePath::local(to))),
+            (None, Some(to)) => Ok(Self::Upload(FilePath::local(from), to)),
             (None, None) => Err(Exit::Usage.because("both paths are local; one must be SLOT:PATH")),
         }
     }
@@ -87,9 +87,9 @@ impl Direction {
                 let (file, mut reader) = Reader::open(from).await?;
                 let size = file.size;
                 let mut sink = wire::open(mux, Transfer::Write { to, replace, file }).await?;
-                let outcome = carry(&mut reader, &mut sink, size, meter).await;
+                let outcome = copy_file(&mut reader, &mut sink, size, meter).await;
                 if outcome.is_err() {
-                    wire::part(sink, &outcome).await;
+                    wire::send_outcome_and_wait(sink, &outcome).await;
                 }
                 outcome
             }

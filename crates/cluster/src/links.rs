@@ -39,7 +39,7 @@ struct Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.mux.sever();
+        self.mux.disconnect();
     }
 }
 
@@ -71,8 +71,9 @@ impl Cluster {
     /// streams that are opened on the link fail at once.
     pub(super) fn link_to(&'static self, peer: &NodeId) -> Mux {
         let links = &mut *self.links.0.lock();
-        let open =
-            links.values().find(|link| link.dialed && link.peer == *peer && !link.mux.is_severed());
+        let open = links
+            .values()
+            .find(|link| link.dialed && link.peer == *peer && !link.mux.is_disconnected());
         match open {
             Some(link) => link.mux.clone(),
             None => self.add_link(links, fastrand::u64(..), peer.clone(), None),

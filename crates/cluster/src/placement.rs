@@ -99,7 +99,7 @@ impl Cluster {
     }
 
     /// Refuses a call that would only wait for Redis to come back.
-    pub fn check_way(&self, backend: &Backend, caller: &Caller) -> Result<(), Outage> {
+    pub fn check_reachable(&self, backend: &Backend, caller: &Caller) -> Result<(), Outage> {
         let Some(outage) = self.outage() else { return Ok(()) };
         let spec = backend.spec();
         let is_here = match spec.slot() {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
-use greenroom_actors::{Backend, CATALOG_SHELF};
+use greenroom_actors::{Backend, CATALOG_TABLE};
 use greenroom_config as config;
 use greenroom_protocol::Json;
 use greenroom_storage::{Records, SESSION_LIFETIME_SECONDS, Store, StoreError};
@@ -84,7 +84,7 @@ impl Cluster {
 
     /// Returns the saved catalog of a server. It is sealed, since it tells models what to do.
     fn sealed_catalog(&self, store: &Store, server: &str) -> Result<Option<String>, StoreError> {
-        let catalog: Option<Json> = store.shelf(CATALOG_SHELF).get(server)?;
+        let catalog: Option<Json> = store.shelf(CATALOG_TABLE).get(server)?;
         Ok(catalog.map(|catalog| self.sealer.seal(&[CATALOGS, server], &catalog)))
     }
 

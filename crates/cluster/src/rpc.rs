@@ -9,7 +9,7 @@ use greenroom_actors::{Attachment, Backend, State, relay};
 use greenroom_net::tunnel::{Stream, StreamError};
 use greenroom_protocol::Json;
 use greenroom_protocol::tunnel::files::Transfer;
-use greenroom_protocol::tunnel::{Ask, Fault, MAX_PIECE_BYTES, Opening, Report};
+use greenroom_protocol::tunnel::{Fault, MAX_PIECE_BYTES, Opening, RelayRequest, Report};
 use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -49,14 +49,14 @@ impl Cluster {
         node: &NodeId,
         request: &T,
     ) -> Result<Stream, StreamError> {
-        self.link_to(node).open(&Opening::Errand(tagged::encode(T::NAME, request))).await
+        self.link_to(node).open(&Opening::NodeRpc(tagged::encode(T::NAME, request))).await
     }
 
     /// Serves a stream that another node has opened, as its first message asks.
     pub(super) async fn serve_stream(&self, local: &'static LocalNode, mut stream: Stream) {
         match stream.rx.recv(MAX_OPENING_BYTES).await {
             Ok(Opening::Relay { server, ask }) => self.relay(local, &server, *ask, stream).await,
-            Ok(Opening::Errand(request)) => {
+            Ok(Opening::NodeRpc(request)) => {
                 let Some((name, request)) = tagged::decode(&request) else { return };
                 let answer = self
                     .rpc_handlers
@@ -73,13 +73,13 @@ impl Cluster {
         }
     }
 
-    async fn relay(&self, local: &LocalNode, server: &str, ask: Ask, mut stream: Stream) {
+    async fn relay(&self, local: &LocalNode, server: &str, ask: RelayRequest, mut stream: Stream) {
         let backend = local.backend(server);
         let fault = match (backend, &ask) {
             (None, _) => Fault::Other("its node has another config, which lacks it".into()),
             (Some(_), _) if self.leaving.is_cancelled() => Fault::Leaving,
             (Some(backend), _) if is_elsewhere(&backend) => Fault::Leaving,
-            (Some(backend), Ask::Hold { .. } | Ask::Subscribe { .. }) => {
+            (Some(backend), RelayRequest::Hold { .. } | RelayRequest::Subscribe { .. }) => {
                 self.leaving.run_until_cancelled(relay::serve(&backend, ask, stream)).await;
                 return;
             }

@@ -89,11 +89,12 @@ impl Cluster {
                     if *own.1 == self.id && own > (filled.rank, node) => {}
                 (Some((filled, node)), _) => {
                     let holds = holder == Some((filled.rank, node))
-                        && current.as_ref().is_some_and(|it| !it.mux.is_severed());
+                        && current.as_ref().is_some_and(|it| !it.mux.is_disconnected());
                     match elsewhere.get_mut(&name).filter(|_| holds) {
                         Some((_, last_seen)) => *last_seen = Instant::now(),
                         None => {
-                            let attached = backend.attach_by(self.remote_attachment(node, filled));
+                            let attached =
+                                backend.set_attachment(self.remote_attachment(node, filled));
                             elsewhere.insert(name, (attached, Instant::now()));
                         }
                     }

@@ -19,7 +19,7 @@ use crate::target::ModelTarget;
 use crate::wire;
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
-const NO_VECTORS: CallError = CallError::Garbled("it lacks an embedding for some input");
+const NO_VECTORS: CallError = CallError::InvalidResponse("it lacks an embedding for some input");
 
 /// An embedding of length 1, so that the dot product of two is their cosine.
 pub type Vector = Arc<[f32]>;

@@ -45,7 +45,7 @@ pub async fn serve(
         return upstream::send_with_retries(request, outbound(), None, call).await;
     }
     let format = provider.spec.format;
-    let garbled = |why: InvalidResponse| provider.upstream_error(CallError::Garbled(why.0));
+    let garbled = |why: InvalidResponse| provider.upstream_error(CallError::InvalidResponse(why.0));
     let (mut pages, mut pager) = (Vec::new(), Pager::new(format, outbound().query));
     while let Some(query) = pager.query() {
         let page_request = UpstreamRequest { query: query.into(), ..outbound() };

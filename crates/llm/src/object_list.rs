@@ -60,7 +60,7 @@ pub async fn serve(
     }
     Err(outbound
         .provider
-        .upstream_error(CallError::Garbled("its list has too many pages to search")))
+        .upstream_error(CallError::InvalidResponse("its list has too many pages to search")))
 }
 
 struct Page {

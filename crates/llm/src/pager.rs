@@ -45,7 +45,7 @@ impl Pager {
         }
         let body = wire::parse_json(body)?;
         let (ids, next) =
-            models::page(self.format, &body).map_err(|why| CallError::Garbled(why.0))?;
+            models::page(self.format, &body).map_err(|why| CallError::InvalidResponse(why.0))?;
         let next = next.map(|pair| Serializer::new(String::new()).extend_pairs([pair]).finish());
         // A provider that ignores the cursor gives the same one again.
         self.query = next.filter(|next| Some(next) != self.query.as_ref());

@@ -69,7 +69,7 @@ fn whole(body: Bytes, outbound: &UpstreamRequest, call: &mut ModelCall) -> Resul
             media::images_response(&answer, &wire::response_meta(model))
         }
     };
-    shaped.map_err(|why| CallError::Garbled(why.0))
+    shaped.map_err(|why| CallError::InvalidResponse(why.0))
 }
 
 /// Streams a body unread. If the provider's side breaks, so does the client's connection, since such

@@ -21,7 +21,7 @@ pub fn parse_json(body: bytes::Bytes) -> Result<Json, CallError> {
     body.try_into()
         .ok()
         .and_then(|text| Json::parse(&text).ok())
-        .ok_or(CallError::Garbled("it is not JSON"))
+        .ok_or(CallError::InvalidResponse("it is not JSON"))
 }
 
 /// Returns the path of one of a Gemini model's methods, below the version.

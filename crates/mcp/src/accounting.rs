@@ -94,7 +94,7 @@ pub fn finish(
             protocol_version: server
                 .backend
                 .catalog(&context.caller)
-                .and_then(|it| Some(it.hello.as_ref()?.version.clone())),
+                .and_then(|it| Some(it.server_info.as_ref()?.version.clone())),
             remote: server.spec.is_remote(),
         });
     }

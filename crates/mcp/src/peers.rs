@@ -85,7 +85,7 @@ impl Peers {
     /// Fails if only Redis could say where the caller's instance of a server is, and it is unavailable.
     pub fn check_reachable(self, backend: &Backend, caller: &Caller) -> Result<(), McpError> {
         self.0
-            .map_or(Ok(()), |cluster| cluster.check_way(backend, caller))
+            .map_or(Ok(()), |cluster| cluster.check_reachable(backend, caller))
             .map_err(|_| McpError::Outage)
     }
 

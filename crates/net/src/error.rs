@@ -24,7 +24,7 @@ pub enum CallError {
     NeedsScope,
     /// The node that runs the server is unknown, so nothing was sent.
     #[error("the node that runs it cannot be found while Redis is unavailable")]
-    Unplaced,
+    OwnerUnknown,
     #[error("timed out")]
     TimedOut,
     #[error("upstream returned HTTP {0}")]
@@ -32,5 +32,5 @@ pub enum CallError {
     #[error("response too large (the limit is {0} bytes)")]
     TooLarge(usize),
     #[error("invalid response: {0}")]
-    Garbled(&'static str),
+    InvalidResponse(&'static str),
 }

@@ -49,7 +49,7 @@ pub async fn with_timeout<T>(
 impl GuardedClient<'_> {
     /// Returns which addresses a request to this URL may reach, or an error if the URL is not allowed.
     pub fn check(self, what: &'static str, url: &Url) -> Result<EgressPolicy, OAuthError> {
-        self.origin.reach(url).ok_or(OAuthError::Insecure(what))
+        self.origin.egress_policy(url).ok_or(OAuthError::Insecure(what))
     }
 
     /// Prepares a request to a URL that passes [`Self::check`].

@@ -30,7 +30,7 @@ impl UserAttributes {
     }
 
     /// Returns true if this user has every value that the server is given.
-    pub fn suits(&self, spec: &ServerSpec) -> bool {
+    pub fn has_values_for(&self, spec: &ServerSpec) -> bool {
         spec.user_fields().all(|field| self.field(field).is_some())
     }
 

@@ -86,7 +86,7 @@ fn run_rounds(test_env: &TestEnv, fault_log: &FaultLog, rng: &mut Rng, rounds: u
 
 #[track_caller]
 fn assert_falls_to(max: usize, what: &str, measure: impl Fn() -> usize) {
-    let fell = within(PATIENCE, || measure() <= max);
+    let fell = within(TIMEOUT, || measure() <= max);
     assert!(fell.is_some(), "{what}: {}, and not {max} or less", measure());
 }
 

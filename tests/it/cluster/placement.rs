@@ -76,7 +76,7 @@ fn a_singleton_is_handed_over_without_a_failed_call_when_its_node_shuts_down() {
         }
         fixture.wait_for(20, "tools/call");
         leaving.stop(Signal::TERM);
-        let moved = within(PATIENCE, || fixture.starts().len() == 2);
+        let moved = within(TIMEOUT, || fixture.starts().len() == 2);
         done.store(true, Ordering::Relaxed);
         assert!(moved.is_some());
     });

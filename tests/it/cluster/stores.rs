@@ -92,7 +92,7 @@ fn records_are_kept_by_shelf_swapped_by_one_and_expire() {
                 tokio::task::yield_now().await;
             }
         };
-        tokio::time::timeout(PATIENCE, expiry).await.unwrap();
+        tokio::time::timeout(TIMEOUT, expiry).await.unwrap();
         records.remove("a", "x:1").await.unwrap();
         assert_eq!(records.scan::<u8>("a").await.unwrap(), []);
         assert_eq!(records.scan("ab").await.unwrap(), [("x:1".to_string(), 2)]);

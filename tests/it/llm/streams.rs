@@ -134,7 +134,7 @@ fn a_client_that_leaves_cancels_the_request_and_pays_an_estimate() {
     let mut stream = chat(&gateway, "m", json!({"stream": true})).start();
     stream.next_message().unwrap();
     drop(stream);
-    was_closed.recv_timeout(PATIENCE).unwrap();
+    was_closed.recv_timeout(TIMEOUT).unwrap();
     let alice = eventually("it is charged", || {
         Some(gateway.usage()["users"]["alice"].take()).filter(|it| it["estimatedToday"] == 1)
     });

@@ -68,7 +68,7 @@ impl Capped {
 
     fn connect(&self) -> TcpStream {
         let socket = TcpStream::connect(self.address()).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket
     }
 

@@ -59,7 +59,7 @@ fn a_client_that_pipelines_is_read_only_as_fast_as_it_takes_its_replies() {
         assert!(!rest.is_empty(), "it took every request, though no reply was read");
     }
 
-    socket.set_write_timeout(Some(PATIENCE)).unwrap();
+    socket.set_write_timeout(Some(TIMEOUT)).unwrap();
     std::thread::scope(|threads| {
         threads.spawn(move || socket.write_all(rest).unwrap());
         let lines = BufReader::new(socket).lines().map(Result::unwrap);
@@ -135,7 +135,7 @@ fn a_client_that_never_reads_a_chat_is_dropped_and_its_provider_let_go() {
     let mut unread = gateway.chat("p/m", json!({"stream": true})).start();
     assert_eq!(unread.status(), 200);
     wait_until_dropped(&mut unread);
-    let_go.recv_timeout(PATIENCE).unwrap();
+    let_go.recv_timeout(TIMEOUT).unwrap();
     gateway.assert_healthy(64);
 }
 
@@ -154,7 +154,7 @@ fn a_server_that_never_reads_is_sent_no_more_than_its_queue_holds() {
             let (mut exchange, replied) = (call.start(), replied.clone());
             scope.spawn(move || replied.send(exchange.finish()));
         }
-        assert_refused(&replies.recv_timeout(PATIENCE).unwrap(), 503, "not reading its input");
+        assert_refused(&replies.recv_timeout(TIMEOUT).unwrap(), 503, "not reading its input");
         gateway.assert_healthy(300);
         signal(pid, Signal::KILL);
     });

@@ -1,7 +1,9 @@
 //! Tests a token's user, with an account of their own at a server.
 
 use super::*;
-use crate::login::test_env::{Browser, Shows, account_of, follow, is_logged_in, link, link_in};
+use crate::login::test_env::{
+    AssertPage, Browser, account_of, follow, is_logged_in, link, link_in,
+};
 use crate::tokens::suspending::{leave_ms, wait_for_suspensions};
 
 #[test]

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 use super::wait::within;
 use super::{
-    Attach, Caller, Client, Fixture, Kind, PATIENCE, Port, Signal, TcpRelay, Topology, eventually,
+    Attach, Caller, Client, Fixture, Kind, Port, Signal, TIMEOUT, TcpRelay, Topology, eventually,
     key_of, signal,
 };
 
@@ -326,7 +326,7 @@ impl Gateway {
     /// Gives the server's object, as it was when it passed.
     #[track_caller]
     pub fn wait_for_server(&self, name: &str, passes: impl Fn(&Value) -> bool) -> Value {
-        let passed = within(PATIENCE, || Some(self.server(name)).filter(&passes));
+        let passed = within(TIMEOUT, || Some(self.server(name)).filter(&passes));
         let Some(server) = passed else { panic!("gave up waiting on {}", self.server(name)) };
         server
     }
@@ -342,7 +342,7 @@ impl Gateway {
     pub fn wait_until_ready(&self) {
         let servers = || self.admin().get("/admin/api/servers").ok()["servers"].take();
         let settled = |server: &Value| server["state"] == "ready" || server["state"] == "idle";
-        let passed = within(PATIENCE, || servers().as_array().unwrap().iter().all(settled));
+        let passed = within(TIMEOUT, || servers().as_array().unwrap().iter().all(settled));
         assert!(passed.is_some(), "not every server became ready: {}", servers());
     }
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 use serde_json::Value;
 
 use super::event_log::Headers;
-use super::{PATIENCE, Reply};
+use super::{Reply, TIMEOUT};
 
 /// An HTTP request that has not been sent.
 #[derive(Clone, Debug)]
@@ -91,8 +91,8 @@ impl Request {
     fn connect(&self) -> io::Result<Exchange> {
         let socket = TcpStream::connect(self.address)?;
         socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
+        socket.set_write_timeout(Some(TIMEOUT))?;
         Ok(Exchange { socket: BufReader::new(socket), response: None })
     }
 
@@ -191,7 +191,7 @@ impl Exchange {
             return self.finish().messages.pop();
         }
         // Keep-alives would put off the socket's timeout for ever.
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             if let Some(message) = self.next_event()?.message() {
                 return Some(message);

@@ -8,7 +8,7 @@
 //! assert_eq!(files.received("tools/call").len(), 1);
 //! ```
 //!
-//! Everything blocks, and every wait ends in a panic after [`PATIENCE`]. To overlap requests,
+//! Everything blocks, and every wait ends in a panic after [`TIMEOUT`]. To overlap requests,
 //! `start` them and `finish` them later. The fixture's tools are in `tests/fixture/standard/tools.rs`.
 
 mod attach;
@@ -61,7 +61,7 @@ pub use script::{
 pub use stub::{Responder, Stub};
 pub use tcp_relay::TcpRelay;
 pub use topology::Topology;
-pub use wait::{DAY, MINUTE, PATIENCE, avoid_end_of, each, eventually, within};
+pub use wait::{DAY, MINUTE, TIMEOUT, avoid_end_of, each, eventually, within};
 
 /// Sends a signal. Use it only for a process that the test has caused and knows to be alive.
 pub fn signal(pid: u32, signal: Signal) {

@@ -180,7 +180,7 @@ fn provide(shared: &Mutex<OAuthState>, hit: &Hit, out: &mut Responder) {
         _ => (404, json!({})),
     };
     drop(oauth_state);
-    super::within(super::PATIENCE, || path != "/token" || !shared.lock().stalled);
+    super::within(super::TIMEOUT, || path != "/token" || !shared.lock().stalled);
     out.json(status, &body);
 }
 

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 /// This is far longer than anything should take, so that a busy machine fails no test.
-pub const PATIENCE: Duration = Duration::from_secs(40);
+pub const TIMEOUT: Duration = Duration::from_secs(40);
 /// A minute has this many seconds.
 pub const MINUTE: u64 = 60;
 /// A day has this many seconds.
@@ -31,10 +31,10 @@ impl<T> PollResult for Option<T> {
     }
 }
 
-/// Polls until the condition holds, and panics after [`PATIENCE`].
+/// Polls until the condition holds, and panics after [`TIMEOUT`].
 #[track_caller]
 pub fn eventually<S: PollResult>(what: &str, poll: impl FnMut() -> S) -> S::Output {
-    let Some(seen) = within(PATIENCE, poll) else { panic!("gave up waiting until {what}") };
+    let Some(seen) = within(TIMEOUT, poll) else { panic!("gave up waiting until {what}") };
     seen
 }
 

@@ -20,7 +20,7 @@ struct TunnelPeer {
 impl TunnelPeer {
     fn dial(gateway: &Gateway, user: &str) -> Self {
         let mut socket = TcpStream::connect(gateway.url().trim_start_matches("http://")).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         let upgrade = format!(
             "GET /{PATH} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\n\
              Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\

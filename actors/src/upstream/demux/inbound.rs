@@ -20,8 +20,8 @@ use crate::{Event, InputRequest, Notice, Sink};
 const MAX_INPUT_REQUESTS: usize = 1024;
 /// A legacy server asks one thing at a time, so its input requests need only one key.
 const KEY: &str = "question";
-const NO_OUTCOME: CallError = CallError::Garbled("it has neither a result nor an error");
-const UNREADABLE: CallError = CallError::Garbled("it is not JSON-RPC");
+const NO_OUTCOME: CallError = CallError::InvalidResponse("it has neither a result nor an error");
+const UNREADABLE: CallError = CallError::InvalidResponse("it is not JSON-RPC");
 const UNKNOWN_CLIENT: &str = "the gateway cannot tell which client this request is for, because the server is \
                      shared; set `isolation: session` for it";
 
@@ -86,7 +86,7 @@ impl Demux {
                 (_, None) => Err(NO_OUTCOME),
                 (Some(id), outcome) if id == call => Ok(outcome),
                 (None, Some(Err(error))) => Ok(Some(Err(error))),
-                _ => Err(CallError::Garbled("it answers another request")),
+                _ => Err(CallError::InvalidResponse("it answers another request")),
             };
         }
         Ok(None)

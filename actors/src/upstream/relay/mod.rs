@@ -14,7 +14,7 @@ use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::settings::Isolation;
 use greenroom_protocol::spec::ServerSpec;
-use greenroom_protocol::tunnel::{Ask, Client, Fault, Opening, Report};
+use greenroom_protocol::tunnel::{Client, Fault, Opening, RelayRequest, Report};
 use greenroom_protocol::{Json, Object};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -24,7 +24,8 @@ use super::{Demux, EndReason};
 use crate::tunnel_types::client;
 use crate::{Attachment, Caller, Request, Sink};
 
-const UNEXPECTED: CallError = CallError::Garbled("its tunnel answers another kind of request");
+const UNEXPECTED: CallError =
+    CallError::InvalidResponse("its tunnel answers another kind of request");
 
 /// The sending side of an instance that another process runs.
 pub struct Relay {
@@ -40,14 +41,14 @@ impl Relay {
     /// Opens a stream with this request, and returns the reader of its reports.
     pub(super) async fn open_stream(
         &self,
-        ask: Ask,
+        ask: RelayRequest,
         sink: Sink,
         limit: usize,
     ) -> Result<RelayReader, CallError> {
         let Attachment { mux, offer, .. } = &self.attachment;
         let opening = Opening::Relay { server: offer.slot.clone(), ask: ask.into() };
         match mux.open(&opening).await {
-            Err(StreamError::Severed) if self.node().is_some() => Err(self.moved()),
+            Err(StreamError::Disconnected) if self.node().is_some() => Err(self.moved()),
             opened => Ok(RelayReader::new(opened?, sink, limit, self.demux.masker.clone())),
         }
     }
@@ -86,7 +87,7 @@ impl Relay {
     async fn request(
         &self,
         spec: &ServerSpec,
-        ask: Ask,
+        ask: RelayRequest,
         sink: &Sink,
     ) -> Result<(Outcome, RelayReader), CallError> {
         let time_limit = spec.timeouts.call;
@@ -128,7 +129,7 @@ impl Relay {
         request: &Request,
         sink: &Sink,
     ) -> Result<Outcome, CallError> {
-        let ask = Ask::Call { client: client(caller, spec), request: request.clone() };
+        let ask = RelayRequest::Call { client: client(caller, spec), request: request.clone() };
         let (outcome, mut reader) = self.request(spec, ask, sink).await?;
         // A task's progress goes on after its call, for as long as the far side follows it.
         if request.wants_progress && request.params.get("task").is_some() {
@@ -149,7 +150,7 @@ impl Relay {
         accepted: impl FnOnce(),
         done: impl Future<Output = ()>,
     ) -> Result<Outcome, CallError> {
-        let ask = Ask::Subscribe { client: client(caller, spec), uri: uri.clone() };
+        let ask = RelayRequest::Subscribe { client: client(caller, spec), uri: uri.clone() };
         let (verdict, mut reader) = self.request(spec, ask, sink).await?;
         if verdict.is_err() {
             return Ok(verdict);
@@ -163,7 +164,7 @@ impl Relay {
 
     /// Reads one list. The caller sets the deadline.
     pub async fn list(&self, kind: Kind, limit: usize) -> Result<Vec<Json>, CallError> {
-        let ask = Ask::List { client: self.client.clone(), kind };
+        let ask = RelayRequest::List { client: self.client.clone(), kind };
         match self.open_stream(ask, Arc::new(drop), limit).await?.next(None).await? {
             Report::Listed(items) => Ok(items),
             other => Err(self.failure(other)),
@@ -173,7 +174,7 @@ impl Relay {
     /// Passes on a client's notification. The caller sets the deadline.
     pub async fn notify(&self, method: &str, params: &Object) -> Result<Report, CallError> {
         let (client, method, params) = (self.client.clone(), method.into(), params.clone());
-        self.open_stream(Ask::Notify { client, method, params }, Arc::new(drop), 4096)
+        self.open_stream(RelayRequest::Notify { client, method, params }, Arc::new(drop), 4096)
             .await?
             .next(None)
             .await

@@ -73,7 +73,7 @@ impl RelayReader {
                 () = late => return Err(CallError::TimedOut),
             };
             let report = report.and_then(|bytes| {
-                serde_json::from_slice(&self.masker.mask(bytes)).map_err(|_| StreamError::Garbled)
+                serde_json::from_slice(&self.masker.mask(bytes)).map_err(|_| StreamError::Malformed)
             });
             let event = match report {
                 Ok(Report::Progress(params)) => Event::Progress(params),
@@ -107,7 +107,7 @@ impl RelayReader {
 
     fn await_answer(&mut self, id: u64) -> Result<oneshot::Sender<Answers>, CallError> {
         if self.answers.len() >= MAX_INPUT_REQUESTS {
-            return Err(CallError::Garbled("it asks too many questions at once"));
+            return Err(CallError::InvalidResponse("it asks too many questions at once"));
         }
         let ((reply, answers), (abort, registration)) =
             (oneshot::channel(), AbortHandle::new_pair());

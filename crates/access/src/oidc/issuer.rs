@@ -164,7 +164,7 @@ impl Issuer {
                 })?
             }
         };
-        let policy = Origin::of(own).await.reach(&found).ok_or(FetchError::Insecure)?;
+        let policy = Origin::of(own).await.egress_policy(&found).ok_or(FetchError::Insecure)?;
         Ok(self.get::<Published>(found, Some(policy)).await?.keys)
     }
 

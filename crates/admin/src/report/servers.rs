@@ -76,7 +76,7 @@ pub fn brief_report(service: &AdminService, backend: &Backend) -> ServerReport {
         name: backend.name().to_string(),
         transport: status.transport.into(),
         state: status.state.name().into(),
-        protocol_version: status.hello.map(|hello| hello.version.clone()),
+        protocol_version: status.server_info.map(|hello| hello.version.clone()),
         pid: status.pid,
         runs_on: status.node.map(|node| node.to_string()),
         restarts: status.restarts,
@@ -104,7 +104,7 @@ pub async fn all(service: &AdminService) -> ServerList {
 
 /// Returns the lines of a server's log whose number is higher than `after`.
 pub fn log(backend: &Backend, after: u64) -> ServerLog {
-    let lines = backend.journal(after).into_iter().map(|line| {
+    let lines = backend.log_lines(after).into_iter().map(|line| {
         let source = match line.source {
             Source::Stderr => "stderr",
             Source::Stdout => "stdout",

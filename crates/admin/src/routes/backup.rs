@@ -6,7 +6,7 @@
 use actix_web::http::header;
 use actix_web::{HttpRequest, HttpResponse};
 use greenroom_access::AuthError;
-use greenroom_actors::PROCESS_SHELVES;
+use greenroom_actors::PROCESS_TABLES;
 use greenroom_api::ErrorReply;
 use greenroom_config::principal_id::OWN_ADMIN;
 use greenroom_util::clock;
@@ -32,7 +32,7 @@ pub(super) async fn backup(admin: Admin, request: HttpRequest) -> Result<HttpRes
     // these would not be a restored gateway's to end.
     let made = tokio::task::spawn_blocking(|| {
         service.dependencies.accounting.quota.counters.save()?;
-        service.dependencies.store.back_up(&PROCESS_SHELVES, clock::now())
+        service.dependencies.store.back_up(&PROCESS_TABLES, clock::now())
     });
     let bytes = made.await.map_err(AdminError::internal)??;
     let mut reply = HttpResponse::Ok();

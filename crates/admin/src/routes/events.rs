@@ -54,7 +54,7 @@ impl Feed {
             let (name, mut comparable) =
                 (server.backend.name(), servers::brief_report(self.service, &server.backend));
             let (shown, seq) = self.seen.entry(name.clone()).or_default();
-            for line in server.backend.journal(*seq) {
+            for line in server.backend.log_lines(*seq) {
                 *seq = line.seq;
                 write(&mut out, &json!({"type": "log", "server": name, "line": line}));
             }

@@ -122,7 +122,7 @@ async fn admit(
 }
 
 async fn open(mut muxes: MuxReceiver) -> Option<Stream> {
-    let is_up = |mux: &Option<Mux>| mux.as_ref().is_some_and(|mux| !mux.is_severed());
+    let is_up = |mux: &Option<Mux>| mux.as_ref().is_some_and(|mux| !mux.is_disconnected());
     let mux = muxes.wait_for(is_up).await.ok()?.clone()?;
     mux.open(&Opening::Http).await.ok()
 }

@@ -10,7 +10,7 @@ use greenroom_actors::{Backend, Operation, Source, State, relay};
 use greenroom_net::transfer::Share;
 use greenroom_net::tunnel::{Mux, Stream, StreamError};
 use greenroom_protocol::spec::ServerSpec;
-use greenroom_protocol::tunnel::{Ask, Offer, Opening, Standing, Terms};
+use greenroom_protocol::tunnel::{Offer, Opening, RelayRequest, SlotSettings, SlotStatus};
 use greenroom_util::Backoff;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -147,16 +147,16 @@ impl Attacher {
         let mut stream = mux.open(&Opening::Fill(offer)).await.map_err(dropped)?;
         let failure = loop {
             match stream.rx.recv(4096).await.map_err(dropped)? {
-                Standing::Filled => {
+                SlotStatus::Filled => {
                     slot.was_filled.set(true);
                     tracing::info!(server = ?name, "attached to the gateway at {origin}");
                 }
-                Standing::Replaced => {
+                SlotStatus::Replaced => {
                     break Exit::Failed.because(format!(
                         "replaced: another `greenroom attach` has taken the slot {name:?}"
                     ));
                 }
-                Standing::Refused => {
+                SlotStatus::Refused => {
                     break Exit::Denied.because(format!(
                         "refused: the gateway at {origin} has no slot {name:?} for this key; its \
                          config needs that name in `mcpServers`, with `tunnel: {{user: ...}}`"
@@ -187,7 +187,7 @@ impl Attacher {
         let Some(slot) = self.slots.borrow().get(&server).cloned() else { return };
         let Some(server) = &slot.server else { return relay::serve_nothing(*ask, stream).await };
         // Any hold may be the first: a caller's instance need not wait for the gateway's own.
-        if let Ask::Hold { client, terms } = &*ask {
+        if let RelayRequest::Hold { client, terms } = &*ask {
             server.apply_settings(terms, client.is_none()).await;
         }
         relay::serve(&server.backend, *ask, stream).await;
@@ -197,10 +197,10 @@ impl Attacher {
 impl Server {
     /// Applies the gateway's settings, and starts the server if it has halted. The gateway asks for
     /// a server only when its operator wants it to run.
-    async fn apply_settings(&self, terms: &Terms, for_itself: bool) {
+    async fn apply_settings(&self, terms: &SlotSettings, for_itself: bool) {
         let state = self.backend.status().state;
         let halted = state == State::Stopped || (for_itself && state == State::Failed);
-        self.backend.reconfigure(relay::under_terms(&self.spec, terms)).await;
+        self.backend.reconfigure(relay::with_slot_settings(&self.spec, terms)).await;
         if halted {
             self.backend.operate(Operation::Start).await;
         }
@@ -212,7 +212,7 @@ impl Server {
 async fn log_output(backend: Backend) {
     let mut shown = 0;
     loop {
-        for line in backend.journal(shown) {
+        for line in backend.log_lines(shown) {
             shown = line.seq;
             if line.source != Source::Gateway {
                 tracing::info!(server = ?backend.name(), "{}", line.text);

@@ -51,7 +51,7 @@ async fn try_once(backend: &Backend) -> Finding {
     let tools = catalog.as_ref().and_then(|it| it.list(Kind::Tools)).filter(|it| !it.placeholder);
     let warnings = tools.map(|it| curation::unused_rules(&backend.spec().curation, &it.entries));
     backend.operate(Operation::Stop).await;
-    let info = status.hello.filter(|_| started);
+    let info = status.server_info.filter(|_| started);
     Finding {
         name: backend.name().to_string(),
         result: if started && status.last_error.is_none() { Verdict::Ok } else { Verdict::Failed },
@@ -72,7 +72,7 @@ fn with_recent_output(error: String, backend: &Backend) -> String {
     if error.contains('\n') {
         return error;
     }
-    let lines = backend.journal(0).into_iter().filter(|line| line.source != Source::Gateway);
+    let lines = backend.log_lines(0).into_iter().filter(|line| line.source != Source::Gateway);
     let lines: Vec<_> = lines.map(|line| line.text).collect();
     [&[error], &lines[lines.len().saturating_sub(MAX_OUTPUT_LINES)..]].concat().join("\n")
 }

@@ -68,7 +68,7 @@ pub fn real_tools(catalog: &Catalog) -> Option<&[greenroom_actors::Entry]> {
 
 /// Visits each tool's name and definition, and the instructions with no name.
 pub fn each_definition(catalog: &Catalog, mut visit: impl FnMut(Option<&str>, &str)) {
-    if let Some(text) = catalog.hello.as_ref().and_then(|info| info.instructions.as_ref()) {
+    if let Some(text) = catalog.server_info.as_ref().and_then(|info| info.instructions.as_ref()) {
         visit(None, &quoted(text));
     }
     for tool in real_tools(catalog).unwrap_or_default() {

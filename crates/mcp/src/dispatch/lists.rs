@@ -18,15 +18,15 @@ pub async fn list(context: &RequestContext, kind: Kind) -> Result<Json, McpError
     }
     let mut catalogs = context.settled_view().await.catalogs.clone();
     // A lazy server that has never run has only its placeholder, and has not failed.
-    let has_list = |catalog: &Arc<Catalog>| catalog.list(kind).is_some() || catalog.hello.is_none();
+    let has_list =
+        |catalog: &Arc<Catalog>| catalog.list(kind).is_some() || catalog.server_info.is_none();
     if !catalogs.is_empty()
         && route.builtins(kind).is_empty()
         && !catalogs.iter().flatten().any(has_list)
     {
-        let reasons = route
-            .servers
-            .iter()
-            .map(|it| format!("{}: {}", it.spec.name, it.backend.excuse(&context.caller)));
+        let reasons = route.servers.iter().map(|it| {
+            format!("{}: {}", it.spec.name, it.backend.unavailable_reason(&context.caller))
+        });
         return Err(McpError::NoneReachable(reasons.take(5).collect::<Vec<_>>().join("; ")));
     }
     if let (Kind::Tools, Some(session)) = (kind, &context.session) {

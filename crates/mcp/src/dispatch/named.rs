@@ -114,7 +114,7 @@ pub async fn complete(
         (server, "uri", own)
     };
     let catalog = context.route().servers[server].backend.catalog(&context.caller);
-    let info = catalog.as_ref().and_then(|catalog| catalog.hello.as_ref());
+    let info = catalog.as_ref().and_then(|catalog| catalog.server_info.as_ref());
     // `/mcp` declares completions for all of its servers. 2024-11-05 had no way to declare them.
     if context.route().is_merged()
         && info.is_some_and(|it| !it.declares(&["completions"]) && it.version != "2024-11-05")

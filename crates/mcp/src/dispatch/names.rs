@@ -75,7 +75,7 @@ pub fn expected_tool(context: &RequestContext, name: &ByteString) -> Option<(usi
             let (position, shown) = by_prefix(context, name)?;
             let server = &route.servers[position];
             let unlisted =
-                server.backend.catalog(&context.caller).is_none_or(|it| it.hello.is_none());
+                server.backend.catalog(&context.caller).is_none_or(|it| it.server_info.is_none());
             unlisted.then(|| (position, server.spec.curation.own_name(shown).into()))
         }
     }
@@ -136,7 +136,7 @@ async fn resolve_unlisted(
         return Err(unknown_name(kind, name));
     }
     let catalog = server.backend.catalog(&context.caller);
-    if catalog.is_none_or(|catalog| catalog.hello.is_none()) {
+    if catalog.is_none_or(|catalog| catalog.server_info.is_none()) {
         // The name may be listed once the server has started.
         let _lease = upstream::ensure_started(context, trace, position).await?;
         if let Some(target) = look_up(context, &context.view(), kind, name) {

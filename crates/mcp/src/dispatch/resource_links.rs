@@ -44,7 +44,7 @@ pub async fn locate(
         let has_resources = |server: &usize| {
             view.catalogs[*server]
                 .as_ref()
-                .and_then(|it| it.hello.as_ref())
+                .and_then(|it| it.server_info.as_ref())
                 .is_some_and(|info| info.offers(Kind::Resources))
         };
         owners = (0..route.servers.len()).filter(has_resources).collect();

@@ -40,7 +40,7 @@ pub async fn describe(context: &RequestContext) -> RouteInfo {
     context.http.service.wait_for_approvals(&context.route().servers).await;
     let (route, view) = (context.route(), context.view());
     let infos: Vec<Option<&ServerInfo>> =
-        view.catalogs.iter().map(|catalog| catalog.as_ref()?.hello.as_deref()).collect();
+        view.catalogs.iter().map(|catalog| catalog.as_ref()?.server_info.as_deref()).collect();
     // A session hears the capabilities once, and servers may be added while it lasts.
     let open_ended =
         infos.iter().any(Option::is_none) || (route.is_merged() && context.era == Era::Legacy);

@@ -110,7 +110,7 @@ pub fn is_cluster_wide(context: &RequestContext, server: usize) -> bool {
     let server = &context.route().servers[server];
     let is_modern = || {
         let catalog = server.backend.catalog(&context.caller);
-        catalog.is_some_and(|it| it.hello.as_ref().is_some_and(|it| it.era == Era::Modern))
+        catalog.is_some_and(|it| it.server_info.as_ref().is_some_and(|it| it.era == Era::Modern))
     };
     server.spec.singleton
         || server.spec.slot().is_some()

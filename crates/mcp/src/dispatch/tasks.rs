@@ -48,7 +48,7 @@ pub async fn list_tasks(
 ) -> CallResult {
     let view = context.view();
     let lists = |server: &usize| {
-        let info = view.catalogs[*server].as_ref().and_then(|catalog| catalog.hello.as_ref());
+        let info = view.catalogs[*server].as_ref().and_then(|catalog| catalog.server_info.as_ref());
         info.is_some_and(|info| info.declares(&["tasks", "list"]))
     };
     let servers: Vec<usize> = (0..view.catalogs.len()).filter(lists).collect();

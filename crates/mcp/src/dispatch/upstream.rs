@@ -14,7 +14,7 @@ use crate::inbox::Inbox;
 /// Returns a function that turns a call's failure into an error which names this server.
 pub fn upstream_error(backend: &Backend) -> impl FnOnce(CallError) -> McpError {
     |cause| match cause {
-        CallError::Unplaced => McpError::Outage,
+        CallError::OwnerUnknown => McpError::Outage,
         cause => McpError::Upstream { server: backend.name().clone(), cause },
     }
 }

@@ -20,7 +20,7 @@ pub async fn list(http: &HttpContext, request: &HttpRequest) -> HttpResponse {
         let entry = Object::default()
             .with("name", Json::of(name))
             .with("url", Json::of(&format!("{base}/mcp/{}", uri::segment(name))));
-        let Some(info) = server.backend.status().hello else { return entry.to_json() };
+        let Some(info) = server.backend.status().server_info else { return entry.to_json() };
         entry
             .with_some("serverInfo", info.info.clone())
             .with("capabilities", info.capabilities.clone())

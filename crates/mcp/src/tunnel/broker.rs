@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use greenroom_access::Identity;
 use greenroom_actors::{Attachment, Backend, State};
-use greenroom_net::transfer::{Meter, Result, carry, wire};
+use greenroom_net::transfer::{Meter, Result, copy_file, wire};
 use greenroom_net::tunnel::Stream;
 use greenroom_protocol::tunnel::files::{Copied, FileFault, Location, Transfer};
 use greenroom_telemetry::excerpt;
@@ -33,7 +33,7 @@ pub async fn serve(
     let mut broker = TransferBroker::new(service, identity, transfer.ends());
     broker.outcome =
         wire::serve(&mut stream, async |stream| broker.pipe(transfer, stream).await).await;
-    wire::conclude(&mut stream, &broker.outcome).await;
+    wire::send_outcome(&mut stream, &broker.outcome).await;
 }
 
 /// Copies a file for a request that has been charged.
@@ -70,7 +70,7 @@ impl<'a> TransferBroker<'a> {
                     while_attached(
                         &source,
                         wire::fetch(&source.mux, from, &meter, redact_destination, move |file| {
-                            wire::announce(stream, file)
+                            wire::send_file_info(stream, file)
                         }),
                     )
                     .await
@@ -78,11 +78,15 @@ impl<'a> TransferBroker<'a> {
                 Transfer::Write { ref to, ref file, .. } => {
                     let (target, size) = (self.attachment(to)?, file.size);
                     let mut sink = wire::open(&target.mux, transfer).await?;
-                    while_attached(&target, carry(stream, &mut sink, size, &meter)).await
+                    while_attached(&target, copy_file(stream, &mut sink, size, &meter)).await
                 }
                 Transfer::Copy { from, to, replace } => {
-                    wire::narrate(stream, &meter, self.copy_between(from, to, replace, &meter))
-                        .await
+                    wire::report_progress(
+                        stream,
+                        &meter,
+                        self.copy_between(from, to, replace, &meter),
+                    )
+                    .await
                 }
             }
         };

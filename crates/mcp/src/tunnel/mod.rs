@@ -168,7 +168,7 @@ impl Tunnel {
                 let connection = TunnelConnection::new(self.identity.clone(), self.mux.clone());
                 (self.serve_http)(stream, connection).await;
             }
-            Ok(Ok(Opening::Relay { .. } | Opening::Errand(_)) | Err(_)) | Err(_) => {}
+            Ok(Ok(Opening::Relay { .. } | Opening::NodeRpc(_)) | Err(_)) | Err(_) => {}
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use greenroom_actors::Backend;
 use greenroom_net::tunnel::Stream;
-use greenroom_protocol::tunnel::{Offer, Standing};
+use greenroom_protocol::tunnel::{Offer, SlotStatus};
 use greenroom_telemetry::excerpt;
 
 use super::Tunnel;
@@ -24,25 +24,25 @@ impl Tunnel {
     }
 
     /// Holds the slot. Returns why the far end has lost it, unless it left by itself.
-    async fn hold_slot(&self, offer: Offer, stream: &mut Stream) -> Option<Standing> {
+    async fn hold_slot(&self, offer: Offer, stream: &mut Stream) -> Option<SlotStatus> {
         let Some(backend) = self.own_slot(&self.service.table.load(), &offer.slot) else {
-            return Some(Standing::Refused);
+            return Some(SlotStatus::Refused);
         };
         let Some(attached) = backend.attach(self.mux.clone(), offer) else {
-            return Some(Standing::Replaced);
+            return Some(SlotStatus::Replaced);
         };
-        self.record(backend.name(), Some(&Standing::Filled));
+        self.record(backend.name(), Some(&SlotStatus::Filled));
         let is_still_theirs = |table: &RouteTable| {
             self.own_slot(table, backend.name()).is_some_and(|it| it.is(&backend))
         };
         let stay = async {
-            let _ = stream.tx.send(&Standing::Filled).await;
+            let _ = stream.tx.send(&SlotStatus::Filled).await;
             stream.tx.closed().await;
         };
         tokio::select! {
             () = stay => None,
-            () = attached.replaced() => Some(Standing::Replaced),
-            () = self.service.until_denied(is_still_theirs) => Some(Standing::Refused),
+            () = attached.replaced() => Some(SlotStatus::Replaced),
+            () = self.service.until_denied(is_still_theirs) => Some(SlotStatus::Refused),
         }
     }
 
@@ -52,11 +52,11 @@ impl Tunnel {
         (owner == *self.identity.principal.id()).then(|| server.backend.clone())
     }
 
-    fn record(&self, slot: &str, status: Option<&Standing>) {
+    fn record(&self, slot: &str, status: Option<&SlotStatus>) {
         let event = match status {
-            Some(Standing::Filled) => "attached",
-            Some(Standing::Replaced) => "replaced",
-            Some(Standing::Refused) => "refused",
+            Some(SlotStatus::Filled) => "attached",
+            Some(SlotStatus::Replaced) => "replaced",
+            Some(SlotStatus::Refused) => "refused",
             None => "detached",
         };
         let user = greenroom_config::principal_id::subject(self.identity.principal.id());

@@ -30,7 +30,7 @@ impl Origin {
 
     /// Returns the policy for a URL that this server supplied, or `None` if the URL is not secure
     /// enough.
-    pub fn reach(&self, url: &Url) -> Option<EgressPolicy> {
+    pub fn egress_policy(&self, url: &Url) -> Option<EgressPolicy> {
         let is_own = url.host_str() == Some(&self.host);
         let is_local = is_own || is_loopback_or_localhost_name(url);
         match url.scheme() {
@@ -52,7 +52,7 @@ mod tests {
     #[test]
     fn plain_http_is_for_loopback_alone_and_no_server_leads_further_in() {
         let egress = |zone, url: &str| {
-            Origin { host: "mcp.example".into(), zone }.reach(&url.parse().expect("a URL"))
+            Origin { host: "mcp.example".into(), zone }.egress_policy(&url.parse().expect("a URL"))
         };
         for zone in [Zone::Public, Zone::Private, Zone::Loopback] {
             assert_eq!(egress(zone, "https://id.example"), Some(EgressPolicy::UpTo(zone)));

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
 use super::draft::Draft;
-pub use super::path::Place;
+pub use super::path::FilePath;
 use super::wire::broken;
 use super::{Part, Result, Sink, Source};
 
@@ -22,7 +22,7 @@ pub struct Reader(mpsc::Receiver<Result<Part>>);
 
 impl Reader {
     /// Opens a file, and starts to read it.
-    pub async fn open(file_path: Place) -> Result<(FileInfo, Self)> {
+    pub async fn open(file_path: FilePath) -> Result<(FileInfo, Self)> {
         let opened = file_path.clone();
         let (file, metadata) = spawn_blocking(move || opened.open()).await.map_err(broken)??;
         let name = file_path.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -38,7 +38,7 @@ impl Reader {
 
 /// Sends the chunks, and returns the end.
 fn read(
-    file_path: &Place,
+    file_path: &FilePath,
     mut file: &File,
     before: &Metadata,
     parts: &mpsc::Sender<Result<Part>>,
@@ -76,7 +76,7 @@ pub struct Writer {
 
 impl Writer {
     /// Starts to write a file, which appears only once its size and checksum are right.
-    pub fn start(file_path: Place, replace: bool, file: FileInfo) -> Self {
+    pub fn start(file_path: FilePath, replace: bool, file: FileInfo) -> Self {
         let (parts, queue) = mpsc::channel(QUEUED_CHUNKS);
         let (done, outcome) = oneshot::channel();
         spawn_blocking(move || done.send(write(file_path, replace, &file, queue)).ok());
@@ -85,7 +85,7 @@ impl Writer {
 }
 
 fn write(
-    file_path: Place,
+    file_path: FilePath,
     replace: bool,
     file: &FileInfo,
     mut parts: mpsc::Receiver<Part>,
@@ -144,7 +144,7 @@ mod tests {
             assert!(sender.try_send(part).is_ok());
         }
         let file = FileInfo { name: name.into(), size, mode: 0o644 };
-        let outcome = write(Place::local(folder.path().join("in/")), false, &file, parts);
+        let outcome = write(FilePath::local(folder.path().join("in/")), false, &file, parts);
         (outcome, folder.path().read_dir().unwrap().count())
     }
 

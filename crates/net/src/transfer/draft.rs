@@ -12,12 +12,12 @@ use rustix::fs::{RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use super::Result;
-use super::path::Place;
+use super::path::FilePath;
 use super::wire::broken;
 
 /// A partly written file, which is removed if it is dropped before `publish`.
 pub struct Draft {
-    file_path: Place,
+    file_path: FilePath,
     replace: bool,
     folder: Dir,
     hidden_name: String,
@@ -29,7 +29,7 @@ pub struct Draft {
 
 impl Draft {
     /// Checks the destination, and creates the hidden file.
-    pub fn begin(mut file_path: Place, replace: bool, source: &FileInfo) -> Result<Self> {
+    pub fn begin(mut file_path: FilePath, replace: bool, source: &FileInfo) -> Result<Self> {
         if is_folder(&file_path)? {
             if Path::new(&source.name).file_name() != Some(OsStr::new(&source.name)) {
                 return Err(broken("the source's name is not that of a file"));
@@ -111,7 +111,7 @@ impl Drop for Draft {
 }
 
 /// Returns true if the path is a folder, or is written as one.
-fn is_folder(file_path: &Place) -> Result<bool> {
+fn is_folder(file_path: &FilePath) -> Result<bool> {
     match file_path.open_folder(&file_path.path) {
         Ok(_) => Ok(true),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
@@ -124,7 +124,7 @@ fn is_folder(file_path: &Place) -> Result<bool> {
 
 /// Returns the nearest folder above the path that exists, and the folders from there to the place's
 /// own.
-fn nearest_folder(file_path: &Place) -> io::Result<(Dir, PathBuf)> {
+fn nearest_folder(file_path: &FilePath) -> io::Result<(Dir, PathBuf)> {
     let mut above = file_path.path.parent().unwrap_or(&file_path.path).components();
     let mut missing = Vec::new();
     loop {
@@ -149,7 +149,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("f");
         let source = FileInfo { name: "f".into(), size: 0, mode: 0o644 };
-        let draft = Draft::begin(Place::local(path.clone()), false, &source).unwrap();
+        let draft = Draft::begin(FilePath::local(path.clone()), false, &source).unwrap();
         std::fs::write(&path, "theirs").unwrap();
         assert_eq!(draft.publish(), Err(FileFault::Exists(draft.label())));
         drop(draft);

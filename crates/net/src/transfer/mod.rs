@@ -90,7 +90,7 @@ impl<S: Sink> Sink for &mut S {
 }
 
 /// Copies a file from the source to the sink, and keeps the meter up to date.
-pub async fn carry(
+pub async fn copy_file(
     source: &mut impl Source,
     sink: &mut impl Sink,
     size: u64,

@@ -14,13 +14,13 @@ use super::Result;
 
 /// The path at one end of a transfer, with the folder that it must stay in.
 #[derive(Clone)]
-pub struct Place {
+pub struct FilePath {
     /// The slot and its folder. Without one, the path is the user's own and may lead anywhere.
     share: Option<(String, Arc<Dir>)>,
     pub(super) path: PathBuf,
 }
 
-impl Place {
+impl FilePath {
     /// Makes a path of the user's own, which may lead anywhere.
     pub fn local(path: PathBuf) -> Self {
         Self { share: None, path }

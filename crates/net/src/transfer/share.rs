@@ -8,8 +8,8 @@ use cap_std::fs::Dir;
 use greenroom_protocol::tunnel::files::{Copied, FileFault, Location, Transfer};
 use tokio::sync::Semaphore;
 
-use super::disk::{Place, Reader, Writer};
-use super::{Meter, Result, carry, wire};
+use super::disk::{FilePath, Reader, Writer};
+use super::{Meter, Result, copy_file, wire};
 use crate::tunnel::Stream;
 
 /// The number of transfers that may run at once. Each has up to two threads, and a megabyte of
@@ -47,7 +47,9 @@ impl Share {
             Some(_) if Path::new(&location.path).starts_with("~") => {
                 Err(FileFault::Outside(location.to_string()))
             }
-            Some(folder) if is_ours(&location.slot) => Ok(Place::shared(folder.clone(), location)),
+            Some(folder) if is_ours(&location.slot) => {
+                Ok(FilePath::shared(folder.clone(), location))
+            }
             _ => Err(FileFault::NoShare(location.slot)),
         };
         let work = async |stream: &mut Stream| {
@@ -59,31 +61,32 @@ impl Share {
             Ok(copied) => tracing::info!(?from, ?to, size = copied.size, "copied a file"),
             Err(fault) => tracing::info!(?from, ?to, error = ?fault.to_string(), "copied no file"),
         }
-        wire::conclude(&mut stream, &outcome).await;
+        wire::send_outcome(&mut stream, &outcome).await;
     }
 }
 
 async fn run(
     transfer: Transfer,
     stream: &mut Stream,
-    resolve: impl Fn(Location) -> Result<Place>,
+    resolve: impl Fn(Location) -> Result<FilePath>,
 ) -> Result<Copied> {
     let meter = Meter::default();
     match transfer {
         Transfer::Read { from } => {
             let (file, mut reader) = Reader::open(resolve(from)?).await?;
             let size = file.size;
-            carry(&mut reader, wire::announce(stream, file).await?, size, &meter).await
+            copy_file(&mut reader, wire::send_file_info(stream, file).await?, size, &meter).await
         }
         Transfer::Write { to, replace, file } => {
             let size = file.size;
-            carry(stream, &mut Writer::start(resolve(to)?, replace, file), size, &meter).await
+            copy_file(stream, &mut Writer::start(resolve(to)?, replace, file), size, &meter).await
         }
         Transfer::Copy { from, to, replace } => {
             let (file, mut reader) = Reader::open(resolve(from)?).await?;
             let size = file.size;
             let mut writer = Writer::start(resolve(to)?, replace, file);
-            wire::narrate(stream, &meter, carry(&mut reader, &mut writer, size, &meter)).await
+            wire::report_progress(stream, &meter, copy_file(&mut reader, &mut writer, size, &meter))
+                .await
         }
     }
 }

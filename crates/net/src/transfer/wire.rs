@@ -8,7 +8,7 @@ use greenroom_protocol::tunnel::files::{
 use greenroom_protocol::tunnel::{MAX_PIECE_BYTES, Opening};
 use tokio::time::timeout;
 
-use super::{Meter, Part, Result, Sink, Source, carry, unless_stalled};
+use super::{Meter, Part, Result, Sink, Source, copy_file, unless_stalled};
 use crate::tunnel::{Mux, Receiver, Stream, StreamError};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -36,7 +36,7 @@ async fn send(Stream { tx, rx }: &mut Stream, message: Message) -> Result<()> {
 }
 
 fn malformed() -> FileFault {
-    broken(StreamError::Garbled)
+    broken(StreamError::Malformed)
 }
 
 impl Source for Stream {
@@ -85,8 +85,9 @@ pub async fn fetch<S: Sink, F: Future<Output = Result<S>>>(
         return Err(malformed());
     };
     let size = file.size;
-    let outcome = async { carry(&mut stream, &mut prepare(file).await?, size, meter).await }.await;
-    part(stream, &to_peer(outcome.clone())).await;
+    let outcome =
+        async { copy_file(&mut stream, &mut prepare(file).await?, size, meter).await }.await;
+    send_outcome_and_wait(stream, &to_peer(outcome.clone())).await;
     outcome
 }
 
@@ -103,13 +104,13 @@ pub async fn delegate(mux: &Mux, copy: Transfer, meter: &Meter) -> Result<Copied
 }
 
 /// Begins the answer to a [`Transfer::Read`], and returns the sink for the rest.
-pub async fn announce(stream: &mut Stream, file: FileInfo) -> Result<&mut Stream> {
+pub async fn send_file_info(stream: &mut Stream, file: FileInfo) -> Result<&mut Stream> {
     send(stream, Message::Note(Note::File(file))).await?;
     Ok(stream)
 }
 
 /// Does the work of a [`Transfer::Copy`], and tells the side that asked for it how it goes.
-pub async fn narrate(
+pub async fn report_progress(
     stream: &mut Stream,
     meter: &Meter,
     work: impl Future<Output = Result<Copied>>,
@@ -137,13 +138,13 @@ pub async fn serve(
 
 /// Sends the outcome, and waits until the far side has read it. It is for the side that opened the
 /// stream, which may be about to exit.
-pub async fn part(mut stream: Stream, outcome: &Result<Copied>) {
-    conclude(&mut stream, outcome).await;
+pub async fn send_outcome_and_wait(mut stream: Stream, outcome: &Result<Copied>) {
+    send_outcome(&mut stream, outcome).await;
     let _ = timeout(CLOSE_TIMEOUT, stream.tx.closed()).await;
 }
 
 /// Sends the outcome of a transfer to the far side.
-pub async fn conclude(stream: &mut Stream, outcome: &Result<Copied>) {
+pub async fn send_outcome(stream: &mut Stream, outcome: &Result<Copied>) {
     let note = outcome.clone().map_or_else(Note::Failed, Note::Done);
     let _ = timeout(CLOSE_TIMEOUT, stream.tx.send_bytes(Message::Note(note).encode())).await;
 }

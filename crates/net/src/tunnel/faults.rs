@@ -34,10 +34,12 @@ impl From<Fault> for CallError {
 impl From<StreamError> for CallError {
     fn from(error: StreamError) -> Self {
         match error {
-            StreamError::Closed | StreamError::Severed => Self::Lost(error.to_string()),
-            StreamError::Crowded => Self::Overloaded("its tunnel has too many streams open"),
+            StreamError::Closed | StreamError::Disconnected => Self::Lost(error.to_string()),
+            StreamError::TooManyStreams => Self::Overloaded("its tunnel has too many streams open"),
             StreamError::TooLarge(limit) => Self::TooLarge(limit),
-            StreamError::Garbled => Self::Garbled("the far side of its tunnel is not understood"),
+            StreamError::Malformed => {
+                Self::InvalidResponse("the far side of its tunnel is not understood")
+            }
         }
     }
 }

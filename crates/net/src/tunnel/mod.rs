@@ -21,11 +21,11 @@ pub enum StreamError {
     #[error("the far side ended it")]
     Closed,
     #[error("the tunnel closed")]
-    Severed,
+    Disconnected,
     #[error("the tunnel has too many streams open")]
-    Crowded,
+    TooManyStreams,
     #[error("a message is larger than {0} bytes")]
     TooLarge(usize),
     #[error("a message is not as expected; the two sides may be different releases")]
-    Garbled,
+    Malformed,
 }

@@ -44,7 +44,7 @@ struct Inner {
     table: Mutex<Table>,
     out: queue::Sender<(Bytes, Option<OwnedSemaphorePermit>)>,
     room: Arc<Semaphore>,
-    severed: CancellationToken,
+    disconnected: CancellationToken,
     /// The last stream that the far side may have heard of. It is set once nothing more is written.
     last_delivered: SetOnce<u64>,
 }
@@ -75,7 +75,7 @@ pub struct FrameWriter {
 impl FrameWriter {
     /// Returns the next frame, or `None` once the link is disconnected. It is safe to cancel.
     pub async fn next(&mut self) -> Option<Bytes> {
-        let next = self.mux.0.severed.run_until_cancelled(self.frames.recv()).await;
+        let next = self.mux.0.disconnected.run_until_cancelled(self.frames.recv()).await;
         next.flatten().map(|(frame, _room)| frame)
     }
 
@@ -88,14 +88,14 @@ impl FrameWriter {
 impl Drop for FrameWriter {
     fn drop(&mut self) {
         let _ = self.mux.0.last_delivered.set(u64::MAX);
-        self.mux.sever();
+        self.mux.disconnect();
     }
 }
 
 impl Table {
     fn add(&mut self, mux: &Mux, id: u64) -> Option<Stream> {
         let open = &mut self.open[(id % 2) as usize];
-        if *open == MAX_STREAMS || mux.is_severed() {
+        if *open == MAX_STREAMS || mux.is_disconnected() {
             return None;
         }
         *open += 1;
@@ -124,7 +124,7 @@ impl Mux {
             table: Mutex::new(table),
             out,
             room: Arc::new(Semaphore::new(SEND_BUFFER)),
-            severed: CancellationToken::new(),
+            disconnected: CancellationToken::new(),
             last_delivered: SetOnce::new(),
         }));
         (mux.clone(), FrameWriter { mux, frames })
@@ -140,8 +140,13 @@ impl Mux {
             // Still under the lock, since streams must be opened in the order of their numbers.
             table.add(self, id).inspect(|_| self.0.out.force_send((Frame::Open.encode(id), None)))
         };
-        let refusal =
-            || if self.is_severed() { StreamError::Severed } else { StreamError::Crowded };
+        let refusal = || {
+            if self.is_disconnected() {
+                StreamError::Disconnected
+            } else {
+                StreamError::TooManyStreams
+            }
+        };
         let mut stream = stream.ok_or_else(refusal)?;
         stream.tx.send(opening).await?;
         Ok(stream)
@@ -177,8 +182,8 @@ impl Mux {
     }
 
     /// Fails every stream, now and later.
-    pub fn sever(&self) {
-        self.0.severed.cancel();
+    pub fn disconnect(&self) {
+        self.0.disconnected.cancel();
         self.0.table.lock().streams.clear();
     }
 
@@ -188,13 +193,13 @@ impl Mux {
     }
 
     /// Returns true if the link is gone.
-    pub fn is_severed(&self) -> bool {
-        self.0.severed.is_cancelled()
+    pub fn is_disconnected(&self) -> bool {
+        self.0.disconnected.is_cancelled()
     }
 
     /// Waits until the link is gone.
-    pub async fn severed(&self) {
-        self.0.severed.cancelled().await;
+    pub async fn disconnected(&self) {
+        self.0.disconnected.cancelled().await;
     }
 
     /// Returns true if both handles lead to the same link.
@@ -203,7 +208,7 @@ impl Mux {
     }
 
     async fn never_delivered(&self, id: u64) -> bool {
-        self.is_severed() && id > *self.0.last_delivered.wait().await
+        self.is_disconnected() && id > *self.0.last_delivered.wait().await
     }
 
     async fn write(&self, id: u64, bytes: Bytes, last: bool) {
@@ -224,13 +229,13 @@ impl Mux {
         let overflowed = table.remove(id) && !self.0.out.send((Frame::Close.encode(id), None), 0);
         drop(table);
         if overflowed {
-            self.sever();
+            self.disconnect();
         }
     }
 
     fn push(&self, id: u64, frame: &Frame, room: Option<OwnedSemaphorePermit>) {
         if !self.0.out.send((frame.encode(id), room), 0) {
-            self.sever();
+            self.disconnect();
         }
     }
 }
@@ -265,7 +270,7 @@ struct StreamHandle {
 
 impl StreamHandle {
     fn cause(&self) -> StreamError {
-        if self.mux.is_severed() { StreamError::Severed } else { StreamError::Closed }
+        if self.mux.is_disconnected() { StreamError::Disconnected } else { StreamError::Closed }
     }
 }
 
@@ -352,6 +357,6 @@ impl Receiver {
 
     /// Receives a message of up to `limit` bytes, and parses it as JSON.
     pub async fn recv<T: DeserializeOwned>(&mut self, limit: usize) -> Result<T, StreamError> {
-        serde_json::from_slice(&self.recv_bytes(limit).await?).map_err(|_| StreamError::Garbled)
+        serde_json::from_slice(&self.recv_bytes(limit).await?).map_err(|_| StreamError::Malformed)
     }
 }

@@ -47,7 +47,7 @@ impl Socket {
         frames: impl futures_util::Stream<Item = Result<Frame, E>>,
         mut accept: impl FnMut(Stream),
     ) -> String {
-        let mut frames = std::pin::pin!(frames.take_until(self.mux.severed()));
+        let mut frames = std::pin::pin!(frames.take_until(self.mux.disconnected()));
         loop {
             match timeout(SILENCE_TIMEOUT, frames.next()).await {
                 Ok(Some(Ok(Frame::Binary(frame)))) => match self.mux.feed(frame) {
@@ -70,6 +70,6 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        self.mux.sever();
+        self.mux.disconnect();
     }
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use greenroom_protocol::tunnel::{Ask, Frame, MAX_PIECE_BYTES, Opening, WINDOW};
+use greenroom_protocol::tunnel::{Frame, MAX_PIECE_BYTES, Opening, RelayRequest, WINDOW};
 
 use super::*;
 
@@ -30,7 +30,7 @@ impl Pair {
 
     /// Opens a stream, and returns the dialer's end and then the listener's.
     fn open(&mut self) -> (Stream, Stream) {
-        let opening = Opening::Relay { server: "fx".into(), ask: Ask::Stop.into() };
+        let opening = Opening::Relay { server: "fx".into(), ask: RelayRequest::Stop.into() };
         let near = self.muxes[0].open(&opening).now_or_never().unwrap().unwrap();
         let mut far = self.deliver().unwrap();
         far.rx.recv::<Opening>(100).now_or_never().unwrap().ok().unwrap();

@@ -10,7 +10,7 @@ mod relay;
 use serde::{Deserialize, Serialize};
 
 pub use self::frame::{Frame, MAX_PIECE_BYTES, WINDOW, cost};
-pub use self::relay::{Ask, Client, Control, Fault, Report, Terms};
+pub use self::relay::{Client, Control, Fault, RelayRequest, Report, SlotSettings};
 
 /// The WebSocket subprotocol. A change that an older peer would misread takes a new number.
 pub const VERSION: &str = "greenroom.tunnel.v1";
@@ -30,10 +30,10 @@ pub enum Opening {
     /// `attach` opens an HTTP/1.1 connection. Its bytes follow both ways, a piece to a message.
     Http,
     /// The gateway sends a request to the server in a slot, and [`Report`]s come back.
-    Relay { server: String, ask: Box<Ask> },
+    Relay { server: String, ask: Box<RelayRequest> },
     /// One node of a cluster sends a request to another. Nobody else may send this.
     #[serde(rename = "errand")]
-    Errand(crate::Json),
+    NodeRpc(crate::Json),
 }
 
 /// A process's offer to fill a slot.
@@ -50,7 +50,7 @@ pub struct Offer {
 /// The gateway's answer to an [`Offer`], and any later change to it.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Standing {
+pub enum SlotStatus {
     Filled,
     /// Another process has the slot.
     Replaced,

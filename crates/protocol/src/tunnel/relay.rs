@@ -18,11 +18,11 @@ use crate::{Json, Object};
 /// itself.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Ask {
+pub enum RelayRequest {
     /// Starts the client's instance, whose notices then come on this stream until it ends.
     Hold {
         client: Option<Client>,
-        terms: Terms,
+        terms: SlotSettings,
     },
     List {
         client: Option<Client>,
@@ -61,7 +61,7 @@ pub struct Client {
 /// The settings of a slot that only the process with the server can act on.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Terms {
+pub struct SlotSettings {
     pub protocol: EraChoice,
     pub isolation: Option<Isolation>,
     pub client_capabilities: Option<serde_json::Map<String, serde_json::Value>>,
@@ -103,7 +103,7 @@ pub enum Report {
     /// shared.
     Held {
         #[serde(rename = "hello")]
-        hello: Arc<ServerInfo>,
+        server_info: Arc<ServerInfo>,
         isolation: Isolation,
     },
     Changed(Kind),

@@ -98,7 +98,7 @@ impl Bridge {
     /// Returns the next message, or `None` once stdout has closed.
     #[track_caller]
     fn try_next(&self) -> Option<Value> {
-        match self.lines.recv_timeout(PATIENCE) {
+        match self.lines.recv_timeout(TIMEOUT) {
             Ok(line) => Some(serde_json::from_str(&line).expect("only JSON on stdout")),
             Err(RecvTimeoutError::Disconnected) => None,
             Err(RecvTimeoutError::Timeout) => panic!("gave up waiting for a line"),
