@@ -1,5 +1,8 @@
 //! Decides who the gateway is to a provider: a configured client, a metadata document, or a
 //! registration.
+//!
+//! A registration is kept for each provider and redirect URI, and is made again once the token endpoint
+//! no longer knows it.
 
 use greenroom_config as config;
 use greenroom_net::http::is_loopback;

@@ -1,4 +1,7 @@
 //! Holds a call to its group's `toolLimits`.
+//!
+//! If a name does not identify its server, as with `prefix: false` on several, a refusal before that
+//! server's first list still costs one request.
 
 use bytestring::ByteString;
 use greenroom_actors::Request;

@@ -1,5 +1,7 @@
 //! Ranks tools by how near an embedding model puts them to a query. A search waits only briefly for
 //! the model, and otherwise goes by words alone.
+//!
+//! Tools are embedded in the background from the first search on, and each node keeps the vectors in memory.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
