@@ -5,22 +5,28 @@
 //! session ever works again, even if the clock is set back.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::SECONDS_PER_DAY;
-use crate::{ClockReadings, Store, StoreError, Table};
+use crate::{ClockReadings, Records, Store, StoreError, Table};
 
 /// How long a session's id works.
 pub const SESSION_LIFETIME_SECONDS: u64 = 90 * SECONDS_PER_DAY;
 /// The most ended sessions that are kept for a user. Past this, a cutoff replaces the oldest tenth.
 const MAX_PER_USER: usize = 10_000;
+/// The most that are kept while it is not known which of the user's sessions are in use.
+const MAX_PER_USER_DEFERRED: usize = 2 * MAX_PER_USER;
+/// How many more sessions must end before a compaction that was put off is tried again.
+const COMPACTION_RETRY_STEP: usize = 100;
 /// How many open sessions a cutoff can leave alone.
 const MAX_SPARED: usize = 1000;
 /// The tables of the ended sessions, of the cutoffs by user, and of the ranges.
-pub(crate) const TABLES: [&str; 3] = ["ended-sessions", "session-cutoffs", "ended-ranges"];
+pub(crate) const TABLES: [&str; 3] = ["ended-sessions", "session-cutoffs", RANGES_TABLE];
+const RANGES_TABLE: &str = "ended-ranges";
 
 /// The random number that identifies a session.
 pub type Nonce = u128;
@@ -62,6 +68,8 @@ impl Cutoff {
 struct UserSessions {
     ended: BTreeSet<SessionKey>,
     cutoff: Cutoff,
+    /// No compaction is due until `ended` holds more than this.
+    retry_above: usize,
 }
 
 #[derive(Default)]
@@ -144,7 +152,7 @@ impl EndedSessions {
     }
 
     /// Records that a session has ended. The node that was asked to end it then calls
-    /// [`Self::compact`].
+    /// [`Self::claim_compaction`].
     pub fn add(&self, record: &Ended) -> Result<(), StoreError> {
         let mut index = self.index.write();
         let user = index.users.entry(record.principal.clone()).or_default();
@@ -155,19 +163,32 @@ impl EndedSessions {
         self.table.put(record.nonce.to_be_bytes(), record)
     }
 
+    /// Returns true if the user has too many ended sessions, so that the caller should find those
+    /// in use and call [`Self::compact`]. Callers that come just after it get false.
+    pub fn claim_compaction(&self, principal: &str) -> bool {
+        let mut index = self.index.write();
+        let Some(user) = index.users.get_mut(principal) else { return false };
+        let is_due = user.ended.len() > MAX_PER_USER.max(user.retry_above);
+        if is_due {
+            user.retry_above = user.ended.len() + COMPACTION_RETRY_STEP;
+        }
+        is_due
+    }
+
     /// Moves a user's cutoff, if they have too many ended sessions, and returns whether it did.
-    /// `open` gives the expiry time and nonce of each of the user's sessions that is in use.
+    ///
+    /// `open` has the expiry time and nonce of each of the user's sessions that is in use. If it
+    /// may lack some, `is_complete` is false, and the cutoff waits until twice as many have ended.
     pub fn compact(
         &self,
         principal: &str,
-        open: impl FnOnce() -> Vec<(u64, Nonce)>,
+        open: Vec<(u64, Nonce)>,
+        is_complete: bool,
     ) -> Result<bool, StoreError> {
-        let is_full = |user: &UserSessions| user.ended.len() > MAX_PER_USER;
-        if !self.index.read().users.get(principal).is_some_and(is_full) {
-            return Ok(false);
-        }
-        let (open, mut index) = (open(), self.index.write());
-        let Some(user) = index.users.get_mut(principal).filter(|user| is_full(user)) else {
+        let max = if is_complete { MAX_PER_USER } else { MAX_PER_USER_DEFERRED };
+        let mut index = self.index.write();
+        let Some(user) = index.users.get_mut(principal).filter(|user| user.ended.len() > max)
+        else {
             return Ok(false);
         };
         let last_dropped = user.ended.iter().nth_back(MAX_PER_USER - MAX_PER_USER / 10);
@@ -198,7 +219,7 @@ impl EndedSessions {
     ) -> Result<(), StoreError> {
         let is_covered = |&(expires, nonce): &SessionKey| cutoff.covers(expires, nonce);
         let covered: Vec<_> = user.ended.extract_if(.., is_covered).collect();
-        user.cutoff = cutoff;
+        (user.cutoff, user.retry_above) = (cutoff, 0);
         // No flush may take a removal without the cutoff.
         self.cutoffs.put(principal, &user.cutoff)?;
         covered.iter().try_for_each(|(_, nonce)| self.table.remove(nonce.to_be_bytes()))
@@ -207,9 +228,30 @@ impl EndedSessions {
     /// Ends everyone's sessions that were opened from `first` to `last`, in seconds since 1970.
     /// It is for when the record of which of them have ended is lost.
     pub fn end_opened_between(&self, first: u64, last: u64) -> Result<(), StoreError> {
-        let range = (first + SESSION_LIFETIME_SECONDS, last + SESSION_LIFETIME_SECONDS);
-        self.index.write().ranges.insert(range);
-        self.ranges.put(range_key(range), &range)
+        self.add_range((first + SESSION_LIFETIME_SECONDS, last + SESSION_LIFETIME_SECONDS))
+    }
+
+    fn add_range(&self, range: (u64, u64)) -> Result<(), StoreError> {
+        let is_new = self.index.write().ranges.insert(range);
+        if is_new { self.ranges.put(range_key(range), &range) } else { Ok(()) }
+    }
+
+    /// Merges the ranges of [`Self::end_opened_between`] with those in `shared`, in both
+    /// directions. Returns how many were new to `shared`.
+    pub async fn exchange_ranges(&self, shared: &Records, now: u64) -> Result<usize, StoreError> {
+        let mut missing = self.index.read().ranges.clone();
+        missing.retain(|(_, last)| *last > now);
+        for (_, range) in shared.scan::<(u64, u64)>(RANGES_TABLE).await? {
+            missing.remove(&range);
+            // The change holds in memory, and a full disk is reported elsewhere.
+            let _ = self.add_range(range);
+        }
+        for range in &missing {
+            // A clock that is ahead cannot shorten this.
+            let ttl = Duration::from_secs((range.1 - now).max(SESSION_LIFETIME_SECONDS) + 1);
+            shared.put(RANGES_TABLE, &range_key(*range), range, Some(ttl)).await?;
+        }
+        Ok(missing.len())
     }
 
     /// Replaces all that has expired by every one of `readings` with a single range.
@@ -244,13 +286,16 @@ impl EndedSessions {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::redis::test_server::TestServer;
 
     /// Ends a session whose nonce is also its expiry time.
     fn end(sessions: &EndedSessions, user: &str, nonce: u64, open: &[u64]) {
         let record = Ended { principal: user.into(), nonce: nonce.into(), expires: nonce };
         sessions.add(&record).unwrap();
-        let open = || open.iter().map(|nonce| (*nonce, Nonce::from(*nonce))).collect();
-        sessions.compact(user, open).unwrap();
+        if sessions.claim_compaction(user) {
+            let open = open.iter().map(|nonce| (*nonce, Nonce::from(*nonce))).collect();
+            sessions.compact(user, open, true).unwrap();
+        }
     }
 
     fn has_ended(sessions: &EndedSessions, user: &str, nonce: u64) -> bool {
@@ -272,6 +317,41 @@ mod tests {
             assert!(!has_ended(&sessions, "bob", 1) && !has_ended(&sessions, "alice", 3));
             assert!(sessions.all(0).len() <= MAX_PER_USER);
         }
+    }
+
+    #[test]
+    fn a_cutoff_waits_within_a_bound_while_the_sessions_in_use_are_unknown() {
+        let dir = tempfile::tempdir().unwrap();
+        let sessions = EndedSessions::open(&Store::open(dir.path()).unwrap()).unwrap();
+        let mut tries = 0;
+        let compacts = |nonce: &u64| {
+            let record = Ended { principal: "bob".into(), nonce: (*nonce).into(), expires: *nonce };
+            sessions.add(&record).unwrap();
+            assert!(!has_ended(&sessions, "bob", 1));
+            let is_due = sessions.claim_compaction("bob");
+            tries += usize::from(is_due);
+            is_due && sessions.compact("bob", Vec::new(), false).unwrap()
+        };
+        let last = (2..30_000).find(compacts).unwrap();
+        assert!((20_000..20_200).contains(&last) && tries <= 101, "{last}, {tries}");
+        assert!((2..=last).all(|nonce| has_ended(&sessions, "bob", nonce)));
+    }
+
+    #[tokio::test]
+    async fn a_range_of_ended_sessions_reaches_the_other_nodes() {
+        let server = TestServer::start();
+        let (redis, dirs) =
+            (server.connect().await, [(); 2].map(|()| tempfile::tempdir().unwrap()));
+        let stores = dirs.each_ref().map(|dir| Store::open(dir.path()).unwrap());
+        let [restored, other] = stores.each_ref().map(|it| EndedSessions::open(it).unwrap());
+        let shared = Records::open(&stores[0], Some(&redis));
+        restored.end_opened_between(100, 200).unwrap();
+        for (sessions, given) in [(&restored, 1), (&other, 0), (&restored, 0)] {
+            assert_eq!(sessions.exchange_ranges(&shared, 300).await.unwrap(), given);
+        }
+        let other = EndedSessions::open(&stores[1]).unwrap();
+        let is_ended = |opened| has_ended(&other, "bob", opened + SESSION_LIFETIME_SECONDS);
+        assert_eq!([99, 100, 200, 201].map(is_ended), [false, true, true, false]);
     }
 
     #[test]

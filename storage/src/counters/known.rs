@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::history::{CounterHistory, History};
 use super::ledger::{Count, Counter};
-use super::script::{self, MAX_PER_SCRIPT, RESTORE};
+use super::script;
 use crate::{ClockReadings, Outage, Redis, Store, StoreError, Table};
 
 /// The highest totals that this node has seen. They are kept in the data directory too, since a
@@ -36,13 +36,7 @@ impl KnownTotals {
                 && (*period == counter.period(now) || (all_days && !counter.is_meter()))
         };
         let records: Vec<Count> = self.totals.lock().records().filter(is_wanted).collect();
-        let mut raised = 0;
-        for some in records.chunks(MAX_PER_SCRIPT) {
-            let mut script = RESTORE.prepare_invoke();
-            some.iter().for_each(|record| script::push_count(&mut script, redis, record));
-            raised += redis.invoke::<usize>(&script).await?;
-        }
-        Ok(raised > 0)
+        Ok(script::raise(redis, &records).await? > 0)
     }
 
     /// Writes what has changed. After a failure, the next call writes it again.

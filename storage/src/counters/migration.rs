@@ -1,12 +1,26 @@
 //! Adds a data directory's counts to those in Redis. Redis remembers how much of each it has taken
 //! from that directory, so only the rest is ever added.
+//!
+//! Redis may lose that record while nodes restore the totals that include the counts. So the
+//! directory keeps it too, and a count that Redis has forgotten is restored, not added again.
+
+use serde::{Deserialize, Serialize};
 
 use super::account::DAYS_KEPT;
 use super::disk;
 use super::ledger::{Count, Counter};
 use super::script::{self, COPY, MAX_PER_SCRIPT};
 use crate::calendar::SECONDS_PER_DAY;
-use crate::{Redis, Store, StoreError};
+use crate::{Redis, Store, StoreError, Usage};
+
+/// The data directory's record of one count that has been copied.
+#[derive(Default, Serialize, Deserialize)]
+struct Receipt {
+    /// How much of the count Redis has taken.
+    taken: Usage,
+    /// The counter's total in Redis afterwards.
+    total: Usage,
+}
 
 /// Adds the store's counts to Redis, and returns how many counters had something to add.
 pub(crate) async fn migrate(
@@ -20,6 +34,7 @@ pub(crate) async fn migrate(
     let field = |Count { counter, period, .. }: &Count| {
         serde_json::to_string::<(&u64, &Counter)>(&(period, counter))
     };
+    let receipts = store.shelf(&format!("migrated counts:{}", redis.prefix()));
     let mut copied = 0;
     for some in records.chunks(MAX_PER_SCRIPT) {
         let fields: Vec<String> = some.iter().map(field).collect::<Result<_, _>>()?;
@@ -27,17 +42,31 @@ pub(crate) async fn migrate(
             redis.query(redis::cmd("HMGET").arg(&marks).arg(&fields)).await?;
         let mut script = COPY.key(&marks);
         script.arg(DAYS_KEPT * SECONDS_PER_DAY);
-        for ((record, field), taken) in some.iter().zip(fields).zip(taken) {
-            let taken = taken.unwrap_or_default();
-            let mut total = script::decode(&taken);
-            let usage = record.usage.beyond(&total);
-            if usage != Default::default() {
-                total += &usage;
+        let (mut forgotten, mut sent) = (Vec::new(), Vec::new());
+        for ((record, field), mark) in some.iter().zip(fields).zip(taken) {
+            let mark = mark.unwrap_or_default();
+            let marked = script::decode(&mark);
+            let receipt: Receipt = receipts.get(&field)?.unwrap_or_default();
+            let before = marked.at_least(&receipt.taken);
+            if before != marked {
+                forgotten.push(Count { usage: receipt.total, ..record.clone() });
+            }
+            let (usage, taken) = (record.usage.beyond(&before), before.at_least(&record.usage));
+            if taken != marked || taken != receipt.taken {
                 script::push_count(&mut script, redis, &Count { usage, ..record.clone() });
-                script.arg(field).arg(taken).arg(script::encode(&total));
+                script.arg(&field).arg(mark).arg(script::encode(&taken));
+                sent.push((field, taken, taken != before));
             }
         }
-        copied += redis.invoke::<usize>(&script).await?;
+        script::raise(redis, &forgotten).await?;
+        let totals: Vec<Option<String>> = redis.invoke(&script).await?;
+        for ((field, taken, is_new), total) in sent.into_iter().zip(totals) {
+            if let Some(total) = total {
+                receipts.put(field, &Receipt { taken, total: script::decode(&total) })?;
+                copied += usize::from(is_new);
+            }
+        }
     }
+    receipts.flush()?;
     Ok(copied)
 }

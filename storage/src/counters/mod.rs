@@ -9,8 +9,11 @@ mod history;
 mod known;
 mod ledger;
 mod migration;
+mod scan;
 mod script;
 mod shared;
+#[cfg(test)]
+mod tests;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use redis::{Script, ScriptInvocation};
 
 use super::ledger::{Count, Counter};
-use crate::{Day, Redis, Usage};
+use crate::{Day, Outage, Owner, Redis, Usage, Window};
 
 /// The most counts that one script is given, since Redis does nothing else while it runs.
 pub const MAX_PER_SCRIPT: usize = 250;
@@ -125,7 +125,7 @@ pub static BATCH: LazyLock<Script> = LazyLock::new(|| {
 });
 
 /// Raises each figure of some counts to the one that is given, and returns how many were lower.
-pub static RESTORE: LazyLock<Script> = LazyLock::new(|| {
+static RESTORE: LazyLock<Script> = LazyLock::new(|| {
     script(
         "local raised = 0
         for i, key in ipairs(KEYS) do
@@ -161,20 +161,21 @@ pub static PRUNE_USAGE: LazyLock<Script> = LazyLock::new(|| {
 
 /// Adds counts that are migrated from a data directory, each only once. KEYS[1] is a hash of what
 /// has been copied from one data directory, and lives for ARGV[1] seconds. After each count come
-/// its field there, what that must hold, and what it then holds.
+/// its field there, what that must hold, and what it then holds. For each count it returns the
+/// new total, which is empty if the period is over, or nil if the field held something else.
 pub static COPY: LazyLock<Script> = LazyLock::new(|| {
     script(
-        "local copied = 0
+        "local totals = {}
         for i = 2, #KEYS do
             local name, when, more, field, old, new = unpack(ARGV, 6 * i - 10, 6 * i - 5)
+            totals[i - 1] = false
             if (redis.call('HGET', KEYS[1], field) or '') == old then
                 redis.call('HSET', KEYS[1], field, new)
-                count(KEYS[i], name, when, more)
-                copied = copied + 1
+                totals[i - 1] = count(KEYS[i], name, when, more)
             end
         end
         redis.call('EXPIRE', KEYS[1], ARGV[1])
-        return copied",
+        return totals",
     )
 });
 
@@ -210,6 +211,26 @@ pub fn locate(redis: &Redis, counter: &Counter, period: u64) -> (String, String)
             (usage_key(redis, Day(period)), serde_json::to_string(counter).unwrap_or_default())
         }
     }
+}
+
+/// Reads a meter from what follows `meter:` in its key.
+pub fn parse_meter(text: &str) -> Option<Counter> {
+    let (window, rest) = text.split_once(':')?;
+    let (owner, name) = rest.split_once(':')?;
+    let window: Window = serde_json::from_value(window.into()).ok()?;
+    let owner: Owner = serde_json::from_value(owner.into()).ok()?;
+    Some(Counter::Meter(owner, name.into(), window))
+}
+
+/// Raises Redis's totals to these counts, and returns how many were lower.
+pub async fn raise(redis: &Redis, counts: &[Count]) -> Result<usize, Outage> {
+    let mut raised = 0;
+    for some in counts.chunks(MAX_PER_SCRIPT) {
+        let mut script = RESTORE.prepare_invoke();
+        some.iter().for_each(|count| push_count(&mut script, redis, count));
+        raised += redis.invoke::<usize>(&script).await?;
+    }
+    Ok(raised)
 }
 
 /// Appends the key and three arguments that `count` takes.

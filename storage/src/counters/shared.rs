@@ -4,7 +4,9 @@
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
+use foldhash::HashSet;
 use parking_lot::Mutex;
 
 use super::account::{DAYS_KEPT, Part, UsageRow};
@@ -12,8 +14,14 @@ use super::backlog::{Backlog, Backlogs};
 use super::charge::{Charge, LimitCheck, longest_wait};
 use super::known::KnownTotals;
 use super::ledger::{Count, Counter, Ledger, one_request};
+use super::scan;
 use super::script::{self, BATCH, CHECK_AND_COUNT, MAX_PER_SCRIPT, PRUNE_USAGE};
 use crate::{ClockReadings, Day, Exceeded, Outage, Redis, Refusal, Store, StoreError, Usage};
+
+/// How often a node reads all of the current totals, to know those that it has not counted itself.
+const SCAN_INTERVAL: Duration = Duration::from_secs(60);
+/// Once a node knows this many counters, it adds none that it has only read.
+const MAX_KNOWN_COUNTERS: usize = 100_000;
 
 /// What happens to a request that has a limit while Redis is unavailable.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,6 +44,8 @@ pub struct Shared {
     restored_losses: tokio::sync::Mutex<u64>,
     /// The [`Redis::settled_time`] by which old usage was last deleted.
     pruned_at: Mutex<Option<u64>>,
+    /// The [`Redis::epoch`] and the time of the last scan of the current totals.
+    last_scan: Mutex<Option<(u64, Instant)>>,
     backlogs: Backlogs,
     /// The backlogs of earlier runs. This is locked while sending.
     inherited: tokio::sync::Mutex<Vec<(String, Backlog)>>,
@@ -91,6 +101,7 @@ impl Shared {
             restored_epoch: AtomicU64::new(0),
             restored_losses: Default::default(),
             pruned_at: Mutex::default(),
+            last_scan: Mutex::default(),
             redis,
             node: node.into(),
             on_outage,
@@ -98,6 +109,11 @@ impl Shared {
             backlogs,
             inherited,
         })
+    }
+
+    /// Returns the time by Redis's clock.
+    fn now(&self) -> u64 {
+        self.redis.clock().correct(greenroom_util::clock::unix_millis() / 1000)
     }
 
     /// Returns what Redis last showed of a meter, and what has been counted here since.
@@ -116,7 +132,7 @@ impl Shared {
         let mut restored_losses = self.restored_losses.lock().await;
         if is_due() {
             let (epoch, losses) = (self.redis.epoch(), self.redis.losses());
-            let now = self.redis.clock().correct(greenroom_util::clock::unix_millis() / 1000);
+            let now = self.now();
             let has_lost = losses != *restored_losses;
             if self.known.restore(&self.redis, now, has_lost).await? && !has_lost {
                 self.redis.report_loss();
@@ -141,13 +157,48 @@ impl Shared {
         period: u64,
         total: &Usage,
         floor: (u64, Usage),
+        now: u64,
     ) -> bool {
-        self.known.totals.lock().raise(counter, period, total);
+        self.known.totals.lock().raise(counter, period, total, now);
         let is_short = floor.0 == period && floor.1.beyond(total) != Usage::default();
         if is_short {
             self.redis.suspect_loss();
         }
         is_short
+    }
+
+    /// Adds totals that were read from Redis to the known ones.
+    fn remember(&self, counts: &[Count]) {
+        let now = self.now();
+        for some in counts.chunks(MAX_PER_SCRIPT) {
+            let (local, mut known) = (self.local.lock(), self.known.totals.lock());
+            // These totals may include a batch in doubt, which `merge_doubtful` would add again.
+            let batch = local.sending.iter().take(MAX_PER_SCRIPT);
+            let in_doubt: HashSet<_> = batch.map(|count| &count.counter).collect();
+            for Count { counter, period, usage } in some {
+                if !in_doubt.contains(counter) && known.has_room_for(counter, MAX_KNOWN_COUNTERS) {
+                    known.raise(counter, *period, usage, now);
+                }
+            }
+        }
+    }
+
+    /// Reads the current meters and today's usage, after each connection and at intervals.
+    async fn scan_if_due(&self) {
+        let epoch = self.redis.epoch();
+        let is_recent = |(last, at): (u64, Instant)| last == epoch && at.elapsed() < SCAN_INTERVAL;
+        if self.last_scan.lock().is_some_and(is_recent) || self.redis.outage().is_some() {
+            return;
+        }
+        *self.last_scan.lock() = Some((epoch, Instant::now()));
+        let (redis, now) = (&self.redis, self.now());
+        for counts in [scan::meters(redis, now).await, scan::usage(redis, Day::of(now)).await] {
+            match counts {
+                Ok(counts) => self.remember(&counts),
+                // Counting works without it, and the next scan tries again.
+                Err(outage) => tracing::debug!("the totals in Redis could not be read: {outage}"),
+            }
+        }
     }
 
     /// Counts in memory, whatever the limits are. The next [`Self::send`] passes the counts on.
@@ -212,7 +263,7 @@ impl Shared {
         checks: &[(usize, String, String)],
     ) -> Result<CheckResult, Outage> {
         self.restore().await?;
-        let asked = self.redis.clock().correct(greenroom_util::clock::unix_millis() / 1000);
+        let asked = self.now();
         let floors = self.floors(meters.iter().map(|meter| (meter, meter.period(asked))));
         let mut script = CHECK_AND_COUNT.prepare_invoke();
         script.arg(if counted > 0 { self.redis.clock().deadline() } else { u64::MAX }).arg(counted);
@@ -228,7 +279,7 @@ impl Shared {
         let totals: Vec<Usage> = totals.iter().map(|it| script::decode(it)).collect();
         let (now, mut is_short) = (millis / 1000, false);
         for ((meter, total), floor) in meters.iter().zip(&totals).zip(floors) {
-            is_short |= self.observe_total(meter, meter.period(now), total, floor);
+            is_short |= self.observe_total(meter, meter.period(now), total, floor, now);
         }
         Ok(CheckResult { now, totals, spent, is_short })
     }
@@ -257,10 +308,15 @@ impl Shared {
             let key = script::usage_key(&self.redis, Day(period));
             let day: Vec<(String, String)> =
                 self.redis.query(redis::cmd("HGETALL").arg(key)).await?;
+            let mut counts = Vec::new();
             for (counter, usage) in day {
                 let (counter, usage) = (serde_json::from_str(&counter)?, script::decode(&usage));
-                rows.extend(Count { counter, period, usage }.into_row());
+                counts.push(Count { counter, period, usage });
             }
+            if period == today {
+                self.remember(&counts);
+            }
+            rows.extend(counts.into_iter().filter_map(Count::into_row));
         }
         Ok(rows)
     }
@@ -274,6 +330,9 @@ impl Shared {
     }
 
     async fn send_all(&self, inherited: &mut Vec<(String, Backlog)>) -> Result<(), Outage> {
+        if self.redis.outage().is_none() {
+            self.known.totals.lock().follow_clock(self.now());
+        }
         self.restore().await?;
         while let Some((node, Backlog { confirmed, batches })) = inherited.last() {
             for (number, batch) in (confirmed + 1..).zip(batches) {
@@ -294,6 +353,7 @@ impl Shared {
             let _ = self.save();
         }
         self.send_own().await?;
+        self.scan_if_due().await;
         self.prune_usage().await
     }
 
@@ -304,7 +364,7 @@ impl Shared {
             return Ok(());
         }
         let kept_from = |time| (Day::of(time).0 + 1).saturating_sub(DAYS_KEPT);
-        let now = self.redis.clock().correct(greenroom_util::clock::unix_millis() / 1000);
+        let now = self.now();
         let first_kept = kept_from(settled.min(now));
         let old = first_kept.saturating_sub(DAYS_KEPT)..first_kept;
         let mut script = PRUNE_USAGE.arg(old.end - old.start);
@@ -349,7 +409,7 @@ impl Shared {
         for Count { counter, period, usage } in batch {
             let mut total = known.total_in(counter, *period);
             total += usage;
-            known.raise(counter, *period, &total);
+            known.raise(counter, *period, &total, self.now());
         }
         self.redis.suspect_loss();
     }
@@ -364,7 +424,7 @@ impl Shared {
         {
             let period = if counter.is_meter() { counter.period(millis / 1000) } else { *period };
             if !total.is_empty() {
-                self.observe_total(counter, period, &script::decode(&total), floor);
+                self.observe_total(counter, period, &script::decode(&total), floor, millis / 1000);
             }
         }
         Ok(())

@@ -7,6 +7,8 @@ mod membership;
 mod persistence;
 mod records;
 mod state;
+#[cfg(test)]
+pub(crate) mod test_server;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
