@@ -105,10 +105,12 @@ fn end_many_sessions(gateway: &Gateway) -> [Client; 2] {
 #[test]
 fn ended_sessions_stay_ended_past_the_bound_on_every_node_and_open_ones_stay_open() {
     let users = json!({"groups": {"all": {}}, "users": [user("alice", "all"), user("bob", "all")]});
-    let mut nodes = Nodes::start(1, users.clone());
+    let mut nodes = Nodes::start(2, users.clone());
     let ping = |client: &Client, node: &Gateway| client.on(node).send("ping", json!({})).status;
     let [own, bobs] = ["alice", "bob"].map(|name| nodes[0].user(name).connect(Kind::Legacy));
     assert_eq!(ping(&own, &nodes[0]), 200);
+    let elsewhere = nodes[1].user("alice").connect(Kind::Legacy);
+    assert_eq!(ping(&elsewhere, &nodes[1]), 200);
     let [first, last] = end_many_sessions(&nodes[0]);
     let statuses = |node: &Gateway| [&first, &last, &own, &bobs].map(|client| ping(client, node));
     assert_eq!(statuses(&nodes[0]), [404, 404, 200, 200]);
@@ -118,7 +120,10 @@ fn ended_sessions_stay_ended_past_the_bound_on_every_node_and_open_ones_stay_ope
         held.trim_matches([':', '\r', '\n']).parse::<usize>().unwrap() <= 10_000
     });
     let newcomer = Gateway::start(Nodes::config(&nodes.redis, users));
-    assert_eq!(statuses(&newcomer), [404, 404, 200, 200]);
+    for node in [&newcomer, &nodes[1]] {
+        assert_eq!(statuses(node), [404, 404, 200, 200]);
+    }
+    assert_eq!([&newcomer, &nodes[0], &nodes[1]].map(|node| ping(&elsewhere, node)), [200; 3]);
     nodes.redis.stop(Signal::KILL);
     nodes[0].relaunch(Signal::KILL);
     assert_eq!(statuses(&nodes[0]), [404, 404, 200, 200]);

@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use greenroom_cluster::{Replicated, Topic};
+use greenroom_cluster::{Replicated, Rpc, Topic};
+use greenroom_net::tunnel::Stream;
 use greenroom_storage::{
     Cutoff, Ended, EndedSessions, Records, SESSION_LIFETIME_SECONDS, StoreError,
 };
@@ -20,6 +21,10 @@ const ENDED_TABLE: &str = "ended-sessions";
 const CUTOFFS_TABLE: &str = "session-cutoffs";
 /// How often a cutoff is offered while other nodes keep changing it.
 const MAX_CUTOFF_TRIES: usize = 8;
+/// How long another node may take to list a user's sessions.
+const IN_USE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The limit on that list, which is enough for a full table of sessions.
+const MAX_IN_USE_BYTES: usize = 4 << 20;
 
 /// Returns how long Redis must keep the end of a session. A clock that is ahead cannot shorten it.
 fn ttl_until(expires: u64) -> Option<Duration> {
@@ -70,6 +75,7 @@ async fn exchange(
     // A record is removed only after its cutoff is written, so reading in this order misses no end.
     let shared: Vec<(String, Ended)> = records.scan(ENDED_TABLE).await?;
     let (cutoffs, given) = exchange_cutoffs(records, own).await?;
+    let ranges = own.exchange_ranges(records, clock::now()).await?;
     let mut learned = Vec::new();
     for (_, ended) in &shared {
         if !own.contains(&ended.principal, ended.nonce, ended.expires) {
@@ -89,7 +95,7 @@ async fn exchange(
     missing.retain(|ended| !shared.contains(&ended.nonce));
     let writes = stream::iter(&missing).map(|ended| put_ended(records, ended));
     writes.buffer_unordered(64).try_collect::<()>().await?;
-    Ok((learned, given + missing.len()))
+    Ok((learned, given + ranges + missing.len()))
 }
 
 /// Merges a data directory's ended sessions with those in Redis. Returns how many were new to Redis.
@@ -122,6 +128,53 @@ pub fn handle_remote_end(service: &ServiceState, ended: Ended) {
     service.release_session(ended.nonce);
 }
 
+/// Asks a node for the expiry time and nonce of each session that this user has in use there.
+#[derive(Serialize, Deserialize)]
+pub struct SessionsInUse(String);
+
+impl Rpc for SessionsInUse {
+    const NAME: &str = "sessionsInUse";
+}
+
+/// Answers another node's [`SessionsInUse`].
+pub async fn serve_in_use(service: &ServiceState, request: SessionsInUse, mut stream: Stream) {
+    let _ = stream.tx.send(&service.clients.sessions.in_use_by(&request.0)).await;
+}
+
+/// Replaces a user's oldest ends with a cutoff, which spares the sessions in use on any node.
+async fn compact(service: &ServiceState, principal: &str) {
+    let (peers, request) = (service.peers, SessionsInUse(principal.into()));
+    let ask = async |node| {
+        let reply = async {
+            let mut stream = peers.call(&node, &request).await?;
+            stream.rx.recv::<Vec<(u64, u128)>>(MAX_IN_USE_BYTES).await.ok()
+        };
+        tokio::time::timeout(IN_USE_TIMEOUT, reply).await.ok().flatten()
+    };
+    let knows_all_nodes = !peers.is_unsettled();
+    let replies = join_all(peers.all().into_iter().map(ask)).await;
+    let is_complete = knows_all_nodes && replies.iter().all(Option::is_some);
+    let mut open = service.clients.sessions.in_use_by(principal);
+    open.extend(replies.into_iter().flatten().flatten());
+    match service.ended_sessions.compact(principal, open, is_complete) {
+        Ok(false) => return,
+        Ok(true) => {}
+        Err(error) => tracing::warn!("the cutoff for ended sessions was not saved: {error}"),
+    }
+    peers.sync_soon();
+}
+
+/// Tells Redis and the other nodes of an end. After a failure, the next sync does that.
+async fn share_end(service: &ServiceState, ended: Ended) -> Result<(), McpError> {
+    let peers = service.peers;
+    if put_ended(&service.records, &ended).await.is_ok() {
+        peers.publish_acked(&SessionEnded(ended)).await;
+        return Ok(());
+    }
+    peers.sync_soon();
+    if peers.refuses_in_outage() { Err(McpError::Outage) } else { Ok(()) }
+}
+
 /// Makes a session's id worthless, and returns once that would outlast a crash.
 /// If Redis misses it, the other nodes hear of it after the outage.
 pub async fn end_session(
@@ -133,27 +186,15 @@ pub async fn end_session(
         return Err(McpError::Outage);
     }
     let ended = Ended { principal: principal.into(), nonce: token.nonce, expires: token.expires };
-    let added = service.ended_sessions.add(&ended);
-    service.release_session(token.nonce);
-    let compacted =
-        service.ended_sessions.compact(principal, || service.clients.sessions.in_use_by(principal));
-    let may_have_compacted = !matches!(compacted, Ok(false));
-    if let Err(error) = added.and(compacted) {
+    if let Err(error) = service.ended_sessions.add(&ended) {
         tracing::warn!("the end of a session was not saved: {error}");
     }
-    let peers = service.peers;
-    if peers.is_cluster() {
-        let stored = put_ended(&service.records, &ended).await;
-        // After a failure, the next sync writes it. That also shares a new cutoff.
-        if may_have_compacted || stored.is_err() {
-            peers.sync_soon();
-        }
-        match stored {
-            Ok(()) => peers.publish_acked(&SessionEnded(ended)).await,
-            Err(_) if peers.refuses_in_outage() => return Err(McpError::Outage),
-            Err(_) => {}
-        }
+    service.release_session(token.nonce);
+    let shared = if service.peers.is_cluster() { share_end(service, ended).await } else { Ok(()) };
+    if service.ended_sessions.claim_compaction(principal) {
+        compact(service, principal).await;
     }
+    shared?;
     let _ = tokio::task::spawn_blocking(|| service.store.flush()).await;
     Ok(())
 }

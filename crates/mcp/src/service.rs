@@ -117,6 +117,7 @@ impl McpService {
             });
             cluster.subscribe(move |_, SessionEnded(ended)| ended::handle_remote_end(state, ended));
             cluster.serve(move |request, stream| rpc_server::serve(state, request, stream));
+            cluster.serve(move |request, stream| ended::serve_in_use(state, request, stream));
             cluster.replicate(state);
         }
         Ok(service)

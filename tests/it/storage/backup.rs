@@ -151,6 +151,16 @@ fn a_session_that_was_ended_after_the_backup_stays_ended() {
     elsewhere.launch();
     assert_eq!([&open, &newer].map(|client| ping(&client.on(&elsewhere))), [200, 404]);
     assert_eq!(ping(&elsewhere.user("bob").connect(Kind::Legacy)), 200);
+
+    // That holds on every node after a migration.
+    elsewhere.stop(Signal::TERM);
+    let redis = Redis::start();
+    let config = Nodes::config(&redis, config);
+    elsewhere.write("cluster.json", &config.to_string());
+    run(&elsewhere, &["migrate", "--config", "cluster.json", "--data-dir", "data"]).unwrap();
+    let node = Gateway::start(config);
+    eventually("the open one works", || ping(&open.on(&node)) == 200);
+    assert_eq!(ping(&newer.on(&node)), 404);
 }
 
 #[test]
