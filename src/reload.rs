@@ -10,7 +10,7 @@ use greenroom_actors::{Changes, Protect};
 use greenroom_admin::ReloadFailure;
 use greenroom_api::Reloaded;
 use greenroom_cli::ServeArgs;
-use greenroom_config::{Config, ConfigError, Occasion};
+use greenroom_config::{Config, ConfigError, LoadReason};
 
 use crate::services::Services;
 use crate::systemd;
@@ -134,7 +134,7 @@ impl Reloader {
         let old = self.config.load_full();
         let running = old.clone();
         let loaded =
-            tokio::task::spawn_blocking(move || self.args.load_for(Occasion::Reload(&running)))
+            tokio::task::spawn_blocking(move || self.args.load_for(LoadReason::Reload(&running)))
                 .await;
         let loaded = loaded.map_err(|_| ReloadError::ShuttingDown)?;
         let is_transient = loaded.as_ref().is_err_and(ConfigError::is_transient);
@@ -180,7 +180,7 @@ fn keep_fixed(config: &mut Config, old: &Config) -> Result<Vec<String>, ReloadEr
         ("redis", config.redis != old.redis),
     ];
     let needs_restart =
-        fixed.into_iter().filter_map(|(key, changed)| changed.then(|| key.into())).collect();
+        fixed.into_iter().filter(|(_, changed)| *changed).map(|(key, _)| key.into()).collect();
     // The listener stays where it is, so the new rules must be safe there.
     config.override_listen(old.listen)?;
     config.admin_listen = old.admin_listen;

@@ -87,7 +87,7 @@ fn eviction_mark(key: &[u8]) -> [u8; 4] {
 
 impl ClaimRegistry {
     fn open(store: &Store, name: &str, ttl_seconds: u64, max_per_user: usize) -> Self {
-        let (table, evicted) = (store.shelf(name), store.shelf(&format!("evicted {name}")));
+        let (table, evicted) = (store.table(name), store.table(&format!("evicted {name}")));
         let mut by_user: HashMap<_, UserClaims> = HashMap::new();
         for (key, StoredClaim { at, claimants }) in table.scan(&[]).flatten() {
             for claimant in claimants {
@@ -116,7 +116,7 @@ impl ClaimRegistry {
 
     /// Returns whether an id may be somebody else's. That includes one whose claim has expired,
     /// was evicted, cannot be read or was too long to keep.
-    pub fn is_anothers(&self, server: &str, id: &str, principal: &str) -> bool {
+    pub fn may_belong_to_another(&self, server: &str, id: &str, principal: &str) -> bool {
         let key = key(server, id);
         match self.table.get::<StoredClaim>(&key) {
             Ok(Some(record)) => record.claimants.iter().all(|it| *it.principal != *principal),
@@ -247,7 +247,7 @@ mod tests {
         let by = |user: &str| Claimant { principal: user.into(), session: None, alias: "1".into() };
         registry.claim("fx", "1", by("alice"), false, 0).unwrap();
         assert!(registry.claimants("fx", "1", 9999).is_empty());
-        assert!(registry.is_anothers("fx", "1", "bob"));
+        assert!(registry.may_belong_to_another("fx", "1", "bob"));
         registry.claim("fx", "1", by("bob"), false, 9999).unwrap();
         assert_eq!(registry.claimants("fx", "1", 1).len(), 2);
     }
@@ -262,7 +262,7 @@ mod tests {
             open().claim("fx", id, alice, true, 0).unwrap();
         }
         assert_eq!(
-            ["1", "2", "3"].map(|id| open().is_anothers("fx", id, "bob")),
+            ["1", "2", "3"].map(|id| open().may_belong_to_another("fx", id, "bob")),
             [true, true, false]
         );
     }

@@ -35,7 +35,7 @@ type SessionKey = (u64, Nonce);
 
 /// A session that has been ended.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Ended {
+pub struct EndedSession {
     pub principal: String,
     pub nonce: Nonce,
     pub expires: u64,
@@ -94,10 +94,10 @@ fn range_key((first, last): (u64, u64)) -> String {
 impl EndedSessions {
     /// Loads the set from the store.
     pub fn open(store: &Store) -> Result<Self, StoreError> {
-        let [table, cutoffs, ranges] = TABLES.map(|name| store.shelf(name));
+        let [table, cutoffs, ranges] = TABLES.map(|name| store.table(name));
         let mut index = Index::default();
         for entry in table.scan(&[]) {
-            let (_, Ended { principal, nonce, expires }) = entry?;
+            let (_, EndedSession { principal, nonce, expires }) = entry?;
             index.users.entry(principal).or_default().ended.insert((expires, nonce));
         }
         for entry in cutoffs.scan(&[]) {
@@ -132,10 +132,10 @@ impl EndedSessions {
     }
 
     /// Returns the ended sessions that have not expired.
-    pub fn all(&self, now: u64) -> Vec<Ended> {
+    pub fn all(&self, now: u64) -> Vec<EndedSession> {
         let index = self.index.read();
         let all = index.users.iter().flat_map(|(principal, user)| {
-            user.ended.range((now, 0)..).map(|&(expires, nonce)| Ended {
+            user.ended.range((now, 0)..).map(|&(expires, nonce)| EndedSession {
                 principal: principal.clone(),
                 nonce,
                 expires,
@@ -153,7 +153,7 @@ impl EndedSessions {
 
     /// Records that a session has ended. The node that was asked to end it then calls
     /// [`Self::claim_compaction`].
-    pub fn add(&self, record: &Ended) -> Result<(), StoreError> {
+    pub fn add(&self, record: &EndedSession) -> Result<(), StoreError> {
         let mut index = self.index.write();
         let user = index.users.entry(record.principal.clone()).or_default();
         if user.cutoff.covers(record.expires, record.nonce) {
@@ -290,7 +290,7 @@ mod tests {
 
     /// Ends a session whose nonce is also its expiry time.
     fn end(sessions: &EndedSessions, user: &str, nonce: u64, open: &[u64]) {
-        let record = Ended { principal: user.into(), nonce: nonce.into(), expires: nonce };
+        let record = EndedSession { principal: user.into(), nonce: nonce.into(), expires: nonce };
         sessions.add(&record).unwrap();
         if sessions.claim_compaction(user) {
             let open = open.iter().map(|nonce| (*nonce, Nonce::from(*nonce))).collect();
@@ -325,7 +325,8 @@ mod tests {
         let sessions = EndedSessions::open(&Store::open(dir.path()).unwrap()).unwrap();
         let mut tries = 0;
         let compacts = |nonce: &u64| {
-            let record = Ended { principal: "bob".into(), nonce: (*nonce).into(), expires: *nonce };
+            let record =
+                EndedSession { principal: "bob".into(), nonce: (*nonce).into(), expires: *nonce };
             sessions.add(&record).unwrap();
             assert!(!has_ended(&sessions, "bob", 1));
             let is_due = sessions.claim_compaction("bob");

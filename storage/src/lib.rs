@@ -27,9 +27,9 @@ pub use backup::{Backup, BackupError};
 pub use calendar::{Day, Window};
 pub use claims::{Claimant, Claimed, Claims};
 pub use counters::{
-    Account, Charge, Counters, DAYS_KEPT, Meter, OnOutage, Part, ToolLimit, UsageRow,
+    Account, Charge, Counters, DAYS_KEPT, Meter, OnOutage, ToolLimit, UsagePart, UsageRow,
 };
-pub use ended::{Cutoff, Ended, EndedSessions, Nonce, SESSION_LIFETIME_SECONDS};
+pub use ended::{Cutoff, EndedSession, EndedSessions, Nonce, SESSION_LIFETIME_SECONDS};
 pub use error::StoreError;
 pub use keys::admin_key_path;
 pub use migration::{Migrated, migrate};

@@ -61,7 +61,6 @@ impl Drop for OwnerGuard {
 }
 
 /// Changes the effective ids and keeps the capabilities, so the thread reaches what it did before.
-#[cfg(target_os = "linux")]
 fn set_thread_ids(user: Uid, group: Gid) -> rustix::io::Result<()> {
     use rustix::thread::{capabilities, set_capabilities, set_thread_res_gid, set_thread_res_uid};
 
@@ -69,10 +68,4 @@ fn set_thread_ids(user: Uid, group: Gid) -> rustix::io::Result<()> {
     set_thread_res_uid(None, user, None)?;
     set_capabilities(None, held)?;
     set_thread_res_gid(None, group, None)
-}
-
-/// Always fails, because only Linux has ids for each thread.
-#[cfg(not(target_os = "linux"))]
-fn set_thread_ids(_: Uid, _: Gid) -> rustix::io::Result<()> {
-    Err(rustix::io::Errno::NOSYS)
 }

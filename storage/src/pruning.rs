@@ -37,7 +37,7 @@ pub struct PruneSchedule {
 impl PruneSchedule {
     /// Resumes from what earlier runs have seen. If that cannot be read, it starts again.
     pub fn open(store: &Store) -> Self {
-        let table = store.shelf("clock");
+        let table = store.table("clock");
         Self { progress: table.get(KEY).ok().flatten(), table, unsaved: Duration::ZERO }
     }
 

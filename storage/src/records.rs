@@ -77,7 +77,7 @@ impl Records {
     pub fn open(store: &Store, redis: Option<&Redis>) -> Self {
         Self(match redis {
             Some(redis) => Backend::Redis(redis.clone()),
-            None => Backend::Disk(store.shelf("records")),
+            None => Backend::Disk(store.table("records")),
         })
     }
 
@@ -249,7 +249,7 @@ mod tests {
     fn a_wrong_clock_neither_deletes_a_record_nor_prolongs_one() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
-        let (table, now, day) = (store.shelf("records"), unix_millis(), 86_400_000);
+        let (table, now, day) = (store.table("records"), unix_millis(), 86_400_000);
         for (key, written) in [("a:ahead", now + 40 * day), ("a:new", now), ("a:old", now - day)] {
             let ttl = 600_000;
             let stored =

@@ -86,7 +86,7 @@ fn build(backup: Backup, dir: &Path, draft: &Path) -> Result<(), StoreError> {
 
 /// Keeps the sessions that were ended after the backup from working again, as far as can be known.
 fn keep_sessions_ended(restored: &Store, dir: &Path, made: u64) -> Result<(), StoreError> {
-    let own_seal: Option<String> = restored.shelf(SECRETS).get("seal")?;
+    let own_seal: Option<String> = restored.table(SECRETS).get("seal")?;
     let tables = [&ended::TABLES[..], &[SECRETS]].concat();
     let mut is_same_gateway = false;
     // The store that is replaced may well be missing or damaged.
@@ -98,7 +98,7 @@ fn keep_sessions_ended(restored: &Store, dir: &Path, made: u64) -> Result<(), St
         }
     }
     // A node of a cluster learns the rest from Redis.
-    let is_node = restored.shelf("redis").scan::<u64>(&[]).next().is_some();
+    let is_node = restored.table("redis").scan::<u64>(&[]).next().is_some();
     if is_same_gateway || is_node {
         return Ok(());
     }

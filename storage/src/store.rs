@@ -60,7 +60,7 @@ impl Store {
     }
 
     /// Returns the table `name`, which is created by its first write.
-    pub fn shelf(&self, name: &str) -> Table {
+    pub fn table(&self, name: &str) -> Table {
         Table::new(self.database.clone(), name)
     }
 
@@ -93,7 +93,7 @@ impl Store {
         name: &str,
         generate: impl FnOnce() -> String,
     ) -> Result<String, StoreError> {
-        let secrets = self.shelf(SECRETS);
+        let secrets = self.table(SECRETS);
         if let Some(secret) = secrets.get(name)? {
             return Ok(secret);
         }

@@ -113,7 +113,7 @@ pub struct Limit {
     pub owner: Owner,
     pub window: Window,
     pub unit: Unit,
-    pub most: u128,
+    pub max: u128,
 }
 
 impl Unit {
@@ -149,7 +149,7 @@ pub enum Refusal {
 /// Names the limit by its key in the config.
 impl fmt::Display for Exceeded {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Limit { owner, window, unit, most: max } = self.limit;
+        let Limit { owner, window, unit, max } = self.limit;
         let owner = if owner == Owner::User { "user" } else { "group" };
         let limit = match unit {
             Unit::Requests => format!("requestsPer{window:?} of {max}"),

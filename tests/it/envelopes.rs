@@ -128,7 +128,6 @@ fn a_batch_of_up_to_100_is_answered_and_a_longer_one_is_refused_whole() {
     assert_eq!(fixture.received("tools/call").len(), 200);
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn a_huge_batch_is_refused_without_being_built() {
     let (_fixture, gateway) = running();

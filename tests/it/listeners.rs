@@ -263,7 +263,6 @@ fn the_service_manager_hears_of_readiness_reloads_and_the_stop() {
     assert!(stopping.ends_with("\nEXTEND_TIMEOUT_USEC=100000000"), "{stopping}");
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn the_service_managers_socket_may_be_abstract() {
     use std::os::linux::net::SocketAddrExt;

@@ -5,7 +5,6 @@
 mod admin;
 mod approval;
 mod catalogs;
-#[cfg(target_os = "linux")]
 mod chaos;
 mod children;
 mod cli;
@@ -31,7 +30,6 @@ mod manual;
 mod matrix;
 mod naming;
 mod operate;
-#[cfg(target_os = "linux")]
 mod overload;
 mod passthrough;
 mod personal;

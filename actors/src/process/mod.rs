@@ -86,7 +86,7 @@ impl Host {
         let place = digest(&SHA256, store.dir().as_os_str().as_encoded_bytes());
         let host = Self {
             owner: hex::encode(&place.as_ref()[..8]),
-            containers: store.shelf(CONTAINERS),
+            containers: store.table(CONTAINERS),
             sandboxes: Arc::new(Sandboxes::new(store.dir(), protected)),
             cleanup: TaskTracker::new(),
             launchers: TaskTracker::new(),

@@ -130,5 +130,5 @@ fn limits(owner: Owner, limits: Limits) -> impl Iterator<Item = Limit> {
         (Unit::Cost, Window::Month, limits.cost_per_month.map(|cost| cost.0)),
     ];
     all.into_iter()
-        .filter_map(move |(unit, window, most)| Some(Limit { owner, window, unit, most: most? }))
+        .filter_map(move |(unit, window, max)| Some(Limit { owner, window, unit, max: max? }))
 }

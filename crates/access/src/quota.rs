@@ -45,7 +45,7 @@ impl Quota {
             limits.to_mut().push(*budget);
         }
         let charge = Charge { tools, ..Charge::request(&principal.account, &limits) };
-        self.counters.settle(charge, clock::now()).await
+        self.counters.apply(charge, clock::now()).await
     }
 
     /// Adds what a call of this model has used to the principal's usage and budgets.

@@ -136,13 +136,13 @@ pub struct ServeArgs {
 impl ServeArgs {
     /// Loads the config for a start, with these flags in place of its own settings.
     pub fn load(&self) -> Result<Config, ConfigError> {
-        self.load_for(config::Occasion::Start)
+        self.load_for(config::LoadReason::Start)
     }
 
     /// Loads the same config for a start or for a reload.
-    pub fn load_for(&self, occasion: config::Occasion) -> Result<Config, ConfigError> {
+    pub fn load_for(&self, reason: config::LoadReason) -> Result<Config, ConfigError> {
         let path = config::find(self.config.as_deref());
-        let mut config = config::load_to_serve(path.as_deref(), occasion)?;
+        let mut config = config::load_to_serve(path.as_deref(), reason)?;
         if let Some(address) = self.listen {
             config.override_listen(address)?;
         }

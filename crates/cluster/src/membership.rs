@@ -43,7 +43,7 @@ impl Cluster {
         local: &'static LocalNode,
         reported: &mut Option<Outage>,
     ) -> Result<Infallible, Outage> {
-        let known_start = self.redis.began();
+        let known_start = self.redis.created_at();
         let (mut check, envelopes) = self.redis.connect(&[&self.id, EVERYONE]).await?.split();
         let reading = envelopes.for_each(async |envelope| self.receive(local, envelope));
         let watching = async {
@@ -94,7 +94,7 @@ impl Cluster {
         own: &Heartbeat,
     ) -> Result<bool, Outage> {
         let asked = Instant::now();
-        let members = self.redis.report(&self.id, Json::of(own).text()).await?;
+        let members = self.redis.send_heartbeat(&self.id, Json::of(own).text()).await?;
         let others = members.nodes.into_iter().filter(|(node, _)| *node != *self.id);
         let peers: BTreeMap<NodeId, Heartbeat> = others
             .filter_map(|(node, heartbeat)| {

@@ -84,7 +84,7 @@ impl Cluster {
 
     /// Returns the saved catalog of a server. It is sealed, since it tells models what to do.
     fn sealed_catalog(&self, store: &Store, server: &str) -> Result<Option<String>, StoreError> {
-        let catalog: Option<Json> = store.shelf(CATALOG_TABLE).get(server)?;
+        let catalog: Option<Json> = store.table(CATALOG_TABLE).get(server)?;
         Ok(catalog.map(|catalog| self.sealer.seal(&[CATALOGS, server], &catalog)))
     }
 

@@ -54,7 +54,7 @@ pub struct Stops {
 impl Stops {
     /// Reads this node's stops. No server starts before [`Self::follow`] has added the shared ones.
     pub fn open(store: &Store, shared: Records) -> Result<Self, StoreError> {
-        let own = store.shelf(TABLE);
+        let own = store.table(TABLE);
         let named =
             |(name, entry): (Vec<u8>, Entry)| (String::from_utf8_lossy(&name).into(), entry);
         let servers = own.scan(&[]).map(|found| found.map(named)).collect::<Result<_, _>>()?;

@@ -75,10 +75,10 @@ impl Cluster {
 
     /// Loads what this node last knew of Redis's state, so that it notices a loss while it was down.
     pub fn recall_state(&self, store: &Store) -> Result<(), StoreError> {
-        if let Some(began) = store.shelf(START_TABLE).get(self.redis.prefix())? {
-            self.redis.recall(began);
+        if let Some(began) = store.table(START_TABLE).get(self.redis.prefix())? {
+            self.redis.set_created_at(began);
         }
-        let mark = store.shelf(MARK_TABLE).get(self.redis.prefix())?.unwrap_or(0);
+        let mark = store.table(MARK_TABLE).get(self.redis.prefix())?.unwrap_or(0);
         self.redis.keep_mark(&source_of(&SessionKeys::stored_secret(store)?), mark);
         Ok(())
     }
@@ -108,14 +108,14 @@ impl Cluster {
     fn note_state(&self, local: &LocalNode, known_start: Option<u64>) {
         let (redis, sync, store) = (&self.redis, &self.sync, local.store);
         let (began, mark, epoch, losses) =
-            (redis.began(), redis.mark(), redis.epoch(), redis.losses());
+            (redis.created_at(), redis.mark(), redis.epoch(), redis.losses());
         // A full disk is reported elsewhere.
         if began != known_start {
-            let _ = store.shelf(START_TABLE).put(redis.prefix(), &began);
+            let _ = store.table(START_TABLE).put(redis.prefix(), &began);
         }
         if mark >= sync.next_saved_mark.load(Ordering::Relaxed) {
             sync.next_saved_mark.store(mark + MARK_SAVE_STEP, Ordering::Relaxed);
-            let _ = store.shelf(MARK_TABLE).put(redis.prefix(), &mark);
+            let _ = store.table(MARK_TABLE).put(redis.prefix(), &mark);
         }
         if sync.noted_losses.swap(losses, Ordering::Relaxed) != losses {
             tracing::error!(
@@ -165,8 +165,8 @@ impl Cluster {
         let reviewing = async {
             loop {
                 sleep(REVIEW_INTERVAL).await;
-                let known_start = self.redis.began();
-                if self.redis.review().await.is_ok() {
+                let known_start = self.redis.created_at();
+                if self.redis.recheck().await.is_ok() {
                     self.note_state(local, known_start);
                 }
                 // An outage is to start from what the other nodes have counted too.

@@ -285,7 +285,7 @@ fn group(Group { name, rules, limits, user_limits }: &Group) -> (&str, Value) {
         all[key] = json!(true);
     }
     for (_, limit) in tool_limits {
-        let ToolLimit { tools, window, most: max } = limit;
+        let ToolLimit { tools, window, max } = limit;
         all["toolLimits"][&**tools][format!("requestsPer{window:?}")] = json!(max);
     }
     if *tool_search && let Some(model) = search_model {

@@ -57,7 +57,7 @@ pub use keys::{KeyDigest, MIN_KEY_LENGTH, digest, digest_text, generate_key, off
 pub use listen::parse_listen;
 pub use llm::{Llm, Price, ProviderSpec};
 pub use load::{
-    FILE_NAME, Occasion, extra_roots, find, load, load_for_diagnosis, load_leniently,
+    FILE_NAME, LoadReason, extra_roots, find, load, load_for_diagnosis, load_leniently,
     load_to_serve, locate, server,
 };
 pub use model::*;

@@ -16,7 +16,7 @@ pub const FILE_NAME: &str = "greenroom.yaml";
 
 /// Why a gateway reads its config.
 #[derive(Clone, Copy)]
-pub enum Occasion<'a> {
+pub enum LoadReason<'a> {
     /// The gateway is starting.
     Start,
     /// The gateway is reloading, and has this config in force.
@@ -40,10 +40,10 @@ pub fn load(path: Option<&Path>) -> Result<Config> {
 ///
 /// A reload also goes on without other files and variables that are missing, as refusing it would
 /// keep revoked keys in force. What needs them then fails closed or keeps its running value.
-pub fn load_to_serve(path: Option<&Path>, occasion: Occasion) -> Result<Config> {
-    match occasion {
-        Occasion::Start => read(path, &Rc::new(LoadContext::new(Mode::Start)), &root::defaults()),
-        Occasion::Reload(running) => reload(path, running),
+pub fn load_to_serve(path: Option<&Path>, reason: LoadReason) -> Result<Config> {
+    match reason {
+        LoadReason::Start => read(path, &Rc::new(LoadContext::new(Mode::Start)), &root::defaults()),
+        LoadReason::Reload(running) => reload(path, running),
     }
 }
 

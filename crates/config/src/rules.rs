@@ -150,7 +150,7 @@ fn tool_limits(field: Field, servers: &[&str]) -> Result<Vec<(ToolGlobs, ToolLim
             [("requestsPerMinute", Window::Minute), ("requestsPerDay", Window::Day)]
         {
             if let Some(max) = section.get(key, Field::number)? {
-                all.push((globs.clone(), ToolLimit { tools: entry.key.into(), window, most: max }));
+                all.push((globs.clone(), ToolLimit { tools: entry.key.into(), window, max }));
             }
         }
     }

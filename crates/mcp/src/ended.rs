@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use greenroom_cluster::{Replicated, Rpc, Topic};
 use greenroom_net::tunnel::Stream;
 use greenroom_storage::{
-    Cutoff, Ended, EndedSessions, Records, SESSION_LIFETIME_SECONDS, StoreError,
+    Cutoff, EndedSession, EndedSessions, Records, SESSION_LIFETIME_SECONDS, StoreError,
 };
 use greenroom_util::clock;
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,7 @@ fn ttl_until(expires: u64) -> Option<Duration> {
     Some(Duration::from_secs(left.max(SESSION_LIFETIME_SECONDS) + 1))
 }
 
-async fn put_ended(records: &Records, ended: &Ended) -> Result<(), StoreError> {
+async fn put_ended(records: &Records, ended: &EndedSession) -> Result<(), StoreError> {
     records.put(ENDED_TABLE, &format!("{:x}", ended.nonce), ended, ttl_until(ended.expires)).await
 }
 
@@ -73,7 +73,7 @@ async fn exchange(
     own: &EndedSessions,
 ) -> Result<(Vec<u128>, usize), StoreError> {
     // A record is removed only after its cutoff is written, so reading in this order misses no end.
-    let shared: Vec<(String, Ended)> = records.scan(ENDED_TABLE).await?;
+    let shared: Vec<(String, EndedSession)> = records.scan(ENDED_TABLE).await?;
     let (cutoffs, given) = exchange_cutoffs(records, own).await?;
     let ranges = own.exchange_ranges(records, clock::now()).await?;
     let mut learned = Vec::new();
@@ -105,7 +105,7 @@ pub async fn exchange_ended(records: &Records, own: &EndedSessions) -> Result<us
 
 /// Tells the other nodes that a client has ended its session.
 #[derive(Serialize, Deserialize)]
-pub struct SessionEnded(pub Ended);
+pub struct SessionEnded(pub EndedSession);
 
 impl Topic for SessionEnded {
     const NAME: &str = "sessionEnded";
@@ -122,7 +122,7 @@ impl Replicated for ServiceState {
 }
 
 /// Takes in the end of a session that another node has announced.
-pub fn handle_remote_end(service: &ServiceState, ended: Ended) {
+pub fn handle_remote_end(service: &ServiceState, ended: EndedSession) {
     // The change holds in memory, and a full disk is reported elsewhere.
     let _ = service.ended_sessions.add(&ended);
     service.release_session(ended.nonce);
@@ -165,7 +165,7 @@ async fn compact(service: &ServiceState, principal: &str) {
 }
 
 /// Tells Redis and the other nodes of an end. After a failure, the next sync does that.
-async fn share_end(service: &ServiceState, ended: Ended) -> Result<(), McpError> {
+async fn share_end(service: &ServiceState, ended: EndedSession) -> Result<(), McpError> {
     let peers = service.peers;
     if put_ended(&service.records, &ended).await.is_ok() {
         peers.publish_acked(&SessionEnded(ended)).await;
@@ -185,7 +185,8 @@ pub async fn end_session(
     if service.peers.is_refusing() {
         return Err(McpError::Outage);
     }
-    let ended = Ended { principal: principal.into(), nonce: token.nonce, expires: token.expires };
+    let ended =
+        EndedSession { principal: principal.into(), nonce: token.nonce, expires: token.expires };
     if let Err(error) = service.ended_sessions.add(&ended) {
         tracing::warn!("the end of a session was not saved: {error}");
     }

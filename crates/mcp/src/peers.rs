@@ -120,13 +120,13 @@ impl Peers {
 
     /// Returns the time at which Redis's present state began.
     pub fn redis_began(self) -> Option<u64> {
-        self.0?.redis.began()
+        self.0?.redis.created_at()
     }
 
     /// Checks now whether Redis has lost its state, so that `Records::lost_at` is current.
     pub async fn check_for_loss(self) -> Result<(), StoreError> {
         if let Some(cluster) = self.0 {
-            cluster.redis.review().await?;
+            cluster.redis.recheck().await?;
         }
         Ok(())
     }

@@ -37,7 +37,7 @@ impl Account {
 /// The part of an account's use that a row of usage covers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Part {
+pub enum UsagePart {
     All,
     Server(Arc<str>),
     Model(Arc<str>),
@@ -48,6 +48,6 @@ pub enum Part {
 pub struct UsageRow {
     pub day: Day,
     pub account: Account,
-    pub part: Part,
-    pub tally: Usage,
+    pub part: UsagePart,
+    pub usage: Usage,
 }

@@ -27,7 +27,7 @@ pub struct Backlogs {
 impl Backlogs {
     /// Opens the table of backlogs.
     pub fn open(store: &Store) -> Self {
-        Self { table: store.shelf("unsent counts"), has_own: Mutex::new(false) }
+        Self { table: store.table("unsent counts"), has_own: Mutex::new(false) }
     }
 
     /// Returns every stored backlog, with the name of its run.

@@ -16,7 +16,7 @@ pub struct ToolLimit {
     /// The glob, which is also what its count is kept under.
     pub tools: Arc<str>,
     pub window: Window,
-    pub most: u64,
+    pub max: u64,
 }
 
 /// One request, with the limits that apply to it.
@@ -63,11 +63,11 @@ impl<'a> Charge<'a> {
     }
 
     fn tool_checks(self) -> impl Iterator<Item = LimitCheck<'a>> {
-        self.tools.iter().filter_map(move |ToolLimit { tools, window, most: max }| {
+        self.tools.iter().filter_map(move |ToolLimit { tools, window, max }| {
             let (owner, window) = (Owner::Group, *window);
             // Stored as the meter of a group with a name that no group has.
             let name = format!("{}\0{tools}", self.account.group.as_ref()?);
-            let limit = Limit { owner, window, unit: Unit::Requests, most: (*max).into() };
+            let limit = Limit { owner, window, unit: Unit::Requests, max: (*max).into() };
             let meter = Counter::Meter(owner, name.into(), window);
             Some(LimitCheck { meter, limit, tools: Some(tools) })
         })
@@ -92,7 +92,7 @@ impl<'a> Charge<'a> {
 
     /// Fails if a limit is spent, going by the totals that `used` returns.
     pub(super) fn check(self, now: u64, used: impl Fn(&Counter) -> Usage) -> Result<(), Exceeded> {
-        let spent = self.checks().filter(|it| it.limit.most <= it.limit.unit.of(&used(&it.meter)));
+        let spent = self.checks().filter(|it| it.limit.max <= it.limit.unit.of(&used(&it.meter)));
         longest_wait(spent, now)
     }
 }

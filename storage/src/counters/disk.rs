@@ -53,7 +53,7 @@ impl Counts {
 impl Disk {
     /// Loads the meters and today's usage.
     pub fn open(store: &Store, now: u64) -> Result<Self, StoreError> {
-        let table = store.shelf(TABLE);
+        let table = store.table(TABLE);
         let meters = table.scan::<CounterHistory>(&METERS.to_be_bytes()).map(|entry| Ok(entry?.1));
         let meters = meters.collect::<Result<_, StoreError>>()?;
         let counts = Mutex::new(Counts { meters, rows: Ledger::default() });
@@ -223,9 +223,9 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let counters = Disk::open(&Store::open(dir.path()).unwrap(), NOON).unwrap();
         let own =
-            Limit { owner: Owner::User, window: Window::Minute, unit: Unit::Requests, most: 1 };
+            Limit { owner: Owner::User, window: Window::Minute, unit: Unit::Requests, max: 1 };
         let shared =
-            Limit { owner: Owner::Group, window: Window::Day, unit: Unit::Requests, most: 3 };
+            Limit { owner: Owner::Group, window: Window::Day, unit: Unit::Requests, max: 3 };
         let charge =
             |name, now| counters.charge(Charge::request(&account(name), &[own, shared]), now);
 
@@ -259,7 +259,7 @@ mod tests {
         let mut rows = counters.usage(Day(0)..=Day::of(day(400)), day(400)).unwrap();
         rows.sort_by_key(|row| row.day);
         let kept: Vec<_> =
-            rows.iter().map(|row| (row.day.0 - Day::of(NOON).0, row.tally.requests)).collect();
+            rows.iter().map(|row| (row.day.0 - Day::of(NOON).0, row.usage.requests)).collect();
         assert_eq!(kept, [(1, 2), (399, 1), (400, 1)]);
         assert_eq!(
             counters
@@ -274,7 +274,7 @@ mod tests {
     /// admits.
     fn run_days(steps: &[(i64, usize, usize)]) -> Vec<(i64, u64)> {
         let limits =
-            [Limit { owner: Owner::User, window: Window::Day, unit: Unit::Requests, most: 5 }];
+            [Limit { owner: Owner::User, window: Window::Day, unit: Unit::Requests, max: 5 }];
         let [continuous, restarted] = [false, true].map(|restarts| {
             let dir = tempfile::tempdir().unwrap();
             let store = Store::open(dir.path()).unwrap();
@@ -320,7 +320,7 @@ mod tests {
         let counters = Disk::open(&store, NOON).unwrap();
         let tomorrow = NOON + SECONDS_PER_DAY;
         for now in [NOON, NOON, tomorrow] {
-            let row = Counter::Usage(account("alice"), crate::Part::Server("files".into()));
+            let row = Counter::Usage(account("alice"), crate::UsagePart::Server("files".into()));
             counters.add([(row, one_request())], now);
         }
         counters.save().unwrap();
@@ -329,7 +329,7 @@ mod tests {
             counters.table.scan::<Count>(&[]).map(|row| row.unwrap().1.usage.requests).collect();
         assert_eq!(saved, [2, 1]);
         assert_eq!(
-            Disk::open(&store, tomorrow).unwrap().usage_today(tomorrow)[0].tally.requests,
+            Disk::open(&store, tomorrow).unwrap().usage_today(tomorrow)[0].usage.requests,
             1
         );
     }

@@ -22,7 +22,7 @@ pub struct KnownTotals {
 impl KnownTotals {
     /// Reads what earlier runs have seen under the prefix of `redis`.
     pub fn open(store: &Store, redis: &Redis) -> Result<Self, StoreError> {
-        let table = store.shelf(&format!("known counts:{}", redis.prefix()));
+        let table = store.table(&format!("known counts:{}", redis.prefix()));
         let entries = table.scan::<CounterHistory>(&[]).map(|entry| Ok(entry?.1));
         let totals = entries.collect::<Result<History, StoreError>>()?;
         Ok(Self { totals: totals.into(), table: table.into() })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::account::{Account, Meter, Part, UsageRow};
+use super::account::{Account, Meter, UsagePart, UsageRow};
 use crate::{Day, Owner, Usage, Window};
 
 /// Identifies one thing that is counted: a meter for limits, or a row of usage for reports.
@@ -13,7 +13,7 @@ use crate::{Day, Owner, Usage, Window};
 #[serde(rename_all = "lowercase")]
 pub enum Counter {
     Meter(Owner, Arc<str>, Window),
-    Usage(Account, Part),
+    Usage(Account, UsagePart),
 }
 
 impl Counter {
@@ -44,7 +44,7 @@ impl Count {
     /// Converts this into a row of usage, or returns `None` for a meter.
     pub fn into_row(self) -> Option<UsageRow> {
         let Counter::Usage(account, part) = self.counter else { return None };
-        Some(UsageRow { day: Day(self.period), account, part, tally: self.usage })
+        Some(UsageRow { day: Day(self.period), account, part, usage: self.usage })
     }
 }
 
@@ -136,7 +136,7 @@ pub fn totals(
     let counters = account
         .meters(windows)
         .map(Counter::from)
-        .chain([Counter::Usage(account.clone(), Part::All)]);
+        .chain([Counter::Usage(account.clone(), UsagePart::All)]);
     counters.map(move |counter| (counter, more))
 }
 

@@ -29,12 +29,12 @@ pub(crate) async fn migrate(
     redis: &Redis,
 ) -> Result<usize, StoreError> {
     let marks = redis.key(&format!("migrated:{source}:counters"));
-    let records = store.shelf(disk::TABLE).scan::<Count>(&[]).map(|entry| Ok(entry?.1));
+    let records = store.table(disk::TABLE).scan::<Count>(&[]).map(|entry| Ok(entry?.1));
     let records: Vec<Count> = records.collect::<Result<_, StoreError>>()?;
     let field = |Count { counter, period, .. }: &Count| {
         serde_json::to_string::<(&u64, &Counter)>(&(period, counter))
     };
-    let receipts = store.shelf(&format!("migrated counts:{}", redis.prefix()));
+    let receipts = store.table(&format!("migrated counts:{}", redis.prefix()));
     let mut copied = 0;
     for some in records.chunks(MAX_PER_SCRIPT) {
         let fields: Vec<String> = some.iter().map(field).collect::<Result<_, _>>()?;

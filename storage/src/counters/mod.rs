@@ -18,7 +18,7 @@ mod tests;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-pub use self::account::{Account, DAYS_KEPT, Meter, Part, UsageRow};
+pub use self::account::{Account, DAYS_KEPT, Meter, UsagePart, UsageRow};
 pub use self::charge::{Charge, ToolLimit};
 use self::disk::Disk;
 use self::ledger::{Counter, one_request};
@@ -62,11 +62,11 @@ impl Counters {
         limits: &[Limit],
         now: u64,
     ) -> Result<(), Refusal> {
-        self.settle(Charge::request(account, limits), now).await
+        self.apply(Charge::request(account, limits), now).await
     }
 
     /// Counts all of the charge, or none of it if one of its limits is spent.
-    pub async fn settle(&self, charge: Charge<'_>, now: u64) -> Result<(), Refusal> {
+    pub async fn apply(&self, charge: Charge<'_>, now: u64) -> Result<(), Refusal> {
         match &self.0 {
             Backend::Disk(disk) => disk.charge(charge, now).map_err(Refusal::Limit),
             Backend::Shared(shared) if charge.is_unlimited() => {
@@ -116,14 +116,17 @@ impl Counters {
 
     /// Counts a request that was sent on to a server.
     pub fn note_sent(&self, account: &Account, server: Arc<str>, now: u64) {
-        self.add([(Counter::Usage(account.clone(), Part::Server(server)), one_request())], now);
+        self.add(
+            [(Counter::Usage(account.clone(), UsagePart::Server(server)), one_request())],
+            now,
+        );
     }
 
     /// Counts what a model call used. Its request has been charged already.
     pub fn spend(&self, account: &Account, model: Arc<str>, used: Usage, now: u64) {
         let totals =
             ledger::totals(account, [Window::Day, Window::Month], Usage { requests: 0, ..used });
-        let row = Counter::Usage(account.clone(), Part::Model(model));
+        let row = Counter::Usage(account.clone(), UsagePart::Model(model));
         self.add(totals.chain([(row, Usage { requests: 1, ..used })]), now);
     }
 

@@ -94,10 +94,10 @@ pub static CHECK_AND_COUNT: LazyLock<Script> = LazyLock::new(|| {
         if millis > tonumber(ARGV[1]) then return {millis, tallies, spent} end
         for i, key in ipairs(KEYS) do tallies[i] = read(key, ARGV[i + 2]) end
         for i = #KEYS + 3, #ARGV, 3 do
-            local all, unit, most = figures(tallies[tonumber(ARGV[i])]), ARGV[i + 1], ARGV[i + 2]
+            local all, unit, max = figures(tallies[tonumber(ARGV[i])]), ARGV[i + 1], ARGV[i + 2]
             local used = unit == 'Requests' and all[1] or unit == 'Cost' and all[6]
                 or add(add(all[2], all[3]), add(all[4], all[5]))
-            if #used > #most or (#used == #most and used >= most) then
+            if #used > #max or (#used == #max and used >= max) then
                 spent[#spent + 1] = (i - #KEYS - 3) / 3
             end
         end

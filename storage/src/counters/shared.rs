@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashSet;
 use parking_lot::Mutex;
 
-use super::account::{DAYS_KEPT, Part, UsageRow};
+use super::account::{DAYS_KEPT, UsagePart, UsageRow};
 use super::backlog::{Backlog, Backlogs};
 use super::charge::{Charge, LimitCheck, longest_wait};
 use super::known::KnownTotals;
@@ -223,7 +223,7 @@ impl Shared {
                 meters.push(meter);
                 meters.len() - 1
             });
-            let max = limit.most.saturating_sub(limit.unit.of(&unsent));
+            let max = limit.max.saturating_sub(limit.unit.of(&unsent));
             checks.push((index + 1, format!("{:?}", limit.unit), max.to_string()));
         }
         match self.run_checks(&meters, counted, &checks).await {
@@ -233,7 +233,7 @@ impl Shared {
                 if is_short {
                     self.check_local(charge, now).map_err(Refusal::Limit)?;
                 }
-                let row = (Counter::Usage(charge.account.clone(), Part::All), one_request());
+                let row = (Counter::Usage(charge.account.clone(), UsagePart::All), one_request());
                 self.add(charge.is_request.then_some(row), now);
                 Ok(())
             }

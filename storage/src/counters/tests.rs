@@ -49,7 +49,7 @@ async fn empty(redis: &Redis) {
 /// Returns the requests in the usage of `day`.
 async fn requests_on(counters: &Counters, day: Day) -> u64 {
     let rows = counters.usage(day..=day, now()).await.unwrap().into_iter();
-    rows.map(|row| row.tally.requests).sum()
+    rows.map(|row| row.usage.requests).sum()
 }
 
 /// Returns today's requests by alice's meter, by her group's, and by the usage.

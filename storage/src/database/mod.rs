@@ -249,7 +249,7 @@ mod tests {
     fn a_table_reads_the_same_whatever_part_of_it_is_on_disk() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(dir.path()).unwrap();
-        let (table, mut model) = (store.shelf("numbers"), BTreeMap::new());
+        let (table, mut model) = (store.table("numbers"), BTreeMap::new());
         for step in 0..3000_u32 {
             let key = (step * 7919 % 401).to_string().into_bytes();
             // Long runs of removals leave whole pages with no record.

@@ -58,7 +58,7 @@ pub struct Members {
 impl Redis {
     /// Sends a node's heartbeat, and returns the live nodes. The node must be subscribed to the
     /// channel of its own name.
-    pub async fn report(&self, node: &str, presence: &str) -> Result<Members, Outage> {
+    pub async fn send_heartbeat(&self, node: &str, presence: &str) -> Result<Members, Outage> {
         let mut script = HEARTBEAT.key(self.key("nodes"));
         script
             .arg(self.channel(""))

@@ -48,7 +48,7 @@ struct Inner {
     /// When Redis was last found empty, in milliseconds since 1970, or 0.
     lost_at: AtomicU64,
     /// When Redis's present state was created, in milliseconds since 1970, or 0.
-    began: AtomicU64,
+    created_at: AtomicU64,
     clock: Clock,
     detector: LossDetector,
 }
@@ -62,8 +62,8 @@ impl Redis {
     /// Makes a handle that is not connected yet.
     pub fn new(settings: RedisSettings) -> Self {
         let connection = RwLock::new(Err(Outage("not connected yet".into())));
-        let (lost_at, began, clock, detector) = Default::default();
-        Self(Arc::new(Inner { settings, connection, lost_at, began, clock, detector }))
+        let (lost_at, created_at, clock, detector) = Default::default();
+        Self(Arc::new(Inner { settings, connection, lost_at, created_at, clock, detector }))
     }
 
     /// Drops the connection. Until the next one, every command fails at once with this cause.

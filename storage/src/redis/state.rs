@@ -174,14 +174,14 @@ impl Redis {
 
     /// Returns when the state that this node knows was created, in milliseconds since 1970. It
     /// changes when Redis is emptied.
-    pub fn began(&self) -> Option<u64> {
-        Some(self.0.began.load(Ordering::Relaxed)).filter(|at| *at > 0)
+    pub fn created_at(&self) -> Option<u64> {
+        Some(self.0.created_at.load(Ordering::Relaxed)).filter(|at| *at > 0)
     }
 
     /// Sets [`Self::created_at`] to its value in an earlier run, so that a loss in between is
     /// noticed.
-    pub fn recall(&self, began: u64) {
-        self.0.began.store(began, Ordering::Relaxed);
+    pub fn set_created_at(&self, created_at: u64) {
+        self.0.created_at.store(created_at, Ordering::Relaxed);
     }
 
     /// Checks Redis's format, follows its clock, and notes whether it has lost anything.
@@ -192,12 +192,16 @@ impl Redis {
         let (detector, mut script) = (&self.0.detector, CHECK_STATE.key(self.key("state")));
         let (mark_key, last_mark) = detector.mark.lock().clone().unzip();
         let reports_loss = detector.has_unreported_loss.load(Ordering::Relaxed);
-        script.key(mark_key).arg(FORMAT).arg(self.began().unwrap_or(0)).arg(last_mark.unwrap_or(0));
+        script
+            .key(mark_key)
+            .arg(FORMAT)
+            .arg(self.created_at().unwrap_or(0))
+            .arg(last_mark.unwrap_or(0));
         script.arg(reports_loss).arg(PRUNE_INTERVAL.as_millis() as u64);
         let asked = self.0.clock.elapsed();
         let reply: (u32, u64, u64, u64, u64, u64, u64, bool) =
             with_timeout(script.invoke_async(connection)).await?;
-        let (format, now, began, lost, rolled_back, settled, mark, has_lost) = reply;
+        let (format, now, created_at, lost, rolled_back, settled, mark, has_lost) = reply;
         if format > FORMAT {
             return Err(Outage(format!(
                 "it has format {format}, from a newer Greenroom; this one reads format {FORMAT}"
@@ -217,13 +221,13 @@ impl Redis {
         } else if has_jumped || is_new_loss {
             self.suspect_loss();
         }
-        self.recall(began);
+        self.set_created_at(created_at);
         self.0.lost_at.store(lost, Ordering::Relaxed);
         Ok(())
     }
 
     /// Repeats the checks that are made on a new connection.
-    pub async fn review(&self) -> Result<(), Outage> {
+    pub async fn recheck(&self) -> Result<(), Outage> {
         let mut connection = self.0.connection.read().clone()?;
         self.check_state(&mut connection).await
     }

@@ -28,12 +28,12 @@ export interface ServerStatus {
 export class Gateway {
   readonly #process: Listener;
   readonly #key: string;
-  readonly #file: string;
+  readonly configFile: string;
 
   private constructor(process: Listener, key: string, file: string) {
     this.#process = process;
     this.#key = key;
-    this.#file = file;
+    this.configFile = file;
   }
 
   /** Resolves once every server is ready, but for those that wait for `attach` or a login. */
@@ -70,7 +70,7 @@ export class Gateway {
   }
 
   async reload(config: Config): Promise<void> {
-    writeFileSync(this.#file, JSON.stringify(config, null, 2));
+    writeFileSync(this.configFile, JSON.stringify(config, null, 2));
     const { url, headers } = this.http("/admin/api/reload");
     const reply = await fetch(url, { method: "POST", headers });
     assert.equal(reply.status, 200, await reply.text());

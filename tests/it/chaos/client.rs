@@ -24,7 +24,7 @@ impl ClientKind {
     pub const ALL: [Self; 4] = [Self::Modern, Self::Legacy, Self::Bare, Self::OldSse];
 }
 
-/// Only this user hangs up before there is any sign of a request, so the others' counters are exact.
+/// The only user who hangs up before there is any sign of a request, so the others' counters are exact.
 const ABORTING_USER: &str = USERS[2];
 
 /// A simulated client that makes random calls and checks what it receives.

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 #[derive(Clone, Copy, Debug)]
 enum Disruption {
     Restart,
-    /// Its entry changes in a way that needs a new instance.
+    /// The server's entry changes in a way that needs a new instance.
     Reload,
     Kill,
     Freeze,

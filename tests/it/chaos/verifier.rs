@@ -17,7 +17,7 @@ pub struct Call {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum AllowedError {
     None,
-    /// Its question cannot be told from another client's.
+    /// The clients share one pipe, so a server's question cannot be traced to one of them.
     SharedPipe,
     FaultyServer,
 }

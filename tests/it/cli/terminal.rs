@@ -77,7 +77,6 @@ fn a_closed_pipe_ends_a_command_quietly() {
 }
 
 /// util-linux's `script` lends the command a terminal.
-#[cfg(target_os = "linux")]
 #[test]
 fn a_long_wait_shows_a_progress_line_on_a_terminal() {
     let fixture = Fixture::stdio(Script::default());

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use greenroom_storage::{
-    self as storage, Account, Counters, Day, Limit, OnOutage, Owner, Part, Records, RedisSettings,
-    Refusal, Store, StoreError, Unit, Usage, Window,
+    self as storage, Account, Counters, Day, Limit, OnOutage, Owner, Records, RedisSettings,
+    Refusal, Store, StoreError, Unit, Usage, UsagePart, Window,
 };
 
 use crate::support::*;
@@ -37,8 +37,8 @@ fn account(name: &str) -> Account {
 #[test]
 fn a_charge_is_all_or_nothing() {
     on_both(async |counters, _| {
-        let own = Limit { owner: Owner::User, window: Window::Day, unit: Unit::Requests, most: 2 };
-        let limits = [own, Limit { owner: Owner::Group, most: 3, ..own }];
+        let own = Limit { owner: Owner::User, window: Window::Day, unit: Unit::Requests, max: 2 };
+        let limits = [own, Limit { owner: Owner::Group, max: 3, ..own }];
         let mut refusers = Vec::new();
         for name in ["alice", "alice", "alice", "bob", "bob"] {
             refusers.push(match counters.charge(&account(name), &limits, now()).await {
@@ -49,7 +49,7 @@ fn a_charge_is_all_or_nothing() {
         assert_eq!(refusers, [None, None, Some(Owner::User), None, Some(Owner::Group)]);
         counters.send().await.unwrap();
         let rows = counters.usage(Day(0)..=Day::of(now()), now()).await.unwrap();
-        assert_eq!(rows.iter().map(|row| row.tally.requests).sum::<u64>(), 3);
+        assert_eq!(rows.iter().map(|row| row.usage.requests).sum::<u64>(), 3);
     });
 }
 
@@ -64,15 +64,15 @@ fn budgets_are_exact_past_64_bits() {
         }
         for (unit, used) in [(Unit::Cost, 3 * cost), (Unit::Tokens, 3 * (u128::from(input) + 1))] {
             for window in [Window::Day, Window::Month] {
-                let limit = |most| [Limit { owner: Owner::Group, window, unit, most }];
+                let limit = |most| [Limit { owner: Owner::Group, window, unit, max: most }];
                 assert_eq!(counters.check(&alice, &limit(used + 1), now()).await, Ok(()));
                 let spent = counters.check(&alice, &limit(used), now()).await;
                 assert!(matches!(spent, Err(Refusal::Limit(_))), "{spent:?}");
             }
         }
         let rows = counters.usage(Day::of(now())..=Day::of(now()), now()).await.unwrap();
-        let model = rows.iter().find(|row| row.part == Part::Model("p/m".into())).unwrap();
-        assert_eq!((model.tally.requests, model.tally.cost), (3, 3 * cost));
+        let model = rows.iter().find(|row| row.part == UsagePart::Model("p/m".into())).unwrap();
+        assert_eq!((model.usage.requests, model.usage.cost), (3, 3 * cost));
     });
 }
 
@@ -109,7 +109,7 @@ async fn what_a_frozen_redis_reads_late_counts_once() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(dir.path()).unwrap();
     let counters = Counters::shared(&store, redis, "node", OnOutage::Local).unwrap();
-    let limits = [Limit { owner: Owner::User, window: Window::Day, unit: Unit::Requests, most: 9 }];
+    let limits = [Limit { owner: Owner::User, window: Window::Day, unit: Unit::Requests, max: 9 }];
     for frozen in [false, true] {
         server.signal(if frozen { Signal::STOP } else { Signal::CONT });
         counters.charge(&alice, &limits, now()).await.unwrap();
@@ -145,7 +145,7 @@ async fn counts_that_one_run_left_on_disk_are_added_once_by_the_next() {
         let next = run("next");
         next.send().await.unwrap();
         let rows = next.usage(Day::of(now())..=Day::of(now()), now()).await.unwrap();
-        assert_eq!(rows.iter().map(|row| row.tally.requests).sum::<u64>(), total);
+        assert_eq!(rows.iter().map(|row| row.usage.requests).sum::<u64>(), total);
     }
 }
 

@@ -23,7 +23,6 @@ fn a_silent_server_is_probed_in_the_way_of_its_era() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn a_frozen_process_is_replaced_even_in_the_middle_of_a_call() {
     each([(Era::Legacy, 0), (Era::Modern, 0), (Era::Legacy, 1)], |(era, calls)| {
         let fixture = Fixture::new(Transport::Stdio, era);

@@ -1,13 +1,11 @@
 //! Tests that servers start on demand, heal themselves, and change live without a failed call.
 
 mod cache;
-#[cfg(target_os = "linux")]
 mod containers;
 mod failed_starts;
 mod health;
 mod isolation;
 mod lazy;
-#[cfg(target_os = "linux")]
 mod leaks;
 mod races;
 mod reload;

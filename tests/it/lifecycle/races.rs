@@ -95,7 +95,6 @@ fn a_users_own_catalog_outlasts_the_idle_stop_of_their_instance() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn a_child_that_cleared_its_environment_does_not_outlive_a_crash_and_the_next_start() {
     let fixture = Fixture::stdio(stubborn());
     let args =

@@ -151,7 +151,6 @@ fn a_hook_whose_secret_is_missing_denies_calls_and_keeps_no_removed_user() {
     assert_eq!([stub.hits().len(), fixture.received("tools/call").len()], [1, 1]);
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn a_reload_that_found_no_descriptor_is_retried_and_revokes_nothing_else() {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};

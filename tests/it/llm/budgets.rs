@@ -48,7 +48,7 @@ fn each_kind_of_token_is_charged_once_at_the_most_specific_price_and_survives_a_
 
 #[test]
 fn a_spent_budget_stops_only_the_calls_that_would_add_to_it() {
-    for (key, most, free_model) in [
+    for (key, max, free_model) in [
         ("tokensPerDay", 110.0, 429),
         ("tokensPerMonth", 110.0, 429),
         ("costPerDayUSD", 0.0001, 200),
@@ -59,7 +59,7 @@ fn a_spent_budget_stops_only_the_calls_that_would_add_to_it() {
         let pricing = json!({"*": {"inputPerM": 1}, "p/free": {"inputPerM": 0, "outputPerM": 0}});
         let gateway = gateway(
             providers,
-            json!({"pricing": pricing, "groups": limited(json!({key: most.to_string()}))}),
+            json!({"pricing": pricing, "groups": limited(json!({key: max.to_string()}))}),
         );
         chat(&gateway, "m", json!({})).send().ok();
 

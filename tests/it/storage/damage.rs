@@ -11,7 +11,7 @@ enum Harm {
     Garble,
     /// One byte of each place that has this text.
     Flip(&'static str),
-    /// As it was one run earlier.
+    /// Puts the store back as it was one run earlier.
     RollBack,
 }
 

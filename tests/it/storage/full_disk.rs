@@ -14,7 +14,7 @@ struct SmallDisk {
 }
 
 impl SmallDisk {
-    /// None on a machine that allows no user namespaces.
+    /// Mounts the disk, or returns `None` on a machine that allows no user namespaces.
     fn under(gateway: &Gateway) -> Option<Self> {
         let point = gateway.path("disk");
         fs::create_dir(&point).unwrap();
@@ -46,12 +46,14 @@ impl Drop for SmallDisk {
     }
 }
 
+/// Limits the size of the gateway's files, or lifts the limit.
 pub fn limit_files(gateway: &Gateway, bytes: Option<u64>) {
     let maximum = getrlimit(Resource::Fsize).maximum;
     let pid = Pid::from_raw(gateway.pid().try_into().unwrap());
     prlimit(pid, Resource::Fsize, Rlimit { current: bytes.or(maximum), maximum }).unwrap();
 }
 
+/// Waits until the status and the metrics agree on whether the store is failing.
 #[track_caller]
 pub fn wait_until_failing(gateway: &Gateway, is_failing: bool) {
     let status = || gateway.admin().get("/admin/api/status").ok();

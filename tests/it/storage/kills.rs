@@ -50,7 +50,7 @@ struct Load {
 }
 
 impl Load {
-    /// Until the gateway dies: alice calls, and bob ends sessions, each of which is a save of its own.
+    /// Calls as alice and ends sessions as bob, until the gateway dies. Each ended session is saved at once.
     fn run(&mut self, gateway: &Gateway, mut line: Exchange, clock: &FairClock) -> io::Result<()> {
         let call = gateway
             .user("alice")

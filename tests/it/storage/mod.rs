@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
-/// At every depth. A folder has None.
+/// Returns the content of every file beneath a folder, and `None` for each folder.
 fn contents(dir: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
     let paths = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
     let paths = paths.filter(|path| !path.is_symlink());
@@ -50,7 +50,7 @@ fn for_two_users(servers: Value) -> Value {
     })
 }
 
-/// Its catalog takes about this much of the store.
+/// Returns the script of a server whose catalog takes about this much of the store.
 fn bulky(bytes: usize) -> Script {
     let tools = vec![tool("bulk").with(json!({"description": "x".repeat(bytes)}))];
     Script { tools: Some(tools), ..Script::default() }

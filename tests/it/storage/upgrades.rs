@@ -1,7 +1,7 @@
 //! Opens a data directory and a backup that an earlier release wrote; see `format-1/README.md`.
 
 use flate2::read::GzDecoder;
-use greenroom_storage::{Counters, DOLLAR, Day, Part, Store};
+use greenroom_storage::{Counters, DOLLAR, Day, Store, UsagePart};
 
 use super::*;
 
@@ -61,11 +61,11 @@ fn assert_has_usage(gateway: &Gateway) {
     let counters = Counters::open(&store, later).unwrap();
     let rows = actix::System::new().block_on(counters.usage(day..=day, later)).unwrap();
     assert!(rows.iter().all(|row| &*row.account.principal == "config:alice"));
-    let rows = rows.into_iter().map(|row| (row.part, row.tally.requests, row.tally.cost));
+    let rows = rows.into_iter().map(|row| (row.part, row.usage.requests, row.usage.cost));
     let expected = [
-        (Part::All, 6, DOLLAR / 5),
-        (Part::Model("p/m".into()), 1, DOLLAR / 5),
-        (Part::Server("sample".into()), 3, 0),
+        (UsagePart::All, 6, DOLLAR / 5),
+        (UsagePart::Model("p/m".into()), 1, DOLLAR / 5),
+        (UsagePart::Server("sample".into()), 3, 0),
     ];
     assert_eq!(rows.collect::<Vec<_>>(), expected);
 }

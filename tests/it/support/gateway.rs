@@ -114,7 +114,6 @@ impl Gateway {
     }
 
     /// Sets a resource limit, as `prlimit` takes it, for the processes started from now on.
-    #[cfg(target_os = "linux")]
     pub fn set_rlimit(&mut self, limit: &str) {
         self.rlimits.push(limit.into());
     }

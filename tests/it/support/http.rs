@@ -75,7 +75,6 @@ impl Request {
     }
 
     /// Writes all but the last `missing` bytes, or as much as the gateway takes before it hangs up.
-    #[cfg(target_os = "linux")]
     pub fn start_without(&self, missing: usize) -> Exchange {
         let (mut exchange, bytes) = (self.connect().unwrap(), self.bytes());
         exchange.socket.get_mut().write_all(&bytes[..bytes.len() - missing]).ok();
@@ -237,7 +236,6 @@ impl Exchange {
     }
 
     /// Returns the underlying socket.
-    #[cfg(target_os = "linux")]
     pub fn socket(&self) -> &TcpStream {
         self.socket.get_ref()
     }

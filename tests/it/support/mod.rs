@@ -19,7 +19,6 @@ mod entry_point;
 #[path = "../../fixture/event_log.rs"]
 mod event_log;
 mod fixture;
-#[cfg(target_os = "linux")]
 mod footprint;
 mod gateway;
 mod http;
@@ -46,7 +45,6 @@ pub use config::{With, key_of, user};
 pub use entry_point::EntryPoint;
 pub use event_log::{Event, Received};
 pub use fixture::{Fixture, Port, REMOTE_KINDS, SERVER_KINDS, tool};
-#[cfg(target_os = "linux")]
 pub use footprint::{children, descriptors};
 pub use gateway::Gateway;
 pub use http::{Exchange, Request, SseEvent};

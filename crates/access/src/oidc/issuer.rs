@@ -80,7 +80,7 @@ impl KeySet {
 impl Issuer {
     /// Loads the saved keys, and keeps them fresh for as long as the issuer is in use.
     pub fn start(source: KeySource, store: &Store) -> Arc<Self> {
-        let saved = store.shelf("issuers");
+        let saved = store.table("issuers");
         let known = saved.get(&source.issuer).ok().flatten();
         let keys = ArcSwapOption::from_pointee(known.map(KeySet::new));
         let issuer = Arc::new(Self { source, keys, fetch_lock: Arc::default(), saved });

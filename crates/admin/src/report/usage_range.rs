@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use greenroom_api::{RangeRow, RangeUsage};
 use greenroom_config::principal_id;
-use greenroom_storage::{Counters, DAYS_KEPT, Day, Part, Usage, UsageRow};
+use greenroom_storage::{Counters, DAYS_KEPT, Day, Usage, UsagePart, UsageRow};
 use greenroom_util::clock;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -80,8 +80,8 @@ fn cell(row: &UsageRow, column: &str) -> Option<String> {
         ("day", _) => Some(row.day.date().to_string()),
         ("user", _) => Some(principal_id::subject(&row.account.principal).into()),
         ("group", _) => row.account.group.as_deref().map(Into::into),
-        (_, Part::Server(name) | Part::Model(name)) => Some(name.to_string()),
-        (_, Part::All) => None,
+        (_, UsagePart::Server(name) | UsagePart::Model(name)) => Some(name.to_string()),
+        (_, UsagePart::All) => None,
     }
 }
 
@@ -108,12 +108,12 @@ pub async fn report(counters: &Counters, query: &UsageQuery) -> Result<RangeUsag
     let usage = counters.usage(from..=to, now).await?;
     // A request has a row of its own, and one more for each server or model that it reached.
     let wanted = |row: &&UsageRow| {
-        parts == (matches!(row.part, Part::Server(_)), matches!(row.part, Part::Model(_)))
+        parts == (matches!(row.part, UsagePart::Server(_)), matches!(row.part, UsagePart::Model(_)))
     };
     let mut totals: BTreeMap<Vec<Option<String>>, Usage> = BTreeMap::new();
     for row in usage.iter().filter(wanted) {
         *totals.entry(by.iter().map(|column| cell(row, column)).collect()).or_default() +=
-            &row.tally;
+            &row.usage;
     }
     let rows = totals.into_iter().map(|(cells, total)| {
         let names = by.iter().map(|name| name.to_string());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use greenroom_api::{DailyTotals, Limits, QuotaStatus, TodayUsage, TokenTotals};
 use greenroom_config::principal_id;
-use greenroom_storage::{Day, Meter, Owner, Part, Usage, Window, dollars};
+use greenroom_storage::{Day, Meter, Owner, Usage, UsagePart, Window, dollars};
 use greenroom_util::clock;
 
 use crate::error::AdminError;
@@ -101,12 +101,12 @@ pub async fn report(service: &AdminService) -> Result<TodayUsage, AdminError> {
     config.servers.iter().for_each(|server| servers.add(&server.name, &Usage::default()));
     for row in counters.usage(Day::of(now)..=Day::of(now), now).await? {
         match &row.part {
-            Part::Server(server) => servers.add(server, &row.tally),
-            Part::Model(model) => models.add(model, &row.tally),
-            Part::All => {
-                users.add(principal_id::subject(&row.account.principal), &row.tally);
+            UsagePart::Server(server) => servers.add(server, &row.usage),
+            UsagePart::Model(model) => models.add(model, &row.usage),
+            UsagePart::All => {
+                users.add(principal_id::subject(&row.account.principal), &row.usage);
                 if let Some(group) = &row.account.group {
-                    groups.add(group, &row.tally);
+                    groups.add(group, &row.usage);
                 }
             }
         }

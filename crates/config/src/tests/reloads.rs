@@ -41,7 +41,7 @@ users:
 fn reload(folder: &TempDir, running: &Config, text: &str) -> Result<Config, ConfigError> {
     let path = folder.path().join(FILE_NAME);
     fs::write(&path, text).unwrap();
-    load_to_serve(Some(&path), Occasion::Reload(running))
+    load_to_serve(Some(&path), LoadReason::Reload(running))
 }
 
 /// Starts on `SETTINGS` and bob, with the value whose `<` is at `start` in the file `value`.
@@ -74,7 +74,7 @@ fn no_missing_or_emptied_file_keeps_a_removed_user() {
         assert_bob_is_gone();
         fs::remove_file(folder.path().join("value")).unwrap();
         assert!(assert_bob_is_gone().warnings.concat().contains("cannot read"), "{text}");
-        assert!(load_to_serve(running.path.as_deref(), Occasion::Start).is_err(), "{text}");
+        assert!(load_to_serve(running.path.as_deref(), LoadReason::Start).is_err(), "{text}");
     }
 }
 

@@ -134,6 +134,6 @@ impl Harness {
     pub async fn charged(&self) -> Usage {
         let (counters, now) = (&self.service.dependencies.accounting.quota.counters, clock::now());
         let rows = counters.usage(Day::of(now)..=Day::of(now), now).await.unwrap();
-        rows.into_iter().map(|row| row.tally).find(|usage| usage.input > 0).unwrap_or_default()
+        rows.into_iter().map(|row| row.usage).find(|usage| usage.input > 0).unwrap_or_default()
     }
 }

@@ -240,7 +240,7 @@ pub async fn adopt_task(
 
 /// Returns true if this node knows the task as another user's.
 pub fn is_owned_by_another(context: &RequestContext, server: usize, id: &str) -> bool {
-    context.http.service.claims.tasks.is_anothers(
+    context.http.service.claims.tasks.may_belong_to_another(
         context.server_name(server),
         id,
         &context.caller.principal,

@@ -51,5 +51,5 @@ pub async fn charge_remaining(
     }
     let account = &context.http.principal().account;
     let charge = Charge { account, limits: &[], tools: &owed, is_request: false };
-    Ok(context.http.service.quota.counters.settle(charge, clock::now()).await?)
+    Ok(context.http.service.quota.counters.apply(charge, clock::now()).await?)
 }
