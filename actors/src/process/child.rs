@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use greenroom_sandbox::{Order, processes, stat};
+use greenroom_sandbox::{LauncherCommand, processes, stat};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::launcher::{Orders, Progress};
+use super::launcher::{Commands, Progress};
 
 /// This is how long a launcher may take to kill its server and remove its container. One that is
 /// stuck must not hold up the replacement for ever.
@@ -33,7 +33,7 @@ impl GracePeriods {
 pub struct Process {
     /// The server's own first process, which leads a process group.
     pub pid: u32,
-    pub(super) orders: Orders,
+    pub(super) commands: Commands,
     pub(super) progress: watch::Receiver<Progress>,
 }
 
@@ -47,7 +47,7 @@ impl Process {
     /// Ends every process, and returns once they are gone. The caller has closed the server's input.
     pub async fn end(mut self, grace: GracePeriods) {
         let _ = timeout(grace.after_eof, self.exited()).await;
-        let _ = self.orders.send((Order::Terminate, None));
+        let _ = self.commands.send((LauncherCommand::Terminate, None));
         let mut progress = self.progress.clone();
         let _ = timeout(grace.after_term, progress.wait_for(|it| it.is_empty)).await;
         drop(self);

@@ -9,16 +9,16 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
 
-use greenroom_sandbox::{Event, LAUNCHER_ARGUMENT, Order, Request, send_request};
+use greenroom_sandbox::{Event, LAUNCHER_ARGUMENT, LauncherCommand, Request, send_request};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::process::{Child, Command};
 use tokio::sync::{mpsc, oneshot, watch};
 
-/// A channel of orders for a launcher. For [`Order::Protect`], the sender is told whether the
+/// A channel of commands for a launcher. For [`LauncherCommand::Protect`], the sender is told whether the
 /// server must be restarted.
-pub type Orders = mpsc::UnboundedSender<(Order, Option<oneshot::Sender<bool>>)>;
+pub type Commands = mpsc::UnboundedSender<(LauncherCommand, Option<oneshot::Sender<bool>>)>;
 
 /// The state of a server's processes, as its launcher has reported it so far.
 #[derive(Default)]
@@ -33,7 +33,7 @@ pub struct Progress {
 pub struct Launcher {
     process: Child,
     events: Lines<BufReader<OwnedReadHalf>>,
-    orders: OwnedWriteHalf,
+    commands: OwnedWriteHalf,
 }
 
 impl Launcher {
@@ -47,9 +47,9 @@ impl Launcher {
         drop(command);
         let line = send_request(&socket, stdio, request)?;
         socket.set_nonblocking(true)?;
-        let (events, mut orders) = UnixStream::from_std(socket)?.into_split();
-        orders.write_all(&line).await?;
-        Ok(Self { process, events: BufReader::new(events).lines(), orders })
+        let (events, mut commands) = UnixStream::from_std(socket)?.into_split();
+        commands.write_all(&line).await?;
+        Ok(Self { process, events: BufReader::new(events).lines(), commands })
     }
 
     /// Does the same for a request that has no use for input or output.
@@ -63,26 +63,26 @@ impl Launcher {
         serde_json::from_str(&self.events.next_line().await.ok()??).ok()
     }
 
-    /// Passes orders on and publishes progress until the launcher exits, which it does soon after the
-    /// last sender of orders is dropped. Returns whether it removed the server's container.
+    /// Passes commands on and publishes progress until the launcher exits, which it does soon after the
+    /// last sender of commands is dropped. Returns whether it removed the server's container.
     pub async fn run(
         mut self,
-        mut orders: mpsc::UnboundedReceiver<(Order, Option<oneshot::Sender<bool>>)>,
+        mut commands: mpsc::UnboundedReceiver<(LauncherCommand, Option<oneshot::Sender<bool>>)>,
         progress: &watch::Sender<Progress>,
     ) -> bool {
         let (mut waiting, mut is_open, mut cleaned_up) = (VecDeque::new(), true, false);
         let note_exit = |cause: String| progress.send_modify(|it| _ = it.exit.get_or_insert(cause));
         loop {
             tokio::select! {
-                order = orders.recv(), if is_open => match order {
-                    Some((order, answer)) => {
+                command = commands.recv(), if is_open => match command {
+                    Some((command, answer)) => {
                         waiting.extend(answer);
                         // A launcher that cannot be written to has exited, which the next read shows.
-                        let _ = self.send(&order).await;
+                        let _ = self.send(&command).await;
                     }
                     None => {
                         is_open = false;
-                        let _ = self.orders.shutdown().await;
+                        let _ = self.commands.shutdown().await;
                     }
                 },
                 event = self.next() => match event {
@@ -103,13 +103,13 @@ impl Launcher {
         cleaned_up
     }
 
-    async fn send(&mut self, order: &Order) -> io::Result<()> {
-        self.orders.write_all(&[serde_json::to_vec(order)?, vec![b'\n']].concat()).await
+    async fn send(&mut self, command: &LauncherCommand) -> io::Result<()> {
+        self.commands.write_all(&[serde_json::to_vec(command)?, vec![b'\n']].concat()).await
     }
 
     /// Closes the socket, and waits for the launcher to exit.
     pub async fn finish(mut self) {
-        drop(self.orders);
+        drop(self.commands);
         let _ = self.process.wait().await;
     }
 }

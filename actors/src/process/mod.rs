@@ -136,8 +136,8 @@ impl Host {
             return Err(io::Error::other("its working directory does not exist").into());
         }
         // It is registered first, so that it misses no path that a reload protects meanwhile.
-        let (orders, received) = mpsc::unbounded_channel();
-        self.sandboxes.register(server, &orders);
+        let (commands, received) = mpsc::unbounded_channel();
+        self.sandboxes.register(server, &commands);
         let sandbox = self.sandboxes.for_command(server, command).await?;
         let (container, args) = Container::prepare(command, &self.owner);
         let program = self.program(command, args, sandbox.as_ref());
@@ -156,7 +156,7 @@ impl Host {
             let is_gone = launcher.run(received, &publisher).await;
             container.iter().for_each(|container| container.note_removal(is_gone, &table));
         });
-        Ok((Process { pid, orders, progress }, pipes))
+        Ok((Process { pid, commands, progress }, pipes))
     }
 
     fn program(&self, command: &Command, args: Vec<String>, sandbox: Option<&Sandbox>) -> Program {

@@ -7,16 +7,16 @@ use std::time::Duration;
 use std::{env, io};
 
 use futures_util::future::join_all;
-use greenroom_protocol::sandbox::{Policy, Protected, Protection};
+use greenroom_protocol::sandbox::{Protected, Protection, SandboxPolicy};
 use greenroom_protocol::spec::Command;
-use greenroom_sandbox::{Event, Order, Request, Sandbox, Support};
+use greenroom_sandbox::{Event, LauncherCommand, MoveTracker, Request, Sandbox, Support};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::{OnceCell, mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::container;
-use super::launcher::{Launcher, Orders};
+use super::launcher::{Commands, Launcher};
 
 /// This is how long a launcher may take to hide new paths. After that its server is restarted.
 const PROTECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,7 +24,7 @@ const PROTECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// This is what is escaped in the name of a server's own home folder.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
-type WeakOrders = mpsc::WeakUnboundedSender<(Order, Option<oneshot::Sender<bool>>)>;
+type WeakCommands = mpsc::WeakUnboundedSender<(LauncherCommand, Option<oneshot::Sender<bool>>)>;
 
 /// The sandboxes of one gateway's servers.
 pub struct Sandboxes {
@@ -33,8 +33,9 @@ pub struct Sandboxes {
     /// The data directory and the gateway's binary, which no config changes.
     fixed: Vec<Protected>,
     configured: Mutex<Vec<Protected>>,
+    moves: Mutex<MoveTracker>,
     /// The running launchers, each with the name of its server.
-    launchers: Mutex<Vec<(Arc<str>, WeakOrders)>>,
+    launchers: Mutex<Vec<(Arc<str>, WeakCommands)>>,
 }
 
 impl Sandboxes {
@@ -46,11 +47,14 @@ impl Sandboxes {
         fixed.extend(
             binary_paths().map(|path| Protected { path, protection: Protection::ReadOnly }),
         );
+        let mut moves = MoveTracker::default();
+        moves.track(fixed.iter().chain(&configured));
         Self {
             support: OnceCell::new(),
             data_dir,
             fixed,
             configured: configured.into(),
+            moves: moves.into(),
             launchers: Mutex::default(),
         }
     }
@@ -59,7 +63,7 @@ impl Sandboxes {
     pub async fn usual(&self) -> io::Result<Sandbox> {
         Ok(Sandbox {
             support: *self.support.get_or_try_init(probe).await?,
-            policy: Policy::default(),
+            policy: SandboxPolicy::default(),
             protected: self.protected(),
             data_dir: self.data_dir.clone(),
             mentions: Vec::new(),
@@ -87,24 +91,29 @@ impl Sandboxes {
     }
 
     fn protected(&self) -> Vec<Protected> {
-        [&self.fixed[..], &self.configured.lock()].concat()
+        let paths = [&self.fixed[..], &self.configured.lock()].concat();
+        self.moves.lock().with_moved(paths)
     }
 
-    /// Has later calls of `protect` reach this launcher, for as long as it takes orders.
-    pub fn register(&self, server: &Arc<str>, orders: &Orders) {
+    /// Has later calls of `protect` reach this launcher, for as long as it takes commands.
+    pub fn register(&self, server: &Arc<str>, commands: &Commands) {
         let mut launchers = self.launchers.lock();
-        launchers.retain(|(_, orders)| orders.strong_count() > 0);
-        launchers.push((server.clone(), orders.downgrade()));
+        launchers.retain(|(_, commands)| commands.strong_count() > 0);
+        launchers.push((server.clone(), commands.downgrade()));
     }
 
     /// Protects these paths in place of the earlier ones, in running servers too. Returns the names of
     /// the servers that must be restarted for it to hold.
     pub async fn protect(&self, configured: Vec<Protected>) -> BTreeSet<Arc<str>> {
+        self.moves.lock().track(self.fixed.iter().chain(&configured));
         *self.configured.lock() = configured;
         let (protected, launchers) = (self.protected(), self.launchers.lock().clone());
-        let answers = launchers.into_iter().map(async |(server, orders)| {
+        let answers = launchers.into_iter().map(async |(server, commands)| {
             let (answer, is_outdated) = oneshot::channel();
-            orders.upgrade()?.send((Order::Protect(protected.clone()), Some(answer))).ok()?;
+            commands
+                .upgrade()?
+                .send((LauncherCommand::Protect(protected.clone()), Some(answer)))
+                .ok()?;
             let is_outdated = timeout(PROTECT_TIMEOUT, is_outdated).await.unwrap_or(Ok(true));
             is_outdated.ok()?.then_some(server)
         });

@@ -52,7 +52,7 @@ pub struct Launch {
 /// A command from the gateway to a running launcher. Closing the socket tells it to kill the
 /// server.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum LauncherCommand {
     /// Send SIGTERM to the server's processes.
     Terminate,
     /// Protect these paths from now on, and answer with [`Event::Protected`].

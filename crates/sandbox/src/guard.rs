@@ -6,6 +6,7 @@ use std::path::Path;
 use greenroom_protocol::sandbox::Protected;
 
 use crate::file_rules::FileRules;
+use crate::folder::MoveTracker;
 use crate::targets::{FileId, Targets, file_id};
 use crate::view::{Findings, View};
 use crate::watch::Watched;
@@ -17,6 +18,7 @@ pub struct Guard {
     pub rules: FileRules,
     /// The machine's own protected paths, which do not change with the config.
     fixed: Vec<Protected>,
+    moves: MoveTracker,
     /// The mounts, or `None` if there is no mount namespace and the Landlock rules hide the files.
     view: Option<View>,
     /// This is what stood at each `read` and `write` path at the start. Landlock's rules stay with
@@ -33,17 +35,19 @@ impl Guard {
         toolchain::create_caches(&sandbox, program)?;
         let fixed = layout::escape_routes(&sandbox, program);
         let protected = [&sandbox.protected[..], &fixed].concat();
+        let mut moves = MoveTracker::default();
+        moves.track(&sandbox.protected);
         let (view, targets) = match sandbox.support.namespace {
             true => (Some(View::enter(&sandbox, program, &protected)?), Targets::default()),
             false => (None, Targets::resolve(Path::new("/"), &protected)),
         };
         let rules = FileRules::new(&sandbox, program, &targets);
-        Ok(Self { granted: granted(&sandbox), sandbox, rules, fixed, view })
+        Ok(Self { granted: granted(&sandbox), sandbox, rules, fixed, moves, view })
     }
 
     /// Looks at the protected paths again, and hides what has changed where that is possible.
     pub fn refresh(&mut self) -> io::Result<Findings> {
-        let protected = [&self.sandbox.protected[..], &self.fixed].concat();
+        let protected = self.moves.with_moved([&self.sandbox.protected[..], &self.fixed].concat());
         let mut findings = match &mut self.view {
             Some(view) => view.refresh(&protected)?,
             None => {

@@ -18,7 +18,7 @@ use crate::guard::Guard;
 use crate::seccomp::Parents;
 use crate::view::Findings;
 use crate::watch::Watcher;
-use crate::{Event, Launch, Order, Program, Request, StartFailure, Support};
+use crate::{Event, Launch, LauncherCommand, Program, Request, StartFailure, Support};
 
 /// This is how often folders are looked at while something is pending, or if they cannot be
 /// watched.
@@ -51,7 +51,7 @@ pub fn run() -> ExitCode {
 }
 
 enum Input {
-    Order(Order),
+    Command(LauncherCommand),
     GatewayClosed,
     FolderChanged,
     Reaped(Pid, WaitStatus),
@@ -145,12 +145,12 @@ impl Launcher {
         }
     }
 
-    fn supervise(mut self, mut orders: Channel) -> ExitCode {
+    fn supervise(mut self, mut commands: Channel) -> ExitCode {
         self.gateway.send(&Event::Started { pid: self.child.as_raw_pid().cast_unsigned() });
         let sender = self.sender.clone();
         let reader = thread::Builder::new().spawn(move || {
-            while let Some(order) = orders.receive() {
-                let _ = sender.send(Input::Order(order));
+            while let Some(command) = commands.receive() {
+                let _ = sender.send(Input::Command(command));
             }
             let _ = sender.send(Input::GatewayClosed);
         });
@@ -173,10 +173,10 @@ impl Launcher {
             match self.inputs.recv_timeout(if polls { POLL } else { Duration::MAX }) {
                 Ok(Input::GatewayClosed) | Err(RecvTimeoutError::Disconnected) => break,
                 Ok(Input::FolderChanged) | Err(RecvTimeoutError::Timeout) => drop(self.refresh()?),
-                Ok(Input::Order(Order::Terminate)) => {
+                Ok(Input::Command(LauncherCommand::Terminate)) => {
                     drop(signal_all(&[Signal::TERM, Signal::CONT]))
                 }
-                Ok(Input::Order(Order::Protect(protected))) => {
+                Ok(Input::Command(LauncherCommand::Protect(protected))) => {
                     if let Some(guard) = &mut self.guard {
                         guard.sandbox.protected = protected;
                     }
@@ -221,7 +221,8 @@ impl Launcher {
                 self.gateway.send(&Event::Exited { status: status.as_raw() });
             }
             Input::NoChildren => self.has_children = false,
-            Input::Reaped(..) | Input::Order(_) | Input::GatewayClosed | Input::FolderChanged => {}
+            Input::Reaped(..) | Input::Command(_) | Input::GatewayClosed | Input::FolderChanged => {
+            }
         }
     }
 

@@ -13,6 +13,7 @@ mod channel;
 mod descendants;
 mod exec;
 mod file_rules;
+mod folder;
 mod guard;
 mod launcher;
 mod layout;
@@ -29,8 +30,9 @@ mod toolchain;
 mod view;
 mod watch;
 
-pub use channel::{Event, Launch, Order, Request, StartFailure, send_request};
+pub use channel::{Event, Launch, LauncherCommand, Request, StartFailure, send_request};
 pub use descendants::{processes, stat};
+pub use folder::MoveTracker;
 pub use launcher::run;
 pub use policy::{Program, Sandbox};
 pub use report::Report;

@@ -10,15 +10,16 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{CWD, Mode, OFlags};
+use rustix::fs::CWD;
 use rustix::mount::{UnmountFlags, unmount};
 
 use crate::descendants::while_paused;
+use crate::folder::{list, open_folder, path_of};
 use crate::mounts;
 use crate::staging::Staging;
 use crate::targets::{FileId, Targets, file_id};
@@ -43,24 +44,9 @@ pub struct Mirror {
     new_folders: HashMap<OsString, Instant>,
 }
 
-/// Returns a path by which this process reaches an open folder, whatever has been mounted over it.
-pub fn path_of(folder: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", folder.as_raw_fd()).into()
-}
-
-/// Opens a folder for [`path_of`].
-pub fn open_folder(path: &Path) -> io::Result<OwnedFd> {
-    Ok(rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
-}
-
 /// Returns the permissions for the mirror of this folder.
 pub fn mode_for(folder: &Path) -> io::Result<u32> {
     Ok(fs::metadata(folder)?.mode() & 0o777 | 0o700)
-}
-
-fn list(folder: &Path) -> impl Iterator<Item = (OsString, Metadata)> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| Some((entry.file_name(), entry.metadata().ok()?)))
 }
 
 impl Mirror {
@@ -93,7 +79,7 @@ impl Mirror {
         };
         mirror.reserve_names(targets)?;
         for (name, metadata) in mirror.permitted_entries(targets) {
-            mirror.show(name, &metadata)?;
+            mirror.show(name.clone(), &name, &metadata)?;
         }
         Ok(mirror)
     }
@@ -105,8 +91,23 @@ impl Mirror {
 
     /// Carries the server's last entries over, and unmounts the mirror. The server must have ended.
     pub fn close(mut self, targets: &Targets) {
-        self.write_back(targets, Duration::ZERO);
+        if self.is_in_place() {
+            self.write_back(targets, Duration::ZERO);
+        }
+        if let Some(staging) = &self.staging {
+            // What is left may have a name that a server must not use, such as that of the config's backup.
+            for (name, metadata) in list(&staging.folder) {
+                let is_linked = staging.linked.get(&name) == Some(&file_id(&metadata));
+                if !self.is_mount_point(&name) && !is_linked {
+                    let _ = staging.move_aside(&name);
+                }
+            }
+        }
         let _ = unmount(path_of(&self.writable), UnmountFlags::DETACH);
+    }
+
+    fn is_mount_point(&self, name: &OsStr) -> bool {
+        self.shown.contains_key(name) || self.reserved.contains(name)
     }
 
     /// Carries what the server has created to the real folder. A folder waits for `settle_time`, since
@@ -116,7 +117,7 @@ impl Mirror {
         staging.follow_removals();
         let created = list(&staging.folder).filter(|(name, metadata)| {
             let path = self.path.join(name);
-            !self.shown.contains_key(name)
+            !self.is_mount_point(name)
                 && !targets.hides_file(&path, file_id(metadata))
                 && !targets.ancestors.contains(&path)
                 && targets.beneath(&path).next().is_none()
@@ -133,8 +134,9 @@ impl Mirror {
                 // The folder is missing for a moment, which the server must not see.
                 while_paused(|| {
                     let _ = staging.move_to_real(&staging.folder.join(&name), &name);
-                    let moved = fs::symlink_metadata(self.real_path().join(&name));
-                    let _ = moved.and_then(|moved| self.show(name, &moved));
+                    let real_name = staging.real_name(&name).to_owned();
+                    let moved = fs::symlink_metadata(self.real_path().join(&real_name));
+                    let _ = moved.and_then(|moved| self.show(name, &real_name, &moved));
                 });
             }
         }
@@ -172,7 +174,9 @@ impl Mirror {
 
     /// Returns whether an entry waits to be shown by a later `refresh`.
     pub fn is_settling(&self) -> bool {
-        !self.settling.is_empty() || !self.new_folders.is_empty()
+        !self.settling.is_empty()
+            || !self.new_folders.is_empty()
+            || self.staging.as_ref().is_some_and(Staging::is_settling)
     }
 
     /// Brings the mirror up to date with the real folder.
@@ -181,6 +185,9 @@ impl Mirror {
     /// was covered. Returns true if there is such a folder, which only a new sandbox can show.
     pub fn refresh(&mut self, targets: &Targets) -> io::Result<bool> {
         self.write_back(targets, SETTLE_TIME);
+        if self.staging.as_ref().is_some_and(|it| !it.is_intact()) {
+            return Err(io::Error::other("its mirror was deleted from the data directory"));
+        }
         let entries = self.permitted_entries(targets);
         let is_current =
             |name: &OsStr, id: FileId| entries.get(name).is_some_and(|it| file_id(it) == id);
@@ -205,25 +212,35 @@ impl Mirror {
             let (_, since) = self.settling.entry(name.clone()).or_insert(first_seen);
             if outdated.contains(&name) || since.elapsed() >= SETTLE_TIME {
                 self.settling.remove(&name);
-                self.show(name, &metadata)?;
+                let real_name =
+                    self.staging.as_ref().map_or(&*name, |it| it.real_name(&name)).to_owned();
+                self.show(name, &real_name, &metadata)?;
             }
         }
         Ok(is_incomplete)
     }
 
-    /// Returns the real folder's entries that may be shown. A folder that cannot be listed is
+    /// Returns the real folder's entries that may be shown, by the server's names for them. A folder that cannot be listed is
     /// mirrored as empty.
     fn permitted_entries(&self, targets: &Targets) -> HashMap<OsString, Metadata> {
-        list(&self.real_path())
+        let mut entries: HashMap<_, _> = list(&self.real_path())
             .filter(|(name, it)| !targets.hides_file(&self.path.join(name), file_id(it)))
-            .collect()
+            .collect();
+        for (name, real_name) in self.staging.iter().flat_map(|it| &it.aliases) {
+            if let Some(metadata) =
+                entries.remove(real_name).filter(|_| !self.reserved.contains(name))
+            {
+                entries.insert(name.clone(), metadata);
+            }
+        }
+        entries
     }
 
-    fn show(&mut self, name: OsString, metadata: &Metadata) -> io::Result<()> {
+    fn show(&mut self, name: OsString, real_name: &OsStr, metadata: &Metadata) -> io::Result<()> {
         let placeholder = path_of(&self.writable).join(&name);
         let target = self.path.join(&name);
         let shown = if metadata.is_symlink() {
-            let copied = fs::read_link(self.real_path().join(&name))
+            let copied = fs::read_link(self.real_path().join(real_name))
                 .and_then(|link| symlink(link, &placeholder));
             copied.and_then(|()| mounts::pin(&target))
         } else {
@@ -232,7 +249,7 @@ impl Mirror {
             } else {
                 File::create_new(&placeholder).map(drop)
             };
-            made.and_then(|()| mounts::bind(&self.real, name.as_ref(), &target))
+            made.and_then(|()| mounts::bind(&self.real, real_name.as_ref(), &target))
         };
         match shown {
             Ok(()) => drop(self.shown.insert(name, file_id(metadata))),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use greenroom_protocol::sandbox::{Policy, Protected};
+use greenroom_protocol::sandbox::{Protected, SandboxPolicy};
 use serde::{Deserialize, Serialize};
 
 use crate::Support;
@@ -33,7 +33,7 @@ impl Program {
 /// Everything that decides how one server is confined.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Sandbox {
-    pub policy: Policy,
+    pub policy: SandboxPolicy,
     pub protected: Vec<Protected>,
     pub support: Support,
     /// The server's arguments and the values of its own variables, which may name paths that it needs.

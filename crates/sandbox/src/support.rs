@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use greenroom_protocol::sandbox::Policy;
+use greenroom_protocol::sandbox::SandboxPolicy;
 use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
 use rustix::fs::CWD;
 use serde::{Deserialize, Serialize};
@@ -33,7 +33,7 @@ impl Support {
     }
 
     /// Returns why this machine cannot enforce the policy, if it cannot.
-    pub(crate) fn lack(self, policy: &Policy) -> Option<&'static str> {
+    pub(crate) fn lack(self, policy: &SandboxPolicy) -> Option<&'static str> {
         match (self.landlock, self.namespace, &policy.paths) {
             (0, false, _) => Some("this machine allows neither Landlock nor a mount namespace"),
             (0, true, Some(_)) => Some("`read` and `write` need Landlock, which this kernel lacks"),

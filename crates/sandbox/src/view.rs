@@ -10,7 +10,8 @@ use std::{fs, io};
 use greenroom_protocol::sandbox::Protected;
 use rustix::io::Errno;
 
-use crate::mirror::{Mirror, mode_for, open_folder, path_of};
+use crate::folder::{open_folder, path_of};
+use crate::mirror::{Mirror, mode_for};
 use crate::staging::{self, Staging};
 use crate::targets::{Kind, Target, Targets, file_id};
 use crate::watch::Watched;
@@ -29,6 +30,8 @@ pub struct View {
     /// The folders in which the server is meant to create files.
     wanted: BTreeSet<PathBuf>,
     mirrors: BTreeMap<PathBuf, Mirror>,
+    /// The mirrors whose folders have been moved. They no longer change, and are closed with the rest.
+    moved: Vec<Mirror>,
     /// The protected paths as they were at the last refresh.
     targets: Targets,
     /// The folders whose changes call for a `refresh`.
@@ -62,6 +65,7 @@ impl View {
             data_dir,
             wanted,
             mirrors: BTreeMap::new(),
+            moved: Vec::new(),
             targets: Targets::default(),
             watched: Watched::new(),
         };
@@ -85,7 +89,8 @@ impl View {
         let (data_dir, real) = (self.outside(path), self.outside(folder));
         let name = Path::new(&staging::own_folder_name()).join(self.mirrors.len().to_string());
         let mode = mode_for(folder).ok().filter(|_| staging::is_possible(&data_dir, &real))?;
-        Some((Staging::create(data_dir.join(&name), real, mode).ok()?, path_of(inside).join(name)))
+        let staging = Staging::create(&data_dir.join(&name), &real, folder, mode).ok()?;
+        Some((staging, path_of(inside).join(name)))
     }
 
     fn apply_with_retries(
@@ -117,7 +122,7 @@ impl View {
     fn apply(&mut self, targets: &Targets, is_first: bool) -> io::Result<Findings> {
         let mut findings = Findings::default();
         let folders = targets.folders();
-        self.mirrors.retain(|_, mirror| mirror.is_in_place());
+        self.moved.extend(self.mirrors.extract_if(.., |_, it| !it.is_in_place()).map(|(_, it)| it));
         let mirrored = Vec::from_iter(self.mirrors.keys().cloned());
         let paths =
             targets.ancestors.iter().chain(targets.targets.keys()).chain(&folders).chain(&mirrored);
@@ -172,6 +177,7 @@ impl Drop for View {
         std::mem::take(&mut self.mirrors)
             .into_values()
             .rev()
+            .chain(self.moved.drain(..))
             .for_each(|mirror| mirror.close(&self.targets));
         if let Some((path, _)) = &self.data_dir {
             let _ = fs::remove_dir_all(self.outside(path).join(staging::own_folder_name()));

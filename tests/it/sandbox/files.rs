@@ -320,7 +320,7 @@ fn what_a_server_creates_beside_the_config_reaches_the_real_folder() {
 #[test]
 fn a_server_cannot_plant_the_file_that_an_editor_will_rename_over_the_config() {
     on_each(Machine::with_namespaces(), |machine| {
-        let setup = Setup::ready(machine, json!({}));
+        let mut setup = Setup::ready(machine, json!({}));
         setup.assert_can("touch greenroom.yaml.tmp .greenroom.yaml.swp && touch marker");
         eventually("the marker arrives", || setup.gateway.path("marker").exists());
         assert!(
@@ -328,5 +328,24 @@ fn a_server_cannot_plant_the_file_that_an_editor_will_rename_over_the_config() {
                 .iter()
                 .all(|it| !setup.gateway.path(it).exists())
         );
+
+        setup.gateway.stop(Signal::TERM);
+        let names = || fs::read_dir(setup.gateway.dir()).unwrap().map(|it| it.unwrap().file_name());
+        eventually("the server's file is kept under another name", || {
+            names().any(|it| it.to_string_lossy().starts_with("greenroom.yaml.tmp.conflict-"))
+        });
+    });
+}
+
+#[test]
+fn secrets_stay_hidden_when_their_folder_is_moved() {
+    on_each(Machine::with_namespaces(), |machine| {
+        let mut setup = Setup::new(machine);
+        let entry = setup.entry();
+        launch_with_every_file(&mut setup, entry);
+        fs::rename(setup.gateway.path("keys"), setup.gateway.path("moved")).unwrap();
+        setup.gateway.admin().post("/admin/api/servers/fx/restart").ok();
+        setup.assert_can("test -d moved");
+        setup.assert_hidden("moved/dan.key");
     });
 }
