@@ -34,7 +34,7 @@ pub fn run(args: ServeArgs) -> Outcome {
 
 async fn serve(args: ServeArgs, config: Arc<Config>) -> Outcome {
     let (mut stop, mut hangup) = (StopSignals::catch()?, signal(SignalKind::hangup())?);
-    // Unheard, this would end the process. Now a write past `ulimit -f` fails as on a full disk.
+    // SIGXFSZ ends the process unless it is caught. Once it is, a write past `ulimit -f` fails as on a full disk.
     let _too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
     let unusable =
         |error| format!("cannot use the data directory {}: {error}", config.data_dir.display());

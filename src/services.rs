@@ -153,9 +153,10 @@ impl Services {
         let directory = self.node.authenticator.prepare(config);
         let mcp = self.mcp.prepare(config, &directory, &applied.backends);
         self.mcp.load_approvals(&mcp).await;
-        let replaced = self.commit(config, &directory, &applied, mcp);
+        let (logins, routes) = self.commit(config, &directory, &applied, mcp);
         self.node.authenticator.commit(directory);
-        self.mcp.finish_reload(replaced);
+        self.oauth.finish_reload(logins);
+        self.mcp.finish_reload(routes);
         Ok(applied)
     }
 
@@ -166,7 +167,7 @@ impl Services {
         directory: &Arc<Directory>,
         applied: &Applied,
         mcp: greenroom_mcp::Prepared,
-    ) -> greenroom_mcp::Replaced {
+    ) -> (greenroom_oauth_client::Replaced, greenroom_mcp::Replaced) {
         let oauth = self.oauth.prepare(config, directory, &applied.backends);
         let llm = self.llm.prepare(&config.llm, directory.clone());
         self.telemetry.configure(&config.telemetry);
@@ -174,10 +175,10 @@ impl Services {
         self.node.session_keys.rekey(&config.secret_keys);
         self.node
             .set_backends(applied.backends.iter().map(|(_, backend)| backend.clone()).collect());
-        self.oauth.commit(oauth);
+        let logins = self.oauth.commit(oauth);
         self.llm.commit(llm);
         self.admin.commit(config.clone());
-        self.mcp.commit(mcp)
+        (logins, self.mcp.commit(mcp))
     }
 }
 

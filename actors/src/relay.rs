@@ -23,21 +23,21 @@ const ENVELOPE: usize = 64 << 10;
 const DONE: Report = Report::Outcome(Ok(Json::EMPTY));
 
 /// Does what a stream asks of this server, and reports on that stream.
-pub async fn serve(backend: &Backend, ask: RelayRequest, stream: Stream) {
-    serve_holding(backend, ask, stream, ()).await;
+pub async fn serve(backend: &Backend, request: RelayRequest, stream: Stream) {
+    serve_holding(backend, request, stream, ()).await;
 }
 
 /// Does what [`serve`] does, and keeps `guard` until the outcome is known, though the stream may go
 /// on.
 pub async fn serve_holding(
     backend: &Backend,
-    ask: RelayRequest,
+    request: RelayRequest,
     stream: Stream,
     guard: impl Sized,
 ) {
     let mut held = None;
     let work = async |reporter: Reporter| {
-        let last = perform(backend, ask, &reporter, &mut held).await;
+        let last = perform(backend, request, &reporter, &mut held).await;
         reporter.report(last.unwrap_or_else(Report::Failed));
         drop(guard);
     };
@@ -51,7 +51,7 @@ pub async fn serve_holding(
 
 async fn perform(
     backend: &Backend,
-    ask: RelayRequest,
+    request: RelayRequest,
     reporter: &Reporter,
     held: &mut Option<Scope>,
 ) -> Result<Report, Fault> {
@@ -59,7 +59,7 @@ async fn perform(
         true => Ok(DONE),
         false => Err(Fault::Other("it failed".into())),
     };
-    match ask {
+    match request {
         RelayRequest::Hold { client, .. } => {
             let caller = client.map(Caller::from);
             let scope = caller.as_ref().map_or(Scope::Shared, |caller| backend.scope_of(caller));
@@ -140,8 +140,8 @@ async fn call(
 }
 
 /// Stands in for the server of a slot that is filled only for the sake of its files.
-pub async fn serve_nothing(ask: RelayRequest, mut stream: Stream) {
-    let report = match ask {
+pub async fn serve_nothing(request: RelayRequest, mut stream: Stream) {
+    let report = match request {
         RelayRequest::Hold { .. } => {
             let server_info = ServerInfo {
                 era: Era::Modern,

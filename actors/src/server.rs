@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The resources that all servers share.
-pub(crate) struct Services {
+pub(crate) struct SharedResources {
     pub host: Host,
     pub catalogs: CatalogCache,
     pub hooks: HostHooks,
@@ -58,7 +58,7 @@ pub(crate) struct Server {
     pub name: Arc<str>,
     pub spec: ArcSwap<ServerSpec>,
     pub log_buffer: LogBuffer,
-    pub services: Arc<Services>,
+    pub services: Arc<SharedResources>,
     /// The tunnel to the process that has this server, if that is another.
     pub attachment: Mutex<Option<Attachment>>,
     /// The other processes that use this one's instances.
@@ -67,7 +67,7 @@ pub(crate) struct Server {
 
 impl Server {
     /// Makes the shared state for a server with this spec.
-    pub fn new(spec: Arc<ServerSpec>, services: Arc<Services>) -> Arc<Self> {
+    pub fn new(spec: Arc<ServerSpec>, services: Arc<SharedResources>) -> Arc<Self> {
         let log_buffer = LogBuffer::default();
         log_buffer.learn_secrets(&spec.secrets);
         Arc::new(Self {

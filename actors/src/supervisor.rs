@@ -21,7 +21,7 @@ use tokio_util::task::TaskTracker;
 use crate::backend::{self, BackendActor, Reconfigure, Refresh, Retire};
 use crate::catalog::CatalogCache;
 use crate::process::Host;
-use crate::server::{Server, Services};
+use crate::server::{Server, SharedResources};
 use crate::{Backend, HostHooks};
 
 const REFRESH_CHECK: Duration = Duration::from_millis(250);
@@ -31,7 +31,7 @@ const MAX_THREADS: usize = 8;
 
 /// The actor that owns the backend actors of all servers.
 pub struct Supervisor {
-    services: Arc<Services>,
+    services: Arc<SharedResources>,
     /// The servers by name, each with the spec that it was last given.
     backends: BTreeMap<String, (Arc<ServerSpec>, Backend)>,
     /// Backend actors take these threads in turn. They read pipes, but make no client's HTTP call.
@@ -99,7 +99,7 @@ impl Supervisor {
         protected: Vec<Protected>,
         hooks: HostHooks,
     ) -> Result<Self, StoreError> {
-        let services = Services {
+        let services = SharedResources {
             host: Host::open(store, protected)?,
             catalogs: CatalogCache::open(store),
             hooks,

@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use super::Shared;
 use super::instance_task::InstanceTask;
-use super::lifecycle::{Input, Launch, Phase, Policy};
+use super::lifecycle::{Input, Launch, Phase, RestartPolicy};
 use super::messages::Done;
 use super::slot::Slot;
 use super::snapshot::{FailureInfo, Snapshot, State};
@@ -97,11 +97,11 @@ pub(super) fn starts_eagerly(spec: &ServerSpec) -> bool {
     !spec.lazy || matches!(spec.transport, Transport::Invalid(_))
 }
 
-fn policy(server: &Server, scope: &Scope) -> Policy {
+fn policy(server: &Server, scope: &Scope) -> RestartPolicy {
     let spec = server.spec.load();
     let named_container =
         matches!(&spec.transport, Transport::Stdio(command) if process::has_fixed_name(command));
-    Policy {
+    RestartPolicy {
         on_demand: spec.lazy || *scope != Scope::Shared,
         stop_first: spec.stop_first || named_container,
         may_conflict: !spec.is_remote(),

@@ -2,7 +2,7 @@
 
 use actix::{Context, Handler};
 use greenroom_net::tunnel::Mux;
-use greenroom_protocol::tunnel::{Offer, Opening, RelayRequest, Report};
+use greenroom_protocol::tunnel::{Offer, RelayRequest, Report, StreamHeader};
 use greenroom_util::clock::unix_millis;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -74,13 +74,13 @@ impl Backend {
 
     /// Passes an operator's command to `greenroom attach`, if that has the server. Returns false if
     /// it fails there.
-    pub(super) async fn forward_command(&self, ask: RelayRequest) -> bool {
+    pub(super) async fn forward_command(&self, request: RelayRequest) -> bool {
         let Some(Attachment { mux, offer, node: None, .. }) = self.attachment() else {
             return true;
         };
         let succeeded = async {
-            let opening = Opening::Relay { server: offer.slot, ask: ask.into() };
-            mux.open(&opening).await?.rx.recv(4096).await
+            let header = StreamHeader::Relay { server: offer.slot, request: request.into() };
+            mux.open(&header).await?.rx.recv(4096).await
         };
         let timeouts = self.spec().timeouts;
         let succeeded = timeout(timeouts.start + timeouts.drain, succeeded).await;

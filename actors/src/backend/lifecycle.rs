@@ -73,7 +73,7 @@ pub enum StartFault {
 
 /// The facts about a server that the lifecycle's decisions depend on.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Policy {
+pub struct RestartPolicy {
     /// The instance runs only while somebody needs it.
     pub on_demand: bool,
     /// Two instances can never run at once.
@@ -144,7 +144,7 @@ impl Lifecycle {
     }
 
     /// Applies one input. `jitter` is between 0 and 1.
-    pub fn step(&mut self, input: Input, policy: Policy, now: Instant, jitter: f64) {
+    pub fn step(&mut self, input: Input, policy: RestartPolicy, now: Instant, jitter: f64) {
         use Input::*;
         use Phase::*;
 
@@ -237,17 +237,17 @@ mod tests {
     use super::Input::*;
     use super::*;
 
-    const PROCESS: Policy = Policy {
+    const PROCESS: RestartPolicy = RestartPolicy {
         on_demand: false,
         stop_first: false,
         may_conflict: true,
         detached: false,
         dormant: false,
     };
-    const REMOTE: Policy = Policy { may_conflict: false, ..PROCESS };
-    const LAZY: Policy = Policy { on_demand: true, ..PROCESS };
+    const REMOTE: RestartPolicy = RestartPolicy { may_conflict: false, ..PROCESS };
+    const LAZY: RestartPolicy = RestartPolicy { on_demand: true, ..PROCESS };
 
-    fn after(policy: Policy, inputs: &[Input]) -> Lifecycle {
+    fn after(policy: RestartPolicy, inputs: &[Input]) -> Lifecycle {
         let mut lifecycle = Lifecycle::default();
         inputs.iter().for_each(|input| lifecycle.step(*input, policy, Instant::now(), 1.0));
         lifecycle
@@ -333,7 +333,7 @@ mod tests {
 
     #[test]
     fn a_slot_runs_only_while_attached_and_a_stop_outlasts_the_attachment() {
-        let vacant = Policy { detached: true, ..REMOTE };
+        let vacant = RestartPolicy { detached: true, ..REMOTE };
         let mut slot = after(vacant, &[Wanted, Start, Restart, Tick]);
         assert_eq!(slot.phase, Phase::Detached);
         for (input, policy, phase) in [

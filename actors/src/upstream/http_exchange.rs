@@ -7,7 +7,7 @@ use std::time::Duration;
 use awc::http::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use bytes::Bytes;
 use greenroom_net::CallError;
-use greenroom_net::http::{BodyReader, Piece, Response};
+use greenroom_net::http::{BodyItem, BodyReader, Response};
 use greenroom_protocol::Json;
 use greenroom_protocol::era::Era;
 use greenroom_protocol::jsonrpc::{self, Frame, Message, Outcome};
@@ -70,7 +70,7 @@ pub async fn post(
 /// Returns the error in a 404 response, if it says that the method is unknown. Some legacy servers
 /// give this error a 404 too, which then says nothing about the session.
 async fn unknown_method(body_reader: &mut BodyReader, demux: &Demux, call: u64) -> Option<Json> {
-    let Piece::Message(bytes) = body_reader.next().await.ok()?? else { return None };
+    let BodyItem::Message(bytes) = body_reader.next().await.ok()?? else { return None };
     let bytes = demux.masker.mask(bytes);
     let Frame::One(Message::Response { id, outcome }) = Frame::parse_bounded(bytes).ok()? else {
         return None;
@@ -118,7 +118,7 @@ async fn read_reply(
     let mut throttle = ReadThrottle::default();
     while let Some(piece) = body_reader.next().await? {
         // Some servers of the older transport open their stream for any method.
-        let Piece::Message(bytes) = piece else { return Err(CallError::Status(405)) };
+        let BodyItem::Message(bytes) = piece else { return Err(CallError::Status(405)) };
         let size = bytes.len();
         if let Some(outcome) = demux.receive_for(call, bytes)? {
             return Ok(Some(outcome));
@@ -199,7 +199,7 @@ pub async fn read_stream(
 ) -> Result<(), CallError> {
     let mut throttle = ReadThrottle::default();
     while let Some(piece) = body_reader.next().await? {
-        let Piece::Message(bytes) = piece else { continue };
+        let BodyItem::Message(bytes) = piece else { continue };
         let size = bytes.len();
         if !demux.receive(bytes) {
             throttle.spend(size).await;

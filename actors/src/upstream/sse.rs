@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use greenroom_net::CallError;
-use greenroom_net::http::{BodyReader, Piece};
+use greenroom_net::http::{BodyItem, BodyReader};
 use greenroom_protocol::spec::Endpoint;
 
 use super::connection::TransportHandle;
@@ -27,7 +27,7 @@ pub async fn open(plan: &InstancePlan, endpoint: &Endpoint) -> Result<Link, Call
     }
     let mut body_reader =
         BodyReader::new(response, plan.spec.sizes.result.max(plan.spec.sizes.list) + HEADROOM);
-    let Some(Piece::Endpoint(path)) = body_reader.next().await? else {
+    let Some(BodyItem::Endpoint(path)) = body_reader.next().await? else {
         return Err(CallError::InvalidResponse("its stream does not start with an endpoint event"));
     };
     let target = remote.target.load().join(path.trim());

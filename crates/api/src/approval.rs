@@ -15,7 +15,7 @@ pub struct Review {
     pub changes: Vec<Change>,
 }
 
-/// A change to one tool, or to the server's instructions.
+/// A change to one tool, or to the server's instructions. Invisible characters are spelt out, as in `\u{200b}`.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Change {
     /// This is the server's own name for the tool, or null for the server's instructions.

@@ -11,7 +11,7 @@ use bytestring::ByteString;
 use clap::Args;
 use greenroom_api::ErrorReply;
 use greenroom_net::CallError;
-use greenroom_net::http::{BodyReader, Piece, Response};
+use greenroom_net::http::{BodyItem, BodyReader, Response};
 use greenroom_protocol::{Json, Object, jsonrpc, uri};
 use serde::de::DeserializeOwned;
 
@@ -122,7 +122,7 @@ impl Api {
                 return Err(self.error_reply(response).await);
             }
             let mut reader = BodyReader::new(response, MAX_REPLY_BYTES);
-            while let Some(Piece::Message(bytes)) =
+            while let Some(BodyItem::Message(bytes)) =
                 reader.next().await.map_err(|error| self.unreachable(error))?
             {
                 let message = self.parse(bytes)?;

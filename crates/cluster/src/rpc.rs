@@ -9,7 +9,7 @@ use greenroom_actors::{Attachment, Backend, State, relay};
 use greenroom_net::tunnel::{Stream, StreamError};
 use greenroom_protocol::Json;
 use greenroom_protocol::tunnel::files::Transfer;
-use greenroom_protocol::tunnel::{Fault, MAX_PIECE_BYTES, Opening, RelayRequest, Report};
+use greenroom_protocol::tunnel::{Fault, MAX_FRAGMENT_BYTES, RelayRequest, Report, StreamHeader};
 use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,7 +18,7 @@ use super::{Cluster, LocalNode, NodeId, tagged};
 
 /// The limit on a stream's first message. It is high because the node that the client reached has held
 /// the request to `sizes.request`.
-const MAX_OPENING_BYTES: usize = 1 << 30;
+const MAX_HEADER_BYTES: usize = 1 << 30;
 
 /// A kind of request that one node makes of another, which is answered on a stream.
 pub trait Rpc: Serialize + DeserializeOwned {
@@ -49,14 +49,16 @@ impl Cluster {
         node: &NodeId,
         request: &T,
     ) -> Result<Stream, StreamError> {
-        self.link_to(node).open(&Opening::NodeRpc(tagged::encode(T::NAME, request))).await
+        self.link_to(node).open(&StreamHeader::NodeRpc(tagged::encode(T::NAME, request))).await
     }
 
     /// Serves a stream that another node has opened, as its first message asks.
     pub(super) async fn serve_stream(&self, local: &'static LocalNode, mut stream: Stream) {
-        match stream.rx.recv(MAX_OPENING_BYTES).await {
-            Ok(Opening::Relay { server, ask }) => self.relay(local, &server, *ask, stream).await,
-            Ok(Opening::NodeRpc(request)) => {
+        match stream.rx.recv(MAX_HEADER_BYTES).await {
+            Ok(StreamHeader::Relay { server, request }) => {
+                self.relay(local, &server, *request, stream).await
+            }
+            Ok(StreamHeader::NodeRpc(request)) => {
                 let Some((name, request)) = tagged::decode(&request) else { return };
                 let answer = self
                     .rpc_handlers
@@ -68,23 +70,29 @@ impl Cluster {
                     answer.await;
                 }
             }
-            Ok(Opening::File(transfer)) => _ = forward_transfer(local, transfer, stream).await,
-            Ok(Opening::Fill(_) | Opening::Http) | Err(_) => {}
+            Ok(StreamHeader::File(transfer)) => _ = forward_transfer(local, transfer, stream).await,
+            Ok(StreamHeader::Fill(_) | StreamHeader::Http) | Err(_) => {}
         }
     }
 
-    async fn relay(&self, local: &LocalNode, server: &str, ask: RelayRequest, mut stream: Stream) {
+    async fn relay(
+        &self,
+        local: &LocalNode,
+        server: &str,
+        request: RelayRequest,
+        mut stream: Stream,
+    ) {
         let backend = local.backend(server);
-        let fault = match (backend, &ask) {
+        let fault = match (backend, &request) {
             (None, _) => Fault::Other("its node has another config, which lacks it".into()),
             (Some(_), _) if self.leaving.is_cancelled() => Fault::Leaving,
             (Some(backend), _) if is_elsewhere(&backend) => Fault::Leaving,
             (Some(backend), RelayRequest::Hold { .. } | RelayRequest::Subscribe { .. }) => {
-                self.leaving.run_until_cancelled(relay::serve(&backend, ask, stream)).await;
+                self.leaving.run_until_cancelled(relay::serve(&backend, request, stream)).await;
                 return;
             }
             (Some(backend), _) => match local.admission.admit() {
-                Ok(permit) => return relay::serve_holding(&backend, ask, stream, permit).await,
+                Ok(permit) => return relay::serve_holding(&backend, request, stream, permit).await,
                 Err(_) => Fault::Overloaded,
             },
         };
@@ -106,6 +114,6 @@ async fn forward_transfer(local: &LocalNode, transfer: Transfer, stream: Stream)
     let attachment = local.backend(&to.or(from)?.slot)?.attachment();
     let Attachment { mux, over, .. } = attachment.filter(|it| it.node.is_none())?;
     let _permit = local.admission.admit().ok()?;
-    let onward = mux.open(&Opening::File(transfer)).await.ok()?;
-    over.run_until_cancelled(stream.join(onward, MAX_PIECE_BYTES * 2)).await
+    let onward = mux.open(&StreamHeader::File(transfer)).await.ok()?;
+    over.run_until_cancelled(stream.join(onward, MAX_FRAGMENT_BYTES * 2)).await
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use greenroom_protocol::curation::{Curation, Override};
 use greenroom_protocol::redact::MASK;
-use greenroom_protocol::sandbox::{Paths, Policy};
+use greenroom_protocol::sandbox::{Paths, SandboxPolicy};
 use greenroom_protocol::settings::{Sizes, Timeouts};
 use greenroom_protocol::spec::{Command, Endpoint, HttpFlavor, OAuth, ServerSpec, Slot, Transport};
 use greenroom_storage::{RedisSettings, Sentinels, ToolLimit};
@@ -228,7 +228,7 @@ fn transport(transport: &Transport, secrets: &[String], detail: Detail) -> Value
     }
 }
 
-fn sandbox(Policy { paths, network }: &Policy) -> Value {
+fn sandbox(SandboxPolicy { paths, network }: &SandboxPolicy) -> Value {
     let list = |paths: &[PathBuf]| Value::from_iter(paths.iter().map(|it| it.to_string_lossy()));
     let (read, write) =
         paths.as_ref().map(|Paths { read, write }| (list(read), list(write))).unzip();

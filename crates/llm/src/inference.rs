@@ -12,7 +12,7 @@ use crate::objects::{OwnerRecorder, StoredObjects};
 use crate::owners::Retention;
 use crate::request::LlmRequest;
 use crate::target::ModelTarget;
-use crate::upstream::{self, Reply};
+use crate::upstream::{self, ProviderResponse};
 use crate::upstream_request::{ResponseMode, UpstreamRequest};
 
 /// The limit on a request's JSON body.
@@ -26,7 +26,7 @@ pub async fn serve(
     kind: &InferenceKind,
     payload: Payload,
     call: &mut ModelCall,
-) -> Result<Reply, LlmError> {
+) -> Result<ProviderResponse, LlmError> {
     let limit = if *kind == InferenceKind::Form { MAX_FORM_BYTES } else { MAX_JSON_BYTES };
     let body =
         read_body(request.services.accounting.admission, request.http.headers(), payload, limit)

@@ -43,7 +43,6 @@ mod wire;
 
 pub use self::dependencies::Dependencies;
 pub use self::embed::{EmbeddingModel, Vector};
-pub use self::provider::ProviderReport;
 pub use self::registry::ProviderRegistry;
 pub use self::routes::{chat_route, routes};
 pub use self::service::LlmService;

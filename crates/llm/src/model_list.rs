@@ -12,7 +12,7 @@ use crate::call::ModelCall;
 use crate::error::LlmError;
 use crate::pager::Pager;
 use crate::request::LlmRequest;
-use crate::upstream::{self, Reply, UpstreamBody};
+use crate::upstream::{self, ProviderResponse, UpstreamBody};
 use crate::upstream_request::UpstreamRequest;
 
 /// Answers with the list of models, or with the entry of the model `id`.
@@ -20,7 +20,7 @@ pub async fn serve(
     request: &LlmRequest,
     id: Option<&str>,
     call: &mut ModelCall,
-) -> Result<Reply, LlmError> {
+) -> Result<ProviderResponse, LlmError> {
     call.charge(false).await?;
     let providers = request
         .endpoint
@@ -29,7 +29,7 @@ pub async fn serve(
         .map_or(&request.registry.providers[..], std::slice::from_ref);
     join_all(providers.iter().map(|provider| provider.wait_for_discovery())).await;
     let Some(provider) = &request.endpoint.provider else {
-        return merged(request, id).map(|list| Reply::Local(Json::of(&list)));
+        return merged(request, id).map(|list| ProviderResponse::Local(Json::of(&list)));
     };
 
     let usable = |model: &str| {
@@ -49,14 +49,14 @@ pub async fn serve(
     let (mut pages, mut pager) = (Vec::new(), Pager::new(format, outbound().query));
     while let Some(query) = pager.query() {
         let page_request = UpstreamRequest { query: query.into(), ..outbound() };
-        let Reply::Relayed(UpstreamBody::Whole(body), _) =
+        let ProviderResponse::Relayed(UpstreamBody::Whole(body), _) =
             upstream::send_with_retries(request, page_request, None, call).await?
         else {
             return Err(garbled(InvalidResponse("it is not JSON")));
         };
         pages.push(pager.read(body).map_err(|cause| provider.upstream_error(cause))?.body);
     }
-    models::retain(format, &pages, usable).map(Reply::Local).map_err(garbled)
+    models::retain(format, &pages, usable).map(ProviderResponse::Local).map_err(garbled)
 }
 
 fn merged(request: &LlmRequest, id: Option<&str>) -> Result<Value, LlmError> {

@@ -12,7 +12,7 @@ use url::form_urlencoded::{Serializer, parse};
 use crate::error::LlmError;
 use crate::objects::{ObjectAccess, OwnerRecorder, StoredObjects};
 use crate::request::LlmRequest;
-use crate::upstream::{self, Reply};
+use crate::upstream::{self, ProviderResponse};
 use crate::upstream_request::UpstreamRequest;
 
 const MAX_PAGES: usize = 100;
@@ -26,7 +26,7 @@ pub async fn serve(
     location: &ObjectPath,
     objects: &StoredObjects,
     mut recorder: OwnerRecorder,
-) -> Result<Reply, LlmError> {
+) -> Result<ProviderResponse, LlmError> {
     let format = outbound.provider.spec.format;
     let mut backwards = false;
     for (name, cursor) in parse(outbound.query.as_bytes()) {
@@ -55,7 +55,7 @@ pub async fn serve(
         let size = *first_size.get_or_insert(page.entries.len().max(1));
         match page.next_query(&outbound.query, backwards) {
             Some(query) if shown.is_empty() && query != outbound.query => outbound.query = query,
-            _ => return Ok(Reply::Read(status, page.showing(&shown, size, backwards))),
+            _ => return Ok(ProviderResponse::Read(status, page.showing(&shown, size, backwards))),
         }
     }
     Err(outbound

@@ -175,7 +175,7 @@ impl OwnerRecorder {
         let writes = stream::iter(&new).map(|(id, retention)| owners.add(&service, id, *retention));
         let written = writes.buffer_unordered(CONCURRENT_LOOKUPS).try_collect::<()>().await;
         if written.is_err() {
-            // A later event may repeat them.
+            // The ids are forgotten, so that a later event retries the write.
             new.iter().for_each(|(id, _)| _ = self.known.remove(id));
         } else if self.answer == Some(Retention::UntilDeleted) {
             owners.flush().await?;

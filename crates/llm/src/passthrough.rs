@@ -17,7 +17,7 @@ use crate::inference::MAX_JSON_BYTES;
 use crate::objects::{ObjectAccess, OwnerRecorder, StoredObjects};
 use crate::owners::Retention;
 use crate::request::LlmRequest;
-use crate::upstream::{self, Reply, UpstreamBody};
+use crate::upstream::{self, ProviderResponse, UpstreamBody};
 use crate::upstream_request::UpstreamRequest;
 use crate::{object_list, wire};
 
@@ -36,7 +36,7 @@ pub async fn serve(
     request: &LlmRequest,
     payload: Payload,
     call: &mut ModelCall,
-) -> Result<Reply, LlmError> {
+) -> Result<ProviderResponse, LlmError> {
     let provider = request.endpoint.provider.as_ref();
     let provider =
         provider.filter(|provider| request.may_use(provider)).ok_or(LlmError::PathNotForwarded)?;
@@ -116,7 +116,7 @@ async fn forward(
     request: &LlmRequest,
     mut outbound: UpstreamRequest,
     recorder: Option<OwnerRecorder>,
-) -> Result<Reply, LlmError> {
+) -> Result<ProviderResponse, LlmError> {
     let response = upstream::send_once(request, &outbound).await?;
     let media_type = wire::media_type(response.headers());
     let has_lines = media_type.starts_with(sse::MEDIA_TYPE) || outbound.path.ends_with("/results");
@@ -126,11 +126,11 @@ async fn forward(
             let status = response.status();
             let answer = upstream::read_json(&outbound.provider, response).await?;
             recorder.record(&answer).await?;
-            Ok(Reply::Read(status, answer))
+            Ok(ProviderResponse::Read(status, answer))
         }
         recorder => {
             outbound.recorder = recorder.filter(|_| has_lines).map(Box::new);
-            Ok(Reply::Relayed(UpstreamBody::Opaque(Box::new(response)), outbound))
+            Ok(ProviderResponse::Relayed(UpstreamBody::Opaque(Box::new(response)), outbound))
         }
     }
 }

@@ -5,13 +5,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use actix_web::http::Method;
+use greenroom_api::ProviderReport;
 use greenroom_config::ProviderSpec;
 use greenroom_llm_format::ApiFormat;
 use greenroom_net::CallError;
 use greenroom_net::http::{PreparedPost, Target, successful_body};
 use greenroom_util::Backoff;
 use parking_lot::Mutex;
-use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -56,20 +56,6 @@ pub struct Provider {
     discovery_began: OnceLock<Instant>,
     discovery: watch::Sender<Discovery>,
     health: Mutex<Health>,
-}
-
-/// The health and the models of a provider.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ProviderReport {
-    name: String,
-    r#type: &'static str,
-    /// The state is `healthy` or `failing`.
-    pub state: &'static str,
-    /// The number of failures in a row.
-    failures: u32,
-    last_error: Option<String>,
-    models: BTreeSet<String>,
 }
 
 impl Provider {
@@ -237,11 +223,11 @@ impl Provider {
         let last_failure = health.last_failure.as_ref().map(|(_, error)| error.clone());
         ProviderReport {
             name: self.spec.name.clone(),
-            r#type: self.spec.type_name(),
-            state: if is_failing { "failing" } else { "healthy" },
+            r#type: self.spec.type_name().into(),
+            state: if is_failing { "failing" } else { "healthy" }.into(),
             failures: health.failures,
             last_error: last_failure.or(undiscovered),
-            models: self.models(),
+            models: self.models().into_iter().collect(),
         }
     }
 }

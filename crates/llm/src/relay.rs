@@ -15,19 +15,23 @@ use crate::call::ModelCall;
 use crate::error::LlmError;
 use crate::masking::ChunkMasker;
 use crate::request::LlmRequest;
-use crate::upstream::{self, Reply, UpstreamBody};
+use crate::upstream::{self, ProviderResponse, UpstreamBody};
 use crate::upstream_request::{ResponseMode, UpstreamRequest};
 use crate::{stream as events, wire};
 
 /// Turns a reply into the HTTP response. A streamed response holds the call until it ends.
-pub async fn respond(request: &LlmRequest, answer: Reply, mut call: ModelCall) -> HttpResponse {
+pub async fn respond(
+    request: &LlmRequest,
+    answer: ProviderResponse,
+    mut call: ModelCall,
+) -> HttpResponse {
     let made = match answer {
-        Reply::Local(json) => Ok(json),
-        Reply::Read(status, json) => {
+        ProviderResponse::Local(json) => Ok(json),
+        ProviderResponse::Read(status, json) => {
             call.succeed();
             return web::json(status, json);
         }
-        Reply::Relayed(UpstreamBody::Whole(body), mut outbound) => {
+        ProviderResponse::Relayed(UpstreamBody::Whole(body), mut outbound) => {
             let answer = whole(body, &outbound, &mut call);
             if let (Ok(answer), Some(recorder)) = (&answer, &mut outbound.recorder)
                 && recorder.is_interested(answer)
@@ -36,10 +40,10 @@ pub async fn respond(request: &LlmRequest, answer: Reply, mut call: ModelCall) -
             }
             answer.map_err(|cause| outbound.provider.upstream_error(cause))
         }
-        Reply::Relayed(UpstreamBody::Events(incoming, first), outbound) => {
+        ProviderResponse::Relayed(UpstreamBody::Events(incoming, first), outbound) => {
             return events::respond(request, incoming, first, outbound, call);
         }
-        Reply::Relayed(UpstreamBody::Opaque(response), outbound) => {
+        ProviderResponse::Relayed(UpstreamBody::Opaque(response), outbound) => {
             return opaque(request, response, outbound, call);
         }
     };

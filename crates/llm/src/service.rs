@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use greenroom_access::Directory;
+use greenroom_api::ProviderReport;
 use greenroom_config::Llm;
 
 use crate::dependencies::Dependencies;
 use crate::embed::EmbeddingModel;
-use crate::provider::ProviderReport;
 use crate::registry::ProviderRegistry;
 
 /// Serves model calls. It has no providers until a config has been prepared and committed.

@@ -34,7 +34,7 @@ const MAX_ANSWER_BYTES: usize = 128 << 20;
 const FORWARDED_HEADERS: [&str; 3] = ["anthropic-version", "anthropic-beta", "openai-beta"];
 
 /// A successful reply that has yet to be written to the client.
-pub enum Reply {
+pub enum ProviderResponse {
     /// The gateway made it itself.
     Local(Json),
     /// It is a provider's answer on a passthrough path, which has been read and masked.
@@ -93,7 +93,7 @@ pub async fn send_with_retries(
     mut outbound: UpstreamRequest,
     metered: Option<&ModelTarget>,
     call: &mut ModelCall,
-) -> Result<Reply, LlmError> {
+) -> Result<ProviderResponse, LlmError> {
     let (settings, format) = (&request.registry.settings, outbound.provider.spec.format);
     let mut retries = 0;
     loop {
@@ -106,7 +106,7 @@ pub async fn send_with_retries(
                 if !matches!(body, UpstreamBody::Events(..)) {
                     outbound.provider.record_outcome(None);
                 }
-                return Ok(Reply::Relayed(body, outbound));
+                return Ok(ProviderResponse::Relayed(body, outbound));
             }
             Err(error) => error,
         };

@@ -134,7 +134,7 @@ impl ForwardedCaller {
             None => Identity::forwarded(&table.directory, &self.principal)
                 .ok_or(AuthError::UnknownKey)?,
         };
-        let (identity, routes) = table.admit(identity).ok_or(AuthError::UnknownKey)?;
+        let (identity, routes) = table.routes_for(identity).ok_or(AuthError::UnknownKey)?;
         let route = routes.narrowed(self.route.as_deref(), self.selection);
         let (route, id) = (route.ok_or(McpError::NoServer)?, RequestId::assign(&request));
         let http = HttpContext::of(service, id, request.headers(), identity, route, self.streams);

@@ -80,7 +80,7 @@ impl McpService {
         params: Object,
     ) -> HttpResponse {
         let table = self.state.table.load_full();
-        let Some((identity, routes)) = table.admit(identity) else {
+        let Some((identity, routes)) = table.routes_for(identity) else {
             return respond::json(Reply::refusal(AuthError::UnknownKey.into(), ErrorStyle::LEGACY));
         };
         let Some(route) = routes.get(Some(server)).cloned() else {

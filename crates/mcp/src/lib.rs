@@ -46,7 +46,6 @@ use std::rc::Rc;
 
 use actix_web::web;
 
-pub use self::approval::{Change, Review};
 pub use self::dispatch::migrate_tasks;
 pub use self::ended::exchange_ended;
 pub use self::inspect::SessionReport;

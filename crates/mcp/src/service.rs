@@ -7,6 +7,7 @@ use arc_swap::ArcSwap;
 use futures_util::future::LocalBoxFuture;
 use greenroom_access::{Accounting, Authenticator, Directory, Principal, SessionKeys};
 use greenroom_actors::{Backend, Notices};
+use greenroom_api::Review;
 use greenroom_cluster::Cluster;
 use greenroom_config::Config;
 use greenroom_net::tunnel::Stream;
@@ -15,7 +16,7 @@ use greenroom_protocol::spec::ServerSpec;
 use greenroom_storage::{Claims, ClockReadings, EndedSessions, Records, Store, StoreError};
 use greenroom_util::{KeyedSemaphore, clock};
 
-use crate::approval::{self, Approvals, Approved, Monitor, Review};
+use crate::approval::{self, Approvals, Approved, Monitor};
 use crate::clients::ClientState;
 use crate::ended::{self, SessionEnded};
 use crate::peers::Peers;

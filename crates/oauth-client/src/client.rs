@@ -178,7 +178,7 @@ impl Client {
         let Some(key) = self.registration.as_ref().filter(|_| error.is_invalid_client()) else {
             return false;
         };
-        // After an outage, the next refusal does it.
+        // If the store is down, the next `invalid_client` removes the registration.
         let _ = store.take(CLIENTS, key, |known: &Registration| known.client.id == self.id).await;
         true
     }

@@ -31,7 +31,7 @@ pub struct GuardedClient<'a> {
 }
 
 /// An HTTP response that has been read whole.
-pub struct Reply {
+pub struct BufferedResponse {
     pub status: u16,
     pub body: Bytes,
     location: Option<String>,
@@ -71,7 +71,7 @@ impl GuardedClient<'_> {
         url: &Url,
         headers: &[(&str, &str)],
         body: Vec<u8>,
-    ) -> Result<Reply, OAuthError> {
+    ) -> Result<BufferedResponse, OAuthError> {
         let request = self.target(what, url, headers)?.request(Method::POST);
         // On a pooled connection that is just closing, a refresh token would be spent or not, unknowably.
         let request = request.force_close();
@@ -91,8 +91,10 @@ impl GuardedClient<'_> {
             let request = self.target(what, &url, &[("accept", JSON)])?.request(Method::GET);
             let reply = with_timeout(what, async { read(request.send().await?).await }).await?;
             match reply.unless_unavailable(what)? {
-                Reply { status: 200, body, .. } => return Ok(serde_json::from_slice(&body).ok()),
-                Reply { status: 300..400, location: Some(location), .. } => {
+                BufferedResponse { status: 200, body, .. } => {
+                    return Ok(serde_json::from_slice(&body).ok());
+                }
+                BufferedResponse { status: 300..400, location: Some(location), .. } => {
                     url = url.join(&location).map_err(|_| OAuthError::Unreadable(what))?;
                 }
                 _ => break,
@@ -102,13 +104,17 @@ impl GuardedClient<'_> {
     }
 }
 
-async fn read(response: Response) -> Result<Reply, CallError> {
+async fn read(response: Response) -> Result<BufferedResponse, CallError> {
     let location = response.headers().get(header::LOCATION).and_then(|it| it.to_str().ok());
     let (status, location) = (response.status().as_u16(), location.map(Into::into));
-    Ok(Reply { status, location, body: BodyReader::new(response, MAX_BODY_BYTES).whole().await? })
+    Ok(BufferedResponse {
+        status,
+        location,
+        body: BodyReader::new(response, MAX_BODY_BYTES).whole().await?,
+    })
 }
 
-impl Reply {
+impl BufferedResponse {
     /// Turns a status that means "try later" into an error, whatever the body says.
     fn unless_unavailable(self, what: &'static str) -> Result<Self, OAuthError> {
         match self.status {

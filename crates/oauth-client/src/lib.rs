@@ -27,8 +27,6 @@ mod token_source;
 
 pub use self::error::OAuthError;
 pub use self::grant::{GrantKey, GrantOwner};
-pub use self::login::{
-    LoggedOut, LoginError, LoginLink, LoginReport, LoginRequest, LoginStatus, routes,
-};
-pub use self::service::{Dependencies, LoginCompleted, OAuthService, Prepared};
+pub use self::login::{IssuedLink, LoginError, LoginRequest, routes};
+pub use self::service::{Dependencies, LoginCompleted, OAuthService, Prepared, Replaced};
 pub use self::store::GrantStore;

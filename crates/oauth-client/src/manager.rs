@@ -31,7 +31,7 @@ pub struct TokenManager {
     pub cluster: Option<&'static Cluster>,
     pub snapshot: ArcSwap<Snapshot>,
     /// Wakes the task that compares the cache with the stored grants.
-    pub review_needed: Notify,
+    pub reconcile_needed: Notify,
     /// Wakes the task that ends and revokes grants.
     pub sweep_needed: Notify,
     pub owners: RwLock<Owners>,
@@ -57,7 +57,7 @@ impl TokenManager {
             records,
             cluster,
             snapshot: ArcSwap::from_pointee(snapshot),
-            review_needed: Notify::new(),
+            reconcile_needed: Notify::new(),
             sweep_needed: Notify::new(),
             owners: RwLock::default(),
             started: SetOnce::new(),
@@ -74,9 +74,9 @@ impl TokenManager {
         entry
     }
 
-    /// Has the stored grants reviewed shortly, because they may have changed without this node's knowledge.
-    pub fn review_soon(&self) {
-        self.review_needed.notify_one();
+    /// Has the stored grants reconciled shortly, because they may have changed without this node's knowledge.
+    pub fn reconcile_soon(&self) {
+        self.reconcile_needed.notify_one();
     }
 
     /// Has the suspended and ended grants swept shortly.

@@ -31,32 +31,28 @@ impl Topic for LoginChanged {
 pub fn subscribe(manager: &'static TokenManager) {
     let Some(cluster) = manager.cluster else { return };
     cluster.subscribe(|_, LoginChanged(key)| renew_here(manager, &key));
-    cluster.subscribe(|_, greenroom_cluster::Stored| manager.review_soon());
+    cluster.subscribe(|_, greenroom_cluster::Stored| manager.reconcile_soon());
 }
 
 /// Puts a config in force. A new user gets nothing of an earlier user of the same name: no token,
-/// no session with a server, and no list of tools.
+/// no session with a server, and no list of tools. Returns the grants whose instances must be renewed for that.
 pub fn reconfigure(
     manager: &TokenManager,
     snapshot: Snapshot,
     user_keys: KeysByUser,
     secret_keys: &[String],
-) {
+) -> Vec<GrantKey> {
     let replaced = manager.owners.write().update(user_keys);
     manager.drop_tokens(|(_, owner)| owner.as_ref().is_some_and(|id| replaced.contains(id)));
     let directory = snapshot.directory.clone();
     manager.snapshot.store(Arc::new(snapshot));
     manager.store.rekey(secret_keys);
     let is_new = |id: &Arc<str>| replaced.contains(id) && !directory.has_removed(id);
-    for (key, ..) in manager.cached_grants() {
-        if key.1.as_ref().is_some_and(is_new) {
-            renew_here(manager, &key);
-        }
-    }
-    manager.review_soon();
+    let cached = manager.cached_grants().into_iter().map(|(key, ..)| key);
+    cached.filter(|key| key.1.as_ref().is_some_and(is_new)).collect()
 }
 
-/// Reviews the stored grants once, lets requests have their tokens, and starts the task that reviews
+/// Reconciles the stored grants once, lets requests have their tokens, and starts the task that reconciles
 /// them again.
 pub async fn start(manager: &'static TokenManager) {
     match manager.cluster {
@@ -66,21 +62,21 @@ pub async fn start(manager: &'static TokenManager) {
             let mut connection_state = cluster.connection_state();
             actix::spawn(async move {
                 while connection_state.changed().await.is_ok() {
-                    manager.review_soon();
+                    manager.reconcile_soon();
                 }
             });
         }
     }
     // This reseals the grants, so that an old key can be dropped once the gateway is up.
-    // After a failure, the next review does it.
-    let _ = review(manager).await;
+    // After a failure, the next pass does it.
+    let _ = reconcile(manager).await;
     let _ = manager.started.set(());
-    manager.review_soon();
+    manager.reconcile_soon();
     actix::spawn(async move {
         loop {
-            manager.review_needed.notified().await;
+            manager.reconcile_needed.notified().await;
             // The store's outages are reported elsewhere.
-            while review(manager).await.is_err() {
+            while reconcile(manager).await.is_err() {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
             manager.sweep_soon();
@@ -89,7 +85,7 @@ pub async fn start(manager: &'static TokenManager) {
 }
 
 /// Reseals the grants, drops the cached tokens that disagree with them, and records their owners' keys.
-async fn review(manager: &'static TokenManager) -> Result<(), OAuthError> {
+async fn reconcile(manager: &'static TokenManager) -> Result<(), OAuthError> {
     let cached = manager.cached_grants();
     manager.store.reseal().await?;
     let (stored, snapshot) = (slots::scan(&manager.store).await?, manager.snapshot.load_full());

@@ -16,6 +16,7 @@ use greenroom_telemetry::Telemetry;
 use parking_lot::RwLock;
 
 use crate::error::OAuthError;
+use crate::grant::GrantKey;
 use crate::manager::TokenManager;
 use crate::owners::KeysByUser;
 use crate::snapshot::Snapshot;
@@ -50,7 +51,7 @@ pub struct LoginCompleted<'a> {
     pub server: &'a str,
     /// The session that was given to [`LoginRequest::link`](crate::LoginRequest::link).
     pub session: u128,
-    /// The [`id`](crate::LoginLink::id) of the link.
+    /// The [`id`](crate::IssuedLink::id) of the link.
     pub link_id: &'a str,
 }
 
@@ -62,6 +63,9 @@ pub struct Prepared {
     user_keys: KeysByUser,
     secret_keys: Vec<String>,
 }
+
+/// The grants whose users a new config has replaced, for [`OAuthService::finish_reload`].
+pub struct Replaced(Vec<GrantKey>);
 
 /// Logs users in to servers, and supplies the tokens for their requests.
 pub struct OAuthService {
@@ -121,8 +125,17 @@ impl OAuthService {
 
     /// Puts a config in force. It must come before the authenticator's commit, so that the first
     /// request of a new user finds no token of an earlier user of the same name.
-    pub fn commit(&self, Prepared { snapshot, user_keys, secret_keys }: Prepared) {
-        reconcile::reconfigure(self.tokens, snapshot, user_keys, &secret_keys);
+    pub fn commit(&self, Prepared { snapshot, user_keys, secret_keys }: Prepared) -> Replaced {
+        Replaced(reconcile::reconfigure(self.tokens, snapshot, user_keys, &secret_keys))
+    }
+
+    /// Renews the instances of users who were replaced. It must come after the authenticator's commit,
+    /// because a new instance gets its user's secrets from there.
+    pub fn finish_reload(&self, Replaced(grants): Replaced) {
+        for key in &grants {
+            reconcile::renew_here(self.tokens, key);
+        }
+        self.tokens.reconcile_soon();
     }
 
     /// Checks the stored grants, begins to hand out tokens, and starts the background tasks.

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 
 /// A server's `sandbox` setting.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Policy {
+pub struct SandboxPolicy {
     /// If set, the server can use only these paths, the system's files and its own home folder.
     pub paths: Option<Paths>,
     pub network: bool,
 }
 
-impl Default for Policy {
+impl Default for SandboxPolicy {
     fn default() -> Self {
         Self { paths: None, network: true }
     }

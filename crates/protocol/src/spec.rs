@@ -12,7 +12,7 @@ use url::Url;
 use crate::Json;
 use crate::curation::Curation;
 use crate::redact::MASK;
-use crate::sandbox::Policy;
+use crate::sandbox::SandboxPolicy;
 use crate::settings::{EraChoice, Isolation, Sizes, Timeouts};
 
 /// The complete settings of one server. It has no `Debug`, because it holds secrets.
@@ -77,11 +77,11 @@ pub struct Command {
     /// The sandbox's policy, or `None` for `sandbox: false`. The usual policy is not serialised, so
     /// that it changes no fingerprint.
     #[serde(skip_serializing_if = "is_usual")]
-    pub sandbox: Option<Policy>,
+    pub sandbox: Option<SandboxPolicy>,
 }
 
-fn is_usual(sandbox: &Option<Policy>) -> bool {
-    *sandbox == Some(Policy::default())
+fn is_usual(sandbox: &Option<SandboxPolicy>) -> bool {
+    *sandbox == Some(SandboxPolicy::default())
 }
 
 impl Command {
@@ -103,7 +103,7 @@ impl Command {
             env: BTreeMap::new(),
             inherit_env: false,
             cwd: "/".into(),
-            sandbox: Some(Policy::default()),
+            sandbox: Some(SandboxPolicy::default()),
         }
     }
 }

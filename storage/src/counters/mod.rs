@@ -31,9 +31,9 @@ use crate::{
 
 /// The gateway's counters. Each `now` is this node's time. With Redis, windows follow that server's
 /// clock instead.
-pub struct Counters(Backend);
+pub struct Counters(CounterStore);
 
-enum Backend {
+enum CounterStore {
     Disk(Arc<Disk>),
     Shared(Box<Shared>),
 }
@@ -41,7 +41,7 @@ enum Backend {
 impl Counters {
     /// Opens the counters of a single node. The owner must call [`Self::save`] often.
     pub fn open(store: &Store, now: u64) -> Result<Self, StoreError> {
-        Ok(Self(Backend::Disk(Arc::new(Disk::open(store, now)?))))
+        Ok(Self(CounterStore::Disk(Arc::new(Disk::open(store, now)?))))
     }
 
     /// Opens counters that are shared through Redis. The owner must call both [`Self::save`] and
@@ -52,7 +52,7 @@ impl Counters {
         node: &str,
         on_outage: OnOutage,
     ) -> Result<Self, StoreError> {
-        Ok(Self(Backend::Shared(Box::new(Shared::open(store, redis, node, on_outage)?))))
+        Ok(Self(CounterStore::Shared(Box::new(Shared::open(store, redis, node, on_outage)?))))
     }
 
     /// Counts one request, unless one of the limits is spent. With no limits it never waits.
@@ -68,12 +68,12 @@ impl Counters {
     /// Counts all of the charge, or none of it if one of its limits is spent.
     pub async fn apply(&self, charge: Charge<'_>, now: u64) -> Result<(), Refusal> {
         match &self.0 {
-            Backend::Disk(disk) => disk.charge(charge, now).map_err(Refusal::Limit),
-            Backend::Shared(shared) if charge.is_unlimited() => {
+            CounterStore::Disk(disk) => disk.charge(charge, now).map_err(Refusal::Limit),
+            CounterStore::Shared(shared) if charge.is_unlimited() => {
                 shared.add(charge.counts(), now);
                 Ok(())
             }
-            Backend::Shared(shared) => Box::pin(shared.check_and_count(charge, now)).await,
+            CounterStore::Shared(shared) => Box::pin(shared.check_and_count(charge, now)).await,
         }
     }
 
@@ -85,7 +85,7 @@ impl Counters {
         now: u64,
     ) -> Result<(), Refusal> {
         match &self.0 {
-            Backend::Shared(shared) if !limits.is_empty() => {
+            CounterStore::Shared(shared) if !limits.is_empty() => {
                 Box::pin(shared.check_and_count(Charge::check_only(account, limits), now)).await
             }
             _ => self.check_local(account, limits, now).map_err(Refusal::Limit),
@@ -100,17 +100,19 @@ impl Counters {
         now: u64,
     ) -> Result<(), Exceeded> {
         match &self.0 {
-            Backend::Disk(disk) => {
+            CounterStore::Disk(disk) => {
                 Charge::check_only(account, limits).check(now, |meter| disk.used(meter, now))
             }
-            Backend::Shared(shared) => shared.check_local(Charge::check_only(account, limits), now),
+            CounterStore::Shared(shared) => {
+                shared.check_local(Charge::check_only(account, limits), now)
+            }
         }
     }
 
     fn add(&self, counts: impl IntoIterator<Item = (Counter, Usage)>, now: u64) {
         match &self.0 {
-            Backend::Disk(disk) => disk.add(counts, now),
-            Backend::Shared(shared) => shared.add(counts, now),
+            CounterStore::Disk(disk) => disk.add(counts, now),
+            CounterStore::Shared(shared) => shared.add(counts, now),
         }
     }
 
@@ -135,8 +137,10 @@ impl Counters {
     pub async fn used(&self, meters: &[Meter], now: u64) -> Result<Vec<Usage>, Outage> {
         let meters: Vec<Counter> = meters.iter().cloned().map(Counter::from).collect();
         match &self.0 {
-            Backend::Disk(disk) => Ok(meters.iter().map(|meter| disk.used(meter, now)).collect()),
-            Backend::Shared(shared) => shared.used(&meters).await,
+            CounterStore::Disk(disk) => {
+                Ok(meters.iter().map(|meter| disk.used(meter, now)).collect())
+            }
+            CounterStore::Shared(shared) => shared.used(&meters).await,
         }
     }
 
@@ -148,41 +152,41 @@ impl Counters {
         now: u64,
     ) -> Result<Vec<UsageRow>, StoreError> {
         match &self.0 {
-            Backend::Disk(disk) if *days.start() == Day::of(now) => Ok(disk.usage_today(now)),
-            Backend::Disk(disk) => {
+            CounterStore::Disk(disk) if *days.start() == Day::of(now) => Ok(disk.usage_today(now)),
+            CounterStore::Disk(disk) => {
                 let disk = disk.clone();
                 let read = tokio::task::spawn_blocking(move || disk.usage(days, now)).await;
                 read.map_err(std::io::Error::other)?
             }
-            Backend::Shared(shared) => shared.usage(days, now).await,
+            CounterStore::Shared(shared) => shared.usage(days, now).await,
         }
     }
 
     /// Forgets the usage from before [`DAYS_KEPT`], and the counters of periods that are over.
     pub fn prune(&self, readings: ClockReadings) -> Result<(), StoreError> {
         match &self.0 {
-            Backend::Disk(disk) => disk.prune(readings),
-            Backend::Shared(shared) => shared.prune(readings),
+            CounterStore::Disk(disk) => disk.prune(readings),
+            CounterStore::Shared(shared) => shared.prune(readings),
         }
     }
 
     /// Brings the counts in line with a new day, or a clock that was set. The owner calls it often.
     pub fn follow_clock(&self, now: u64) -> Result<(), StoreError> {
-        if let Backend::Disk(disk) = &self.0 { disk.follow_clock(now) } else { Ok(()) }
+        if let CounterStore::Disk(disk) = &self.0 { disk.follow_clock(now) } else { Ok(()) }
     }
 
     /// Writes to the disk what has changed, or what Redis has failed to take. After a failure, the
     /// next call writes it again.
     pub fn save(&self) -> Result<(), StoreError> {
         match &self.0 {
-            Backend::Disk(disk) => disk.save(),
-            Backend::Shared(shared) => shared.save(),
+            CounterStore::Disk(disk) => disk.save(),
+            CounterStore::Shared(shared) => shared.save(),
         }
     }
 
     /// Adds what this node has counted to Redis. After a failure, the next call sends it again, and
     /// nothing counts twice.
     pub async fn send(&self) -> Result<(), Outage> {
-        if let Backend::Shared(shared) = &self.0 { shared.send().await } else { Ok(()) }
+        if let CounterStore::Shared(shared) = &self.0 { shared.send().await } else { Ok(()) }
     }
 }

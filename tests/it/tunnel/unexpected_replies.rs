@@ -45,7 +45,7 @@ impl TunnelPeer {
     }
 
     fn send(&mut self, stream: u64, message: Value) {
-        let piece = Frame::Piece { bytes: message.to_string().into(), last: true };
+        let piece = Frame::Fragment { bytes: message.to_string().into(), last: true };
         self.write(ws::Message::Binary(piece.encode(stream)));
     }
 
@@ -66,7 +66,7 @@ impl TunnelPeer {
         loop {
             match self.codec.decode(&mut self.unread).unwrap() {
                 Some(ws::Frame::Binary(frame)) => {
-                    if let (stream, Frame::Piece { bytes, .. }) = Frame::decode(frame).unwrap() {
+                    if let (stream, Frame::Fragment { bytes, .. }) = Frame::decode(frame).unwrap() {
                         return (stream, serde_json::from_slice(&bytes).unwrap());
                     }
                 }

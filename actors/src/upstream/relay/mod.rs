@@ -14,7 +14,7 @@ use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::settings::Isolation;
 use greenroom_protocol::spec::ServerSpec;
-use greenroom_protocol::tunnel::{Client, Fault, Opening, RelayRequest, Report};
+use greenroom_protocol::tunnel::{Client, Fault, RelayRequest, Report, StreamHeader};
 use greenroom_protocol::{Json, Object};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -41,13 +41,13 @@ impl Relay {
     /// Opens a stream with this request, and returns the reader of its reports.
     pub(super) async fn open_stream(
         &self,
-        ask: RelayRequest,
+        request: RelayRequest,
         sink: Sink,
         limit: usize,
     ) -> Result<RelayReader, CallError> {
         let Attachment { mux, offer, .. } = &self.attachment;
-        let opening = Opening::Relay { server: offer.slot.clone(), ask: ask.into() };
-        match mux.open(&opening).await {
+        let header = StreamHeader::Relay { server: offer.slot.clone(), request: request.into() };
+        match mux.open(&header).await {
             Err(StreamError::Disconnected) if self.node().is_some() => Err(self.moved()),
             opened => Ok(RelayReader::new(opened?, sink, limit, self.demux.masker.clone())),
         }
@@ -87,13 +87,14 @@ impl Relay {
     async fn request(
         &self,
         spec: &ServerSpec,
-        ask: RelayRequest,
+        request: RelayRequest,
         sink: &Sink,
     ) -> Result<(Outcome, RelayReader), CallError> {
         let time_limit = spec.timeouts.call;
         let exchange = async {
             let opened =
-                timeout(time_limit, self.open_stream(ask, sink.clone(), spec.sizes.result)).await;
+                timeout(time_limit, self.open_stream(request, sink.clone(), spec.sizes.result))
+                    .await;
             let mut reader = opened.map_err(|_| CallError::TimedOut)??;
             match reader.next(Some(time_limit)).await {
                 Ok(Report::Outcome(outcome)) => Ok((outcome, reader)),
@@ -129,8 +130,8 @@ impl Relay {
         request: &Request,
         sink: &Sink,
     ) -> Result<Outcome, CallError> {
-        let ask = RelayRequest::Call { client: client(caller, spec), request: request.clone() };
-        let (outcome, mut reader) = self.request(spec, ask, sink).await?;
+        let relayed = RelayRequest::Call { client: client(caller, spec), request: request.clone() };
+        let (outcome, mut reader) = self.request(spec, relayed, sink).await?;
         // A task's progress goes on after its call, for as long as the far side follows it.
         if request.wants_progress && request.params.get("task").is_some() {
             let stopped = self.stopped.clone();
@@ -150,8 +151,8 @@ impl Relay {
         accepted: impl FnOnce(),
         done: impl Future<Output = ()>,
     ) -> Result<Outcome, CallError> {
-        let ask = RelayRequest::Subscribe { client: client(caller, spec), uri: uri.clone() };
-        let (verdict, mut reader) = self.request(spec, ask, sink).await?;
+        let request = RelayRequest::Subscribe { client: client(caller, spec), uri: uri.clone() };
+        let (verdict, mut reader) = self.request(spec, request, sink).await?;
         if verdict.is_err() {
             return Ok(verdict);
         }
@@ -164,8 +165,8 @@ impl Relay {
 
     /// Reads one list. The caller sets the deadline.
     pub async fn list(&self, kind: Kind, limit: usize) -> Result<Vec<Json>, CallError> {
-        let ask = RelayRequest::List { client: self.client.clone(), kind };
-        match self.open_stream(ask, Arc::new(drop), limit).await?.next(None).await? {
+        let request = RelayRequest::List { client: self.client.clone(), kind };
+        match self.open_stream(request, Arc::new(drop), limit).await?.next(None).await? {
             Report::Listed(items) => Ok(items),
             other => Err(self.failure(other)),
         }

@@ -6,7 +6,7 @@ use greenroom_api::ProviderList;
 use super::query::{Command, NodeQuery, NodeReply};
 use crate::error::AdminError;
 use crate::report::activity::{self, SessionList};
-use crate::report::{convert, node, servers};
+use crate::report::{node, servers};
 use crate::service::AdminService;
 
 /// Executes the query. An error becomes a reply with that error's status.
@@ -27,7 +27,7 @@ async fn try_execute(service: &AdminService, query: NodeQuery) -> Result<NodeRep
             NodeReply::ok(servers::log(&service.server(&server)?.backend, after))
         }
         NodeQuery::Providers => {
-            let providers = convert(&service.dependencies.llm.provider_reports())?;
+            let providers = service.dependencies.llm.provider_reports();
             NodeReply::ok(ProviderList { providers })
         }
         NodeQuery::Calls(filter) => NodeReply::ok(activity::calls(service.telemetry(), &filter)),

@@ -1,11 +1,10 @@
 //! Renders the Prometheus metrics.
 
 use greenroom_actors::State;
-use greenroom_api::ProviderReport;
 use greenroom_telemetry::{counter, gauge};
 use prometheus::Registry;
 
-use super::{convert, servers};
+use super::servers;
 use crate::error::AdminError;
 use crate::service::AdminService;
 
@@ -40,8 +39,7 @@ pub async fn render(service: &AdminService) -> Result<String, AdminError> {
     }
     let healthy =
         gauge(&registry, "provider_healthy", "0 while a provider keeps failing", &["provider"]);
-    let providers: Vec<ProviderReport> = convert(&service.dependencies.llm.provider_reports())?;
-    for provider in providers {
+    for provider in service.dependencies.llm.provider_reports() {
         healthy.with_label_values(&[&provider.name]).set((!provider.is_failing()).into());
     }
     let health = service.telemetry().health();

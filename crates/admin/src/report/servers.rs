@@ -12,7 +12,7 @@ use greenroom_protocol::listing::Kind;
 use greenroom_protocol::spec::OAuthMode;
 use greenroom_util::clock::unix_millis;
 
-use super::{convert, sandbox};
+use super::sandbox;
 use crate::service::AdminService;
 
 /// Returns the full report of a server, including what must be read from the store.
@@ -30,7 +30,7 @@ pub async fn report(service: &AdminService, backend: &Backend) -> ServerReport {
     let logins = service.dependencies.oauth.logins(&spec).await.ok();
     let count = logins.as_ref().map(Vec::len);
     let shared = logins.into_iter().flatten().find(|login| login.owner.is_none());
-    let shared = shared.filter(|_| mode == OAuthMode::Shared).and_then(|it| convert(&it).ok());
+    let shared = shared.filter(|_| mode == OAuthMode::Shared);
     report.oauth = Some(OAuthReport { mode: mode_name(mode).into(), logins: count, shared });
     // Instances come and go with their users' calls, and so do not say whether anybody has a login.
     if let (OAuthMode::User, "idle" | "unauthorized", Some(count)) = (mode, &*report.state, count) {

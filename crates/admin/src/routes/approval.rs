@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use super::servers::ServerPath;
 use crate::auth::Admin;
 use crate::error::AdminError;
-use crate::report::{convert, servers};
+use crate::report::servers;
 use crate::service::AdminService;
 
 const MAX_BODY_BYTES: usize = 1024;
@@ -44,7 +44,7 @@ pub(super) async fn show(
 ) -> Result<Json<Review>, AdminError> {
     let server = find(admin.service, &server.name)?;
     let review = admin.service.dependencies.mcp.review(&server).await;
-    convert(&review.map_err(|error| explain(error, &server.spec.name))?).map(Json)
+    review.map(Json).map_err(|error| explain(error, &server.spec.name))
 }
 
 /// The optional body of an approval.
@@ -98,7 +98,7 @@ pub(super) async fn approve(
             service.telemetry().audit("approval", &entry);
         }
         let server = servers::report(service, &server.backend).await;
-        Ok::<_, AdminError>(Json(Approved { server, approved: convert(&approved)? }))
+        Ok::<_, AdminError>(Json(Approved { server, approved }))
     });
     work.await.map_err(AdminError::internal)?
 }

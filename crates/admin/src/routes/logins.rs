@@ -12,7 +12,6 @@ use utoipa::IntoParams;
 use super::servers::ServerPath;
 use crate::auth::Admin;
 use crate::error::AdminError;
-use crate::report::convert;
 
 type Reply<T> = Result<Json<T>, AdminError>;
 
@@ -32,7 +31,7 @@ fn shared_owner(admin: &Admin, server: &str) -> Result<GrantOwner, AdminError> {
 /// Says whether the admin is logged in to a server.
 #[utoipa::path(get, path = "/admin/api/servers/{name}/login", params(ServerPath), responses((status = OK, body = LoginStatus), (status = NOT_FOUND, body = ErrorReply)))]
 pub(super) async fn login_status(admin: Admin, server: Path<ServerPath>) -> Reply<LoginStatus> {
-    convert(&own_login(&admin, &server.name)?.status().await?).map(Json)
+    Ok(Json(own_login(&admin, &server.name)?.status().await?))
 }
 
 /// Makes a link at which the admin logs in: for everybody in the mode `shared`, or else for themselves.
@@ -45,7 +44,7 @@ pub(super) async fn link(
     let oauth = admin.service.dependencies.oauth;
     let base = admin.service.client_url(oauth.base_url(request.headers().get(HOST)));
     let link = own_login(&admin, &server.name)?.link(&base, None).await?;
-    let reply = LoginLink { url: link.url.clone(), expires_at: link.expires_at };
+    let reply = link.reply();
     Ok(oauth.trust_browser(&link, HttpResponse::Ok().json(reply)))
 }
 
@@ -53,7 +52,7 @@ pub(super) async fn link(
 #[utoipa::path(get, path = "/admin/api/servers/{name}/logins", params(ServerPath), responses((status = OK, body = LoginList), (status = NOT_FOUND, body = ErrorReply)))]
 pub(super) async fn all(admin: Admin, server: Path<ServerPath>) -> Reply<LoginList> {
     let spec = shared_owner(&admin, &server.name)?.spec;
-    let logins = convert(&admin.service.dependencies.oauth.logins(&spec).await?)?;
+    let logins = admin.service.dependencies.oauth.logins(&spec).await?;
     Ok(Json(LoginList { logins }))
 }
 
@@ -74,8 +73,7 @@ pub(super) async fn log_out(
     query: Query<LogoutQuery>,
 ) -> Reply<LoggedOut> {
     let Some(user) = query.user.as_deref() else {
-        return convert(&own_login(&admin, &server.name)?.log_out(&admin.request_id).await?)
-            .map(Json);
+        return Ok(Json(own_login(&admin, &server.name)?.log_out(&admin.request_id).await?));
     };
     let (oauth, shared) = (admin.service.dependencies.oauth, shared_owner(&admin, &server.name)?);
     let owners = oauth.owners_of(&server.name).await.map_err(LoginError::from)?;
@@ -84,5 +82,5 @@ pub(super) async fn log_out(
     let by_id = find(user).or_else(|| find(&configured));
     let found = by_id.or_else(|| owners.iter().find(|id| principal_id::subject(id) == user));
     let owner = GrantOwner { owner: Some(found.cloned().unwrap_or(configured)), ..shared };
-    convert(&oauth.log_out(&admin.request_id, &admin.identity.principal, &owner).await?).map(Json)
+    Ok(Json(oauth.log_out(&admin.request_id, &admin.identity.principal, &owner).await?))
 }

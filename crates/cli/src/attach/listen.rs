@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use greenroom_net::tunnel::{Mux, Stream};
 use greenroom_protocol::spec::{ServerSpec, Transport};
-use greenroom_protocol::tunnel::Opening;
+use greenroom_protocol::tunnel::StreamHeader;
 use greenroom_protocol::{Json, jsonrpc};
 use tokio::io::{self, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -124,7 +124,7 @@ async fn admit(
 async fn open(mut muxes: MuxReceiver) -> Option<Stream> {
     let is_up = |mux: &Option<Mux>| mux.as_ref().is_some_and(|mux| !mux.is_disconnected());
     let mux = muxes.wait_for(is_up).await.ok()?.clone()?;
-    mux.open(&Opening::Http).await.ok()
+    mux.open(&StreamHeader::Http).await.ok()
 }
 
 async fn refuse(mut connection: TcpStream, status: &str, cause: &str) {

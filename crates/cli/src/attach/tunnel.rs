@@ -10,7 +10,7 @@ use greenroom_actors::{Backend, Operation, Source, State, relay};
 use greenroom_net::transfer::Share;
 use greenroom_net::tunnel::{Mux, Stream, StreamError};
 use greenroom_protocol::spec::ServerSpec;
-use greenroom_protocol::tunnel::{Offer, Opening, RelayRequest, SlotSettings, SlotStatus};
+use greenroom_protocol::tunnel::{Offer, RelayRequest, SlotSettings, SlotStatus, StreamHeader};
 use greenroom_util::Backoff;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -22,7 +22,7 @@ use crate::failure::{Exit, Failure};
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// The limit is generous, since the gateway has already held each request to `sizes.request`.
-const MAX_OPENING_BYTES: usize = 1 << 30;
+const MAX_HEADER_BYTES: usize = 1 << 30;
 const LOG_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Holds the tunnel to the gateway, and serves the slots that this process fills.
@@ -144,7 +144,7 @@ impl Attacher {
             returning: slot.was_filled.get(),
         };
         let dropped = |error: StreamError| Disconnect::Transient(error.to_string());
-        let mut stream = mux.open(&Opening::Fill(offer)).await.map_err(dropped)?;
+        let mut stream = mux.open(&StreamHeader::Fill(offer)).await.map_err(dropped)?;
         let failure = loop {
             match stream.rx.recv(4096).await.map_err(dropped)? {
                 SlotStatus::Filled => {
@@ -176,21 +176,23 @@ impl Attacher {
     }
 
     async fn serve_stream(self: Rc<Self>, mut stream: Stream) {
-        let (server, ask) = match stream.rx.recv(MAX_OPENING_BYTES).await {
-            Ok(Opening::Relay { server, ask }) => (server, ask),
-            Ok(Opening::File(transfer)) => {
+        let (server, request) = match stream.rx.recv(MAX_HEADER_BYTES).await {
+            Ok(StreamHeader::Relay { server, request }) => (server, request),
+            Ok(StreamHeader::File(transfer)) => {
                 let is_ours = |slot: &str| self.slots.borrow().contains_key(slot);
                 return self.share.serve(transfer, stream, is_ours).await;
             }
             _ => return,
         };
         let Some(slot) = self.slots.borrow().get(&server).cloned() else { return };
-        let Some(server) = &slot.server else { return relay::serve_nothing(*ask, stream).await };
+        let Some(server) = &slot.server else {
+            return relay::serve_nothing(*request, stream).await;
+        };
         // Any hold may be the first: a caller's instance need not wait for the gateway's own.
-        if let RelayRequest::Hold { client, terms } = &*ask {
+        if let RelayRequest::Hold { client, terms } = &*request {
             server.apply_settings(terms, client.is_none()).await;
         }
-        relay::serve(&server.backend, *ask, stream).await;
+        relay::serve(&server.backend, *request, stream).await;
     }
 }
 

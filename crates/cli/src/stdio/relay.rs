@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::client::Client;
 use super::headers::McpHeaders;
-use super::route::{Headers, Reply, RequestError, Route};
+use super::route::{Headers, RequestError, Route, SuccessResponse};
 use super::session::Session;
 
 const MAX_PAUSE: Duration = Duration::from_secs(2);
@@ -101,7 +101,7 @@ impl Relay {
         }
     }
 
-    async fn post(&self, line: &InputLine) -> Result<Reply, RequestError> {
+    async fn post(&self, line: &InputLine) -> Result<SuccessResponse, RequestError> {
         let post =
             async |headers| self.route.send(Method::POST, &headers, line.bytes.clone()).await;
         let Some((method, params)) = line.modern() else {
@@ -139,7 +139,7 @@ impl Relay {
         }
     }
 
-    async fn resume(&self, last_event: Option<&str>) -> Option<Reply> {
+    async fn resume(&self, last_event: Option<&str>) -> Option<SuccessResponse> {
         let (session, last_event) = (self.session()?, last_event?);
         for attempt in 0..RESUME_ATTEMPTS {
             sleep(BACKOFF.after(attempt)).await;
@@ -155,7 +155,7 @@ impl Relay {
     /// `unanswered`.
     async fn forward_messages(
         &self,
-        reply: &mut Reply,
+        reply: &mut SuccessResponse,
         unanswered: &mut Unanswered<'_>,
     ) -> Result<(), RequestError> {
         let expects_answers = !unanswered.is_empty();
@@ -194,7 +194,7 @@ impl Relay {
     }
 
     /// Keeps the session's standalone stream open for ever. `first` is the first attempt at it.
-    pub async fn listen(&self, session: &Session, first: Result<Reply, RequestError>) {
+    pub async fn listen(&self, session: &Session, first: Result<SuccessResponse, RequestError>) {
         let (mut stream, mut quick_failures, mut warned) = (first, 0, false);
         let mut last_event: Option<Arc<str>> = None;
         loop {

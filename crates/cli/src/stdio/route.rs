@@ -7,7 +7,7 @@ use std::time::Duration;
 use awc::http::{Method, StatusCode};
 use bytes::Bytes;
 use greenroom_net::CallError;
-use greenroom_net::http::{BodyReader, Piece};
+use greenroom_net::http::{BodyItem, BodyReader};
 use greenroom_protocol::jsonrpc::{self, Frame, Message};
 use greenroom_protocol::{Json, mirror};
 
@@ -28,7 +28,7 @@ pub struct Route {
 }
 
 /// A response with a status of success.
-pub struct Reply {
+pub struct SuccessResponse {
     pub session: Option<String>,
     pub reader: BodyReader,
 }
@@ -64,7 +64,7 @@ impl Route {
         verb: Method,
         headers: &Headers,
         body: Bytes,
-    ) -> Result<Reply, RequestError> {
+    ) -> Result<SuccessResponse, RequestError> {
         let target = self.connection.target(&self.path, headers).map_err(|why| self.error(why))?;
         let request = target.request(verb).content_type("application/json");
         let request = request.insert_header(("accept", "application/json, text/event-stream"));
@@ -73,7 +73,8 @@ impl Route {
         let status = response.status();
         let session = response.headers().get(mirror::SESSION).and_then(|id| id.to_str().ok());
         let session = session.map(str::to_owned);
-        let mut reply = Reply { session, reader: BodyReader::new(response, MAX_MESSAGE_BYTES) };
+        let mut reply =
+            SuccessResponse { session, reader: BodyReader::new(response, MAX_MESSAGE_BYTES) };
         if status.is_success() {
             return Ok(reply);
         }
@@ -121,11 +122,11 @@ impl Route {
     }
 }
 
-impl Reply {
+impl SuccessResponse {
     /// Returns the next message or batch, as text and as parsed, or None once the response has
     /// ended or broken.
     pub async fn next(&mut self) -> Option<(Json, Frame)> {
-        let Piece::Message(bytes) = self.reader.next().await.ok()?? else { return None };
+        let BodyItem::Message(bytes) = self.reader.next().await.ok()?? else { return None };
         let frame = Frame::parse(bytes.clone()).ok()?;
         Some((Json::parse(&bytes.try_into().ok()?).ok()?, frame))
     }

@@ -10,7 +10,7 @@ use greenroom_protocol::listing::Kind;
 use greenroom_protocol::{Json, Object, jsonrpc, mirror};
 use tokio::sync::Mutex;
 
-use super::route::{Headers, Reply, RequestError, Route};
+use super::route::{Headers, RequestError, Route, SuccessResponse};
 
 /// A legacy session, with all that is needed to open it again.
 pub struct Session {
@@ -39,7 +39,7 @@ impl Session {
 
     /// Posts a message. One that met an unknown session has not run, so it is sent again in a new
     /// one.
-    pub async fn post(&self, route: &Route, body: Bytes) -> Result<Reply, RequestError> {
+    pub async fn post(&self, route: &Route, body: Bytes) -> Result<SuccessResponse, RequestError> {
         let id_headers = self.id_headers().await;
         match route.send(Method::POST, &id_headers, body.clone()).await {
             Err(error) if error.is_refusal_with(jsonrpc::SESSION_NOT_FOUND) => {
@@ -54,7 +54,7 @@ impl Session {
         &self,
         route: &Route,
         last_event: Option<&str>,
-    ) -> Result<Reply, RequestError> {
+    ) -> Result<SuccessResponse, RequestError> {
         let id_headers = self.id_headers().await;
         let resume = last_event.map(|id| ("last-event-id".into(), id.into()));
         let headers = id_headers.iter().cloned().chain(resume).collect();
@@ -66,7 +66,7 @@ impl Session {
     }
 
     /// Asks the gateway to end the session.
-    pub async fn end(&self, route: &Route) -> Result<Reply, RequestError> {
+    pub async fn end(&self, route: &Route) -> Result<SuccessResponse, RequestError> {
         route.send(Method::DELETE, &self.id_headers().await, Bytes::new()).await
     }
 

@@ -18,13 +18,11 @@ use greenroom_actors::{Backend, Entry};
 use greenroom_protocol::spec::ServerSpec;
 use greenroom_storage::{Records, Store};
 use greenroom_telemetry::Telemetry;
-use serde::Serialize;
-use utoipa::ToSchema;
 
 pub use self::pending::withheld;
 use self::pins::{Definition, Pins};
 pub use self::reconcile::{Monitor, wait_until_loaded};
-pub use self::review::{Approved, Change, Review, approve, review};
+pub use self::review::{Approved, approve, review};
 use crate::peers::Peers;
 
 /// Counts the changes to any server's pins, so that no list that was made under the old ones is used again.
@@ -88,9 +86,7 @@ pub struct ApprovalTarget<'a> {
     pub approval: &'a ApprovalState,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-#[schema(as = PinState)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum PinState {
     /// The store has yet to answer.
     #[default]
@@ -100,6 +96,17 @@ enum PinState {
     Pinned,
     /// The pins are missing but there may have been some, so only an admin makes new ones.
     Lost,
+}
+
+impl PinState {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Unknown => "unknown",
+            Self::Unpinned => "unpinned",
+            Self::Pinned => "pinned",
+            Self::Lost => "lost",
+        }
+    }
 }
 
 /// What this node last read of a server's pins.

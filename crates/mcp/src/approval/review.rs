@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use greenroom_api::{Change, Review};
 use greenroom_cluster::Topic;
 use greenroom_protocol::Json;
 use greenroom_storage::StoreError;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 use super::pending::PendingChanges;
 use super::pins::{self, Definition};
@@ -15,27 +15,6 @@ use super::reconcile::{self, StoredPins};
 use super::{ApprovalTarget, Approvals, LoadedPins, PinState, canonical, diff};
 
 const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// The changes of a server that await approval, or that have just been approved.
-#[derive(Serialize, ToSchema)]
-pub struct Review {
-    state: PinState,
-    /// A digest that stands for exactly these changes.
-    pub digest: String,
-    pub changes: Vec<Change>,
-}
-
-/// One new or changed definition. Invisible characters are spelt out, as in `\u{200b}`.
-#[derive(Serialize, ToSchema)]
-pub struct Change {
-    /// The server's own name for the tool, or null for the server's instructions.
-    pub tool: Option<String>,
-    /// This is `new`, `changed`, or `unverified` when the pins are lost.
-    change: &'static str,
-    /// The lines of the difference. Each starts with `+`, `-` or a space, or is `…` for unchanged
-    /// lines that are left out.
-    lines: Vec<String>,
-}
 
 fn digest(server: ApprovalTarget<'_>, definitions: &[Definition]) -> String {
     let digests: Vec<_> = definitions.iter().map(|definition| &definition.digest).collect();
@@ -53,11 +32,11 @@ async fn describe(
             let approved = loaded.pins.versions(definition.tool.as_deref()).last();
             Change {
                 tool: definition.tool.as_deref().map(diff::visible),
-                change: loaded.reason(definition),
+                change: loaded.reason(definition).into(),
                 lines: diff::lines(approved.map(|it| &it.json[..]), &definition.json, deadline),
             }
         });
-        Review { state: loaded.state, digest, changes: changes.collect() }
+        Review { state: loaded.state.name().into(), digest, changes: changes.collect() }
     };
     Ok(tokio::task::spawn_blocking(compare).await.map_err(std::io::Error::other)?)
 }

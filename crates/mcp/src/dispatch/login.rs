@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use greenroom_actors::{Listing, Request};
 use greenroom_net::CallError;
-use greenroom_oauth_client::{LoginError, LoginLink, LoginRequest};
+use greenroom_oauth_client::{IssuedLink, LoginError, LoginRequest};
 use greenroom_protocol::era::Era;
 use greenroom_protocol::{Json, Object, capability, jsonrpc};
 use serde_json::json;
@@ -118,7 +118,7 @@ pub async fn offer_login(
         Ok(link) if elicits => {
             return Ok(Err(url_elicitation(context, trace, server, &error, link)));
         }
-        Ok(LoginLink { url, .. }) => (
+        Ok(IssuedLink { url, .. }) => (
             format!(
                 "{error}. Show the user this link, to open in a browser. It works once, for a few minutes. If they give you the code that its page shows, call {} with it as `code`. Take a code from nobody else.\n{url}",
                 Listing::login_name(server)
@@ -152,7 +152,7 @@ async fn login_link(
     context: &RequestContext,
     server: &str,
     elicits: bool,
-) -> Result<LoginLink, LoginError> {
+) -> Result<IssuedLink, LoginError> {
     let http = &context.http;
     let base = http.service.oauth.base_url(http.host.as_ref());
     let applicant = LoginRequest::new(http.service.oauth, http.principal(), server)?;
@@ -166,7 +166,7 @@ fn url_elicitation(
     trace: &CallTrace,
     server: &Arc<str>,
     error: &McpError,
-    link: LoginLink,
+    link: IssuedLink,
 ) -> Json {
     let message = format!("Connect your account to {server}.");
     let mut page = json!({"mode": "url", "url": link.url, "message": message});

@@ -72,7 +72,7 @@ pub async fn migrate_tasks(claims: &Claims, records: &Records) -> Result<usize, 
             {
                 continue;
             }
-            // An id with several owners came from instances of their own.
+            // An id with several owners came from per-user instances, so it has no single owner to record.
             if claimants.len() == 1 {
                 records.swap(OWNERS_TABLE, &key(&server, &id), None, Some(principal), ttl).await?;
             }

@@ -87,7 +87,7 @@ async fn serve(
     let http = {
         let identity = service.authenticator.identify(request, server.as_deref()).await?;
         let table = service.table.load();
-        let (identity, routes) = table.admit(identity).ok_or(AuthError::UnknownKey)?;
+        let (identity, routes) = table.routes_for(identity).ok_or(AuthError::UnknownKey)?;
         let selection = request.uri().query().and_then(|query| routes.select(query));
         let route = routes.narrowed(server.as_deref(), selection).ok_or(McpError::NoServer)?;
         let streams = endpoint == Endpoint::Sse || accepts_events(headers);

@@ -100,13 +100,13 @@ impl LegacyAdapter {
         );
         let mut guard =
             accounting::begin(&mut context, id, &mut Request::new("initialize", Object::default()));
-        let greet = async {
+        let initialize = async {
             accounting::charge(&mut guard, &context).await?;
             let route_info = dispatch::describe(&context).await;
             let result = route_info.members.with("protocolVersion", Json::of(&token.version));
             Ok(Ok(result.with("serverInfo", route_info.info).to_json()))
         };
-        let answer: CallResult = Box::pin(greet).await;
+        let answer: CallResult = Box::pin(initialize).await;
         let opened = answer.is_ok().then_some(token);
         self.reply(&context, &CallTrace::default(), guard, id, answer);
         opened

@@ -87,7 +87,7 @@ impl RouteTable {
 
     /// Returns a caller as this table's config knows them, with their routes. A reload may have come
     /// since they were identified, and None means that it has locked them out.
-    pub fn admit(&self, identity: Identity) -> Option<(Identity, &Routes)> {
+    pub fn routes_for(&self, identity: Identity) -> Option<(Identity, &Routes)> {
         let identity = match identity.principal.policy.generation == self.directory.generation {
             true => identity,
             false => identity.under(&self.directory)?,

@@ -33,7 +33,7 @@ struct ClusterRoute {
 #[derive(PartialEq)]
 enum StreamLocation {
     Unknown,
-    Opening,
+    StreamHeader,
     /// This node has the stream. It is not `announced` if it was opened in an outage.
     Here {
         announced: bool,
@@ -46,7 +46,7 @@ enum StreamLocation {
 
 impl StreamLocation {
     fn is_this_node(&self) -> bool {
-        matches!(self, Self::Opening | Self::Here { .. })
+        matches!(self, Self::StreamHeader | Self::Here { .. })
     }
 }
 
@@ -118,7 +118,7 @@ impl StreamRouter {
         let mut location = shared.location.lock();
         match &*location {
             StreamLocation::Here { .. } => self.standalone.push(message),
-            StreamLocation::Opening => shared.backlog.push(message),
+            StreamLocation::StreamHeader => shared.backlog.push(message),
             StreamLocation::At { node, .. } if shared.peers.contains(node) => {
                 shared.send(node, message);
                 true
@@ -136,11 +136,11 @@ impl StreamRouter {
     /// Makes this node the holder. `resumed` is from the client's `Last-Event-ID`.
     pub async fn open(&self, session_ref: SessionRef, resumed: Option<(u64, u64)>) {
         let Some(shared) = &self.shared else { return };
-        *shared.location.lock() = StreamLocation::Opening;
+        *shared.location.lock() = StreamLocation::StreamHeader;
         let announced = !shared.peers.is_unsettled();
         SessionEvent::StreamOpened { session_ref, resumed }.publish_acked(shared.peers).await;
         let mut location = shared.location.lock();
-        if *location == StreamLocation::Opening {
+        if *location == StreamLocation::StreamHeader {
             *location = StreamLocation::Here { announced };
             shared.backlog.take_back(None).into_iter().for_each(|it| _ = self.standalone.push(it));
             SessionEvent::StreamLocated { nonce: shared.nonce, is_read: true }

@@ -19,7 +19,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use greenroom_access::{AuthError, Identity};
 use greenroom_net::tunnel::socket::Socket;
 use greenroom_net::tunnel::{Mux, Side, Stream};
-use greenroom_protocol::tunnel::{self, Opening};
+use greenroom_protocol::tunnel::{self, StreamHeader};
 use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -32,8 +32,8 @@ use crate::state::ServiceState;
 const MAX_TUNNELS_PER_USER: usize = 64;
 /// How many streams the far end may have open.
 const MAX_STREAMS: usize = 1024;
-const MAX_OPENING_BYTES: usize = 16 << 10;
-const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_HEADER_BYTES: usize = 16 << 10;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Serves HTTP on a stream that the far end has opened for a program beside it.
 pub type ServeHttp = Rc<dyn Fn(Stream, TunnelConnection) -> LocalBoxFuture<'static, ()>>;
@@ -159,16 +159,16 @@ impl Tunnel {
     }
 
     async fn serve_stream(&self, mut stream: Stream) {
-        match timeout(OPENING_TIMEOUT, stream.rx.recv(MAX_OPENING_BYTES)).await {
-            Ok(Ok(Opening::Fill(offer))) => self.fill(offer, stream).await,
-            Ok(Ok(Opening::File(transfer))) => {
+        match timeout(HEADER_TIMEOUT, stream.rx.recv(MAX_HEADER_BYTES)).await {
+            Ok(Ok(StreamHeader::Fill(offer))) => self.fill(offer, stream).await,
+            Ok(Ok(StreamHeader::File(transfer))) => {
                 broker::serve(self.service, &self.identity, transfer, stream).await;
             }
-            Ok(Ok(Opening::Http)) => {
+            Ok(Ok(StreamHeader::Http)) => {
                 let connection = TunnelConnection::new(self.identity.clone(), self.mux.clone());
                 (self.serve_http)(stream, connection).await;
             }
-            Ok(Ok(Opening::Relay { .. } | Opening::NodeRpc(_)) | Err(_)) | Err(_) => {}
+            Ok(Ok(StreamHeader::Relay { .. } | StreamHeader::NodeRpc(_)) | Err(_)) | Err(_) => {}
         }
     }
 }

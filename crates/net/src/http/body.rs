@@ -26,7 +26,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 pub type Response = awc::ClientResponse<Decoder<Payload>>;
 
 /// One item of an MCP response's body.
-pub enum Piece {
+pub enum BodyItem {
     Message(Bytes),
     /// The path at which a server of the 2024-11-05 transport takes messages.
     Endpoint(String),
@@ -98,12 +98,12 @@ impl BodyReader {
 
     /// Returns the next of MCP's messages. Events with other names, such as a server's pings, are
     /// passed over.
-    pub async fn next(&mut self) -> Result<Option<Piece>, CallError> {
+    pub async fn next(&mut self) -> Result<Option<BodyItem>, CallError> {
         while let Some(data) = self.next_data().await? {
             match self.event_name() {
-                None => return Ok(Some(Piece::Message(data))),
+                None => return Ok(Some(BodyItem::Message(data))),
                 Some("endpoint") => {
-                    return Ok(Some(Piece::Endpoint(String::from_utf8_lossy(&data).into())));
+                    return Ok(Some(BodyItem::Endpoint(String::from_utf8_lossy(&data).into())));
                 }
                 Some(_) => {}
             }

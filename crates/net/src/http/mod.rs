@@ -22,7 +22,7 @@ use awc::http::{Method, Uri};
 use tokio_rustls::rustls::ClientConfig;
 use url::{Position, Url};
 
-pub use self::body::{BodyReader, Piece, Response, successful_body};
+pub use self::body::{BodyItem, BodyReader, Response, successful_body};
 pub use self::egress::{EgressPolicy, Zone};
 pub use self::loopback::{is_loopback, local_url};
 pub use self::origin::Origin;

@@ -10,8 +10,8 @@ use ring::digest::{Context, SHA256};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
-use super::draft::Draft;
 pub use super::path::FilePath;
+use super::temp_file::TempFile;
 use super::wire::broken;
 use super::{Part, Result, Sink, Source};
 
@@ -90,31 +90,31 @@ fn write(
     file: &FileInfo,
     mut parts: mpsc::Receiver<Part>,
 ) -> Result<Copied> {
-    let mut draft = Draft::begin(file_path, replace, file)?;
+    let mut temp_file = TempFile::begin(file_path, replace, file)?;
     let (mut checksum, mut size) = (Context::new(&SHA256), 0);
     let sha256 = loop {
         match parts.blocking_recv().ok_or(FileFault::Cancelled)? {
             Part::Chunk(chunk) => {
                 size += chunk.len() as u64;
                 if size > file.size {
-                    return Err(FileFault::Corrupt(draft.label()));
+                    return Err(FileFault::Corrupt(temp_file.label()));
                 }
                 checksum.update(&chunk);
-                draft.write(&chunk)?;
+                temp_file.write(&chunk)?;
             }
             Part::End { sha256 } => break sha256,
         }
     };
     if size != file.size || hex::encode(checksum.finish()) != sha256 {
-        return Err(FileFault::Corrupt(draft.label()));
+        return Err(FileFault::Corrupt(temp_file.label()));
     }
-    draft.sync()?;
+    temp_file.sync()?;
     // That may have taken long.
     if parts.is_closed() {
         return Err(FileFault::Cancelled);
     }
-    draft.publish()?;
-    Ok(Copied { to: draft.label(), size, sha256 })
+    temp_file.publish()?;
+    Ok(Copied { to: temp_file.label(), size, sha256 })
 }
 
 impl Sink for Writer {

@@ -2,9 +2,9 @@
 //! machine ([`disk`]) or a stream of a tunnel ([`wire`]). [`Share`] serves a folder for `attach`.
 
 pub mod disk;
-mod draft;
 mod path;
 mod share;
+mod temp_file;
 pub mod wire;
 
 use std::cell::Cell;

@@ -16,7 +16,7 @@ use super::path::FilePath;
 use super::wire::broken;
 
 /// A partly written file, which is removed if it is dropped before `publish`.
-pub struct Draft {
+pub struct TempFile {
     file_path: FilePath,
     replace: bool,
     folder: Dir,
@@ -27,7 +27,7 @@ pub struct Draft {
     name: OsString,
 }
 
-impl Draft {
+impl TempFile {
     /// Checks the destination, and creates the hidden file.
     pub fn begin(mut file_path: FilePath, replace: bool, source: &FileInfo) -> Result<Self> {
         if is_folder(&file_path)? {
@@ -53,12 +53,12 @@ impl Draft {
         options.write(true).create_new(true).mode(kept_mode.unwrap_or(source.mode & 0o777));
         let file =
             folder.open_with(&hidden_name, &options).map_err(|error| file_path.fault(error))?;
-        let draft = Self { file_path, replace, folder, hidden_name, file, missing, name };
+        let temp_file = Self { file_path, replace, folder, hidden_name, file, missing, name };
         if let Some(mode) = kept_mode {
             // Undoes the umask, on file systems that have modes.
-            let _ = draft.file.set_permissions(Permissions::from_mode(mode));
+            let _ = temp_file.file.set_permissions(Permissions::from_mode(mode));
         }
-        Ok(draft)
+        Ok(temp_file)
     }
 
     /// Returns the destination as messages show it.
@@ -97,14 +97,14 @@ impl Draft {
             return folder.rename(hidden_name, parent, name);
         }
         match renameat_with(folder, hidden_name, parent, name, RenameFlags::NOREPLACE) {
-            // NFS lacks the flag, and a link does not replace either.
+            // NFS lacks `NOREPLACE`. A hard link also fails if the name exists.
             Err(Errno::INVAL | Errno::NOTSUP) => folder.hard_link(hidden_name, parent, name),
             renamed => Ok(renamed?),
         }
     }
 }
 
-impl Drop for Draft {
+impl Drop for TempFile {
     fn drop(&mut self) {
         let _ = self.folder.remove_file(&self.hidden_name);
     }
@@ -149,10 +149,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("f");
         let source = FileInfo { name: "f".into(), size: 0, mode: 0o644 };
-        let draft = Draft::begin(FilePath::local(path.clone()), false, &source).unwrap();
+        let temp_file = TempFile::begin(FilePath::local(path.clone()), false, &source).unwrap();
         std::fs::write(&path, "theirs").unwrap();
-        assert_eq!(draft.publish(), Err(FileFault::Exists(draft.label())));
-        drop(draft);
+        assert_eq!(temp_file.publish(), Err(FileFault::Exists(temp_file.label())));
+        drop(temp_file);
         assert_eq!(std::fs::read(&path).unwrap(), b"theirs");
         assert_eq!(folder.path().read_dir().unwrap().count(), 1);
     }

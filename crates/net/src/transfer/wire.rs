@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use greenroom_protocol::tunnel::files::{
-    Copied, FileFault, FileInfo, Location, Message, Note, Transfer,
+    Copied, FileFault, FileInfo, Location, Message, Status, Transfer,
 };
-use greenroom_protocol::tunnel::{MAX_PIECE_BYTES, Opening};
+use greenroom_protocol::tunnel::{MAX_FRAGMENT_BYTES, StreamHeader};
 use tokio::time::timeout;
 
 use super::{Meter, Part, Result, Sink, Source, copy_file, unless_stalled};
@@ -19,14 +19,14 @@ pub fn broken(cause: impl ToString) -> FileFault {
 }
 
 async fn receive(rx: &mut Receiver) -> Result<Message> {
-    match Message::decode(rx.recv_bytes(MAX_PIECE_BYTES).await.map_err(broken)?) {
-        Some(Message::Note(Note::Failed(fault))) => Err(fault),
+    match Message::decode(rx.recv_bytes(MAX_FRAGMENT_BYTES).await.map_err(broken)?) {
+        Some(Message::Status(Status::Failed(fault))) => Err(fault),
         message => message.ok_or_else(malformed),
     }
 }
 
 /// Sends a message, and reads meanwhile, since a side that has given up reads no more and has said
-/// why. A message is one piece, so another may follow one that was cancelled.
+/// why. A message is one fragment, so another may follow one that was cancelled.
 async fn send(Stream { tx, rx }: &mut Stream, message: Message) -> Result<()> {
     tokio::select! {
         biased;
@@ -43,8 +43,8 @@ impl Source for Stream {
     async fn next(&mut self) -> Result<Part> {
         match receive(&mut self.rx).await? {
             Message::Chunk(bytes) => Ok(Part::Chunk(bytes)),
-            Message::Note(Note::End { sha256 }) => Ok(Part::End { sha256 }),
-            Message::Note(_) => Err(malformed()),
+            Message::Status(Status::End { sha256 }) => Ok(Part::End { sha256 }),
+            Message::Status(_) => Err(malformed()),
         }
     }
 }
@@ -53,14 +53,14 @@ impl Sink for Stream {
     async fn put(&mut self, part: Part) -> Result<()> {
         let message = match part {
             Part::Chunk(bytes) => Message::Chunk(bytes),
-            Part::End { sha256 } => Message::Note(Note::End { sha256 }),
+            Part::End { sha256 } => Message::Status(Status::End { sha256 }),
         };
         send(self, message).await
     }
 
     async fn finish(&mut self) -> Result<Copied> {
         match receive(&mut self.rx).await? {
-            Message::Note(Note::Done(copied)) => Ok(copied),
+            Message::Status(Status::Done(copied)) => Ok(copied),
             _ => Err(malformed()),
         }
     }
@@ -68,7 +68,7 @@ impl Sink for Stream {
 
 /// Opens a stream that asks the far side for this transfer.
 pub async fn open(mux: &Mux, transfer: Transfer) -> Result<Stream> {
-    mux.open(&Opening::File(transfer)).await.map_err(broken)
+    mux.open(&StreamHeader::File(transfer)).await.map_err(broken)
 }
 
 /// Reads a file of the far side into the sink that `prepare` makes for it. The far side is sent
@@ -81,7 +81,7 @@ pub async fn fetch<S: Sink, F: Future<Output = Result<S>>>(
     prepare: impl FnOnce(FileInfo) -> F,
 ) -> Result<Copied> {
     let mut stream = open(mux, Transfer::Read { from }).await?;
-    let Message::Note(Note::File(file)) = unless_stalled(receive(&mut stream.rx)).await? else {
+    let Message::Status(Status::File(file)) = unless_stalled(receive(&mut stream.rx)).await? else {
         return Err(malformed());
     };
     let size = file.size;
@@ -96,8 +96,8 @@ pub async fn delegate(mux: &Mux, copy: Transfer, meter: &Meter) -> Result<Copied
     let mut stream = open(mux, copy).await?;
     loop {
         match unless_stalled(receive(&mut stream.rx)).await? {
-            Message::Note(Note::Progress(progress)) => meter.0.set(Some(progress)),
-            Message::Note(Note::Done(copied)) => return Ok(copied),
+            Message::Status(Status::Progress(progress)) => meter.0.set(Some(progress)),
+            Message::Status(Status::Done(copied)) => return Ok(copied),
             _ => return Err(malformed()),
         }
     }
@@ -105,7 +105,7 @@ pub async fn delegate(mux: &Mux, copy: Transfer, meter: &Meter) -> Result<Copied
 
 /// Begins the answer to a [`Transfer::Read`], and returns the sink for the rest.
 pub async fn send_file_info(stream: &mut Stream, file: FileInfo) -> Result<&mut Stream> {
-    send(stream, Message::Note(Note::File(file))).await?;
+    send(stream, Message::Status(Status::File(file))).await?;
     Ok(stream)
 }
 
@@ -116,8 +116,8 @@ pub async fn report_progress(
     work: impl Future<Output = Result<Copied>>,
 ) -> Result<Copied> {
     let report = async |progress| {
-        let note = Message::Note(Note::Progress(progress));
-        let _ = timeout(CLOSE_TIMEOUT, stream.tx.send_bytes(note.encode())).await;
+        let status = Message::Status(Status::Progress(progress));
+        let _ = timeout(CLOSE_TIMEOUT, stream.tx.send_bytes(status.encode())).await;
     };
     meter.watch(work, report).await
 }
@@ -145,6 +145,6 @@ pub async fn send_outcome_and_wait(mut stream: Stream, outcome: &Result<Copied>)
 
 /// Sends the outcome of a transfer to the far side.
 pub async fn send_outcome(stream: &mut Stream, outcome: &Result<Copied>) {
-    let note = outcome.clone().map_or_else(Note::Failed, Note::Done);
-    let _ = timeout(CLOSE_TIMEOUT, stream.tx.send_bytes(Message::Note(note).encode())).await;
+    let status = outcome.clone().map_or_else(Status::Failed, Status::Done);
+    let _ = timeout(CLOSE_TIMEOUT, stream.tx.send_bytes(Message::Status(status).encode())).await;
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use greenroom_protocol::Json;
-use greenroom_protocol::tunnel::{Frame, MAX_PIECE_BYTES, Opening, WINDOW, cost};
+use greenroom_protocol::tunnel::{Frame, MAX_FRAGMENT_BYTES, StreamHeader, WINDOW, cost};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -58,8 +58,8 @@ struct Table {
 }
 
 struct StreamState {
-    /// The unread pieces, which `window` bounds.
-    pieces: mpsc::UnboundedSender<(Bytes, bool)>,
+    /// The unread fragments, which `window` bounds.
+    fragments: mpsc::UnboundedSender<(Bytes, bool)>,
     /// This is how much more the far side may send.
     window: usize,
     credit: Arc<Semaphore>,
@@ -99,11 +99,11 @@ impl Table {
             return None;
         }
         *open += 1;
-        let (pieces, unread) = mpsc::unbounded_channel();
+        let (fragments, unread) = mpsc::unbounded_channel();
         let (credit, ended) = (Arc::new(Semaphore::new(WINDOW)), CancellationToken::new());
         let _ended = ended.clone().drop_guard();
         self.streams
-            .insert(id, StreamState { pieces, window: WINDOW, credit: credit.clone(), _ended });
+            .insert(id, StreamState { fragments, window: WINDOW, credit: credit.clone(), _ended });
         Some(Stream::new(mux.clone(), id, credit, ended, unread))
     }
 
@@ -131,8 +131,8 @@ impl Mux {
     }
 
     /// Opens a stream, and sends its first message. After an error, the far side has not had the
-    /// whole opening.
-    pub async fn open(&self, opening: &Opening) -> Result<Stream, StreamError> {
+    /// whole header.
+    pub async fn open(&self, header: &StreamHeader) -> Result<Stream, StreamError> {
         let stream = {
             let mut table = self.0.table.lock();
             table.last_ours += 2;
@@ -148,7 +148,7 @@ impl Mux {
             }
         };
         let mut stream = stream.ok_or_else(refusal)?;
-        stream.tx.send(opening).await?;
+        stream.tx.send(header).await?;
         Ok(stream)
     }
 
@@ -165,10 +165,10 @@ impl Mux {
                 return table.add(self, id).map(Some).ok_or(Violation("too many streams"));
             }
             (_, None) => {}
-            (Frame::Piece { bytes, last }, Some(stream)) => {
+            (Frame::Fragment { bytes, last }, Some(stream)) => {
                 let left = stream.window.checked_sub(cost(&bytes));
                 stream.window = left.ok_or(Violation("a stream overran its window"))?;
-                let _ = stream.pieces.send((bytes, last));
+                let _ = stream.fragments.send((bytes, last));
             }
             (Frame::Credit(amount), Some(stream)) => {
                 if stream.credit.available_permits() + amount as usize > WINDOW {
@@ -213,7 +213,7 @@ impl Mux {
 
     async fn write(&self, id: u64, bytes: Bytes, last: bool) {
         let room = self.0.room.clone().acquire_many_owned(cost(&bytes) as u32).await.ok();
-        self.push(id, &Frame::Piece { bytes, last }, room);
+        self.push(id, &Frame::Fragment { bytes, last }, room);
     }
 
     fn grant(&self, id: u64, amount: usize) {
@@ -257,7 +257,7 @@ pub struct Sender {
 /// The receiving half of a stream.
 pub struct Receiver {
     handle: Arc<StreamHandle>,
-    pieces: mpsc::UnboundedReceiver<(Bytes, bool)>,
+    fragments: mpsc::UnboundedReceiver<(Bytes, bool)>,
     partial: BytesMut,
     /// The amount that was read and has not yet been given back as credit.
     owed: usize,
@@ -286,12 +286,12 @@ impl Stream {
         id: u64,
         credit: Arc<Semaphore>,
         ended: CancellationToken,
-        pieces: mpsc::UnboundedReceiver<(Bytes, bool)>,
+        fragments: mpsc::UnboundedReceiver<(Bytes, bool)>,
     ) -> Self {
         let handle = Arc::new(StreamHandle { mux, id });
         Self {
             tx: Sender { handle: handle.clone(), credit, ended },
-            rx: Receiver { handle, pieces, partial: BytesMut::new(), owed: 0 },
+            rx: Receiver { handle, fragments, partial: BytesMut::new(), owed: 0 },
         }
     }
 
@@ -308,11 +308,11 @@ impl Sender {
     pub async fn send_bytes(&mut self, mut message: Bytes) -> Result<(), StreamError> {
         let send = async {
             loop {
-                let piece = message.split_to(message.len().min(MAX_PIECE_BYTES));
-                if let Ok(credit) = self.credit.acquire_many(cost(&piece) as u32).await {
+                let fragment = message.split_to(message.len().min(MAX_FRAGMENT_BYTES));
+                if let Ok(credit) = self.credit.acquire_many(cost(&fragment) as u32).await {
                     credit.forget();
                 }
-                self.handle.mux.write(self.handle.id, piece, message.is_empty()).await;
+                self.handle.mux.write(self.handle.id, fragment, message.is_empty()).await;
                 if message.is_empty() {
                     return;
                 }
@@ -337,18 +337,19 @@ impl Receiver {
     /// nothing more.
     pub async fn recv_bytes(&mut self, limit: usize) -> Result<Bytes, StreamError> {
         loop {
-            let (piece, last) = self.pieces.recv().await.ok_or_else(|| self.handle.cause())?;
-            self.owed += cost(&piece);
+            let (fragment, last) =
+                self.fragments.recv().await.ok_or_else(|| self.handle.cause())?;
+            self.owed += cost(&fragment);
             if self.owed >= WINDOW / 4 {
                 self.handle.mux.grant(self.handle.id, std::mem::take(&mut self.owed));
             }
-            if self.partial.len() + piece.len() > limit {
+            if self.partial.len() + fragment.len() > limit {
                 return Err(StreamError::TooLarge(limit));
             }
             if last && self.partial.is_empty() {
-                return Ok(piece);
+                return Ok(fragment);
             }
-            self.partial.extend_from_slice(&piece);
+            self.partial.extend_from_slice(&fragment);
             if last {
                 return Ok(std::mem::take(&mut self.partial).freeze());
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use greenroom_protocol::tunnel::MAX_PIECE_BYTES;
+use greenroom_protocol::tunnel::MAX_FRAGMENT_BYTES;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 
 use super::Stream;
@@ -18,13 +18,13 @@ impl Stream {
         let Self { mut tx, mut rx } = self;
         let (mut reader, mut writer) = tokio::io::split(connection);
         let outward = async {
-            let mut buffer = vec![0; MAX_PIECE_BYTES];
+            let mut buffer = vec![0; MAX_FRAGMENT_BYTES];
             while let Ok(length @ 1..) = reader.read(&mut buffer).await {
                 let _ = tx.send_bytes(Bytes::copy_from_slice(&buffer[..length])).await;
             }
         };
         let inward = async {
-            while let Ok(bytes) = rx.recv_bytes(MAX_PIECE_BYTES).await {
+            while let Ok(bytes) = rx.recv_bytes(MAX_FRAGMENT_BYTES).await {
                 let _ = writer.write_all(&bytes).await;
             }
             let _ = writer.shutdown().await;
@@ -52,7 +52,7 @@ impl Stream {
     /// Turns the stream into a connection for an HTTP client or server. Dropping that closes the
     /// stream.
     pub fn into_pipe(self) -> DuplexStream {
-        let (ours, theirs) = tokio::io::duplex(2 * MAX_PIECE_BYTES);
+        let (ours, theirs) = tokio::io::duplex(2 * MAX_FRAGMENT_BYTES);
         actix::spawn(self.splice(ours));
         theirs
     }

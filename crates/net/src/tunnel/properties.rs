@@ -13,10 +13,10 @@ use super::*;
 const LIMIT: usize = 6;
 
 fn frame() -> impl Strategy<Value = (u64, Frame)> {
-    let piece = (vec(any::<u8>(), 0..5), any::<bool>());
+    let fragment = (vec(any::<u8>(), 0..5), any::<bool>());
     let frame = prop_oneof![
         2 => Just(Frame::Open),
-        6 => piece.prop_map(|(bytes, last)| Frame::Piece { bytes: bytes.into(), last }),
+        6 => fragment.prop_map(|(bytes, last)| Frame::Fragment { bytes: bytes.into(), last }),
         1 => prop_oneof![0..2u32, Just(u32::MAX)].prop_map(Frame::Credit),
         1 => Just(Frame::Close),
     ];
@@ -47,7 +47,7 @@ proptest! {
                 }
                 (Frame::Open, fed, _) => prop_assert!(fed.is_err() && !is_new),
                 (Frame::Credit(amount), fed, Some(_)) => prop_assert_eq!(fed.is_err(), amount > 0),
-                (Frame::Piece { bytes, last }, Ok(None), Some(model)) => {
+                (Frame::Fragment { bytes, last }, Ok(None), Some(model)) => {
                     model.partial.extend(bytes);
                     model.messages.extend(last.then(|| std::mem::take(&mut model.partial)));
                 }

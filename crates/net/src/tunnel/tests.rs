@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use greenroom_protocol::tunnel::{Frame, MAX_PIECE_BYTES, Opening, RelayRequest, WINDOW};
+use greenroom_protocol::tunnel::{Frame, MAX_FRAGMENT_BYTES, RelayRequest, StreamHeader, WINDOW};
 
 use super::*;
 
@@ -30,10 +30,11 @@ impl Pair {
 
     /// Opens a stream, and returns the dialer's end and then the listener's.
     fn open(&mut self) -> (Stream, Stream) {
-        let opening = Opening::Relay { server: "fx".into(), ask: RelayRequest::Stop.into() };
-        let near = self.muxes[0].open(&opening).now_or_never().unwrap().unwrap();
+        let header =
+            StreamHeader::Relay { server: "fx".into(), request: RelayRequest::Stop.into() };
+        let near = self.muxes[0].open(&header).now_or_never().unwrap().unwrap();
         let mut far = self.deliver().unwrap();
-        far.rx.recv::<Opening>(100).now_or_never().unwrap().ok().unwrap();
+        far.rx.recv::<StreamHeader>(100).now_or_never().unwrap().ok().unwrap();
         (near, far)
     }
 }
@@ -77,7 +78,7 @@ fn what_was_sent_before_a_close_is_still_read() {
 fn a_frame_for_an_unknown_stream_or_on_another_link_reaches_nobody() {
     let (mut pair, other) = (Pair::new(), Pair::new());
     let (mut near, _far) = pair.open();
-    let reply = |stream| Frame::Piece { bytes: "1".into(), last: true }.encode(stream);
+    let reply = |stream| Frame::Fragment { bytes: "1".into(), last: true }.encode(stream);
     assert!(matches!(pair.muxes[0].feed(reply(5)), Ok(None)));
     assert!(matches!(other.muxes[0].feed(reply(3)), Ok(None)));
     assert_eq!(near.rx.recv::<u8>(10).now_or_never(), None);
@@ -90,9 +91,10 @@ fn a_peer_may_not_overrun_a_window_or_take_a_number_that_is_not_its_own() {
     let mut pair = Pair::new();
     let _open = pair.open();
     let listener = &pair.muxes[1];
-    let piece = Frame::Piece { bytes: vec![0; MAX_PIECE_BYTES].into(), last: false }.encode(3);
-    let taken = (0..100).take_while(|_| listener.feed(piece.clone()).is_ok()).count();
-    assert_eq!(taken, WINDOW / MAX_PIECE_BYTES - 1);
+    let fragment =
+        Frame::Fragment { bytes: vec![0; MAX_FRAGMENT_BYTES].into(), last: false }.encode(3);
+    let taken = (0..100).take_while(|_| listener.feed(fragment.clone()).is_ok()).count();
+    assert_eq!(taken, WINDOW / MAX_FRAGMENT_BYTES - 1);
     for frame in [Frame::Open.encode(3), Frame::Open.encode(4), Frame::Credit(1).encode(3)] {
         assert!(listener.feed(frame).is_err());
     }

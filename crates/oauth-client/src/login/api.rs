@@ -7,14 +7,14 @@ use actix_web::http::header::HOST;
 use actix_web::web::{Json, Path, Payload};
 use greenroom_access as access;
 use greenroom_access::web::read_body;
+use greenroom_api::{LoggedOut, LoginLink, LoginStatus};
 use greenroom_telemetry::RequestId;
 use serde::Deserialize;
 
 use super::attempts::FlowOwner;
 use super::error::LoginError;
-use super::flow::{LoginLink, OpenAttempt};
+use super::flow::OpenAttempt;
 use super::request::LoginRequest;
-use super::status::{LoggedOut, LoginStatus};
 use crate::service::OAuthService;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
@@ -47,7 +47,8 @@ pub async fn status(request: HttpRequest, server: Path<String>) -> Reply<LoginSt
 
 /// Makes a link at which the caller can log in.
 pub async fn link(request: HttpRequest, server: Path<String>) -> Reply<LoginLink> {
-    login_request(&request, &server).await?.link(&base_url_of(&request), None).await.map(Json)
+    let caller = login_request(&request, &server).await?;
+    Ok(Json(caller.link(&base_url_of(&request), None).await?.reply()))
 }
 
 /// Ends the caller's login, or for an admin the shared one.
@@ -74,11 +75,8 @@ pub async fn confirm(
 
 /// Begins a login in a terminal, and returns the provider's own URL.
 pub async fn begin(request: HttpRequest, server: Path<String>) -> Reply<LoginLink> {
-    login_request(&request, &server)
-        .await?
-        .begin_in_terminal(&base_url_of(&request))
-        .await
-        .map(Json)
+    let caller = login_request(&request, &server).await?;
+    Ok(Json(caller.begin_in_terminal(&base_url_of(&request)).await?.reply()))
 }
 
 /// Finishes a login in a terminal, with the address at which the browser ended.

@@ -12,7 +12,7 @@ use super::api::{base_url_of, parse_response};
 use super::attempts::{Attempt, FlowOwner, LIFETIME};
 use super::code;
 use super::error::LoginError;
-use super::flow::{LoginLink, OpenAttempt};
+use super::flow::{IssuedLink, OpenAttempt};
 use super::page::{self, CodePrompt};
 use crate::client;
 use crate::service::OAuthService;
@@ -59,7 +59,7 @@ impl BrowserState {
 impl OAuthService {
     /// Adds a cookie to the reply to a user's own request for a link. With it, the browser that made
     /// the request needs no further proof, provided that the link is on the same host.
-    pub fn trust_browser(&self, link: &LoginLink, response: HttpResponse) -> HttpResponse {
+    pub fn trust_browser(&self, link: &IssuedLink, response: HttpResponse) -> HttpResponse {
         let cookie = Cookie { attempt: &link.id, base_url: &link.base_url };
         BrowserState::new(true).store(self, &cookie, response)
     }

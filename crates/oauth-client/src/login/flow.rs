@@ -3,11 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 
 use greenroom_access::Identity;
+use greenroom_api::LoginLink;
 use greenroom_telemetry::{RequestId, excerpt};
 use greenroom_util::clock::unix_millis;
-use serde::Serialize;
 use url::Url;
-use utoipa::ToSchema;
 
 use super::attempts::{self, Attempt, AttemptRef, FlowOwner, LIFETIME, Stage};
 use super::code;
@@ -20,19 +19,22 @@ use crate::service::{LoginCompleted, OAuthService};
 const LINK: &[&str] = &["login link"];
 const STATE: &[&str] = &["login state"];
 
-/// A link at which a user logs in to a server.
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct LoginLink {
+/// A link at which a user logs in to a server, with the attempt that it belongs to.
+pub struct IssuedLink {
     /// The address to open in a browser. It works once.
     pub url: String,
     /// The time at which it expires, in milliseconds since 1970.
     pub expires_at: u64,
     /// The id of its attempt.
-    #[serde(skip)]
     pub id: String,
-    #[serde(skip)]
     pub(super) base_url: String,
+}
+
+impl IssuedLink {
+    /// Returns the part that the user gets.
+    pub fn reply(&self) -> LoginLink {
+        LoginLink { url: self.url.clone(), expires_at: self.expires_at }
+    }
 }
 
 /// An attempt whose user still has the right to it under the config in force.
@@ -88,11 +90,11 @@ impl LoginRequest {
         &self,
         base_url: &str,
         session: Option<u128>,
-    ) -> Result<LoginLink, LoginError> {
+    ) -> Result<IssuedLink, LoginError> {
         self.check_may_change()?;
         let attempt = self.add(&self.attempt(base_url, session)).await?;
         let url = format!("{base_url}/oauth/login/{}", self.seal(LINK, &attempt));
-        Ok(LoginLink {
+        Ok(IssuedLink {
             url,
             expires_at: attempt.expires,
             id: attempt.id,
@@ -122,12 +124,12 @@ impl LoginRequest {
     }
 
     /// Returns the provider's own URL, for a user whose browser may not reach the gateway.
-    pub(super) async fn begin_in_terminal(&self, base_url: &str) -> Result<LoginLink, LoginError> {
+    pub(super) async fn begin_in_terminal(&self, base_url: &str) -> Result<IssuedLink, LoginError> {
         self.check_may_change()?;
         let attempt = self.attempt(base_url, None);
         let (url, stage) = self.begin(&attempt, FlowOwner::Terminal).await?;
         let Attempt { id, expires, .. } = self.add(&Attempt { stage, ..attempt }).await?;
-        Ok(LoginLink { url: url.into(), expires_at: expires, id, base_url: base_url.into() })
+        Ok(IssuedLink { url: url.into(), expires_at: expires, id, base_url: base_url.into() })
     }
 
     async fn begin(&self, attempt: &Attempt, owner: FlowOwner) -> Result<(Url, Stage), LoginError> {

@@ -18,9 +18,8 @@ mod status;
 use actix_web::web;
 
 pub use self::error::LoginError;
-pub use self::flow::LoginLink;
+pub use self::flow::IssuedLink;
 pub use self::request::LoginRequest;
-pub use self::status::{LoggedOut, LoginReport, LoginStatus};
 use crate::service::OAuthService;
 
 /// Adds the login API, and the pages under `/oauth/`.

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use greenroom_access::Principal;
-use greenroom_protocol::spec::{OAuthMode, ServerSpec};
+use greenroom_api::{LoggedOut, LoginReport, LoginStatus};
+use greenroom_protocol::spec::ServerSpec;
 use greenroom_telemetry::RequestId;
-use serde::Serialize;
 use serde_json::json;
-use utoipa::ToSchema;
 
 use super::attempts::{self, Stage};
 use super::error::LoginError;
@@ -16,50 +15,11 @@ use crate::flow::{self as oauth, ActiveLogin};
 use crate::grant::GrantOwner;
 use crate::service::OAuthService;
 
-/// One login to a server.
-#[derive(Clone, PartialEq, Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct LoginReport {
-    /// The id of its owner, which tells users of the same name apart. It is null for the shared login.
-    #[schema(value_type = Option<String>)]
-    pub owner: Option<Arc<str>>,
-    /// The name of the user who made it.
-    by: String,
-    /// The time when it was made, in milliseconds since 1970.
-    at: u64,
-    scopes: Vec<String>,
-}
-
-/// Says whether the caller is logged in to a server.
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct LoginStatus {
-    server: String,
-    /// The server's mode, which is `shared` or `user`.
-    #[schema(value_type = String)]
-    mode: OAuthMode,
-    /// The caller's name.
-    user: String,
-    logged_in: bool,
-    /// The caller's own login, or for an admin the shared one.
-    login: Option<LoginReport>,
-    /// Why the caller's last attempt failed.
-    last_error: Option<String>,
-}
-
-/// The result of a logout.
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct LoggedOut {
-    /// False if there was no login.
-    logged_out: bool,
-}
-
 impl OAuthService {
     /// Returns the logins to a server that are not suspended.
     pub async fn logins(&self, spec: &Arc<ServerSpec>) -> Result<Vec<LoginReport>, LoginError> {
         let report = |ActiveLogin { owner, by, at, scopes }: ActiveLogin| LoginReport {
-            owner,
+            owner: owner.as_deref().map(Into::into),
             by: greenroom_config::principal_id::subject(&by).into(),
             at,
             scopes,
@@ -72,12 +32,14 @@ impl LoginRequest {
     /// Returns whether the user is logged in, and why their last attempt failed.
     pub async fn status(&self) -> Result<LoginStatus, LoginError> {
         let all = self.service.logins(&self.grant_owner.spec).await?;
-        let login = all.into_iter().find(|login| login.owner == self.grant_owner.owner);
+        let login = all
+            .into_iter()
+            .find(|login| login.owner.as_deref() == self.grant_owner.owner.as_deref());
         let attempts = attempts::read(self.service, self.principal.id()).await?;
         let last = attempts.into_iter().rfind(|attempt| attempt.server == self.server());
         Ok(LoginStatus {
             server: self.server().into(),
-            mode: if self.is_shared() { OAuthMode::Shared } else { OAuthMode::User },
+            mode: if self.is_shared() { "shared" } else { "user" }.into(),
             user: greenroom_config::principal_id::subject(self.principal.id()).into(),
             logged_in: login.is_some(),
             login: login.filter(|_| self.check_may_change().is_ok()),

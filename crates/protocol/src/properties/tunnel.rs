@@ -7,10 +7,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Json;
-use crate::tunnel::files::{Message, Note};
-use crate::tunnel::{Control, Opening, Report};
+use crate::tunnel::files::{Message, Status};
+use crate::tunnel::{Control, Report, StreamHeader};
 
-const OPENINGS: &[&str] = &[
+const HEADERS: &[&str] = &[
     r#"{"errand":{"a":1}}"#,
     r#"{"fill":{"slot":"a","process":"p","returning":false}}"#,
     r#"{"file":{"write":{"to":{"slot":"a","path":"b"},"replace":true,"file":{"name":"b","size":1,"mode":420}}}}"#,
@@ -53,10 +53,10 @@ fn the_messages_of_version_1_are_read_and_written_as_they_were() {
             assert_eq!(passed_on::<T>(text), Some(Json::literal(text).compact()));
         }
     }
-    check::<Opening>(OPENINGS);
+    check::<StreamHeader>(HEADERS);
     check::<Report>(REPORTS);
     check::<Control>(CONTROLS);
-    check::<Note>(NOTES);
+    check::<Status>(NOTES);
 }
 
 proptest! {
@@ -64,11 +64,11 @@ proptest! {
 
     #[test]
     fn a_message_that_is_read_can_be_passed_on(
-        opening in malformed(OPENINGS),
+        header in malformed(HEADERS),
         report in malformed(REPORTS),
         control in malformed(CONTROLS),
     ) {
-        prop_assert!(survives::<Opening>(&opening) && survives::<Report>(&report) && survives::<Control>(&control));
+        prop_assert!(survives::<StreamHeader>(&header) && survives::<Report>(&report) && survives::<Control>(&control));
     }
 
     #[test]

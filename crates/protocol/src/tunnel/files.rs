@@ -1,18 +1,18 @@
 //! Defines the messages that move a file between shared folders.
 //!
-//! The side that has the file sends its chunks and a [`Note::End`], and the other side answers with
-//! [`Note::Done`]. Either may give up at any time, with [`Note::Failed`] or by closing the stream.
+//! The side that has the file sends its chunks and a [`Status::End`], and the other side answers with
+//! [`Status::Done`]. Either may give up at any time, with [`Status::Failed`] or by closing the stream.
 
 use std::fmt;
 
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::MAX_PIECE_BYTES;
+use super::MAX_FRAGMENT_BYTES;
 use crate::Json;
 
-/// The maximum size of a chunk, which with its leading byte fills one piece.
-pub const MAX_CHUNK_BYTES: usize = MAX_PIECE_BYTES - 1;
+/// The maximum size of a chunk, which with its leading byte fills one fragment.
+pub const MAX_CHUNK_BYTES: usize = MAX_FRAGMENT_BYTES - 1;
 const MAX_LOCATION: usize = 2048;
 
 /// A request to move a file. It names its slots, so a node that does not have them can pass it on
@@ -20,11 +20,11 @@ const MAX_LOCATION: usize = 2048;
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Transfer {
-    /// A [`Note::File`] comes back, and then the file.
+    /// A [`Status::File`] comes back, and then the file.
     Read { from: Location },
     /// The file follows.
     Write { to: Location, replace: bool, file: FileInfo },
-    /// [`Note::Progress`] comes back, and none of the file.
+    /// [`Status::Progress`] comes back, and none of the file.
     Copy { from: Location, to: Location, replace: bool },
 }
 
@@ -92,7 +92,7 @@ pub struct Copied {
 /// A control message of a transfer.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Note {
+pub enum Status {
     File(FileInfo),
     End { sha256: String },
     Progress(Progress),
@@ -104,15 +104,15 @@ pub enum Note {
 #[derive(Debug, PartialEq)]
 pub enum Message {
     Chunk(Bytes),
-    Note(Note),
+    Status(Status),
 }
 
 impl Message {
-    /// Encodes the message: a chunk after a zero byte, and a note as JSON.
+    /// Encodes the message: a chunk after a zero byte, and a status as JSON.
     pub fn encode(&self) -> Bytes {
         match self {
             Self::Chunk(bytes) => [&[0][..], bytes].concat().into(),
-            Self::Note(note) => Json::of(note).into_bytes(),
+            Self::Status(status) => Json::of(status).into_bytes(),
         }
     }
 
@@ -122,7 +122,7 @@ impl Message {
             bytes.advance(1);
             return Some(Self::Chunk(bytes));
         }
-        serde_json::from_slice(&bytes).ok().map(Self::Note)
+        serde_json::from_slice(&bytes).ok().map(Self::Status)
     }
 }
 
@@ -186,7 +186,7 @@ mod tests {
 
     #[test]
     fn the_layout_is_that_of_version_1() {
-        let end = Message::Note(Note::End { sha256: "ab".into() });
+        let end = Message::Status(Status::End { sha256: "ab".into() });
         for (message, bytes) in
             [(Message::Chunk("{}".into()), "\0{}"), (end, r#"{"end":{"sha256":"ab"}}"#)]
         {

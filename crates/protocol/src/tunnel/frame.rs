@@ -3,22 +3,22 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
-/// The maximum size of one frame's body. A larger message goes in pieces, so that other streams get
+/// The maximum size of one frame's body. A larger message goes in fragments, so that other streams get
 /// their turn.
-pub const MAX_PIECE_BYTES: usize = 32 << 10;
+pub const MAX_FRAGMENT_BYTES: usize = 32 << 10;
 /// This is how much [`cost`] a stream may have sent that its reader has not taken.
 pub const WINDOW: usize = 512 << 10;
 
-/// Returns how much of the window a piece uses. Even an empty piece takes up room.
-pub fn cost(piece: &[u8]) -> usize {
-    piece.len() + 64
+/// Returns how much of the window a fragment uses. Even an empty fragment takes up room.
+pub fn cost(fragment: &[u8]) -> usize {
+    fragment.len() + 64
 }
 
 /// One frame of a stream.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Frame {
     Open,
-    Piece {
+    Fragment {
         bytes: Bytes,
         last: bool,
     },
@@ -34,8 +34,8 @@ impl Frame {
         let credit;
         let (kind, body): (u8, &[u8]) = match self {
             Self::Open => (1, &[]),
-            Self::Piece { bytes, last: false } => (2, bytes),
-            Self::Piece { bytes, last: true } => (3, bytes),
+            Self::Fragment { bytes, last: false } => (2, bytes),
+            Self::Fragment { bytes, last: true } => (3, bytes),
             Self::Credit(amount) => {
                 credit = amount.to_be_bytes();
                 (4, &credit)
@@ -54,7 +54,7 @@ impl Frame {
         let (kind, stream) = (bytes.try_get_u8().ok()?, bytes.try_get_u64().ok()?);
         let frame = match (kind, bytes.len()) {
             (1, 0) => Self::Open,
-            (2 | 3, ..=MAX_PIECE_BYTES) => Self::Piece { bytes, last: kind == 3 },
+            (2 | 3, ..=MAX_FRAGMENT_BYTES) => Self::Fragment { bytes, last: kind == 3 },
             (4, 4) => Self::Credit(bytes.get_u32()),
             (5, 0) => Self::Close,
             _ => return None,
@@ -71,8 +71,8 @@ mod tests {
 
     #[test]
     fn the_layout_is_that_of_version_1() {
-        let piece = Frame::Piece { bytes: "hi".into(), last: true };
-        assert_eq!(&piece.encode(258)[..], b"\x03\0\0\0\0\0\0\x01\x02hi");
+        let fragment = Frame::Fragment { bytes: "hi".into(), last: true };
+        assert_eq!(&fragment.encode(258)[..], b"\x03\0\0\0\0\0\0\x01\x02hi");
         assert_eq!(&Frame::Credit(5).encode(1)[..], b"\x04\0\0\0\0\0\0\0\x01\0\0\0\x05");
     }
 

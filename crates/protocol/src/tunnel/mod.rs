@@ -1,7 +1,7 @@
 //! Defines what travels between a gateway and `greenroom attach`.
 //!
 //! One socket carries [`Frame`]s, which make up many streams. A stream's first message is an
-//! [`Opening`], which says what the rest of it is for.
+//! [`StreamHeader`], which says what the rest of it is for.
 
 pub mod files;
 mod frame;
@@ -9,7 +9,7 @@ mod relay;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::frame::{Frame, MAX_PIECE_BYTES, WINDOW, cost};
+pub use self::frame::{Frame, MAX_FRAGMENT_BYTES, WINDOW, cost};
 pub use self::relay::{Client, Control, Fault, RelayRequest, Report, SlotSettings};
 
 /// The WebSocket subprotocol. A change that an older peer would misread takes a new number.
@@ -20,17 +20,21 @@ pub const PATH: &str = "v1/tunnel";
 /// The first message of a stream, which says what the stream is for.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Opening {
+pub enum StreamHeader {
     /// `attach` fills a slot for as long as the stream lasts, and [`SlotStatus`] messages come
     /// back.
     Fill(Offer),
     /// `cp` asks the gateway for a transfer, or the gateway asks the process that shares the
     /// folder.
     File(files::Transfer),
-    /// `attach` opens an HTTP/1.1 connection. Its bytes follow both ways, a piece to a message.
+    /// `attach` opens an HTTP/1.1 connection. Its bytes follow both ways, a fragment to a message.
     Http,
     /// The gateway sends a request to the server in a slot, and [`Report`]s come back.
-    Relay { server: String, ask: Box<RelayRequest> },
+    Relay {
+        server: String,
+        #[serde(rename = "ask")]
+        request: Box<RelayRequest>,
+    },
     /// One node of a cluster sends a request to another. Nobody else may send this.
     #[serde(rename = "errand")]
     NodeRpc(crate::Json),
