@@ -158,6 +158,10 @@ impl Launcher {
             self.gateway.send(&Event::Killing(error.to_string()));
         }
         self.kill_all();
+        // The server's last files are carried over before it counts as stopped. A cleanup still needs the sandbox.
+        if self.cleanup.is_none() {
+            self.guard = None;
+        }
         self.gateway.send(&Event::Empty);
         if self.clean_up() {
             self.gateway.send(&Event::CleanedUp);

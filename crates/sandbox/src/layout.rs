@@ -49,9 +49,14 @@ pub fn wanted_folders(sandbox: &Sandbox, program: &Program) -> BTreeSet<PathBuf>
 }
 
 /// Returns the folder that holds this server's staging folders. A narrowed server has none, since it may
-/// create nothing outside its `write` paths.
+/// create nothing outside its `write` paths. Nor has one that root runs on another user's data directory.
 pub fn staging_parent(sandbox: &Sandbox) -> Option<PathBuf> {
-    sandbox.data_dir.canonicalize().ok().filter(|_| sandbox.policy.paths.is_none())
+    sandbox.data_dir.canonicalize().ok().filter(|it| sandbox.policy.paths.is_none() && is_ours(it))
+}
+
+/// Returns whether this user owns the file.
+pub fn is_ours(path: &Path) -> bool {
+    rustix::fs::stat(path).is_ok_and(|it| it.st_uid == rustix::process::geteuid().as_raw())
 }
 
 /// Returns the folders with protected files that a server shares, where the others are mirrored.

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, StatxFlags, renameat_with, statx};
 
 use crate::folder::{list, open_folder, path_of};
-use crate::layout::is_writable;
+use crate::layout::{is_ours, is_writable};
 use crate::targets::{FileId, file_id};
 
 /// The name of each launcher's folder in the data directory starts with this.
@@ -37,6 +37,10 @@ pub fn own_folder_name() -> String {
 /// Removes the folders that killed launchers have left in the data directory. What a server had created
 /// there and nowhere else is first moved to the real folder, under a conflict name.
 pub fn remove_stale_mirrors(data_dir: &Path) {
+    // Root must not move files to a path that another user has written in a marker.
+    if !is_ours(data_dir) {
+        return;
+    }
     for (name, _) in list(data_dir).filter(|it| it.0.as_bytes().starts_with(PREFIX.as_bytes())) {
         let launcher = data_dir.join(name);
         let mut folders = list(&launcher).filter(|(_, it)| it.is_dir());

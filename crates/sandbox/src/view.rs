@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -208,8 +207,7 @@ fn protect(path: &Path, target: &Target) -> io::Result<()> {
 /// if a server could rename it.
 fn pin(path: &Path) -> io::Result<()> {
     let Some(folder) = path.parent() else { return Ok(()) };
-    let is_ours = fs::metadata(folder)?.uid() == rustix::process::geteuid().as_raw();
-    if mounts::is_read_only(folder) || !(is_ours || layout::is_writable(folder)) {
+    if mounts::is_read_only(folder) || !(layout::is_ours(folder) || layout::is_writable(folder)) {
         return Ok(());
     }
     mounts::pin(path)

@@ -10,8 +10,9 @@ fn page() -> Value {
 #[test]
 fn a_shared_instance_cannot_send_one_of_its_users_to_a_page() {
     each(ERAS, |era| {
-        let test_env = TestEnv::on_a_pipe(era);
         for kind in STREAMING {
+            // The refused call is cancelled, and a question that follows on the same pipe might still be its own.
+            let test_env = TestEnv::on_a_pipe(era);
             let reply = test_env.client("alice", kind).call("fx_ask", json!({"params": page()}));
             assert!(reply.body.contains("isolation: user"), "{reply:?}");
             assert!(!reply.body.contains("example.com"), "{reply:?}");
