@@ -18,7 +18,7 @@ use greenroom_sandbox::{Event, Launch, Program, Report, Request, Sandbox, StartF
 use greenroom_storage::{Store, StoreError, Table};
 use ring::digest::{SHA256, digest};
 use tokio::net::unix::pipe;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
@@ -146,16 +146,23 @@ impl Host {
 
         let table = self.containers.clone();
         container.iter().for_each(|container| container.record(&table));
-        let started = start(launch).await;
-        if started.is_err() {
-            container.iter().for_each(|container| container.forget(&table));
-        }
-        let (launcher, pid, pipes) = started?;
-        let (publisher, progress) = watch::channel(Progress::default());
+        let ((reply, started), (publisher, progress)) =
+            (oneshot::channel(), watch::channel(Progress::default()));
+        // The task begins before the launcher, so that a shutdown also waits for a start that was abandoned.
         self.launchers.spawn(async move {
-            let is_gone = launcher.run(received, &publisher).await;
-            container.iter().for_each(|container| container.note_removal(is_gone, &table));
+            match start(launch).await {
+                Ok((launcher, pid, pipes)) => {
+                    let _ = reply.send(Ok((pid, pipes)));
+                    let is_gone = launcher.run(received, &publisher).await;
+                    container.iter().for_each(|container| container.note_removal(is_gone, &table));
+                }
+                Err(failure) => {
+                    container.iter().for_each(|container| container.forget(&table));
+                    let _ = reply.send(Err(failure));
+                }
+            }
         });
+        let (pid, pipes) = started.await.map_err(|_| sandboxes::launcher_lost())??;
         Ok((Process { pid, commands, progress }, pipes))
     }
 
