@@ -118,8 +118,15 @@ fn a_subscription_outlives_a_restart_of_its_server() {
                     && matches!(&entry.event, Event::Received(it) if it.text.contains(README))
             })
         });
-        update(&test_env, "alice", README);
-        assert_eq!(stream.until(UPDATED)["params"]["uri"], README);
+        // A server misses an update that comes between its receiving a subscription and accepting it.
+        std::thread::scope(|scope| {
+            let listener = scope.spawn(|| stream.until(UPDATED));
+            eventually("an update arrives", || {
+                update(&test_env, "alice", README);
+                listener.is_finished()
+            });
+            assert_eq!(listener.join().unwrap()["params"]["uri"], README);
+        });
     });
 }
 

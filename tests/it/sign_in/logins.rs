@@ -73,6 +73,6 @@ fn a_user_with_only_an_mcp_client_logs_in_and_adds_a_scope_through_the_login_too
         let callback = hosted.authorize(&browser.press(link_in(&text)), "a");
         browser.get(&callback).shows("is connected");
         eventually("the tool works", || client.call(then, json!({})).text() == "a");
-        assert!(!client.tool_names().contains(&"fx_login".into()));
+        eventually("the login tool goes", || !client.tool_names().contains(&"fx_login".into()));
     }
 }
