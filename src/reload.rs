@@ -133,21 +133,21 @@ impl Reloader {
         let mut filled = self.filled_files.lock().await;
         let old = self.config.load_full();
         let running = old.clone();
-        let loaded =
-            tokio::task::spawn_blocking(move || self.args.load_for(LoadReason::Reload(&running)))
-                .await;
-        let loaded = loaded.map_err(|_| ReloadError::ShuttingDown)?;
+        let load = move || {
+            let config = self.args.load_for(LoadReason::Reload(&running))?;
+            let is_empty = |file: &&PathBuf| file.metadata().is_ok_and(|it| it.len() == 0);
+            let empty: Vec<_> = config.files.iter().filter(is_empty).cloned().collect();
+            Ok((filled_files(&config), empty, config))
+        };
+        let loaded: Result<_, ConfigError> =
+            tokio::task::spawn_blocking(load).await.map_err(|_| ReloadError::ShuttingDown)?;
         let is_transient = loaded.as_ref().is_err_and(ConfigError::is_transient);
         self.is_pending.store(is_transient, Ordering::Relaxed);
         if let Err(error) = &loaded {
             let _ = self.services.supervisor.send(Protect(old.protected_with(error))).await;
         }
-        let mut config = loaded?;
-        let is_emptied = |file: &&_| {
-            config.files.contains(file)
-                && !config.revoking_files.contains(file)
-                && std::fs::metadata(file).is_ok_and(|it| it.len() == 0)
-        };
+        let (now_filled, empty, mut config) = loaded?;
+        let is_emptied = |file: &&_| empty.contains(file) && !config.revoking_files.contains(file);
         if let Some(file) =
             filled.iter().find(is_emptied).filter(|_| !config.may_revoke_access(&old))
         {
@@ -161,7 +161,7 @@ impl Reloader {
         let config = Arc::new(config);
         let applied =
             self.services.reconfigure(&config).await.map_err(|_| ReloadError::ShuttingDown)?;
-        *filled = filled_files(&config);
+        *filled = now_filled;
         let warnings = config.warnings.clone();
         self.config.store(config);
         let Changes { added, removed, restarted, updated } = applied.changes;

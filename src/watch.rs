@@ -8,6 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tokio::task::spawn_blocking;
+
 use crate::reload::{ReloadError, Reloader};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -37,6 +39,17 @@ fn looks_cut_off(file: &PathBuf, before: &FileVersion, now: &FileVersion) -> boo
         && std::fs::read(file).is_ok_and(|text| !matches!(text.last(), Some(b'\n' | b'}')))
 }
 
+/// Returns the files' versions, and whether one looks cut off since it was `loaded`.
+async fn poll(files: Vec<PathBuf>, loaded: Vec<FileVersion>) -> Option<(Vec<FileVersion>, bool)> {
+    let look = move || {
+        let now = versions(&files);
+        let mut all = files.iter().zip(&loaded).zip(&now);
+        let is_cut_off = all.any(|((file, before), now)| looks_cut_off(file, before, now));
+        (now, is_cut_off)
+    };
+    spawn_blocking(look).await.ok()
+}
+
 /// Notes the files as they are now, and returns a future that watches them for good.
 pub fn watch(reloader: &'static Reloader) -> impl Future<Output = ()> {
     let mut files = reloader.config.load().files.clone();
@@ -47,21 +60,14 @@ pub fn watch(reloader: &'static Reloader) -> impl Future<Output = ()> {
         let mut refused = Vec::new();
         loop {
             tokio::time::sleep(POLL).await;
-            let now = versions(&files);
+            let Some((now, is_cut_off)) = poll(files.clone(), loaded.clone()).await else { return };
             still = if now == last { still + 1 } else { 0 };
             last = now;
-            let cut_off = || {
-                files
-                    .iter()
-                    .zip(&loaded)
-                    .zip(&last)
-                    .any(|((file, before), now)| looks_cut_off(file, before, now))
-            };
             let outcome = if last == loaded && reloader.is_pending() {
                 Some(reloader.retry().await)
             } else if last != loaded
                 && still >= STILL_POLLS
-                && (still >= CUT_OFF_POLLS || !cut_off())
+                && (still >= CUT_OFF_POLLS || !is_cut_off)
             {
                 loaded.clone_from(&last);
                 Some(reloader.reload().await.map(drop))
@@ -75,11 +81,15 @@ pub fn watch(reloader: &'static Reloader) -> impl Future<Output = ()> {
                 }
                 Some(Err(ReloadError::Transient(_))) | None => {}
             }
-            let config = reloader.config.load();
+            let config = reloader.config.load_full();
             let added = config.files.iter().chain(&refused).filter(|file| !files.contains(file));
             let added: Vec<PathBuf> = added.cloned().collect();
-            loaded.extend(versions(&added));
-            files.extend(added);
+            if !added.is_empty()
+                && let Some((now, _)) = poll(added.clone(), Vec::new()).await
+            {
+                loaded.extend(now);
+                files.extend(added);
+            }
         }
     }
 }

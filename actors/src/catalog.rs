@@ -162,7 +162,7 @@ pub type CatalogSaved = Box<dyn Fn(&str) + Send + Sync>;
 impl CatalogCache {
     /// Opens the cache in this store.
     pub fn open(store: &Store) -> Self {
-        Self(store.table(CATALOG_TABLE))
+        Self(store.resident_table(CATALOG_TABLE))
     }
 
     /// Returns the stored catalog, if it was made for the same fingerprint.

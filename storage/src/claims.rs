@@ -87,7 +87,8 @@ fn eviction_mark(key: &[u8]) -> [u8; 4] {
 
 impl ClaimRegistry {
     fn open(store: &Store, name: &str, ttl_seconds: u64, max_per_user: usize) -> Self {
-        let (table, evicted) = (store.table(name), store.table(&format!("evicted {name}")));
+        let (table, evicted) =
+            (store.resident_table(name), store.resident_table(&format!("evicted {name}")));
         let mut by_user: HashMap<_, UserClaims> = HashMap::new();
         for (key, StoredClaim { at, claimants }) in table.scan(&[]).flatten() {
             for claimant in claimants {

@@ -56,6 +56,15 @@ fn path(table: &str, key: &str) -> String {
     format!("{table}:{key}")
 }
 
+/// Runs `work` on a thread that may wait for the disk.
+async fn on_disk<T: Send + 'static>(
+    disk: &Table,
+    work: impl FnOnce(Table) -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    let disk = disk.clone();
+    tokio::task::spawn_blocking(move || work(disk)).await.map_err(std::io::Error::other)?
+}
+
 /// A record of any table, still in its stored form.
 pub(crate) struct RawRecord {
     pub table: String,
@@ -159,14 +168,17 @@ impl Records {
             Backend::Redis(redis) => redis.scan_records(table).await?,
             Backend::Disk(disk) => {
                 let (start, mut texts) = (path(table, ""), Vec::new());
-                for entry in disk.scan::<StoredRecord>(start.as_bytes()) {
-                    let (path, stored) = entry?;
-                    let Some(key) = path.strip_prefix(start.as_bytes()) else { break };
-                    if stored.is_live() {
-                        texts.push((String::from_utf8_lossy(key).into_owned(), stored.text));
+                on_disk(disk, move |disk| {
+                    for entry in disk.scan::<StoredRecord>(start.as_bytes()) {
+                        let (path, stored) = entry?;
+                        let Some(key) = path.strip_prefix(start.as_bytes()) else { break };
+                        if stored.is_live() {
+                            texts.push((String::from_utf8_lossy(key).into_owned(), stored.text));
+                        }
                     }
-                }
-                texts
+                    Ok(texts)
+                })
+                .await?
             }
         };
         texts.sort();
@@ -207,7 +219,11 @@ impl Records {
         Ok(match &self.0 {
             Backend::Redis(redis) => redis.read_record(table, key).await?,
             Backend::Disk(disk) => {
-                disk.get(path(table, key))?.filter(StoredRecord::is_live).map(|it| it.text)
+                let path = path(table, key);
+                on_disk(disk, |disk| disk.get(path))
+                    .await?
+                    .filter(StoredRecord::is_live)
+                    .map(|it| it.text)
             }
         })
     }
@@ -230,12 +246,17 @@ impl Records {
                     expires: ttl.map(|ttl| unix_millis() + ttl),
                     ttl,
                 });
-                disk.put_if(path(table, key).as_bytes(), new.as_ref(), |found| match expect {
-                    Expect::Anything => true,
-                    Expect::Exactly(text) => {
-                        found.filter(StoredRecord::is_live).map(|it| it.text).as_deref() == text
-                    }
-                })
+                let path = path(table, key);
+                let expected = match (expect, &new) {
+                    (Expect::Anything, Some(new)) => return disk.put(path, new).map(|()| true),
+                    (Expect::Anything, None) => return disk.remove(path).map(|()| true),
+                    (Expect::Exactly(text), _) => text.map(str::to_owned),
+                };
+                let is_expected = move |found: Option<StoredRecord>| {
+                    found.filter(StoredRecord::is_live).map(|it| it.text) == expected
+                };
+                on_disk(disk, move |disk| disk.put_if(path.as_bytes(), new.as_ref(), is_expected))
+                    .await
             }
         }
     }

@@ -64,6 +64,13 @@ impl Store {
         Table::new(self.database.clone(), name)
     }
 
+    /// Returns a table that is also kept in memory, so that a worker may read it. The first call for
+    /// a name reads it whole. If that fails, its reads go to the disk, and report the failure.
+    pub fn resident_table(&self, name: &str) -> Table {
+        let _ = self.database.make_resident(&name.into());
+        self.table(name)
+    }
+
     /// Blocks until everything written so far is on disk. After a failure it all waits in memory,
     /// where it can be read, for the next call.
     pub fn flush(&self) -> Result<(), StoreError> {

@@ -10,7 +10,7 @@ use crate::StoreError;
 use crate::database::Database;
 
 /// A named set of records, stored as JSON so that a later release can add fields. Writes reach the
-/// disk at the next flush.
+/// disk at the next flush, and never wait for it. Reads may, unless the table is resident.
 #[derive(Clone)]
 pub struct Table {
     database: Arc<Database>,
@@ -33,7 +33,7 @@ impl Table {
 
     /// Returns the record under a key, if there is one.
     pub fn get<T: DeserializeOwned>(&self, key: impl AsRef<[u8]>) -> Result<Option<T>, StoreError> {
-        decode(self.database.contents.read().get(&self.name, key.as_ref())?)
+        decode(self.database.get(&self.name, key.as_ref())?)
     }
 
     /// Writes a record, replacing any under the same key.
@@ -80,12 +80,7 @@ impl Table {
         test: impl Fn(Option<T>) -> bool,
     ) -> Result<bool, StoreError> {
         let new = record.map(encode).transpose()?;
-        let mut contents = self.database.contents.write();
-        let passes = test(decode(contents.get(&self.name, key)?)?);
-        if passes {
-            contents.change(&self.name, [(key.into(), new)])?;
-        }
-        Ok(passes)
+        self.database.change_if(&self.name, key, new, |found| Ok(test(decode(found)?)))
     }
 
     /// Writes all of the records or none.

@@ -109,8 +109,15 @@ impl Container {
     }
 
     /// Stores the container, so that the next start can remove it after a crash.
-    pub fn record(&self, table: &Table) {
-        if let Err(error) = table.put(&self.name, self).and_then(|()| table.flush()) {
+    pub async fn record(&self, table: &Table) {
+        let stored = async {
+            table.put(&self.name, self)?;
+            let table = table.clone();
+            tokio::task::spawn_blocking(move || table.flush())
+                .await
+                .map_err(std::io::Error::from)?
+        };
+        if let Err(error) = stored.await {
             tracing::warn!(container = self.name, "a crash would leave it running: {error}");
         }
     }

@@ -19,6 +19,7 @@ use greenroom_storage::{Store, StoreError, Table};
 use ring::digest::{SHA256, digest};
 use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
@@ -123,7 +124,8 @@ impl Host {
         let Some(sandbox) = self.sandboxes.for_command(server, command).await? else {
             return Ok(Report::default());
         };
-        Ok(Report::new(&sandbox, &self.program(command, Vec::new(), Some(&sandbox))))
+        let program = self.program(command, Vec::new(), Some(&sandbox));
+        Ok(spawn_blocking(move || Report::new(&sandbox, &program)).await?)
     }
 
     /// Starts the server with this name and command.
@@ -132,7 +134,8 @@ impl Host {
         server: &Arc<str>,
         command: &Command,
     ) -> Result<(Process, Pipes), StartFailure> {
-        if !command.cwd.is_dir() {
+        let cwd = command.cwd.clone();
+        if !spawn_blocking(move || cwd.is_dir()).await.map_err(io::Error::from)? {
             return Err(io::Error::other("its working directory does not exist").into());
         }
         // It is registered first, so that it misses no path that a reload protects meanwhile.
@@ -145,11 +148,13 @@ impl Host {
             Launch { program, sandbox, cleanup: container.as_ref().map(Container::removal) };
 
         let table = self.containers.clone();
-        container.iter().for_each(|container| container.record(&table));
         let ((reply, started), (publisher, progress)) =
             (oneshot::channel(), watch::channel(Progress::default()));
         // The task begins before the launcher, so that a shutdown also waits for a start that was abandoned.
         self.launchers.spawn(async move {
+            if let Some(container) = &container {
+                container.record(&table).await;
+            }
             match start(launch).await {
                 Ok((launcher, pid, pipes)) => {
                     let _ = reply.send(Ok((pid, pipes)));

@@ -13,6 +13,7 @@ use greenroom_sandbox::{Event, LauncherCommand, MoveTracker, Request, Sandbox, S
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::{OnceCell, mpsc, oneshot};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::container;
@@ -33,7 +34,8 @@ pub struct Sandboxes {
     /// The data directory and the gateway's binary, which no config changes.
     fixed: Vec<Protected>,
     configured: Mutex<Vec<Protected>>,
-    moves: Mutex<MoveTracker>,
+    /// This looks at files while it is locked, so only blocking threads use it.
+    moves: Arc<Mutex<MoveTracker>>,
     /// The running launchers, each with the name of its server.
     launchers: Mutex<Vec<(Arc<str>, WeakCommands)>>,
 }
@@ -54,7 +56,7 @@ impl Sandboxes {
             data_dir,
             fixed,
             configured: configured.into(),
-            moves: moves.into(),
+            moves: Arc::new(moves.into()),
             launchers: Mutex::default(),
         }
     }
@@ -64,7 +66,7 @@ impl Sandboxes {
         Ok(Sandbox {
             support: *self.support.get_or_try_init(probe).await?,
             policy: SandboxPolicy::default(),
-            protected: self.protected(),
+            protected: self.protected().await?,
             data_dir: self.data_dir.clone(),
             mentions: Vec::new(),
             own_home: PathBuf::new(),
@@ -90,9 +92,10 @@ impl Sandboxes {
         }))
     }
 
-    fn protected(&self) -> Vec<Protected> {
+    async fn protected(&self) -> io::Result<Vec<Protected>> {
         let paths = [&self.fixed[..], &self.configured.lock()].concat();
-        self.moves.lock().with_moved(paths)
+        let moves = self.moves.clone();
+        Ok(spawn_blocking(move || moves.lock().with_moved(paths)).await?)
     }
 
     /// Has later calls of `protect` reach this launcher, for as long as it takes commands.
@@ -105,9 +108,17 @@ impl Sandboxes {
     /// Protects these paths in place of the earlier ones, in running servers too. Returns the names of
     /// the servers that must be restarted for it to hold.
     pub async fn protect(&self, configured: Vec<Protected>) -> BTreeSet<Arc<str>> {
-        self.moves.lock().track(self.fixed.iter().chain(&configured));
+        let (paths, moves) = ([&self.fixed[..], &configured].concat(), self.moves.clone());
         *self.configured.lock() = configured;
-        let (protected, launchers) = (self.protected(), self.launchers.lock().clone());
+        let launchers = self.launchers.lock().clone();
+        let track = move || {
+            let mut moves = moves.lock();
+            moves.track(paths.iter());
+            moves.with_moved(paths)
+        };
+        let Ok(protected) = spawn_blocking(track).await else {
+            return launchers.into_iter().map(|(server, _)| server).collect();
+        };
         let answers = launchers.into_iter().map(async |(server, commands)| {
             let (answer, is_outdated) = oneshot::channel();
             commands

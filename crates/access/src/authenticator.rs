@@ -16,7 +16,7 @@ use crate::directory::Directory;
 use crate::error::AuthError;
 use crate::headers::{offered, offered_keys, text};
 use crate::identity::{Identity, PreAuthenticated};
-use crate::oidc::{Token, VerifiedToken, verified_id};
+use crate::oidc::{ISSUER_TABLE, Token, VerifiedToken, verified_id};
 use crate::principal::Principal;
 
 const GOOGLE_KEY: HeaderName = HeaderName::from_static("x-goog-api-key");
@@ -42,6 +42,8 @@ impl Authenticator {
                 config::MIN_KEY_LENGTH
             ))
         })?;
+        // It is read now, so that a reload that adds an issuer does not wait for the disk.
+        store.resident_table(ISSUER_TABLE);
         Ok(Self {
             directory: ArcSwap::from_pointee(Directory::new(config, admin_key, store, None)),
             admin_key,

@@ -13,15 +13,20 @@ const PAGE: usize = 64;
 
 /// Changes to records, by table and key. `None` removes the record.
 pub type Changes = BTreeMap<IVec, BTreeMap<IVec, Option<IVec>>>;
+/// Some keys in order, with `None` for the records that were removed.
+pub type Page = Vec<(IVec, Option<IVec>)>;
 /// The sled tree of each table, by name.
 pub type Trees = BTreeMap<IVec, Tree>;
 
-/// The records as a reader sees them.
+/// The records as a reader sees them. No method of it that reads sled is called on the store's own
+/// copy, so the lock on that is never held while the disk is at work.
 pub struct Contents {
     /// The saved records, or the reason why they cannot be read.
     pub(super) trees: Result<Trees, String>,
     pub(super) waiting: Changes,
     pub(super) waiting_bytes: usize,
+    /// All records of the tables that are kept in memory, with the waiting changes applied.
+    pub(super) resident: BTreeMap<IVec, BTreeMap<IVec, IVec>>,
 }
 
 fn size(key: &IVec, record: &Option<IVec>) -> usize {
@@ -29,6 +34,11 @@ fn size(key: &IVec, record: &Option<IVec>) -> usize {
 }
 
 impl Contents {
+    /// Makes a view of these trees and changes. The changes do not count against the limit.
+    pub(super) fn new(trees: Result<Trees, String>, waiting: Changes) -> Self {
+        Self { trees, waiting, waiting_bytes: 0, resident: BTreeMap::new() }
+    }
+
     /// Returns the saved records, or fails if they cannot be read.
     pub(super) fn trees(&self) -> Result<&Trees, StoreError> {
         self.trees.as_ref().map_err(|why| StoreError::Failing(why.clone()))
@@ -39,21 +49,32 @@ impl Contents {
         Ok(self.trees()?.keys().chain(self.waiting.keys()).cloned().collect())
     }
 
-    /// Returns a record as it is after the waiting changes.
-    pub fn get(&self, table: &IVec, key: &[u8]) -> Result<Option<IVec>, StoreError> {
-        if let Some(record) = self.waiting.get(table).and_then(|changes| changes.get(key)) {
-            return Ok(record.clone());
+    /// Returns a record or its absence, if that is known without reading sled.
+    pub(super) fn get_in_memory(&self, table: &IVec, key: &[u8]) -> Option<Option<IVec>> {
+        match self.resident.get(table) {
+            Some(records) => Some(records.get(key).cloned()),
+            None => self.waiting.get(table)?.get(key).cloned(),
         }
-        Ok(self.trees()?.get(table).map_or(Ok(None), |tree| tree.get(key))?)
+    }
+
+    /// Returns what [`Self::page`] would, if the table is kept in memory.
+    pub(super) fn page_in_memory(&self, table: &IVec, first: &[u8]) -> Option<Page> {
+        let records = self.resident.get(table)?.range(IVec::from(first)..).take(PAGE);
+        Some(records.map(|(key, record)| (key.clone(), Some(record.clone()))).collect())
+    }
+
+    /// Returns a copy of as much as [`Self::page`] needs for these arguments.
+    pub(super) fn excerpt(&self, table: &IVec, first: &[u8]) -> Self {
+        let waiting = self.waiting.get(table).map(|changes| {
+            let changes = changes.range(IVec::from(first)..).take(PAGE);
+            (table.clone(), changes.map(|(key, record)| (key.clone(), record.clone())).collect())
+        });
+        Self::new(self.trees.clone(), waiting.into_iter().collect())
     }
 
     /// Returns the next few keys from `first` on, with `None` for the records that were removed.
     /// The page is empty at the end of the table.
-    pub(super) fn page(
-        &self,
-        table: &IVec,
-        first: &[u8],
-    ) -> Result<Vec<(IVec, Option<IVec>)>, StoreError> {
+    pub(super) fn page(&self, table: &IVec, first: &[u8]) -> Result<Page, StoreError> {
         let saved = self.trees()?.get(table).into_iter().flat_map(|tree| tree.range(first..));
         let saved = saved.take(PAGE).map(|entry| entry.map(|(key, record)| (key, Some(record))));
         let mut page = saved.collect::<sled::Result<BTreeMap<_, _>>>()?;
@@ -73,6 +94,12 @@ impl Contents {
             return Err(StoreError::Backlog);
         }
         for (key, record) in changes {
+            if let Some(resident) = self.resident.get_mut(table) {
+                match record.clone() {
+                    Some(record) => resident.insert(key.clone(), record),
+                    None => resident.remove(&key),
+                };
+            }
             self.waiting_bytes += size(&key, &record);
             let replaced =
                 self.waiting.entry(table.clone()).or_default().insert(key.clone(), record);

@@ -8,6 +8,7 @@ mod engine;
 mod files;
 mod working_copy;
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
 use std::os::unix::fs::DirBuilderExt;
@@ -15,11 +16,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rustix::io::Errno;
 use sled::IVec;
 
-use self::contents::{Changes, Contents};
+use self::contents::{Changes, Contents, Page};
 use self::engine::Engine;
 use self::working_copy::{WorkingCopy, undo_interrupted_install};
 use crate::StoreError;
@@ -38,8 +39,12 @@ const MIN_REOPEN_INTERVAL: Duration = Duration::from_millis(250);
 pub struct Database {
     pub dir: PathBuf,
     pub owner: FileOwner,
+    /// This is locked only for work in memory, so a change never waits for the disk.
     pub contents: RwLock<Contents>,
-    /// This is locked through a flush, and before `contents`.
+    /// This is shared by those who read sled, and taken alone to write or replace it. It is locked
+    /// before `contents`.
+    sled: RwLock<()>,
+    /// This is locked through a flush, and before the other two.
     writer: Mutex<Writer>,
 }
 
@@ -109,10 +114,84 @@ impl Database {
             error => Err(error),
         })?;
         engine.remove_other_links();
-        let contents =
-            Contents { trees: Ok(engine.trees()?), waiting: Changes::new(), waiting_bytes: 0 };
+        let contents = Contents::new(Ok(engine.trees()?), Changes::new());
         let writer = Writer { synced_saves: engine.saves(), engine, failure: None };
-        Ok(Self { dir: dir.into(), owner, contents: contents.into(), writer: writer.into() })
+        Ok(Self {
+            dir: dir.into(),
+            owner,
+            contents: contents.into(),
+            sled: RwLock::default(),
+            writer: writer.into(),
+        })
+    }
+
+    /// Keeps a copy of a table in memory from now on, so that no read of it waits for the disk.
+    pub fn make_resident(self: &Arc<Self>, table: &IVec) -> Result<(), StoreError> {
+        if self.contents.read().resident.contains_key(table) {
+            return Ok(());
+        }
+        // With no flush, every change that the scan misses is still waiting at its end.
+        let _no_flush = self.writer.lock();
+        let mut records: BTreeMap<_, _> =
+            self.clone().scan(table.clone(), Vec::new()).collect::<Result<_, _>>()?;
+        let mut contents = self.contents.write();
+        for (key, record) in contents.waiting.get(table).into_iter().flatten() {
+            match record.clone() {
+                Some(record) => records.insert(key.clone(), record),
+                None => records.remove(key),
+            };
+        }
+        contents.resident.insert(table.clone(), records);
+        Ok(())
+    }
+
+    /// Returns a record as it is after the waiting changes. It blocks unless the record is in memory.
+    pub fn get(&self, table: &IVec, key: &[u8]) -> Result<Option<IVec>, StoreError> {
+        let in_memory = self.contents.read().get_in_memory(table, key);
+        in_memory.map_or_else(|| self.get_locked(&self.sled.read(), table, key), Ok)
+    }
+
+    fn get_locked(
+        &self,
+        _sled: &RwLockReadGuard<()>,
+        table: &IVec,
+        key: &[u8],
+    ) -> Result<Option<IVec>, StoreError> {
+        let contents = self.contents.read();
+        if let Some(record) = contents.get_in_memory(table, key) {
+            return Ok(record);
+        }
+        let tree = contents.trees()?.get(table).cloned();
+        drop(contents);
+        Ok(tree.map_or(Ok(None), |tree| tree.get(key))?)
+    }
+
+    /// Writes or removes a record if the present one passes the test, and returns whether it did. It blocks.
+    pub fn change_if(
+        &self,
+        table: &IVec,
+        key: &[u8],
+        new: Option<IVec>,
+        test: impl FnOnce(Option<IVec>) -> Result<bool, StoreError>,
+    ) -> Result<bool, StoreError> {
+        // While this is held, a change that comes after the read cannot be saved, and so stays in memory.
+        let sled = self.sled.read();
+        let found = self.get_locked(&sled, table, key)?;
+        let mut contents = self.contents.write();
+        let passes = test(contents.get_in_memory(table, key).unwrap_or(found))?;
+        if passes {
+            contents.change(table, [(key.into(), new)])?;
+        }
+        Ok(passes)
+    }
+
+    fn page(&self, table: &IVec, first: &[u8]) -> Result<Page, StoreError> {
+        if let Some(page) = self.contents.read().page_in_memory(table, first) {
+            return Ok(page);
+        }
+        let _sled = self.sled.read();
+        let excerpt = self.contents.read().excerpt(table, first);
+        excerpt.page(table, first)
     }
 
     /// Returns a table's records from `first` on. No lock is held between items, and an error is
@@ -124,7 +203,7 @@ impl Database {
     ) -> impl Iterator<Item = Result<(IVec, IVec), StoreError>> {
         let mut next = Some(first);
         let pages = std::iter::from_fn(move || {
-            Some(match self.contents.read().page(&table, &next.take()?) {
+            Some(match self.page(&table, &next.take()?) {
                 Ok(page) => {
                     next = page.last().map(|(key, _)| [&key[..], &[0]].concat());
                     page.into_iter().filter_map(|(key, record)| Some(Ok((key, record?)))).collect()
@@ -143,11 +222,7 @@ impl Database {
         let _no_flush = self.writer.lock();
         let moment = {
             let contents = self.contents.read();
-            Contents {
-                trees: contents.trees.clone(),
-                waiting: contents.waiting.clone(),
-                ..*contents
-            }
+            Contents::new(contents.trees.clone(), contents.waiting.clone())
         };
         for table in moment.tables()? {
             let mut page = moment.page(&table, &[])?;
@@ -197,16 +272,17 @@ impl Database {
     }
 
     fn save(&self, engine: &mut Engine) -> Result<Changes, StoreError> {
-        let mut contents = self.contents.write();
-        let changes = contents.waiting.clone();
+        let sled = self.sled.write();
+        let changes = self.contents.read().waiting.clone();
         if let Err(error) = engine.write(&changes) {
             if !engine.knows_it_failed() {
-                contents.trees = Err(error.to_string());
+                self.contents.write().trees = Err(error.to_string());
             }
             return Err(error);
         }
-        contents.trees = Ok(engine.trees()?);
-        drop(contents);
+        let trees = engine.trees()?;
+        self.contents.write().trees = Ok(trees);
+        drop(sled);
         engine.sync().map(|()| changes)
     }
 
@@ -231,8 +307,9 @@ impl Database {
         })?;
         let failed = std::mem::replace(&mut writer.engine, engine);
         let trees = writer.engine.trees().map_err(|error| error.to_string());
+        let sled = self.sled.write();
         let failed_trees = std::mem::replace(&mut self.contents.write().trees, trees);
-        drop(failed_trees);
+        drop((sled, failed_trees));
         failed.abandon();
         writer.failure = None;
         Ok(())
@@ -243,7 +320,37 @@ impl Database {
 mod tests {
     use std::collections::BTreeMap;
 
-    use crate::Store;
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use crate::{Records, Store};
+
+    #[test]
+    fn a_save_that_hangs_holds_up_no_change_no_resident_table_and_no_async_thread() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        store.table("small").put("saved", &1).unwrap();
+        store.flush().unwrap();
+        let (small, large) = (store.resident_table("small"), store.table("large"));
+        let records = Records::open(&store, None);
+        let saving = (store.database.writer.lock(), store.database.sled.write());
+        let (done, progress) = mpsc::channel();
+        let worker = std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+            runtime.block_on(async {
+                let read = tokio::spawn(async move { records.get::<u8>("a", "b").await.unwrap() });
+                tokio::task::yield_now().await;
+                large.put("new", &2).unwrap();
+                small.put("new", &3).unwrap();
+                let all: Vec<u8> = small.scan(&[]).map(|entry| entry.unwrap().1).collect();
+                done.send((all, small.get::<u8>("none").unwrap())).unwrap();
+                read.await.unwrap()
+            })
+        });
+        assert_eq!(progress.recv_timeout(Duration::from_secs(40)), Ok((vec![3, 1], None)));
+        drop(saving);
+        assert_eq!(worker.join().unwrap(), None);
+    }
 
     #[test]
     fn a_table_reads_the_same_whatever_part_of_it_is_on_disk() {
@@ -259,6 +366,9 @@ mod tests {
             } else {
                 model.insert(key.clone(), step);
                 table.put(&key, &step).unwrap();
+            }
+            if step == 1900 {
+                store.resident_table("numbers");
             }
             if step % 350 == 0 {
                 store.flush().unwrap();

@@ -36,6 +36,9 @@ pub struct Issuer {
     saved: Table,
 }
 
+/// The table of the keys that each provider last published.
+pub const ISSUER_TABLE: &str = "issuers";
+
 /// The signing keys that a provider published at one time.
 pub struct KeySet {
     published: Vec<Value>,
@@ -80,7 +83,7 @@ impl KeySet {
 impl Issuer {
     /// Loads the saved keys, and keeps them fresh for as long as the issuer is in use.
     pub fn start(source: KeySource, store: &Store) -> Arc<Self> {
-        let saved = store.table("issuers");
+        let saved = store.resident_table(ISSUER_TABLE);
         let known = saved.get(&source.issuer).ok().flatten();
         let keys = ArcSwapOption::from_pointee(known.map(KeySet::new));
         let issuer = Arc::new(Self { source, keys, fetch_lock: Arc::default(), saved });

@@ -14,6 +14,7 @@ use quick_cache::sync::Cache;
 use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
 
+pub use self::issuer::ISSUER_TABLE;
 use self::issuer::Issuer;
 pub use self::token::Token;
 pub use self::verify::{VerifiedToken, verified_id};

@@ -11,6 +11,7 @@ use futures_util::future::join_all;
 use greenroom_actors::Catalog;
 use greenroom_protocol::Json;
 use greenroom_storage::StoreError;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::pending::{self, PendingChanges};
@@ -40,10 +41,19 @@ fn marker_path(approvals: &Approvals, server: ApprovalTarget<'_>) -> PathBuf {
     approvals.store.pinned().join(canonical::sha256(&server.spec.name))
 }
 
-fn write_marker(approvals: &Approvals, server: ApprovalTarget<'_>) -> io::Result<()> {
-    let (path, _as_owner) = (marker_path(approvals, server), approvals.store.as_owner());
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    fs::File::create(path)?.sync_all()
+async fn write_marker(approvals: &Approvals, server: ApprovalTarget<'_>) -> io::Result<()> {
+    let (path, store) = (marker_path(approvals, server), approvals.store);
+    let write = move || {
+        let _as_owner = store.as_owner();
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::File::create(path)?.sync_all()
+    };
+    spawn_blocking(write).await?
+}
+
+async fn lacks_marker(approvals: &Approvals, server: ApprovalTarget<'_>) -> bool {
+    let path = marker_path(approvals, server);
+    matches!(spawn_blocking(move || path.try_exists()).await, Ok(Ok(false)))
 }
 
 fn first_catalog(server: ApprovalTarget<'_>) -> Option<Arc<Catalog>> {
@@ -68,32 +78,32 @@ async fn load(approvals: &Approvals, server: ApprovalTarget<'_>) -> Result<Store
         StoredPins::Record(record) => record.decode().filter(is_trusted),
         StoredPins::Nothing | StoredPins::Unreadable => None,
     };
-    let is_new = || {
+    let is_new = async || {
         matches!(server.approval.state(), PinState::Unknown | PinState::Unpinned)
             && records.lost_at().is_none()
-            && matches!(marker_path(approvals, server).try_exists(), Ok(false))
+            && lacks_marker(approvals, server).await
     };
     let state = match (&pins, &found) {
         (Some(_), _) => PinState::Pinned,
-        (None, StoredPins::Nothing) if is_new() => PinState::Unpinned,
+        (None, StoredPins::Nothing) if is_new().await => PinState::Unpinned,
         (None, _) => PinState::Lost,
     };
-    apply(approvals, server, LoadedPins { state, pins: pins.unwrap_or_default() });
+    apply(approvals, server, LoadedPins { state, pins: pins.unwrap_or_default() }).await;
     Ok(found)
 }
 
 /// Puts pins in force on this node, and tells clients if that changes anything.
-pub(super) fn apply(approvals: &Approvals, server: ApprovalTarget<'_>, loaded: LoadedPins) {
+pub(super) async fn apply(approvals: &Approvals, server: ApprovalTarget<'_>, loaded: LoadedPins) {
     let (state, name) = (loaded.state, &server.spec.name);
     if !server.approval.replace(loaded, &approvals.revision) || state == PinState::Unpinned {
         return;
     }
+    approvals.notify(server.backend.name());
     if state == PinState::Lost {
         tracing::error!(server = name, "its pins are lost, so all its tools await approval");
-    } else if let Err(error) = write_marker(approvals, server) {
+    } else if let Err(error) = write_marker(approvals, server).await {
         tracing::warn!(server = name, "cannot note that it has pins: {error}");
     }
-    approvals.notify(server.backend.name());
 }
 
 /// Reads and applies what the store holds, after pinning the first catalog if that is due. The

@@ -85,7 +85,7 @@ pub async fn approve(
             return Ok(None);
         }
         records.flush().await?;
-        reconcile::apply(approvals, server, LoadedPins { state: PinState::Pinned, pins });
+        reconcile::apply(approvals, server, LoadedPins { state: PinState::Pinned, pins }).await;
         drop(sync_lock);
         approvals.peers.publish_acked(&Approved(name.clone())).await;
     }

@@ -28,6 +28,7 @@ pub use self::loopback::{is_loopback, local_url};
 pub use self::origin::Origin;
 pub use self::prepared::PreparedPost;
 use self::proxy::{PROXIES, Proxy};
+use self::tls::Trust;
 pub use self::tls::provider as crypto_provider;
 use crate::CallError;
 
@@ -36,7 +37,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The settings with which a connection is made. Only requests that agree on them share a pool.
 #[derive(Clone)]
 struct ConnectOptions {
-    tls: Option<Arc<ClientConfig>>,
+    tls: Option<Arc<Trust>>,
     proxy: Option<&'static Proxy>,
     egress: Option<EgressPolicy>,
 }
@@ -101,7 +102,7 @@ impl Target {
         };
         defaults.into_iter().try_for_each(&mut insert)?;
         headers.into_iter().try_for_each(insert)?;
-        let tls = (url.scheme() == "https").then(|| tls::config(extra_roots)).transpose()?;
+        let tls = (url.scheme() == "https").then(|| Trust::with_roots(extra_roots)).transpose()?;
         let uri = plain_uri(url).ok_or("the URL is not a legal HTTP URL")?;
         let options = ConnectOptions { tls, proxy: PROXIES.for_requests(url), egress: None };
         let websocket_proxy = PROXIES.for_websockets(url);
@@ -111,7 +112,10 @@ impl Target {
     /// Checks an `https` server by `trust`, in place of the roots.
     pub fn trusting(self, trust: Arc<ClientConfig>) -> Self {
         Self {
-            options: ConnectOptions { tls: self.options.tls.and(Some(trust)), ..self.options },
+            options: ConnectOptions {
+                tls: self.options.tls.and(Some(Trust::of(trust))),
+                ..self.options
+            },
             ..self
         }
     }

@@ -58,6 +58,10 @@ pub async fn connect(
 ) -> Result<Connection<Uri, Socket>, ConnectError> {
     let host = to.hostname().trim_matches(['[', ']']);
     let open = async {
+        let tls = match tls {
+            Some(trust) => Some(trust.config().await?),
+            None => None,
+        };
         let tcp = match (proxy, egress) {
             (None, None) => TcpStream::connect((host, to.port())).await?,
             (None, Some(egress)) => {
