@@ -25,8 +25,8 @@ const MAX_FILES: u64 = 65_536;
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(args: ServeArgs) -> Outcome {
+    greenroom_telemetry::start_logging(args.log_format)?;
     let config = args.load()?;
-    greenroom_telemetry::start_logging(args.log_format);
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     allow_many_connections();
     actix::System::new().block_on(serve(args, Arc::new(config)))
@@ -68,11 +68,7 @@ async fn serve(args: ServeArgs, config: Arc<Config>) -> Outcome {
             let _ = reloader.reload().await;
         }
     });
-    // Nobody may be reading, which is no reason to stop.
-    let _ = std::io::Write::write_all(
-        &mut std::io::stdout(),
-        banner(&config, address, admin_address).as_bytes(),
-    );
+    print_banner(banner(&config, address, admin_address))?;
     drop(config);
     systemd::ready();
 
@@ -99,6 +95,15 @@ fn allow_many_connections() {
     if current.is_some_and(|current| current < wanted) {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
     }
+}
+
+/// Prints the banner after the log's first lines, from a thread of its own, since nobody may be reading.
+fn print_banner(banner: String) -> std::io::Result<()> {
+    let print = move || {
+        greenroom_telemetry::flush_log();
+        std::io::Write::write_all(&mut std::io::stdout(), banner.as_bytes())
+    };
+    std::thread::Builder::new().name("banner".into()).spawn(print).map(drop)
 }
 
 fn banner(config: &Config, address: SocketAddr, admin: Option<SocketAddr>) -> String {

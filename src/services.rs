@@ -132,7 +132,7 @@ impl Services {
         let directory = self.node.authenticator.directory().clone();
         let mcp = self.mcp.prepare(config, &directory, &applied.backends);
         self.commit(config, &directory, &applied, mcp);
-        self.telemetry.start(self.node.store)?;
+        self.telemetry.start(self.node.store);
         if let Some(cluster) = self.cluster {
             cluster.join(self.node).await;
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use actix_web::dev::ServerHandle;
 use greenroom_actors::{Quiesce, Shutdown};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::http::ListenerDrain;
@@ -44,7 +45,7 @@ impl StopSignals {
 
 /// Gives the calls in flight `grace` to finish, then stops the servers and saves what is left.
 pub async fn run(
-    services: &Services,
+    services: &'static Services,
     listeners: Option<&ListenerDrain>,
     server: &ServerHandle,
     grace: Duration,
@@ -91,7 +92,7 @@ pub async fn run(
     admission.closing.cancel();
     // If the process is killed while it waits for its children, the counts are safe already.
     let _ = node.quota.counters.send().await;
-    let _ = flusher::save(services);
+    let _ = spawn_blocking(|| flusher::save(services)).await;
     services.supervisor.send(Shutdown).await?;
     let _ = timeout(LAST_REPLIES, stopped).await;
     services.oauth.settled().await;
@@ -99,7 +100,7 @@ pub async fn run(
         let _ = timeout(LAST_REPLIES, cluster.finish_links()).await;
         cluster.hand_over_slots().await;
     }
-    services.telemetry.flush(node.store).await;
+    services.telemetry.flush().await;
     if let Err(outage) = node.quota.counters.send().await {
         tracing::warn!(
             "the last counts wait in the data directory for the next start, since Redis is unavailable: {outage}"

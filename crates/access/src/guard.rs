@@ -102,7 +102,7 @@ impl<D: CallDetails> Drop for CallGuard<D> {
         let Accounting { quota, telemetry, .. } = self.accounting;
         let Settlement { usage, span, arguments } = self.details.finish(&mut record, self.began);
         if let Some((model, used)) = usage {
-            telemetry.metrics.count_usage(&model, &used);
+            telemetry.metrics.count_call_usage(&record, &model, &used);
             quota.settle(&self.principal, model, used);
         }
         record.duration_ms = self.began.elapsed().as_micros() as f64 / 1000.0;

@@ -31,7 +31,11 @@ impl Admin {
             Ok(_) | Err(AuthError::Host) => (AuthError::NoKey, None),
             Err(error) => (error, verified_id(request)),
         };
-        service.telemetry().note_refusal(request, principal, error.reason(), error.to_string());
+        service
+            .telemetry()
+            .note_refusal(request, principal, error.reason(), error.to_string())
+            .wait()
+            .await;
         Err(error.into())
     }
 

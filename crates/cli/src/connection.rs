@@ -135,7 +135,9 @@ impl ConnectionArgs {
         let file = self.config.as_deref().filter(|_| base.scheme() == "https");
         let extra_roots = file.and_then(|file| {
             config::extra_roots(file).unwrap_or_else(|error| {
-                eprintln!("warning: going on without `caFile`: {error}");
+                crate::output::print_stderr(&format!(
+                    "warning: going on without `caFile`: {error}"
+                ));
                 None
             })
         });

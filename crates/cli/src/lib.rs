@@ -169,7 +169,7 @@ pub struct MigrateArgs {
 /// The binary supplies `serve` and `migrate`, since they need the server crates. Each is called
 /// outside any async runtime.
 pub fn run(serve: fn(ServeArgs) -> Outcome, migrate: fn(MigrateArgs) -> Outcome) -> ExitCode {
-    let cli = Cli::parse();
+    let (cli, _flush) = (Cli::parse(), FlushLog);
     let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
         Command::Serve(args) => serve(args),
         Command::Check(args) => check::run(&args),
@@ -199,6 +199,15 @@ pub fn run(serve: fn(ServeArgs) -> Outcome, migrate: fn(MigrateArgs) -> Outcome)
         Command::SampleServer => sample::run(),
     };
     outcome.map_or_else(|error| failure::report(&*error), |()| ExitCode::SUCCESS)
+}
+
+/// Writes the log's last lines when it is dropped, which a panic does too.
+struct FlushLog;
+
+impl Drop for FlushLog {
+    fn drop(&mut self) {
+        greenroom_telemetry::flush_log();
+    }
 }
 
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {

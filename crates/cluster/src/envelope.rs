@@ -82,7 +82,7 @@ impl Cluster {
     /// each node sent.
     pub(super) fn receive(&'static self, local: &'static LocalNode, sealed: Vec<u8>) {
         let Some(envelope) = self.sealer.open_bytes(BINDING, sealed) else {
-            if telemetry::may_log_failure() {
+            if telemetry::may_log_failure("(cluster)") {
                 tracing::error!(
                     "a node on this Redis has another `secretKey`, and cannot be heard"
                 );

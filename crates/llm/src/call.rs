@@ -55,11 +55,20 @@ impl ModelCall {
         }
     }
 
-    /// Names the provider and the model in the record. Only a `listed` model becomes a metric's label.
-    pub fn set_names(&mut self, provider: Option<&str>, model: Option<&str>, listed: bool) {
+    /// Names the provider and the model in the record.
+    pub fn set_names(&mut self, provider: Option<&str>, model: Option<&str>) {
         let record = self.0.record();
-        (record.server, record.tool, record.labels.tool_is_listed) =
-            (provider.map(Into::into), model.map(excerpt), listed);
+        (record.server, record.tool) = (provider.map(Into::into), model.map(excerpt));
+    }
+
+    /// Names the target of an attempt in the record, and notes whether any list has its model.
+    pub fn set_target(&mut self, request: &LlmRequest, target: &ModelTarget) {
+        self.set_names(Some(&target.provider.spec.name), Some(target.model()));
+        let mut aliased = request.registry.settings.aliases.values().flatten();
+        let is_listed = target.provider.lists(target.model()) == Some(true)
+            || aliased.any(|each| **each == *target.name);
+        let labels = &mut self.0.record().labels;
+        (labels.tool_is_listed, labels.model_is_assumed) = (is_listed, !is_listed);
     }
 
     /// Sets the model to pay for, with its meter. None is for a failed attempt, which costs nothing.

@@ -35,7 +35,7 @@ pub async fn serve(
         Ok(client_request) => client_request,
         Err(error) => return Err(call.refuse(error).await),
     };
-    call.set_names(None, Some(&client_request.model), false);
+    call.set_names(None, Some(&client_request.model));
     let mut targets = match choose_targets(request, kind, &client_request).await {
         Ok(targets) => targets,
         Err(error) => return Err(call.refuse(error).await),
@@ -45,7 +45,7 @@ pub async fn serve(
     targets.sort_by_cached_key(|target| target.provider.is_deprioritized());
     let mut failure = None;
     for target in targets {
-        call.set_names(Some(&target.provider.spec.name), Some(target.model()), true);
+        call.set_target(request, &target);
         // What one provider cannot honour, the next may. But a real failure says more than that.
         let outbound = match prepare(request, kind, &client_request, &target).await {
             Ok(outbound) => outbound,

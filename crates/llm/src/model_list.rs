@@ -38,7 +38,7 @@ pub async fn serve(
     match id {
         Some(id) if !usable(id) => return Err(LlmError::NoModel(excerpt(id))),
         None if !request.may_use(provider) => return Err(LlmError::PathNotForwarded),
-        _ => call.set_names(Some(&provider.spec.name), None, false),
+        _ => call.set_names(Some(&provider.spec.name), None),
     }
     let outbound = || UpstreamRequest::verbatim(request, provider, Bytes::new());
     if id.is_some() {

@@ -47,7 +47,7 @@ pub async fn serve(
         MAX_JSON_BYTES,
     )
     .await?;
-    call.set_names(Some(&provider.spec.name), None, false);
+    call.set_names(Some(&provider.spec.name), None);
     call.charge(false).await?;
 
     let (method, format) = (request.http.method(), provider.spec.format);

@@ -53,9 +53,11 @@ async fn handle(
             serve(LlmRequest { services, registry, http, endpoint, identity }, payload).await
         }
         (_, Err(error @ LlmError::NoRoute)) => error.respond(format),
-        (Err(error), _) => record_refusal(services, &http, None, error.into()).respond(format),
+        (Err(error), _) => {
+            record_refusal(services, &http, None, error.into()).await.respond(format)
+        }
         (Ok(identity), Err(error)) => {
-            record_refusal(services, &http, Some(identity), error).respond(format)
+            record_refusal(services, &http, Some(identity), error).await.respond(format)
         }
     };
     if let Some(origin) = &origin {
@@ -73,16 +75,21 @@ fn identity_under(identity: Identity, directory: &Directory) -> Result<Identity,
 }
 
 /// Records a request that was refused before it became a call, and returns its error.
-fn record_refusal(
+async fn record_refusal(
     services: &Dependencies,
     http: &HttpRequest,
     identity: Option<Identity>,
     error: LlmError,
 ) -> LlmError {
     let principal = identity.map(|it| it.principal.id().clone());
-    let principal = principal.or_else(|| greenroom_access::verified_id(http));
+    let principal = principal.or_else(|| services.authenticator.caller(http));
     let reason = error.refusal().unwrap_or("invalid");
-    services.accounting.telemetry.note_refusal(http, principal, reason, error.to_string());
+    services
+        .accounting
+        .telemetry
+        .note_refusal(http, principal, reason, error.to_string())
+        .wait()
+        .await;
     error
 }
 

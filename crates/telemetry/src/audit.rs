@@ -6,76 +6,101 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
 use greenroom_protocol::{Json, Object, jsonrpc};
 use greenroom_storage::Store;
-use parking_lot::Mutex;
 use prometheus::IntCounter;
 
-/// How much may wait for a slow disk. Past it, entries are dropped and counted.
+use crate::line_writer::{LineWriter, Options};
+
+/// How much may wait for a slow disk. Past it, the heaviest writer's entries are dropped and counted.
 const MAX_BYTES: usize = 32 << 20;
 /// The pause between two writes.
-pub const WRITE_INTERVAL: Duration = Duration::from_millis(100);
+const WRITE_INTERVAL: Duration = Duration::from_millis(100);
 
-#[derive(Default)]
-struct Batch {
-    bytes: Vec<u8>,
-    entries: u64,
-    path: Option<PathBuf>,
+/// One file with its thread. Each has its own, so that a reload can leave a file that has hung.
+struct Output {
+    path: PathBuf,
+    lines: LineWriter<Arc<str>>,
 }
 
 /// Collects entries, and appends them to the file in batches.
 pub struct AuditLog {
-    waiting: Mutex<Batch>,
-    /// True if the last write failed. The lock is held while writing, which keeps the order.
-    failing: Mutex<bool>,
+    output: ArcSwapOption<Output>,
+    store: Arc<OnceLock<&'static Store>>,
     dropped: IntCounter,
 }
 
 impl AuditLog {
-    /// Makes an empty log, which counts the entries that it loses in `dropped`.
+    /// Makes a log with no file, which counts the entries that it loses in `dropped`.
     pub fn new(dropped: IntCounter) -> Self {
-        Self { waiting: Mutex::default(), failing: Mutex::default(), dropped }
+        Self { output: ArcSwapOption::empty(), store: Arc::default(), dropped }
     }
 
-    /// Queues an entry with the time and its `type`. It never waits for the disk.
-    pub fn add(&self, path: &Path, kind: &'static str, details: Object) {
+    /// Lets the writing begin. A file that root creates goes to the owner of the `store`, who must go
+    /// on writing it.
+    pub fn start(&self, store: &'static Store) {
+        let _ = self.store.set(store);
+    }
+
+    /// Sends later entries to this file, or nowhere.
+    pub fn set_path(&self, path: Option<&Path>) {
+        if self.output.load().as_ref().map(|it| &*it.path) == path {
+            return;
+        }
+        match path.map(|path| self.open(path)).transpose() {
+            Ok(output) => self.output.store(output.map(Arc::new)),
+            Err(error) => tracing::error!("cannot start to write the new audit log: {error}"),
+        }
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Output> {
+        let (file, store, mut was_failing) = (path.to_owned(), self.store.clone(), false);
+        let dropped = self.dropped.clone();
+        let options =
+            Options { name: "audit", capacity: MAX_BYTES, pause: WRITE_INTERVAL, dropped };
+        let lines = LineWriter::start(options, move |batch| {
+            let _as_owner = store.wait().as_owner();
+            let written = append(&file, batch);
+            if let (Err(error), false) = (&written, was_failing) {
+                tracing::error!("cannot write the audit log {}: {error}", file.display());
+            }
+            was_failing = written.is_err();
+            written
+        })?;
+        Ok(Output { path: path.into(), lines })
+    }
+
+    /// Queues an entry with the time and its `type`, and counts it against `writer`. The entry is
+    /// made only if there is a file. This never waits for the disk.
+    pub fn add(&self, writer: &Arc<str>, kind: &'static str, details: impl FnOnce() -> Json) {
+        let Some(output) = &*self.output.load() else { return };
         let head = Object::default()
             .with("time", Json::of(&jiff::Timestamp::now()))
             .with("type", Json::of(kind));
+        let details: Object = details().object().unwrap_or_default();
         let entry: Object = head
             .iter()
             .chain(details.iter())
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect();
-        let line = jsonrpc::line(entry.to_json());
-        let mut batch = self.waiting.lock();
-        if batch.bytes.len() >= MAX_BYTES {
-            return self.dropped.inc();
-        }
-        batch.bytes.extend(line);
-        batch.entries += 1;
-        batch.path.get_or_insert_with(|| path.into());
+        output.lines.push(writer.clone(), jsonrpc::line(entry.to_json()).to_vec());
     }
 
-    /// Writes the queued entries, and blocks meanwhile. A log that root creates goes to the owner of
-    /// the `store`, who must go on writing it.
-    pub fn write(&self, store: &Store) {
-        let mut failing = self.failing.lock();
-        let Batch { bytes, entries, path: Some(path) } = std::mem::take(&mut *self.waiting.lock())
-        else {
-            return;
+    /// Waits for the queued entries to be written, and gives up on a file that has hung.
+    pub async fn flush(&self) {
+        let Some(output) = self.output.load_full() else { return };
+        let flush = move || match output.lines.flush() {
+            0 => {}
+            left => tracing::error!(
+                "the audit log {} has not taken its last {left} entries",
+                output.path.display()
+            ),
         };
-        let _as_owner = store.as_owner();
-        let written = append(&path, &bytes);
-        if let Err(error) = &written {
-            self.dropped.inc_by(entries);
-            if !*failing {
-                tracing::error!("cannot write the audit log {}: {error}", path.display());
-            }
-        }
-        *failing = written.is_err();
+        let _ = tokio::task::spawn_blocking(flush).await;
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::fair_queue::FairQueue;
 use crate::record::CallRecord;
 
 const MAX_CALLS: usize = 1000;
@@ -37,24 +38,36 @@ pub struct Point {
 }
 
 /// The latest calls, and a histogram of latency for each recent step of time.
-#[derive(Default)]
 pub struct History {
-    calls: VecDeque<Arc<CallRecord>>,
+    calls: FairQueue<Arc<str>, Arc<CallRecord>>,
     steps: VecDeque<Step>,
 }
 
+impl Default for History {
+    fn default() -> Self {
+        Self { calls: FairQueue::new(MAX_CALLS), steps: VecDeque::new() }
+    }
+}
+
 impl History {
-    /// Adds a call that has ended, and forgets the oldest if there are too many.
+    /// Adds a call that has ended. If there are too many, the oldest goes if it is from before the
+    /// first step. Otherwise the user with the most calls loses their oldest.
     pub fn add(&mut self, call: Arc<CallRecord>) {
+        self.count_call(&call);
+        let is_stale = |old: &Arc<CallRecord>| old.at + STEPS * STEP_SECONDS * 1000 < call.at;
+        if self.calls.len() == MAX_CALLS && self.calls.iter().next().is_some_and(is_stale) {
+            self.calls.pop();
+        }
+        self.calls.push(call.principal.clone(), 1, call);
+    }
+
+    /// Adds a call to the figures alone.
+    pub fn count_call(&mut self, call: &CallRecord) {
         self.count(
             (call.at + call.duration_ms as u64) / 1000,
             call.duration_ms,
             call.outcome.is_failure(),
         );
-        if self.calls.len() == MAX_CALLS {
-            self.calls.pop_front();
-        }
-        self.calls.push_back(call);
     }
 
     fn count(&mut self, now: u64, millis: f64, failed: bool) {

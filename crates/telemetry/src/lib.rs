@@ -2,15 +2,20 @@
 //! the log, the metrics, the traces, the audit log and the live feed.
 
 mod audit;
+mod fair_queue;
 mod history;
+mod label_set;
+mod line_writer;
 mod logging;
 mod metrics;
 mod otlp;
 mod record;
+mod refusals;
 mod request_id;
 mod trace;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use actix_web::HttpRequest;
 use arc_swap::{ArcSwap, Guard};
@@ -27,15 +32,24 @@ use utoipa::ToSchema;
 use self::audit::AuditLog;
 use self::history::History;
 pub use self::history::{Point, STEP_SECONDS};
-pub use self::logging::{LogFormat, may_log_failure, start_logging};
+pub use self::logging::{LogFormat, flush_log, may_log_failure, start_logging, write_line};
 use self::metrics::Metrics;
 pub use self::metrics::{counter, gauge};
 use self::otlp::Exporter;
 pub use self::record::{CallOutcome, CallRecord, excerpt};
+pub use self::refusals::RefusalDelay;
+use self::refusals::Refusals;
 pub use self::request_id::RequestId;
 pub use self::trace::{SpanDetails, Trace, Upstream};
 
 const FEED_CAPACITY: usize = 256;
+/// The reasons for a refusal that come from the state of the gateway or of a limit, and not from
+/// what the request holds.
+const LOAD_REASONS: [&str; 3] = ["limit", "overloaded", "outage"];
+/// The writer of the entries about callers without a valid key.
+const KEYLESS: &str = "(keyless)";
+/// The writer of the entries that no user has caused.
+const GATEWAY: &str = "(gateway)";
 
 /// Receives each event, and passes it to every output that wants it.
 pub struct Telemetry {
@@ -51,6 +65,7 @@ pub struct Telemetry {
     health: Mutex<Health>,
     audit: AuditLog,
     exporter: Exporter,
+    refusals: Refusals,
 }
 
 /// What has gone wrong with the gateway itself.
@@ -92,6 +107,7 @@ impl Default for Telemetry {
             health: Mutex::default(),
             audit: AuditLog::new(metrics.dropped("audit")),
             exporter: Exporter::new(metrics.dropped("trace")),
+            refusals: Refusals::default(),
             metrics,
         }
     }
@@ -100,6 +116,7 @@ impl Default for Telemetry {
 impl Telemetry {
     /// Puts the settings of a new config in force.
     pub fn configure(&self, settings: &TelemetrySettings) {
+        self.audit.set_path(settings.audit_log.as_deref());
         self.settings.store(Arc::new(settings.clone()));
     }
 
@@ -108,21 +125,22 @@ impl Telemetry {
         self.settings.load()
     }
 
-    /// Counts, logs and audits a request that was turned away before it became a call.
+    /// Counts, logs and audits a request that was turned away before it became a call. Whoever
+    /// has judged a key or a token must wait for the delay before answering.
     pub fn note_refusal(
         &self,
         request: &HttpRequest,
         principal: Option<Arc<str>>,
         reason: &'static str,
         error: String,
-    ) {
+    ) -> RefusalDelay {
         self.denied(&Denied {
             id: RequestId::of(request),
             principal,
             path: request.path(),
             reason,
             error,
-        });
+        })
     }
 
     /// Returns what has gone wrong with the gateway itself.
@@ -130,26 +148,38 @@ impl Telemetry {
         self.health.lock().clone()
     }
 
-    /// Starts the task that exports spans and the thread that writes the audit log. Neither ends.
-    pub fn start(&'static self, store: &'static Store) -> std::io::Result<()> {
+    /// Starts to export spans, to sum up refusals and to write the audit log. None of that ends.
+    pub fn start(&'static self, store: &'static Store) {
         actix::spawn(async {
             loop {
                 tokio::time::sleep(otlp::EXPORT_INTERVAL).await;
                 self.exporter.export(&self.settings.load_full()).await;
             }
         });
-        let write = move || {
+        actix::spawn(async {
             loop {
-                std::thread::sleep(audit::WRITE_INTERVAL);
-                self.audit.write(store);
+                tokio::time::sleep(refusals::SUM_INTERVAL).await;
+                self.report_sums();
             }
-        };
-        std::thread::Builder::new().name("audit".into()).spawn(write).map(drop)
+        });
+        self.audit.start(store);
     }
 
-    /// Writes and sends what is still waiting, at the end of a shutdown.
-    pub async fn flush(&self, store: &Store) {
-        self.audit.write(store);
+    /// Logs and audits how many refusals have had no record of their own since the last time.
+    fn report_sums(&self) {
+        for ((principal, reason), count) in self.refusals.take_sums(Instant::now()) {
+            let user = principal.as_deref().map(greenroom_config::principal_id::subject);
+            tracing::info!(user, reason, count, "refused more requests");
+            let entry = || Json::of(&json!({"user": user, "reason": reason, "count": count}));
+            self.audit.add(&GATEWAY.into(), "denials", entry);
+        }
+    }
+
+    /// Writes and sends what is still waiting, at the end of a shutdown. It gives up on an output
+    /// that has hung.
+    pub async fn flush(&self) {
+        self.report_sums();
+        self.audit.flush().await;
         let _ = tokio::time::timeout(
             otlp::EXPORT_INTERVAL,
             self.exporter.export(&self.settings.load_full()),
@@ -157,16 +187,10 @@ impl Telemetry {
         .await;
     }
 
-    /// Adds an entry to the audit log alone. `kind` is the entry's `type`.
+    /// Adds an entry to the audit log alone. `kind` is the entry's `type`, and it counts against its `user`.
     pub fn audit(&self, kind: &'static str, entry: &serde_json::Value) {
-        self.audit_with(kind, || Json::of(entry));
-    }
-
-    /// Adds an entry to the audit log, and makes it only if there is such a log.
-    fn audit_with(&self, kind: &'static str, details: impl FnOnce() -> Json) {
-        if let Some(path) = &self.settings.load().audit_log {
-            self.audit.add(path, kind, details().object().unwrap_or_default());
-        }
+        let writer = entry["user"].as_str().unwrap_or(GATEWAY);
+        self.audit.add(&writer.into(), kind, || Json::of(entry));
     }
 
     /// Reports a call that has ended to every output. `arguments` go to the audit log alone.
@@ -177,11 +201,16 @@ impl Telemetry {
         arguments: Option<Json>,
     ) {
         let call = Arc::new(call);
-        log(&call);
         self.metrics.count_call(&call);
+        if let Some(reason) = call.labels.refusal.filter(|it| LOAD_REASONS.contains(it))
+            && !self.refusals.admit((Some(call.principal.clone()), reason), Instant::now())
+        {
+            return self.history.lock().count_call(&call);
+        }
+        log(&call);
         self.history.lock().add(call.clone());
         let kind = if call.outcome == CallOutcome::Refused { "denial" } else { "call" };
-        self.audit_with(kind, || {
+        self.audit.add(&call.principal, kind, || {
             let entry: Object = Json::of(&call).object().unwrap_or_default();
             entry
                 .with_some("reason", call.labels.refusal.map(Json::of))
@@ -197,19 +226,26 @@ impl Telemetry {
     }
 
     /// Counts, logs and audits a refusal, for a caller that must choose the path that is recorded.
-    pub fn denied(&self, denied: &Denied) {
+    pub fn denied(&self, denied: &Denied) -> RefusalDelay {
         let Denied { id, principal, path, reason, error } = denied;
+        self.metrics.count_refusal(reason);
+        if !self.refusals.admit((principal.clone(), reason), Instant::now()) {
+            // A request that is refused for load may hold a right key, which nobody has looked at.
+            return RefusalDelay(principal.is_none() && !LOAD_REASONS.contains(reason));
+        }
         let (user, path) =
             (principal.as_deref().map(greenroom_config::principal_id::subject), excerpt(path));
-        self.metrics.count_refusal(reason);
-        if logging::may_log_failure() {
+        let writer = principal.clone().unwrap_or_else(|| KEYLESS.into());
+        if logging::may_log_failure(&writer) {
             tracing::info!(request_id = %id, user, path, reason, "refused: {error}");
         }
-        self.audit_with("denial", || {
+        self.audit.add(&writer, "denial", || {
+            let error = excerpt(error);
             Json::of(
                 &json!({"id": id, "user": user, "path": path, "reason": reason, "error": error}),
             )
         });
+        RefusalDelay(false)
     }
 
     /// Logs and audits an admin's action, and puts it on the feed.
@@ -276,5 +312,9 @@ fn log(call: &CallRecord) {
             )
         };
     }
-    if call.error.is_some() && logging::may_log_failure() { line!(info) } else { line!(debug) }
+    if call.error.is_some() && logging::may_log_failure(&call.principal) {
+        line!(info)
+    } else {
+        line!(debug)
+    }
 }

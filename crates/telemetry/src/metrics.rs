@@ -1,18 +1,22 @@
-//! Defines the Prometheus metrics. No label takes a value that a client made up, and tools are capped,
-//! so the number of series is bounded by the config.
+//! Defines the Prometheus metrics. The names of tools and models are capped, and every other label
+//! comes from the code or the config, so the number of series is bounded.
 
-use foldhash::HashSet;
 use greenroom_storage::Usage;
-use parking_lot::RwLock;
+use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
     CounterVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry,
     TextEncoder,
 };
 
-use crate::record::CallRecord;
+use crate::label_set::LabelSet;
+use crate::logging;
+use crate::record::{CallOutcome, CallRecord};
 
-const MAX_TOOLS: usize = 2000;
+const MAX_LISTED: usize = 4000;
+const MAX_LISTED_PER_SERVER: usize = 2000;
+const MAX_ASSUMED: usize = 1000;
+const MAX_ASSUMED_PER_USER: usize = 50;
 const OTHER_TOOL: &str = "(other)";
 const DURATION_BUCKETS: [f64; 12] =
     [0.001, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0];
@@ -28,8 +32,13 @@ pub struct Metrics {
     cost: CounterVec,
     unpriced: IntCounterVec,
     estimated: IntCounterVec,
-    /// The tools and models that have series of their own.
-    tools: RwLock<HashSet<String>>,
+    /// The listed tools and models that have series. Each counts against its server or provider,
+    /// since whoever fills a tunnel's slot chooses its list.
+    listed: LabelSet,
+    /// The models that have series though they are on no list. Each counts against its first user.
+    assumed: LabelSet,
+    /// The counter of the log's lost lines, which each scrape brings up to date.
+    dropped_lines: Mutex<prometheus::IntCounter>,
 }
 
 /// Registers a metric. The definitions are constants, so any fault in one shows in every test.
@@ -58,6 +67,12 @@ impl Default for Metrics {
             "greenroom_request_duration_seconds",
             "Time from a request to its reply",
         );
+        let dropped = counter(
+            &registry,
+            "telemetry_dropped_total",
+            "Spans, audit entries and lines of the log that were lost",
+            &["kind"],
+        );
         Self {
             requests: counter(
                 &registry,
@@ -78,12 +93,8 @@ impl Default for Metrics {
                 "Requests that the gateway itself refused",
                 &["reason"],
             ),
-            dropped: counter(
-                &registry,
-                "telemetry_dropped_total",
-                "Spans and audit entries that were lost",
-                &["kind"],
-            ),
+            dropped_lines: dropped.with_label_values(&["log"]).into(),
+            dropped,
             tokens: counter(
                 &registry,
                 "llm_tokens_total",
@@ -103,7 +114,8 @@ impl Default for Metrics {
                 "Model calls whose tokens were estimated",
                 &["model"],
             ),
-            tools: RwLock::default(),
+            listed: LabelSet::new(MAX_LISTED, MAX_LISTED_PER_SERVER),
+            assumed: LabelSet::new(MAX_ASSUMED, MAX_ASSUMED_PER_USER),
             registry,
         }
     }
@@ -112,9 +124,10 @@ impl Default for Metrics {
 impl Metrics {
     /// Counts a call that has ended, with its duration.
     pub fn count_call(&self, call: &CallRecord) {
-        let tool = call.tool.as_deref().map_or("", |tool| {
-            if call.labels.tool_is_listed && self.has_room_for(tool) { tool } else { OTHER_TOOL }
-        });
+        let tool = call
+            .tool
+            .as_deref()
+            .map_or("", |tool| if self.has_label(call, tool) { tool } else { OTHER_TOOL });
         let labels = [
             call.labels.method,
             call.server.as_deref().unwrap_or_default(),
@@ -128,9 +141,14 @@ impl Metrics {
         }
     }
 
-    /// Counts the tokens and the cost of a model call.
+    /// Counts the tokens and the cost of a client's model call.
+    pub fn count_call_usage(&self, call: &CallRecord, model: &str, used: &Usage) {
+        let has_label = call.tool.as_deref().is_some_and(|name| self.has_label(call, name));
+        self.count_usage(if has_label { model } else { OTHER_TOOL }, used);
+    }
+
+    /// Counts the tokens and the cost of a model that no client has named.
     pub fn count_usage(&self, model: &str, used: &Usage) {
-        let model = if self.has_room_for(model) { model } else { OTHER_TOOL };
         let kinds = [
             ("input", used.input),
             ("output", used.output),
@@ -149,15 +167,17 @@ impl Metrics {
         }
     }
 
-    fn has_room_for(&self, tool: &str) -> bool {
-        let (known, full) = {
-            let tools = self.tools.read();
-            (tools.contains(tool), tools.len() >= MAX_TOOLS)
-        };
-        if !known && !full {
-            self.tools.write().insert(tool.to_owned());
+    /// Returns true if the call's tool or model has series of its own. A model that is on no list
+    /// gets them only once its provider has answered for it.
+    fn has_label(&self, call: &CallRecord, name: &str) -> bool {
+        let server = call.server.as_deref().unwrap_or_default();
+        if call.labels.tool_is_listed {
+            self.listed.admit(server, server, name)
+        } else if call.labels.model_is_assumed && call.outcome == CallOutcome::Ok {
+            self.assumed.admit(&call.principal, server, name)
+        } else {
+            call.labels.model_is_assumed && self.assumed.contains(server, name)
         }
-        known || !full
     }
 
     /// Counts a request that the gateway itself refused.
@@ -172,6 +192,9 @@ impl Metrics {
 
     /// Renders these metrics together with `current`, which holds those that are read afresh for each scrape.
     pub fn render(&self, current: &Registry) -> prometheus::Result<String> {
+        let lines = self.dropped_lines.lock();
+        lines.inc_by(logging::DROPPED.get() - lines.get());
+        drop(lines);
         TextEncoder::new().encode_to_string(&[self.registry.gather(), current.gather()].concat())
     }
 }

@@ -1,6 +1,7 @@
 //! Posts spans to a collector in batches. Calls only add to a bounded list, so a collector that is
 //! slow or dead costs them nothing but the spans.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use prometheus::IntCounter;
 use serde_json::json;
 use url::Url;
 
+use crate::fair_queue::FairQueue;
 use crate::record::CallRecord;
 use crate::trace::{self, SpanDetails, Trace};
 
@@ -23,11 +25,11 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub const EXPORT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A call that has ended, with what its spans need.
-pub type FinishedCall = (std::sync::Arc<CallRecord>, Trace, SpanDetails);
+pub type FinishedCall = (Arc<CallRecord>, Trace, SpanDetails);
 
 /// Collects finished calls, and posts their spans.
 pub struct Exporter {
-    waiting: Mutex<Vec<FinishedCall>>,
+    waiting: Mutex<FairQueue<Arc<str>, FinishedCall>>,
     failing: AtomicBool,
     dropped: IntCounter,
 }
@@ -35,18 +37,23 @@ pub struct Exporter {
 impl Exporter {
     /// Makes an empty exporter, which counts the calls that it loses in `dropped`.
     pub fn new(dropped: IntCounter) -> Self {
-        Self { waiting: Mutex::default(), failing: AtomicBool::new(false), dropped }
+        let waiting = FairQueue::new(MAX_QUEUED_SPANS).into();
+        Self { waiting, failing: AtomicBool::new(false), dropped }
     }
 
-    /// Queues a call, or drops it if the queue is full.
+    /// Queues a call. If the queue is full, the user with the most calls in it loses their oldest.
     pub fn add(&self, finished: FinishedCall) {
-        let mut waiting = self.waiting.lock();
-        if waiting.len() < MAX_QUEUED_SPANS { waiting.push(finished) } else { self.dropped.inc() }
+        let dropped = self.waiting.lock().push(finished.0.principal.clone(), 1, finished);
+        if dropped > 0 {
+            self.dropped.inc_by(dropped);
+        }
     }
 
     /// Posts the queued calls. After a failure it drops the rest.
     pub async fn export(&self, settings: &config::TelemetrySettings) {
-        let waiting = std::mem::take(&mut *self.waiting.lock());
+        let mut queue =
+            std::mem::replace(&mut *self.waiting.lock(), FairQueue::new(MAX_QUEUED_SPANS));
+        let waiting: Vec<_> = std::iter::from_fn(|| queue.pop()).collect();
         let Some(url) = &settings.traces_url else { return };
         for (index, batch) in waiting.chunks(BATCH_SIZE).enumerate() {
             let posted = tokio::time::timeout(TIMEOUT, post(url, settings, batch))

@@ -93,11 +93,13 @@ impl CallRecord {
     }
 }
 
-/// The parts of a record that metrics may use, because no client can make up new ones.
+/// What the metrics need to know of a call, to keep a client from making up labels.
 #[derive(Default)]
 pub struct Labels {
     pub method: &'static str,
     pub tool_is_listed: bool,
+    /// True if the model is on no list, and went to its provider on the caller's word.
+    pub model_is_assumed: bool,
     /// The reason, if the gateway itself refused the call.
     pub refusal: Option<&'static str>,
 }

@@ -3,6 +3,7 @@
 
 mod budgets;
 mod failover;
+mod labels;
 mod masking;
 mod media;
 mod named_models;

@@ -5,6 +5,8 @@ mod audit;
 mod masking;
 mod metrics;
 mod secrets;
+mod stalled_outputs;
+mod summed_refusals;
 mod traces;
 mod usage;
 
@@ -19,6 +21,18 @@ fn gateway_with(fixture: &Fixture, more: Value) -> Gateway {
         "users": [user("alice", "eng")],
     });
     Gateway::ready(config.with(more))
+}
+
+/// Returns the whole lines that `audit.jsonl` has so far.
+fn audit_entries(gateway: &Gateway) -> Vec<Value> {
+    let text = std::fs::read_to_string(gateway.path("audit.jsonl")).unwrap_or_default();
+    text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+/// Returns the value of a counter, which is named with its labels and without `greenroom_`.
+fn metric(gateway: &Gateway, series: &str) -> u64 {
+    let (text, start) = (gateway.admin().get("/metrics").body, format!("greenroom_{series} "));
+    text.lines().find_map(|line| line.strip_prefix(&start)).expect(series).parse().unwrap()
 }
 
 fn pick(value: &Value, keys: &[&str]) -> Value {

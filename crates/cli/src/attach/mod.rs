@@ -19,7 +19,7 @@ use super::supervised::Supervised;
 
 /// Attaches the servers until a signal comes, or until trying again cannot help.
 pub async fn run(args: AttachArgs) -> Outcome {
-    telemetry::start_logging(args.log_format);
+    telemetry::start_logging(args.log_format)?;
     let mut specs = servers::specs(&args)?;
     let share = Share::open(args.share.as_deref()).map_err(|error| {
         let folder = args.share.clone().unwrap_or_default();

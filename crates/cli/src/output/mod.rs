@@ -23,7 +23,7 @@ pub fn print(text: &str) -> io::Result<()> {
 /// reading.
 pub fn print_stderr(text: &str) {
     for line in text.split('\n') {
-        let _ = writeln!(io::stderr(), "{}", escape_line(line));
+        greenroom_telemetry::write_line(&escape_line(line));
     }
 }
 

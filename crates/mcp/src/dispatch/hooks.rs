@@ -171,7 +171,7 @@ async fn consult(
         Ok(HookDecision::Deny(cause)) => ("hook", cause),
         Ok(parse_decision) => return Ok(parse_decision),
         Err(error) => {
-            if telemetry::may_log_failure() {
+            if telemetry::may_log_failure(context.http.principal().id()) {
                 let (id, number) = (&context.http.id, hook.number);
                 tracing::warn!(request_id = %id, "hook {number} failed: {error}");
             }

@@ -55,7 +55,10 @@ pub async fn handle(
         Err(denial) => Err(denial.into()),
         Ok(_) => serve(service, &request, payload).await,
     };
-    let mut response = response.unwrap_or_else(|error| refuse(service, &request, error));
+    let mut response = match response {
+        Ok(response) => response,
+        Err(error) => refuse(service, &request, error).await,
+    };
     if let Ok(Some(origin)) = origin {
         cors::allow(origin, response.headers_mut());
     }
@@ -113,10 +116,10 @@ fn accepts_events(headers: &HeaderMap) -> bool {
         .any(|value| value.to_str().is_ok_and(|text| text.contains(sse::MEDIA_TYPE)))
 }
 
-fn refuse(service: &ServiceState, request: &HttpRequest, error: McpError) -> HttpResponse {
+async fn refuse(service: &ServiceState, request: &HttpRequest, error: McpError) -> HttpResponse {
     if let Some(reason) = error.refusal() {
         let principal = service.authenticator.caller(request);
-        service.telemetry.note_refusal(request, principal, reason, error.to_string());
+        service.telemetry.note_refusal(request, principal, reason, error.to_string()).wait().await;
     }
     let challenge = match error {
         McpError::Denied(denial) if TunnelConnection::of(request).is_none() => {

@@ -68,9 +68,10 @@ pub async fn handle(
     request: HttpRequest,
     payload: web::Payload,
 ) -> HttpResponse {
-    upgrade(service, serve_http, &request, payload)
-        .await
-        .unwrap_or_else(|refusal| refuse(service, &request, &refusal))
+    match upgrade(service, serve_http, &request, payload).await {
+        Ok(response) => response,
+        Err(refusal) => refuse(service, &request, &refusal).await,
+    }
 }
 
 async fn upgrade(
@@ -113,7 +114,11 @@ async fn upgrade(
     Ok(HttpResponse::from(response.body(body)).map_into_boxed_body())
 }
 
-fn refuse(service: &ServiceState, request: &HttpRequest, refusal: &TunnelError) -> HttpResponse {
+async fn refuse(
+    service: &ServiceState,
+    request: &HttpRequest,
+    refusal: &TunnelError,
+) -> HttpResponse {
     let retry = || Some((header::RETRY_AFTER, 1.into()));
     let (status, reason, header) = match refusal {
         TunnelError::Denied(denial) => (denial.status(), denial.reason(), denial.header()),
@@ -128,7 +133,8 @@ fn refuse(service: &ServiceState, request: &HttpRequest, refusal: &TunnelError) 
     if let Some((name, value)) = header {
         response.headers_mut().insert(name, value);
     }
-    service.telemetry.note_refusal(request, greenroom_access::verified_id(request), reason, error);
+    let principal = service.authenticator.caller(request);
+    service.telemetry.note_refusal(request, principal, reason, error).wait().await;
     response
 }
 

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use actix_web::HttpRequest;
 use actix_web::http::header::HOST;
 use actix_web::web::{Json, Path, Payload};
-use greenroom_access as access;
 use greenroom_access::web::read_body;
 use greenroom_api::{LoggedOut, LoginLink, LoginStatus};
 use greenroom_telemetry::RequestId;
@@ -28,11 +27,16 @@ async fn login_request(request: &HttpRequest, server: &str) -> Result<LoginReque
         Ok(_) => service.authenticator.identify(request, Some(server)).await,
         Err(error) => Err(error),
     };
-    let identity = identity.inspect_err(|error| {
-        let principal = access::verified_id(request);
-        service.telemetry.note_refusal(request, principal, error.reason(), error.to_string());
-    })?;
-    LoginRequest::new(service, &identity.principal, server)
+    match identity {
+        Ok(identity) => LoginRequest::new(service, &identity.principal, server),
+        Err(error) => {
+            let (principal, reason) = (service.authenticator.caller(request), error.reason());
+            let delay =
+                service.telemetry.note_refusal(request, principal, reason, error.to_string());
+            delay.wait().await;
+            Err(error.into())
+        }
+    }
 }
 
 /// Returns where the browser of this request finds the gateway.

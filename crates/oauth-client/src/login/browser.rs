@@ -108,11 +108,11 @@ impl<'c> Cookie<'c> {
     }
 }
 
-fn note_refusal(request: &HttpRequest, path: &str, error: &LoginError) {
+async fn note_refusal(request: &HttpRequest, path: &str, error: &LoginError) {
     let (service, id) = (OAuthService::of(request), RequestId::of(request));
     // The request's own path may hold a link that still works.
     let denied = Denied { id, principal: None, path, reason: "login", error: error.to_string() };
-    service.telemetry.denied(&denied);
+    service.telemetry.denied(&denied).wait().await;
 }
 
 async fn render(
@@ -120,12 +120,14 @@ async fn render(
     path: &str,
     work: impl Future<Output = Result<HttpResponse, LoginError>>,
 ) -> HttpResponse {
-    work.await.unwrap_or_else(|error| {
-        if error.status_code().is_client_error() {
-            note_refusal(request, path, &error);
-        }
-        page::failure(&error)
-    })
+    let error = match work.await {
+        Ok(response) => return response,
+        Err(error) => error,
+    };
+    if error.status_code().is_client_error() {
+        note_refusal(request, path, &error).await;
+    }
+    page::failure(&error)
 }
 
 /// Shows a link's page. It uses nothing up, since chat apps fetch the links that they are shown.
@@ -182,7 +184,7 @@ pub async fn confirm(request: HttpRequest, link: Path<String>, body: Payload) ->
         if let Some(code) = browser.missing_code(&open.attempt)
             && let Err(error) = check_key(&request, body, &open).await
         {
-            note_refusal(&request, "/oauth/login", &error);
+            note_refusal(&request, "/oauth/login", &error).await;
             return Ok(page::confirmation(
                 &open.login,
                 Some(CodePrompt { code, error: Some(error) }),
