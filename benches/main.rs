@@ -44,6 +44,9 @@ struct Options {
     /// The size of the file that is transferred
     #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..=65_536))]
     mebibytes: u32,
+    /// For abuse: run only these rows
+    #[arg(long, value_delimiter = ',', value_parser = scenarios::abuse::row_names())]
+    rows: Vec<String>,
     /// For search-recall: use the half of the queries that is for tuning, and show its misses
     #[arg(long)]
     tuning: bool,
@@ -59,6 +62,9 @@ struct Options {
     /// Be the mock server on stdio, and record the start in this file
     #[arg(long, hide = true)]
     stdio_mock: Option<PathBuf>,
+    /// Be the abuse scenario's mock server on stdio
+    #[arg(long, hide = true)]
+    abuse_mock: bool,
     /// Be the bare proxy, on the first address and before the second
     #[arg(long, hide = true, num_args = 2)]
     bare_proxy: Vec<SocketAddr>,
@@ -86,6 +92,8 @@ enum Scenario {
     FlatMemory,
     /// Measures memory with 2,000 chat streams open
     OpenStreams,
+    /// Measures a well-behaved user's calls, and memory, beside each of many abuses
+    Abuse,
     /// Measures memory, and the delay of small calls, while a large file goes through the tunnel
     Transfer,
     /// Measures `tools/call` with Redis and without, and the cost of idle nodes
@@ -109,6 +117,7 @@ impl Scenario {
             Self::LazyStart => scenarios::lazy_start::run(options).await,
             Self::FlatMemory => scenarios::flat_memory::run(options).await,
             Self::OpenStreams => scenarios::open_streams::run(options).await,
+            Self::Abuse => scenarios::abuse::run(options).await,
             Self::Transfer => scenarios::transfer::run(options).await,
             Self::Cluster => scenarios::cluster::run(options).await,
             Self::SearchSpeed => scenarios::search_speed::run(options).await,
@@ -155,6 +164,7 @@ fn main() -> ExitCode {
         (None, &[address, upstream]) => {
             actix::System::new().block_on(support::bare::serve(address, upstream)).map(|()| true)
         }
+        _ if options.abuse_mock => scenarios::abuse::upstream::serve_stdio().map(|()| true),
         _ if options.bench => actix::System::new().block_on(run(&options)),
         _ => Ok(true),
     };

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::support::client::{self, Client};
+use crate::support::client::{self, Client, KEY};
 use crate::support::comparison::{Candidate, Comparison, Upstream};
-use crate::support::gateway::{Gateway, KEY};
+use crate::support::gateway::Gateway;
 use crate::support::mock;
 use crate::support::process::CpuMeter;
 use crate::support::redis::Redis;

@@ -8,8 +8,8 @@ use std::ops::Range;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-use crate::support::client::{self, Client};
-use crate::support::gateway::{Gateway, call_params};
+use crate::support::client::{self, Client, call_params};
+use crate::support::gateway::Gateway;
 use crate::support::mock;
 use crate::support::target::Target;
 use crate::{Options, Result};

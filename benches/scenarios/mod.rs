@@ -1,5 +1,6 @@
 //! Holds the benchmark scenarios, one in each module.
 
+pub mod abuse;
 pub mod chat;
 pub mod cluster;
 pub mod flat_memory;

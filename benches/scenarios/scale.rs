@@ -78,7 +78,7 @@ impl Case {
         let mut names: Vec<_> = (0..CALLS).map(name).collect();
         fastrand::Rng::with_seed(1).shuffle(&mut names);
         let call = |(name, (client, key)): (&String, &(Client, String))| {
-            client.request(&url, 1, "tools/call", gateway::call_of(name)).with_key(key)
+            client.request(&url, 1, "tools/call", client::call_of(name)).with_key(key)
         };
         Ok(names.iter().zip(clients.iter().cycle()).map(call).collect())
     }

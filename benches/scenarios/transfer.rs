@@ -13,8 +13,8 @@ use ring::digest::{Context, SHA256};
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::support::client::{self, Client};
-use crate::support::gateway::{self, Gateway, KEY};
+use crate::support::client::{self, Client, KEY};
+use crate::support::gateway::{self, Gateway};
 use crate::support::mock;
 use crate::support::process::Process;
 use crate::support::target::Target;
@@ -121,7 +121,7 @@ async fn attach(gateway: &Gateway, folder: &Path, slot: &str) -> Result<Process>
 }
 
 async fn call(http: &awc::Client, gateway: &Gateway, slot: &str) -> Result<()> {
-    let mut params = gateway::call_params();
+    let mut params = client::call_params();
     params["name"] = json!(format!("{slot}_tool0"));
     let request = Client::Bare.request(&gateway.url(), 1, "tools/call", params);
     match request.send(http).await?.result()? {

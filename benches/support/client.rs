@@ -6,9 +6,10 @@ use awc::http::Method;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
-use super::gateway::{KEY, call_params};
 use crate::Result;
 
+/// The benchmark's user has this key.
+pub const KEY: &str = "a-key-for-benchmarks-on-loopback-only";
 /// MCP clients send this `Accept` header.
 pub const ACCEPT: &str = "application/json, text/event-stream";
 
@@ -38,16 +39,37 @@ pub struct Reply {
     pub body: bytes::Bytes,
 }
 
+/// Returns the parameters of a call to the server named `mock`.
+pub fn call_params() -> Value {
+    call_of("mock_tool0")
+}
+
+/// Returns the parameters of a call to this tool.
+pub fn call_of(tool: &str) -> Value {
+    json!({"name": tool, "arguments": {"query": "how long does a call take", "limit": 3}})
+}
+
+/// Returns the parameters of a legacy client's `initialize`.
+pub fn initialize_params() -> Value {
+    let info = json!({"name": "bench", "version": "1"});
+    json!({"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": info})
+}
+
 /// Returns an HTTP client for ordinary requests.
 pub fn http() -> awc::Client {
     awc::Client::builder().timeout(Duration::from_secs(30)).finish()
 }
 
-/// Returns an HTTP client that may open any number of connections. Call it once the gateway has started,
-/// which must see to its own limit on descriptors.
-pub fn for_streams(timeout: Duration) -> Result<awc::Client> {
+/// Lets this process open as many descriptors as it may. Call it once the gateway has started, which must
+/// see to its own limit.
+pub fn raise_descriptor_limit() -> Result<()> {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+/// Returns an HTTP client that may open any number of connections. It calls [`raise_descriptor_limit`].
+pub fn for_streams(timeout: Duration) -> Result<awc::Client> {
+    raise_descriptor_limit()?;
     Ok(awc::Client::builder().connector(awc::Connector::new().limit(0)).timeout(timeout).finish())
 }
 
@@ -59,8 +81,7 @@ impl Client {
 
     /// Opens a legacy session with this key.
     pub async fn legacy_as(http: &awc::Client, url: &str, key: &str) -> Result<Self> {
-        let info = json!({"name": "bench", "version": "1"});
-        let params = json!({"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": info});
+        let params = initialize_params();
         let reply =
             Self::Bare.request(url, 0, "initialize", params).with_key(key).send(http).await?;
         Ok(Self::Legacy { session: reply.session.ok_or("initialize gave no session id")? })
@@ -134,6 +155,11 @@ impl Request {
         Self { method: Method::GET, url: url.into(), headers: Vec::new(), body: String::new() }
     }
 
+    /// Changes the method to DELETE.
+    pub fn into_delete(self) -> Self {
+        Self { method: Method::DELETE, ..self }
+    }
+
     /// Sets a header.
     pub fn with(mut self, header: &'static str, value: &str) -> Self {
         self.headers.retain(|(name, _)| *name != header);
@@ -154,11 +180,16 @@ impl Request {
 
     /// Returns the request as HTTP/1.1 text.
     pub fn on_the_wire(&self) -> String {
-        let (Self { method, headers, body, .. }, (host, path)) = (self, self.host_and_path());
+        self.head_on_the_wire(self.body.len()) + &self.body
+    }
+
+    /// Returns the request's head as HTTP/1.1 text, for a body of this length.
+    pub fn head_on_the_wire(&self, length: usize) -> String {
+        let (Self { method, headers, .. }, (host, path)) = (self, self.host_and_path());
         let headers: String =
             headers.iter().map(|(name, it)| format!("{name}: {it}\r\n")).collect();
-        let length = format!("Content-Length: {}", body.len());
-        format!("{method} {path} HTTP/1.1\r\nHost: {host}\r\n{headers}{length}\r\n\r\n{body}")
+        let length = format!("Content-Length: {length}");
+        format!("{method} {path} HTTP/1.1\r\nHost: {host}\r\n{headers}{length}\r\n\r\n")
     }
 
     /// Sends the request without reading the response.

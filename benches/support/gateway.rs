@@ -10,13 +10,11 @@ use std::sync::OnceLock;
 use awc::http::Method;
 use serde_json::{Value, json};
 
-use super::client::{self, Client};
+use super::client::{self, Client, KEY};
 use super::process::Process;
 use super::{mock, provider};
 use crate::Result;
 
-/// The benchmark's user has this key.
-pub const KEY: &str = "a-key-for-benchmarks-on-loopback-only";
 /// This is the key of a user whose group has `toolSearch`.
 const SEARCH_KEY: &str = "a-key-for-searches-on-loopback-only";
 
@@ -73,16 +71,6 @@ pub fn write_config(folder: &Path, mut config: Value, mut limits: Value) -> Resu
     users.push(json!({"name": "bob", "group": "search", "apiKey": SEARCH_KEY}));
     config["users"] = users.into();
     Ok(fs::write(folder.join("config.json"), config.to_string())?)
-}
-
-/// Returns the parameters of a call to the server of [`Gateway::before_mock`].
-pub fn call_params() -> Value {
-    call_of("mock_tool0")
-}
-
-/// Returns the parameters of a call to this tool.
-pub fn call_of(tool: &str) -> Value {
-    json!({"name": tool, "arguments": {"query": "how long does a call take", "limit": 3}})
 }
 
 impl Gateway {

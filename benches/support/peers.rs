@@ -11,9 +11,8 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::time::sleep;
 
-use super::client::{self, Client, Request};
+use super::client::{self, Client, KEY, Request, call_of, call_params};
 use super::comparison::Candidate;
-use super::gateway::{KEY, call_of, call_params};
 use super::process::{self, Process};
 use super::{install, mock, provider};
 use crate::Result;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::net::{SocketAddr, TcpListener};
 use std::process::{Child, ChildStdout, Command, ExitStatus};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::TcpStream;
@@ -70,6 +70,22 @@ impl Process {
     /// Returns the exit status, or `None` while the process runs.
     pub fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
         Ok(self.child.try_wait()?)
+    }
+
+    /// Sends SIGTERM, and SIGKILL if the process outlasts the limit. Returns false if it had to be killed.
+    pub fn stop_within(&mut self, limit: Duration) -> bool {
+        let began = Instant::now();
+        if matches!(self.child.try_wait(), Ok(None)) {
+            let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
+        }
+        while matches!(self.child.try_wait(), Ok(None)) {
+            if began.elapsed() > limit {
+                let _ = self.child.kill().and_then(|()| self.child.wait());
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        true
     }
 
     fn pids(&self) -> Result<Vec<u32>> {
