@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering;
 use fastrand::Rng;
 
 use super::test_env::{Server, TestEnv, USERS};
-use super::verifier::{AllowedError, Call, Outcome, is_broadcast, is_reply, verify};
+use super::verifier::{
+    AllowedError, Call, Outcome, is_broadcast, is_refused_by_shutdown, is_reply, verify,
+};
 use crate::support::*;
 
 /// The kind of client that is simulated.
@@ -37,6 +39,8 @@ pub struct SimulatedClient<'a> {
     standalone: Option<Exchange>,
     /// This connection is used again.
     kept: Option<Exchange>,
+    /// The number of the gateway's launch that its connections go to.
+    launch: usize,
 }
 
 /// These methods connect and disconnect.
@@ -44,7 +48,7 @@ impl<'a> SimulatedClient<'a> {
     /// Connects a client as this user.
     pub fn connect(test_env: &'a TestEnv, user: &'static str, client_kind: ClientKind) -> Self {
         let capabilities = json!({"elicitation": {}});
-        let caller = test_env.gateway.user(user).capabilities(capabilities.clone());
+        let caller = test_env.gateway().user(user).capabilities(capabilities.clone());
         let (client, standalone) = match client_kind {
             ClientKind::Bare => (caller.connect(Kind::Bare), None),
             ClientKind::Modern | ClientKind::Legacy => {
@@ -65,11 +69,28 @@ impl<'a> SimulatedClient<'a> {
         if client_kind != ClientKind::Bare {
             test_env.ledger.note_request(user);
         }
-        Self { test_env, user, client_kind, client, standalone, kept: None }
+        let launch = test_env.launch.lock().number;
+        Self { test_env, user, client_kind, client, standalone, kept: None, launch }
+    }
+
+    /// Connects again if the gateway has restarted. A legacy client keeps its session, and one on HTTP+SSE
+    /// cannot, as its session is its stream.
+    fn follow_restart(&mut self) {
+        let launch = self.test_env.launch.lock().number;
+        if launch == self.launch {
+            return;
+        }
+        if self.client_kind == ClientKind::Legacy {
+            (self.standalone, self.kept, self.launch) =
+                (Some(self.client.listen(&[])), None, launch);
+        } else {
+            *self = Self::connect(self.test_env, self.user, self.client_kind);
+        }
     }
 
     /// Disconnects, and checks that nothing of any call is left on the standalone stream.
     pub fn disconnect(mut self) {
+        self.follow_restart();
         let left = match self.client_kind {
             ClientKind::Modern | ClientKind::Bare => return,
             ClientKind::Legacy => {
@@ -92,6 +113,7 @@ impl<'a> SimulatedClient<'a> {
 impl SimulatedClient<'_> {
     /// Performs one random action.
     pub fn act(&mut self, rng: &mut Rng) {
+        self.follow_restart();
         let test_env = self.test_env;
         let server = rng.choice(&test_env.servers).unwrap();
         let has_stream = self.client_kind != ClientKind::Bare;
@@ -216,7 +238,7 @@ impl SimulatedClient<'_> {
     fn chat(&mut self) {
         let nonce = self.test_env.ledger.nonce();
         let body = json!({"model": "p/m", "messages": [{"role": "user", "content": nonce}]});
-        let request = self.test_env.gateway.user(self.user).http("POST", "/v1/chat/completions");
+        let request = self.test_env.gateway().user(self.user).http("POST", "/v1/chat/completions");
         let reply = self.exchange(&request.body(body.to_string()));
         assert_eq!(reply.ok()["choices"][0]["message"]["content"], nonce);
         self.test_env.ledger.note_chat(self.user, nonce);
@@ -237,10 +259,15 @@ impl SimulatedClient<'_> {
     }
 
     fn exchange(&mut self, request: &Request) -> Reply {
-        match &mut self.kept {
+        let reply = match &mut self.kept {
             Some(kept) => kept.then(request).expect("a whole response"),
             None => self.kept.insert(request.start()).finish(),
+        };
+        if reply.header("connection") == Some("close") {
+            assert!(self.test_env.launch.lock().is_draining, "a kept connection closes: {reply:?}");
+            self.kept = None;
         }
+        reply
     }
 
     /// Sends a request and returns its exchange, or `None` if the answer comes on the standalone stream.
@@ -266,7 +293,15 @@ impl SimulatedClient<'_> {
     }
 
     fn verdict(&self, calls: &[Call], received: &[Value], gave_up: bool) -> Vec<Outcome> {
-        verify(calls, received, gave_up).unwrap_or_else(|wrong| {
+        let mut calls = calls.to_vec();
+        if self.test_env.launch.lock().is_draining {
+            for call in &mut calls {
+                if received.iter().any(|it| it["id"] == call.id && is_refused_by_shutdown(it)) {
+                    call.allowed_error = AllowedError::Shutdown;
+                }
+            }
+        }
+        verify(&calls, received, gave_up).unwrap_or_else(|wrong| {
             let received: Value = received.iter().filter(|it| !is_broadcast(it)).cloned().collect();
             panic!("{wrong}: {calls:?} heard {received}")
         })
@@ -275,12 +310,9 @@ impl SimulatedClient<'_> {
     fn settle(&self, calls: &[Call], received: &[Value], gave_up: bool) {
         for (call, outcome) in calls.iter().zip(self.verdict(calls, received, gave_up)) {
             let server = self.test_env.server(&call.server);
-            self.test_env.ledger.note_call(
-                self.user,
-                call,
-                outcome,
-                server.healthy || outcome != Outcome::Failed,
-            );
+            let may_not_have_run = !server.healthy || received.iter().any(is_refused_by_shutdown);
+            let ran = outcome != Outcome::Failed || !may_not_have_run;
+            self.test_env.ledger.note_call(self.user, call, outcome, ran);
             let counter =
                 if outcome == Outcome::Failed { &server.failed } else { &server.answered };
             counter.fetch_add(1, Ordering::Relaxed);

@@ -6,6 +6,11 @@ use Disruption::*;
 use fastrand::Rng;
 use tokio_util::sync::CancellationToken;
 
+use super::client::{ClientKind, SimulatedClient};
+use super::fault_log::FaultLog;
+use super::test_env::{Server, TestEnv, USERS};
+use crate::support::*;
+
 #[derive(Clone, Copy, Debug)]
 enum Disruption {
     Restart,
@@ -19,10 +24,6 @@ enum Disruption {
     Overload,
     Disconnect,
 }
-use super::FaultLog;
-use super::client::{ClientKind, SimulatedClient};
-use super::test_env::{Server, TestEnv, USERS};
-use crate::support::*;
 
 const GRACEFUL: [Disruption; 8] =
     [Restart, Restart, Restart, Restart, Reload, Reload, Reload, Reload];
@@ -44,8 +45,10 @@ impl FaultInjector<'_> {
         let mut disruptions = if server.healthy { GRACEFUL.to_vec() } else { DISRUPTIVE.to_vec() };
         self.rng.shuffle(&mut disruptions);
         for disruption in disruptions.into_iter().take_while(|_| !self.stop.is_cancelled()) {
-            self.fault_log.faults.lock().push(format!("{disruption:?} {}", server.name));
-            self.inject(disruption);
+            self.test_env.fault_turns.take(|| {
+                self.fault_log.faults.lock().push(format!("{disruption:?} {}", server.name));
+                self.inject(disruption);
+            });
             let calls = self.rng.usize(2..if server.healthy { 12 } else { 5 });
             self.wait_for(calls, &server.answered, "answered");
         }
@@ -64,7 +67,7 @@ impl FaultInjector<'_> {
         match disruption {
             Restart => {
                 let path = format!("/admin/api/servers/{}/restart", server.name);
-                let reply = test_env.gateway.admin().post(&path);
+                let reply = test_env.gateway().admin().post(&path);
                 assert!(reply.status == 200 || !server.healthy && reply.status == 502, "{reply:?}");
             }
             Reload => {

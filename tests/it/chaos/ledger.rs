@@ -1,4 +1,4 @@
-//! Records what the clients sent, and checks it against the servers' event logs and the gateway's counters.
+//! Records what the clients sent, and checks it against the calls that ran and the gateway's counters.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::test_env::{TestEnv, USERS};
 use super::verifier::{Call, Outcome};
 use crate::support::*;
 
@@ -54,40 +53,35 @@ impl Ledger {
         self.calls.lock().insert(nonce, ("p".into(), true));
     }
 
-    /// Checks the record against the servers' event logs, the usage counters and the metrics.
-    pub fn audit(&self, test_env: &TestEnv) {
-        self.audit_runs(test_env);
-        let usage = test_env.gateway.usage();
+    /// Checks the record against the report of `/admin/api/usage`.
+    pub fn check_usage(&self, usage: &Value) {
         for (place, (min, max)) in &*self.counts.lock() {
-            let counted = usage.pointer(place).and_then(Value::as_u64).unwrap_or(0);
+            let counted = counter(usage, place);
             assert!((*min..=*max).contains(&counted), "{place} is {counted}, not {min} to {max}");
         }
-        let today = |kind: &str, name: &str| usage[kind][name]["requestsToday"].as_u64().unwrap();
-        let admitted: u64 = USERS.iter().map(|name| today("users", name)).sum();
-        assert_eq!(today("groups", "all"), admitted, "the group's counter");
-        let metrics = test_env.gateway.admin().get("/metrics").body;
-        let series = metrics.lines().filter(|line| line.starts_with("greenroom_requests_total{"));
-        let ended = series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
-        assert_eq!(ended.sum::<u64>(), admitted, "the requests that have ended");
     }
 
-    fn audit_runs(&self, test_env: &TestEnv) {
-        let mut runs = Vec::new();
-        for server in &test_env.servers {
-            runs.extend(server.fixture.lock().events().into_iter().filter_map(
-                |event| match event {
-                    Event::Ran { nonce, with_answers } => {
-                        Some((&*server.name, nonce, with_answers))
-                    }
-                    _ => None,
-                },
-            ));
+    /// Checks the report of a gateway that was killed, which may have lost the counts that it made since
+    /// it reported `saved`. The record then goes on from what is left.
+    pub fn accept_loss(&self, saved: &Value, usage: &Value) {
+        for (place, (min, max)) in &mut *self.counts.lock() {
+            let (saved, counted) = (counter(saved, place), counter(usage, place));
+            assert!(
+                (saved..=*max).contains(&counted),
+                "{place} is {counted}, not {saved} to {max}"
+            );
+            (*min, *max) = (counted, counted);
         }
-        for hit in test_env.provider.hits() {
-            runs.push(("p", hit.json()["messages"][0]["content"].as_str().unwrap().into(), false));
-        }
-        assert_eq!(verify_runs(&self.calls.lock(), &runs), Ok(()));
     }
+
+    /// Checks the record against the calls that ran, as [`verify_runs`] takes them.
+    pub fn check_runs(&self, runs: &[(&str, String, bool)]) {
+        assert_eq!(verify_runs(&self.calls.lock(), runs), Ok(()));
+    }
+}
+
+fn counter(usage: &Value, place: &str) -> u64 {
+    usage.pointer(place).and_then(Value::as_u64).unwrap_or(0)
 }
 
 /// Checks that each call ran once, where it was sent. Each run is a server, a nonce, and whether it brought

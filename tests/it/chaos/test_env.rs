@@ -1,9 +1,10 @@
 //! Sets up the gateway, and behind it a model provider and two servers of each kind: one that stays
 //! healthy, and one that gets faults.
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use tokio_util::sync::CancellationToken;
 
 use super::heap;
 use super::ledger::Ledger;
@@ -59,9 +60,40 @@ impl Server {
     }
 }
 
+/// What is known of the gateway's current process.
+#[derive(Default)]
+pub struct Launch {
+    /// The number of restarts before it.
+    pub number: usize,
+    pub is_draining: bool,
+    /// Holds the usage report from before its first request.
+    pub usage: Value,
+}
+
+/// Lets many threads take turns at once, and a restart pause them all between two turns.
+#[derive(Default)]
+pub struct Turns(RwLock<()>);
+
+impl Turns {
+    /// Runs one turn, once there is no pause.
+    pub fn take<T>(&self, turn: impl FnOnce() -> T) -> T {
+        let _turn = self.0.read();
+        turn()
+    }
+
+    /// Waits for the turns under way, and allows no more until the guard is dropped.
+    pub fn pause(&self) -> RwLockWriteGuard<'_, ()> {
+        self.0.write()
+    }
+}
+
 /// The gateway and everything behind it in a chaos run.
 pub struct TestEnv {
-    pub gateway: Gateway,
+    gateway: RwLock<Gateway>,
+    pub launch: Mutex<Launch>,
+    pub client_turns: Turns,
+    /// A fault needs the clients to call, so these turns are paused first.
+    pub fault_turns: Turns,
     pub servers: Vec<Server>,
     pub provider: Stub,
     pub ledger: Ledger,
@@ -89,7 +121,29 @@ impl TestEnv {
         gateway.write_config(&config);
         gateway.launch();
         gateway.wait_until_ready();
-        Self { gateway, servers, provider, ledger: Ledger::default(), config: Mutex::new(config) }
+        let (launch, client_turns, fault_turns, ledger) = Default::default();
+        let (gateway, config) = (RwLock::new(gateway), Mutex::new(config));
+        Self { gateway, launch, client_turns, fault_turns, servers, provider, ledger, config }
+    }
+
+    /// Returns the gateway.
+    pub fn gateway(&self) -> RwLockReadGuard<'_, Gateway> {
+        self.gateway.read_recursive()
+    }
+
+    /// Returns the gateway, to stop or launch it while all turns are paused.
+    pub fn gateway_mut(&self) -> RwLockWriteGuard<'_, Gateway> {
+        self.gateway.write()
+    }
+
+    /// Waits until each healthy server has answered two more of the clients' calls, or `stop` is cancelled.
+    pub fn wait_for_answers(&self, stop: &CancellationToken) {
+        let healthy = self.servers.iter().filter(|server| server.healthy);
+        let answered = |server: &Server| server.answered.load(Ordering::Relaxed);
+        let wanted: Vec<_> = healthy.map(|server| (server, answered(server) + 2)).collect();
+        eventually("each healthy server answers", || {
+            stop.is_cancelled() || wanted.iter().all(|(server, count)| answered(server) >= *count)
+        });
     }
 
     /// Returns the server with this name.
@@ -101,8 +155,8 @@ impl TestEnv {
     pub fn reload(&self, server: &Server, more: Value) {
         let mut config = self.config.lock();
         *config = config.take().with(json!({"mcpServers": {&server.name: more}}));
-        self.gateway.write_config(&config);
-        self.gateway.admin().post("/admin/api/reload").ok();
+        self.gateway().write_config(&config);
+        self.gateway().admin().post("/admin/api/reload").ok();
     }
 
     /// Sets long or short timeouts on the faulty servers. With short ones they are soon given up on, but

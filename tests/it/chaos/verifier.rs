@@ -20,6 +20,8 @@ pub enum AllowedError {
     /// The clients share one pipe, so a server's question cannot be traced to one of them.
     SharedPipe,
     FaultyServer,
+    /// The gateway drains, and has refused the call for that reason.
+    Shutdown,
 }
 
 /// The way in which a call ended.
@@ -31,6 +33,11 @@ pub enum Outcome {
     Abandoned,
     /// The client left at once, so the gateway may never have read it.
     Unknown,
+}
+
+/// Returns whether a message says that a call needed an instance, which a gateway that drains does not start.
+pub fn is_refused_by_shutdown(message: &Value) -> bool {
+    message["error"]["message"].as_str().is_some_and(|error| error.contains("it has been stopped"))
 }
 
 /// Returns whether a message is a response.
@@ -84,6 +91,7 @@ fn verify_reply(call: &Call, reply: &Value) -> Result<Outcome, &'static str> {
     if let Some(error) = reply["error"]["message"].as_str() {
         return match call.allowed_error {
             AllowedError::SharedPipe if error.contains("isolation") => Ok(Outcome::Failed),
+            AllowedError::Shutdown => Ok(Outcome::Failed),
             AllowedError::FaultyServer if error.contains(&call.server) => Ok(Outcome::Failed),
             AllowedError::FaultyServer => Err("an error does not name the call's server"),
             AllowedError::SharedPipe | AllowedError::None => Err("a healthy server's call failed"),
