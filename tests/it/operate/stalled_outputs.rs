@@ -68,11 +68,9 @@ fn lines_that_nobody_reads_are_dropped_and_counted_and_the_log_then_goes_on() {
     fs::remove_file(gateway.path("stderr.log")).unwrap();
     // Each of these bytes takes several in the log.
     let request = gateway.client(Kind::Bare).call_request(&"\u{1}".repeat(256), json!({}));
-    let mut connection = request.start();
-    connection.finish();
     assert_eq!(dropped(&gateway, "log"), 0);
     eventually("lines are dropped", || {
-        (0..1000).for_each(|_| drop(connection.then(&request).unwrap()));
+        (0..1000).for_each(|_| drop(request.send()));
         dropped(&gateway, "log") > 0
     });
 

@@ -68,9 +68,8 @@ fn a_user_past_her_limit_is_summed_and_another_users_failure_is_recorded_in_full
     let groups = json!({"eng": {"limits": {"requestsPerMinute": 1}}});
     let mut gateway = audited(&fixture, json!({"groups": groups}));
     let request = gateway.user("alice").connect(Kind::Bare).call_request("fx_echo", json!({}));
-    let mut connection = request.start();
-    connection.finish().assert_status(200);
-    (0..500).for_each(|_| _ = connection.then(&request).unwrap().assert_status(429));
+    request.send().assert_status(200);
+    (0..500).for_each(|_| _ = request.send().assert_status(429));
     gateway.client(Kind::Bare).call("mistyped", json!({}));
     assert_eq!(metric(&gateway, r#"refusals_total{reason="limit"}"#), 500);
 
@@ -86,10 +85,8 @@ fn one_users_calls_do_not_push_anothers_out_of_the_recent_ones() {
     let fixture = Fixture::stdio(Script::default());
     let gateway = gateway_with(&fixture, json!({}));
     gateway.user("alice").connect(Kind::Bare).assert_echoes("fx_echo");
-    let request = gateway.client(Kind::Bare).call_request("none", json!({}));
-    let mut connection = request.start();
-    connection.finish();
-    (0..1100).for_each(|_| drop(connection.then(&request).unwrap()));
+    let request = gateway.client(Kind::Bare).call_request("fx_echo", json!({}));
+    (0..1100).for_each(|_| drop(request.send()));
     let calls = gateway.admin().get("/admin/api/calls?limit=2000").ok()["calls"].take();
     assert_eq!((calls.as_array().unwrap().len(), &calls[999]["user"]), (1000, &json!("alice")));
 }

@@ -88,7 +88,8 @@ fn outages(mut gateway: Gateway, [before, during]: [usize; 2], set_full: impl Fn
         set_full(&gateway, false);
         wait_until_failing(&gateway, false);
     }
-    assert_says(&gateway.log(), &["directory cannot be written", "directory can be written again"]);
+    eventually("the recovery is logged", || gateway.log().contains("can be written again"));
+    assert_says(&gateway.log(), &["directory cannot be written"]);
 
     // Two more saves, since the one that healed may have begun before the last call.
     let saves = || fs::read_to_string(gateway.path("data/store.stamp")).unwrap();
