@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use memchr::memmem;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::caller::{Caller, HTTP, PROVIDER, Padding, STATEFUL};
 use super::connection::{Connection, Head};
@@ -17,7 +17,7 @@ use crate::support::client::{Client, Request};
 
 const LARGE: Padding = Padding { body: 0, answer: 9 << 20 };
 const UPLOAD_BYTES: usize = 4 << 20;
-const PIPELINED_BYTES: usize = 192 << 10;
+const PIPELINED_BYTES: usize = 512 << 10;
 /// The clients start one by one over this time.
 const RAMP: Duration = Duration::from_secs(2);
 /// A client that was refused or shed waits this long, as `Retry-After` asks.
@@ -51,7 +51,7 @@ pub enum Abuse {
     IdleSocket,
     /// It tries one wrong key after another.
     WrongKeys,
-    /// It sends 192 KiB of requests behind one that is never answered.
+    /// It sends 512 KiB of requests behind one that is never answered, and leaves after 2 s.
     Pipeline,
     /// It asks for one made-up model after another. The provider serves half of them.
     MadeUpModels,
@@ -170,7 +170,8 @@ impl Abuser {
             }
             Abuse::WrongKeys => loop {
                 let key = format!("a-wrong-key-numbered-{}", self.tried.get());
-                self.send_regardless(on, &call(HTTP, ECHO, none).with_key(&key)).await?;
+                self.send_regardless(on, &Request::get(&caller.url("/v1/models")).with_key(&key))
+                    .await?;
             },
             Abuse::Pipeline => {
                 let next = Request::get(&caller.url("/healthz")).on_the_wire();
@@ -180,7 +181,8 @@ impl Abuser {
                 sleep(SLOW_INTERVAL).await;
                 on.write(behind.as_bytes()).await?;
                 count(&self.tried);
-                Err(on.closed().await.into())
+                // Leaving and coming back keeps some of the calls young until the abuse ends.
+                timeout(2 * RETRY_AFTER, on.closed()).await.map_or(Ok(()), |end| Err(end.into()))
             }
             Abuse::MadeUpModels => loop {
                 let tried = self.tried.get();

@@ -169,12 +169,12 @@ async fn measure(row: &Row, upstream: SocketAddr) -> Result<Vec<Target>> {
     let process = &deployment.gateway.process;
     let (cap, cap_after) =
         ((idle + budgets + MARGIN_MEGABYTES).round(), (idle + MARGIN_MEGABYTES).round());
-    wait_until(RELEASE, || process.resident_megabytes().is_ok_and(|now| now <= cap_after)).await;
     // Closing the abuser's connections is work of its own.
     sleep(Duration::from_millis(300)).await;
     let (meter, began) = (CpuMeter::start(&[process])?, Instant::now());
     sleep(Duration::from_millis(700)).await;
     let cpu = meter.micros()? / began.elapsed().as_micros() as f64 * 100.0;
+    wait_until(RELEASE, || process.resident_megabytes().is_ok_and(|now| now <= cap_after)).await;
     let after = process.resident_megabytes()?;
     let peak = process.peak_megabytes().ok_or("the gateway has ended")?;
     if row.abuse == Abuse::MadeUpModels {

@@ -92,7 +92,7 @@ pub const ROWS: &[Row] = {
         row("idle-sockets", IdleSocket, CONNECTIONS, FewConnections, Stopped),
         row("more-idle-sockets", IdleSocket, CONNECTIONS + 1030, FewConnections, Stopped),
         row("wrong-keys", WrongKeys, 32, AuditLog, Tried(64)),
-        row("pipelining", Pipeline, 4, Usual, Tried(4)),
+        row("pipelining", Pipeline, 16, Usual, Tried(16)),
         row("made-up-models", MadeUpModels, 4, Usual, Tried(3_000)),
     ]
 };
