@@ -29,6 +29,8 @@ use crate::{Options, Result};
 /// may exceed the idle figure by this much.
 const MARGIN_MEGABYTES: f64 = 64.0;
 const MAX_P99_AGAINST_USUAL: f64 = 3.0;
+/// Of the 1,000 calls that are due without abuse, fewer than this show a machine too busy to set a baseline.
+const MIN_USUAL_CALLS: f64 = 900.0;
 const MAX_CPU_PERCENT_AFTERWARDS: f64 = 10.0;
 const MAX_WRONG_KEYS_A_SECOND: f64 = 1_000.0;
 const MAX_AUDIT_KILOBYTES_A_SECOND: f64 = 20.0;
@@ -203,6 +205,7 @@ async fn measure(row: &Row, upstream: SocketAddr) -> Result<Vec<Target>> {
 
     let mut targets = vec![
         Target::at_most("failed calls", failed as f64, 0.0, ""),
+        Target::at_least("calls without abuse", usual.latencies.len() as f64, MIN_USUAL_CALLS, ""),
         Target::at_most("p99 against the usual", ratio, MAX_P99_AGAINST_USUAL, "x"),
         Target::at_most("peak memory", peak, cap, " MB"),
         Target::at_most("memory afterwards", after, cap_after, " MB"),
