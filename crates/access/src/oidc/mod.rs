@@ -2,12 +2,13 @@
 
 mod issuer;
 mod token;
+mod token_cache;
 mod verify;
 
 use std::sync::Arc;
 
 use greenroom_config::principal_id::{TOKEN_USER, subject};
-use greenroom_config::{self as config, KeyDigest, Limits, Oidc};
+use greenroom_config::{self as config, Limits, Oidc};
 use greenroom_protocol::user::UserAttributes;
 use greenroom_storage::{Account, Store};
 use quick_cache::sync::Cache;
@@ -17,6 +18,7 @@ use tokio::sync::futures::OwnedNotified;
 pub use self::issuer::ISSUER_TABLE;
 use self::issuer::Issuer;
 pub use self::token::Token;
+use self::token_cache::TokenCache;
 pub use self::verify::{VerifiedToken, verified_id};
 use crate::error::{AuthError, JwtError};
 use crate::principal::{Principal, PrincipalBuilder};
@@ -33,7 +35,7 @@ pub struct OidcAuthenticator {
     prefix: String,
     /// A nameless member of each group, in the config's order, and last an admin of no group.
     group_templates: Vec<Arc<Principal>>,
-    verified: Cache<KeyDigest, Arc<VerifiedToken>>,
+    verified: TokenCache<Arc<VerifiedToken>>,
     token_users: Arc<TokenUserCache>,
 }
 
@@ -79,7 +81,7 @@ impl OidcAuthenticator {
             issuer: issuer.unwrap_or_else(|| Issuer::start(settings.source.clone(), store)),
             prefix: format!("{SOURCE}{}:{TOKEN_USER}", hex::encode(&source[..8])),
             group_templates: group_templates.collect(),
-            verified: Cache::new(MAX_TOKENS),
+            verified: TokenCache::new(MAX_TOKENS),
             token_users: earlier.map_or_else(|| token_users().into(), |it| it.token_users.clone()),
         }
     }

@@ -65,7 +65,7 @@ impl OidcAuthenticator {
         let token = Token::verify(text, &header, &keys, &self.settings, &self.prefix)?.into();
         let verified =
             Arc::new(VerifiedToken { token, keys: Arc::downgrade(&keys), announced: 0.into() });
-        self.verified.insert(digest, verified.clone());
+        self.verified.insert(&verified.token.principal, digest, verified.clone());
         Ok((verified, true))
     }
 }
