@@ -41,6 +41,13 @@ pub struct Claimed {
     pub seconds_left: u64,
 }
 
+/// A claim that a user has lost by having too many.
+pub struct Evicted {
+    pub server: String,
+    pub id: String,
+    pub claimant: Claimant,
+}
+
 /// The claims on tasks and on elicitations. The two kinds are kept apart, so that an id of one
 /// gives no right to the other.
 pub struct Claims {
@@ -79,6 +86,12 @@ pub struct ClaimRegistry {
 
 fn key(server: &str, id: &str) -> Vec<u8> {
     format!("{}:{server}{id}", server.len()).into_bytes()
+}
+
+/// Returns the server and the id in a key.
+fn parse_key(key: &[u8]) -> Option<(&str, &str)> {
+    let (length, rest) = str::from_utf8(key).ok()?.split_once(':')?;
+    rest.split_at_checked(length.parse().ok()?)
 }
 
 fn eviction_mark(key: &[u8]) -> [u8; 4] {
@@ -131,15 +144,14 @@ impl ClaimRegistry {
     /// Returns every claim that can be read and has not expired.
     pub fn all(&self, now: u64) -> impl Iterator<Item = Claimed> {
         self.table.scan(&[]).flatten().filter_map(move |(key, StoredClaim { at, claimants })| {
-            let (length, rest) = str::from_utf8(&key).ok()?.split_once(':')?;
-            let (server, id) = rest.split_at_checked(length.parse().ok()?)?;
+            let (server, id) = parse_key(&key)?;
             let seconds_left = (at + self.ttl_seconds).checked_sub(now)?;
             Some(Claimed { server: server.into(), id: id.into(), claimants, seconds_left })
         })
     }
 
     /// Records that `claimant` owns an id. With `sole`, whoever had the id before loses it. A user
-    /// with too many claims loses the oldest.
+    /// with too many claims loses the oldest, which is returned.
     pub fn claim(
         &self,
         server: &str,
@@ -147,9 +159,9 @@ impl ClaimRegistry {
         claimant: Claimant,
         sole: bool,
         now: u64,
-    ) -> Result<(), StoreError> {
+    ) -> Result<Vec<Evicted>, StoreError> {
         if id.len() > MAX_ID_BYTES {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let (key, principal) = (key(server, id), claimant.principal.clone());
         let mut by_user = self.by_user.lock();
@@ -165,10 +177,16 @@ impl ClaimRegistry {
         own.retain(|(_, other)| *other != key);
         own.push_back((now, key));
         let excess = own.len().saturating_sub(self.max_per_user);
-        own.drain(..excess).try_for_each(|(_, key)| {
+        let mut evicted = Vec::new();
+        for (_, key) in own.drain(..excess) {
             self.evicted.put(eviction_mark(&key), &now)?;
-            self.release(&key, &principal)
-        })
+            if let Some((claimant, (server, id))) =
+                self.release(&key, &principal)?.zip(parse_key(&key))
+            {
+                evicted.push(Evicted { server: server.into(), id: id.into(), claimant });
+            }
+        }
+        Ok(evicted)
     }
 
     /// Sends a claim's notifications to another session from now on, if the claim is still this
@@ -183,14 +201,16 @@ impl ClaimRegistry {
         self.table.put(key, &record)
     }
 
-    fn release(&self, key: &[u8], principal: &str) -> Result<(), StoreError> {
-        let Some(mut record) = self.record(key) else { return Ok(()) };
-        record.claimants.retain(|it| *it.principal != *principal);
+    /// Takes a user off a claim, and returns their part in it if they had one.
+    fn release(&self, key: &[u8], principal: &str) -> Result<Option<Claimant>, StoreError> {
+        let Some(mut record) = self.record(key) else { return Ok(None) };
+        let own = record.claimants.extract_if(.., |it| *it.principal == *principal).next();
         if record.claimants.is_empty() {
-            self.table.remove(key)
+            self.table.remove(key)?;
         } else {
-            self.table.put(key, &record)
+            self.table.put(key, &record)?;
         }
+        Ok(own)
     }
 
     fn prune(&self, now: u64) -> Result<(), StoreError> {
@@ -198,7 +218,7 @@ impl ClaimRegistry {
         for (principal, own) in by_user.iter_mut() {
             // A clock that was set has left them out of order.
             let mut expired = own.iter().filter(|(at, _)| self.has_expired(*at, now));
-            expired.try_for_each(|(_, key)| self.release(key, principal))?;
+            expired.try_for_each(|(_, key)| self.release(key, principal).map(drop))?;
             own.retain(|(at, _)| !self.has_expired(*at, now));
         }
         by_user.retain(|_, own| !own.is_empty());
@@ -260,7 +280,9 @@ mod tests {
         let open = || ClaimRegistry::open(&store, "claims", 100, 1);
         for id in ["1", "2"] {
             let alice = Claimant { principal: "alice".into(), session: None, alias: id.into() };
-            open().claim("fx", id, alice, true, 0).unwrap();
+            let evicted = open().claim("fx", id, alice, true, 0).unwrap();
+            let evicted = evicted.iter().map(|it| format!("{} {}", it.server, it.id));
+            assert_eq!(evicted.collect::<String>(), if id == "2" { "fx 1" } else { "" });
         }
         assert_eq!(
             ["1", "2", "3"].map(|id| open().may_belong_to_another("fx", id, "bob")),

@@ -25,7 +25,7 @@ mod usage;
 pub use self::redis::{Outage, Persistence, Redis, RedisSettings, Sentinels, check_url};
 pub use backup::{Backup, BackupError};
 pub use calendar::{Day, Window};
-pub use claims::{Claimant, Claimed, Claims};
+pub use claims::{Claimant, Claimed, Claims, Evicted};
 pub use counters::{
     Account, Charge, Counters, DAYS_KEPT, Meter, OnOutage, ToolLimit, UsagePart, UsageRow,
 };

@@ -10,7 +10,7 @@ use std::time::Duration;
 use greenroom_cluster::NodeId;
 use greenroom_protocol::era::Era;
 use greenroom_protocol::{Object, uri};
-use greenroom_storage::{Claimant, Claimed, Claims, Records, StoreError};
+use greenroom_storage::{Claimant, Claimed, Claims, Evicted, Records, StoreError};
 use greenroom_util::clock;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,8 @@ const LOCATIONS_TABLE: &str = "task-homes";
 /// The table of owners on cluster-wide instances that serve every user. Its keys are a server and
 /// that server's own id.
 const OWNERS_TABLE: &str = "task-owners";
+/// The table that marks the keys of [`OWNERS_TABLE`] which have passed from one user to another.
+const REUSED_TABLE: &str = "task-ids-reused";
 const RECORD_TTL: Option<Duration> = Some(Duration::from_secs(30 * 24 * 3600));
 const MAX_ID_BYTES: usize = 4096;
 
@@ -98,7 +100,43 @@ pub fn save_claim(
         ClaimKind::Task => &service.claims.tasks,
         ClaimKind::Elicitation => &service.claims.elicitations,
     };
-    warn_if_unsaved(register.claim(server, id, by, sole, clock::now()));
+    let evicted = register.claim(server, id, by, sole, clock::now());
+    let local = service.peers.local_id().filter(|_| matches!(kind, ClaimKind::Task));
+    warn_if_unsaved(evicted.map(|evicted| {
+        for (task, local) in evicted.into_iter().filter_map(|it| Some((it, local?.clone()))) {
+            let records = service.records.clone();
+            actix::spawn(async move { warn_if_unsaved(forget_task(&records, &local, task).await) });
+        }
+    }));
+}
+
+/// Removes from Redis a task whose claim its user has lost by having too many, so that the limit on
+/// claims bounds those records too.
+async fn forget_task(records: &Records, local: &NodeId, task: Evicted) -> Result<(), StoreError> {
+    let Evicted { server, id, claimant: Claimant { principal, alias, .. } } = task;
+    let (home, owned) = (key(&principal, &alias), key(&server, &id));
+    let location = records.get::<TaskLocation>(LOCATIONS_TABLE, &home).await?;
+    let is_same = |it: &TaskLocation| {
+        *it.server == *server && it.node.as_ref().is_none_or(|node| node == local)
+    };
+    let Some(location) = location.filter(is_same) else { return Ok(()) };
+    records.swap(LOCATIONS_TABLE, &home, Some(&location), None, None).await?;
+    // A node that was away may have the earlier owner's claim, which only this record overrules.
+    if location.node.is_none() && records.get::<bool>(REUSED_TABLE, &owned).await?.is_none() {
+        records.swap(OWNERS_TABLE, &owned, Some(&principal), None, None).await?;
+    }
+    Ok(())
+}
+
+/// Records the owner of a task on a cluster-wide instance, in place of any earlier one.
+async fn set_owner(records: &Records, owned: &str, user: &Arc<str>) -> Result<(), StoreError> {
+    if records.swap(OWNERS_TABLE, owned, None, Some(user), RECORD_TTL).await? {
+        return Ok(());
+    }
+    if records.get::<Arc<str>>(OWNERS_TABLE, owned).await?.is_some_and(|it| it != *user) {
+        records.put(REUSED_TABLE, owned, &true, RECORD_TTL).await?;
+    }
+    records.put(OWNERS_TABLE, owned, user, RECORD_TTL).await
 }
 
 /// Returns true if this is a cluster whose nodes all reach the same instance of this server for the
@@ -166,7 +204,7 @@ pub async fn register_task(
     let own = TaskLocation { server: name.clone(), node: (!is_common).then(|| local.clone()) };
     let registered = async {
         if is_common && context.is_shared(server) {
-            records.put(OWNERS_TABLE, &key(name, id), user, RECORD_TTL).await?;
+            set_owner(records, &key(name, id), user).await?;
         }
         if records.swap(LOCATIONS_TABLE, &key(user, &alias), None, Some(&own), RECORD_TTL).await? {
             return Ok(());
@@ -250,4 +288,33 @@ pub fn is_owned_by_another(context: &RequestContext, server: usize, id: &str) ->
 /// Returns the caller as the owner of something that they know as `alias`.
 pub fn claimant(context: &RequestContext, alias: Arc<str>) -> Claimant {
     Claimant { principal: context.caller.principal.clone(), session: context.caller.session, alias }
+}
+
+#[cfg(test)]
+mod tests {
+    use greenroom_storage::Store;
+
+    use super::*;
+
+    #[test]
+    fn an_evicted_task_leaves_no_record_unless_its_id_was_another_users() {
+        let dir = tempfile::tempdir().unwrap();
+        let records = Records::open(&Store::open(dir.path()).unwrap(), None);
+        let [alice, bob]: [Arc<str>; 2] = ["alice".into(), "bob".into()];
+        let local: NodeId = "node".into();
+        actix::System::new().block_on(async {
+            set_owner(&records, &key("fx", "reused"), &bob).await.unwrap();
+            for id in ["new", "reused"] {
+                set_owner(&records, &key("fx", id), &alice).await.unwrap();
+                let location = TaskLocation { server: "fx".into(), node: None };
+                records.put(LOCATIONS_TABLE, &key(&alice, id), &location, None).await.unwrap();
+                let claimant =
+                    Claimant { principal: alice.clone(), session: None, alias: id.into() };
+                let task = Evicted { server: "fx".into(), id: id.into(), claimant };
+                forget_task(&records, &local, task).await.unwrap();
+            }
+            assert!(records.scan::<TaskLocation>(LOCATIONS_TABLE).await.unwrap().is_empty());
+            assert_eq!(records.scan(OWNERS_TABLE).await.unwrap(), [(key("fx", "reused"), alice)]);
+        });
+    }
 }
