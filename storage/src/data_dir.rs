@@ -22,13 +22,16 @@ pub fn lock(dir: &Path) -> Result<File, StoreError> {
     }
 }
 
-/// Marks an empty directory as Greenroom's, or checks its marker. A refusal writes nothing. sled
-/// cannot be asked, since it opens the files of another version of itself as an empty database.
-pub fn claim(dir: &Path) -> Result<(), StoreError> {
-    let Some(marker) = optional(fs::read(dir.join(MARKER)))? else { return initialize(dir) };
+/// Marks an empty directory as Greenroom's, or checks its marker, and returns its format. A
+/// refusal writes nothing. sled cannot be asked, since it opens the files of another version of
+/// itself as an empty database.
+pub fn claim(dir: &Path) -> Result<u32, StoreError> {
+    let Some(marker) = optional(fs::read(dir.join(MARKER)))? else {
+        return initialize(dir).map(|()| FORMAT);
+    };
     let marker = String::from_utf8_lossy(&marker);
     match marker.trim().strip_prefix("greenroom ").and_then(|format| format.parse().ok()) {
-        Some(FORMAT) => Ok(()),
+        Some(found @ 1..=FORMAT) => Ok(found),
         Some(found) if found > FORMAT => Err(StoreError::Newer { found, known: FORMAT }),
         _ => {
             Err(StoreError::Foreign(format!("its {MARKER} file is not a Greenroom format marker")))
@@ -41,7 +44,13 @@ fn initialize(dir: &Path) -> Result<(), StoreError> {
         return Err(StoreError::Foreign(format!("it holds {name:?} and no {MARKER} marker")));
     }
     File::create(dir.join(ACCEPT))?;
-    Ok(write_private(&dir.join(MARKER), format!("greenroom {FORMAT}\n"))?)
+    Ok(write_marker(dir)?)
+}
+
+/// Marks the directory as having the present format, so that earlier releases refuse it.
+pub fn write_marker(dir: &Path) -> io::Result<()> {
+    write_private(&dir.join(MARKER), format!("greenroom {FORMAT}\n"))?;
+    File::open(dir)?.sync_all()
 }
 
 /// Returns the name of a file that makes the directory count as occupied. A service's home folder,

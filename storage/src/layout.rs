@@ -1,7 +1,8 @@
 //! Names the files and folders in the data directory.
 
-/// The version of the data directory's format.
-pub const FORMAT: u32 = 1;
+/// The version of the format of the data directory and of backups. Format 2 adds packed days of
+/// usage, so all that is valid in format 1 is valid in it too.
+pub const FORMAT: u32 = 2;
 /// The file that holds the format's version.
 pub const MARKER: &str = "FORMAT";
 /// The folder that holds sled's files.

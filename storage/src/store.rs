@@ -4,10 +4,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::counters::SavedCounters;
 use crate::data_dir;
 use crate::database::Database;
 use crate::keys::{ADMIN_KEY, KEY_FILES, TOKEN_KEY};
-use crate::layout::{ACCEPT, PINNED};
+use crate::layout::{ACCEPT, FORMAT, PINNED};
 use crate::ownership::FileOwner;
 use crate::{OwnerGuard, StoreError, Table};
 
@@ -25,17 +26,35 @@ pub struct Store {
 
 impl Store {
     /// Opens or creates a data directory. One that is foreign, newer or damaged is refused and left
-    /// as it is.
+    /// as it is, and one of an earlier format is upgraded.
     pub fn open(dir: &Path) -> Result<Self, StoreError> {
         let owner = FileOwner::of(dir);
         let _as_owner = owner.enter();
         let lock = data_dir::lock(dir)?;
-        data_dir::claim(dir)?;
+        let format = data_dir::claim(dir)?;
         KEY_FILES.iter().try_for_each(|file| file.read(dir).map(drop))?;
         let is_new = dir.join(ACCEPT).try_exists()?;
         let has_accepted_loss = is_new && data_dir::has_keys(dir)?;
         let database = Arc::new(Database::open(dir, owner)?);
-        Ok(Self { database, real_dir: dir.canonicalize()?, is_new, has_accepted_loss, _lock: lock })
+        // The marker comes first, since an earlier release cannot read a packed day.
+        if format < FORMAT {
+            data_dir::write_marker(dir)?;
+        }
+        let real_dir = dir.canonicalize()?;
+        let store = Self { database, real_dir, is_new, has_accepted_loss, _lock: lock };
+        store.pack_old_usage()?;
+        Ok(store)
+    }
+
+    /// Rewrites a store that has many days of usage which are not packed. It goes by what the store
+    /// holds and not by the marker, so a start that is killed leaves the work to the next.
+    fn pack_old_usage(&self) -> Result<(), StoreError> {
+        let counters = SavedCounters::open(self);
+        if !counters.needs_rewrite()? {
+            return Ok(());
+        }
+        tracing::info!("packing the stored usage, which makes this one start slower");
+        self.database.rewrite(|new| counters.copy_packed(self, new))
     }
 
     /// Returns whether the operator has let this start go on with a store that lacks records.

@@ -1,42 +1,48 @@
 //! Keeps the counters of a single node.
 //!
 //! They live in memory, where one short lock makes a charge exact across all of its limits. Each save
-//! writes the counts that have changed as one batch.
+//! writes the counts that have changed as one batch. Calls only add to the usage, so its totals are
+//! under another lock, which saves and reports take.
 
-use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::account::{DAYS_KEPT, UsageRow};
 use super::charge::Charge;
 use super::history::{CounterHistory, History};
-use super::ledger::{Cell, Count, Counter, Ledger};
-use crate::{ClockReadings, Day, Exceeded, Store, StoreError, Table, Usage};
+use super::ledger::{Count, Counter, Ledger};
+use super::models::ModelRows;
+use super::saved::SavedCounters;
+use crate::{ClockReadings, Day, Exceeded, Store, StoreError, Usage};
 
-/// The table that holds the meters and the rows of usage.
-pub const TABLE: &str = "counters";
-/// This takes the place of the day in the keys of meters, so that they sort last.
-const METERS: u64 = u64::MAX;
-
-/// Returns a counter's key. Rows of usage sort by day, and a meter has one record for all its
-/// periods.
-fn key(day: u64, counter: &Counter) -> Result<Vec<u8>, StoreError> {
-    Ok([&day.to_be_bytes()[..], &serde_json::to_vec(counter)?].concat())
+/// The counters of a node that has no Redis. Its locks are taken in the order of the fields.
+pub struct Disk {
+    saved: SavedCounters,
+    /// This is locked while the table is read or written.
+    days: Mutex<Days>,
+    /// The totals of usage in memory, less `new_rows`.
+    rows: Mutex<Ledger>,
+    counts: Mutex<Counts>,
+    /// The day that the clock was last seen in. It changes before the day before leaves memory.
+    today: AtomicU64,
+    pub models: ModelRows,
 }
 
-/// The counters of a node that has no Redis.
-pub struct Disk {
-    table: Table,
-    counts: Mutex<Counts>,
+#[derive(Default)]
+struct Days {
     /// The days whose rows in memory include what is in the table. The rows of any other day hold
-    /// only what has been counted since. It is locked while saving, and before `counts`.
-    loaded_days: Mutex<Vec<u64>>,
+    /// only what has been counted since.
+    loaded: Vec<u64>,
+    /// True if every day that is not loaded is known to be packed.
+    are_others_packed: bool,
 }
 
 struct Counts {
     meters: History,
-    rows: Ledger,
+    /// The usage that has been counted since the last save or report.
+    new_rows: Ledger,
 }
 
 impl Counts {
@@ -44,7 +50,7 @@ impl Counts {
         for (counter, more) in counts {
             match counter.is_meter() {
                 true => self.meters.add(counter, &more, now),
-                false => self.rows.add(counter, &more, now),
+                false => self.new_rows.add(counter, &more, now),
             }
         }
     }
@@ -53,12 +59,12 @@ impl Counts {
 impl Disk {
     /// Loads the meters and today's usage.
     pub fn open(store: &Store, now: u64) -> Result<Self, StoreError> {
-        let table = store.table(TABLE);
-        let meters = table.scan::<CounterHistory>(&METERS.to_be_bytes()).map(|entry| Ok(entry?.1));
-        let meters = meters.collect::<Result<_, StoreError>>()?;
-        let counts = Mutex::new(Counts { meters, rows: Ledger::default() });
-        let disk = Self { table, counts, loaded_days: Mutex::default() };
-        disk.follow_clock(now)?;
+        let saved = SavedCounters::open(store);
+        let meters = History::from_iter(saved.meters::<CounterHistory>()?);
+        let counts = Mutex::new(Counts { meters, new_rows: Ledger::default() });
+        let (days, rows, today, models) = Default::default();
+        let disk = Self { saved, days, rows, counts, today, models };
+        disk.load_today(&mut disk.days.lock(), now)?;
         Ok(disk)
     }
 
@@ -80,127 +86,131 @@ impl Disk {
         self.counts.lock().meters.used(meter, now)
     }
 
-    fn saved_rows(&self, days: RangeInclusive<u64>) -> Result<Vec<Count>, StoreError> {
-        let mut rows = Vec::new();
-        for entry in self.table.scan::<Count>(&days.start().to_be_bytes()) {
-            match entry?.1 {
-                row if !row.counter.is_meter() && days.contains(&row.period) => rows.push(row),
-                _ => break,
-            }
-        }
-        Ok(rows)
+    /// Returns the totals in memory, with all that has been counted so far.
+    fn current_rows(&self) -> MutexGuard<'_, Ledger> {
+        let mut rows = self.rows.lock();
+        let new_rows = std::mem::take(&mut self.counts.lock().new_rows);
+        rows.absorb(new_rows);
+        rows
     }
 
-    fn load_day(&self, loaded_days: &mut Vec<u64>, day: u64) -> Result<(), StoreError> {
-        if !loaded_days.contains(&day) {
-            let saved = self.saved_rows(day..=day)?;
-            let rows = &mut self.counts.lock().rows;
-            for Count { counter, usage, .. } in saved {
-                rows.cell(counter, day).usage += &usage;
-            }
-            loaded_days.push(day);
+    fn load_day(&self, days: &mut Days, day: u64) -> Result<Vec<Count>, StoreError> {
+        let saved = self.saved.rows(day)?;
+        let mut rows = self.rows.lock();
+        for Count { counter, usage, .. } in &saved {
+            rows.cell(counter.clone(), day).usage += usage;
         }
-        Ok(())
+        days.loaded.push(day);
+        Ok(saved)
     }
 
     /// Loads today's usage, drops other days that are saved, and carries back each meter that is
     /// ahead of `now`.
-    pub fn follow_clock(&self, now: u64) -> Result<(), StoreError> {
-        let (today, loaded_days) = (Day::of(now).0, &mut *self.loaded_days.lock());
-        {
-            let Counts { meters, rows } = &mut *self.counts.lock();
-            meters.follow_clock(now);
+    fn load_today(&self, days: &mut Days, now: u64) -> Result<(), StoreError> {
+        let today = Day::of(now).0;
+        self.today.store(today, Ordering::SeqCst);
+        self.counts.lock().meters.follow_clock(now);
+        if days.loaded.iter().any(|day| *day != today) {
+            let mut rows = self.current_rows();
             let is_in_use = |day| rows.cells().any(|(_, cell)| cell.period == day && cell.unsaved);
-            let before = loaded_days.len();
-            loaded_days.retain(|day| *day == today || is_in_use(*day));
-            if loaded_days.len() < before {
-                rows.retain(|_, cell| cell.unsaved || loaded_days.contains(&cell.period));
+            days.loaded.retain(|day| *day == today || is_in_use(*day));
+            rows.retain(|_, cell| cell.unsaved || days.loaded.contains(&cell.period));
+            days.are_others_packed = false;
+        }
+        if !days.loaded.contains(&today) {
+            self.models.observe(&self.load_day(days, today)?, now);
+        }
+        Ok(())
+    }
+
+    /// Brings the counts in line with `now`, and packs one day that is over, if there is any.
+    pub fn follow_clock(&self, now: u64) -> Result<(), StoreError> {
+        let days = &mut *self.days.lock();
+        self.load_today(days, now)?;
+        let mut first = 0;
+        while !days.are_others_packed {
+            match self.saved.next_loose_day(first)? {
+                Some(day) if days.loaded.contains(&day) => first = day + 1,
+                Some(day) => return self.saved.pack(day),
+                None => days.are_others_packed = true,
             }
         }
-        self.load_day(loaded_days, today)
+        Ok(())
     }
 
-    /// Returns today's usage from memory alone, so it works when the disk does not.
-    pub fn usage_today(&self, now: u64) -> Vec<UsageRow> {
-        let (today, counts) = (Day::of(now).0, self.counts.lock());
-        let cells = counts.rows.cells().filter(|(_, cell)| cell.period == today);
-        cells.filter_map(|(counter, cell)| cell.record(counter).into_row()).collect()
+    fn rows_in_memory(&self, day: u64) -> Vec<Count> {
+        let rows = self.current_rows();
+        let cells = rows.cells().filter(|(_, cell)| cell.period == day);
+        cells.map(|(counter, cell)| cell.record(counter)).collect()
     }
 
-    /// Returns the usage on `days`, less those that are in the future or due to be deleted. It
-    /// reads the disk, so it blocks.
-    pub fn usage(&self, days: RangeInclusive<Day>, now: u64) -> Result<Vec<UsageRow>, StoreError> {
-        let today = Day::of(now).0;
-        let first = days.start().0.max((today + 1).saturating_sub(DAYS_KEPT));
-        let (days, loaded_days) = (first..=days.end().0.min(today), self.loaded_days.lock());
-        let mut rows = self.saved_rows(days.clone())?;
-        rows.retain(|row| !loaded_days.contains(&row.period));
-        let mut recent: HashMap<_, _> = (self.counts.lock().rows.cells())
-            .filter(|(_, cell)| days.contains(&cell.period))
-            .map(|(counter, cell)| ((counter.clone(), cell.period), cell.usage))
-            .collect();
-        for row in &mut rows {
-            row.usage += &recent.remove(&(row.counter.clone(), row.period)).unwrap_or_default();
+    /// Returns a day's usage, and may block. That of the day of `now` comes from memory alone, so
+    /// it can be read when the disk fails.
+    pub fn usage(&self, day: Day, now: u64) -> Result<Vec<UsageRow>, StoreError> {
+        if day == Day::of(now) {
+            let rows = self.rows_in_memory(day.0);
+            // Midnight may have passed since the report began.
+            if self.today.load(Ordering::SeqCst) <= day.0 {
+                return Ok(rows.into_iter().filter_map(Count::into_row).collect());
+            }
         }
-        let record = |((counter, period), usage)| Count { counter, period, usage };
-        let rows = rows.into_iter().chain(recent.into_iter().map(record));
-        Ok(rows.filter_map(Count::into_row).collect())
+        let days = self.days.lock();
+        let mut rows = self.rows_in_memory(day.0);
+        if !days.loaded.contains(&day.0) {
+            let mut recent: HashMap<_, _> =
+                rows.drain(..).map(|it| (it.counter, it.usage)).collect();
+            rows = self.saved.rows(day.0)?;
+            for row in &mut rows {
+                row.usage += &recent.remove(&row.counter).unwrap_or_default();
+            }
+            let record = |(counter, usage)| Count { counter, period: day.0, usage };
+            rows.extend(recent.into_iter().map(record));
+        }
+        Ok(rows.into_iter().filter_map(Count::into_row).collect())
     }
 
     /// Forgets the usage from before [`DAYS_KEPT`], and the meters of periods that are over.
     pub fn prune(&self, readings: ClockReadings) -> Result<(), StoreError> {
-        let _saving = self.loaded_days.lock();
+        let _saving = self.days.lock();
         let over = self.counts.lock().meters.prune(readings);
-        over.iter().try_for_each(|meter| self.table.remove(key(METERS, meter)?))?;
-        let Some(last) = Day::of(readings.earliest).0.checked_sub(DAYS_KEPT) else { return Ok(()) };
-        let old = self.saved_rows(0..=last)?;
-        old.iter().try_for_each(|row| self.table.remove(key(row.period, &row.counter)?))
+        over.iter().try_for_each(|meter| self.saved.remove_meter(meter))?;
+        let last = Day::of(readings.earliest).0.checked_sub(DAYS_KEPT);
+        last.map_or(Ok(()), |last| self.saved.remove_through(last))
     }
 
     /// Writes what has changed. After a failure, the next call writes it again.
     pub fn save(&self) -> Result<(), StoreError> {
-        let loaded_days = &mut *self.loaded_days.lock();
-        let is_partial = |cell: &Cell, loaded_days: &[u64]| !loaded_days.contains(&cell.period);
-        let partial_day = |loaded_days: &[u64]| {
-            let counts = self.counts.lock();
-            let mut cells = counts.rows.cells().map(|(_, cell)| cell);
-            cells.find(|cell| is_partial(cell, loaded_days)).map(|cell| cell.period)
+        let days = &mut *self.days.lock();
+        let partial_day = |days: &Days| {
+            let rows = self.current_rows();
+            rows.cells().map(|(_, cell)| cell.period).find(|day| !days.loaded.contains(day))
         };
-        while let Some(day) = partial_day(loaded_days) {
-            self.load_day(loaded_days, day)?;
+        while let Some(day) = partial_day(days) {
+            self.load_day(days, day)?;
         }
-        let mut rows = Vec::new();
+        let mut changed = Vec::new();
         let meters = {
-            let mut counts = self.counts.lock();
-            counts.rows.retain(|counter, cell| {
-                if !is_partial(cell, loaded_days) && std::mem::take(&mut cell.unsaved) {
-                    rows.push(cell.record(counter));
+            let mut rows = self.rows.lock();
+            let (meters, new_rows) = {
+                let mut counts = self.counts.lock();
+                (counts.meters.take_changes(), std::mem::take(&mut counts.new_rows))
+            };
+            rows.absorb(new_rows);
+            rows.retain(|counter, cell| {
+                if days.loaded.contains(&cell.period) && std::mem::take(&mut cell.unsaved) {
+                    changed.push(cell.record(counter));
                 }
                 true
             });
-            counts.meters.take_changes()
+            meters
         };
-        self.write(&meters, &rows).inspect_err(|_| {
-            let mut counts = self.counts.lock();
-            counts.meters.mark_unsaved(&meters);
-            for Count { counter, period, .. } in &rows {
-                counts.rows.cell(counter.clone(), *period).unsaved = true;
+        self.saved.write(&meters, &changed).inspect_err(|_| {
+            let mut rows = self.rows.lock();
+            for Count { counter, period, .. } in &changed {
+                rows.cell(counter.clone(), *period).unsaved = true;
             }
+            self.counts.lock().meters.mark_unsaved(&meters);
         })
-    }
-
-    /// Writes both in one batch, so that a crash leaves them in agreement.
-    fn write(&self, meters: &[CounterHistory], rows: &[Count]) -> Result<(), StoreError> {
-        #[derive(serde::Serialize)]
-        #[serde(untagged)]
-        enum Stored<'a> {
-            Meter(&'a CounterHistory),
-            Row(&'a Count),
-        }
-        let meters = meters.iter().map(|it| Ok((key(METERS, &it.counter)?, Stored::Meter(it))));
-        let rows = rows.iter().map(|it| Ok((key(it.period, &it.counter)?, Stored::Row(it))));
-        let batch = meters.chain(rows).collect::<Result<Vec<_>, StoreError>>()?;
-        if batch.is_empty() { Ok(()) } else { self.table.put_all(batch) }
     }
 }
 
@@ -216,6 +226,12 @@ mod tests {
 
     fn account(name: &str) -> Account {
         Account { principal: name.into(), group: Some("eng".into()) }
+    }
+
+    fn saved_rows(counters: &Disk) -> Vec<Count> {
+        let next = |first| counters.saved.next_day(first).unwrap();
+        let days = std::iter::successors(next(0), |day| next(day + 1));
+        days.flat_map(|day| counters.saved.rows(day).unwrap()).collect()
     }
 
     #[test]
@@ -254,10 +270,10 @@ mod tests {
         counters.save().unwrap();
         counters.follow_clock(day(400)).unwrap();
         counters.prune(ClockReadings { earliest: day(400), latest: day(900) }).unwrap();
-        assert_eq!(counters.saved_rows(0..=u64::MAX).unwrap().len(), 3);
+        assert_eq!(saved_rows(&counters).len(), 3);
 
-        let mut rows = counters.usage(Day(0)..=Day::of(day(400)), day(400)).unwrap();
-        rows.sort_by_key(|row| row.day);
+        let on = |later| counters.usage(Day::of(day(later)), day(400)).unwrap();
+        let rows: Vec<_> = (0..=400).flat_map(on).collect();
         let kept: Vec<_> =
             rows.iter().map(|row| (row.day.0 - Day::of(NOON).0, row.usage.requests)).collect();
         assert_eq!(kept, [(1, 2), (399, 1), (400, 1)]);
@@ -289,7 +305,7 @@ mod tests {
                 assert_eq!(charges.flatten().count(), admitted, "day {day}, restarts: {restarts}");
                 counters.follow_clock(now).and(counters.save()).unwrap();
             }
-            let rows = counters.saved_rows(0..=u64::MAX).unwrap().into_iter();
+            let rows = saved_rows(&counters).into_iter();
             Vec::from_iter(rows.map(|row| (row.period as i64 - 20_000, row.usage.requests)))
         });
         assert_eq!(continuous, restarted);
@@ -325,12 +341,39 @@ mod tests {
         }
         counters.save().unwrap();
 
-        let saved: Vec<_> =
-            counters.table.scan::<Count>(&[]).map(|row| row.unwrap().1.usage.requests).collect();
-        assert_eq!(saved, [2, 1]);
         assert_eq!(
-            Disk::open(&store, tomorrow).unwrap().usage_today(tomorrow)[0].usage.requests,
-            1
+            Vec::from_iter(saved_rows(&counters).iter().map(|it| it.usage.requests)),
+            [2, 1]
         );
+        let today = Disk::open(&store, tomorrow).unwrap().usage(Day::of(tomorrow), tomorrow);
+        assert_eq!(today.unwrap()[0].usage.requests, 1);
+    }
+
+    #[test]
+    fn a_day_is_packed_once_it_is_over_and_takes_late_counts_exactly_once() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        let (counters, tomorrow) = (Disk::open(&store, NOON).unwrap(), NOON + SECONDS_PER_DAY);
+        let call = |users: std::ops::Range<u32>| {
+            for user in users {
+                counters.charge(Charge::request(&account(&user.to_string()), &[]), NOON).unwrap();
+            }
+        };
+        let rows_and_requests = |counters: &Disk| {
+            let rows = counters.usage(Day::of(NOON), tomorrow).unwrap();
+            (rows.len(), rows.iter().map(|row| row.usage.requests).sum::<u64>())
+        };
+        for (users, expected) in [(0..450, (450, 450)), (400..700, (700, 750))] {
+            call(users);
+            assert_eq!(rows_and_requests(&counters), expected);
+            counters.save().and(store.flush()).unwrap();
+            assert_eq!(counters.saved.next_loose_day(0).unwrap(), Some(Day::of(NOON).0));
+            assert_eq!(rows_and_requests(&Disk::open(&store, tomorrow).unwrap()), expected);
+            counters.follow_clock(tomorrow).unwrap();
+            assert_eq!(counters.saved.next_loose_day(0).unwrap(), None);
+            assert_eq!(rows_and_requests(&counters), expected);
+            // A report that began before midnight still finds the day.
+            assert_eq!(counters.usage(Day::of(NOON), NOON).unwrap().len(), expected.0);
+        }
     }
 }

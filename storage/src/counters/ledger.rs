@@ -97,6 +97,15 @@ impl Ledger {
         counts.into_iter().for_each(|(counter, more)| self.add(counter, &more, now));
     }
 
+    /// Adds all that `other` has counted.
+    pub fn absorb(&mut self, other: Self) {
+        for (counter, more) in other.cells() {
+            let cell = self.cell(counter.clone(), more.period);
+            cell.usage += &more.usage;
+            cell.unsaved = true;
+        }
+    }
+
     /// Returns every cell, with its counter.
     pub fn cells(&self) -> impl Iterator<Item = (&Counter, &Cell)> {
         self.0.iter().flat_map(|(counter, cells)| cells.iter().map(move |cell| (counter, cell)))

@@ -9,6 +9,9 @@ mod history;
 mod known;
 mod ledger;
 mod migration;
+mod models;
+mod packed;
+mod saved;
 mod scan;
 mod script;
 mod shared;
@@ -23,6 +26,7 @@ pub use self::charge::{Charge, ToolLimit};
 use self::disk::Disk;
 use self::ledger::{Counter, one_request};
 pub(crate) use self::migration::migrate;
+pub(crate) use self::saved::SavedCounters;
 pub use self::shared::OnOutage;
 use self::shared::Shared;
 use crate::{
@@ -124,10 +128,16 @@ impl Counters {
         );
     }
 
-    /// Counts what a model call used. Its request has been charged already.
+    /// Counts what a model call used. Its request has been charged already. A principal who has
+    /// used too many models today has the rest reported together as `(other)`.
     pub fn spend(&self, account: &Account, model: Arc<str>, used: Usage, now: u64) {
         let totals =
             ledger::totals(account, [Window::Day, Window::Month], Usage { requests: 0, ..used });
+        let (models, time) = match &self.0 {
+            CounterStore::Disk(disk) => (&disk.models, now),
+            CounterStore::Shared(shared) => (&shared.models, shared.correct(now)),
+        };
+        let model = models.name_for(&account.principal, model, &used, time);
         let row = Counter::Usage(account.clone(), UsagePart::Model(model));
         self.add(totals.chain([(row, Usage { requests: 1, ..used })]), now);
     }
@@ -144,22 +154,42 @@ impl Counters {
         }
     }
 
-    /// Returns the rows of usage for `days`, less what nodes have yet to send to Redis. A single
+    /// Visits the rows of usage for `days`, less what nodes have yet to send to Redis, and the days
+    /// that are in the future or due to be deleted. It holds one day in memory at a time. A single
     /// node has today's rows in memory, so those can be read when its disk fails.
+    pub async fn visit_usage(
+        &self,
+        days: RangeInclusive<Day>,
+        now: u64,
+        mut visit: impl FnMut(UsageRow),
+    ) -> Result<(), StoreError> {
+        let today = match &self.0 {
+            CounterStore::Disk(_) => Day::of(now).0,
+            CounterStore::Shared(shared) => Day::of(shared.correct(now)).0,
+        };
+        let first = days.start().0.max((today + 1).saturating_sub(DAYS_KEPT));
+        for day in (first..=days.end().0.min(today)).map(Day) {
+            let rows = match &self.0 {
+                CounterStore::Disk(disk) => {
+                    let disk = disk.clone();
+                    let read = tokio::task::spawn_blocking(move || disk.usage(day, now)).await;
+                    read.map_err(std::io::Error::other)??
+                }
+                CounterStore::Shared(shared) => shared.usage(day, now).await?,
+            };
+            rows.into_iter().for_each(&mut visit);
+        }
+        Ok(())
+    }
+
+    /// Returns the rows that [`Self::visit_usage`] visits.
     pub async fn usage(
         &self,
         days: RangeInclusive<Day>,
         now: u64,
     ) -> Result<Vec<UsageRow>, StoreError> {
-        match &self.0 {
-            CounterStore::Disk(disk) if *days.start() == Day::of(now) => Ok(disk.usage_today(now)),
-            CounterStore::Disk(disk) => {
-                let disk = disk.clone();
-                let read = tokio::task::spawn_blocking(move || disk.usage(days, now)).await;
-                read.map_err(std::io::Error::other)?
-            }
-            CounterStore::Shared(shared) => shared.usage(days, now).await,
-        }
+        let mut rows = Vec::new();
+        self.visit_usage(days, now, |row| rows.push(row)).await.map(|()| rows)
     }
 
     /// Forgets the usage from before [`DAYS_KEPT`], and the counters of periods that are over.
@@ -170,7 +200,8 @@ impl Counters {
         }
     }
 
-    /// Brings the counts in line with a new day, or a clock that was set. The owner calls it often.
+    /// Brings the counts in line with a new day, or a clock that was set, and packs the days that
+    /// are over. The owner calls it often.
     pub fn follow_clock(&self, now: u64) -> Result<(), StoreError> {
         if let CounterStore::Disk(disk) = &self.0 { disk.follow_clock(now) } else { Ok(()) }
     }

@@ -1,11 +1,13 @@
 //! Reads all of the current totals from Redis, a page at a time so that it is never busy for long.
 
+use foldhash::HashMap;
+
 use super::ledger::Count;
 use super::script;
-use crate::{Day, Outage, Redis};
+use crate::{Day, Outage, Redis, StoreError};
 
 const PAGE_SIZE: usize = 1000;
-/// The most pages that one scan reads.
+/// The most pages that one scan of the meters reads.
 const MAX_PAGES: usize = 200;
 
 /// Returns the meters of the windows that `now` is in.
@@ -35,22 +37,23 @@ pub async fn meters(redis: &Redis, now: u64) -> Result<Vec<Count>, Outage> {
     Ok(counts)
 }
 
-/// Returns the rows of a day's usage.
-pub async fn usage(redis: &Redis, day: Day) -> Result<Vec<Count>, Outage> {
-    let parse = |(field, figures): (String, String)| {
-        let counter = serde_json::from_str(&field).ok()?;
-        Some(Count { counter, period: day.0, usage: script::decode(&figures) })
-    };
-    let (mut cursor, mut counts) = (0, Vec::new());
-    for _ in 0..MAX_PAGES {
+/// Returns all rows of a day's usage.
+pub async fn usage(redis: &Redis, day: Day) -> Result<Vec<Count>, StoreError> {
+    // A scan may return a field twice.
+    let (mut cursor, mut rows) = (0, HashMap::default());
+    loop {
         let mut scan = redis::cmd("HSCAN");
         scan.arg(script::usage_key(redis, day)).arg(cursor).arg("COUNT").arg(PAGE_SIZE);
-        let (next, rows): (u64, Vec<(String, String)>) = redis.query(&scan).await?;
-        counts.extend(rows.into_iter().filter_map(parse));
+        let (next, page): (u64, Vec<(String, String)>) = redis.query(&scan).await?;
+        rows.extend(page);
         if next == 0 {
             break;
         }
         cursor = next;
     }
-    Ok(counts)
+    let parse = |(field, figures): (String, String)| {
+        let counter = serde_json::from_str(&field)?;
+        Ok(Count { counter, period: day.0, usage: script::decode(&figures) })
+    };
+    rows.into_iter().map(parse).collect()
 }

@@ -2,7 +2,6 @@
 //! All else is counted in memory, and added to Redis in numbered batches. After each connection and
 //! each sign of a loss, the totals that this node knows are restored before anything else is done.
 
-use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -14,14 +13,17 @@ use super::backlog::{Backlog, Backlogs};
 use super::charge::{Charge, LimitCheck, longest_wait};
 use super::known::KnownTotals;
 use super::ledger::{Count, Counter, Ledger, one_request};
+use super::models::ModelRows;
 use super::scan;
 use super::script::{self, BATCH, CHECK_AND_COUNT, MAX_PER_SCRIPT, PRUNE_USAGE};
 use crate::{ClockReadings, Day, Exceeded, Outage, Redis, Refusal, Store, StoreError, Usage};
 
 /// How often a node reads all of the current totals, to know those that it has not counted itself.
 const SCAN_INTERVAL: Duration = Duration::from_secs(60);
-/// Once a node knows this many counters, it adds none that it has only read.
+/// Once a node knows this many counters, it stops adding the models' rows that it has only read,
+/// of the principals who have more than [`MAX_MODELS_WHEN_FULL`].
 const MAX_KNOWN_COUNTERS: usize = 100_000;
+const MAX_MODELS_WHEN_FULL: usize = 16;
 
 /// What happens to a request that has a limit while Redis is unavailable.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,6 +37,8 @@ pub struct Shared {
     redis: Redis,
     node: String,
     on_outage: OnOutage,
+    /// The models that have a row, as far as this node has counted or read.
+    pub models: ModelRows,
     local: Mutex<LocalCounts>,
     /// The totals that Redis has shown. Lock this after `local`.
     known: KnownTotals,
@@ -100,6 +104,7 @@ impl Shared {
             known: KnownTotals::open(store, &redis)?,
             restored_epoch: AtomicU64::new(0),
             restored_losses: Default::default(),
+            models: ModelRows::default(),
             pruned_at: Mutex::default(),
             last_scan: Mutex::default(),
             redis,
@@ -113,7 +118,12 @@ impl Shared {
 
     /// Returns the time by Redis's clock.
     fn now(&self) -> u64 {
-        self.redis.clock().correct(greenroom_util::clock::unix_millis() / 1000)
+        self.correct(greenroom_util::clock::unix_millis() / 1000)
+    }
+
+    /// Returns the time by Redis's clock, or `now` if Redis has never been reached.
+    pub fn correct(&self, now: u64) -> u64 {
+        self.redis.clock().correct(now)
     }
 
     /// Returns what Redis last showed of a meter, and what has been counted here since.
@@ -170,13 +180,21 @@ impl Shared {
     /// Adds totals that were read from Redis to the known ones.
     fn remember(&self, counts: &[Count]) {
         let now = self.now();
+        self.models.observe(counts, now);
+        let is_light = |counter: &Counter| match counter {
+            Counter::Usage(account, UsagePart::Model(_)) => {
+                self.models.held_by(&account.principal) <= MAX_MODELS_WHEN_FULL
+            }
+            _ => true,
+        };
         for some in counts.chunks(MAX_PER_SCRIPT) {
             let (local, mut known) = (self.local.lock(), self.known.totals.lock());
             // These totals may include a batch in doubt, which `merge_doubtful` would add again.
             let batch = local.sending.iter().take(MAX_PER_SCRIPT);
             let in_doubt: HashSet<_> = batch.map(|count| &count.counter).collect();
             for Count { counter, period, usage } in some {
-                if !in_doubt.contains(counter) && known.has_room_for(counter, MAX_KNOWN_COUNTERS) {
+                let has_room = known.has_room_for(counter, MAX_KNOWN_COUNTERS) || is_light(counter);
+                if has_room && !in_doubt.contains(counter) {
                     known.raise(counter, *period, usage, now);
                 }
             }
@@ -192,23 +210,24 @@ impl Shared {
         }
         *self.last_scan.lock() = Some((epoch, Instant::now()));
         let (redis, now) = (&self.redis, self.now());
-        for counts in [scan::meters(redis, now).await, scan::usage(redis, Day::of(now)).await] {
+        let meters = scan::meters(redis, now).await.map_err(StoreError::from);
+        for counts in [meters, scan::usage(redis, Day::of(now)).await] {
             match counts {
                 Ok(counts) => self.remember(&counts),
                 // Counting works without it, and the next scan tries again.
-                Err(outage) => tracing::debug!("the totals in Redis could not be read: {outage}"),
+                Err(error) => tracing::debug!("the totals in Redis could not be read: {error}"),
             }
         }
     }
 
     /// Counts in memory, whatever the limits are. The next [`Self::send`] passes the counts on.
     pub fn add(&self, counts: impl IntoIterator<Item = (Counter, Usage)>, now: u64) {
-        self.local.lock().unsent.add_all(counts, self.redis.clock().correct(now));
+        self.local.lock().unsent.add_all(counts, self.correct(now));
     }
 
     /// Checks the limits by what this node knows, and counts nothing.
     pub fn check_local(&self, charge: Charge, now: u64) -> Result<(), Exceeded> {
-        let now = self.redis.clock().correct(now);
+        let now = self.correct(now);
         charge.check(now, |meter| self.used_locally(&self.local.lock(), meter, now))
     }
 
@@ -218,7 +237,7 @@ impl Shared {
         let counted = meters.len();
         let mut checks = Vec::new();
         for LimitCheck { meter, limit, .. } in charge.checks() {
-            let unsent = self.local.lock().unsent.used(&meter, self.redis.clock().correct(now));
+            let unsent = self.local.lock().unsent.used(&meter, self.correct(now));
             let index = meters.iter().position(|it| *it == meter).unwrap_or_else(|| {
                 meters.push(meter);
                 meters.len() - 1
@@ -245,7 +264,7 @@ impl Shared {
     }
 
     fn check_and_count_locally(&self, charge: Charge, now: u64) -> Result<(), Exceeded> {
-        let (now, mut local) = (self.redis.clock().correct(now), self.local.lock());
+        let (now, mut local) = (self.correct(now), self.local.lock());
         charge.check(now, |meter| {
             let mut used = self.used_locally(&local, meter, now);
             let is_current = |it: &&Count| it.counter == *meter && it.period == meter.period(now);
@@ -293,32 +312,14 @@ impl Shared {
         Ok(totals)
     }
 
-    /// Returns the rows of usage that Redis has for `days`.
-    pub async fn usage(
-        &self,
-        days: RangeInclusive<Day>,
-        now: u64,
-    ) -> Result<Vec<UsageRow>, StoreError> {
+    /// Returns the rows of usage that Redis has for a day.
+    pub async fn usage(&self, day: Day, now: u64) -> Result<Vec<UsageRow>, StoreError> {
         self.restore().await?;
-        let today = Day::of(self.redis.clock().correct(now)).0;
-        let (first, last) =
-            (days.start().0.max((today + 1).saturating_sub(DAYS_KEPT)), days.end().0.min(today));
-        let mut rows = Vec::new();
-        for period in first..=last {
-            let key = script::usage_key(&self.redis, Day(period));
-            let day: Vec<(String, String)> =
-                self.redis.query(redis::cmd("HGETALL").arg(key)).await?;
-            let mut counts = Vec::new();
-            for (counter, usage) in day {
-                let (counter, usage) = (serde_json::from_str(&counter)?, script::decode(&usage));
-                counts.push(Count { counter, period, usage });
-            }
-            if period == today {
-                self.remember(&counts);
-            }
-            rows.extend(counts.into_iter().filter_map(Count::into_row));
+        let counts = scan::usage(&self.redis, day).await?;
+        if day == Day::of(self.correct(now)) {
+            self.remember(&counts);
         }
-        Ok(rows)
+        Ok(counts.into_iter().filter_map(Count::into_row).collect())
     }
 
     /// Adds to Redis all that this run and earlier ones have yet to send.

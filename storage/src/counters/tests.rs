@@ -1,4 +1,4 @@
-//! Tests what becomes of the counts when Redis loses its state.
+//! Tests the counters through upgrades, floods of model names, and a Redis that loses its state.
 
 use std::time::Duration;
 
@@ -105,4 +105,98 @@ async fn a_node_restores_the_counts_that_it_has_shown() {
     assert_eq!(requests_today(&counters).await, [4; 3]);
     empty(&redis).await;
     assert_eq!(requests_today(&counters).await, [4; 3]);
+}
+
+fn user(name: &str) -> Account {
+    Account { principal: name.into(), group: Some("eng".into()) }
+}
+
+/// Has mallory name 1,500 models that are refused and 1,500 that are served, and alice then one.
+async fn name_models(counters: &Counters, run: &str) {
+    counters.send().await.unwrap();
+    let served = Usage { input: 2, cost: 7, ..Usage::default() };
+    counters.spend(&user("mallory"), "x".repeat(600).into(), Usage::default(), now());
+    for (kind, used) in [("refused", Usage::default()), ("served", served)] {
+        for number in 0..1500 {
+            counters.spend(
+                &user("mallory"),
+                format!("p/{kind}-{run}-{number}").into(),
+                used,
+                now(),
+            );
+        }
+    }
+    counters.spend(&user("alice"), format!("p/{run}").into(), served, now());
+    counters.send().await.unwrap();
+    counters.save().unwrap();
+}
+
+#[tokio::test]
+async fn made_up_models_add_few_rows_and_lose_no_cost_across_restarts_and_nodes() {
+    let ((_server, redis), [(_a, alone), (_b, first), (_c, second)]) =
+        (start().await, [(); 3].map(|()| new_store()));
+    name_models(&Counters::open(&alone, now()).unwrap(), "a").await;
+    name_models(&node(&first, &redis, "a"), "a").await;
+    for counters in [Counters::open(&alone, now()).unwrap(), node(&second, &redis, "b")] {
+        name_models(&counters, "b").await;
+        let rows = counters.usage(Day::of(now())..=Day::of(now()), now()).await.unwrap();
+        let models = |principal: &str, prefix: &str| {
+            let (mut count, mut total) = (0, Usage::default());
+            for row in rows.iter().filter(|row| *row.account.principal == *principal) {
+                if matches!(&row.part, UsagePart::Model(name) if name.starts_with(prefix)) {
+                    count += 1;
+                    total += &row.usage;
+                }
+            }
+            (count, total.requests, total.cost)
+        };
+        assert_eq!(models("mallory", ""), (501, 6002, 3000 * 7));
+        assert_eq!(models("mallory", "p/refused"), (100, 100, 0));
+        assert_eq!(models("mallory", "p/served"), (400, 400, 400 * 7));
+        assert_eq!(models("alice", "p/"), (2, 2, 14));
+        let month = [(Owner::User, "mallory".into(), Window::Month)];
+        assert_eq!(counters.used(&month, now()).await.unwrap()[0].cost, 3000 * 7);
+    }
+}
+
+/// Counts one call of each of 250 users on each of the 10 days before today, and packs none.
+fn fill_days(store: &Store) {
+    let counters = Counters::open(store, now()).unwrap();
+    for (age, number) in (1..=10).flat_map(|age| (0..250).map(move |number| (age, number))) {
+        counters.note_sent(&user(&number.to_string()), "files".into(), now() - age * 86_400);
+    }
+    counters.save().and(store.flush()).unwrap();
+}
+
+async fn rows_and_requests(counters: &Counters) -> (usize, u64) {
+    let rows = counters.usage(Day(0)..=Day::of(now()), now()).await.unwrap();
+    (rows.len(), rows.iter().map(|row| row.usage.requests).sum())
+}
+
+#[tokio::test]
+async fn packed_days_outlast_a_rewrite_a_backup_and_a_migration_to_redis() {
+    let ((_server, redis), (dir, mut store)) = (start().await, new_store());
+    store.secret("seal", || "kept".into()).unwrap();
+    // The second round leaves loose rows over the packed ones of the first.
+    for round in 1..=2 {
+        fill_days(&store);
+        drop(store);
+        store = Store::open(dir.path()).unwrap();
+        assert_eq!(SavedCounters::open(&store).next_loose_day(0).unwrap(), None);
+        let counters = Counters::open(&store, now()).unwrap();
+        assert_eq!(rows_and_requests(&counters).await, (2500, 2500 * round));
+    }
+    assert_eq!(store.secret("seal", String::new).unwrap(), "kept");
+
+    store.admin_key(|| "admin".into()).and(store.token_key(|| "token".into())).unwrap();
+    let backup = crate::Backup::read(&store.back_up(&[], now()).unwrap()[..]).unwrap();
+    let copy = tempfile::tempdir().unwrap();
+    crate::restore(backup, copy.path(), None).unwrap();
+    let restored = Store::open(copy.path()).unwrap();
+    assert_eq!(rows_and_requests(&Counters::open(&restored, now()).unwrap()).await, (2500, 5000));
+
+    for copied in [2500, 0] {
+        assert_eq!(migrate(&restored, "dir", &redis).await.unwrap(), copied);
+        assert_eq!(rows_and_requests(&node(&restored, &redis, "a")).await, (2500, 5000));
+    }
 }

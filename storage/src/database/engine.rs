@@ -45,7 +45,15 @@ impl Engine {
         }
     }
 
-    fn install(&mut self, dir: &Path) -> Result<(), StoreError> {
+    /// Makes an empty store in the scratch folder, whose saves are numbered on from `saves`.
+    pub fn create(dir: &Path, saves: u64) -> Result<Self, StoreError> {
+        let copy = WorkingCopy::empty(dir)?;
+        let db = files::config(copy.path()).open()?;
+        Ok(Self { db, checkpoint: Checkpoint::new(saves, 0), next_blob: 0, copy })
+    }
+
+    /// Syncs this engine's files, and puts them in the store's place.
+    pub fn install(&mut self, dir: &Path) -> Result<(), StoreError> {
         self.write(&Changes::new())?;
         self.sync()?;
         files::sync_top(self.copy.path())?;
@@ -117,6 +125,12 @@ impl Engine {
     /// a blob. It then waits for that for ever, in a read or when it is dropped.
     pub fn knows_it_failed(&self) -> bool {
         self.db.context.global_error().is_err()
+    }
+
+    /// Disposes of an engine whose files have been replaced.
+    pub fn close(self) {
+        drop(self.copy);
+        close(self.db);
     }
 
     /// Disposes of an engine that has failed, and leaks it if dropping it could hang.

@@ -6,6 +6,7 @@ mod checkpoint;
 mod contents;
 mod engine;
 mod files;
+mod rewrite;
 mod working_copy;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ use sled::IVec;
 
 use self::contents::{Changes, Contents, Page};
 use self::engine::Engine;
+pub use self::rewrite::Rewrite;
 use self::working_copy::{WorkingCopy, undo_interrupted_install};
 use crate::StoreError;
 use crate::data_dir::ensure_room;

@@ -28,8 +28,15 @@ pub struct WorkingCopy {
 impl WorkingCopy {
     /// Copies the store of `dir` into its scratch folder.
     pub fn new(dir: &Path) -> io::Result<Self> {
+        let copy = Self::empty(dir)?;
+        files::copy(&dir.join(STORE), &dir.join(SCRATCH).join(STORE))?;
+        Ok(copy)
+    }
+
+    /// Makes a store with no files in the scratch folder of `dir`.
+    pub fn empty(dir: &Path) -> io::Result<Self> {
         let copy = Path::new(SCRATCH).join(STORE);
-        files::copy(&dir.join(STORE), &dir.join(&copy))?;
+        fs::create_dir_all(dir.join(&copy))?;
         let mut builder = tempfile::Builder::new();
         let link = builder.prefix(LINK_PREFIX).make_in(dir, |link| symlink(&copy, link))?;
         Ok(Self { dir: dir.into(), link: link.into_temp_path() })

@@ -203,7 +203,7 @@ fn a_backup_that_is_not_whole_and_ours_is_refused_before_anything_is_touched() {
         (Vec::new(), "not a Greenroom backup"),
         (b"Chapter one".into(), "not a Greenroom backup"),
         (archive(&[("thesis.txt", "Chapter one")]), "not a Greenroom backup"),
-        (archive(&[(manifest.0, r#"{"format": 2}"#)]), "newer Greenroom"),
+        (archive(&[(manifest.0, r#"{"format": 3}"#)]), "newer Greenroom"),
         (whole[..whole.len() - 1].into(), "cut short"),
         (whole[..whole.len() - 60].into(), "cut short"),
         (flipped(whole.len() - 6), "damaged"),

@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn a_new_directory_gets_a_marker_and_a_private_admin_key_that_lasts() {
     let mut gateway = Gateway::start(json!({}));
-    assert_eq!(fs::read_to_string(gateway.data_dir().join("FORMAT")).unwrap(), "greenroom 1\n");
+    assert_eq!(fs::read_to_string(gateway.data_dir().join("FORMAT")).unwrap(), "greenroom 2\n");
     assert_eq!(mode(&gateway.data_dir().join("admin.key")), 0o600);
 
     let admin = gateway.admin();
@@ -17,7 +17,7 @@ fn a_new_directory_gets_a_marker_and_a_private_admin_key_that_lasts() {
 #[test]
 fn a_newer_or_foreign_directory_is_refused_untouched() {
     let cases = [
-        ("data/FORMAT", "greenroom 2\n", "newer"),
+        ("data/FORMAT", "greenroom 3\n", "newer"),
         ("data/FORMAT", "otherdb 1\n", "FORMAT"),
         ("data/FORMAT", "", "FORMAT"),
         ("data/thesis.txt", "Chapter one", "thesis.txt"),

@@ -1,5 +1,8 @@
 //! Opens a data directory and a backup that an earlier release wrote; see `format-1/README.md`.
 
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
 use flate2::read::GzDecoder;
 use greenroom_storage::{Counters, DOLLAR, Day, Store, UsagePart};
 
@@ -49,7 +52,7 @@ fn assert_is_whole(mut gateway: Gateway) {
     let used = &gateway.usage()["users"]["alice"];
     assert_eq!(used["tokensThisMonth"], 120);
     assert_eq!(used["costThisMonthUSD"], 0.2);
-    assert_eq!(fs::read_to_string(gateway.data_dir().join("FORMAT")).unwrap(), "greenroom 1\n");
+    assert_eq!(fs::read_to_string(gateway.data_dir().join("FORMAT")).unwrap(), "greenroom 2\n");
     gateway.stop(Signal::TERM);
     assert_has_usage(&gateway);
 }
@@ -73,6 +76,56 @@ fn assert_has_usage(gateway: &Gateway) {
 #[test]
 fn a_directory_of_format_1_opens_whole() {
     assert_is_whole(unpacked());
+}
+
+/// Adds 12 days of 300 users' usage, in the records that format 1 has, to the earlier release's
+/// directory. Each row has one request.
+fn add_history(gateway: &Gateway) {
+    let store = Store::open(&gateway.data_dir()).unwrap();
+    let today = Day::of(greenroom_util::clock::now()).0;
+    for (day, user) in (today - 12..today).flat_map(|day| (0..300).map(move |user| (day, user))) {
+        let counter =
+            format!(r#"{{"usage":[{{"principal":"config:u{user}","group":null}},"all"]}}"#);
+        let key = [&day.to_be_bytes()[..], counter.as_bytes()].concat();
+        let counter: Value = serde_json::from_str(&counter).unwrap();
+        let row = json!({"counter": counter, "period": day, "tally": {"requests": 1}});
+        store.table("counters").put(key, &row).unwrap();
+    }
+    store.flush().unwrap();
+    drop(store);
+    gateway.write("data/FORMAT", "greenroom 1\n");
+}
+
+#[test]
+fn an_upgrade_that_is_killed_while_it_packs_the_usage_loses_nothing() {
+    avoid_end_of(DAY);
+    let mut gateway = unpacked();
+    add_history(&gateway);
+    let (data, mut serve) = (gateway.data_dir(), gateway.command(&["serve"]));
+    serve.args(["--listen", "127.0.0.1:0", "--config", "greenroom.yaml", "--data-dir", "data"]);
+    let mut first = serve.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    // Once the marker has changed, the only store in the scratch folder is the new one.
+    let is_packing = || {
+        fs::read(data.join("FORMAT")).unwrap() == b"greenroom 2\n"
+            && data.join(".scratch/store/db").exists()
+    };
+    // This polls more often than `eventually`, which could miss the whole rewrite.
+    let began = Instant::now();
+    while !is_packing() && began.elapsed() < TIMEOUT {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    first.kill().and(first.wait()).unwrap();
+    assert!(is_packing(), "it was not killed while it wrote the new store");
+
+    gateway.launch();
+    let report = gateway.admin().get("/admin/api/usage?from=2000-01-01&by=user").ok();
+    let rows = report["rows"].as_array().unwrap();
+    assert_eq!(rows.iter().filter(|row| row["requests"] == 12).count(), 300);
+    gateway.stop(Signal::TERM);
+    let store = Store::open(&data).unwrap();
+    assert!(store.table("counters").scan::<Value>(&[]).count() < 100);
+    drop(store);
+    assert_is_whole(gateway);
 }
 
 #[test]

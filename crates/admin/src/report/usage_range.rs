@@ -105,16 +105,16 @@ pub async fn report(counters: &Counters, query: &UsageQuery) -> Result<RangeUsag
         ));
     }
 
-    let usage = counters.usage(from..=to, now).await?;
-    // A request has a row of its own, and one more for each server or model that it reached.
-    let wanted = |row: &&UsageRow| {
-        parts == (matches!(row.part, UsagePart::Server(_)), matches!(row.part, UsagePart::Model(_)))
-    };
     let mut totals: BTreeMap<Vec<Option<String>>, Usage> = BTreeMap::new();
-    for row in usage.iter().filter(wanted) {
-        *totals.entry(by.iter().map(|column| cell(row, column)).collect()).or_default() +=
-            &row.usage;
-    }
+    let add = |row: UsageRow| {
+        // A request has a row of its own, and one more for each server or model that it reached.
+        let part = &row.part;
+        if parts == (matches!(part, UsagePart::Server(_)), matches!(part, UsagePart::Model(_))) {
+            let cells = by.iter().map(|column| cell(&row, column)).collect();
+            *totals.entry(cells).or_default() += &row.usage;
+        }
+    };
+    counters.visit_usage(from..=to, now, add).await?;
     let rows = totals.into_iter().map(|(cells, total)| {
         let names = by.iter().map(|name| name.to_string());
         range_row(names.zip(cells.into_iter().map(Value::from)).collect(), &total)

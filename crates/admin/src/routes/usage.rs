@@ -9,6 +9,7 @@ use crate::auth::Admin;
 use crate::error::AdminError;
 use crate::report::usage_range::{self, UsageQuery};
 use crate::report::usage_today;
+use crate::service::AdminService;
 
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
@@ -29,19 +30,34 @@ pub(super) async fn usage(
     Admin { service, .. }: Admin,
     query: web::Query<UsageQuery>,
 ) -> Result<HttpResponse, AdminError> {
-    let quota = service.dependencies.accounting.quota;
     if let Some(cluster) = service.cluster() {
-        cluster.gather_counts(quota).await?;
+        cluster.gather_counts(service.dependencies.accounting.quota).await?;
     }
-    if query.0 == UsageQuery::default() {
-        return Ok(HttpResponse::Ok().json(UsageReply::Today(usage_today::report(service).await?)));
+    // A report takes up to seconds of CPU, which would hold up the calls of this worker.
+    let runtime = tokio::runtime::Handle::current();
+    let written = tokio::task::spawn_blocking(move || runtime.block_on(write(service, &query)));
+    let (content_type, body) = written.await.map_err(AdminError::internal)??;
+    Ok(HttpResponse::Ok().content_type(content_type).body(body))
+}
+
+/// Returns the content type and the body of the report that the query asks for.
+async fn write(
+    service: &AdminService,
+    query: &UsageQuery,
+) -> Result<(&'static str, Vec<u8>), AdminError> {
+    let json = |reply: UsageReply| {
+        Ok(("application/json", serde_json::to_vec(&reply).map_err(AdminError::internal)?))
+    };
+    if *query == UsageQuery::default() {
+        return json(UsageReply::Today(usage_today::report(service).await?));
     }
-    let report = usage_range::report(&quota.counters, &query).await?;
+    let report = usage_range::report(&service.dependencies.accounting.quota.counters, query);
     match query.format.as_deref() {
-        None | Some("json") => Ok(HttpResponse::Ok().json(UsageReply::Range(report))),
-        Some("csv") => Ok(HttpResponse::Ok()
-            .content_type("text/csv; charset=utf-8")
-            .body(usage_range::csv(&report).map_err(AdminError::internal)?)),
+        None | Some("json") => json(UsageReply::Range(report.await?)),
+        Some("csv") => {
+            let csv = usage_range::csv(&report.await?).map_err(AdminError::internal)?;
+            Ok(("text/csv; charset=utf-8", csv))
+        }
         Some(_) => Err(AdminError::Invalid("`format` must be json or csv".into())),
     }
 }
