@@ -47,6 +47,9 @@ struct Options {
     /// For abuse: run only these rows
     #[arg(long, value_delimiter = ',', value_parser = scenarios::abuse::row_names())]
     rows: Vec<String>,
+    /// For stored-usage: how many users have a history
+    #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..=20_000))]
+    users: u32,
     /// For search-recall: use the half of the queries that is for tuning, and show its misses
     #[arg(long)]
     tuning: bool,
@@ -98,6 +101,8 @@ enum Scenario {
     Transfer,
     /// Measures `tools/call` with Redis and without, and the cost of idle nodes
     Cluster,
+    /// Measures a start and a month's report with 400 days of usage
+    StoredUsage,
     /// Measures a tool search over 5,000 tools
     SearchSpeed,
     /// Measures how often tool search is right, on real servers that it installs from npm and PyPI
@@ -120,6 +125,7 @@ impl Scenario {
             Self::Abuse => scenarios::abuse::run(options).await,
             Self::Transfer => scenarios::transfer::run(options).await,
             Self::Cluster => scenarios::cluster::run(options).await,
+            Self::StoredUsage => scenarios::stored_usage::run(options).await,
             Self::SearchSpeed => scenarios::search_speed::run(options).await,
             Self::SearchRecall => scenarios::search_recall::run(options).await,
         }
