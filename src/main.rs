@@ -1,5 +1,6 @@
 //! Builds the `greenroom` binary: it wires the services together, listens, reloads and shuts down.
 
+mod allocator;
 mod embedder;
 mod flusher;
 mod http;

@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 use std::net::{SocketAddr, TcpListener};
-use std::path::Path;
 use std::sync::Arc;
 
 use greenroom_access::Admission;
@@ -10,8 +9,7 @@ use greenroom_cli::{Outcome, ServeArgs};
 use greenroom_config::Config;
 use greenroom_mcp::ConnectionServer;
 use greenroom_net::http::local_url;
-use greenroom_storage::{Store, StoreError, admin_key_path};
-use mimalloc::sys::mi_option_purge_delay;
+use greenroom_storage::{Store, admin_key_path};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -19,7 +17,7 @@ use crate::http::{self, ListenerDrain, Middleware};
 use crate::reload::Reloader;
 use crate::services::{Services, leak};
 use crate::shutdown::{self, StopSignals};
-use crate::{flusher, systemd, watch};
+use crate::{allocator, flusher, systemd, watch};
 
 const MAX_FILES: u64 = 65_536;
 
@@ -38,7 +36,9 @@ async fn serve(args: ServeArgs, config: Arc<Config>) -> Outcome {
     let _too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
     let unusable =
         |error| format!("cannot use the data directory {}: {error}", config.data_dir.display());
-    let store = leak(open_store(&config.data_dir).map_err(unusable)?);
+    // The check of the store reads all of it.
+    let store = allocator::without_keeping_memory(|| Store::open(&config.data_dir));
+    let store = leak(store.map_err(unusable)?);
     let (socket, admin_socket) =
         (http::bind(config.listen)?, config.admin_listen.map(http::bind).transpose()?);
     let address = socket.local_addr()?;
@@ -63,6 +63,7 @@ async fn serve(args: ServeArgs, config: Arc<Config>) -> Outcome {
     actix::spawn(server);
     std::thread::Builder::new().name("save".into()).spawn(|| flusher::run(services))?;
     actix::spawn(watch::watch(reloader));
+    actix::spawn(allocator::release_free_memory());
     actix::spawn(async move {
         while hangup.recv().await.is_some() {
             let _ = reloader.reload().await;
@@ -75,17 +76,6 @@ async fn serve(args: ServeArgs, config: Arc<Config>) -> Outcome {
     stop.next().await;
     let grace = reloader.config.load().timeouts.drain;
     shutdown::run(services, middleware.drain, &handle, grace, &mut stop).await
-}
-
-/// The check of the store reads all of it. The allocator would keep that memory, unless it is told
-/// to give each page back as soon as it is free.
-fn open_store(dir: &Path) -> Result<Store, StoreError> {
-    let usual_delay = mimalloc::option_get(mi_option_purge_delay);
-    mimalloc::option_set(mi_option_purge_delay, 0);
-    let store = Store::open(dir);
-    mimalloc::collect(true);
-    mimalloc::option_set(mi_option_purge_delay, usual_delay);
-    store
 }
 
 /// The usual soft limit of 1,024 files is a few hundred calls.

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{Actor, Addr, MailboxError};
 use greenroom_access::{Accounting, Admission, Authenticator, Directory, Quota, SessionKeys};
@@ -16,8 +17,12 @@ use greenroom_oauth_client::OAuthService;
 use greenroom_storage::{Counters, Records, Store, StoreError};
 use greenroom_telemetry::Telemetry;
 use greenroom_util::clock;
+use greenroom_util::pool::ANONYMOUS;
 
 use crate::embedder::ProviderEmbedder;
+
+/// The streams of a removed user get this long to end with an error of their own API.
+const REMOVAL_GRACE: Duration = Duration::from_secs(1);
 
 /// The services of the running gateway, which live as long as the process. Only the wiring in this
 /// crate sees them together. A handler gets just its own.
@@ -157,6 +162,7 @@ impl Services {
         self.node.authenticator.commit(directory);
         self.oauth.finish_reload(logins);
         self.mcp.finish_reload(routes);
+        actix::spawn(shed_removed_users(self.node, self.mcp));
         Ok(applied)
     }
 
@@ -179,6 +185,16 @@ impl Services {
         self.llm.commit(llm);
         self.admin.commit(config.clone());
         (logins, self.mcp.commit(mcp))
+    }
+}
+
+/// Frees all that is held by users whom the config no longer has.
+async fn shed_removed_users(node: &LocalNode, mcp: &McpService) {
+    tokio::time::sleep(REMOVAL_GRACE).await;
+    let directory = node.authenticator.directory();
+    let is_removed = |id: &str| id != ANONYMOUS && directory.has_removed(id);
+    for (_, pool) in node.admission.pools().into_iter().chain(mcp.pools()) {
+        pool.shed_principals(is_removed, "the user has been removed");
     }
 }
 

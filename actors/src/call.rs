@@ -7,6 +7,7 @@ use awc::http::header::{HeaderName, HeaderValue};
 use bytestring::ByteString;
 use greenroom_protocol::spec::ServerSpec;
 use greenroom_protocol::{Json, Object, capability};
+use greenroom_util::pool::Reservation;
 use tokio::sync::oneshot;
 
 use crate::Logs;
@@ -26,6 +27,9 @@ pub struct Caller {
     pub logs: Logs,
     /// The request's headers that some server may be sent. The gateway's key is not among them.
     pub headers: Headers,
+    /// The reservation for the reply to a client's request. Whoever sets it must end the call once its
+    /// consumer is shed.
+    pub reply: Option<Arc<Reservation>>,
 }
 
 impl Caller {

@@ -3,6 +3,7 @@
 //! The other process has a backend actor of its own for it, whose transport is `upstream::relay`.
 
 use std::future::pending;
+use std::sync::Arc;
 
 use greenroom_net::CallError;
 use greenroom_net::tunnel::Stream;
@@ -12,6 +13,7 @@ use greenroom_protocol::listing::Kind;
 use greenroom_protocol::settings::Isolation;
 use greenroom_protocol::tunnel::{Fault, RelayRequest, Report};
 use greenroom_protocol::{Json, Object};
+use greenroom_util::pool::Reservation;
 use tokio_util::sync::CancellationToken;
 
 use crate::reporter::{Reporter, run_stream};
@@ -24,20 +26,21 @@ const DONE: Report = Report::Outcome(Ok(Json::EMPTY));
 
 /// Does what a stream asks of this server, and reports on that stream.
 pub async fn serve(backend: &Backend, request: RelayRequest, stream: Stream) {
-    serve_holding(backend, request, stream, ()).await;
+    serve_holding(backend, request, stream, None, ()).await;
 }
 
 /// Does what [`serve`] does, and keeps `guard` until the outcome is known, though the stream may go
-/// on.
+/// on. A call's reply is counted in `reply`, whose consumer the caller must watch.
 pub async fn serve_holding(
     backend: &Backend,
     request: RelayRequest,
     stream: Stream,
+    reply: Option<&Arc<Reservation>>,
     guard: impl Sized,
 ) {
     let mut held = None;
     let work = async |reporter: Reporter| {
-        let last = perform(backend, request, &reporter, &mut held).await;
+        let last = perform(backend, request, reply, &reporter, &mut held).await;
         reporter.report(last.unwrap_or_else(Report::Failed));
         drop(guard);
     };
@@ -52,6 +55,7 @@ pub async fn serve_holding(
 async fn perform(
     backend: &Backend,
     request: RelayRequest,
+    reply: Option<&Arc<Reservation>>,
     reporter: &Reporter,
     held: &mut Option<Scope>,
 ) -> Result<Report, Fault> {
@@ -77,7 +81,8 @@ async fn perform(
             Ok(DONE)
         }
         RelayRequest::Call { client, request } => {
-            Ok(Report::Outcome(call(backend, &client.into(), &request, reporter).await?))
+            let caller = Caller { reply: reply.cloned(), ..client.into() };
+            Ok(Report::Outcome(call(backend, &caller, &request, reporter).await?))
         }
         RelayRequest::Subscribe { client, uri } => {
             let end = CancellationToken::new();

@@ -31,7 +31,7 @@ impl From<Client> for Caller {
         let legal =
             |(name, value): (String, String)| Some((name.parse().ok()?, value.parse().ok()?));
         let headers = headers.into_iter().filter_map(legal).collect();
-        Self { principal, session, capabilities, info, logs, headers }
+        Self { principal, session, capabilities, info, logs, headers, reply: None }
     }
 }
 

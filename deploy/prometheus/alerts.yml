@@ -42,6 +42,14 @@ groups:
           summary: "{{ $labels.server }} has changes that await approval"
           action: Run `greenroom approve` with its name, and read the difference.
 
+      - alert: GreenroomCapacityNearlyUsed
+        expr: greenroom_capacity_used > 0.9 * greenroom_capacity_limit
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.resource }} {{ $labels.server }} is nearly used up"
+          action: Run `greenroom status` to see who holds most of it.
+
       # A save that is corrected at once, or a certificate that precedes its key, is not worth an alert.
       - alert: GreenroomReloadRejected
         expr: greenroom_config_reload_ok == 0

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_http::error::DispatchError;
-use actix_http::{HttpService, KeepAlive, Request};
+use actix_http::{HttpService, Request};
 use actix_server::ServerBuilder;
 use actix_service::{
     IntoServiceFactory, Service, ServiceFactory, ServiceFactoryExt, fn_factory, fn_service,
@@ -18,7 +18,11 @@ use actix_service::{
 };
 use actix_web::dev::{AppConfig, ServiceResponse};
 use arc_swap::ArcSwap;
+use futures_util::FutureExt;
+use futures_util::future::{AbortHandle, Abortable};
+use greenroom_access::ClientConnection;
 use greenroom_config::Config;
+use greenroom_util::pool::{FairPool, ShedOrder};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -29,10 +33,9 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::backpressure::WriteBackpressure;
 use super::drain::ListenerDrain;
-use super::limiter::ConnectionLimiter;
 use super::middleware::Middleware;
+use super::transport::PacedTransport;
 
 /// How long an idle connection is kept. It is longer than clients and balancers keep one, so that they are the ones to close it.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(120);
@@ -40,6 +43,8 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a closing connection waits for its client to close too.
 pub const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// Without this bound, the kernel would keep megabytes of each unread reply, outside any budget.
+const MAX_UNSENT_IN_KERNEL: u32 = 128 << 10;
 const BACKLOG: i32 = 4096;
 
 /// Listens on the address, with a long queue.
@@ -52,14 +57,13 @@ pub fn bind(address: SocketAddr) -> Result<TcpListener, String> {
     bind().map_err(|error| format!("cannot listen on {address}: {error}"))
 }
 
-/// Adds a socket to the server. Each worker calls `app` for the connections that are within the
-/// limit, with true, and for those that are past it.
+/// Adds a socket to the server. Each worker calls `app` once.
 pub fn serve<A, S>(
     server: ServerBuilder,
     socket: TcpListener,
     Middleware { admission, drain }: Middleware,
     config: &'static ArcSwap<Config>,
-    app: impl Fn(bool) -> A + Clone + Send + 'static,
+    app: impl Fn() -> A + Clone + Send + 'static,
 ) -> io::Result<ServerBuilder>
 where
     A: IntoServiceFactory<S, Request>,
@@ -76,46 +80,46 @@ where
         drain.add_socket(socket.try_clone()?);
     }
     let stopping = server.graceful_shutdown_signal();
-    let limiter = ConnectionLimiter::new();
+    let unidentified = FairPool::of_units("too many connections show no key", 0, ShedOrder::Oldest);
     server.listen(socket.local_addr()?.to_string(), socket, move || {
         if let Some(drain) = drain {
             drain.add_worker();
         }
-        let [admitted, overflow] = [true, false].map(|admitted| {
-            let app = app(admitted).into_factory().map_err(|error| error.error_response());
-            let (mut http, stopping) = (HttpService::build(), stopping.clone());
-            if let Some(drain) = drain {
-                http = http.on_connect_ext(|_, data| drain.connected(data));
-            }
-            http.keep_alive(if admitted { KEEP_ALIVE.into() } else { KeepAlive::Disabled })
-                .client_request_timeout(HEAD_TIMEOUT)
-                .client_disconnect_timeout(DISCONNECT_TIMEOUT)
-                // Without this, a client's disconnect would drop neither its handler nor its stream.
-                .h1_allow_half_closed(false)
-                // Closes the idle connections, which would otherwise hold up a shutdown.
-                .graceful_shutdown_signal(move || {
-                    let stopping = stopping.clone();
-                    async move { stopping.notified().await }
-                })
-                .h1(map_config(app, |()| AppConfig::default()))
-        });
-        let (tls, limiter) = (tls.clone(), limiter.clone());
+        actix::spawn(crate::allocator::release_free_memory());
+        let app = app().into_factory().map_err(|error| error.error_response());
+        let stopping = stopping.clone();
+        let http = HttpService::build()
+            .on_connect_ext(move |transport: &PacedTransport<_>, data| {
+                transport.insert_into(data);
+                drain.iter().for_each(|drain| drain.connected(data));
+            })
+            .keep_alive(KEEP_ALIVE)
+            .client_request_timeout(HEAD_TIMEOUT)
+            .client_disconnect_timeout(DISCONNECT_TIMEOUT)
+            // Without this, a client's disconnect would drop neither its handler nor its stream.
+            .h1_allow_half_closed(false)
+            // Closes the idle connections, which would otherwise hold up a shutdown.
+            .graceful_shutdown_signal(move || {
+                let stopping = stopping.clone();
+                async move { stopping.notified().await }
+            })
+            .h1(map_config(app, |()| AppConfig::default()));
+        let (tls, unidentified) = (tls.clone(), unidentified.clone());
         fn_factory(move || {
-            let (tls, limiter) = (tls.clone(), limiter.clone());
-            let (admitted, overflow) = (admitted.new_service(()), overflow.new_service(()));
+            let (tls, unidentified, http) =
+                (tls.clone(), unidentified.clone(), http.new_service(()));
             async move {
-                let services = Rc::new((admitted.await?, overflow.await?));
+                let http = Rc::new(http.await?);
                 Ok::<_, ()>(fn_service(move |stream: TcpStream| {
-                    let (permit, services) =
-                        (limiter.try_acquire(admission.capacity().connections), services.clone());
-                    let unread = drain.map(ListenerDrain::accepted);
+                    let (abort, aborted) = AbortHandle::new_pair();
+                    let connection = ClientConnection::open(admission, Some(&unidentified), abort);
+                    let (unread, http) = (drain.map(ListenerDrain::accepted), http.clone());
                     let accepted = accept(stream, tls.clone(), admission.client_timeout(), unread);
-                    async move {
-                        let Some(permit) = permit else { return Ok(()) };
-                        let http = if permit.is_admitted { &services.0 } else { &services.1 };
+                    let serve = async move {
                         let (stream, peer) = accepted.await?;
-                        http.call((WriteBackpressure::new(stream), peer)).await
-                    }
+                        http.call((PacedTransport::new(stream, connection), peer)).await
+                    };
+                    Abortable::new(serve, aborted).map(|served| served.unwrap_or(Ok(())))
                 }))
             }
         })
@@ -131,8 +135,10 @@ async fn accept(
     _unread: Option<TaskTrackerToken>,
 ) -> Result<Connection, DispatchError> {
     stream.set_nodelay(true)?;
+    let socket = socket2::SockRef::from(&stream);
+    socket.set_tcp_notsent_lowat(MAX_UNSENT_IN_KERNEL)?;
     // The kernel drops a client that takes nothing for this long. It counts in 31 bits of milliseconds.
-    socket2::SockRef::from(&stream)
+    socket
         .set_tcp_user_timeout(Some(client_timeout.min(Duration::from_millis(i32::MAX as u64))))?;
     let peer = stream.peer_addr().ok();
     let Some(tls) = tls else { return Ok((Either::Left(stream), peer)) };

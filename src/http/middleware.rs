@@ -4,12 +4,13 @@ use actix_web::App;
 use actix_web::dev::{Service, ServiceFactory, ServiceRequest, ServiceResponse};
 use actix_web::http::ConnectionType;
 use futures_util::TryFutureExt;
-use greenroom_access::Admission;
+use greenroom_access::{Admission, ClientConnection};
 use greenroom_telemetry::RequestId;
 
 use super::drain::ListenerDrain;
+use super::reply_body;
 
-/// Gives each request an id, and has clients close their connections during a shutdown.
+/// Gives each request an id, accounts its reply, and closes the connections that may not stay open.
 #[derive(Clone, Copy)]
 pub struct Middleware {
     pub admission: &'static Admission,
@@ -33,13 +34,22 @@ impl Middleware {
         App::new().wrap_fn(move |request, service| {
             let id = RequestId::assign(&request);
             let unanswered = self.drain.map(|drain| drain.read(&request));
+            let connection = ClientConnection::of(request.request()).cloned();
+            connection.iter().for_each(|connection| connection.begin_request());
             service.call(request).map_ok(move |mut reply| {
                 drop(unanswered);
                 id.stamp(reply.headers_mut());
-                if self.admission.is_draining() {
+                if self.admission.is_draining()
+                    || connection.as_ref().is_some_and(|it| it.must_close())
+                {
                     reply.response_mut().head_mut().set_connection_type(ConnectionType::Close);
                 }
-                reply
+                match connection {
+                    Some(connection) => {
+                        reply.map_body(|_, it| reply_body::accounted(it, &connection))
+                    }
+                    None => reply,
+                }
             })
         })
     }

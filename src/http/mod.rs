@@ -1,16 +1,17 @@
 //! Serves HTTP: which routes each listener has, and what all its connections share.
 
-mod backpressure;
 mod drain;
-mod limiter;
+mod heads;
 mod listener;
 mod middleware;
+mod reply_body;
+mod transport;
 pub mod tunnel;
 
 use std::net::TcpListener;
 
 use actix_web::dev::Server;
-use actix_web::web::{self, ServiceConfig};
+use actix_web::web::ServiceConfig;
 use arc_swap::ArcSwap;
 use greenroom_config::Config;
 
@@ -40,26 +41,18 @@ pub fn serve(
         Some(admin) => vec![(socket, Routes::Client), (admin, Routes::Admin)],
     };
     let mut server = Server::build().disable_signals().shutdown_timeout(u32::MAX.into());
-    // At this limit every listener would stop accepting, the admin's too. `ConnectionLimiter` has its own.
+    // At this limit every listener would stop accepting, the admin's too. `Admission` has its own.
     server = server.max_concurrent_connections(usize::MAX);
     for (socket, routes) in sockets {
-        server = listener::serve(server, socket, middleware, config, move |is_admitted| {
-            middleware.app().configure(|app| add_routes(app, services, routes, is_admitted))
+        server = listener::serve(server, socket, middleware, config, move || {
+            middleware.app().configure(|app| add_routes(app, services, routes))
         })?;
     }
     Ok(server.run())
 }
 
-/// An overflow connection gets only the admin routes and the probes.
-fn add_routes(
-    app: &mut ServiceConfig,
-    services: &'static Services,
-    routes: Routes,
-    is_admitted: bool,
-) {
-    if !is_admitted {
-        app.default_service(web::to(|request| limiter::refuse(services.telemetry, request)));
-    } else if routes != Routes::Admin {
+fn add_routes(app: &mut ServiceConfig, services: &'static Services, routes: Routes) {
+    if routes != Routes::Admin {
         // Routes are tried in order, so the busiest come first.
         greenroom_llm::chat_route(app, services.llm);
         greenroom_mcp::routes(app, services.mcp);

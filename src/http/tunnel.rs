@@ -3,12 +3,14 @@
 use actix_http::HttpService;
 use actix_service::{IntoServiceFactory, Service, ServiceFactory, ServiceFactoryExt, map_config};
 use actix_web::dev::AppConfig;
+use futures_util::future::AbortHandle;
+use greenroom_access::ClientConnection;
 use greenroom_mcp::{McpService, TunnelConnection};
 use greenroom_net::tunnel::Stream;
 
-use super::backpressure::WriteBackpressure;
 use super::listener::{DISCONNECT_TIMEOUT, KEEP_ALIVE};
 use super::middleware::Middleware;
+use super::transport::PacedTransport;
 
 /// Serves the MCP routes and no others, until either end hangs up.
 pub async fn serve(
@@ -23,10 +25,16 @@ pub async fn serve(
         .keep_alive(KEEP_ALIVE)
         .client_disconnect_timeout(DISCONNECT_TIMEOUT)
         .h1_allow_half_closed(false)
-        .on_connect_ext(move |_, data| connection.clone().insert_into(data))
+        .on_connect_ext(move |transport: &PacedTransport<_>, data| {
+            transport.insert_into(data);
+            connection.clone().insert_into(data);
+        })
         .h1(map_config(app, |()| AppConfig::default()));
+    // The tunnel closes the stream when that is shed, so nothing aborts this.
+    let accounted = ClientConnection::open(middleware.admission, None, AbortHandle::new_pair().0);
+    let transport = PacedTransport::new(stream.into_pipe(), accounted);
     if let Ok(http) = http.new_service(()).await
-        && let Err(error) = http.call((WriteBackpressure::new(stream.into_pipe()), None)).await
+        && let Err(error) = http.call((transport, None)).await
     {
         tracing::debug!("a connection through a tunnel has broken: {error}");
     }

@@ -1,6 +1,8 @@
 //! Starts instances when callers need them, and stops those that are idle or whose room is needed.
 
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
 
 use actix::{Context, Handler};
 use greenroom_net::CallError;
@@ -52,7 +54,7 @@ impl Handler<Release> for BackendActor {
 }
 
 impl BackendActor {
-    /// Keeps callers' instances within `maxInstances`, by stopping the one that has been idle longest.
+    /// Keeps callers' instances within `maxInstances`, by stopping one of whoever has most.
     pub(super) fn make_room(&mut self, scope: &Scope) -> Result<(), CallError> {
         let own = self.own.snapshot();
         if own.state.blocks_all_calls() {
@@ -61,19 +63,42 @@ impl BackendActor {
         if self.scoped.contains_key(scope) || self.scoped.len() < self.spec().max_instances {
             return Ok(());
         }
-        let idle_for = |slot: &Slot| match slot.instance() {
-            Some(instance) => instance.idle_for(),
-            None => slot.starting.is_none().then_some(Duration::MAX),
-        };
-        let idlest = self
-            .scoped
-            .iter()
-            .filter_map(|(scope, slot)| Some((idle_for(slot)?, scope)))
-            .max_by_key(|(idle, _)| *idle);
-        let (_, victim) = idlest
+        let victim = self.choose_victim(scope.principal()).cloned();
+        let victim = victim
             .ok_or(CallError::Overloaded("all of its instances are in use (maxInstances)"))?;
-        self.step(&victim.clone(), Input::Stop);
+        let is_running = self.scoped.get(&victim).is_some_and(Slot::is_active);
+        if let Some(owner) =
+            victim.principal().filter(|it| is_running && Some(*it) != scope.principal())
+        {
+            let owner = owner.escape_debug();
+            self.server()
+                .info(&format!("stopping an instance of {owner}, to make room (maxInstances)"));
+        }
+        self.step(&victim, Input::Stop);
         Ok(())
+    }
+
+    /// Returns the scope that must make room for one more instance of this principal.
+    ///
+    /// Another user's instance is taken only if they would still have as many as the principal, or if it
+    /// is idle and the principal has none. A busy one still gets `timeouts.drain` to finish its calls.
+    fn choose_victim(&self, principal: Option<&Arc<str>>) -> Option<&Scope> {
+        let mut counts = HashMap::<_, usize>::new();
+        for (scope, _) in self.scoped.iter().filter(|(_, slot)| slot.is_active()) {
+            *counts.entry(scope.principal()).or_default() += 1;
+        }
+        let count_of = |principal| counts.get(&principal).copied().unwrap_or(0);
+        let held = count_of(principal);
+        let candidates = self.scoped.iter().filter_map(|(scope, slot)| {
+            if !slot.is_active() {
+                return Some(((usize::MAX, None), scope));
+            }
+            let count = count_of(scope.principal());
+            let idle = slot.instance().and_then(|instance| instance.idle_for());
+            let is_spare = idle.is_some() && (held == 0 || scope.principal() == principal);
+            (is_spare || count > held + 1).then_some(((count, idle), scope))
+        });
+        candidates.max_by_key(|(rank, _)| *rank).map(|(_, scope)| scope)
     }
 
     /// Stops the instances of the scopes that have `ended`. They finish their calls, and the next

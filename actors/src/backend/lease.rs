@@ -2,7 +2,6 @@
 //! which is why a restart fails no call.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -30,22 +29,5 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.instance.touch();
-    }
-}
-
-/// One unit of a bounded counter, which is given back on drop.
-pub(super) struct Permit<'a>(&'a AtomicUsize);
-
-impl<'a> Permit<'a> {
-    /// Takes a permit, unless `max` are already taken.
-    pub fn take(taken: &'a AtomicUsize, max: usize) -> Option<Self> {
-        let permit = Self(taken);
-        (taken.fetch_add(1, Ordering::Relaxed) < max).then_some(permit)
-    }
-}
-
-impl Drop for Permit<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

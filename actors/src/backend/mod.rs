@@ -23,7 +23,6 @@ mod tests;
 
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use actix::Addr;
 use arc_swap::ArcSwap;
@@ -32,6 +31,7 @@ use greenroom_protocol::listing::Kind;
 use greenroom_protocol::settings::Isolation;
 use greenroom_protocol::spec::{ServerSpec, Transport};
 use greenroom_protocol::tunnel::RelayRequest;
+use greenroom_util::pool::FairPool;
 use tokio::sync::{Notify, oneshot};
 
 pub(crate) use self::actor::BackendActor;
@@ -58,8 +58,8 @@ struct Shared {
     snapshot: ArcSwap<Snapshot>,
     /// This is notified after each new snapshot.
     changed: Notify,
-    in_flight: AtomicUsize,
-    subscriptions: AtomicUsize,
+    in_flight: FairPool,
+    subscriptions: FairPool,
 }
 
 /// The state of a server, as its operator sees it.
@@ -98,8 +98,8 @@ impl Backend {
             actor: address,
             snapshot: ArcSwap::from_pointee(blank),
             changed: Notify::new(),
-            in_flight: AtomicUsize::new(0),
-            subscriptions: AtomicUsize::new(0),
+            in_flight: dispatch::in_flight_pool(),
+            subscriptions: subscription::pool(),
         });
         (Self(shared.clone()), BackendActor::new(shared, own))
     }
@@ -184,7 +184,7 @@ impl Backend {
             next_retry: own.retry,
             history: self.0.server.history.lock().clone(),
             tools: tools.filter(|tools| !tools.placeholder).map_or(0, |tools| tools.entries.len()),
-            in_flight: self.0.in_flight.load(Ordering::Relaxed),
+            in_flight: self.0.in_flight.used(),
             instances: snapshot.scoped.values().filter(|slot| slot.instance.is_some()).count(),
             last_error: own
                 .failure

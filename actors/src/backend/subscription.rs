@@ -6,12 +6,12 @@ use bytestring::ByteString;
 use greenroom_net::CallError;
 use greenroom_protocol::Json;
 use greenroom_protocol::jsonrpc::Outcome;
+use greenroom_util::pool::{Consumer, FairPool, ShedOrder};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Backend;
-use super::lease::Permit;
 use crate::{Caller, Scope, Sink};
 
 const MAX_PER_SERVER: usize = 10_000;
@@ -21,6 +21,11 @@ const MAX_RESENDS: usize = 2;
 const SLOW_RETRY: Duration = Duration::from_secs(60);
 
 type SubscribeResult = Result<Outcome, CallError>;
+
+/// Makes the pool of one server's subscriptions.
+pub(super) fn pool() -> FairPool {
+    FairPool::of_units("it has too many subscriptions", MAX_PER_SERVER, ShedOrder::Newest)
+}
 
 impl Backend {
     /// Returns whether the caller's instance serves other users too.
@@ -37,7 +42,7 @@ impl Backend {
         end: CancellationToken,
     ) -> SubscribeResult {
         let (reply, answered) = oneshot::channel();
-        let backend = self.clone();
+        let (backend, caller) = (self.clone(), Caller { reply: None, ..caller });
         actix_rt::spawn(async move { backend.hold(&caller, &uri, &sink, &end, reply).await });
         answered.await.unwrap_or(Err(CallError::Lost("the subscription was ended".into())))
     }
@@ -50,8 +55,11 @@ impl Backend {
         end: &CancellationToken,
         reply: oneshot::Sender<SubscribeResult>,
     ) {
-        let Some(_permit) = Permit::take(&self.0.subscriptions, MAX_PER_SERVER) else {
-            return drop(reply.send(Err(CallError::Overloaded("it has too many subscriptions"))));
+        let shed = end.clone();
+        let consumer = Consumer::with_callback(caller.principal.clone(), move |_| shed.cancel());
+        let _place = match self.0.subscriptions.acquire(&consumer) {
+            Ok(place) => place,
+            Err(full) => return drop(reply.send(Err(CallError::Overloaded(full)))),
         };
         let (mut reply, mut misses) = (Some(reply), 0);
         while !end.is_cancelled() {

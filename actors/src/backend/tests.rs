@@ -68,6 +68,7 @@ fn caller() -> Caller {
         info: None,
         logs: Logs::None,
         headers: Vec::new(),
+        reply: None,
     }
 }
 

@@ -112,6 +112,7 @@ impl McpClient {
                 sink: Some(sink),
                 headers: Some(&headers),
                 limit: spec.sizes.result,
+                reply: caller.reply.as_ref(),
                 begun: Cell::new(false),
             };
             let mut sent = Cow::Borrowed(&*params);

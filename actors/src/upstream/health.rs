@@ -99,6 +99,7 @@ fn is_unhealthy(error: &CallError) -> bool {
         CallError::Status(status) => matches!(status, 401 | 404 | 500..),
         CallError::Down(_)
         | CallError::Overloaded(_)
+        | CallError::Shed(_)
         | CallError::NotRun
         | CallError::OwnerUnknown
         | CallError::Unauthorized

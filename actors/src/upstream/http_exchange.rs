@@ -86,7 +86,7 @@ async fn follow(
     call: &Outgoing<'_>,
     response: Response,
 ) -> Result<Outcome, CallError> {
-    let mut body_reader = BodyReader::new(response, call.limit);
+    let mut body_reader = BodyReader::new(response, call.limit).reserving(call.reply);
     let mut cursor = Cursor::default();
     loop {
         let cut = match read_reply(&mut body_reader, demux, call.id).await {
@@ -105,8 +105,8 @@ async fn follow(
         sleep(cursor.retry).await;
         // No failure from here on may look like one that allows sending the call again.
         call.begun.set(true);
-        body_reader =
-            Box::pin(cursor.get(remote, call.headers, call.limit)).await.map_err(|_| cut)?;
+        let resumed = Box::pin(cursor.get(remote, call.headers, call.limit)).await;
+        body_reader = resumed.map_err(|_| cut)?.reserving(call.reply);
     }
 }
 

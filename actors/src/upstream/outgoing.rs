@@ -1,9 +1,11 @@
 //! Describes one request on its way to a server.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use greenroom_protocol::era::Era;
 use greenroom_util::next_id;
+use greenroom_util::pool::Reservation;
 
 use super::demux::CallOwner;
 use crate::Sink;
@@ -19,6 +21,8 @@ pub(super) struct Outgoing<'a> {
     /// The caller's own headers, or `None` to send the instance's.
     pub headers: Option<&'a Headers>,
     pub limit: usize,
+    /// The reservation in which the reply is counted as it arrives.
+    pub reply: Option<&'a Arc<Reservation>>,
     /// True if the server has shown any sign of working on the request. It is read after a failure.
     pub begun: Cell<bool>,
 }
@@ -34,6 +38,7 @@ impl<'a> Outgoing<'a> {
             sink: None,
             headers: None,
             limit,
+            reply: None,
             begun: Cell::new(false),
         }
     }

@@ -102,6 +102,7 @@ fn caller_of(plan: &InstancePlan) -> Option<Caller> {
         info: None,
         logs: Logs::None,
         headers: plan.credentials.clone(),
+        reply: None,
     })
 }
 

@@ -1,23 +1,31 @@
-//! Bounds the requests under way, and lets a shutdown wait for them.
+//! Bounds what principals hold of the whole gateway, and lets a shutdown wait for their requests.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use greenroom_config::{Capacity, Config};
+use greenroom_config::Config;
+use greenroom_util::pool::{Consumer, FairPool, Overloaded, Reservation, ShedOrder};
+use rustix::process::{Resource, getrlimit};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::memory;
-
-/// Says which of its limits the gateway has reached.
-pub type Overloaded = &'static str;
+const MAX_OVERFLOW_CONNECTIONS: usize = 1024;
 
 /// Decides whether the gateway takes on one more request.
 pub struct Admission {
-    settings: ArcSwap<Settings>,
+    /// The connections that have shown who they are. Each is accounted to the caller of its last request.
+    pub connections: FairPool,
+    pub requests: FairPool,
+    /// The bodies of requests, from their first byte until no part of them is needed.
+    pub request_bytes: FairPool,
+    /// The replies, from their first byte until their clients have taken them.
+    pub reply_bytes: FairPool,
+    /// The number of descriptors that the process may have.
+    max_files: usize,
+    client_timeout: ArcSwap<Duration>,
     draining: AtomicBool,
     /// The requests from before the shutdown began.
     early: TaskTracker,
@@ -27,56 +35,86 @@ pub struct Admission {
     pub closing: CancellationToken,
 }
 
-struct Settings {
-    capacity: Capacity,
-    client_timeout: Duration,
-}
-
-impl Settings {
-    fn of(config: &Config) -> Arc<Self> {
-        Arc::new(Self { capacity: config.capacity, client_timeout: config.client_timeout })
-    }
-}
-
 /// A request's place among those under way. It is held for as long as the client waits for its reply.
-#[derive(Clone)]
 pub struct RequestPermit {
-    _token: TaskTrackerToken,
+    _reservation: Reservation,
+    token: TaskTrackerToken,
+}
+
+impl RequestPermit {
+    /// Returns a guard for work after the reply, which a shutdown must wait for too.
+    pub fn delay_shutdown(&self) -> TaskTrackerToken {
+        self.token.clone()
+    }
 }
 
 impl Admission {
     /// Makes an admission with the config's `capacity` and `clientTimeout`.
     pub fn new(config: &Config) -> Self {
-        let (draining, early, late, closing) = Default::default();
-        Self { settings: Settings::of(config).into(), draining, early, late, closing }
+        let (client_timeout, draining, early, late, closing) = Default::default();
+        let units = |cause| FairPool::of_units(cause, 0, ShedOrder::Newest);
+        let bytes = |cause| FairPool::of_bytes(cause, 0);
+        let max_files = getrlimit(Resource::Nofile).current.and_then(|it| it.try_into().ok());
+        let admission = Self {
+            connections: units("too many connections are open (capacity.connections)"),
+            requests: units("too many requests are under way (capacity.requests)"),
+            request_bytes: bytes("too many large requests are under way (capacity.requestBytes)"),
+            reply_bytes: bytes("too many replies wait for their clients (capacity.replyBytes)"),
+            max_files: max_files.unwrap_or(usize::MAX),
+            client_timeout,
+            draining,
+            early,
+            late,
+            closing,
+        };
+        admission.configure(config);
+        admission
     }
 
-    /// Puts the settings of a new config in force.
+    /// Puts the settings of a new config in force. Connections never get all of the descriptors, since
+    /// the store and the servers need some.
     pub fn configure(&self, config: &Config) {
-        self.settings.store(Settings::of(config));
+        let capacity = config.capacity.in_force();
+        self.connections.set_limit(capacity.connections.min(self.max_files - self.max_files / 8));
+        self.requests.set_limit(capacity.requests);
+        self.request_bytes.set_limit(capacity.request_bytes);
+        self.reply_bytes.set_limit(capacity.reply_bytes);
+        self.client_timeout.store(Arc::new(config.client_timeout));
     }
 
-    /// Returns the `capacity` in force.
-    pub fn capacity(&self) -> Capacity {
-        self.settings.load().capacity
+    /// Returns each pool, by the name of its key in `capacity`.
+    pub fn pools(&self) -> [(&'static str, &FairPool); 4] {
+        [
+            ("connections", &self.connections),
+            ("requests", &self.requests),
+            ("requestBytes", &self.request_bytes),
+            ("replyBytes", &self.reply_bytes),
+        ]
+    }
+
+    /// Returns how many connections of a listener may have shown no key. They get what the others leave,
+    /// and a few more, so that a newcomer always has time to show theirs.
+    pub(crate) fn room_for_unidentified(&self) -> usize {
+        let free = self.connections.limit().saturating_sub(self.connections.used());
+        free + MAX_OVERFLOW_CONNECTIONS.min(self.max_files / 16)
     }
 
     /// Returns how long a client may take to send a body or to read a reply.
     pub fn client_timeout(&self) -> Duration {
-        self.settings.load().client_timeout
+        **self.client_timeout.load()
     }
 
-    /// Lets a request in, unless too many requests or unread replies are held already.
-    pub fn admit(&self) -> Result<RequestPermit, Overloaded> {
-        let capacity = self.capacity();
-        let requests = if self.is_draining() { &self.late } else { &self.early };
-        if requests.len() >= capacity.requests {
-            return Err("too many requests are under way (capacity.requests)");
-        }
-        if memory::REPLIES.bytes() > capacity.reply_bytes {
-            return Err("too many replies wait for their clients (capacity.replyBytes)");
-        }
-        Ok(RequestPermit { _token: requests.token() })
+    /// Lets a request in, unless its principal holds most of the requests or of the unread replies, and
+    /// there is no room for more.
+    pub fn admit(&self, consumer: &Consumer) -> Result<RequestPermit, Overloaded> {
+        self.reply_bytes.make_room(consumer.principal(), 0)?;
+        let reservation = self.requests.acquire(consumer)?;
+        Ok(RequestPermit { _reservation: reservation, token: self.delay_shutdown() })
+    }
+
+    /// Returns a guard that a shutdown waits for, as it does for a request.
+    pub fn delay_shutdown(&self) -> TaskTrackerToken {
+        if self.is_draining() { self.late.token() } else { self.early.token() }
     }
 
     /// Returns true if a shutdown has begun.

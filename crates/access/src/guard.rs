@@ -6,8 +6,9 @@ use std::time::Instant;
 use greenroom_protocol::Json;
 use greenroom_storage::{Refusal, ToolLimit, Usage};
 use greenroom_telemetry::{CallOutcome, CallRecord, SpanDetails, Telemetry, Trace, excerpt};
+use greenroom_util::pool::{Consumer, Overloaded};
 
-use crate::admission::{Admission, Overloaded, RequestPermit};
+use crate::admission::{Admission, RequestPermit};
 use crate::principal::Principal;
 use crate::quota::Quota;
 
@@ -43,6 +44,8 @@ pub trait CallDetails {
 pub struct CallGuard<D: CallDetails> {
     /// The state that this kind of call keeps while it runs.
     pub details: D,
+    /// True if the request was counted while its body arrived, so that it is not counted again.
+    pub is_counted: bool,
     accounting: Accounting,
     principal: Arc<Principal>,
     /// The call's record, which is None only while the guard is dropped.
@@ -60,23 +63,32 @@ impl<D: CallDetails> CallGuard<D> {
         details: D,
     ) -> Self {
         let record = Some(CallRecord { outcome: CallOutcome::Cancelled, ..record });
-        Self { details, accounting, principal, record, began: Instant::now(), permit: None }
+        Self {
+            details,
+            is_counted: false,
+            accounting,
+            principal,
+            record,
+            began: Instant::now(),
+            permit: None,
+        }
     }
 
     /// Takes a place among the requests under way, and holds it until the call has been recorded.
-    pub fn admit(&mut self) -> Result<(), Overloaded> {
-        self.permit = Some(self.accounting.admission.admit()?);
+    pub fn admit(&mut self, consumer: &Consumer) -> Result<(), Overloaded> {
+        self.permit = Some(self.accounting.admission.admit(consumer)?);
         Ok(())
     }
 
     /// Counts the call, as [`Quota::charge`] does.
     pub async fn charge(&self, tools: &[ToolLimit], uses_tokens: bool) -> Result<(), Refusal> {
-        self.accounting.quota.charge(&self.principal, tools, uses_tokens).await
+        let quota = self.accounting.quota;
+        quota.apply(&self.principal, tools, uses_tokens, !self.is_counted).await
     }
 
-    /// Returns a copy of the call's permit, for work that a shutdown must wait for after the reply.
-    pub fn permit(&self) -> Option<RequestPermit> {
-        self.permit.clone()
+    /// Returns the call's permit, once it has been admitted.
+    pub fn permit(&self) -> Option<&RequestPermit> {
+        self.permit.as_ref()
     }
 
     /// Returns the record, to be filled in as the call goes on.
@@ -136,7 +148,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (store, now) = (Store::open(&dir.path().join("data")).unwrap(), clock::now());
         let mut config = greenroom_config::load(None).unwrap();
-        config.capacity.requests = 1;
+        config.capacity.requests = Some(1);
         let accounting = Accounting {
             admission: Box::leak(Box::new(Admission::new(&config))),
             quota: Box::leak(Box::new(Quota::new(Counters::open(&store, now).unwrap()))),
@@ -157,15 +169,16 @@ mod tests {
         let id = RequestId::of(&TestRequest::default().to_http_request());
         let record = CallRecord::begin(id, &alice.account, "chat", "chat");
         let mut guard = CallGuard::begin(accounting, alice.clone(), record, ModelCall);
-        guard.admit().unwrap();
+        let consumer = Consumer::new(alice.id().clone());
+        guard.admit(&consumer).unwrap();
         guard.charge(&[], true).await.unwrap();
-        assert!(admission.admit().is_err());
+        assert!(admission.admit(&consumer).is_err());
         assert_eq!(tokens_used().await, 0);
         assert_eq!(outcomes(), []);
 
         drop(guard);
         assert_eq!(tokens_used().await, 42);
         assert_eq!(outcomes(), [CallOutcome::Cancelled]);
-        assert!(admission.admit().is_ok());
+        assert!(admission.admit(&consumer).is_ok());
     }
 }

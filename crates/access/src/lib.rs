@@ -5,12 +5,12 @@
 
 mod admission;
 mod authenticator;
+mod connection;
 mod directory;
 mod error;
 mod guard;
 mod headers;
 mod identity;
-mod memory;
 pub mod metadata;
 mod oidc;
 mod origin;
@@ -19,8 +19,9 @@ mod quota;
 mod seal;
 pub mod web;
 
-pub use self::admission::{Admission, Overloaded, RequestPermit};
+pub use self::admission::{Admission, RequestPermit};
 pub use self::authenticator::Authenticator;
+pub use self::connection::ClientConnection;
 pub use self::directory::Directory;
 pub use self::error::AuthError;
 pub use self::guard::{Accounting, CallDetails, CallGuard, Settlement};

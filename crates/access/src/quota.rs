@@ -40,11 +40,23 @@ impl Quota {
         tools: &[ToolLimit],
         uses_tokens: bool,
     ) -> Result<(), Refusal> {
-        let mut limits = Cow::Borrowed(&principal.limits[..]);
+        self.apply(principal, tools, uses_tokens, true).await
+    }
+
+    /// Does what [`Self::charge`] does. Without `is_request`, it leaves out the principal's own limits on
+    /// requests, which have counted this one.
+    pub(crate) async fn apply(
+        &self,
+        principal: &Principal,
+        tools: &[ToolLimit],
+        uses_tokens: bool,
+        is_request: bool,
+    ) -> Result<(), Refusal> {
+        let mut limits = Cow::Borrowed(if is_request { &principal.limits[..] } else { &[] });
         for budget in principal.budgets.iter().filter(|it| uses_tokens && it.unit == Unit::Tokens) {
             limits.to_mut().push(*budget);
         }
-        let charge = Charge { tools, ..Charge::request(&principal.account, &limits) };
+        let charge = Charge { account: &principal.account, limits: &limits, tools, is_request };
         self.counters.apply(charge, clock::now()).await
     }
 

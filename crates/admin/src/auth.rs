@@ -2,7 +2,7 @@
 
 use actix_web::{FromRequest, HttpRequest, dev};
 use futures_util::future::LocalBoxFuture;
-use greenroom_access::{AuthError, Identity, verified_id};
+use greenroom_access::{AuthError, ClientConnection, Identity, verified_id};
 use greenroom_config::principal_id;
 use greenroom_telemetry::RequestId;
 
@@ -23,6 +23,10 @@ impl Admin {
         let identified = service.dependencies.authenticator.identify(request, None).await;
         let (error, principal) = match identified {
             Ok(identity) if identity.principal.admin => {
+                // An admin is served even if there is no room to keep their connection open.
+                if let Some(connection) = ClientConnection::of(request) {
+                    let _ = connection.account_to(identity.principal.id());
+                }
                 return Ok(Self { service, identity, request_id: RequestId::of(request) });
             }
             Ok(identity) if identity.has_key() => {

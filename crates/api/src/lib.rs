@@ -5,6 +5,7 @@
 //! no type here rejects a field that it does not know. Every time is in milliseconds since 1970.
 
 mod approval;
+mod capacity;
 mod cluster;
 mod error;
 mod login;
@@ -14,6 +15,7 @@ mod server;
 mod usage;
 
 pub use self::approval::{Approved, Change, Review};
+pub use self::capacity::{Holding, ResourceUsage};
 pub use self::cluster::{ClusterReport, NodeResult, NodeSummary, Rollout};
 pub use self::error::{ErrorCode, ErrorReply};
 pub use self::login::{LoggedOut, LoginLink, LoginList, LoginReport, LoginStatus};

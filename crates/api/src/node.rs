@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::capacity::ResourceUsage;
+
 /// A description of a running node, and of the health of its config and its store.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -29,6 +31,9 @@ pub struct NodeStatus {
     pub reload: Option<LastReload>,
     /// This says why the data directory cannot be written.
     pub store_error: Option<String>,
+    /// This is the use of each resource that users share.
+    #[serde(default)]
+    pub capacity: Vec<ResourceUsage>,
     /// This is the id of the node. It is present only in a cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,

@@ -8,6 +8,7 @@ mod approve;
 mod attach;
 mod backup;
 mod call;
+mod capacity;
 mod check;
 mod connect;
 mod connection;

@@ -10,6 +10,7 @@ use greenroom_api::{ClusterReport, NodeStatus, ProviderReport, ServerList, Serve
 use greenroom_protocol::Object;
 
 use super::api::{ApiArgs, decode, server_route};
+use super::capacity;
 use super::connection::Routes;
 use super::failure::{Exit, Outcome};
 use super::nodes::{self, NodeArg};
@@ -73,6 +74,9 @@ pub async fn run(mut args: StatusArgs) -> Outcome {
         print(&gateway, &warnings, cluster.as_ref(), &servers)?;
         print_sandboxes(&servers, args.name.is_some())?;
         print_providers(&providers)?;
+        if args.name.is_none() {
+            capacity::print(&gateway.capacity)?;
+        }
     }
     let down = servers.iter().filter(|server| server.is_down());
     let down = down.map(|server| format!("{} is down", server.name));

@@ -2,14 +2,17 @@
 //! they are trusted.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use greenroom_actors::{Attachment, Backend, State, relay};
+use greenroom_config::principal_id::OWN_ADMIN;
 use greenroom_net::tunnel::{Stream, StreamError};
 use greenroom_protocol::Json;
 use greenroom_protocol::tunnel::files::Transfer;
 use greenroom_protocol::tunnel::{Fault, MAX_FRAGMENT_BYTES, RelayRequest, Report, StreamHeader};
+use greenroom_util::pool::Consumer;
 use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -91,10 +94,20 @@ impl Cluster {
                 self.leaving.run_until_cancelled(relay::serve(&backend, request, stream)).await;
                 return;
             }
-            (Some(backend), _) => match local.admission.admit() {
-                Ok(permit) => return relay::serve_holding(&backend, request, stream, permit).await,
-                Err(_) => Fault::Overloaded,
-            },
+            (Some(backend), _) => {
+                let consumer = Consumer::new(
+                    request.client().map_or(OWN_ADMIN.into(), |it| it.principal.clone()),
+                );
+                let Ok(permit) = local.admission.admit(&consumer) else {
+                    let _ = stream.tx.send(&Report::Failed(Fault::Overloaded)).await;
+                    return;
+                };
+                let reply = Arc::new(local.admission.reply_bytes.reserve(&consumer));
+                return tokio::select! {
+                    () = relay::serve_holding(&backend, request, stream, Some(&reply), permit) => {}
+                    _ = consumer.until_shed() => {}
+                };
+            }
         };
         let _ = stream.tx.send(&Report::Failed(fault)).await;
     }
@@ -113,7 +126,8 @@ async fn forward_transfer(local: &LocalNode, transfer: Transfer, stream: Stream)
     let [from, to] = transfer.ends();
     let attachment = local.backend(&to.or(from)?.slot)?.attachment();
     let Attachment { mux, over, .. } = attachment.filter(|it| it.node.is_none())?;
-    let _permit = local.admission.admit().ok()?;
+    // The node that the user reached has admitted the transfer, and this one only passes it on.
+    let _unfinished = local.admission.delay_shutdown();
     let onward = mux.open(&StreamHeader::File(transfer)).await.ok()?;
     over.run_until_cancelled(stream.join(onward, MAX_FRAGMENT_BYTES * 2)).await
 }

@@ -19,6 +19,8 @@ impl Config {
         for own in ["listen", "adminListen", "dataDir"] {
             shared[own] = Value::Null;
         }
+        // The defaults follow each node's own memory.
+        shared["capacity"] = json!(self.capacity);
         // The order of the groups decides which of them a token's user is in.
         if self.oidc.is_some() {
             shared["oidc"]["order"] = self.groups.iter().map(|it| it.name.as_str()).collect();

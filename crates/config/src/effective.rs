@@ -109,7 +109,7 @@ impl Config {
             "allowedOrigins": allowed_origins,
             "timeouts": timeouts(default_timeouts),
             "sizes": sizes(default_sizes),
-            "capacity": capacity,
+            "capacity": capacity.in_force(),
             "clientTimeout": duration(*client_timeout),
             "maxNameLength": max_name_length,
             "mcpServers": servers.collect::<Value>(),

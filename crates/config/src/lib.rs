@@ -49,7 +49,7 @@ mod transport;
 mod tree;
 mod yaml;
 
-pub use capacity::Capacity;
+pub use capacity::{Capacity, CapacitySettings};
 pub use cluster::{OnOutage, Redis};
 pub use error::ConfigError;
 pub use hooks::{Hook, Phase};

@@ -11,7 +11,7 @@ use greenroom_protocol::spec::ServerSpec;
 use tokio_rustls::rustls::sign::CertifiedKey;
 use url::Url;
 
-use super::capacity::Capacity;
+use super::capacity::CapacitySettings;
 use super::error::{ConfigError, Input, Location};
 use super::keys::KeyDigest;
 use super::llm::Llm;
@@ -34,7 +34,7 @@ pub struct Config {
     pub allowed_origins: Vec<String>,
     pub timeouts: Timeouts,
     pub sizes: Sizes,
-    pub capacity: Capacity,
+    pub capacity: CapacitySettings,
     /// How long a request's body may take, and how long a reply may lie unread.
     pub client_timeout: Duration,
     pub max_name_length: usize,

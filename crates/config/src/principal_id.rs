@@ -4,10 +4,10 @@
 
 use std::sync::Arc;
 
+pub use greenroom_util::pool::ANONYMOUS;
+
 /// The id of whoever has the key in `admin.key`.
 pub const OWN_ADMIN: &str = "gateway:admin";
-/// The id of every caller who shows no key, where the config lets them in.
-pub const ANONYMOUS: &str = "gateway:anonymous";
 /// The prefix of the name of a user who signs in with a token, wherever that name is shown.
 pub const TOKEN_USER: &str = "oidc:";
 

@@ -2,6 +2,9 @@
 
 use std::time::Instant;
 
+use actix_web::web::Payload;
+use bytes::Bytes;
+use greenroom_access::web::read_call_body;
 use greenroom_access::{CallDetails, CallGuard, Settlement};
 use greenroom_llm_format::meter::UsageMeter;
 use greenroom_net::CallError;
@@ -37,9 +40,24 @@ impl ModelCall {
 
     /// Lets the request in, unless it is sure to be refused. Its body may be large, and is not read yet.
     pub fn admit(&mut self, request: &LlmRequest) -> Result<(), LlmError> {
-        self.0.admit().map_err(LlmError::Overloaded)?;
+        self.0.admit(request.reply.consumer()).map_err(LlmError::Overloaded)?;
         let quota = request.services.accounting.quota;
         quota.check_local(&request.identity.principal).map_err(LlmError::Limit)
+    }
+
+    /// Reads the request's body, of at most `limit` bytes.
+    pub async fn read_body(
+        &mut self,
+        request: &LlmRequest,
+        payload: Payload,
+        limit: usize,
+    ) -> Result<Bytes, LlmError> {
+        let caller = (&*request.identity.principal, request.reply.consumer());
+        let body =
+            read_call_body(request.services.accounting, caller, &request.http, payload, limit)
+                .await?;
+        self.0.is_counted = body.is_counted;
+        Ok(body.bytes)
     }
 
     /// Counts the request. Token budgets apply only if it is `metered`.

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderValue};
+use greenroom_access::AuthError;
 use greenroom_access::web::BodyError;
-use greenroom_access::{AuthError, Overloaded};
 use greenroom_llm_format::{ApiFormat, InvalidParameter, errors};
 use greenroom_net::CallError;
 use greenroom_protocol::Json;
 use greenroom_storage::{Exceeded, Refusal, StoreError};
+use greenroom_util::pool::Overloaded;
 
 /// The reason why a model call failed.
 #[derive(Debug, thiserror::Error)]
@@ -80,6 +81,8 @@ impl From<BodyError> for LlmError {
             BodyError::Stalled => Self::Stalled,
             BodyError::Compressed => Self::Compressed,
             BodyError::Overloaded(limit) => Self::Overloaded(limit),
+            BodyError::Refused(refusal) => refusal.into(),
+            BodyError::Denied(denial) => denial.into(),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Serves a request that names a model, from its body to a provider's answer.
 
 use actix_web::web::Payload;
-use greenroom_access::web::read_body;
 
 use crate::authorize::authorize;
 use crate::call::ModelCall;
@@ -28,9 +27,7 @@ pub async fn serve(
     call: &mut ModelCall,
 ) -> Result<ProviderResponse, LlmError> {
     let limit = if *kind == InferenceKind::Form { MAX_FORM_BYTES } else { MAX_JSON_BYTES };
-    let body =
-        read_body(request.services.accounting.admission, request.http.headers(), payload, limit)
-            .await?;
+    let body = call.read_body(request, payload, limit).await?;
     let client_request = match ClientRequest::read(request, kind, body) {
         Ok(client_request) => client_request,
         Err(error) => return Err(call.refuse(error).await),

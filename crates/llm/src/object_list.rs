@@ -41,7 +41,7 @@ pub async fn serve(
     for _ in 0..MAX_PAGES {
         let response = upstream::send_once(request, &outbound).await?;
         let status = response.status();
-        let answer = upstream::read_json(&outbound.provider, response).await?;
+        let answer = upstream::read_json(request, &outbound.provider, response).await?;
         let page = Page::new(format, location.collection, &answer);
         let access_to_each =
             objects.access_to_each(page.entries.iter().map(|(id, _)| id.as_str())).await?;

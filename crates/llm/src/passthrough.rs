@@ -3,7 +3,6 @@
 use actix_web::http::{Method, StatusCode};
 use actix_web::web::Payload;
 use bytes::Bytes;
-use greenroom_access::web::read_body;
 use greenroom_llm_format::ApiFormat;
 use greenroom_llm_format::stored::ObjectPath;
 use greenroom_protocol::{sse, uri};
@@ -40,13 +39,7 @@ pub async fn serve(
     let provider = request.endpoint.provider.as_ref();
     let provider =
         provider.filter(|provider| request.may_use(provider)).ok_or(LlmError::PathNotForwarded)?;
-    let body = read_body(
-        request.services.accounting.admission,
-        request.http.headers(),
-        payload,
-        MAX_JSON_BYTES,
-    )
-    .await?;
+    let body = call.read_body(request, payload, MAX_JSON_BYTES).await?;
     call.set_names(Some(&provider.spec.name), None);
     call.charge(false).await?;
 
@@ -124,7 +117,7 @@ async fn forward(
     match recorder {
         Some(mut recorder) if !has_lines && has_body && media_type.contains("json") => {
             let status = response.status();
-            let answer = upstream::read_json(&outbound.provider, response).await?;
+            let answer = upstream::read_json(request, &outbound.provider, response).await?;
             recorder.record(&answer).await?;
             Ok(ProviderResponse::Read(status, answer))
         }

@@ -12,7 +12,6 @@ use greenroom_protocol::Json;
 use tokio::time::timeout;
 
 use crate::call::ModelCall;
-use crate::error::LlmError;
 use crate::masking::ChunkMasker;
 use crate::request::LlmRequest;
 use crate::upstream::{self, ProviderResponse, UpstreamBody};
@@ -118,8 +117,7 @@ fn opaque(
     let chunks =
         chunks.filter(|chunk| std::future::ready(!chunk.as_ref().is_ok_and(Bytes::is_empty)));
     // Dropping the stream settles its call, in time for the last save.
-    let closing = request.services.accounting.admission.closing.cancelled();
-    let cut_off = stream::once(closing).map(|()| Err(LlmError::ShuttingDown));
+    let cut_off = stream::once(request.interrupted()).map(Err);
     reply.streaming(
         stream::select(chunks.map(Some).chain(stream::iter([None])), cut_off.map(Some))
             .scan((), |(), item| std::future::ready(item)),

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use actix_web::HttpRequest;
-use greenroom_access::Identity;
+use greenroom_access::{AuthError, Identity};
+use greenroom_util::pool::Reservation;
 
 use crate::dependencies::Dependencies;
 use crate::endpoint::Endpoint;
+use crate::error::LlmError;
 use crate::registry::ProviderRegistry;
 
 /// One request, with its caller and the config under which it is served.
@@ -16,4 +18,23 @@ pub struct LlmRequest {
     pub http: HttpRequest,
     pub endpoint: Endpoint,
     pub identity: Identity,
+    /// The reservation for the provider's answer. Its consumer stands for the whole request.
+    pub reply: Arc<Reservation>,
+}
+
+impl LlmRequest {
+    /// Returns a future that gives the error with which a streamed reply must end early: the gateway shuts
+    /// down, the request is shed, or its key is revoked.
+    pub fn interrupted(&self) -> impl Future<Output = LlmError> + use<> {
+        let (services, identity) = (self.services, self.identity.clone());
+        let consumer = self.reply.consumer().clone();
+        async move {
+            tokio::select! {
+                biased;
+                () = services.authenticator.until_denied(|it| identity.renewed(it).is_some()) => AuthError::UnknownKey.into(),
+                () = services.accounting.admission.closing.cancelled() => LlmError::ShuttingDown,
+                cause = consumer.until_shed() => LlmError::Overloaded(cause),
+            }
+        }
+    }
 }

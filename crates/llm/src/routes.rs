@@ -3,7 +3,7 @@
 use actix_web::http::Method;
 use actix_web::{HttpRequest, HttpResponse, Route, web};
 use greenroom_access::web::cors;
-use greenroom_access::{AuthError, Directory, Identity};
+use greenroom_access::{AuthError, ClientConnection, Directory, Identity};
 
 use crate::call::ModelCall;
 use crate::dependencies::Dependencies;
@@ -50,7 +50,18 @@ async fn handle(
     let format = endpoint::format(&http, &registry);
     let mut response = match (identity, Endpoint::of(&http, &registry)) {
         (Ok(identity), Ok(endpoint)) => {
-            serve(LlmRequest { services, registry, http, endpoint, identity }, payload).await
+            match ClientConnection::enter(&http, services.authenticator, &identity) {
+                Ok(consumer) => {
+                    let reply = services.accounting.admission.reply_bytes.reserve(&consumer).into();
+                    let request =
+                        LlmRequest { services, registry, http, endpoint, identity, reply };
+                    serve(request, payload).await
+                }
+                Err(full) => {
+                    let error = LlmError::Overloaded(full);
+                    record_refusal(services, &http, Some(identity), error).await.respond(format)
+                }
+            }
         }
         (_, Err(error @ LlmError::NoRoute)) => error.respond(format),
         (Err(error), _) => {
@@ -110,7 +121,13 @@ async fn serve(request: LlmRequest, payload: web::Payload) -> HttpResponse {
         }
     };
     let closing = &request.services.accounting.admission.closing;
-    match closing.run_until_cancelled(answer).await.unwrap_or(Err(LlmError::ShuttingDown)) {
+    let answer = tokio::select! {
+        biased;
+        answer = answer => answer,
+        () = closing.cancelled() => Err(LlmError::ShuttingDown),
+        cause = request.reply.consumer().until_shed() => Err(LlmError::Overloaded(cause)),
+    };
+    match answer {
         Ok(answer) => relay::respond(&request, answer, call).await,
         Err(error) => call.fail(error).respond(request.endpoint.format),
     }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use actix_web::HttpResponse;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use greenroom_access::AuthError;
 use greenroom_access::web::{KEEP_ALIVE, event_stream};
 use greenroom_llm_format::chat::StreamTranslator;
 use greenroom_llm_format::meter::StreamStatus;
@@ -59,8 +58,8 @@ enum StreamEnd {
     Interrupted(LlmError),
 }
 
-/// Returns the response that relays a stream, whose `first` event has been read. A shutdown, or the
-/// loss of the caller's key, ends it.
+/// Returns the response that relays a stream, whose `first` event has been read. It ends early if the
+/// request is [interrupted](LlmRequest::interrupted).
 pub fn respond(
     request: &LlmRequest,
     incoming: Box<BodyReader>,
@@ -97,16 +96,12 @@ pub fn respond(
         finished: false,
         out: Vec::new(),
     };
-    let (services, identity) = (request.services, request.identity.clone());
-    let revoked = services.authenticator.until_denied(move |it| identity.renewed(it).is_some());
-    let interrupted = Box::pin(services.accounting.admission.closing.run_until_cancelled(revoked));
+    let interrupted = Box::pin(request.interrupted());
     let events = stream::unfold(Some((relay, interrupted)), async |state| {
         let (mut relay, mut interrupted) = state?;
         let end = tokio::select! {
             biased;
-            revoked = &mut interrupted => {
-                Some(StreamEnd::Interrupted(revoked.map_or(LlmError::ShuttingDown, |()| AuthError::UnknownKey.into())))
-            }
+            error = &mut interrupted => Some(StreamEnd::Interrupted(error)),
             end = relay.advance() => end,
         };
         Some(match end {

@@ -147,7 +147,7 @@ async fn attempt(
     if verbatim && !streamed && !json {
         return Ok(UpstreamBody::Opaque(Box::new(response)));
     }
-    let mut incoming = BodyReader::new(response, MAX_ANSWER_BYTES);
+    let mut incoming = answer_reader(request, response);
     let read = async {
         if !streamed {
             return incoming.whole().await.map(UpstreamBody::Whole);
@@ -171,9 +171,17 @@ async fn attempt(
     }
 }
 
+fn answer_reader(request: &LlmRequest, response: Response) -> BodyReader {
+    BodyReader::new(response, MAX_ANSWER_BYTES).reserving(Some(&request.reply))
+}
+
 /// Reads a whole answer as JSON, with the provider's credentials masked.
-pub async fn read_json(provider: &Provider, response: Response) -> Result<Json, LlmError> {
-    let incoming = BodyReader::new(response, MAX_ANSWER_BYTES);
+pub async fn read_json(
+    request: &LlmRequest,
+    provider: &Provider,
+    response: Response,
+) -> Result<Json, LlmError> {
+    let incoming = answer_reader(request, response);
     let body = timeout(provider.spec.idle_timeout, incoming.whole()).await;
     let json = body.unwrap_or(Err(CallError::TimedOut)).and_then(wire::parse_json);
     Ok(provider.masks.answers.json(json.map_err(|cause| provider.upstream_error(cause))?))

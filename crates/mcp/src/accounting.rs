@@ -1,8 +1,9 @@
 //! Admits and charges an MCP request, and completes its record when it ends.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use greenroom_access::{Accounting, CallGuard};
+use greenroom_access::CallGuard;
 use greenroom_actors::Request;
 use greenroom_net::CallError;
 use greenroom_protocol::{Json, era, jsonrpc};
@@ -12,7 +13,6 @@ use crate::call_details::{McpCallDetails, McpCallGuard};
 use crate::context::{CallTrace, RequestContext};
 use crate::dispatch;
 use crate::error::{CallResult, McpError};
-use crate::state::ServiceState;
 
 /// Begins the record of a request, and notes in the context which tool limits apply. It also gives
 /// the request the trace context that its server is to see.
@@ -53,19 +53,16 @@ pub fn begin(context: &mut RequestContext, id: &Json, request: &mut Request) -> 
     };
     context.tool_limits = dispatch::expected_limits(context, request);
     let arguments = request.params.get("arguments").filter(|_| settings.audit_arguments).cloned();
-    let &ServiceState { admission, quota, telemetry, .. } = http.service;
     let details = McpCallDetails { span: traced, sent: None, arguments };
-    CallGuard::begin(
-        Accounting { admission, quota, telemetry },
-        http.principal().clone(),
-        call,
-        details,
-    )
+    let mut guard =
+        CallGuard::begin(http.service.accounting(), http.principal().clone(), call, details);
+    guard.is_counted = http.prepaid.as_ref().is_some_and(|it| it.swap(false, Ordering::Relaxed));
+    guard
 }
 
 /// Lets the request in, and counts it against every limit that applies.
 pub async fn charge(guard: &mut McpCallGuard, context: &RequestContext) -> Result<(), McpError> {
-    guard.admit().map_err(McpError::Overloaded)?;
+    guard.admit(&context.http.consumer).map_err(McpError::Overloaded)?;
     Ok(guard.charge(&context.tool_limits, false).await?)
 }
 

@@ -30,7 +30,18 @@ impl Call {
     pub fn start(traced: Rc<TracedRequest>, request: Request) -> Self {
         let ((inbox, events), shared) = (Inbox::new(), traced.clone());
         let result = async move {
-            dispatch::dispatch(&shared.context, &shared.trace, request, &inbox).await
+            let TracedRequest { context, trace } = &*shared;
+            let answer = tokio::select! {
+                biased;
+                answer = dispatch::dispatch(context, trace, request, &inbox) => answer?,
+                cause = context.http.consumer.until_shed() => return Err(McpError::Shed(cause)),
+            };
+            // This covers what the gateway has made itself, such as a list.
+            let (Ok(payload) | Err(payload)) = &answer;
+            if let Some(reply) = &context.caller.reply {
+                reply.try_cover(payload.text().len()).map_err(McpError::Shed)?;
+            }
+            Ok(answer)
         };
         Self { traced, result: maybe_done(result.boxed_local()), events }
     }

@@ -96,6 +96,7 @@ impl RequestContext {
             info: client_info.info,
             logs: client_info.logs,
             headers: std::mem::take(&mut http.headers),
+            reply: Some(http.service.admission.reply_bytes.reserve(&http.consumer).into()),
         };
         Self {
             http,

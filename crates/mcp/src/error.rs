@@ -36,6 +36,8 @@ pub enum McpError {
     Limit(Exceeded),
     #[error("overloaded: {0}")]
     Overloaded(&'static str),
+    #[error("{}", CallError::Shed(.0))]
+    Shed(&'static str),
     #[error("this request needs Redis, which is unavailable")]
     Outage,
     #[error("the node that held this call or task is gone")]
@@ -135,6 +137,8 @@ impl From<BodyError> for McpError {
             BodyError::Stalled => Self::Stalled,
             BodyError::Compressed => Self::Compressed,
             BodyError::Overloaded(full) => Self::Overloaded(full),
+            BodyError::Refused(refusal) => refusal.into(),
+            BodyError::Denied(denial) => denial.into(),
         }
     }
 }
@@ -189,7 +193,8 @@ impl McpError {
             Self::Upstream { cause: CallError::TimedOut, .. } => {
                 (plain(StatusCode::GATEWAY_TIMEOUT), INTERNAL_ERROR)
             }
-            Self::Upstream { .. } | Self::NoneReachable(_) | Self::NodeGone => {
+            // A call that was shed may have run, so it gets no status that invites a retry.
+            Self::Upstream { .. } | Self::NoneReachable(_) | Self::NodeGone | Self::Shed(_) => {
                 (plain(StatusCode::BAD_GATEWAY), INTERNAL_ERROR)
             }
         }
@@ -205,7 +210,9 @@ impl McpError {
         Some(match self {
             Self::Denied(denial) => denial.reason(),
             Self::Limit(_) => "limit",
-            Self::Overloaded(_) | Self::Upstream { cause: CallError::Overloaded(_), .. } => {
+            Self::Overloaded(_)
+            | Self::Shed(_)
+            | Self::Upstream { cause: CallError::Overloaded(_) | CallError::Shed(_), .. } => {
                 "overloaded"
             }
             Self::Outage => "outage",

@@ -104,8 +104,12 @@ pub async fn follow_cluster(service: &'static ServiceState, cluster: &'static Cl
 
 /// Returns this node's state of a session that another node has named, which it makes if there is none.
 fn enter(
-    service: &ServiceState,
+    service: &'static ServiceState,
     SessionRef { principal, token, route }: SessionRef,
 ) -> Option<Arc<Session>> {
-    service.clients.sessions.enter(service.peers, &principal, &route, token).ok()
+    service
+        .clients
+        .sessions
+        .enter(service.peers, service.outbox_owner(&principal), &route, token)
+        .ok()
 }

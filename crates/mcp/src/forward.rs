@@ -16,6 +16,7 @@ use greenroom_protocol::era::Era;
 use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::{Json, sse};
 use greenroom_telemetry::RequestId;
+use greenroom_util::pool::Consumer;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{ErrorStyle, McpError, Reply};
@@ -137,7 +138,15 @@ impl ForwardedCaller {
         let (identity, routes) = table.routes_for(identity).ok_or(AuthError::UnknownKey)?;
         let route = routes.narrowed(self.route.as_deref(), self.selection);
         let (route, id) = (route.ok_or(McpError::NoServer)?, RequestId::assign(&request));
-        let http = HttpContext::of(service, id, request.headers(), identity, route, self.streams);
+        let consumer = Consumer::new(identity.principal.id().clone());
+        let http = HttpContext::of(
+            service,
+            id,
+            request.headers(),
+            (identity, consumer),
+            route,
+            self.streams,
+        );
         Ok((HttpContext { forwarded: true, ..http }, request.headers().clone()))
     }
 }
@@ -154,7 +163,7 @@ pub async fn request(
     request: Option<(Json, ErrorStyle)>,
 ) -> Result<HttpResponse, McpError> {
     let peers = http.service.peers;
-    let permit = http.service.admission.admit().map_err(McpError::Overloaded)?;
+    let permit = http.service.admission.admit(&http.consumer).map_err(McpError::Overloaded)?;
     let gone = match transport {
         Transport::Post => McpError::NodeGone,
         Transport::Get => McpError::NoStream,
@@ -163,6 +172,8 @@ pub async fn request(
     let rpc = McpRpc::Serve { caller: ForwardedCaller::of(http, headers.clone()), transport };
     let begun = async {
         let mut stream = peers.call(node, &rpc).await?;
+        stream.rx.reservation =
+            Some(http.service.admission.reply_bytes.reserve(&http.consumer).into());
         stream.tx.send_bytes(body).await.ok()?;
         let head: ResponseHead = stream.rx.recv(MAX_MESSAGE_BYTES).await.ok()?;
         let whole = if head.streams {
@@ -172,14 +183,20 @@ pub async fn request(
         };
         Some((head, whole, stream))
     };
-    let (head, whole, stream) = begun.await.ok_or_else(|| peers.outage_or(gone))?;
+    let (head, whole, stream) = tokio::select! {
+        begun = begun => begun.ok_or_else(|| peers.outage_or(gone))?,
+        cause = http.consumer.until_shed() => return Err(McpError::Shed(cause)),
+    };
     let mut builder = HttpResponse::build(StatusCode::from_u16(head.status).unwrap_or_default());
     let mut response = match whole {
         Some(whole) => builder.body(whole),
         None => {
             let chunks = stream::unfold(Some((stream, request, permit)), move |open| async move {
                 let (mut stream, request, permit) = open?;
-                match stream.rx.recv_bytes(MAX_MESSAGE_BYTES).await {
+                let chunk = stream.rx.recv_bytes(MAX_MESSAGE_BYTES).await;
+                // From here the response accounts for it.
+                stream.rx.reservation.iter().for_each(|reservation| reservation.resize(0));
+                match chunk {
                     Ok(chunk) if chunk.is_empty() => None,
                     Ok(chunk) => Some((chunk, Some((stream, request, permit)))),
                     Err(_) => {
@@ -190,7 +207,7 @@ pub async fn request(
                     }
                 }
             });
-            builder.streaming(chunks.take_until(http.revoked()).map(Ok::<_, Infallible>))
+            builder.streaming(chunks.take_until(http.interrupted()).map(Ok::<_, Infallible>))
         }
     };
     response.headers_mut().clear();

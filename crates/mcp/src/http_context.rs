@@ -2,17 +2,21 @@
 //! they can be answered.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use actix_web::http::header::{HOST, HeaderMap, HeaderValue};
 use actix_web::{HttpRequest, web};
-use greenroom_access::{Identity, Principal};
+use greenroom_access::web::read_call_body;
+use greenroom_access::{ClientConnection, Identity, Principal};
 use greenroom_actors::Headers;
 use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::{Json, mirror};
 use greenroom_telemetry::RequestId;
 use greenroom_util::clock;
+use greenroom_util::pool::Consumer;
 
 use crate::error::{ErrorStyle, McpError};
+use crate::outbox::{Outbox, Reader};
 use crate::peers::Peers;
 use crate::route::{Route, RouteTable};
 use crate::session::{Session, SessionToken};
@@ -25,6 +29,10 @@ pub struct HttpContext {
     pub service: &'static ServiceState,
     pub id: RequestId,
     pub identity: Identity,
+    /// All that the request holds is reserved under this, and its calls end when this is shed.
+    pub consumer: Consumer,
+    /// This is set if the request was counted while its body arrived. Its first call takes the credit.
+    pub prepaid: Option<Arc<AtomicBool>>,
     pub tunnel: Option<TunnelConnection>,
     /// The address at which the client reached the gateway, if a link to a login may need it.
     pub host: Option<HeaderValue>,
@@ -47,13 +55,15 @@ impl HttpContext {
         identity: Identity,
         route: Arc<Route>,
         streams: bool,
-    ) -> Self {
-        let id = RequestId::of(request);
-        let http = Self::of(service, id, request.headers(), identity, route, streams);
-        match TunnelConnection::of(request) {
+    ) -> Result<Self, McpError> {
+        let consumer = ClientConnection::enter(request, service.authenticator, &identity);
+        let (id, caller) =
+            (RequestId::of(request), (identity, consumer.map_err(McpError::Overloaded)?));
+        let http = Self::of(service, id, request.headers(), caller, route, streams);
+        Ok(match TunnelConnection::of(request) {
             Some(tunnel) => Self { tunnel: Some(tunnel.clone()), host: None, ..http },
             None => http,
-        }
+        })
     }
 
     /// Makes the context of a request from its id and headers.
@@ -61,7 +71,7 @@ impl HttpContext {
         service: &'static ServiceState,
         id: RequestId,
         all: &HeaderMap,
-        identity: Identity,
+        (identity, consumer): (Identity, Consumer),
         route: Arc<Route>,
         streams: bool,
     ) -> Self {
@@ -74,6 +84,8 @@ impl HttpContext {
             service,
             id,
             identity,
+            consumer,
+            prepaid: None,
             tunnel: None,
             host: table.has_oauth.then(|| all.get(HOST).cloned()).flatten(),
             route,
@@ -109,21 +121,36 @@ impl HttpContext {
     /// Returns this node's state of the session that a token proves, which it makes if there is none.
     pub fn enter_session(&self, token: SessionToken) -> Result<Arc<Session>, McpError> {
         let (service, principal) = (self.service, self.principal().id());
-        service.clients.sessions.enter(service.peers, principal, &self.route.name, token)
+        service.clients.sessions.enter(
+            service.peers,
+            service.outbox_owner(principal),
+            &self.route.name,
+            token,
+        )
     }
 
     /// Reads the request's body, within the route's limit of size.
     pub async fn read_body(
-        &self,
-        headers: &HeaderMap,
+        &mut self,
+        request: &HttpRequest,
         payload: web::Payload,
     ) -> Result<bytes::Bytes, McpError> {
         let limit = match &self.route.servers[..] {
             [only] if !self.route.is_merged() => only.spec.sizes.request,
             _ => self.service.table.load().max_request_bytes,
         };
-        Ok(greenroom_access::web::read_body(self.service.admission, headers, payload, limit)
-            .await?)
+        let caller = (&**self.principal(), &self.consumer);
+        let body =
+            read_call_body(self.service.accounting(), caller, request, payload, limit).await?;
+        self.prepaid = body.is_counted.then(|| Arc::new(true.into()));
+        Ok(body.bytes)
+    }
+
+    /// Makes the outbox for the replies to this many of the request's messages, with its reader.
+    pub fn open_outbox(&self, replies: usize) -> (Arc<Outbox>, Reader) {
+        let outbox = Outbox::for_replies(replies, self.service.outbox_owner(self.principal().id()));
+        let reader = outbox.attach(None);
+        (outbox, reader)
     }
 
     /// Returns the caller.
@@ -136,16 +163,22 @@ impl HttpContext {
         ErrorStyle { era, plain: !self.route.is_merged() && !self.streams }
     }
 
-    /// Returns a future that ends once a reload has taken away this key, or its access to this
-    /// route.
-    pub fn revoked(&self) -> impl Future<Output = ()> + use<> {
+    /// Returns a future that ends once the request is shed, or a reload has taken away this key or its
+    /// access to this route.
+    pub fn interrupted(&self) -> impl Future<Output = ()> + use<> {
         let (identity, route) = (self.identity.clone(), self.route.name.clone());
         let holds = move |table: &RouteTable| {
             identity
                 .renewed(&table.directory)
                 .is_some_and(|it| route.as_ref().is_none_or(|name| it.policy.allows_server(name)))
         };
-        self.service.until_denied(holds)
+        let (denied, consumer) = (self.service.until_denied(holds), self.consumer.clone());
+        async move {
+            tokio::select! {
+                () = denied => {}
+                _ = consumer.until_shed() => {}
+            }
+        }
     }
 }
 

@@ -14,7 +14,6 @@ use crate::error::{ErrorStyle, McpError, Reply};
 use crate::http::respond;
 use crate::http_context::HttpContext;
 use crate::legacy::LegacyAdapter;
-use crate::outbox::Outbox;
 use crate::service::McpService;
 
 /// Describes a client's session, or its stream of changes.
@@ -86,12 +85,14 @@ impl McpService {
         let Some(route) = routes.get(Some(server)).cloned() else {
             return respond::json(Reply::refusal(McpError::NoServer, ErrorStyle::LEGACY));
         };
-        let mut http = HttpContext::new(&self.state, request, identity, route, false);
+        let mut http = match HttpContext::new(&self.state, request, identity, route, false) {
+            Ok(http) => http,
+            Err(error) => return respond::json(Reply::refusal(error, ErrorStyle::LEGACY)),
+        };
         if table.has_admin_listener {
             http.host = None;
         }
-        let outbox = Outbox::for_replies(1);
-        let reader = outbox.attach(None);
+        let (outbox, reader) = http.open_outbox(1);
         let call = Message::Request { id: Json::of(&1), method: "tools/call".into(), params };
         LegacyAdapter { http: http.clone(), session: None, outbox }.receive(Ok(call));
         respond::replies(&http, None, reader, false).await

@@ -98,6 +98,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::outbox::OutboxOwner;
 
     #[test]
     fn a_change_is_news_only_to_a_stream_that_was_open_by_then() {
@@ -111,7 +112,7 @@ mod tests {
             opened,
             kinds: vec![Kind::Tools],
             id: Json::EMPTY,
-            outbox: Outbox::standalone(),
+            outbox: Outbox::standalone(OutboxOwner::unlimited("alice")),
             acknowledged: true.into(),
         };
         listeners.0.lock().insert(0, listener.into());

@@ -193,6 +193,7 @@ pub fn announce_reload(service: &ServiceState, old: &RouteTable, new: &RouteTabl
             info: None,
             logs: Logs::None,
             headers: Vec::new(),
+            reply: None,
         };
         let views = [&before, &after].map(|route| {
             let mut catalogs = route.catalogs(&caller);

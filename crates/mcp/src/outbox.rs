@@ -1,11 +1,12 @@
 //! Queues the messages on their way to one response or stream of one client.
 //!
 //! Writing never waits. When the reader falls behind by more than the budget, what can be spared is
-//! dropped; a request's reply never is. A resumable outbox also keeps what was read lately.
+//! dropped; a request's reply never is. A resumable outbox also keeps what was read lately. All that it
+//! holds is accounted to its owner, and is lost if they are shed.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
 use actix_web::http::StatusCode;
@@ -13,9 +14,10 @@ use actix_web::http::header::{HeaderName, HeaderValue};
 use futures_util::task::AtomicWaker;
 use greenroom_protocol::Json;
 use greenroom_protocol::jsonrpc::Outgoing;
+use greenroom_util::pool::{Consumer, FairPool, Reservation, UNCOUNTED_BYTES};
 use parking_lot::Mutex;
 
-use crate::error::Reply;
+use crate::error::{ErrorStyle, McpError, Reply};
 
 const MAX_CALL_BYTES: usize = 8 << 20;
 const MAX_STANDALONE_BYTES: usize = 1 << 20;
@@ -27,6 +29,15 @@ const MESSAGE_OVERHEAD: usize = 128;
 pub struct Outbox {
     state: Mutex<State>,
     writer: AtomicWaker,
+    owner: OutboxOwner,
+    this: Weak<Self>,
+}
+
+/// The principal to whom an outbox's messages are accounted, and the pool that they count in.
+#[derive(Clone)]
+pub struct OutboxOwner {
+    pub pool: &'static FairPool,
+    pub principal: Arc<str>,
 }
 
 #[derive(Default)]
@@ -49,6 +60,7 @@ struct State {
     /// The number of the reader that is attached.
     attached: Option<u64>,
     waker: Option<Waker>,
+    reservation: Option<Reservation>,
 }
 
 fn cost(message: &Json) -> usize {
@@ -91,26 +103,71 @@ impl State {
 
 impl Outbox {
     /// Makes an outbox that ends after this many requests have.
-    pub fn for_replies(count: usize) -> Arc<Self> {
-        Self::new(State { awaited: Some(count), ..State::default() })
+    pub fn for_replies(count: usize, owner: OutboxOwner) -> Arc<Self> {
+        Self::new(State { awaited: Some(count), ..State::default() }, owner)
     }
 
     /// Makes an outbox that has no end of its own.
-    pub fn standalone() -> Arc<Self> {
-        Self::new(State::default())
+    pub fn standalone(owner: OutboxOwner) -> Arc<Self> {
+        Self::new(State::default(), owner)
     }
 
-    fn new(state: State) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(state), writer: AtomicWaker::new() })
+    fn new(state: State, owner: OutboxOwner) -> Arc<Self> {
+        let (state, writer) = (Mutex::new(state), AtomicWaker::new());
+        Arc::new_cyclic(|this| Self { state, writer, owner, this: this.clone() })
+    }
+
+    /// Returns the principal to whom it is accounted.
+    pub fn owner(&self) -> &OutboxOwner {
+        &self.owner
+    }
+
+    /// Reserves what the outbox holds. A resumable one outlasts its connection, so all of it counts.
+    fn account(&self, state: &mut State) {
+        let size = state.unread_bytes + state.replay_bytes;
+        if size == 0 || (size <= UNCOUNTED_BYTES && !state.resumable) {
+            state.reservation = None;
+            return;
+        }
+        let reserve = || {
+            let (OutboxOwner { pool, principal }, this) = (&self.owner, self.this.clone());
+            let on_shed = move |cause| this.upgrade().iter().for_each(|outbox| outbox.shed(cause));
+            pool.reserve(&Consumer::with_callback(principal.clone(), on_shed))
+        };
+        state.reservation.get_or_insert_with(reserve).resize(size);
+    }
+
+    /// Drops every message. If the client has yet to read some, the stream ends.
+    fn shed(&self, cause: &'static str) {
+        let mut state = self.state.lock();
+        (state.replay, state.replay_bytes, state.reservation) = (VecDeque::new(), 0, None);
+        if std::mem::take(&mut state.unread).is_empty() {
+            return;
+        }
+        state.unread_bytes = 0;
+        if state.awaited.is_none() {
+            state.attached = None;
+            return state.wake();
+        }
+        let Reply { message, status, header } =
+            Reply::refusal(McpError::Shed(cause), ErrorStyle::LEGACY);
+        state.status = Some((status, header));
+        state.add(message);
+        drop(state);
+        self.close();
     }
 
     /// Adds a message, and returns false if it was dropped.
     pub fn push(&self, message: Json) -> bool {
+        let OutboxOwner { pool, principal } = &self.owner;
+        let has_room = self.size() + cost(&message) <= UNCOUNTED_BYTES
+            || pool.make_room(principal, cost(&message)).is_ok();
         let mut state = self.state.lock();
-        let fits = !state.is_over() && !state.is_full();
+        let fits = has_room && !state.is_over() && !state.is_full();
         if fits {
             state.has_interim = true;
             state.add(message.into());
+            self.account(&mut state);
         }
         fits
     }
@@ -132,6 +189,7 @@ impl Outbox {
                 let agreed = state.status.as_ref().is_none_or(|(earlier, _)| *earlier == status);
                 state.status = Some(if agreed { (status, header) } else { (StatusCode::OK, None) });
                 state.add(message);
+                self.account(&mut state);
             }
             None => state.wake(),
         }
@@ -180,6 +238,7 @@ impl Outbox {
         let mut state = self.state.lock();
         state.rewind(after);
         (state.attached, state.unread_bytes) = (None, 0);
+        self.account(&mut state);
         state.wake();
         state.unread.drain(..).map(Outgoing::joined).collect()
     }
@@ -223,6 +282,8 @@ impl Reader {
                 return Poll::Pending;
             }
             let (status, header) = state.status.take().unwrap_or((StatusCode::OK, None));
+            // From here the response accounts for them.
+            (state.unread_bytes, state.reservation) = (0, None);
             Poll::Ready(Some(Replies {
                 replies: std::mem::take(&mut state.unread),
                 status,
@@ -237,6 +298,7 @@ impl Reader {
     pub fn make_resumable(&self) -> u64 {
         let mut state = self.outbox.state.lock();
         state.resumable = true;
+        self.outbox.account(&mut state);
         state.read
     }
 
@@ -268,6 +330,7 @@ impl Reader {
             state.replay_bytes += cost(&message);
             state.replay.push_back(message.clone());
         }
+        self.outbox.account(state);
         Poll::Ready(Some((state.read, message)))
     }
 }
@@ -290,6 +353,13 @@ mod tests {
     use super::*;
     use crate::http::respond::parse_event_id;
 
+    impl OutboxOwner {
+        pub fn unlimited(principal: &str) -> Self {
+            let pool = Box::leak(Box::new(FairPool::of_bytes("full", usize::MAX)));
+            Self { pool, principal: principal.into() }
+        }
+    }
+
     fn drain(reader: &Reader) -> Vec<(u64, Json)> {
         let mut cx = Context::from_waker(Waker::noop());
         let next = || if let Poll::Ready(next) = reader.poll_next(&mut cx) { next } else { None };
@@ -304,7 +374,7 @@ mod tests {
             sent in 0..6u64,
             ids in prop::collection::vec("1-[0-7]|1-1844674407370955161[4-6]|[-+ 01é]{0,5}", 1..4),
         ) {
-            let outbox = Outbox::standalone();
+            let outbox = Outbox::standalone(OutboxOwner::unlimited("alice"));
             let first = outbox.attach(None);
             first.make_resumable();
             let all: Vec<_> = (1..=sent).map(|number| (number, Json::of(&number))).collect();

@@ -22,26 +22,21 @@ pub struct Round {
     pub guard: McpCallGuard,
 }
 
-const MAX_SUSPENDED: usize = 10_000;
-
 /// The request that resumes a call, with its `inputResponses`.
 pub type Resumption = (Round, Object);
 
-/// The calls on this node that wait for their clients to return with input.
+/// The calls on this node that wait for their clients to return with input. Each holds a place in
+/// its server's `maxInFlight`, which bounds them.
 #[derive(Default)]
 pub struct SuspendedCalls(Mutex<HashMap<u128, oneshot::Sender<Resumption>>>);
 
 impl SuspendedCalls {
     /// Suspends a call under a new number, and returns the receiver of the request that resumes it.
-    /// None means that too many calls are suspended.
-    pub fn suspend(&self) -> Option<(u128, oneshot::Receiver<Resumption>)> {
+    pub fn suspend(&self) -> (u128, oneshot::Receiver<Resumption>) {
         let (number, (sender, receiver)) =
             (u128::from_be_bytes(greenroom_util::random()), oneshot::channel());
-        let mut calls = self.0.lock();
-        (calls.len() < MAX_SUSPENDED).then(|| {
-            calls.insert(number, sender);
-            (number, receiver)
-        })
+        self.0.lock().insert(number, sender);
+        (number, receiver)
     }
 
     /// Removes a suspended call, and returns the sender that resumes it.

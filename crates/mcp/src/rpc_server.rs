@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 
 use actix_web::HttpResponse;
-use actix_web::body::{BodySize, MessageBody};
+use actix_web::body::{BodySize, MessageBody, to_bytes};
 use bytes::Bytes;
 use greenroom_actors::{Logs, Request};
 use greenroom_net::tunnel::Stream;
@@ -77,12 +77,17 @@ async fn serve_forwarded(
 
 async fn send_response(response: HttpResponse, stream: &mut Stream) -> Option<()> {
     let (response, mut body) = response.into_parts();
-    let head = ResponseHead {
-        status: response.status().as_u16(),
-        headers: WireHeaders::of(response.headers()),
-        streams: body.size() == BodySize::Stream,
-    };
-    stream.tx.send(&head).await.ok()?;
+    let streams = body.size() == BodySize::Stream;
+    let headers = WireHeaders::of(response.headers());
+    stream
+        .tx
+        .send(&ResponseHead { status: response.status().as_u16(), headers, streams })
+        .await
+        .ok()?;
+    // The other node takes a body that has a length as one message.
+    if !streams {
+        return stream.tx.send_bytes(to_bytes(body).await.ok()?).await.ok();
+    }
     while let Some(chunk) = poll_fn(|cx| Pin::new(&mut body).poll_next(cx)).await {
         stream.tx.send_bytes(chunk.ok()?).await.ok()?;
     }

@@ -14,6 +14,7 @@ use greenroom_net::tunnel::Stream;
 use greenroom_oauth_client::OAuthService;
 use greenroom_protocol::spec::ServerSpec;
 use greenroom_storage::{Claims, ClockReadings, EndedSessions, Records, Store, StoreError};
+use greenroom_util::pool::FairPool;
 use greenroom_util::{KeyedSemaphore, clock};
 
 use crate::approval::{self, Approvals, Approved, Monitor};
@@ -202,6 +203,12 @@ impl McpService {
     /// Returns the servers of the config in force, sorted by name.
     pub fn servers(&self) -> Arc<[Server]> {
         self.state.table.load().servers.clone()
+    }
+
+    /// Returns the pools that MCP clients share, by their names in the status.
+    pub fn pools(&self) -> [(&'static str, &FairPool); 2] {
+        let clients = &self.state.clients;
+        [("sessions", &clients.sessions.pool), ("listeners", &clients.listening)]
     }
 
     /// Returns the server with this name.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use greenroom_access::{Admission, Authenticator, Quota, Sealer};
+use greenroom_access::{Accounting, Admission, Authenticator, Quota, Sealer};
 use greenroom_oauth_client::OAuthService;
 use greenroom_storage::{Claims, EndedSessions, Records, Store};
 use greenroom_telemetry::Telemetry;
@@ -11,6 +11,7 @@ use greenroom_util::KeyedSemaphore;
 
 use crate::approval::{self, Approvals};
 use crate::clients::ClientState;
+use crate::outbox::OutboxOwner;
 use crate::peers::Peers;
 use crate::route::{RouteTable, Server};
 use crate::search::Embeddings;
@@ -40,6 +41,16 @@ pub struct ServiceState {
 }
 
 impl ServiceState {
+    /// Returns the services that admit, charge and record a call.
+    pub fn accounting(&self) -> Accounting {
+        Accounting { admission: self.admission, quota: self.quota, telemetry: self.telemetry }
+    }
+
+    /// Returns the owner for an outbox of this principal.
+    pub fn outbox_owner(&self, principal: &Arc<str>) -> OutboxOwner {
+        OutboxOwner { pool: &self.admission.reply_bytes, principal: principal.clone() }
+    }
+
     /// Returns once a reload, or somebody's move to another group, has made `allowed` false.
     pub async fn until_denied(&self, allowed: impl Fn(&RouteTable) -> bool) {
         self.authenticator.until_denied(|_| allowed(&self.table.load())).await;

@@ -6,6 +6,9 @@
 pub enum CallError {
     #[error("{0}")]
     Overloaded(&'static str),
+    /// The call was ended to make room for another user, for this reason. It may have run.
+    #[error("the gateway gave up on the call, which may have run, because {0}")]
+    Shed(&'static str),
     /// The server is not running, for this reason. Nothing was sent.
     #[error("{0}")]
     Down(String),

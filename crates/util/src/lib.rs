@@ -1,8 +1,10 @@
-//! Provides small pieces that every layer needs: the wall clock, random bytes, backoff and a
-//! semaphore by key.
+//! Provides small pieces that every layer needs: the wall clock, the size of memory, random bytes, backoff, a
+//! semaphore by key, and the pools by which principals share what is limited.
 
 mod backoff;
 pub mod clock;
+pub mod memory;
+pub mod pool;
 mod semaphore;
 
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -75,7 +75,7 @@ fn ten_times_the_connections_get_503_while_the_admin_and_those_within_the_limit_
 }
 
 #[test]
-fn silent_connections_past_every_limit_are_closed_and_the_admin_listener_answers() {
+fn the_oldest_of_too_many_silent_connections_are_closed_and_the_admin_listener_answers() {
     let mut prepared = Gateway::prepare();
     prepared.set_rlimit("--nofile=256");
     let config = json!({"adminListen": "127.0.0.1:0", "capacity": {"connections": 10}});
@@ -88,7 +88,7 @@ fn silent_connections_past_every_limit_are_closed_and_the_admin_listener_answers
     Request::new(admin, "GET", "/admin/api/status").key(&gateway.admin_key()).send().ok();
     // One that had been kept would be told 408, after a while.
     let is_closed = |mut socket: &TcpStream| socket.read(&mut [0]).is_ok_and(|read| read == 0);
-    assert!(flood.iter().rev().any(is_closed));
+    assert!(flood.iter().any(is_closed));
     drop(flood);
     let list = gateway.client(Kind::Bare).request("tools/list", json!({}));
     eventually("clients are served", || {
@@ -162,7 +162,13 @@ fn replies_that_lie_unread_stop_new_calls_until_they_are_taken() {
 fn the_limits_are_shown_and_follow_a_reload() {
     let gateway = Capped::ready(json!({}));
     let shown = || gateway.admin().get("/admin/api/config").ok();
-    let usual = json!({"requests": 20_000, "connections": 50_000, "requestBytes": 512 * MIB, "replyBytes": 512 * MIB});
+    let memory = greenroom_util::memory::available();
+    let usual = json!({
+        "requests": (memory >> 17).min(20_000),
+        "connections": (memory >> 16).min(50_000),
+        "requestBytes": (memory / 16).min(512 * MIB),
+        "replyBytes": (memory / 8).min(512 * MIB),
+    });
     assert_eq!([&shown()["capacity"], &shown()["clientTimeout"]], [&usual, &json!("2m")]);
 
     gateway.write_config(&json!({"capacity": {"connections": 1}, "clientTimeout": "100years"}));

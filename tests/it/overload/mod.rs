@@ -3,6 +3,7 @@
 
 mod capacity;
 mod descriptors;
+mod fairness;
 mod floods;
 mod nesting;
 mod stalls;

@@ -234,7 +234,9 @@ impl Demux {
         let call = self.cause(origin);
         let Some(sink) = self.recipient(call, true) else { return refuse(UNKNOWN_CLIENT) };
         let mut state = self.state.lock();
-        if state.input_requests.len() >= MAX_INPUT_REQUESTS
+        // Any call may ask one question, however many the others have left unanswered.
+        let has_asked = || call.is_none() || state.input_requests.values().any(|it| it.1 == call);
+        if (state.input_requests.len() >= MAX_INPUT_REQUESTS && has_asked())
             || state.input_requests.contains_key(&id)
         {
             return refuse("too many requests await an answer, or one with this id does");
@@ -255,7 +257,7 @@ impl Demux {
             demux.send(jsonrpc::response(&own_id, &outcome));
             demux.close_input_request(&own_id);
         });
-        state.input_requests.insert(id.detached(), waiter.abort_handle());
+        state.input_requests.insert(id.detached(), (waiter.abort_handle(), call));
         self.open_input_requests.send_replace(state.input_requests.len());
         drop(state);
 
@@ -267,7 +269,7 @@ impl Demux {
 
     fn close_input_request(&self, id: &Json) -> Option<tokio::task::AbortHandle> {
         let mut state = self.state.lock();
-        let waiter = state.input_requests.remove(id);
+        let waiter = state.input_requests.remove(id).map(|(waiter, _)| waiter);
         self.open_input_requests.send_replace(state.input_requests.len());
         waiter
     }

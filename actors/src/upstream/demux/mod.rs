@@ -66,8 +66,9 @@ pub struct Demux {
 struct State {
     calls: Calls,
     closed: bool,
-    /// The tasks that wait for answers to input requests, by the server's id for each.
-    input_requests: HashMap<Json, AbortHandle>,
+    /// The tasks that wait for answers to input requests, by the server's id for each, with the call
+    /// that each is for.
+    input_requests: HashMap<Json, (AbortHandle, Option<u64>)>,
     watchers: HashMap<u64, (ByteString, Sink)>,
     announced: Vec<Kind>,
 }
@@ -195,7 +196,7 @@ impl Demux {
         for call in state.calls.pending.into_values() {
             let _ = call.reply.send(Err(CallError::Lost(cause.to_owned())));
         }
-        state.input_requests.values().for_each(AbortHandle::abort);
+        state.input_requests.values().for_each(|(waiter, _)| waiter.abort());
     }
 
     /// Returns why the instance takes no more calls, if it has ended.

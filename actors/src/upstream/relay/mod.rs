@@ -87,6 +87,7 @@ impl Relay {
     async fn request(
         &self,
         spec: &ServerSpec,
+        caller: &Caller,
         request: RelayRequest,
         sink: &Sink,
     ) -> Result<(Outcome, RelayReader), CallError> {
@@ -96,7 +97,10 @@ impl Relay {
                 timeout(time_limit, self.open_stream(request, sink.clone(), spec.sizes.result))
                     .await;
             let mut reader = opened.map_err(|_| CallError::TimedOut)??;
-            match reader.next(Some(time_limit)).await {
+            reader.stream.rx.reservation.clone_from(&caller.reply);
+            let report = reader.next(Some(time_limit)).await;
+            reader.stream.rx.reservation = None;
+            match report {
                 Ok(Report::Outcome(outcome)) => Ok((outcome, reader)),
                 Ok(other) => Err(self.failure(other)),
                 Err(CallError::Lost(_)) if self.node().is_some() => {
@@ -131,7 +135,7 @@ impl Relay {
         sink: &Sink,
     ) -> Result<Outcome, CallError> {
         let relayed = RelayRequest::Call { client: client(caller, spec), request: request.clone() };
-        let (outcome, mut reader) = self.request(spec, relayed, sink).await?;
+        let (outcome, mut reader) = self.request(spec, caller, relayed, sink).await?;
         // A task's progress goes on after its call, for as long as the far side follows it.
         if request.wants_progress && request.params.get("task").is_some() {
             let stopped = self.stopped.clone();
@@ -152,7 +156,7 @@ impl Relay {
         done: impl Future<Output = ()>,
     ) -> Result<Outcome, CallError> {
         let request = RelayRequest::Subscribe { client: client(caller, spec), uri: uri.clone() };
-        let (verdict, mut reader) = self.request(spec, request, sink).await?;
+        let (verdict, mut reader) = self.request(spec, caller, request, sink).await?;
         if verdict.is_err() {
             return Ok(verdict);
         }

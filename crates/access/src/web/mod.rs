@@ -11,16 +11,14 @@ use actix_web::body::{BoxBody, SizedStream};
 use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderValue};
 use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use greenroom_protocol::jsonrpc::Outgoing;
 use greenroom_protocol::sse;
 
-pub use self::body::{BodyError, read_body};
-pub use crate::memory::unsent;
+pub use self::body::{BodyError, CallBody, read_body, read_call_body};
 
 /// How long a stream may be silent. Proxies give up on one after a minute or so.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
-const CHUNK_BYTES: usize = 256 << 10;
 
 /// Returns a response of server-sent events, with the headers that keep proxies from holding them back.
 pub fn event_stream(
@@ -30,30 +28,40 @@ pub fn event_stream(
         .content_type(sse::MEDIA_TYPE)
         .insert_header((header::CACHE_CONTROL, "no-cache, no-transform"))
         .insert_header(("x-accel-buffering", "no"))
-        .streaming(events.map_ok(unsent))
+        .streaming(events)
 }
 
-/// Returns a JSON response. actix copies whatever it is given into the connection's buffer, so a large
-/// body goes in chunks.
+/// Returns a JSON response, without copying a large result.
 pub fn json(status: StatusCode, json: impl Into<Outgoing>) -> HttpResponse {
     let body = match json.into() {
-        Outgoing::Joined(small) if small.text().len() <= CHUNK_BYTES => {
-            BoxBody::new(unsent(small.into_bytes()))
-        }
-        large => {
-            let (size, parts) = (large.size() as u64, large.into_parts().map(unsent));
-            let chunks = parts.into_iter().flat_map(chunks).map(Ok::<_, Infallible>);
-            BoxBody::new(SizedStream::new(size, stream::iter(chunks)))
-        }
+        Outgoing::Joined(message) => BoxBody::new(message.into_bytes()),
+        split => body_of(split.into_parts().into()),
     };
-    let mut response = HttpResponse::with_body(status, body);
+    with_json_type(HttpResponse::with_body(status, body))
+}
+
+/// Returns a response with a JSON array of these messages, none of which is copied.
+pub fn json_array(
+    status: StatusCode,
+    messages: impl IntoIterator<Item = Outgoing>,
+) -> HttpResponse {
+    let mut parts = vec![Bytes::from_static(b"[")];
+    for message in messages {
+        parts.extend((parts.len() > 1).then_some(Bytes::from_static(b",")));
+        parts.extend(message.into_parts());
+    }
+    parts.push(Bytes::from_static(b"]"));
+    with_json_type(HttpResponse::with_body(status, body_of(parts)))
+}
+
+fn body_of(mut parts: Vec<Bytes>) -> BoxBody {
+    parts.retain(|part| !part.is_empty());
+    let size = parts.iter().map(|part| part.len() as u64).sum();
+    BoxBody::new(SizedStream::new(size, stream::iter(parts).map(Ok::<_, Infallible>)))
+}
+
+fn with_json_type(mut response: HttpResponse) -> HttpResponse {
     let media_type = HeaderValue::from_static("application/json");
     response.headers_mut().insert(header::CONTENT_TYPE, media_type);
     response
-}
-
-fn chunks(mut rest: Bytes) -> impl Iterator<Item = Bytes> {
-    std::iter::from_fn(move || {
-        (!rest.is_empty()).then(|| rest.split_to(rest.len().min(CHUNK_BYTES)))
-    })
 }

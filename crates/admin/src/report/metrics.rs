@@ -4,7 +4,7 @@ use greenroom_actors::State;
 use greenroom_telemetry::{counter, gauge};
 use prometheus::Registry;
 
-use super::servers;
+use super::{capacity, servers};
 use crate::error::AdminError;
 use crate::service::AdminService;
 
@@ -42,6 +42,7 @@ pub async fn render(service: &AdminService) -> Result<String, AdminError> {
     for provider in service.dependencies.llm.provider_reports() {
         healthy.with_label_values(&[&provider.name]).set((!provider.is_failing()).into());
     }
+    add_capacity(service, &registry);
     let health = service.telemetry().health();
     let single = |name, help, value: i64| {
         gauge(&registry, name, help, &[]).with_label_values::<&str>(&[]).set(value);
@@ -64,4 +65,25 @@ pub async fn render(service: &AdminService) -> Result<String, AdminError> {
         single("cluster_nodes", help, cluster.peers().len() as i64 + 1);
     }
     service.telemetry().metrics.render(&registry).map_err(AdminError::internal)
+}
+
+fn add_capacity(service: &AdminService, registry: &Registry) {
+    let labels = &["resource", "server"];
+    let used = gauge(registry, "capacity_used", "The use of a resource that users share", labels);
+    let limit =
+        gauge(registry, "capacity_limit", "The limit of a resource that users share", labels);
+    let shed =
+        counter(registry, "capacity_shed_total", "What was taken from a user to make room", labels);
+    let help = "What each of the three heaviest users holds of a resource";
+    let held = gauge(registry, "capacity_held", help, &["resource", "server", "user"]);
+    for usage in capacity::usage(service) {
+        let (resource, server) =
+            (usage.resource.as_str(), usage.server.as_deref().unwrap_or_default());
+        used.with_label_values(&[resource, server]).set(usage.used as i64);
+        limit.with_label_values(&[resource, server]).set(usage.limit as i64);
+        shed.with_label_values(&[resource, server]).inc_by(usage.shed);
+        for holding in &usage.heaviest {
+            held.with_label_values(&[resource, server, &holding.user]).add(holding.held as i64);
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! Builds the admin API's replies from the state of this node's services.
 
 pub mod activity;
+mod capacity;
 pub mod metrics;
 pub mod node;
 mod sandbox;

@@ -5,7 +5,7 @@ use greenroom_api::{LastReload, NodeStatus, NodeSummary, RedisStatus};
 use greenroom_cluster::Cluster;
 use greenroom_mcp::Server;
 
-use super::servers;
+use super::{capacity, servers};
 use crate::service::AdminService;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -26,6 +26,7 @@ pub fn status(service: &AdminService, url: String) -> NodeStatus {
         redis: redis.map(|it| RedisStatus { error: it.error, state_lost_at: it.state_lost_at }),
         reload: health.reload.map(|it| LastReload { at: it.at, error: it.error }),
         store_error: health.store_error,
+        capacity: capacity::usage(service),
         node: service.cluster().map(|cluster| cluster.id.to_string()),
     }
 }

@@ -76,8 +76,15 @@ pub(super) async fn approve(
     body: web::Payload,
 ) -> Result<Json<Approved>, AdminError> {
     let server = find(admin.service, &server.name)?;
-    let body =
-        read_body(admin.service.admission(), request.headers(), body, MAX_BODY_BYTES).await.ok();
+    let body = read_body(
+        admin.service.admission(),
+        Some(&admin.identity.principal),
+        &request,
+        body,
+        MAX_BODY_BYTES,
+    )
+    .await
+    .ok();
     let body = body.and_then(|body| match body.trim_ascii() {
         [] => Some(ApproveBody { digest: None }),
         text => serde_json::from_slice(text).ok(),

@@ -123,7 +123,14 @@ pub(super) async fn call(
     body: web::Payload,
 ) -> Result<HttpResponse, AdminError> {
     let limit = admin.service.server(&server.name)?.backend.spec().sizes.request;
-    let body = read_body(admin.service.admission(), request.headers(), body, limit).await;
+    let body = read_body(
+        admin.service.admission(),
+        Some(&admin.identity.principal),
+        &request,
+        body,
+        limit,
+    )
+    .await;
     let body = body.map_err(|error| AdminError::Invalid(error.to_string()))?;
     let params = body.try_into().ok().and_then(|text| Object::parse(&text).ok());
     let params = params.ok_or_else(|| {

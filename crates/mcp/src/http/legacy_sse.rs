@@ -52,7 +52,7 @@ pub fn open(http: &HttpContext, request: &HttpRequest) -> Result<HttpResponse, M
 
 /// Reads a POST, and hands it to the node that has the session's stream.
 pub async fn receive(
-    http: HttpContext,
+    mut http: HttpContext,
     request: &HttpRequest,
     payload: web::Payload,
 ) -> Result<HttpResponse, McpError> {
@@ -62,7 +62,7 @@ pub async fn receive(
         Some(node) => http.forwarding_peers().find(|it| *it == node, McpError::NoSession)?,
         None => None,
     };
-    let body = http.read_body(request.headers(), payload).await?;
+    let body = http.read_body(request, payload).await?;
     let Some(node) = elsewhere else { return post(http, id, body).await };
     forward::request(
         &node,

@@ -87,18 +87,18 @@ async fn serve(
         let usual = if endpoint == Endpoint::Streamable { "POST" } else { "GET" };
         return Err(McpError::HttpMethod(usual));
     }
-    let http = {
+    let mut http = {
         let identity = service.authenticator.identify(request, server.as_deref()).await?;
         let table = service.table.load();
         let (identity, routes) = table.routes_for(identity).ok_or(AuthError::UnknownKey)?;
         let selection = request.uri().query().and_then(|query| routes.select(query));
         let route = routes.narrowed(server.as_deref(), selection).ok_or(McpError::NoServer)?;
         let streams = endpoint == Endpoint::Sse || accepts_events(headers);
-        HttpContext::new(service, request, identity, route, streams)
+        HttpContext::new(service, request, identity, route, streams)?
     };
     match (endpoint, method.clone()) {
         (Endpoint::Streamable, Method::POST) => {
-            let body = http.read_body(headers, payload).await?;
+            let body = http.read_body(request, payload).await?;
             streamable::post(http, headers, body).await
         }
         (Endpoint::Streamable, Method::GET) => Box::pin(streamable::get(&http, headers)).await,

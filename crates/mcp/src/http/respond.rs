@@ -5,11 +5,11 @@ use std::future::poll_fn;
 use std::sync::Arc;
 
 use actix_web::HttpResponse;
+use actix_web::http::header::{HeaderName, HeaderValue};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use greenroom_access::web::{self, KEEP_ALIVE, event_stream};
-use greenroom_protocol::jsonrpc::Outgoing;
-use greenroom_protocol::{Json, era, sse};
+use greenroom_protocol::{era, sse};
 use tokio::time::timeout;
 
 use crate::error::Reply;
@@ -19,7 +19,13 @@ use crate::session::Session;
 
 /// Returns a reply as a response of plain JSON.
 pub fn json(Reply { message, status, header }: Reply) -> HttpResponse {
-    let mut response = web::json(status, message);
+    with_header(web::json(status, message), header)
+}
+
+fn with_header(
+    mut response: HttpResponse,
+    header: Option<(HeaderName, HeaderValue)>,
+) -> HttpResponse {
     if let Some((name, value)) = header {
         response.headers_mut().insert(name, value);
     }
@@ -39,8 +45,7 @@ pub async fn replies(
     };
     match replies {
         Some(Replies { replies, status, header }) if batch && !replies.is_empty() => {
-            let replies: Vec<Json> = replies.into_iter().map(Outgoing::joined).collect();
-            json(Reply { message: Json::array(&replies).into(), status, header })
+            with_header(web::json_array(status, replies), header)
         }
         Some(Replies { mut replies, status, header }) => match replies.pop_front() {
             Some(message) => json(Reply { message, status, header }),
@@ -107,14 +112,14 @@ impl EventStream {
         Self { standalone: true, ..self }
     }
 
-    /// Returns the response, which ends early if the caller loses their access.
+    /// Returns the response, which ends early if it is shed or the caller loses their access.
     pub fn respond(self, http: &HttpContext) -> HttpResponse {
-        let (revoked, closing, standalone) =
-            (http.revoked(), &http.service.admission.closing, self.standalone);
+        let (interrupted, closing, standalone) =
+            (http.interrupted(), &http.service.admission.closing, self.standalone);
         let expired = http.identity.expired();
         let end = async move {
             tokio::select! {
-                () = revoked => {}
+                () = interrupted => {}
                 () = expired, if standalone => {}
                 () = closing.cancelled(), if standalone => {}
             }

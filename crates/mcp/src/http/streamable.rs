@@ -22,7 +22,6 @@ use crate::forward::{self, Transport};
 use crate::http_context::HttpContext;
 use crate::legacy::{self, LegacyAdapter, ParsedMessage};
 use crate::modern::{self, McpHeaders};
-use crate::outbox::Outbox;
 use crate::peers::{tag_in, tag_of};
 use crate::session::{Session, SessionToken};
 
@@ -123,8 +122,7 @@ pub async fn post(
     if let Err(error) = session_token(&http, headers) {
         return Ok(respond::json(Reply::new(&id, Err(error), style)));
     }
-    let outbox = Outbox::for_replies(1);
-    let reader = outbox.attach(None);
+    let (outbox, reader) = http.open_outbox(1);
     modern::request(http.clone(), &mcp_headers, id, method, params, meta, outbox).await;
     Ok(respond::replies(&http, None, reader, false).await)
 }
@@ -143,8 +141,7 @@ async fn find_owner(
 }
 
 async fn initialize(http: &HttpContext, id: &Json, params: &Object) -> HttpResponse {
-    let outbox = Outbox::for_replies(1);
-    let reader = outbox.attach(None);
+    let (outbox, reader) = http.open_outbox(1);
     let adapter = LegacyAdapter { http: http.clone(), session: None, outbox };
     let token = adapter.initialize(id, params).await;
     let mut response = respond::replies(http, None, reader, false).await;
@@ -180,8 +177,7 @@ async fn serve_legacy(
     {
         Box::pin(affinity::broadcast(http.forwarding_peers(), session, messages.as_ref())).await?;
     }
-    let outbox = Outbox::for_replies(awaited);
-    let reader = outbox.attach(None);
+    let (outbox, reader) = http.open_outbox(awaited);
     for message in messages {
         LegacyAdapter { http: http.clone(), session: session.clone(), outbox: outbox.clone() }
             .receive(message);

@@ -54,9 +54,8 @@ impl LegacyAdapter {
         let caller = Rc::new(self.context().caller);
         for server in &self.http.route.servers {
             let backend = server.backend.clone();
-            let Some(permit) =
-                service.clients.notifying.try_acquire(backend.name().clone(), MAX_NOTIFYING)
-            else {
+            let key = (caller.principal.clone(), backend.name().clone());
+            let Some(permit) = service.clients.notifying.try_acquire(key, MAX_NOTIFYING) else {
                 continue;
             };
             let (caller, method, params) = (caller.clone(), method.clone(), params.clone());
@@ -83,13 +82,15 @@ pub fn notify_roots_changed(
         info: session_ref.token.info,
         logs: Logs::None,
         headers: Vec::new(),
+        reply: None,
     };
     let backends = route.servers.iter().map(|server| &server.backend);
     let here: Vec<_> = backends.filter(|it| it.runs_here(&caller)).cloned().collect();
     let permits = &service.clients.notifying;
     actix::spawn(async move {
         join_all(here.iter().map(async |backend| {
-            let _permit = permits.try_acquire(backend.name().clone(), MAX_NOTIFYING)?;
+            let _permit = permits
+                .try_acquire((caller.principal.clone(), backend.name().clone()), MAX_NOTIFYING)?;
             backend.notify(&caller, ROOTS_CHANGED, &params, true).await;
             Some(())
         }))

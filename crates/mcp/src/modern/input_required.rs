@@ -119,22 +119,21 @@ pub(super) async fn ask(
     }
     let suspended = &call.traced.context.http.service.clients.suspended;
     let call_timeout = call.traced.server().map(|it| it.spec.timeouts.call).unwrap_or_default();
+    let consumer = call.traced.context.http.consumer.clone();
     loop {
-        let Some((number, resumed)) = suspended.suspend() else {
-            round.finish(&call.traced, Err(McpError::Overloaded("too many calls await an answer")));
-            return None;
-        };
+        let (number, resumed) = suspended.suspend();
         let state = scope.seal(Continuation::Suspended(number));
         round.finish(
             &call.traced,
             Ok(Ok(input_required(&input_request.asks).with(REQUEST_STATE, state).to_json())),
         );
         let resumed = tokio::select! {
-            resumed = tokio::time::timeout(call_timeout, resumed) => resumed,
+            resumed = tokio::time::timeout(call_timeout, resumed) => resumed.ok(),
+            _ = consumer.until_shed() => None,
             never = call.idle() => never,
         };
         suspended.remove(number);
-        let (next, answers) = resumed.ok()?.ok()?;
+        let (next, answers) = resumed?.ok()?;
         round = next;
         // A client that comes back without an answer is asked again, as the spec has it.
         if input_request.asks.iter().all(|(key, _)| answers.get(key).is_some_and(Json::is_object)) {

@@ -18,10 +18,9 @@ use crate::listeners::{Listener, RESOURCE_SUBSCRIPTIONS};
 use crate::round::Round;
 use crate::{accounting, dispatch};
 
-const MAX_LISTENERS: usize = 20_000;
 const MAX_URIS: usize = 1000;
 
-/// Holds the stream open until the client leaves, its token expires or the gateway shuts down.
+/// Holds the stream open until the client leaves, its token expires, it is shed or the gateway shuts down.
 pub(super) async fn listen(context: RequestContext, request: Request, round: Round) {
     let service = context.http.service;
     let listeners = &service.clients.listeners;
@@ -36,9 +35,9 @@ pub(super) async fn listen(context: RequestContext, request: Request, round: Rou
         let why = "at most 1000 resources may be subscribed to";
         return round.finish_undispatched(&context, Err(McpError::InvalidRequest(why)));
     }
-    let Some(_permit) = service.clients.listening.try_acquire((), MAX_LISTENERS) else {
-        return round
-            .finish_undispatched(&context, Err(McpError::Overloaded("too many streams are open")));
+    let _place = match service.clients.listening.acquire(&context.http.consumer) {
+        Ok(place) => place,
+        Err(full) => return round.finish_undispatched(&context, Err(McpError::Overloaded(full))),
     };
     // For the records and for a shutdown, the request is over once it is accepted.
     let Round { id, outbox, style, guard, .. } = round;
@@ -80,6 +79,7 @@ pub(super) async fn listen(context: RequestContext, request: Request, round: Rou
         () = hold => {}
         () = context.http.identity.expired() => {}
         () = listener.outbox.closed() => {}
+        _ = context.http.consumer.until_shed() => {}
         () = service.admission.closing.cancelled() => {}
     }
     listeners.remove(&listener);

@@ -7,6 +7,7 @@ mod validate;
 use std::sync::Arc;
 
 use bytestring::ByteString;
+use greenroom_access::RequestPermit;
 use greenroom_actors::{Event, Logs, Request};
 use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::listing::Kind;
@@ -102,8 +103,9 @@ async fn follow(context: RequestContext, request: Request, scope: StateScope, mu
     let mut call = Call::start(TracedRequest::new(context), request);
     let mut missing_capability = None;
     // In a cluster an answer can come by way of another node, so a shutdown waits for it.
+    let is_cluster = call.traced.context.http.service.peers.is_cluster();
     let _unfinished =
-        call.traced.context.http.service.peers.is_cluster().then(|| round.guard.permit());
+        round.guard.permit().filter(|_| is_cluster).map(RequestPermit::delay_shutdown);
     loop {
         let step = tokio::select! {
             biased;

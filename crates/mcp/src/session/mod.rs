@@ -17,6 +17,7 @@ use greenroom_actors::{Catalog, Logs};
 use greenroom_protocol::Json;
 use greenroom_protocol::jsonrpc::Outcome;
 use greenroom_protocol::listing::Kind;
+use greenroom_util::pool::Reservation;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
@@ -26,7 +27,7 @@ pub use self::list_changes::PendingListChanges;
 pub use self::router::StreamRouter;
 pub use self::table::Sessions;
 pub use self::token::{ClientInfo, SessionToken};
-use crate::outbox::Outbox;
+use crate::outbox::{Outbox, OutboxOwner};
 use crate::peers::Peers;
 use crate::route::{Route, ViewCache};
 use crate::selection::Selection;
@@ -50,6 +51,7 @@ pub struct Session {
     /// The view that the session last used, with its pinned catalogs.
     pub view_cache: ViewCache,
     state: Mutex<SessionState>,
+    _place: Reservation,
 }
 
 /// The parts of a session that change.
@@ -75,13 +77,15 @@ pub struct SessionState {
 
 impl Session {
     fn new(
-        principal: Arc<str>,
+        owner: OutboxOwner,
+        place: Reservation,
         token: SessionToken,
         route: Option<Arc<str>>,
         peers: Peers,
     ) -> Self {
+        let principal = owner.principal.clone();
         let (standalone, peers) =
-            (Outbox::standalone(), if token.node.is_none() { peers } else { Peers::NONE });
+            (Outbox::standalone(owner), if token.node.is_none() { peers } else { Peers::NONE });
         let (subscriptions, pins, calls, input_requests, streams) = Default::default();
         Self {
             nonce: token.nonce,
@@ -91,6 +95,7 @@ impl Session {
             standalone,
             standalone_id: peers.random_id() | 1,
             view_cache: ViewCache::default(),
+            _place: place,
             state: Mutex::new(SessionState {
                 token,
                 route,

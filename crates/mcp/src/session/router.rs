@@ -65,7 +65,10 @@ impl StreamRouter {
     /// Makes the router of the session with this nonce.
     pub(super) fn new(standalone: Arc<Outbox>, peers: Peers, nonce: u128) -> Self {
         let shared = peers.is_cluster().then(|| {
-            let (location, backlog) = (Mutex::new(StreamLocation::Unknown), Outbox::standalone());
+            let (location, backlog) = (
+                Mutex::new(StreamLocation::Unknown),
+                Outbox::standalone(standalone.owner().clone()),
+            );
             Arc::new(ClusterRoute { peers, nonce, location, backlog })
         });
         Self { standalone, shared }

@@ -11,6 +11,8 @@ use greenroom_protocol::tunnel::files::{Copied, FileFault, Location, Transfer};
 use greenroom_telemetry::excerpt;
 use serde_json::json;
 
+use greenroom_util::pool::Consumer;
+
 use crate::route::RouteTable;
 use crate::state::ServiceState;
 
@@ -60,7 +62,8 @@ impl<'a> TransferBroker<'a> {
     }
 
     async fn pipe(&self, transfer: Transfer, stream: &mut Stream) -> Result<Copied> {
-        let _permit = self.service.admission.admit().map_err(|_| FileFault::Busy)?;
+        let consumer = Consumer::new(self.identity.principal.id().clone());
+        let _permit = self.service.admission.admit(&consumer).map_err(|_| FileFault::Busy)?;
         self.charge().await?;
         let meter = Meter::default();
         let work = async {
@@ -90,7 +93,10 @@ impl<'a> TransferBroker<'a> {
                 }
             }
         };
-        self.while_allowed(work).await
+        tokio::select! {
+            outcome = self.while_allowed(work) => outcome,
+            _ = consumer.until_shed() => Err(FileFault::Busy),
+        }
     }
 
     async fn copy_between(

@@ -10,16 +10,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_http::ws::{self, Codec};
+use actix_web::error::PayloadError;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderValue};
 use actix_web::{HttpRequest, HttpResponse, web};
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, TryStreamExt};
-use greenroom_access::{AuthError, Identity};
+use greenroom_access::{AuthError, ClientConnection, Identity};
 use greenroom_net::tunnel::socket::Socket;
 use greenroom_net::tunnel::{Mux, Side, Stream};
 use greenroom_protocol::tunnel::{self, StreamHeader};
+use greenroom_util::pool::{Consumer, Overloaded};
 use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -59,6 +61,8 @@ enum TunnelError {
     Draining,
     #[error("a user may have at most {MAX_TUNNELS_PER_USER} tunnels open")]
     TooManyTunnels,
+    #[error("overloaded: {0}")]
+    Overloaded(Overloaded),
 }
 
 /// Upgrades a request to a tunnel, or refuses it.
@@ -94,11 +98,14 @@ async fn upgrade(
     if service.admission.is_draining() {
         return Err(TunnelError::Draining);
     }
+    ClientConnection::enter(request, service.authenticator, &identity)
+        .map_err(TunnelError::Overloaded)?;
     let permit = service.tunnels.try_acquire(identity.principal.id().clone(), MAX_TUNNELS_PER_USER);
     let permit = permit.ok_or(TunnelError::TooManyTunnels)?;
 
     let (socket, messages) = Socket::new(Side::Listener);
     let tunnel = Tunnel { service, serve_http, identity, mux: socket.mux.clone() };
+    let payload = ClientConnection::read_payload(request, payload);
     actix::spawn(async move {
         tunnel.serve(socket, payload).await;
         drop(permit);
@@ -124,7 +131,7 @@ async fn refuse(
         TunnelError::Denied(denial) => (denial.status(), denial.reason(), denial.header()),
         TunnelError::NoUpgrade => (StatusCode::UPGRADE_REQUIRED, "invalid", None),
         TunnelError::Version => (StatusCode::NOT_ACCEPTABLE, "invalid", None),
-        TunnelError::Draining | TunnelError::TooManyTunnels => {
+        TunnelError::Draining | TunnelError::TooManyTunnels | TunnelError::Overloaded(_) => {
             (StatusCode::SERVICE_UNAVAILABLE, "overloaded", retry())
         }
     };
@@ -139,16 +146,26 @@ async fn refuse(
 }
 
 impl Tunnel {
-    async fn serve(&self, socket: Socket, payload: web::Payload) {
+    async fn serve(
+        &self,
+        socket: Socket,
+        payload: impl futures_util::Stream<Item = Result<Bytes, PayloadError>> + Unpin,
+    ) {
         let bytes = StreamReader::new(payload.map_err(std::io::Error::other));
         let permits = Arc::new(Semaphore::new(MAX_STREAMS));
-        // A stream that is past the limit is closed by being dropped.
+        // Each stream counts as a connection. One that is past a limit is closed by being dropped.
         let accept = |stream| {
-            if let Ok(permit) = permits.clone().try_acquire_owned() {
+            let consumer = Consumer::new(self.identity.principal.id().clone());
+            if let Ok(permit) = permits.clone().try_acquire_owned()
+                && let Ok(place) = self.service.admission.connections.acquire(&consumer)
+            {
                 let tunnel = self.clone();
                 actix::spawn(async move {
-                    tunnel.serve_stream(stream).await;
-                    drop(permit);
+                    tokio::select! {
+                        () = tunnel.serve_stream(stream) => {}
+                        _ = consumer.until_shed() => {}
+                    }
+                    drop((permit, place));
                 });
             }
         };

@@ -12,6 +12,7 @@ use actix_http::encoding::Decoder;
 use awc::http::header::CONTENT_LENGTH;
 use bytes::{Bytes, BytesMut};
 use futures_util::{FutureExt, StreamExt};
+use greenroom_util::pool::Reservation;
 use sse_core::{SseDecoder, SseEvent};
 
 use crate::CallError;
@@ -42,6 +43,9 @@ pub struct BodyReader {
     ended: bool,
     last_read: Instant,
     name: Cow<'static, str>,
+    reservation: Option<Arc<Reservation>>,
+    /// The bytes that have come since the last event.
+    arrived: usize,
     /// This is how long the server asked us to wait before reconnecting.
     pub retry: Option<Duration>,
 }
@@ -58,8 +62,16 @@ impl BodyReader {
             ended: false,
             last_read: Instant::now(),
             name: UNNAMED.into(),
+            reservation: None,
+            arrived: 0,
             retry: None,
         }
+    }
+
+    /// Reserves each message as it arrives, and stops reading while there is no room. The reservation
+    /// covers a message until the next one is asked for.
+    pub fn reserving(self, reservation: Option<&Arc<Reservation>>) -> Self {
+        Self { reservation: reservation.cloned(), ..self }
     }
 
     /// Returns the id from which the stream can be resumed.
@@ -115,7 +127,9 @@ impl BodyReader {
     /// between events.
     pub async fn next_data(&mut self) -> Result<Option<Bytes>, CallError> {
         loop {
+            self.reserve_arrived().await;
             if let Some(data) = self.next_event()? {
+                self.arrived = self.unread.len();
                 return Ok(Some(data));
             }
             let Some(chunk) = self.chunk().await? else { return Ok(None) };
@@ -149,14 +163,22 @@ impl BodyReader {
         Ok(None)
     }
 
+    async fn reserve_arrived(&self) {
+        if let Some(reservation) = &self.reservation {
+            reservation.track(self.arrived).await;
+        }
+    }
+
     async fn chunk(&mut self) -> Result<Option<Bytes>, CallError> {
         if self.ended {
             return Ok(None);
         }
+        self.reserve_arrived().await;
         let next = self.response.next().await.transpose();
         (self.ended, self.last_read) = (!matches!(next, Ok(Some(_))), Instant::now());
         let next =
             next.map_err(|_| CallError::Lost("the connection broke during the reply".into()))?;
+        self.arrived += next.as_ref().map_or(0, Bytes::len);
         // Some servers end the stream without the blank line that ends its last event.
         Ok(next.or_else(|| self.events.is_some().then(|| Bytes::from_static(b"\n\n"))))
     }

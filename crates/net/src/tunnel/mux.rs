@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::{Bytes, BytesMut};
 use greenroom_protocol::Json;
 use greenroom_protocol::tunnel::{Frame, MAX_FRAGMENT_BYTES, StreamHeader, WINDOW, cost};
+use greenroom_util::pool::Reservation;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -261,6 +262,8 @@ pub struct Receiver {
     partial: BytesMut,
     /// The amount that was read and has not yet been given back as credit.
     owed: usize,
+    /// If this is set, each message is reserved as it arrives, and waits while there is no room.
+    pub reservation: Option<Arc<Reservation>>,
 }
 
 struct StreamHandle {
@@ -291,7 +294,13 @@ impl Stream {
         let handle = Arc::new(StreamHandle { mux, id });
         Self {
             tx: Sender { handle: handle.clone(), credit, ended },
-            rx: Receiver { handle, fragments, partial: BytesMut::new(), owed: 0 },
+            rx: Receiver {
+                handle,
+                fragments,
+                partial: BytesMut::new(),
+                owed: 0,
+                reservation: None,
+            },
         }
     }
 
@@ -337,6 +346,11 @@ impl Receiver {
     /// nothing more.
     pub async fn recv_bytes(&mut self, limit: usize) -> Result<Bytes, StreamError> {
         loop {
+            if let Some(reservation) =
+                self.reservation.as_ref().filter(|_| !self.partial.is_empty())
+            {
+                reservation.track(self.partial.len()).await;
+            }
             let (fragment, last) =
                 self.fragments.recv().await.ok_or_else(|| self.handle.cause())?;
             self.owed += cost(&fragment);

@@ -71,7 +71,7 @@ pub async fn confirm(
         code: String,
     }
     let caller = login_request(&request, &server).await?;
-    let body = read_body(caller.service.admission, request.headers(), body, MAX_BODY_BYTES).await;
+    let body = read_body(caller.service.admission, None, &request, body, MAX_BODY_BYTES).await;
     let typed = body.ok().and_then(|body| serde_json::from_slice::<CodeBody>(&body).ok());
     caller.accept_code(&typed.ok_or(LoginError::WrongCode)?.code).await?;
     caller.status().await.map(Json)
@@ -90,7 +90,7 @@ pub async fn finish(
     body: Payload,
 ) -> Reply<LoginStatus> {
     let caller = login_request(&request, &server).await?;
-    let body = read_body(caller.service.admission, request.headers(), body, MAX_BODY_BYTES).await;
+    let body = read_body(caller.service.admission, None, &request, body, MAX_BODY_BYTES).await;
     let response =
         body.ok().and_then(|body| pasted_response(&body)).ok_or(LoginError::NoResponse)?;
     let open = OpenAttempt::by_response(caller.service, &response).await?;

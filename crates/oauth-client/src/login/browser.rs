@@ -158,8 +158,7 @@ async fn check_key(
     open: &OpenAttempt,
 ) -> Result<(), LoginError> {
     let body =
-        read_body(OAuthService::of(request).admission, request.headers(), body, MAX_FORM_BYTES)
-            .await;
+        read_body(OAuthService::of(request).admission, None, request, body, MAX_FORM_BYTES).await;
     let body = body.map_err(|_| LoginError::WrongKey)?;
     let key =
         url::form_urlencoded::parse(&body).find(|(name, key)| name == "key" && !key.is_empty());

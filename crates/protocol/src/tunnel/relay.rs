@@ -47,6 +47,19 @@ pub enum RelayRequest {
     Stop,
 }
 
+impl RelayRequest {
+    /// Returns the client on whose behalf the request is made, if there is one.
+    pub fn client(&self) -> Option<&Client> {
+        match self {
+            Self::Hold { client, .. } | Self::List { client, .. } | Self::Notify { client, .. } => {
+                client.as_ref()
+            }
+            Self::Call { client, .. } | Self::Subscribe { client, .. } => Some(client),
+            Self::Restart | Self::Stop => None,
+        }
+    }
+}
+
 /// The caller of a request, as it crosses a tunnel.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Client {
