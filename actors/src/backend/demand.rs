@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use actix::{Context, Handler};
 use greenroom_net::CallError;
@@ -12,6 +12,9 @@ use super::lifecycle::{Input, Phase};
 use super::messages::{Acquire, Release};
 use super::slot::Slot;
 use crate::Scope;
+
+const SHED: &str =
+    "the call may have run, but its instance had to make room for another user (maxInstances)";
 
 impl Handler<Acquire> for BackendActor {
     type Result = ();
@@ -66,13 +69,18 @@ impl BackendActor {
         let victim = self.choose_victim(scope.principal()).cloned();
         let victim = victim
             .ok_or(CallError::Overloaded("all of its instances are in use (maxInstances)"))?;
-        let is_running = self.scoped.get(&victim).is_some_and(Slot::is_active);
-        if let Some(owner) =
-            victim.principal().filter(|it| is_running && Some(*it) != scope.principal())
+        if let Some(owner) = victim.principal().filter(|owner| Some(*owner) != scope.principal())
+            && let Some((task, instance)) =
+                self.scoped.get(&victim).and_then(|it| it.current.as_ref())
         {
             let owner = owner.escape_debug();
             self.server()
                 .info(&format!("stopping an instance of {owner}, to make room (maxInstances)"));
+            // The new instance cannot start until this one has gone, so its calls are not waited for.
+            if instance.idle_for().is_none() {
+                task.end_within(Duration::ZERO);
+                instance.client.connection.demux.close(SHED);
+            }
         }
         self.step(&victim, Input::Stop);
         Ok(())
@@ -81,7 +89,7 @@ impl BackendActor {
     /// Returns the scope that must make room for one more instance of this principal.
     ///
     /// Another user's instance is taken only if they would still have as many as the principal, or if it
-    /// is idle and the principal has none. A busy one still gets `timeouts.drain` to finish its calls.
+    /// is idle and the principal has none.
     fn choose_victim(&self, principal: Option<&Arc<str>>) -> Option<&Scope> {
         let mut counts = HashMap::<_, usize>::new();
         for (scope, _) in self.scoped.iter().filter(|(_, slot)| slot.is_active()) {

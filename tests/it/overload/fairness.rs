@@ -87,8 +87,9 @@ fn unread_results_get_only_their_own_user_refused_and_the_status_names_her() {
         let metrics = shared.gateway.admin().get("/metrics").body;
         let held = r#"greenroom_capacity_held{resource="replyBytes",server="",user="alice"} 377"#;
         assert!(metrics.contains(held), "{metrics}");
-        let status = shared.gateway.command(&["status", "--url", &shared.gateway.url()]).output();
-        let status = String::from_utf8(status.unwrap().stdout).unwrap();
+        let mut status = shared.gateway.command(&["status", "--url", &shared.gateway.url()]);
+        let status = status.env("GREENROOM_KEY", shared.gateway.admin_key()).output().unwrap();
+        let status = String::from_utf8(status.stdout).unwrap();
         let row = status.lines().find(|line| line.starts_with("replyBytes")).expect(&status);
         assert!(row.contains("32.0 MiB") && row.contains("alice (36.0 MiB)"), "{row}");
 
@@ -266,11 +267,14 @@ fn a_users_sessions_never_take_the_instance_of_somebody_who_has_fewer() {
     assert_refused(&held_call(&shared.client("alice", Kind::Legacy)).finish(), 503, "maxInstances");
     assert_eq!(pid(&bob), his);
 
-    // His second takes one of her three, which finishes its call first.
+    // His second takes one of her three, whose call fails.
     assert_ne!(pid(&shared.client("bob", Kind::Legacy)), his);
     assert!(shared.gateway.server_log("fx").contains("stopping an instance of config:alice"));
     shared.fixture.open_gate("go");
-    assert_eq!(busy.each_mut().map(|call| call.finish().text()), ["held"; 3]);
+    let replies = busy.each_mut().map(Exchange::finish);
+    let lost: Vec<_> = replies.iter().filter(|reply| !reply.has_result()).collect();
+    let [lost] = lost[..] else { panic!("{lost:?}") };
+    lost.assert_says("maxInstances");
     assert_eq!(pid(&bob), his);
 }
 
@@ -308,7 +312,7 @@ fn requests_pipelined_behind_an_unanswered_one_wait_unparsed_and_are_all_answere
     let shared = Shared::new(json!({}));
     let held = [(); 8].map(|()| held_call(&shared.client("alice", Kind::Bare)));
     shared.fixture.wait_for(held.len(), "tools/call");
-    let probes = "GET /healthz HTTP/1.1\r\n\r\n".repeat(PROBES);
+    let probes = "GET /healthz HTTP/1.1\r\nhost: a\r\n\r\n".repeat(PROBES);
     let workers_are_idle = || {
         let states = fs::read_dir(format!("/proc/{}/task", shared.gateway.pid())).unwrap();
         let state = |task: fs::DirEntry| fs::read_to_string(task.path().join("status"));
