@@ -38,6 +38,11 @@ impl Ledger {
         self.count("users", user, true);
     }
 
+    /// Records a request that goes to no server, and that the gateway may refuse without counting it.
+    pub fn note_doubtful_request(&self, user: &str) {
+        self.count("users", user, false);
+    }
+
     /// Records a tool call and its outcome.
     pub fn note_call(&self, user: &str, call: &Call, outcome: Outcome, ran: bool) {
         self.count("users", user, outcome != Outcome::Unknown);

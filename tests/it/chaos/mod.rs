@@ -1,5 +1,6 @@
 //! Tests that every kind of client can keep calling while servers are killed, frozen, flooded, cut off,
-//! restarted and reloaded, and across restarts of the gateway. It reads Linux's `/proc`.
+//! restarted and reloaded, while a greedy user takes all that they can, and across restarts of the gateway.
+//! It reads Linux's `/proc`.
 //!
 //! `CHAOS_SEED` fixes what each client and each fault injector does, though not how they interleave.
 //! `CHAOS_ROUNDS` is how often each server gets each of its faults, after one round to warm up, and how
@@ -9,6 +10,7 @@ mod audit;
 mod client;
 mod fault_injector;
 mod fault_log;
+mod greedy;
 mod heap;
 mod ledger;
 mod restart;
@@ -71,7 +73,8 @@ fn with_clients(
     }
 }
 
-/// Gives each server each of its faults, so many times over or until `stop` is cancelled.
+/// Gives each server each of its faults, and the greedy user a round, so many times over or until `stop`
+/// is cancelled.
 fn inject_faults(
     test_env: &TestEnv,
     fault_log: &FaultLog,
@@ -80,11 +83,15 @@ fn inject_faults(
     rounds: u64,
 ) {
     for _ in (0..rounds).take_while(|_| !stop.is_cancelled()) {
+        let for_greed = rng.fork();
         let injectors = test_env.servers.iter().map(|server| (&server.name, rng.u64(..)));
-        each(injectors, |(name, seed)| {
-            let rng = Rng::with_seed(seed);
-            FaultInjector { test_env, server: test_env.server(name), fault_log, stop, rng }
-                .run_round();
+        thread::scope(|scope| {
+            scope.spawn(|| greedy::run_round(test_env, fault_log, stop, for_greed));
+            each(injectors, |(name, seed)| {
+                let rng = Rng::with_seed(seed);
+                FaultInjector { test_env, server: test_env.server(name), fault_log, stop, rng }
+                    .run_round();
+            });
         });
     }
 }

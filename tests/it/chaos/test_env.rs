@@ -13,6 +13,20 @@ use crate::support::*;
 /// The clients call as these users.
 pub const USERS: [&str; 3] = ["alice", "bob", "carol"];
 
+/// This user takes all that they can.
+pub const GREEDY_USER: &str = "dave";
+/// The gateway has this `capacity.connections`.
+pub const CONNECTIONS: usize = 200;
+/// The gateway has this budget for request bytes, and the same for reply bytes.
+pub const BUDGET_BYTES: usize = 16 << 20;
+/// A healthy server has this `maxInFlight`.
+pub const MAX_IN_FLIGHT: usize = 48;
+
+/// Returns every user's name.
+pub fn all_users() -> impl Iterator<Item = &'static str> {
+    USERS.into_iter().chain([GREEDY_USER])
+}
+
 /// A fixture server and the counts of its calls.
 pub struct Server {
     pub name: String,
@@ -56,7 +70,7 @@ impl Server {
                 json!(format!("{}/{}", relay.url(), fixture.url.rsplit('/').next().unwrap()));
         }
         // Users' own instances come and go, and none is left at the end.
-        entry.with(json!({"idleTimeout": "1s"}))
+        entry.with(json!({"idleTimeout": "1s", "maxInFlight": MAX_IN_FLIGHT}))
     }
 }
 
@@ -114,7 +128,8 @@ impl TestEnv {
             "mcpServers": servers.iter().map(|it| (it.name.clone(), it.entry())).collect::<Value>(),
             "providers": {"p": {"type": "openai", "baseUrl": provider.url(), "models": ["m"]}},
             "groups": {"all": {}},
-            "users": USERS.map(|name| user(name, "all")),
+            "users": all_users().map(|name| user(name, "all")).collect::<Value>(),
+            "capacity": {"connections": CONNECTIONS, "requestBytes": BUDGET_BYTES, "replyBytes": BUDGET_BYTES},
         });
         let mut gateway = Gateway::prepare();
         heap::profile(&mut gateway);
