@@ -41,6 +41,8 @@ pub struct SimulatedClient<'a> {
     kept: Option<Exchange>,
     /// The number of the gateway's launch that its connections go to.
     launch: usize,
+    /// Holds the ids of the questions that it has been asked.
+    questions: Vec<Value>,
 }
 
 /// These methods connect and disconnect.
@@ -70,7 +72,16 @@ impl<'a> SimulatedClient<'a> {
             test_env.ledger.note_request(user);
         }
         let launch = test_env.launch.lock().number;
-        Self { test_env, user, client_kind, client, standalone, kept: None, launch }
+        Self {
+            test_env,
+            user,
+            client_kind,
+            client,
+            standalone,
+            kept: None,
+            launch,
+            questions: Vec::new(),
+        }
     }
 
     /// Connects again if the gateway has restarted. A legacy client keeps its session, and one on HTTP+SSE
@@ -105,7 +116,8 @@ impl<'a> SimulatedClient<'a> {
                 left
             }
         };
-        assert!(left.iter().all(is_broadcast), "strays on the standing stream: {left:?}");
+        let is_expected = |message| is_aside(message, &self.questions);
+        assert!(left.iter().all(is_expected), "strays on the standing stream: {left:?}");
     }
 }
 
@@ -169,9 +181,10 @@ impl SimulatedClient<'_> {
         let (call, client) = ([call], self.client.clone());
         let mut exchange = self.start(&request);
         let stream = exchange.as_mut().or(self.standalone.as_mut()).unwrap();
-        let mut received = read(stream, |message| !is_broadcast(message));
+        let mut received = read(stream, |message| !is_aside(message, &self.questions));
         let last = received.last().cloned().unwrap_or_default();
         if !is_reply(&last) {
+            self.questions.push(last["id"].clone());
             client.answer(&last, answer.clone()).assert_status(202);
             received.extend(read(stream, is_reply));
         }
@@ -200,7 +213,7 @@ impl SimulatedClient<'_> {
         let (call, request) = self.prepare(json!(1), server, "progress", json!({"endGate": "no"}));
         let mut exchange = self.start(&request);
         let stream = exchange.as_mut().or(self.standalone.as_mut()).unwrap();
-        let mut received = read(stream, |message| !is_broadcast(message));
+        let mut received = read(stream, |message| !is_aside(message, &self.questions));
         if self.client_kind == ClientKind::Legacy {
             self.client.notify("notifications/cancelled", json!({"requestId": 1}));
             received.extend(stream.finish().messages);
@@ -301,10 +314,10 @@ impl SimulatedClient<'_> {
                 }
             }
         }
-        verify(&calls, received, gave_up).unwrap_or_else(|wrong| {
-            let received: Value = received.iter().filter(|it| !is_broadcast(it)).cloned().collect();
-            panic!("{wrong}: {calls:?} heard {received}")
-        })
+        let received: Vec<_> =
+            received.iter().filter(|it| !is_aside(it, &self.questions)).cloned().collect();
+        verify(&calls, &received, gave_up)
+            .unwrap_or_else(|wrong| panic!("{wrong}: {calls:?} heard {}", json!(received)))
     }
 
     fn settle(&self, calls: &[Call], received: &[Value], gave_up: bool) {
@@ -318,6 +331,14 @@ impl SimulatedClient<'_> {
             counter.fetch_add(1, Ordering::Relaxed);
         }
     }
+}
+
+/// Returns whether a message is a broadcast, or withdraws one of these questions because its call ended
+/// before the answer came.
+fn is_aside(message: &Value, questions: &[Value]) -> bool {
+    is_broadcast(message)
+        || message["method"] == "notifications/cancelled"
+            && questions.contains(&message["params"]["requestId"])
 }
 
 /// Returns the messages up to the first that is `last`, or to the end.
