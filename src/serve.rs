@@ -19,7 +19,7 @@ use crate::services::{Services, leak};
 use crate::shutdown::{self, StopSignals};
 use crate::{allocator, flusher, systemd, watch};
 
-const MAX_FILES: u64 = 65_536;
+const MAX_FILES: u64 = 131_072;
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(args: ServeArgs) -> Outcome {

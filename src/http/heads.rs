@@ -1,7 +1,7 @@
 //! Finds where the heads of requests end in a connection's bytes, without parsing them.
 //!
-//! A body that holds the text of an HTTP request is taken for one. That only cuts the bytes into more
-//! pieces, and changes nothing that the parser sees.
+//! A body that holds the text of an HTTP request is taken for one. So a count of these heads can be
+//! too high, but never too low.
 
 /// The length of `HTTP/1.1\r`.
 const TAIL: usize = 9;

@@ -23,6 +23,7 @@ use futures_util::future::{AbortHandle, Abortable};
 use greenroom_access::ClientConnection;
 use greenroom_config::Config;
 use greenroom_util::pool::{FairPool, ShedOrder};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -60,7 +61,7 @@ pub fn bind(address: SocketAddr) -> Result<TcpListener, String> {
 /// Adds a socket to the server. Each worker calls `app` once.
 pub fn serve<A, S>(
     server: ServerBuilder,
-    socket: TcpListener,
+    (socket, is_for_clients): (TcpListener, bool),
     Middleware { admission, drain }: Middleware,
     config: &'static ArcSwap<Config>,
     app: impl Fn() -> A + Clone + Send + 'static,
@@ -112,12 +113,14 @@ where
                 let http = Rc::new(http.await?);
                 Ok::<_, ()>(fn_service(move |stream: TcpStream| {
                     let (abort, aborted) = AbortHandle::new_pair();
+                    unidentified.set_limit(admission.room_for_unidentified(is_for_clients));
                     let connection = ClientConnection::open(admission, Some(&unidentified), abort);
                     let (unread, http) = (drain.map(ListenerDrain::accepted), http.clone());
                     let accepted = accept(stream, tls.clone(), admission.client_timeout(), unread);
                     let serve = async move {
                         let (stream, peer) = accepted.await?;
-                        http.call((PacedTransport::new(stream, connection), peer)).await
+                        http.call((PacedTransport::new(stream, has_hung_up, connection), peer))
+                            .await
                     };
                     Abortable::new(serve, aborted).map(|served| served.unwrap_or(Ok(())))
                 }))
@@ -126,14 +129,22 @@ where
     })
 }
 
-type Connection = (Either<TcpStream, Box<TlsStream<TcpStream>>>, Option<SocketAddr>);
+type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+fn has_hung_up(socket: &Socket) -> bool {
+    let tcp = match socket {
+        Either::Left(tcp) => tcp,
+        Either::Right(tls) => tls.get_ref().0,
+    };
+    poll(&mut [PollFd::new(tcp, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1)
+}
 
 async fn accept(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
     client_timeout: Duration,
     _unread: Option<TaskTrackerToken>,
-) -> Result<Connection, DispatchError> {
+) -> Result<(Socket, Option<SocketAddr>), DispatchError> {
     stream.set_nodelay(true)?;
     let socket = socket2::SockRef::from(&stream);
     socket.set_tcp_notsent_lowat(MAX_UNSENT_IN_KERNEL)?;

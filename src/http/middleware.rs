@@ -34,20 +34,18 @@ impl Middleware {
         App::new().wrap_fn(move |request, service| {
             let id = RequestId::assign(&request);
             let unanswered = self.drain.map(|drain| drain.read(&request));
-            let connection = ClientConnection::of(request.request()).cloned();
-            connection.iter().for_each(|connection| connection.begin_request());
+            let active =
+                ClientConnection::of(request.request()).map(ClientConnection::begin_request);
             service.call(request).map_ok(move |mut reply| {
                 drop(unanswered);
                 id.stamp(reply.headers_mut());
                 if self.admission.is_draining()
-                    || connection.as_ref().is_some_and(|it| it.must_close())
+                    || active.as_ref().is_some_and(|it| it.0.must_close())
                 {
                     reply.response_mut().head_mut().set_connection_type(ConnectionType::Close);
                 }
-                match connection {
-                    Some(connection) => {
-                        reply.map_body(|_, it| reply_body::accounted(it, &connection))
-                    }
+                match active {
+                    Some(active) => reply.map_body(|_, it| reply_body::accounted(it, active)),
                     None => reply,
                 }
             })

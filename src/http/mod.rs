@@ -44,9 +44,13 @@ pub fn serve(
     // At this limit every listener would stop accepting, the admin's too. `Admission` has its own.
     server = server.max_concurrent_connections(usize::MAX);
     for (socket, routes) in sockets {
-        server = listener::serve(server, socket, middleware, config, move || {
-            middleware.app().configure(|app| add_routes(app, services, routes))
-        })?;
+        server = listener::serve(
+            server,
+            (socket, routes != Routes::Admin),
+            middleware,
+            config,
+            move || middleware.app().configure(|app| add_routes(app, services, routes)),
+        )?;
     }
     Ok(server.run())
 }

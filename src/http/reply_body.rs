@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use actix_web::body::{BodySize, BoxBody, MessageBody};
 use actix_web::web::Bytes;
-use greenroom_access::ClientConnection;
+use greenroom_access::ActiveRequest;
 use greenroom_util::pool::{Reservation, UNCOUNTED_BYTES};
 
 /// actix-http may copy whatever it is given into the connection's own buffer, so it gets no more at once.
@@ -13,15 +13,21 @@ const MAX_CHUNK_BYTES: usize = 64 << 10;
 
 /// Returns the body, with what waits of it reserved in `capacity.replyBytes`. Its handler has made sure
 /// that there is room.
-pub fn accounted(body: BoxBody, connection: &ClientConnection) -> BoxBody {
+pub fn accounted(body: BoxBody, request: ActiveRequest) -> BoxBody {
     let size = match body.size() {
         BodySize::Sized(size) if size > UNCOUNTED_BYTES as u64 => size as usize,
         BodySize::Stream => 0,
         BodySize::Sized(_) | BodySize::None => return body,
     };
-    let reservation = connection.reserve_reply();
+    let reservation = request.0.reserve_reply();
     reservation.iter().for_each(|reservation| reservation.resize(size));
-    BoxBody::new(AccountedBody { body, is_stream: size == 0, unsent: Bytes::new(), reservation })
+    BoxBody::new(AccountedBody {
+        body,
+        is_stream: size == 0,
+        unsent: Bytes::new(),
+        reservation,
+        _request: request,
+    })
 }
 
 /// A body that is reserved whole if it has a length, and else one item at a time.
@@ -31,6 +37,7 @@ struct AccountedBody {
     /// The rest of the item that is being written.
     unsent: Bytes,
     reservation: Option<Reservation>,
+    _request: ActiveRequest,
 }
 
 impl AccountedBody {

@@ -8,11 +8,13 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use actix_http::Extensions;
 use actix_web::web::{Buf, Bytes};
 use greenroom_access::ClientConnection;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Instant, Interval, interval_at};
 
 use super::heads::HeadScanner;
 
@@ -22,28 +24,44 @@ const MAX_UNSENT: usize = 128 << 10;
 /// Reading stops at the end of the head that makes this many requests wait for their handlers.
 const MAX_WAITING_REQUESTS: usize = 2;
 /// More than this is read ahead of the handlers only if the buffer can be accounted for.
-const MAX_UNHANDLED: usize = 64 << 10;
+const MAX_UNHANDLED: usize = 32 << 10;
 /// The worker's other connections get their turn after this many bytes.
-const READ_BURST: usize = 32 << 10;
+const READ_BURST: usize = 16 << 10;
 const WRITE_BURST: usize = 256 << 10;
+/// How often a connection that is not being read is checked for a client that has left.
+const HANG_UP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A client's connection as the HTTP parser sees it. One task must both read and write it.
 pub struct PacedTransport<T> {
     io: T,
+    has_hung_up: fn(&T) -> bool,
+    hang_up_checks: Option<Interval>,
     connection: Rc<ClientConnection>,
     heads: HeadScanner,
     /// What has been read beyond the head at which reading stopped.
     held_back: Bytes,
     is_behind: bool,
+    /// True if nothing has been served or written since the parser was last found with nothing to do.
+    was_idle: bool,
     read_in_burst: usize,
     written_in_burst: usize,
 }
 
 impl<T> PacedTransport<T> {
-    /// Wraps the bytes of a connection.
-    pub fn new(io: T, connection: Rc<ClientConnection>) -> Self {
-        let (heads, held_back, is_behind, read_in_burst, written_in_burst) = Default::default();
-        Self { io, connection, heads, held_back, is_behind, read_in_burst, written_in_burst }
+    /// Wraps the bytes of a connection. `has_hung_up` tells whether its client has left, without reading.
+    pub fn new(io: T, has_hung_up: fn(&T) -> bool, connection: Rc<ClientConnection>) -> Self {
+        Self {
+            io,
+            has_hung_up,
+            hang_up_checks: None,
+            connection,
+            heads: HeadScanner::default(),
+            held_back: Bytes::new(),
+            is_behind: false,
+            was_idle: false,
+            read_in_burst: 0,
+            written_in_burst: 0,
+        }
     }
 
     /// Lets the handlers find the connection in their requests.
@@ -55,6 +73,32 @@ impl<T> PacedTransport<T> {
         let connection = &self.connection;
         connection.waiting_requests.get() < MAX_WAITING_REQUESTS
             && (connection.unhandled_bytes.get() < MAX_UNHANDLED || connection.reserve_buffer())
+    }
+
+    /// Returns ready once the client of a connection that is not being read has left.
+    fn poll_hung_up(&mut self, cx: &mut Context) -> Poll<()> {
+        let checks = self.hang_up_checks.get_or_insert_with(|| {
+            interval_at(Instant::now() + HANG_UP_CHECK_INTERVAL, HANG_UP_CHECK_INTERVAL)
+        });
+        loop {
+            ready!(checks.poll_tick(cx));
+            if (self.has_hung_up)(&self.io) {
+                return Poll::Ready(());
+            }
+        }
+    }
+
+    /// Forgets the waiting requests if the parser shows that it has none, because they were only text in a
+    /// body. It flushes after each turn, and serves what waits at once, so two idle turns in a row show that.
+    fn correct_waiting_requests(&mut self, cx: &Context) {
+        let connection = &self.connection;
+        let is_idle = connection.waiting_requests.get() > 0 && !connection.is_serving();
+        if std::mem::replace(&mut self.was_idle, is_idle) && is_idle {
+            connection.waiting_requests.set(0);
+        }
+        if is_idle {
+            cx.waker().wake_by_ref();
+        }
     }
 
     /// Returns how many of these bytes the parser may have now.
@@ -74,6 +118,7 @@ impl<T> PacedTransport<T> {
         offered: usize,
         write: impl FnOnce(&mut T, &mut Context) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
+        self.was_idle = false;
         ready!(end_burst(cx, &mut self.written_in_burst, WRITE_BURST));
         let written = write(&mut self.io, cx);
         let is_behind = written.is_pending() && offered > MAX_UNSENT;
@@ -122,8 +167,9 @@ impl<T: AsyncRead + Unpin> AsyncRead for PacedTransport<T> {
         ready!(end_burst(cx, &mut this.read_in_burst, READ_BURST));
         if !this.may_read() {
             this.connection.pause_reading(cx);
-            return Poll::Pending;
+            return this.poll_hung_up(cx).map(Ok);
         }
+        this.hang_up_checks = None;
         let start = buffer.filled().len();
         let was_held_back = !this.held_back.is_empty();
         if was_held_back {
@@ -165,6 +211,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for PacedTransport<T> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.correct_waiting_requests(cx);
         let flushed = Pin::new(&mut self.io).poll_flush(cx);
         self.unless_interrupted(cx, flushed)
     }

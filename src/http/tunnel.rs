@@ -32,7 +32,7 @@ pub async fn serve(
         .h1(map_config(app, |()| AppConfig::default()));
     // The tunnel closes the stream when that is shed, so nothing aborts this.
     let accounted = ClientConnection::open(middleware.admission, None, AbortHandle::new_pair().0);
-    let transport = PacedTransport::new(stream.into_pipe(), accounted);
+    let transport = PacedTransport::new(stream.into_pipe(), |_| false, accounted);
     if let Ok(http) = http.new_service(()).await
         && let Err(error) = http.call((transport, None)).await
     {

@@ -23,6 +23,8 @@ pub struct Admission {
     pub request_bytes: FairPool,
     /// The replies, from their first byte until their clients have taken them.
     pub reply_bytes: FairPool,
+    /// The messages that have been sent, and are kept in case their client resumes its stream.
+    pub resume_bytes: FairPool,
     /// The number of descriptors that the process may have.
     max_files: usize,
     client_timeout: ArcSwap<Duration>,
@@ -60,6 +62,7 @@ impl Admission {
             requests: units("too many requests are under way (capacity.requests)"),
             request_bytes: bytes("too many large requests are under way (capacity.requestBytes)"),
             reply_bytes: bytes("too many replies wait for their clients (capacity.replyBytes)"),
+            resume_bytes: FairPool::of_spare_bytes("too much is kept for resuming streams", 0),
             max_files: max_files.unwrap_or(usize::MAX),
             client_timeout,
             draining,
@@ -71,32 +74,34 @@ impl Admission {
         admission
     }
 
-    /// Puts the settings of a new config in force. Connections never get all of the descriptors, since
-    /// the store and the servers need some.
+    /// Puts the settings of a new config in force. A connection takes a descriptor and a request may
+    /// take another, and together they leave some to the store and the servers.
     pub fn configure(&self, config: &Config) {
         let capacity = config.capacity.in_force();
-        self.connections.set_limit(capacity.connections.min(self.max_files - self.max_files / 8));
-        self.requests.set_limit(capacity.requests);
+        self.connections.set_limit(capacity.connections.min(self.max_files / 2));
+        self.requests.set_limit(capacity.requests.min(self.max_files / 3));
         self.request_bytes.set_limit(capacity.request_bytes);
         self.reply_bytes.set_limit(capacity.reply_bytes);
+        self.resume_bytes.set_limit(capacity.reply_bytes / 4);
         self.client_timeout.store(Arc::new(config.client_timeout));
     }
 
-    /// Returns each pool, by the name of its key in `capacity`.
-    pub fn pools(&self) -> [(&'static str, &FairPool); 4] {
+    /// Returns each pool, by its name in the status.
+    pub fn pools(&self) -> [(&'static str, &FairPool); 5] {
         [
             ("connections", &self.connections),
             ("requests", &self.requests),
             ("requestBytes", &self.request_bytes),
             ("replyBytes", &self.reply_bytes),
+            ("resumeBytes", &self.resume_bytes),
         ]
     }
 
-    /// Returns how many connections of a listener may have shown no key. They get what the others leave,
-    /// and a few more, so that a newcomer always has time to show theirs.
-    pub(crate) fn room_for_unidentified(&self) -> usize {
+    /// Returns how many connections of a listener may have shown no key. There are always some, so that a
+    /// newcomer has time to show theirs. The clients' listener also gets what the others leave.
+    pub fn room_for_unidentified(&self, is_for_clients: bool) -> usize {
         let free = self.connections.limit().saturating_sub(self.connections.used());
-        free + MAX_OVERFLOW_CONNECTIONS.min(self.max_files / 16)
+        MAX_OVERFLOW_CONNECTIONS.min(self.max_files / 32) + if is_for_clients { free } else { 0 }
     }
 
     /// Returns how long a client may take to send a body or to read a reply.

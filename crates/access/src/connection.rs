@@ -36,7 +36,18 @@ pub struct ClientConnection {
     pub unhandled_bytes: Cell<usize>,
     /// The requests whose heads have been read, and whose handlers have yet to start.
     pub waiting_requests: Cell<usize>,
+    /// The number of [`ActiveRequest`]s.
+    active_requests: Cell<usize>,
     paused_reader: Cell<Option<Waker>>,
+}
+
+/// Marks a request as being served, until this is dropped.
+pub struct ActiveRequest(pub Rc<ClientConnection>);
+
+impl Drop for ActiveRequest {
+    fn drop(&mut self) {
+        self.0.active_requests.update(|count| count - 1);
+    }
 }
 
 /// The request that is being answered, once its caller is known.
@@ -56,7 +67,8 @@ impl ClientConnection {
         abort: AbortHandle,
     ) -> Rc<Self> {
         let (place, is_identified, buffer, must_close, current) = Default::default();
-        let (unhandled_bytes, waiting_requests, paused_reader) = Default::default();
+        let (unhandled_bytes, waiting_requests, active_requests, paused_reader) =
+            Default::default();
         let connection = Self {
             admission,
             abort,
@@ -67,11 +79,14 @@ impl ClientConnection {
             current,
             unhandled_bytes,
             waiting_requests,
+            active_requests,
             paused_reader,
         };
         if let Some(pool) = unidentified {
-            pool.set_limit(admission.room_for_unidentified());
-            connection.place.replace(Some(pool.displace(&connection.consumer(ANONYMOUS.into()))));
+            let place = pool.reserve(&connection.consumer(ANONYMOUS.into()));
+            place.resize(1);
+            pool.trim();
+            connection.place.replace(Some(place));
         }
         Rc::new(connection)
     }
@@ -130,10 +145,17 @@ impl ClientConnection {
     }
 
     /// Notes that the handler of the next request starts.
-    pub fn begin_request(&self) {
+    pub fn begin_request(self: &Rc<Self>) -> ActiveRequest {
         self.current.take();
         self.waiting_requests.set(self.waiting_requests.get().saturating_sub(1));
+        self.active_requests.update(|count| count + 1);
         self.resume_reading();
+        ActiveRequest(self.clone())
+    }
+
+    /// Returns true while a handler runs, or a large or streamed reply is being sent.
+    pub fn is_serving(&self) -> bool {
+        self.active_requests.get() > 0
     }
 
     /// Returns a request's body as a stream that keeps the connection being read.

@@ -21,7 +21,7 @@ pub mod web;
 
 pub use self::admission::{Admission, RequestPermit};
 pub use self::authenticator::Authenticator;
-pub use self::connection::ClientConnection;
+pub use self::connection::{ActiveRequest, ClientConnection};
 pub use self::directory::Directory;
 pub use self::error::AuthError;
 pub use self::guard::{Accounting, CallDetails, CallGuard, Settlement};

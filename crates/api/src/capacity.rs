@@ -6,7 +6,8 @@ use utoipa::ToSchema;
 /// The use of one resource that the users of a node share.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct ResourceUsage {
-    /// This is `connections`, `requests`, `requestBytes`, `replyBytes`, `sessions`, `listeners` or `maxInFlight`.
+    /// This is `connections`, `requests`, `requestBytes`, `replyBytes`, `resumeBytes`,
+    /// `sessions`, `listeners` or `maxInFlight`.
     pub resource: String,
     /// This is the server whose `maxInFlight` it is, and null for the others.
     pub server: Option<String>,

@@ -34,7 +34,7 @@ impl CapacitySettings {
     fn for_memory(self, memory: usize) -> Capacity {
         Capacity {
             requests: self.requests.unwrap_or((memory / (128 << 10)).min(20_000)),
-            connections: self.connections.unwrap_or((memory / (64 << 10)).min(50_000)),
+            connections: self.connections.unwrap_or((memory / (128 << 10)).min(50_000)),
             request_bytes: self.request_bytes.unwrap_or((memory / 16).min(512 << 20)),
             reply_bytes: self.reply_bytes.unwrap_or((memory / 8).min(512 << 20)),
         }
@@ -63,7 +63,7 @@ mod tests {
         let settings = CapacitySettings { requests: Some(7), ..CapacitySettings::default() };
         let small = Capacity {
             requests: 7,
-            connections: 16_384,
+            connections: 8192,
             request_bytes: 64 << 20,
             reply_bytes: 128 << 20,
         };

@@ -1,6 +1,5 @@
 //! Admits and charges an MCP request, and completes its record when it ends.
 
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use greenroom_access::CallGuard;
@@ -56,7 +55,7 @@ pub fn begin(context: &mut RequestContext, id: &Json, request: &mut Request) -> 
     let details = McpCallDetails { span: traced, sent: None, arguments };
     let mut guard =
         CallGuard::begin(http.service.accounting(), http.principal().clone(), call, details);
-    guard.is_counted = http.prepaid.as_ref().is_some_and(|it| it.swap(false, Ordering::Relaxed));
+    guard.is_counted = http.take_prepaid();
     guard
 }
 

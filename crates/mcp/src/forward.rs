@@ -69,6 +69,9 @@ pub struct ForwardedCaller {
     route: Option<String>,
     selection: Option<Selection>,
     streams: bool,
+    /// True if the sender has counted the request already.
+    #[serde(default)]
+    prepaid: bool,
     headers: WireHeaders,
 }
 
@@ -115,6 +118,7 @@ impl ForwardedCaller {
             route: http.route.name.as_deref().map(Into::into),
             selection: http.route.selection.clone(),
             streams: http.streams,
+            prepaid: http.take_prepaid(),
             headers: WireHeaders::of(&headers),
         }
     }
@@ -147,7 +151,14 @@ impl ForwardedCaller {
             route,
             self.streams,
         );
-        Ok((HttpContext { forwarded: true, ..http }, request.headers().clone()))
+        Ok((
+            HttpContext {
+                forwarded: true,
+                prepaid: self.prepaid.then(|| Arc::new(true.into())),
+                ..http
+            },
+            request.headers().clone(),
+        ))
     }
 }
 

@@ -2,7 +2,7 @@
 //! they can be answered.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use actix_web::http::header::{HOST, HeaderMap, HeaderValue};
 use actix_web::{HttpRequest, web};
@@ -144,6 +144,11 @@ impl HttpContext {
             read_call_body(self.service.accounting(), caller, request, payload, limit).await?;
         self.prepaid = body.is_counted.then(|| Arc::new(true.into()));
         Ok(body.bytes)
+    }
+
+    /// Returns true, once, if the request was counted while its body arrived.
+    pub fn take_prepaid(&self) -> bool {
+        self.prepaid.as_ref().is_some_and(|prepaid| prepaid.swap(false, Ordering::Relaxed))
     }
 
     /// Makes the outbox for the replies to this many of the request's messages, with its reader.

@@ -14,6 +14,7 @@ use actix_web::http::header::{HeaderName, HeaderValue};
 use futures_util::task::AtomicWaker;
 use greenroom_protocol::Json;
 use greenroom_protocol::jsonrpc::Outgoing;
+use greenroom_protocol::listing::Kind;
 use greenroom_util::pool::{Consumer, FairPool, Reservation, UNCOUNTED_BYTES};
 use parking_lot::Mutex;
 
@@ -33,10 +34,11 @@ pub struct Outbox {
     this: Weak<Self>,
 }
 
-/// The principal to whom an outbox's messages are accounted, and the pool that they count in.
+/// The principal to whom an outbox's messages are accounted, and the pools that they count in.
 #[derive(Clone)]
 pub struct OutboxOwner {
-    pub pool: &'static FairPool,
+    pub unread: &'static FairPool,
+    pub replay: &'static FairPool,
     pub principal: Arc<str>,
 }
 
@@ -60,11 +62,17 @@ struct State {
     /// The number of the reader that is attached.
     attached: Option<u64>,
     waker: Option<Waker>,
-    reservation: Option<Reservation>,
+    unread_reservation: Option<Reservation>,
+    replay_reservation: Option<Reservation>,
 }
 
 fn cost(message: &Json) -> usize {
     message.text().len() + MESSAGE_OVERHEAD
+}
+
+fn is_list_change(message: &Outgoing) -> bool {
+    let Outgoing::Joined(message) = message else { return false };
+    message.at(&["method"]).and_then(|it| Kind::announced_by(&it.string()?)).is_some()
 }
 
 impl State {
@@ -124,42 +132,54 @@ impl Outbox {
 
     /// Reserves what the outbox holds. A resumable one outlasts its connection, so all of it counts.
     fn account(&self, state: &mut State) {
-        let size = state.unread_bytes + state.replay_bytes;
-        if size == 0 || (size <= UNCOUNTED_BYTES && !state.resumable) {
-            state.reservation = None;
-            return;
-        }
-        let reserve = || {
-            let (OutboxOwner { pool, principal }, this) = (&self.owner, self.this.clone());
-            let on_shed = move |cause| this.upgrade().iter().for_each(|outbox| outbox.shed(cause));
-            pool.reserve(&Consumer::with_callback(principal.clone(), on_shed))
-        };
-        state.reservation.get_or_insert_with(reserve).resize(size);
+        let is_counted = state.resumable || state.unread_bytes > UNCOUNTED_BYTES;
+        let unread = if is_counted { state.unread_bytes } else { 0 };
+        self.reserve(&mut state.unread_reservation, self.owner.unread, unread, Self::shed_unread);
+        let replay = &mut state.replay_reservation;
+        self.reserve(replay, self.owner.replay, state.replay_bytes, Self::shed_replay);
     }
 
-    /// Drops every message. If the client has yet to read some, the stream ends.
-    fn shed(&self, cause: &'static str) {
-        let mut state = self.state.lock();
-        (state.replay, state.replay_bytes, state.reservation) = (VecDeque::new(), 0, None);
-        if std::mem::take(&mut state.unread).is_empty() {
+    fn reserve(
+        &self,
+        reservation: &mut Option<Reservation>,
+        pool: &FairPool,
+        bytes: usize,
+        shed: fn(&Self, &'static str),
+    ) {
+        if bytes == 0 {
+            *reservation = None;
             return;
         }
-        state.unread_bytes = 0;
-        if state.awaited.is_none() {
-            state.attached = None;
-            return state.wake();
+        let new = || {
+            let this = self.this.clone();
+            let on_shed = move |cause| this.upgrade().iter().for_each(|outbox| shed(outbox, cause));
+            pool.reserve(&Consumer::with_callback(self.owner.principal.clone(), on_shed))
+        };
+        reservation.get_or_insert_with(new).resize(bytes);
+    }
+
+    /// Puts an error in place of each unread reply, and drops all else but the news of a changed list.
+    fn shed_unread(&self, cause: &'static str) {
+        let state = &mut *self.state.lock();
+        (state.unread_bytes, state.unread_reservation) = (0, None);
+        for message in std::mem::take(&mut state.unread) {
+            if let Some(id) = message.response_id() {
+                state.add(Reply::new(&id, Err(McpError::Shed(cause)), ErrorStyle::LEGACY).message);
+            } else if is_list_change(&message) {
+                state.add(message);
+            }
         }
-        let Reply { message, status, header } =
-            Reply::refusal(McpError::Shed(cause), ErrorStyle::LEGACY);
-        state.status = Some((status, header));
-        state.add(message);
-        drop(state);
-        self.close();
+        self.account(state);
+    }
+
+    fn shed_replay(&self, _: &'static str) {
+        let state = &mut *self.state.lock();
+        (state.replay, state.replay_bytes, state.replay_reservation) = (VecDeque::new(), 0, None);
     }
 
     /// Adds a message, and returns false if it was dropped.
     pub fn push(&self, message: Json) -> bool {
-        let OutboxOwner { pool, principal } = &self.owner;
+        let OutboxOwner { unread: pool, principal, .. } = &self.owner;
         let has_room = self.size() + cost(&message) <= UNCOUNTED_BYTES
             || pool.make_room(principal, cost(&message)).is_ok();
         let mut state = self.state.lock();
@@ -283,7 +303,7 @@ impl Reader {
             }
             let (status, header) = state.status.take().unwrap_or((StatusCode::OK, None));
             // From here the response accounts for them.
-            (state.unread_bytes, state.reservation) = (0, None);
+            (state.unread_bytes, state.unread_reservation) = (0, None);
             Poll::Ready(Some(Replies {
                 replies: std::mem::take(&mut state.unread),
                 status,
@@ -311,7 +331,7 @@ impl Reader {
     /// Polls for the next message and its number. It gives None at the end, or once another reader
     /// has taken over.
     pub fn poll_next(&self, cx: &mut Context) -> Poll<Option<(u64, Json)>> {
-        let state = &mut *self.outbox.state.lock();
+        let mut state = self.outbox.state.lock();
         if state.attached != Some(self.number) {
             return Poll::Ready(None);
         }
@@ -330,8 +350,13 @@ impl Reader {
             state.replay_bytes += cost(&message);
             state.replay.push_back(message.clone());
         }
-        self.outbox.account(state);
-        Poll::Ready(Some((state.read, message)))
+        self.outbox.account(&mut state);
+        let (number, is_kept) = (state.read, state.resumable);
+        drop(state);
+        if is_kept {
+            self.outbox.owner.replay.trim();
+        }
+        Poll::Ready(Some((number, message)))
     }
 }
 
@@ -348,6 +373,7 @@ impl Drop for Reader {
 
 #[cfg(test)]
 mod tests {
+    use greenroom_protocol::{Object, jsonrpc};
     use proptest::prelude::*;
 
     use super::*;
@@ -355,8 +381,8 @@ mod tests {
 
     impl OutboxOwner {
         pub fn unlimited(principal: &str) -> Self {
-            let pool = Box::leak(Box::new(FairPool::of_bytes("full", usize::MAX)));
-            Self { pool, principal: principal.into() }
+            let pool = &*Box::leak(Box::new(FairPool::of_bytes("full", usize::MAX)));
+            Self { unread: pool, replay: pool, principal: principal.into() }
         }
     }
 
@@ -364,6 +390,29 @@ mod tests {
         let mut cx = Context::from_waker(Waker::noop());
         let next = || if let Poll::Ready(next) = reader.poll_next(&mut cx) { next } else { None };
         std::iter::from_fn(next).collect()
+    }
+
+    #[test]
+    fn each_reply_that_is_shed_becomes_an_error_with_its_own_id() {
+        let owner = OutboxOwner::unlimited("alice");
+        let outbox = Outbox::for_replies(3, owner.clone());
+        let reader = outbox.attach(None);
+        let finish = |id: Json, bytes| {
+            let result = Json::of(&"x".repeat(bytes));
+            outbox.finish(Some(Reply::new(&id, Ok(Ok(result)), ErrorStyle::LEGACY)));
+        };
+        outbox.push(jsonrpc::notification("notifications/progress", &Object::default()));
+        finish(Json::of(&7), 100_000);
+        finish(Json::of("eight"), 10);
+        owner.unread.shed_principals(|_| true, "it is full");
+        finish(Json::of(&9), 10);
+
+        let read = drain(&reader).into_iter().map(|(_, message)| {
+            (message.at(&["id"]).unwrap().text().to_owned(), message.mentions("it is full"))
+        });
+        let expected = [("7", true), (r#""eight""#, true), ("9", false)];
+        assert_eq!(Vec::from_iter(read), expected.map(|(id, shed)| (id.to_owned(), shed)));
+        assert_eq!(owner.unread.used(), 0);
     }
 
     proptest! {

@@ -48,7 +48,8 @@ impl ServiceState {
 
     /// Returns the owner for an outbox of this principal.
     pub fn outbox_owner(&self, principal: &Arc<str>) -> OutboxOwner {
-        OutboxOwner { pool: &self.admission.reply_bytes, principal: principal.clone() }
+        let Admission { reply_bytes: unread, resume_bytes: replay, .. } = self.admission;
+        OutboxOwner { unread, replay, principal: principal.clone() }
     }
 
     /// Returns once a reload, or somebody's move to another group, has made `allowed` false.

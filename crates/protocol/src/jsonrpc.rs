@@ -221,6 +221,15 @@ impl Outgoing {
         }
     }
 
+    /// Returns the id of the request that this answers, if it is a response.
+    pub fn response_id(&self) -> Option<Json> {
+        let envelope = match self {
+            Self::Joined(message) => message.object()?,
+            Self::Split { head, .. } => Object::parse(&format!("{head}null}}").into()).ok()?,
+        };
+        envelope.get("id").filter(|_| envelope.get("method").is_none()).map(Json::detached)
+    }
+
     /// Returns the message as one JSON value.
     pub fn joined(self) -> Json {
         match self {

@@ -165,7 +165,7 @@ fn the_limits_are_shown_and_follow_a_reload() {
     let memory = greenroom_util::memory::available();
     let usual = json!({
         "requests": (memory >> 17).min(20_000),
-        "connections": (memory >> 16).min(50_000),
+        "connections": (memory >> 17).min(50_000),
         "requestBytes": (memory / 16).min(512 * MIB),
         "replyBytes": (memory / 8).min(512 * MIB),
     });

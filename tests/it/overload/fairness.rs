@@ -336,3 +336,66 @@ fn requests_pipelined_behind_an_unanswered_one_wait_unparsed_and_are_all_answere
         }
     });
 }
+
+#[test]
+fn a_client_that_pipelines_and_leaves_has_its_call_cancelled() {
+    let shared = Shared::new(json!({}));
+    let held = held_call(&shared.client("alice", Kind::Modern));
+    shared.fixture.wait_for(1, "tools/call");
+    held.socket()
+        .write_all("GET /healthz HTTP/1.1\r\nhost: a\r\n\r\n".repeat(50).as_bytes())
+        .unwrap();
+    drop(held);
+    shared.fixture.wait_for(1, "notifications/cancelled");
+}
+
+#[test]
+fn a_body_that_looks_like_requests_does_not_stall_the_next_user_of_its_connection() {
+    let shared = Shared::new(json!({}));
+    let alice = shared.client("alice", Kind::Bare);
+    for count in 1..=4 {
+        let text = "HTTP/1.1\n\n".repeat(count);
+        let ignored = shared.gateway.keyless().http("POST", "/healthz");
+        for request in [alice.http("POST"), ignored] {
+            let mut connection = request.body(text.as_str()).start();
+            if connection.finish().header("connection") != Some("close") {
+                connection.then(&shared.chat("bob")).unwrap().ok();
+            }
+        }
+    }
+}
+
+#[test]
+fn results_that_are_kept_for_resuming_make_no_later_call_fail() {
+    let shared = Shared::new(json!({"capacity": {"replyBytes": "4MiB"}}));
+    let arguments = json!({"steps": 1, "text": "x".repeat(MIB * 3 / 4)});
+    for _ in 0..8 {
+        let call =
+            shared.client("alice", Kind::Legacy).call_request("fx_progress", arguments.clone());
+        let reply =
+            call.edit(|message| message["params"]["_meta"]["progressToken"] = json!(1)).send();
+        assert!(reply.is_stream() && reply.has_result());
+    }
+    assert_eq!(shared.used("replyBytes"), 0);
+    assert!((1..=MIB).contains(&shared.used("resumeBytes")));
+}
+
+#[test]
+fn calls_that_would_use_up_the_descriptors_are_refused_to_their_own_user() {
+    let provider = Stub::new(|hit, reply| match hit.json()["user"].is_null() {
+        true => reply.json(200, &json!({"choices": []})),
+        false => reply.wait_for_hang_up(),
+    });
+    let (fixture, mut prepared) = (Fixture::stdio(Script::default()), Gateway::prepare());
+    prepared.set_rlimit("--nofile=384");
+    let gateway = Capped::launch(prepared, config(&fixture, &provider, json!({})));
+    let shared = Shared { gateway, fixture, provider };
+    let hanging = shared.chat("alice").edit(|chat| chat["user"] = json!("alice"));
+    let _hers = Vec::from_iter(
+        (1..=124).map(|count| (hanging.start(), shared.provider.wait_for_hits(count))),
+    );
+    assert_refused(&hanging.send(), 503, "capacity.requests");
+    let _keyless = [(); 300].map(|()| shared.gateway.connect());
+    shared.assert_bob_is_served();
+    assert!(!shared.gateway.log().contains("Too many open files"));
+}

@@ -89,8 +89,8 @@ impl Ledger {
         }
     }
 
-    /// Returns true if a reservation that holds `own` may grow by `extra`. It adds the consumers that
-    /// must be shed to `victims`.
+    /// Returns the consumers that must be shed if a reservation that holds `own` is to grow by `extra`,
+    /// or None if it may not. Nobody is shed for a request that is refused.
     ///
     /// A reservation is judged by what the *others* hold, so a message above the limit fits once it is
     /// alone. The largest may always grow, so messages that have arrived in part never all wait.
@@ -99,54 +99,89 @@ impl Ledger {
         principal: &str,
         [own, extra]: [usize; 2],
         bounds: Bounds,
-        victims: &mut Vec<Consumer>,
-    ) -> bool {
+    ) -> Option<Vec<Consumer>> {
         if self.used - own < bounds.limit - bounds.headroom {
-            return true;
+            return Some(Vec::new());
         }
-        let held = self.held_by(principal);
-        let is_newcomer = held == own;
-        let outweighs = |account: &Account| {
-            account.live_total > held + extra || (is_newcomer && account.live.len() > 1)
-        };
-        let is_guaranteed = |ledger: &Self| {
-            held + extra <= bounds.guaranteed || (own > 0 && ledger.is_largest(own))
-        };
+        let mut victims = Vec::new();
+        if self.shed_until_it_fits(principal, [own, extra], bounds, &mut victims) {
+            return Some(victims.into_iter().map(|(_, entry)| entry.consumer).collect());
+        }
+        victims.into_iter().for_each(|(number, entry)| self.restore(number, entry));
+        let is_guaranteed = self.held_by(principal) + extra <= bounds.guaranteed;
+        (is_guaranteed || (own > 0 && self.is_largest(own))).then(Vec::new)
+    }
+
+    fn shed_until_it_fits(
+        &mut self,
+        principal: &str,
+        [own, extra]: [usize; 2],
+        bounds: Bounds,
+        victims: &mut Vec<(u64, Entry)>,
+    ) -> bool {
+        let (held, has_key) = (self.held_by(principal), principal != ANONYMOUS);
+        let anonymous =
+            |ledger: &Self| ledger.accounts.get(ANONYMOUS).map_or(0, |it| it.live_total);
+        // Whoever has a key is judged as if those with none held nothing.
+        let has_share =
+            has_key && (self.used - own - anonymous(self)) < bounds.limit - bounds.headroom;
         loop {
-            let others =
-                self.accounts.iter().filter(|(id, it)| ***id != *principal && outweighs(it));
-            let heaviest = others.max_by_key(|(_, account)| account.live_total);
-            let live = self.live();
-            let has_room = live.saturating_sub(own) < bounds.limit;
-            let Some((heaviest, account)) = heaviest else {
-                let has_made_room = is_newcomer || !victims.is_empty();
-                return (has_made_room && has_room) || is_guaranteed(self);
-            };
+            let others = self.accounts.iter().filter(|(id, _)| ***id != *principal);
+            let heavier =
+                others.max_by_key(|(_, account)| account.live_total).filter(|(_, account)| {
+                    // A newcomer is let in even with the largest message, unless that costs another their only one.
+                    account.live_total > held + extra || (held == own && account.live.len() > 1)
+                });
+            let is_entitled = has_share || heavier.is_some() || held == own || !victims.is_empty();
             // The heaviest may be one message past its bound, which does not use up the headroom.
-            if has_room || live - account.live_total + extra <= bounds.headroom {
+            let has_headroom = heavier
+                .is_some_and(|(_, it)| self.live() - it.live_total + extra <= bounds.headroom);
+            if is_entitled && (self.live().saturating_sub(own) < bounds.limit || has_headroom) {
                 return true;
             }
-            if principal == ANONYMOUS {
-                return is_guaranteed(self);
-            }
-            let anonymous = self.accounts.get_key_value(ANONYMOUS).filter(|it| it.1.live_total > 0);
-            let victim = anonymous.map_or(heaviest, |(id, _)| id).clone();
-            victims.extend(self.shed_one(&victim, bounds.order));
+            let victim = match heavier {
+                _ if !has_key || !is_entitled => return false,
+                _ if anonymous(self) > 0 => ANONYMOUS.into(),
+                Some((heaviest, _)) => heaviest.clone(),
+                None => return false,
+            };
+            victims.extend(self.mark_shed(&victim, bounds.order));
         }
     }
 
     /// Marks one of a principal's reservations as shed, and returns its consumer.
     pub fn shed_one(&mut self, principal: &str, order: ShedOrder) -> Option<Consumer> {
+        self.mark_shed(principal, order).map(|(_, entry)| entry.consumer)
+    }
+
+    /// Marks one reservation of whoever holds most as shed, and returns its consumer.
+    pub fn shed_heaviest(&mut self, order: ShedOrder) -> Option<Consumer> {
+        let heaviest =
+            self.accounts.iter().max_by_key(|(_, account)| account.live_total)?.0.clone();
+        self.shed_one(&heaviest, order)
+    }
+
+    fn mark_shed(&mut self, principal: &str, order: ShedOrder) -> Option<(u64, Entry)> {
         let account = self.accounts.get_mut(principal)?;
-        let (number, Entry { amount, consumer }) = match order {
+        let (number, entry) = match order {
             ShedOrder::Newest => account.live.pop_last()?,
             ShedOrder::Oldest => account.live.pop_first()?,
         };
-        account.shed.insert(number, amount);
-        account.live_total -= amount;
-        self.pending += amount;
+        account.shed.insert(number, entry.amount);
+        account.live_total -= entry.amount;
+        self.pending += entry.amount;
         self.shed_count += 1;
-        Some(consumer)
+        Some((number, entry))
+    }
+
+    /// Undoes [`Self::mark_shed`].
+    fn restore(&mut self, number: u64, entry: Entry) {
+        let Some(account) = self.accounts.get_mut(entry.consumer.principal()) else { return };
+        account.shed.remove(&number);
+        account.live_total += entry.amount;
+        self.pending -= entry.amount;
+        self.shed_count -= 1;
+        account.live.insert(number, entry);
     }
 
     /// Returns the sum of the reservations that have not been shed.

@@ -69,6 +69,11 @@ impl FairPool {
         Self::new(cause, limit, 1, order)
     }
 
+    /// Makes a pool of bytes that are kept only in case they are needed again. It is for [`Self::trim`].
+    pub fn of_spare_bytes(cause: Overloaded, limit: usize) -> Self {
+        Self::new(cause, limit, 0, ShedOrder::Oldest)
+    }
+
     /// Makes a pool of bytes. Everybody may hold 256 KiB, even past the limit.
     pub fn of_bytes(cause: Overloaded, limit: usize) -> Self {
         Self::new(cause, limit, 256 << 10, ShedOrder::Newest)
@@ -109,18 +114,14 @@ impl FairPool {
         reservation.try_resize(1).map(|()| reservation)
     }
 
-    /// Reserves one unit, and sheds the principal's own reservations until the pool is within its limit.
-    pub fn displace(&self, consumer: &Consumer) -> Reservation {
-        let (reservation, mut state) = (self.reserve(consumer), self.0.state.lock());
-        let mut victims = Vec::new();
-        while state.ledger.live() >= self.limit()
-            && let Some(victim) = state.ledger.shed_one(consumer.principal(), self.0.order)
-        {
-            victims.push(victim);
+    /// Sheds from whoever holds most until the pool is within its limit. It is for a pool in which the
+    /// new always displaces the old, and follows [`Reservation::resize`].
+    pub fn trim(&self) {
+        let (mut state, mut victims) = (self.0.state.lock(), Vec::new());
+        while state.ledger.live() > self.limit() {
+            victims.extend(state.ledger.shed_heaviest(self.0.order));
         }
-        reservation.record(&mut state, 1);
         self.shed(state, victims, self.0.cause);
-        reservation
     }
 
     /// Checks that the principal may take `extra` more, and sheds others if need be. It reserves nothing.
@@ -159,8 +160,8 @@ impl FairPool {
         state.last_shed.take_if(|moment| moment.elapsed() > CONTENTION_MEMORY);
         let headroom = (limit / HEADROOM_DIVISOR).max(state.last_shed.is_some().into());
         let bounds = Bounds { limit, headroom, guaranteed: *guaranteed, order: *order };
-        let mut victims = Vec::new();
-        let has_room = state.ledger.make_room(principal, size, bounds, &mut victims);
+        let room = state.ledger.make_room(principal, size, bounds);
+        let (has_room, victims) = (room.is_some(), room.unwrap_or_default());
         if !victims.is_empty() {
             state.last_shed = Some(Instant::now());
         }

@@ -78,20 +78,42 @@ fn somebody_who_holds_nothing_gets_in_and_is_next_within_the_limit() {
 }
 
 #[test]
-fn those_with_no_key_are_shed_first_and_shed_nobody() {
-    let pool = units(10);
-    let anonymous = acquire(&pool, ANONYMOUS).unwrap();
-    let alice = fill(&pool, "alice");
-    assert!(acquire(&pool, ANONYMOUS).is_err() && !is_shed(&anonymous));
+fn those_with_no_key_are_shed_for_anybody_down_to_the_headroom_and_shed_nobody() {
+    let pool = units(64);
+    let mut anonymous = fill(&pool, ANONYMOUS);
+    let mut alice = Vec::new();
+    while let Ok(one) = acquire(&pool, "alice") {
+        alice.push(one);
+        anonymous.retain(|reservation| !is_shed(reservation));
+    }
+    assert_eq!((alice.len(), anonymous.len()), (62, 2));
+    assert!(acquire(&pool, ANONYMOUS).is_err());
     let _bob = acquire(&pool, "bob").unwrap();
-    assert!(is_shed(&anonymous) && !alice.iter().any(is_shed));
+    assert!(is_shed(&anonymous[1]) && !alice.iter().any(is_shed));
 }
 
 #[test]
-fn a_displacing_reservation_sheds_its_own_principals() {
-    let pool = FairPool::of_units(FULL, 2, ShedOrder::Oldest);
-    let all = [(); 4].map(|()| pool.displace(&Consumer::new(ANONYMOUS.into())));
-    assert_eq!(all.each_ref().map(is_shed), [true, true, false, false]);
+fn trimming_sheds_the_oldest_of_whoever_holds_most() {
+    let pool = FairPool::of_spare_bytes(FULL, 30);
+    let all = ["bob", "alice", "alice", "alice"].map(|principal| {
+        let reservation = pool.reserve(&Consumer::new(principal.into()));
+        reservation.resize(10);
+        pool.trim();
+        reservation
+    });
+    assert_eq!(all.each_ref().map(is_shed), [false, true, false, false]);
+}
+
+#[test]
+fn a_refused_request_sheds_nobody_and_a_light_holder_is_not_shed_in_place_of_a_heavy_one() {
+    let pool = FairPool::of_bytes(FULL, 8 * MIB);
+    let bob = [(); 2].map(|()| sized(&pool, "bob", 50_000).unwrap());
+    let carol = sized(&pool, "carol", 8 * MIB).unwrap();
+    assert!(sized(&pool, "alice", 8 * MIB).is_err());
+    let tiny = pool.reserve(&Consumer::new("carol".into()));
+    tiny.resize(1);
+    assert!(sized(&pool, "alice", 8 * MIB).is_err());
+    assert!(!bob.iter().chain([&carol, &tiny]).any(is_shed) && pool.usage(0).shed == 0);
 }
 
 #[test]
