@@ -41,8 +41,9 @@ pub fn serve(
         Some(admin) => vec![(socket, Routes::Client), (admin, Routes::Admin)],
     };
     let mut server = Server::build().disable_signals().shutdown_timeout(u32::MAX.into());
-    // At this limit every listener would stop accepting, the admin's too. `Admission` has its own.
-    server = server.max_concurrent_connections(usize::MAX);
+    let workers = std::thread::available_parallelism()?.get();
+    let sockets_per_worker = middleware.admission.max_sockets().div_ceil(workers);
+    server = server.workers(workers).max_concurrent_connections(sockets_per_worker);
     for (socket, routes) in sockets {
         server = listener::serve(
             server,

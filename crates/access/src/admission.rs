@@ -13,6 +13,8 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 const MAX_OVERFLOW_CONNECTIONS: usize = 1024;
+/// This many descriptors are never for callers.
+const OWN_FILES: usize = 128;
 
 /// Decides whether the gateway takes on one more request.
 pub struct Admission {
@@ -25,7 +27,7 @@ pub struct Admission {
     pub reply_bytes: FairPool,
     /// The messages that have been sent, and are kept in case their client resumes its stream.
     pub resume_bytes: FairPool,
-    /// The number of descriptors that the process may have.
+    /// The number of descriptors that callers may use.
     max_files: usize,
     client_timeout: ArcSwap<Duration>,
     draining: AtomicBool,
@@ -63,7 +65,8 @@ impl Admission {
             request_bytes: bytes("too many large requests are under way (capacity.requestBytes)"),
             reply_bytes: bytes("too many replies wait for their clients (capacity.replyBytes)"),
             resume_bytes: FairPool::of_spare_bytes("too much is kept for resuming streams", 0),
-            max_files: max_files.unwrap_or(usize::MAX),
+            max_files: max_files
+                .map_or(usize::MAX, |files: usize| files - OWN_FILES.min(files / 2)),
             client_timeout,
             draining,
             early,
@@ -102,6 +105,12 @@ impl Admission {
     pub fn room_for_unidentified(&self, is_for_clients: bool) -> usize {
         let free = self.connections.limit().saturating_sub(self.connections.used());
         MAX_OVERFLOW_CONNECTIONS.min(self.max_files / 32) + if is_for_clients { free } else { 0 }
+    }
+
+    /// Returns how many sockets may be open at once, counting those that are about to be closed. It is
+    /// above all that the pools allow, so only a burst of new connections ever waits for it.
+    pub fn max_sockets(&self) -> usize {
+        self.max_files / 8 * 5
     }
 
     /// Returns how long a client may take to send a body or to read a reply.

@@ -131,6 +131,10 @@ impl ClientConnection {
             self.must_close.set(true);
             return Err(full);
         }
+        // A principal's only connection is let in past the limit, but not kept.
+        if self.admission.connections.is_over_limit() {
+            self.must_close.set(true);
+        }
         *place = Some(reservation);
         if let Some(buffer) = &mut *self.buffer.borrow_mut() {
             *buffer = self.admission.request_bytes.reserve(&consumer);

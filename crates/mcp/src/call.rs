@@ -6,6 +6,7 @@ use std::rc::Rc;
 use futures_util::future::{LocalBoxFuture, MaybeDone, maybe_done};
 use futures_util::{FutureExt, Stream, stream};
 use greenroom_actors::{Event, Request};
+use greenroom_net::CallError;
 
 use crate::context::TracedRequest;
 use crate::dispatch;
@@ -34,7 +35,7 @@ impl Call {
             let answer = tokio::select! {
                 biased;
                 answer = dispatch::dispatch(context, trace, request, &inbox) => answer?,
-                cause = context.http.consumer.until_shed() => return Err(McpError::Shed(cause)),
+                cause = context.http.consumer.until_shed() => return Err(shed_error(&shared, cause)),
             };
             // This covers what the gateway has made itself, such as a list.
             let (Ok(payload) | Err(payload)) = &answer;
@@ -90,5 +91,16 @@ impl Call {
     pub async fn idle<T>(&mut self) -> T {
         (&mut self.result).await;
         std::future::pending().await
+    }
+}
+
+/// Returns the error of a call that was shed, which names its server if it has reached one.
+fn shed_error(traced: &TracedRequest, cause: &'static str) -> McpError {
+    match traced.server() {
+        Some(server) => McpError::Upstream {
+            server: server.backend.name().clone(),
+            cause: CallError::Shed(cause),
+        },
+        None => McpError::Shed(cause),
     }
 }

@@ -97,6 +97,11 @@ impl FairPool {
         }
     }
 
+    /// Returns true if more than the limit is held, beside what has been shed.
+    pub fn is_over_limit(&self) -> bool {
+        self.0.state.lock().ledger.live() > self.limit()
+    }
+
     /// Returns the sum of all reservations.
     pub fn used(&self) -> usize {
         self.0.state.lock().ledger.used
