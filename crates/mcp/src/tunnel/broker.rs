@@ -94,7 +94,7 @@ impl<'a> TransferBroker<'a> {
             }
         };
         tokio::select! {
-            outcome = self.while_allowed(work) => outcome,
+            outcome = self.while_allowed(Box::pin(work)) => outcome,
             _ = consumer.until_shed() => Err(FileFault::Busy),
         }
     }

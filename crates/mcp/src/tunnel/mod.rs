@@ -162,7 +162,7 @@ impl Tunnel {
                 let tunnel = self.clone();
                 actix::spawn(async move {
                     tokio::select! {
-                        () = tunnel.serve_stream(stream) => {}
+                        () = Box::pin(tunnel.serve_stream(stream)) => {}
                         _ = consumer.until_shed() => {}
                     }
                     drop((permit, place));
