@@ -120,7 +120,7 @@ async fn read_reply(
         // Some servers of the older transport open their stream for any method.
         let BodyItem::Message(bytes) = piece else { return Err(CallError::Status(405)) };
         let size = bytes.len();
-        if let Some(outcome) = demux.receive_for(call, bytes)? {
+        if let Some(outcome) = demux.receive_for(call, bytes).await? {
             return Ok(Some(outcome));
         }
         throttle.spend(size).await;

@@ -28,6 +28,8 @@ use crate::{Options, Result};
 /// Resident memory may exceed the idle figure and the budgets by this much. Once the abuser has left, it
 /// may exceed the idle figure by this much.
 const MARGIN_MEGABYTES: f64 = 64.0;
+/// Sessions stay in memory for an hour. This is the manual's 2 KiB for each of the 50,000.
+const SESSIONS_MEGABYTES: f64 = 100.0;
 const MAX_P99_AGAINST_USUAL: f64 = 3.0;
 /// Of the 1,000 calls that are due without abuse, fewer than this show a machine too busy to set a baseline.
 const MIN_USUAL_CALLS: f64 = 900.0;
@@ -169,8 +171,9 @@ async fn measure(row: &Row, upstream: SocketAddr) -> Result<Vec<Target>> {
     let (seen, mut particular) = disturbed(row, &deployment, &abuser, user).await?;
 
     let process = &deployment.gateway.process;
+    let sessions = if matches!(row.abuse, Abuse::Sessions) { SESSIONS_MEGABYTES } else { 0.0 };
     let (cap, cap_after) =
-        ((idle + budgets + MARGIN_MEGABYTES).round(), (idle + MARGIN_MEGABYTES).round());
+        ((idle + budgets + MARGIN_MEGABYTES).round(), (idle + MARGIN_MEGABYTES + sessions).round());
     // Closing the abuser's connections is work of its own.
     sleep(Duration::from_millis(300)).await;
     let (meter, began) = (CpuMeter::start(&[process])?, Instant::now());

@@ -7,6 +7,7 @@ use futures_util::future::{LocalBoxFuture, MaybeDone, maybe_done};
 use futures_util::{FutureExt, Stream, stream};
 use greenroom_actors::{Event, Request};
 use greenroom_net::CallError;
+use greenroom_util::pool::ABANDONED;
 
 use crate::context::TracedRequest;
 use crate::dispatch;
@@ -97,6 +98,7 @@ impl Call {
 /// Returns the error of a call that was shed, which names its server if it has reached one.
 fn shed_error(traced: &TracedRequest, cause: &'static str) -> McpError {
     match traced.server() {
+        _ if cause == ABANDONED => McpError::Cancelled,
         Some(server) => McpError::Upstream {
             server: server.backend.name().clone(),
             cause: CallError::Shed(cause),

@@ -154,7 +154,8 @@ impl HttpContext {
     /// Makes the outbox for the replies to this many of the request's messages, with its reader.
     pub fn open_outbox(&self, replies: usize) -> (Arc<Outbox>, Reader) {
         let outbox = Outbox::for_replies(replies, self.service.outbox_owner(self.principal().id()));
-        let reader = outbox.attach(None);
+        let mut reader = outbox.attach(None);
+        reader.request = Some(self.consumer.clone());
         (outbox, reader)
     }
 

@@ -271,7 +271,7 @@ impl Outbox {
         state.readers += 1;
         state.attached = Some(state.readers);
         state.wake();
-        Reader { outbox: self.clone(), number: state.readers }
+        Reader { outbox: self.clone(), number: state.readers, request: None }
     }
 }
 
@@ -279,6 +279,8 @@ impl Outbox {
 pub struct Reader {
     pub outbox: Arc<Outbox>,
     number: u64,
+    /// The request that is abandoned if the reader goes before all its replies have come.
+    pub request: Option<Consumer>,
 }
 
 /// All the replies of an outbox in which nothing came before them.
@@ -365,6 +367,7 @@ impl Drop for Reader {
         let mut state = self.outbox.state.lock();
         let was_attached = state.attached.take_if(|attached| *attached == self.number).is_some();
         if was_attached && !state.resumable {
+            self.request.iter().filter(|_| !state.is_over()).for_each(Consumer::abandon);
             drop(state);
             self.outbox.close();
         }

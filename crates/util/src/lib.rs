@@ -4,6 +4,7 @@
 mod backoff;
 pub mod clock;
 pub mod memory;
+mod offload;
 pub mod pool;
 mod semaphore;
 
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use ring::rand::SystemRandom;
 
 pub use self::backoff::Backoff;
+pub use self::offload::offload;
 pub use self::semaphore::{KeyedPermit, KeyedSemaphore};
 
 /// Returns bytes that cannot be guessed.

@@ -399,3 +399,23 @@ fn calls_that_would_use_up_the_descriptors_are_refused_to_their_own_user() {
     shared.assert_bob_is_served();
     assert!(!shared.gateway.log().contains("Too many open files"));
 }
+
+#[test]
+fn a_large_result_whose_client_has_left_is_not_read_on() {
+    let server = raw_server(
+        || r#"{"name":"t","inputSchema":{"type":"object"}}"#.into(),
+        |id, reply| {
+            reply.head(200, &[("content-type", "application/json")]);
+            reply.chunk(format!(r#"{{"id":{id},"result":{{"text":"{}"#, "x".repeat(MIB)));
+            for _ in 0..3000 {
+                std::thread::sleep(std::time::Duration::from_millis(20));
+                reply.chunk("x");
+            }
+        },
+    );
+    let shared = Shared::new(json!({"mcpServers": {"big": raw_entry(&server)}}));
+    let call = shared.client("alice", Kind::Bare).call_request("big_t", json!({})).start();
+    eventually("the result is arriving", || shared.used("replyBytes") > MIB / 2);
+    drop(call);
+    eventually("nothing is held", || shared.used("replyBytes") + shared.used("requests") == 0);
+}

@@ -11,6 +11,7 @@ use greenroom_protocol::jsonrpc::{self, Frame, Message, Outcome};
 use greenroom_protocol::listing::Kind;
 use greenroom_protocol::outline::Outline;
 use greenroom_protocol::{Json, Object, era, uri};
+use greenroom_util::offload;
 use tokio::sync::oneshot;
 
 use super::Demux;
@@ -69,12 +70,14 @@ impl Demux {
     }
 
     /// Takes a piece of the HTTP response to `call`, and returns the outcome if that is in it.
-    pub fn receive_for(
+    pub async fn receive_for(
         self: &Arc<Self>,
         call: u64,
         bytes: Bytes,
     ) -> Result<Option<Outcome>, CallError> {
-        let frame = Frame::parse_bounded(self.masker.mask(bytes)).map_err(|_| UNREADABLE)?;
+        let masker = self.masker.clone();
+        let frame = offload(bytes.len(), move || Frame::parse_bounded(masker.mask(bytes))).await;
+        let frame = frame.map_err(|_| UNREADABLE)?;
         for message in frame.messages() {
             let Message::Response { id, outcome } = message else {
                 self.route(message, Some(call));

@@ -12,6 +12,7 @@ use greenroom_cluster::NodeId;
 use greenroom_protocol::era::{self, Era};
 use greenroom_protocol::jsonrpc::{Frame, Message};
 use greenroom_protocol::{Json, Object, mirror};
+use greenroom_util::offload;
 use tokio::time::timeout;
 
 use super::affinity;
@@ -80,7 +81,8 @@ pub async fn post(
     let mcp_headers = McpHeaders::of(headers);
     let claimed = if mcp_headers.indicate_modern() { Era::Modern } else { Era::Legacy };
     let forwarding_peers = http.forwarding_peers().is_cluster().then(|| body.clone());
-    let (id, method, params) = match PostBody::parse(body, claimed) {
+    let parsed = offload(body.len(), move || PostBody::parse(body, claimed)).await;
+    let (id, method, params) = match parsed {
         Ok(PostBody::Request { id, method, params }) => (id, method, params),
         // Over HTTP the modern era has no notification to act on.
         Ok(PostBody::Other(_)) if claimed == Era::Modern => {

@@ -12,6 +12,7 @@ use actix_http::encoding::Decoder;
 use awc::http::header::CONTENT_LENGTH;
 use bytes::{Bytes, BytesMut};
 use futures_util::{FutureExt, StreamExt};
+use greenroom_util::offload;
 use greenroom_util::pool::Reservation;
 use sse_core::{SseDecoder, SseEvent};
 
@@ -21,6 +22,7 @@ const UNNAMED: &str = "message";
 const MAX_LEFT_OVER: usize = 8 * 1024;
 /// The most memory that is reserved on the strength of a `Content-Length` alone.
 const MAX_RESERVED: usize = 16 << 20;
+const MAX_BLOCK: usize = 128 << 10;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// An HTTP response whose body has not been read yet.
@@ -46,6 +48,8 @@ pub struct BodyReader {
     reservation: Option<Arc<Reservation>>,
     /// The bytes that have come since the last event.
     arrived: usize,
+    /// The length that a body of JSON has declared.
+    expected: usize,
     /// This is how long the server asked us to wait before reconnecting.
     pub retry: Option<Duration>,
 }
@@ -64,6 +68,7 @@ impl BodyReader {
             name: UNNAMED.into(),
             reservation: None,
             arrived: 0,
+            expected: 0,
             retry: None,
         }
     }
@@ -165,7 +170,7 @@ impl BodyReader {
 
     async fn reserve_arrived(&self) {
         if let Some(reservation) = &self.reservation {
-            reservation.track(self.arrived).await;
+            reservation.track(self.arrived.max(self.expected)).await;
         }
     }
 
@@ -183,21 +188,31 @@ impl BodyReader {
         Ok(next.or_else(|| self.events.is_some().then(|| Bytes::from_static(b"\n\n"))))
     }
 
+    /// Reads the rest of a body. What it declares is reserved at once. More than that is kept in blocks,
+    /// since a buffer that doubles would take far more memory than has been reserved.
     async fn rest(&mut self, first: Bytes) -> Result<Bytes, CallError> {
-        let mut joined = BytesMut::new();
-        let mut last = first;
-        while joined.len() + last.len() <= self.limit {
-            match self.chunk().await? {
-                None if joined.is_empty() => return Ok(last),
+        let declared = self.declared_length().min(self.limit).min(MAX_RESERVED);
+        self.expected = declared;
+        let (mut blocks, mut block) = (Vec::new(), BytesMut::new());
+        let (mut size, mut last) = (first.len(), first);
+        while size <= self.limit {
+            let next = self.chunk().await?;
+            if next.is_none() && size == last.len() {
+                return Ok(last);
+            }
+            if block.capacity() - block.len() < last.len() {
+                let room = if size == last.len() { declared } else { size.min(MAX_BLOCK) };
+                let full =
+                    std::mem::replace(&mut block, BytesMut::with_capacity(room.max(last.len())));
+                blocks.extend((!full.is_empty()).then_some(full));
+            }
+            block.extend_from_slice(&last);
+            match next {
+                Some(next) => (size, last) = (size + next.len(), next),
+                None if blocks.is_empty() => return Ok(block.freeze()),
                 None => {
-                    joined.extend_from_slice(&last);
-                    return Ok(joined.freeze());
-                }
-                Some(next) => {
-                    if joined.is_empty() {
-                        joined.reserve(self.declared_length().min(self.limit).min(MAX_RESERVED));
-                    }
-                    joined.extend_from_slice(&std::mem::replace(&mut last, next));
+                    blocks.push(block);
+                    return Ok(offload(size, move || blocks.concat()).await.into());
                 }
             }
         }

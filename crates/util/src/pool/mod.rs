@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-pub use self::consumer::{ANONYMOUS, Consumer};
+pub use self::consumer::{ABANDONED, ANONYMOUS, Consumer};
 pub use self::ledger::ShedOrder;
 use self::ledger::{Bounds, Ledger};
 
@@ -244,8 +244,13 @@ impl Reservation {
     /// safe to cancel.
     pub async fn track(&self, bytes: usize) {
         let counted = if bytes > UNCOUNTED_BYTES { bytes } else { 0 };
-        if counted.abs_diff(self.amount()) > UNCOUNTED_BYTES && self.try_resize(counted).is_err() {
-            Box::pin(self.pool.until(|| self.try_resize(counted).is_ok())).await;
+        let is_settled = || {
+            !(counted > 0 && self.consumer.shed_if_abandoned())
+                && (counted.abs_diff(self.amount()) <= UNCOUNTED_BYTES
+                    || self.try_resize(counted).is_ok())
+        };
+        if !is_settled() {
+            Box::pin(self.pool.until(is_settled)).await;
         }
     }
 
