@@ -1,24 +1,50 @@
-//! Knows the API formats of model providers. It translates to and from OpenAI's, meters usage, finds
-//! what a request names, and edits a request without changing its other bytes. It does no I/O.
+//! Knows the API formats of model providers. It translates between them, judges their errors, meters
+//! usage, finds what a request names, and edits a request without changing its other bytes. It does no
+//! I/O.
 
+#[macro_use]
+mod json;
 #[macro_use]
 mod members;
 
+mod adjustments;
+mod apis;
+mod builder;
 pub mod chat;
+mod codec;
+mod compaction;
 pub mod edit;
 pub mod errors;
+mod failure;
+mod history;
+mod losses;
 pub mod media;
 pub mod meter;
 pub mod models;
+mod names;
 mod params;
+pub mod passthrough;
 mod places;
 pub mod references;
+mod reply;
+mod request;
+mod schema;
+mod signature;
 pub mod stored;
+mod target;
 #[cfg(test)]
 mod tests;
+pub mod tokens;
+mod tools;
+pub mod translate;
 mod usage;
 
+pub use adjustments::Adjustments;
+pub use codec::EventKind;
+pub use failure::{Failure, Fault};
 pub use meter::{StreamStatus, UsageMeter};
+pub use target::{Api, Target};
+pub use translate::inspect;
 
 /// The format of a vendor's API, which other providers may speak too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,12 +73,22 @@ pub struct InvalidParameter {
 }
 
 impl InvalidParameter {
+    const UNSUPPORTED: &str = "cannot be honoured by this model's provider; leave it out";
+
     fn new(param: &str, problem: &str) -> Self {
         Self { param: param.to_owned(), message: format!("`{param}` {problem}") }
     }
 
     fn unsupported(param: &str) -> Self {
-        Self::new(param, "cannot be honoured by this model's provider; leave it out")
+        Self::new(param, Self::UNSUPPORTED)
+    }
+
+    fn is_unsupported(&self) -> bool {
+        self.message.ends_with(Self::UNSUPPORTED)
+    }
+
+    fn too_many_values() -> Self {
+        Self::new("body", "has too many values to be translated")
     }
 }
 

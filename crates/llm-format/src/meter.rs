@@ -4,7 +4,7 @@ use greenroom_protocol::{Json, Object};
 
 use super::members::Lenient;
 use super::usage::ReportedUsage;
-use super::{ApiFormat, Tokens, errors};
+use super::{Api, ApiFormat, Tokens, errors};
 
 const TEXT_BYTES_PER_TOKEN: usize = 4;
 const MEDIA_BYTES_PER_TOKEN: usize = 512;
@@ -14,6 +14,13 @@ const MEDIA_BLOCK: usize = 1024;
 /// Estimates the number of tokens in a text of this many bytes.
 pub fn text_tokens(bytes: usize) -> usize {
     bytes.div_ceil(TEXT_BYTES_PER_TOKEN)
+}
+
+/// Estimates the number of tokens in a body, in which base64 counts for less than text.
+pub(crate) fn estimate_tokens(body: &[u8]) -> u64 {
+    let mut counts = ByteCounts::default();
+    counts.add(body);
+    counts.tokens()
 }
 
 /// The progress of an answer after one of its events.
@@ -56,6 +63,11 @@ impl UsageMeter {
         }
         let output = ByteCounts::default();
         Self { format, input, output, reported: None, is_final: false, begun: 0, ended: 0 }
+    }
+
+    /// Makes a meter for a conversation with a provider of this API.
+    pub fn for_api(api: Api, request_body: &[u8]) -> Self {
+        Self::new(api.format(), request_body)
     }
 
     /// Meters a whole reply or one event of a stream, and returns how far the answer has come.
@@ -188,7 +200,10 @@ impl UsageMeter {
                 .iter()
                 .any(|key| reply.get(key).is_some());
         let status = if is_whole { StreamStatus::Finished } else { self.progress() };
-        self.report(ReportedUsage::gemini(reply), status == StreamStatus::Finished);
+        self.report(
+            ReportedUsage::gemini(&reply.child("usageMetadata")),
+            status == StreamStatus::Finished,
+        );
         status
     }
 

@@ -10,7 +10,7 @@ use super::members::Lenient;
 pub struct ReportedUsage {
     pub tokens: Tokens,
     /// The part of the output that went on reasoning, where the provider tells.
-    reasoning: Option<u64>,
+    pub reasoning: Option<u64>,
 }
 
 impl ReportedUsage {
@@ -25,10 +25,11 @@ impl ReportedUsage {
         let cache_read = details.count("cached_tokens").min(prompt);
         let cache_write = details.count("cache_write_tokens").min(prompt - cache_read);
         let input = prompt - cache_read - cache_write;
+        let reasoning = usage.child(&format!("{output}_details")).number("reasoning_tokens");
         // Some compatible services count reasoning only in the total.
         let output = usage.count(output).max(usage.count("total_tokens").saturating_sub(prompt));
         let tokens = Tokens { input, output, cache_read, cache_write };
-        Some(Self { tokens, reasoning: None })
+        Some(Self { tokens, reasoning })
     }
 
     /// Reads Anthropic's `usage`. A stream's figures are running totals, and each event may give only
@@ -49,9 +50,8 @@ impl ReportedUsage {
         Some(Self { tokens, reasoning: thinking.or(reasoning) })
     }
 
-    /// Reads the `usageMetadata` of a reply from Gemini.
-    pub fn gemini(reply: &Object) -> Option<Self> {
-        let usage = reply.child("usageMetadata");
+    /// Reads Gemini's `usageMetadata`.
+    pub fn gemini(usage: &Object) -> Option<Self> {
         let prompt = usage.number("promptTokenCount")?;
         let cache_read = usage.count("cachedContentTokenCount").min(prompt);
         let reasoning = usage.number("thoughtsTokenCount");
@@ -62,6 +62,18 @@ impl ReportedUsage {
             cache_write: 0,
         };
         Some(Self { tokens, reasoning })
+    }
+
+    /// Returns the tokens of the whole prompt, cached or not.
+    pub fn prompt(self) -> u64 {
+        self.tokens
+            .input
+            .saturating_add(self.tokens.cache_read)
+            .saturating_add(self.tokens.cache_write)
+    }
+
+    pub fn total(self) -> u64 {
+        self.prompt().saturating_add(self.tokens.output)
     }
 
     /// Returns the `usage` of a chat completion.

@@ -41,7 +41,7 @@ impl Reader {
         if reply.child("promptFeedback").present("blockReason").is_some() {
             events.push((0, StreamEvent::Finish("content_filter")));
         }
-        (events, ReportedUsage::gemini(reply))
+        (events, ReportedUsage::gemini(&reply.child("usageMetadata")))
     }
 }
 
