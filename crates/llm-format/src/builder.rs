@@ -109,9 +109,8 @@ impl ReplyBuilder {
             self.extend(text);
         } else if !text.is_empty() {
             self.bytes += text.as_str().len();
+            let is_waiting = !text.is_blank() && !self.answer.held_text.is_blank();
             self.answer.held_text.push(text);
-            let is_waiting =
-                self.answer.held_text.as_str().len() > text.as_str().len() && self.is_calling();
             if !text.is_blank() && !is_waiting && !self.is_in_call() {
                 self.release_text();
             }
@@ -156,7 +155,14 @@ impl ReplyBuilder {
 
     /// Begins a tool call.
     pub fn call(&mut self, call: NewCall) {
-        if self.is_in_call() {
+        let has_call =
+            || self.answer.blocks.iter().any(|block| matches!(block.kind, BlockKind::Call { .. }));
+        if self.context.one_call && has_call() {
+            // Its arguments must not join those of the first.
+            if call.key == self.answer.call_key {
+                self.stop_block();
+            }
+        } else if self.is_in_call() {
             self.bytes += BLOCK_BYTES + call.id.as_str().len() + call.name.as_str().len();
             let NewCall { key, id, name, signature } = call;
             let call = NewCall { key, id: id.into_owned(), name: name.into_owned(), signature };

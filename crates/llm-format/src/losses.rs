@@ -71,7 +71,7 @@ impl Losses {
 
     /// Notes that those of an object's members that are among `keys` were dropped.
     pub fn drop_members(&mut self, object: Node, keys: &[&str]) {
-        for member in object.members().filter(|it| keys.contains(&it.key()) && !it.is_empty()) {
+        for member in keys.iter().map(|key| object.get(key)).filter(|member| !member.is_empty()) {
             self.drop_named(&member.path());
         }
     }
@@ -81,6 +81,12 @@ impl Losses {
         if is_set {
             self.conflict(parameter, InvalidParameter::UNSUPPORTED);
         }
+    }
+
+    /// Notes that the provider cannot be held to one call. If the client insists on that, it is given only
+    /// the first.
+    pub fn lacks_one_call(&mut self, is_set: bool) {
+        self.lacks(Parameter::OneCall, is_set && self.is_hint(Parameter::OneCall));
     }
 
     /// Returns the value if the provider `has` the parameter. Otherwise it notes the lack.

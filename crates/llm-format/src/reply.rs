@@ -20,6 +20,8 @@ pub struct ReplyContext {
     pub tools: ToolTable,
     /// The ids of the calls in the history.
     pub call_ids: CallIds,
+    /// True if the client is to get only the first call of an answer.
+    pub one_call: bool,
     /// The estimate of the prompt, for a provider that reports no usage.
     pub input_tokens: u64,
     /// True if the answer is a summary that stands in for the conversation.

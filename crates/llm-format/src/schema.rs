@@ -7,6 +7,8 @@ use crate::json::{Lazy, Node, Raw, Text, Value, Writer, array};
 
 /// Below this depth, a schema is copied as it is.
 const MAX_DEPTH: u8 = 32;
+/// The limit on the branches that are merged into one object.
+const MAX_BRANCHES: usize = 256;
 /// Providers refuse these at the top of a tool's schema.
 const COMBINATORS: [&str; 5] = ["anyOf", "oneOf", "allOf", "$ref", "not"];
 const FREE_FORM: &str = r#"{"type":"object","properties":{"input":{"type":"string","description":"The tool's whole input, as plain text."}},"required":["input"],"additionalProperties":false}"#;
@@ -123,8 +125,12 @@ impl SchemaWriter {
 
     /// Writes one object that has the properties of every branch. It requires what they all require.
     fn flattened(self, root: Node, out: &mut Writer) {
-        let mut merged =
-            Merged { root, properties: Vec::new(), positions: HashMap::new(), steps: 256 };
+        let mut merged = Merged {
+            root,
+            properties: Vec::new(),
+            positions: HashMap::new(),
+            seen: HashSet::new(),
+        };
         let required = merged.add(root);
         out.member("type", "object");
         out.member("properties", obj! { ; |out| {
@@ -226,22 +232,21 @@ struct Merged<'a> {
     /// The different forms of each property, in the order in which the properties were met.
     properties: Vec<Vec<Node<'a>>>,
     positions: HashMap<&'a str, usize>,
-    /// The number of branches that may still be visited, since references can form a cycle.
-    steps: usize,
+    /// The addresses of the branches that have been added, since references can form a cycle.
+    seen: HashSet<usize>,
 }
 
 impl<'a> Merged<'a> {
     /// Adds a branch, and returns the names that it requires.
     fn add(&mut self, schema: Node<'a>) -> HashSet<&'a str> {
-        let Some(steps) = self.steps.checked_sub(1) else { return HashSet::new() };
-        self.steps = steps;
+        if self.seen.len() >= MAX_BRANCHES || !self.seen.insert(schema.raw().as_ptr().addr()) {
+            return HashSet::new();
+        }
         for property in schema.get("properties").members() {
             let position = *self.positions.entry(property.key()).or_insert(self.properties.len());
             match self.properties.get_mut(position) {
                 None => self.properties.push(vec![property]),
-                Some(forms)
-                    if forms.len() < 256 && forms.iter().all(|it| it.raw() != property.raw()) =>
-                {
+                Some(forms) if forms.iter().all(|it| it.raw() != property.raw()) => {
                     forms.push(property);
                 }
                 Some(_) => {}
@@ -255,7 +260,15 @@ impl<'a> Merged<'a> {
         }
         for key in ["anyOf", "oneOf"] {
             let branches = schema.get(key).items().map(|branch| self.add(branch));
-            required.extend(branches.reduce(|all, next| &all & &next).unwrap_or_default());
+            required.extend(
+                branches
+                    .reduce(|mut all, next| {
+                        all.retain(|name| next.contains(name));
+                        all.shrink_to_fit();
+                        all
+                    })
+                    .unwrap_or_default(),
+            );
         }
         required
     }

@@ -147,14 +147,22 @@ impl<'a> Mark<'a> {
                 restarts: mark.get("restarts").is_true(),
                 instruction: mark.get("instruction").text().into_owned().nonempty(),
             };
+            // Only the first block gets these, or a small mark could make a huge request.
+            let (mut shown, mut own) = (Some(shown.clone()), stamp.clone());
             let block = |block: Node| Signed {
-                text: block.get("text").text().into_owned().nonempty().unwrap_or(shown.clone()),
+                text: block
+                    .get("text")
+                    .text()
+                    .into_owned()
+                    .nonempty()
+                    .or(shown.take())
+                    .unwrap_or_default(),
                 signature: Signature {
                     covers_text: block.get("covers").is_true(),
                     ..Signature::opaque(block.get("data").text())
                         .labelled(block.get("label").text())
                 },
-                stamp: stamp.clone(),
+                stamp: Stamp { instruction: own.instruction.take(), ..own },
             };
             Some(Self {
                 blocks: mark.get("blocks").items().map(block).collect(),

@@ -7,7 +7,7 @@ use greenroom_protocol::{Json, Object};
 use crate::builder::ReplyBuilder;
 use crate::codec::{EntranceCodec, EventKind, NO_ANSWER, Outgoing, ProviderCodec, ReplyReader};
 use crate::json::{Document, Node, Writer, without_lone_surrogates};
-use crate::losses::Losses;
+use crate::losses::{Losses, Parameter};
 use crate::reply::ReplyContext;
 use crate::signature::Stamp;
 use crate::tools::ToolTable;
@@ -63,6 +63,7 @@ pub fn request(
     let outgoing =
         Outgoing { request: &request, to, counts_tokens: purpose == Purpose::CountTokens };
     (provider.write_request)(&outgoing, &mut losses, &mut out);
+    let one_call = request.one_call && !losses.is_hint(Parameter::OneCall);
     let dropped = losses.finish()?;
     let text = out.into_string();
     let context = Arc::new(ReplyContext {
@@ -70,6 +71,7 @@ pub fn request(
         stamp,
         tools,
         call_ids,
+        one_call,
         input_tokens: tokens::of_request(&request),
         compacts: request.compacts,
     });

@@ -1,9 +1,37 @@
 //! Tests what the meter counts for whole, abandoned and failed answers.
 
 use super::json;
-use super::replies::{ANTHROPIC_EVENTS, GEMINI_EVENTS};
 use crate::ApiFormat::{self, Anthropic, Gemini, OpenAi};
 use crate::{StreamStatus, Tokens, UsageMeter};
+
+/// The events of one streamed answer from Anthropic.
+pub const ANTHROPIC_EVENTS: &str = r#"[
+  {"type":"message_start","message":{"usage":{"input_tokens":10,"cache_read_input_tokens":20,"cache_creation_input_tokens":30,"output_tokens":1}}},
+  {"type":"content_block_start","index":0,"content_block":{"type":"thinking","thinking":"","signature":""}},
+  {"type":"content_block_delta","index":0,"delta":{"type":"thinking_delta","thinking":"Let me see."}},
+  {"type":"content_block_delta","index":0,"delta":{"type":"signature_delta","signature":"c2ln+/=="}},
+  {"type":"content_block_stop","index":0},
+  {"type":"content_block_start","index":1,"content_block":{"type":"redacted_thinking","data":"xyz"}},
+  {"type":"content_block_stop","index":1},
+  {"type":"content_block_start","index":2,"content_block":{"type":"text","text":"Looking."}},
+  {"type":"content_block_stop","index":2},
+  {"type":"ping"},
+  {"type":"content_block_start","index":3,"content_block":{"type":"tool_use","id":"toolu_1","name":"find","input":{}}},
+  {"type":"content_block_delta","index":3,"delta":{"type":"input_json_delta","partial_json":"{\"z\":"}},
+  {"type":"content_block_delta","index":3,"delta":{"type":"input_json_delta","partial_json":"1}"}},
+  {"type":"content_block_stop","index":3},
+  {"type":"content_block_start","index":4,"content_block":{"type":"tool_use","id":"toolu_2","name":"now","input":{}}},
+  {"type":"content_block_delta","index":4,"delta":{"type":"input_json_delta","partial_json":""}},
+  {"type":"content_block_stop","index":4},
+  {"type":"message_delta","delta":{"stop_reason":"tool_use"},"usage":{"output_tokens":40}},
+  {"type":"message_stop"}]"#;
+
+/// The events of one streamed answer from Gemini.
+pub const GEMINI_EVENTS: &str = r#"[
+  {"candidates":[{"content":{"parts":[{"text":"Let me see.","thought":true}]}}],"usageMetadata":{"promptTokenCount":30}},
+  {"candidates":[{"content":{"parts":[{"functionCall":{"id":"g1","name":"find","args":{"z":1}},"thoughtSignature":"c2ln+/=="}]}}]},
+  {"candidates":[{"content":{"parts":[{"functionCall":{"name":"now"}}]},"finishReason":"STOP"}],
+   "usageMetadata":{"promptTokenCount":30,"cachedContentTokenCount":20,"candidatesTokenCount":5,"thoughtsTokenCount":7}}]"#;
 
 /// The events of one streamed answer from OpenAI.
 pub const OPENAI_EVENTS: &str = r#"[

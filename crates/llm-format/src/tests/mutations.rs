@@ -3,30 +3,17 @@
 use greenroom_fuzz::{damaged, mutated, one_of};
 use greenroom_protocol::{Json, Object};
 use proptest::prelude::*;
-use serde_json::Value;
 
-use super::metering::OPENAI_EVENTS;
-use super::replies::{ANTHROPIC_EVENTS, GEMINI_EVENTS, stream};
-use super::requests::TOOL_LOOP;
+use super::metering::{ANTHROPIC_EVENTS, GEMINI_EVENTS, OPENAI_EVENTS};
 use super::{json, meta, object};
 use crate::ApiFormat::{Anthropic, Gemini, OpenAi};
-use crate::{Tokens, UsageMeter, chat, edit, media, models};
+use crate::{UsageMeter, edit, media, models};
 
 const REQUESTS: &[&str] = &[
-    TOOL_LOOP,
-    r#"{"model":"x","messages":[{"role":"user","content":"hi"}],"max_tokens":3000,"reasoning_effort":"high"}"#,
-    r#"{"model":"x","messages":[{"role":"user","content":"hi"}],"n":1,"temperature":0.5,"top_k":2,"seed":1,
-        "response_format":{"type":"json_schema","json_schema":{"schema":{"properties":{"a":{"anyOf":[{}]}}}}}}"#,
-    r#"{"model":"x","messages":[{"role":"user","content":"hi"}],"thinking":{"type":"enabled","budget_tokens":2000}}"#,
     r#"{"model":"x","input":["a","b"],"dimensions":2,"encoding_format":"base64"}"#,
     r#"{"model":"x","prompt":"cat","n":1,"size":"1792x1024"}"#,
 ];
 const REPLIES: &[&str] = &[
-    r#"{"type":"message","content":[{"type":"thinking","thinking":"a","signature":"s"},{"type":"text","text":"b"},
-        {"type":"tool_use","id":"t","name":"f","input":{"z":1}}],"stop_reason":"tool_use",
-        "usage":{"input_tokens":1,"cache_read_input_tokens":2,"cache_creation_input_tokens":3,"output_tokens":4}}"#,
-    r#"{"candidates":[{"index":0,"content":{"parts":[{"text":"a"},{"functionCall":{"name":"f","args":{}}}]},"finishReason":"STOP"}],
-        "usageMetadata":{"promptTokenCount":3,"cachedContentTokenCount":2,"candidatesTokenCount":5,"thoughtsTokenCount":7}}"#,
     r#"{"embeddings":[{"values":[1,-0.5]}],"predictions":[{"bytesBase64Encoded":"AAAA"}]}"#,
     r#"{"data":[{"id":"a"},{"id":"b"}],"models":[{"name":"models/a"},{"name":"models/b"}],"has_more":true,"last_id":"b"}"#,
 ];
@@ -34,33 +21,6 @@ const FORM: &str = "multipart/form-data; boundary=B";
 
 fn is_json(value: &Json) -> bool {
     Json::parse(&value.text().into()).is_ok()
-}
-
-/// Checks the members that SDKs index into without looking first.
-fn assert_choices(completion: &Json, said: &str) {
-    let completion: Value = completion.decode().unwrap();
-    let Some(choices) = completion["choices"].as_array() else {
-        return assert!(completion["error"]["message"].is_string(), "{completion}");
-    };
-    for choice in choices {
-        assert!(choice["index"].is_u64() && choice[said].is_object(), "{choice}");
-        for call in choice[said]["tool_calls"].as_array().into_iter().flatten() {
-            assert!(call["function"]["arguments"].is_string(), "{call}");
-        }
-    }
-}
-
-/// Checks that the usage that the client is told is the usage that is charged.
-fn assert_usage(completion: &Json, meter: &UsageMeter) {
-    let (Some(usage), (tokens, false)) = (completion.at(&["usage"]), meter.tokens()) else {
-        return;
-    };
-    let Tokens { input, output, cache_read, cache_write } = tokens;
-    let told = ["prompt_tokens", "completion_tokens"].map(|key| usage.at(&[key])?.decode());
-    assert_eq!(
-        told,
-        [input.saturating_add(cache_read).saturating_add(cache_write), output].map(Some)
-    );
 }
 
 fn form(model: &str, file: &str) -> String {
@@ -81,27 +41,6 @@ proptest! {
     #![proptest_config(greenroom_fuzz::seeded())]
 
     #[test]
-    fn any_events_become_well_formed_chunks(
-        events in mutated(one_of(&[ANTHROPIC_EVENTS, GEMINI_EVENTS]))
-            .prop_map(|events| json(&events).items().unwrap_or_default())
-            .prop_flat_map(|events| prop_oneof![Just(events.clone()), Just(events).prop_shuffle()]),
-    ) {
-        for from in [Anthropic, Gemini] {
-            let mut calls = Vec::new();
-            for chunk in stream(from, &events, true) {
-                assert_choices(&chunk, "delta");
-                prop_assert!(!chunk.text().contains('\n'));
-                // A call's arguments never come before the chunk that opens it.
-                let choice = &chunk.decode::<Value>().unwrap()["choices"][0];
-                let call = &choice["delta"]["tool_calls"][0];
-                let place = [choice["index"].as_u64(), call["index"].as_u64()];
-                prop_assert!(call.is_null() || calls.contains(&place) != call["id"].is_string());
-                calls.push(place);
-            }
-        }
-    }
-
-    #[test]
     fn events_are_charged_alike_one_by_one_or_in_an_array(
         events in mutated(one_of(&[ANTHROPIC_EVENTS, GEMINI_EVENTS, OPENAI_EVENTS])),
     ) {
@@ -120,12 +59,6 @@ proptest! {
     fn any_reply_is_translated_well_or_refused(reply in mutated(one_of(REPLIES))) {
         let reply = json(&reply);
         for from in [Anthropic, Gemini] {
-            if let Ok(completion) = chat::response(from, &reply, &meta()) {
-                let mut meter = UsageMeter::new(from, b"");
-                meter.observe(&reply);
-                assert_choices(&completion, "message");
-                assert_usage(&completion, &meter);
-            }
             if let Ok(list) = models::retain(from, std::slice::from_ref(&reply), |id| id == "a") {
                 prop_assert!(is_json(&list) && models::page(from, &list).unwrap().0.iter().all(|id| id == "a"));
             }
@@ -137,20 +70,13 @@ proptest! {
     #[test]
     fn any_request_is_translated_or_refused_by_its_parameter(request in mutated(one_of(REQUESTS))) {
         let request = Object::parse(&request.into()).unwrap_or_default();
-        let targets = [
-            (Anthropic, "claude-haiku-4-5"),
-            (Anthropic, "claude-opus-5"),
-            (Gemini, "gemini-2.5-pro"),
-            (Gemini, "gemini-3-pro"),
-        ];
-        let chats = targets.map(|(to, model)| chat::request(to, &request, model));
-        let others = [media::embeddings_request(&request, "e"), media::images_request(&request)];
-        for outcome in chats.into_iter().chain(others) {
+        let others = [media::embeddings_request(&request, "e"), media::images_request_for(&request, "imagen"), media::images_request_for(&request, "gemini")];
+        for outcome in others {
             match outcome {
                 Ok(sent) => prop_assert!(is_json(&sent) && sent.is_object()),
                 Err(rejected) => {
                     let stem = rejected.param.split(['.', '[']).next().unwrap();
-                    let is_missing = ["messages", "input", "prompt"].contains(&stem);
+                    let is_missing = ["input", "prompt"].contains(&stem);
                     prop_assert!(is_missing || request.get(stem).is_some(), "{rejected}");
                 }
             }
@@ -158,7 +84,7 @@ proptest! {
     }
 
     #[test]
-    fn a_provider_can_read_no_model_but_the_one_that_was_set(request in mutated(one_of(&REQUESTS[4..]))) {
+    fn a_provider_can_read_no_model_but_the_one_that_was_set(request in mutated(one_of(REQUESTS))) {
         let Some(edited) = edit::set_member(&json(&request), "model", &Json::of("m")) else {
             return Ok(());
         };
@@ -190,15 +116,5 @@ proptest! {
             body.replace_range(place, "new");
             prop_assert_eq!(edit::form_model(&kind, body.as_bytes()).unwrap().0, "new");
         }
-    }
-}
-
-#[test]
-fn a_schema_of_any_depth_is_sent_on() {
-    let schema = [r#"{"items":"#.repeat(5_000), "}".repeat(5_000)].join("{}");
-    let request =
-        object(&REQUESTS[2].replace(r#"{"anyOf":[{}]}"#, &schema).replace(r#","seed":1"#, ""));
-    for to in [Anthropic, Gemini] {
-        assert!(chat::request(to, &request, "m").unwrap().text().contains(&schema));
     }
 }

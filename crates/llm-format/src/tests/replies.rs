@@ -1,147 +1,147 @@
-//! Tests what each provider's replies and streams become for an OpenAI client.
+//! Tests the replies of untidy providers, and those that only some APIs can express.
 
 use greenroom_protocol::Json;
 use serde_json::{Value, json};
 
-use super::{assert_json, json, meta};
-use crate::ApiFormat::{self, Anthropic, Gemini};
-use crate::chat::{self, StreamTranslator};
+use super::clients::{assemble, events, list, question};
+use super::providers::{Step, reply};
+use super::requests::AGENT_REQUESTS;
+use super::{APIS, Call, assert_json, json, meta, target};
+use crate::Api::{self, Chat, Gemini, Messages, Responses};
 
-/// The events of one streamed answer from Anthropic.
-pub const ANTHROPIC_EVENTS: &str = r#"[
-  {"type":"message_start","message":{"usage":{"input_tokens":10,"cache_read_input_tokens":20,"cache_creation_input_tokens":30,"output_tokens":1}}},
-  {"type":"content_block_start","index":0,"content_block":{"type":"thinking","thinking":"","signature":""}},
-  {"type":"content_block_delta","index":0,"delta":{"type":"thinking_delta","thinking":"Let me see."}},
-  {"type":"content_block_delta","index":0,"delta":{"type":"signature_delta","signature":"c2ln+/=="}},
-  {"type":"content_block_stop","index":0},
-  {"type":"content_block_start","index":1,"content_block":{"type":"redacted_thinking","data":"xyz"}},
-  {"type":"content_block_stop","index":1},
-  {"type":"content_block_start","index":2,"content_block":{"type":"text","text":"Looking."}},
-  {"type":"content_block_stop","index":2},
-  {"type":"ping"},
-  {"type":"content_block_start","index":3,"content_block":{"type":"tool_use","id":"toolu_1","name":"find","input":{}}},
-  {"type":"content_block_delta","index":3,"delta":{"type":"input_json_delta","partial_json":"{\"z\":"}},
-  {"type":"content_block_delta","index":3,"delta":{"type":"input_json_delta","partial_json":"1}"}},
-  {"type":"content_block_stop","index":3},
-  {"type":"content_block_start","index":4,"content_block":{"type":"tool_use","id":"toolu_2","name":"now","input":{}}},
-  {"type":"content_block_delta","index":4,"delta":{"type":"input_json_delta","partial_json":""}},
-  {"type":"content_block_stop","index":4},
-  {"type":"message_delta","delta":{"stop_reason":"tool_use"},"usage":{"output_tokens":40}},
-  {"type":"message_stop"}]"#;
-
-/// The events of one streamed answer from Gemini.
-pub const GEMINI_EVENTS: &str = r#"[
-  {"candidates":[{"content":{"parts":[{"text":"Let me see.","thought":true}]}}],"usageMetadata":{"promptTokenCount":30}},
-  {"candidates":[{"content":{"parts":[{"functionCall":{"id":"g1","name":"find","args":{"z":1}},"thoughtSignature":"c2ln+/=="}]}}]},
-  {"candidates":[{"content":{"parts":[{"functionCall":{"name":"now"}}]},"finishReason":"STOP"}],
-   "usageMetadata":{"promptTokenCount":30,"cachedContentTokenCount":20,"candidatesTokenCount":5,"thoughtsTokenCount":7}}]"#;
-
-/// Returns the chunks that a client gets for a provider's events.
-pub fn stream(from: ApiFormat, events: &[Json], include_usage: bool) -> Vec<Json> {
-    let mut chunks = StreamTranslator::new(from, meta(), include_usage);
-    let mut all: Vec<Json> = events.iter().flat_map(|event| chunks.push(event)).collect();
-    all.extend(chunks.finish());
-    all
+fn call(from: Api, to: Api) -> Call {
+    Call::new(from, &question(from).to_string(), &target(to))
 }
 
-/// Returns the choice that a client puts together from chunks.
-pub fn gather(chunks: &[Json]) -> Value {
-    fn append(text: &mut Value, more: &Value) {
-        if let Some(more) = more.as_str() {
-            *text = json!([text.as_str().unwrap_or(""), more].concat());
-        }
-    }
-    let mut whole = json!({"index": 0, "message": {}});
-    let mut calls: Vec<Value> = Vec::new();
-    for chunk in chunks {
-        let choice = &chunk.decode::<Value>().unwrap()["choices"][0];
-        append(&mut whole["finish_reason"], &choice["finish_reason"]);
-        for (key, more) in choice["delta"].as_object().into_iter().flatten() {
-            append(&mut whole["message"][key], more);
-        }
-        for call in choice["delta"]["tool_calls"].as_array().into_iter().flatten() {
-            let index = call["index"].as_u64().unwrap() as usize;
-            if index == calls.len() {
-                calls.push(json!({"id": call["id"], "type": call["type"]}));
-            }
-            for key in ["name", "arguments"] {
-                append(&mut calls[index]["function"][key], &call["function"][key]);
-            }
-            whole["message"]["tool_calls"] = json!(calls);
-        }
-    }
-    whole
-}
-
-/// Returns the turns sent to `to`, when a client returns only the standard fields of a streamed
-/// answer.
-fn second_turn(from: ApiFormat, events: &str, to: ApiFormat) -> Vec<Json> {
-    let choice = gather(&stream(from, &json(events).items().unwrap(), false));
-    assert_eq!(choice["finish_reason"], "tool_calls");
-    assert_eq!(choice["message"]["reasoning_content"], "Let me see.");
-    let calls = &choice["message"]["tool_calls"];
-    let body = json!({"messages": [
-        {"role": "user", "content": "hi"},
-        {"role": "assistant", "content": choice["message"]["content"], "tool_calls": calls},
-        {"role": "tool", "tool_call_id": calls[0]["id"], "content": "a"},
-        {"role": "tool", "tool_call_id": calls[1]["id"], "content": "b"},
-    ]});
-    let request = chat::request(to, &Json::of(&body).object().unwrap(), "m").unwrap();
-    request.at(&[if to == Gemini { "contents" } else { "messages" }]).unwrap().items().unwrap()
+/// Returns the blocks that a client of messages gets for the deltas of a chat.
+fn blocks(deltas: &[Value]) -> Value {
+    let chunks: Vec<_> =
+        deltas.iter().map(|delta| json!({"choices": [{"delta": delta}]})).collect();
+    assemble(Messages, &call(Messages, Chat).stream(&chunks))["content"].clone()
 }
 
 #[test]
-fn anthropic_gets_its_thinking_back() {
-    let turns = second_turn(Anthropic, ANTHROPIC_EVENTS, Anthropic);
-    assert_json(
-        &turns[1],
-        r#"{"role":"assistant","content":[
-        {"type":"thinking","thinking":"Let me see.","signature":"c2ln+/=="},
-        {"type":"redacted_thinking","data":"xyz"},
-        {"type":"text","text":"Looking."},
-        {"type":"tool_use","id":"toolu_1","name":"find","input":{"z":1}},
-        {"type":"tool_use","id":"toolu_2","name":"now","input":{}}]}"#,
+fn interleaved_calls_come_one_after_the_other() {
+    let piece = |index, id, name, arguments| json!({"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]});
+    let content = blocks(&[
+        json!({"content": "\n\n"}),
+        piece(0, "a", "find", r#"{"q":"#),
+        piece(1, "b", "now", "{"),
+        json!({"content": "Done."}),
+        piece(0, "", "", "1}"),
+        piece(1, "", "", "}"),
+        piece(1, "a", "now", ""),
+    ]);
+    let used = |id: &Value, name, input| json!({"type": "tool_use", "id": id, "name": name, "input": input});
+    let [first, second] =
+        [used(&json!("a"), "find", json!({"q": 1})), used(&json!("b"), "now", json!({}))];
+    assert_eq!(
+        content,
+        json!([first, second, used(&content[2]["id"], "now", json!({})), {"type": "text", "text": "Done."}])
     );
-    assert!(turns[2].text().contains(r#""tool_use_id":"toolu_1","#));
+    assert_ne!(content[2]["id"], "a");
 }
 
 #[test]
-fn gemini_gets_its_signature_and_ids_back() {
-    assert_json(
-        &Json::array(&second_turn(Gemini, GEMINI_EVENTS, Gemini)[1..]),
-        r#"[{"role":"model","parts":[
-          {"functionCall":{"id":"g1","name":"find","args":{"z":1}},"thoughtSignature":"c2ln+/=="},
-          {"functionCall":{"name":"now","args":{}}}]},
-        {"role":"user","parts":[
-          {"functionResponse":{"id":"g1","name":"find","response":{"output":"a"}}},
-          {"functionResponse":{"name":"now","response":{"output":"b"}}}]}]"#,
-    );
-}
-
-#[test]
-fn a_signature_never_reaches_the_other_provider() {
-    for (from, events, to) in
-        [(Gemini, GEMINI_EVENTS, Anthropic), (Anthropic, ANTHROPIC_EVENTS, Gemini)]
-    {
-        let sent = Json::array(&second_turn(from, events, to));
-        assert!(
-            !sent.text().contains("c2ln") && !sent.text().contains("__sig_"),
-            "{}",
-            sent.text()
+fn a_stream_with_only_its_final_response_loses_nothing() {
+    let (whole, events) =
+        reply(Responses, &[Step::Text("a".into()), Step::Call("find", json!({"q": "b"}))], 9);
+    let without = |unsent: &str| {
+        events
+            .iter()
+            .filter(|it| !it["type"].as_str().unwrap().contains(unsent))
+            .cloned()
+            .collect::<Vec<_>>()
+    };
+    for events in [without("delta"), without(".done"), vec![events.last().unwrap().clone()]] {
+        assert_eq!(
+            assemble(Messages, &call(Messages, Responses).stream(&events)),
+            call(Messages, Responses).whole(&whole)
         );
     }
 }
 
 #[test]
-fn usage_comes_last_and_only_when_asked_for() {
-    let events = json(ANTHROPIC_EVENTS).items().unwrap();
-    assert_json(
-        stream(Anthropic, &events, true).last().unwrap(),
-        r#"{"id":"chatcmpl-abc","object":"chat.completion.chunk","created":7,"model":"p/m","choices":[],
-        "usage":{"prompt_tokens":60,"completion_tokens":40,"total_tokens":100,
-          "prompt_tokens_details":{"cached_tokens":20,"cache_write_tokens":30}}}"#,
+fn codex_gets_each_call_as_the_kind_that_it_declared() {
+    let steps = [
+        Step::Call("exec", json!({"input": "text(\"é\")\n"})),
+        Step::Call("mcp__fx__echo", json!({})),
+        Step::Call("tool_search", json!({"query": "q"})),
+    ];
+    for to in [Chat, Messages, Gemini] {
+        let stream =
+            Call::new(Responses, AGENT_REQUESTS[1], &target(to)).stream(&reply(to, &steps, 2).1);
+        let mut output = list(&assemble(Responses, &stream)["output"]);
+        output.retain_mut(|item| {
+            item.as_object_mut()
+                .unwrap()
+                .retain(|key, _| !["id", "call_id", "status"].contains(&&**key));
+            item["type"] != "reasoning"
+        });
+        let expected = json!([
+            {"type": "custom_tool_call", "name": "exec", "namespace": "functions", "input": "text(\"é\")\n"},
+            {"type": "function_call", "name": "echo", "namespace": "mcp__fx", "arguments": "{}"},
+            {"type": "tool_search_call", "execution": "client", "arguments": {"query": "q"}},
+        ]);
+        assert_eq!(json!(output), expected);
+    }
+}
+
+#[test]
+fn a_call_that_was_cut_off_cannot_be_run() {
+    let cut =
+        json!({"id": "a", "function": {"name": "find", "arguments": r#"{"q":"rm -rf /tmp/x"#}});
+    let whole = json!({"choices": [{"message": {"tool_calls": [cut]}, "finish_reason": "length"}]});
+    let message = call(Messages, Chat).whole(&whole);
+    assert_eq!(
+        (&message["content"][0]["input"], &message["stop_reason"]),
+        (&json!({}), &json!("max_tokens"))
     );
-    assert!(stream(Anthropic, &events, false).iter().all(|chunk| chunk.at(&["usage"]).is_none()));
+    let candidate = &call(Gemini, Chat).whole(&whole)["candidates"][0];
+    assert_eq!(
+        (&candidate["content"]["parts"], &candidate["finishReason"]),
+        (&json!([{"text": ""}]), &json!("MAX_TOKENS"))
+    );
+    let response = call(Responses, Chat).whole(&whole);
+    assert_eq!([&response["status"], &response["output"][0]["status"]], ["incomplete"; 2]);
+}
+
+#[test]
+fn a_client_that_insists_on_one_call_gets_one() {
+    let mut request = question(Chat);
+    request["parallel_tool_calls"] = json!(false);
+    let (_, events) =
+        reply(Gemini, &[Step::Call("find", json!({"q": "a"})), Step::Call("now", json!({}))], 1);
+    let whole =
+        assemble(Chat, &Call::new(Chat, &request.to_string(), &target(Gemini)).stream(&events));
+    let calls = list(&whole["choices"][0]["message"]["tool_calls"]);
+    assert_eq!(
+        calls.iter().map(|it| &it["function"]).collect::<Vec<_>>(),
+        [&json!({"name": "find", "arguments": r#"{"q":"a"}"#})]
+    );
+}
+
+#[test]
+fn a_message_ends_with_its_text_and_not_with_a_signature() {
+    let part = |part| json!({"candidates": [{"content": {"parts": [part]}}]});
+    let events =
+        [part(json!({"text": "Hello."})), part(json!({"text": "", "thoughtSignature": "s"}))];
+    assert_eq!(
+        assemble(Messages, &call(Messages, Gemini).stream(&events))["content"],
+        json!([{"type": "text", "text": "Hello."}])
+    );
+}
+
+#[test]
+fn chat_has_usage_only_when_it_asks() {
+    let request = r#"{"messages":[{"role":"user","content":"hi"}]}"#;
+    let stream = Call::new(Chat, request, &target(Messages))
+        .stream(&reply(Messages, &[Step::Text("a".into())], 1).1);
+    assert!(
+        events(&stream)
+            .iter()
+            .all(|chunk| chunk.get("usage").is_none() && chunk["choices"][0].is_object())
+    );
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn each_candidate_is_a_choice_and_arguments_keep_their_digits() {
         "usageMetadata":{"promptTokenCount":3,"candidatesTokenCount":5,"thoughtsTokenCount":7}}"#,
     );
     assert_json(
-        &chat::response(Gemini, &reply, &meta()).unwrap(),
+        &call(Chat, Gemini).reply.whole(&reply, &meta()).unwrap(),
         r#"{"id":"chatcmpl-abc","object":"chat.completion","created":7,"model":"p/m","choices":[
         {"index":0,"message":{"role":"assistant","content":null,"tool_calls":[{"id":"call_abc_0_0","type":"function",
           "function":{"name":"f","arguments":"{\"z\":123456789012345678901234567890,\"a\":\"\\\\\\\" x\"}"}}]},"finish_reason":"tool_calls"},
@@ -164,13 +164,20 @@ fn each_candidate_is_a_choice_and_arguments_keep_their_digits() {
 }
 
 #[test]
-fn a_blocked_prompt_is_filtered_and_a_failed_answer_is_an_error() {
-    let blocked = json(r#"{"promptFeedback":{"blockReason":"SAFETY"}}"#);
-    assert_eq!(gather(&stream(Gemini, &[blocked], false))["finish_reason"], "content_filter");
+fn a_blocked_prompt_is_a_refusal_and_a_failed_answer_is_a_failure() {
+    let blocked = json!({"promptFeedback": {"blockReason": "SAFETY"}});
+    assert_eq!(call(Chat, Gemini).whole(&blocked)["choices"][0]["finish_reason"], "content_filter");
+    assert_eq!(call(Messages, Gemini).whole(&blocked)["stop_reason"], "refusal");
+    assert_eq!(
+        call(Responses, Gemini).whole(&blocked)["incomplete_details"]["reason"],
+        "content_filter"
+    );
     let failed = json(r#"{"candidates":[{"finishReason":"MALFORMED_FUNCTION_CALL"}]}"#);
-    assert!(chat::response(Gemini, &failed, &meta()).is_err());
-    assert!(stream(Gemini, &[failed], false).last().unwrap().at(&["error", "message"]).is_some());
-    for from in [Anthropic, Gemini] {
-        assert!(chat::response(from, &Json::EMPTY, &meta()).is_err());
+    assert_eq!(
+        call(Chat, Gemini).reply.stream(meta()).push(&failed, &mut Vec::new()).unwrap_err().status,
+        502
+    );
+    for to in APIS {
+        assert!(call(Chat, to).reply.whole(&Json::EMPTY, &meta()).is_err());
     }
 }

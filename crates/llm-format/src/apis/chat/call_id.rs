@@ -4,6 +4,7 @@
 //! client returns a call's id.
 
 use crate::Api;
+use crate::apis::gemini::ON_CALL;
 use crate::json::{Node, Text};
 use crate::signature::{Mark, Signature, Signed, unpack};
 
@@ -51,7 +52,12 @@ fn read_unmarked(carried: Node) -> (Vec<Signed<'static>>, Option<Text<'static>>)
         Signed::unmarked(Api::Messages, block.get("thinking").text().into_owned(), signature)
     });
     let thought = carried.get("thoughtSignature").text().nonempty();
-    let thought =
-        thought.map(|it| Signed::unmarked(Api::Gemini, Text::default(), Signature::opaque(it)));
+    let thought = thought.map(|it| {
+        Signed::unmarked(
+            Api::Gemini,
+            Text::default(),
+            Signature::opaque(it).labelled(Text::escaped(ON_CALL)),
+        )
+    });
     (thinking.chain(thought).collect(), carried.get("id").text().into_owned().nonempty())
 }

@@ -29,6 +29,9 @@ pub static ENTRANCE: EntranceCodec = EntranceCodec {
 /// Gemini takes this in place of a signature, on a call that it did not make itself.
 const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";
 
+/// The label of a signature that came on a call, and must go back on one.
+pub const ON_CALL: &str = "call";
+
 /// Returns true for a model that takes a budget and not a level, needs no signatures, and on Vertex
 /// refuses the ids of calls.
 fn is_before_3(to: &Target) -> bool {

@@ -1,9 +1,10 @@
 //! Reads Gemini's replies. The events of a stream have the shape of a whole one.
 
+use super::ON_CALL;
 use crate::Failure;
 use crate::builder::{NewCall, ReplyBuilder};
 use crate::codec::{EventKind, NO_ANSWER, ReplyReader};
-use crate::json::Node;
+use crate::json::{Node, Text};
 use crate::reply::StopReason;
 use crate::signature::Signature;
 use crate::usage::ReportedUsage;
@@ -60,6 +61,7 @@ fn read_part(part: Node, builder: &mut ReplyBuilder) {
     let signature = part.get("thoughtSignature").text().nonempty().map(Signature::opaque);
     let text = part.get("text").text();
     if let Some(call) = part.get("functionCall").present() {
+        let signature = signature.map(|it| it.labelled(Text::escaped(ON_CALL)));
         builder.call(NewCall {
             key: 0,
             id: call.get("id").text(),

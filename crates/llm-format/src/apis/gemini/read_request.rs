@@ -96,15 +96,17 @@ pub fn read<'a>(body: Node<'a>, losses: &mut Losses) -> Parsed<Request<'a>> {
 fn allow_only(object: Node, known: &[&str], hints: &[&str], losses: &mut Losses) -> Parsed<()> {
     for member in object.object()?.members() {
         let is_among = |names: &[&str]| names.iter().any(|name| is_named(member.key(), name));
-        if is_among(known) || matches!(member.raw(), "null" | "false" | "[]") {
-            continue;
-        } else if is_among(hints) {
-            losses.drop_named(&member.path());
-        } else if !(is_among(&["responseModalities"])
-            && compact(member.raw()).eq_ignore_ascii_case(r#"["text"]"#))
-        {
+        let is_neutral = || {
+            matches!(member.raw(), "null" | "false" | "[]")
+                || (is_among(&["responseModalities"])
+                    && compact(member.raw()).eq_ignore_ascii_case(r#"["text"]"#))
+        };
+        if !(is_among(known) || is_among(hints) || is_neutral()) {
             return Err(member.unsupported());
         }
+    }
+    for hint in hints.iter().map(|name| field(object, name)).filter(|hint| !hint.is_empty()) {
+        losses.drop_named(&hint.path());
     }
     Ok(())
 }

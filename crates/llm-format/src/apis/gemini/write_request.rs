@@ -1,6 +1,6 @@
 //! Writes a request to generate content, or to count its tokens.
 
-use super::{PLACEHOLDER_SIGNATURE, is_before_3};
+use super::{ON_CALL, PLACEHOLDER_SIGNATURE, is_before_3};
 use crate::codec::Outgoing;
 use crate::json::{Lazy, Raw, Text, Value, Writer, array, joined};
 use crate::losses::{Losses, Parameter};
@@ -22,7 +22,7 @@ pub fn write(
     if request.reasoning.thinking.is_some() {
         losses.conflict(Parameter::Thinking, "is for Anthropic's models; use `reasoning_effort`");
     }
-    losses.lacks(Parameter::OneCall, request.one_call);
+    losses.lacks_one_call(request.one_call);
     losses.lacks(Parameter::Verbosity, request.verbosity.is_some());
     losses.lacks(Parameter::CacheMarkers, request.has_cache_markers());
     losses.lacks(Parameter::CacheKey, request.cache_key.is_some());
@@ -124,18 +124,19 @@ fn id_of<'a>(call: &'a ToolCall, before_3: bool) -> Option<&'a Text<'a>> {
     call.provider_id.as_ref().or((!before_3).then_some(&call.id))
 }
 
-/// A signature goes back on the part that it came on, which is the one after its reasoning.
+/// A signature goes back on the part that it came on, which is the next text or call after its reasoning.
 fn write_answer(message: &Message, before_3: bool, out: &mut Writer) {
     let placeholder = Text::escaped(PLACEHOLDER_SIGNATURE);
     let mut first_call = (!before_3).then_some(&placeholder);
-    let mut signature = None;
+    let (mut signature, mut call_signature) = (None, None);
     for block in &message.blocks {
         match block {
-            Block::Reasoning(signed) => signature = Some(&signed.signature.data),
+            Block::Reasoning(signed) if signed.signature.label.as_str() == ON_CALL => call_signature = Some(&signed.signature.data),
+Block::Reasoning(signed) => signature = Some(&signed.signature.data),
             Block::Part(part) => write_part(part, signature.take(), out),
             Block::Call(call) => out.item(obj! {
                 "functionCall": obj! { "id": id_of(call, before_3), "name": &call.name.name, "args": Raw(call.arguments.as_object()) },
-                "thoughtSignature": signature.take().or(first_call.take()),
+                "thoughtSignature": call_signature.take().or(signature.take()).or(first_call.take()),
             }),
             Block::Result(_) => {}
         }

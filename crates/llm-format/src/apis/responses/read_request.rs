@@ -122,8 +122,10 @@ impl<'a> ItemReader<'a, '_> {
                     "user" => Role::User,
                     "assistant" => Role::Assistant,
                     _ => {
-                        return Err(item
-                            .reject_member("role", "must be system, developer, user or assistant"));
+                        return Err(item.reject_member(
+                            "role",
+                            "must be system, developer, user or assistant",
+                        ));
                     }
                 };
                 request

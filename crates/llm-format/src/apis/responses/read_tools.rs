@@ -8,6 +8,9 @@ use crate::losses::Losses;
 use crate::request::{Request, Tool, ToolChoice, ToolKind, ToolName};
 use crate::schema::Schema;
 
+/// The limit on the name of a namespace, which each of its tools repeats.
+const MAX_NAMESPACE: usize = 256;
+
 /// Collects the tools that the model is to see.
 #[derive(Default)]
 pub struct ToolReader<'a> {
@@ -27,6 +30,9 @@ impl<'a> ToolReader<'a> {
             match tool.object()?.kind() {
                 "namespace" => {
                     let name = tool.required_string("name")?;
+                    if name.as_str().len() > MAX_NAMESPACE {
+                        return Err(tool.reject_member("name", "is too long"));
+                    }
                     // It is said once, and not for each tool.
                     let mut about =
                         tool.get("description").string()?.filter(|text| !text.is_blank());

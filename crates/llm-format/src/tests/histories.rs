@@ -1,0 +1,268 @@
+//! Tests the repair of histories and tools that a provider would refuse.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use greenroom_protocol::Json;
+use serde_json::{Value, json};
+
+use super::clients::{answer_calls, question};
+use super::providers::{SIGNATURE, Step, reply};
+use super::{APIS, Call, meta, object, target};
+use crate::Api::{self, Chat, Gemini, Messages, Responses};
+use crate::passthrough::repair;
+use crate::translate::{self, Purpose};
+use crate::{Adjustments, Failure, Target};
+
+fn with_call(id: &str, arguments: &str) -> Value {
+    let call =
+        json!({"id": id, "type": "function", "function": {"name": "f", "arguments": arguments}});
+    json!({"messages": [
+        {"role": "user", "content": "hi"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": id, "content": "ok"},
+    ]})
+}
+
+fn sent(request: &Value, to: &Target) -> Value {
+    Call::new(Chat, &request.to_string(), to).value()
+}
+
+/// Returns a request that passes through, after the provider has refused it with this message.
+fn repaired(api: Api, request: &Value, refusal: &str) -> Value {
+    let mut adjustments = Adjustments::default();
+    assert!(adjustments.learn(&Failure::new(400, refusal)));
+    repair(&Json::of(request), &Target { adjustments, ..target(api) }).unwrap().decode().unwrap()
+}
+
+#[test]
+fn arguments_that_are_no_object_become_one() {
+    for (given, expected) in [
+        (r#"{"a":1,"b":"he"#, json!({"a": 1, "b": "he"})),
+        (r#"{"a":[{"b":"x\u00"#, json!({"a": [{"b": "x"}]})),
+        (r#"{"a":"x\"#, json!({"a": "x"})),
+        (r#"{"a":1,"b"#, json!({"a": 1})),
+        (r#"{"a":{"b":tr"#, json!({"a": {}})),
+        ("null", json!({})),
+        ("ls -l", json!({"input": "ls -l"})),
+        ("{}{}", json!({"input": "{}{}"})),
+    ] {
+        let request = with_call("a", given);
+        assert_eq!(
+            sent(&request, &target(Messages))["messages"][1]["content"][0]["input"],
+            expected
+        );
+        let own = repaired(Chat, &request, "Unterminated string");
+        let arguments =
+            own["messages"][1]["tool_calls"][0]["function"]["arguments"].as_str().unwrap();
+        assert_eq!(serde_json::from_str::<Value>(arguments).unwrap(), expected);
+    }
+}
+
+#[test]
+fn half_of_a_surrogate_pair_is_replaced() {
+    let request = r#"{"messages":[{"role":"user","content":"\ud83d \uDE00 \ud83d\ude00 \\ud83d\ude00 \ud83d"}]}"#;
+    let mended = r#""\ufffd \ufffd \ud83d\ude00 \\ud83d\ufffd \ufffd""#;
+    for api in APIS {
+        assert!(Call::new(Chat, request, &target(api)).body.mentions(mended));
+    }
+    assert!(repair(&super::json(request), &target(Messages)).unwrap().mentions(mended));
+    let in_arguments = sent(&with_call("a", r#"{"a":"\ud83d"}"#), &target(Gemini));
+    assert_eq!(in_arguments["contents"][1]["parts"][0]["functionCall"]["args"]["a"], "\u{fffd}");
+}
+
+#[test]
+fn alternatives_at_the_top_of_a_schema_become_one_object() {
+    let way = |kind: &str, key: &str| json!({"properties": {"kind": {"const": kind}, key: {}}, "required": ["kind", key]});
+    let schema = json!({"anyOf": [way("a", "x"), {"$ref": "#/$defs/B"}], "$defs": {"B": {"allOf": [way("b", "y"), {"$ref": "#/$defs/B"}]}}});
+    let expected = json!({"$defs": schema["$defs"], "type": "object", "required": ["kind"],
+        "properties": {"kind": {"anyOf": [{"const": "a"}, {"const": "b"}]}, "x": {}, "y": {}}});
+    let request = json!({"messages": [{"role": "user", "content": "hi"}], "tools": [{"name": "f", "input_schema": schema}]});
+    assert_eq!(
+        Call::new(Messages, &request.to_string(), &target(Responses)).value()["tools"][0]["parameters"],
+        expected
+    );
+    assert_eq!(
+        repaired(Messages, &request, "does not support anyOf at the top level")["tools"][0]["input_schema"],
+        expected
+    );
+}
+
+#[test]
+fn every_call_gets_one_result_and_an_id_of_its_own() {
+    let call = json!({"id": "functions.f:0", "function": {"name": "a.b"}});
+    let request = json!({"messages": [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "user", "content": "Never mind."},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "functions.f:0", "content": "first"},
+        {"role": "tool", "tool_call_id": "functions.f:0", "content": "again"},
+    ]});
+    let messages = &sent(&request, &target(Messages))["messages"];
+    assert_eq!(messages[0]["role"], "user");
+    let [first, second] = [1, 3].map(|at| &messages[at]["content"][0]);
+    assert_eq!(first["id"], "functions_f_0");
+    assert!(first["id"] != second["id"] && first["name"].as_str().unwrap().starts_with("a_b_"));
+    assert_eq!(
+        [2, 4].map(|at| &messages[at]["content"][0]["tool_use_id"]),
+        [&first["id"], &second["id"]]
+    );
+    assert_eq!(messages[2]["content"][1]["text"], "Never mind.");
+    assert_eq!(messages[4]["content"][0]["content"][0]["text"], "first");
+    assert_eq!(messages[4]["content"][2], json!({"type": "text", "text": "again"}));
+}
+
+#[test]
+fn the_ids_that_the_first_release_made_still_carry_their_reasoning() {
+    let id = |carried: Value| {
+        format!("call_1__sig_{}", BASE64_URL_SAFE_NO_PAD.encode(carried.to_string()))
+    };
+    let blocks = json!([{"type": "thinking", "thinking": "Hm.", "signature": SIGNATURE}, {"type": "redacted_thinking", "data": "x"}]);
+    let claude = with_call(&id(json!({"thinking": blocks})), "{}");
+    let content = &sent(&claude, &Target { model: "claude-sonnet-4-6", ..target(Messages) })["messages"]
+        [1]["content"];
+    assert_eq!(
+        [&content[0], &content[1], &content[2]["id"]],
+        [&blocks[0], &blocks[1], &json!("call_1")]
+    );
+
+    let gemini = with_call(&id(json!({"id": "g1", "thoughtSignature": SIGNATURE})), "{}");
+    let contents = &sent(&gemini, &target(Gemini))["contents"];
+    assert_eq!(
+        contents[1]["parts"][0],
+        json!({"functionCall": {"id": "g1", "name": "f", "args": {}}, "thoughtSignature": SIGNATURE})
+    );
+    assert_eq!(contents[2]["parts"][0]["functionResponse"]["id"], "g1");
+
+    assert!(!sent(&claude, &target(Gemini)).to_string().contains(SIGNATURE));
+    assert!(!sent(&gemini, &target(Messages)).to_string().contains(SIGNATURE));
+    assert_eq!(
+        repair(&Json::of(&claude), &target(Chat)).unwrap(),
+        Json::of(&with_call("call_1", "{}"))
+    );
+}
+
+/// Returns the request for Claude, and adds its answer and the results to the conversation.
+fn turn_with_claude(request: &mut Value) -> Value {
+    let call = Call::new(Chat, &request.to_string(), &target(Messages));
+    let steps = [Step::Thought("Hm.".into()), Step::Call("find", json!({}))];
+    answer_calls(Chat, request, &call.whole(&reply(Messages, &steps, 1).0));
+    call.value()
+}
+
+#[test]
+fn what_claude_has_signed_never_changes() {
+    let allow = |name| json!({"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [{"function": {"name": name}}]}});
+    let mut request = question(Chat);
+    let mut turns = vec![turn_with_claude(&mut request)];
+    request["messages"].as_array_mut().unwrap().extend([
+        json!({"role": "developer", "content": "Be kind."}),
+        json!({"role": "user", "content": "Go on."}),
+    ]);
+    turns.push(turn_with_claude(&mut request));
+    request["tool_choice"] = allow("find");
+    turns.push(turn_with_claude(&mut request));
+    request["tool_choice"] = Value::Null;
+    turns.push(turn_with_claude(&mut request));
+    for [before, after] in turns.array_windows() {
+        assert_eq!((&before["system"], &before["tools"]), (&after["system"], &after["tools"]));
+        assert!(
+            after["messages"]
+                .as_array()
+                .unwrap()
+                .starts_with(before["messages"].as_array().unwrap()),
+            "{after}"
+        );
+    }
+    assert_eq!(
+        turns[1]["messages"][3],
+        json!({"role": "system", "content": [{"type": "text", "text": "Be kind."}]})
+    );
+    assert_eq!(turns[3].to_string().matches(SIGNATURE).count(), 3);
+
+    request["tool_choice"] = allow("now");
+    let forbidden = Json::of(&reply(Messages, &[Step::Call("find", json!({}))], 1).0);
+    assert!(
+        Call::new(Chat, &request.to_string(), &target(Messages))
+            .reply
+            .whole(&forbidden, &meta())
+            .is_err()
+    );
+    let older = sent(&request, &Target { model: "claude-sonnet-4-6", ..target(Messages) });
+    assert_eq!(older["tools"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_budget_is_not_given_in_a_turn_that_began_without_thinking() {
+    let mut request = with_call("a", "{}");
+    request["reasoning_effort"] = json!("low");
+    let call = Call::new(
+        Chat,
+        &request.to_string(),
+        &Target { model: "claude-haiku-4-5", ..target(Messages) },
+    );
+    assert_eq!(
+        (&call.value()["thinking"], &call.dropped[..]),
+        (&Value::Null, &["reasoning_effort".to_owned()][..])
+    );
+
+    let mut request = question(Messages);
+    request["thinking"] = json!({"type": "enabled", "budget_tokens": 1024});
+    let steps = [Step::Thought("Hm.".into()), Step::Call("find", json!({}))];
+    let answer = Call::new(Messages, &request.to_string(), &target(Gemini))
+        .whole(&reply(Gemini, &steps, 1).0);
+    answer_calls(Messages, &mut request, &answer);
+    assert!(!repair(&Json::of(&request), &target(Messages)).unwrap().mentions("thinking"));
+}
+
+#[test]
+fn gemini_gets_a_placeholder_on_a_call_that_it_did_not_make() {
+    let mut request = question(Gemini);
+    let steps = [Step::Call("find", json!({})), Step::Call("now", json!({}))];
+    let answer =
+        Call::new(Gemini, &request.to_string(), &target(Chat)).whole(&reply(Chat, &steps, 1).0);
+    answer_calls(Gemini, &mut request, &answer);
+    let sent: Value = repair(&Json::of(&request), &target(Gemini)).unwrap().decode().unwrap();
+    let signatures = [0, 1].map(|at| sent["contents"][1]["parts"][at]["thoughtSignature"].as_str());
+    assert_eq!(signatures, [Some("skip_thought_signature_validator"), None]);
+}
+
+#[test]
+fn a_summary_stands_in_for_a_compacted_conversation() {
+    let request = question(Responses);
+    let (whole, events) = reply(Messages, &[Step::Text("All is \"done\".".into())], 2);
+    let compact = translate::request(
+        Responses,
+        &object(&request.to_string()),
+        Purpose::Compact,
+        &target(Messages),
+    )
+    .unwrap();
+    assert!(
+        compact.body.mentions("Write that summary")
+            && compact.body.mentions(r#""tool_choice":{"type":"none"}"#)
+    );
+    let compacted: Value =
+        compact.reply.whole(&Json::of(&whole), &meta()).unwrap().decode().unwrap();
+    assert_eq!(
+        (&compacted["object"], &compacted["output"][0]["content"][0]["text"]),
+        (&json!("response.compaction"), &json!("hi"))
+    );
+    assert!(compact.reply.whole(&Json::of(&reply(Messages, &[], 1).0), &meta()).is_err());
+
+    let mut triggered = request.clone();
+    triggered["input"].as_array_mut().unwrap().push(json!({"type": "compaction_trigger"}));
+    let streamed = Call::new(Responses, &triggered.to_string(), &target(Messages)).stream(&events);
+    assert_eq!(
+        super::clients::assemble(Responses, &streamed)["output"],
+        json!([compacted["output"][1]])
+    );
+
+    let next = json!({"input": compacted["output"]});
+    let own = repair(&Json::of(&next), &target(Responses)).unwrap();
+    for sent in [own, Call::new(Responses, &next.to_string(), &target(Gemini)).body] {
+        assert!(
+            sent.mentions(r#"All is \"done\"."#) && !sent.mentions("compaction"),
+            "{}",
+            sent.text()
+        );
+    }
+}
