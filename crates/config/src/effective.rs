@@ -18,13 +18,17 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use url::{Position, Url};
 
+use super::alias::Alias;
+use super::cloud::PlatformSpec;
 use super::cluster::Redis;
+use super::credential::{AwsChain, CredentialSpec, EntraClient, GoogleCredentials};
 use super::hooks::Hook;
-use super::llm::{Llm, ProviderSpec};
+use super::llm::Llm;
 use super::masking;
 use super::model::{Anonymous, Config, Group, Limits, TelemetrySettings, User};
 use super::oidc::{KeySource, Oidc};
 use super::pattern::Pattern;
+use super::provider::ProviderSpec;
 use super::rules::Rules;
 
 /// How much a description reveals.
@@ -114,7 +118,7 @@ impl Config {
             "maxNameLength": max_name_length,
             "mcpServers": servers.collect::<Value>(),
             "providers": providers.collect::<Value>(),
-            "modelAliases": aliases,
+            "modelAliases": aliases.iter().map(|(name, it)| (name.as_str(), alias(it))).collect::<Value>(),
             "pricing": pricing.collect::<Value>(),
             "retry": {"attempts": retries, "backoff": duration(*backoff)},
             "groups": groups.iter().map(group).collect::<Value>(),
@@ -349,6 +353,8 @@ fn oidc(oidc: &Oidc, detail: Detail) -> Value {
 fn provider(spec: &ProviderSpec, detail: Detail) -> (&str, Value) {
     let ProviderSpec {
         name,
+        platform: cloud,
+        credential: proof,
         base_url,
         headers,
         models,
@@ -357,14 +363,16 @@ fn provider(spec: &ProviderSpec, detail: Detail) -> (&str, Value) {
         shared,
         idle_timeout,
         extra_roots,
-        // `type_name` and `mask` read these.
+        // `type_name`, `api_name` and `mask` read these.
         format: _,
+        api: _,
         secrets: _,
         // These are parts of the settings above.
         substituted_credentials: _,
     } = spec;
     let shown = json!({
         "type": spec.type_name(),
+        "api": spec.api_name(),
         "baseUrl": detail.secret(base_url, spec.mask(&masking::url(base_url))),
         "headers": detail.secret_values(headers),
         "models": models,
@@ -373,7 +381,54 @@ fn provider(spec: &ProviderSpec, detail: Detail) -> (&str, Value) {
         "shared": globs(shared),
         "idleTimeout": duration(*idle_timeout),
     });
+    let shown = merge([shown, platform(cloud), credential(proof, detail)]);
     (name, detail.with_hidden(shown, json!({"caFile": extra_roots})))
+}
+
+fn platform(spec: &PlatformSpec) -> Value {
+    match spec {
+        PlatformSpec::Vendor => json!({}),
+        PlatformSpec::Azure { api_version } => json!({"apiVersion": api_version}),
+        PlatformSpec::Bedrock { region, claude_models } => {
+            json!({"region": region, "claudeModels": globs(claude_models)})
+        }
+        PlatformSpec::Vertex { project, location } => {
+            json!({"project": project, "location": location})
+        }
+    }
+}
+
+/// Describes a provider's credential. Each node may have its own variables and home folder, so
+/// those are left out.
+fn credential(spec: &CredentialSpec, detail: Detail) -> Value {
+    match spec {
+        CredentialSpec::Keys(keys) => {
+            json!({"apiKey": keys.iter().map(|key| detail.secret(key, MASK)).collect::<Value>()})
+        }
+        CredentialSpec::Entra(EntraClient { tenant, id, secret, authority, scope }) => {
+            json!({"entra": {
+                "tenantId": tenant,
+                "clientId": id,
+                "clientSecret": detail.secret(secret, MASK),
+                "authority": detail.secret(authority, masking::url(authority)),
+                "scope": scope,
+            }})
+        }
+        CredentialSpec::Aws(AwsChain { profile, variables: _, home: _ }) => {
+            json!({"profile": profile})
+        }
+        CredentialSpec::Google(GoogleCredentials::File(text)) => {
+            json!({"credentialsFile": detail.secret(text, MASK)})
+        }
+        CredentialSpec::Google(GoogleCredentials::Default { .. }) => {
+            json!({"credentialsFile": null})
+        }
+    }
+}
+
+fn alias(alias: &Alias) -> Value {
+    let Alias { targets, is_weighted } = alias;
+    if *is_weighted { json!({"targets": targets}) } else { alias.models().collect() }
 }
 
 /// Describes `redis`. Each node may have its own credentials, sentinels and trusted certificates
@@ -409,7 +464,7 @@ fn telemetry(settings: &TelemetrySettings, detail: Detail) -> Value {
 }
 
 /// Returns one object with the members of both.
-fn merge(objects: [Value; 2]) -> Value {
+fn merge<const N: usize>(objects: [Value; N]) -> Value {
     objects.iter().filter_map(Value::as_object).flat_map(Map::clone).collect()
 }
 

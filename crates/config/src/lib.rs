@@ -4,11 +4,14 @@
 //! (`section`, `field`). To add a key, name it in its section's `Keys` and read it there.
 
 mod access;
+mod alias;
 mod capacity;
 mod client_keys;
+mod cloud;
 mod cluster;
 mod compare;
 mod context;
+mod credential;
 mod curation;
 mod document;
 mod effective;
@@ -31,6 +34,7 @@ pub mod principal_id;
 #[cfg(test)]
 mod properties;
 mod protected;
+mod provider;
 mod root;
 mod rules;
 mod sandbox;
@@ -49,18 +53,22 @@ mod transport;
 mod tree;
 mod yaml;
 
+pub use alias::{Alias, AliasTarget};
 pub use capacity::{Capacity, CapacitySettings};
+pub use cloud::PlatformSpec;
 pub use cluster::{OnOutage, Redis};
+pub use credential::{AwsChain, CredentialSpec, EntraClient, GoogleCredentials};
 pub use error::ConfigError;
 pub use hooks::{Hook, Phase};
 pub use keys::{KeyDigest, MIN_KEY_LENGTH, digest, digest_text, generate_key, offered_digest};
 pub use listen::parse_listen;
-pub use llm::{Llm, Price, ProviderSpec};
+pub use llm::{Llm, Price};
 pub use load::{
     FILE_NAME, LoadReason, extra_roots, find, load, load_for_diagnosis, load_leniently,
     load_to_serve, locate, server,
 };
 pub use model::*;
 pub use oidc::{KeySource, Oidc};
+pub use provider::ProviderSpec;
 pub use rules::Rules;
 pub use signing_key::{ASSERTION_TYPE, SigningKey};

@@ -23,7 +23,9 @@ impl Config {
             .iter()
             .filter(|it| it.exists())
             .map(|it| protect(it, Protection::Output));
-        files.chain(data).chain(audit_log).chain(unused).collect()
+        let credentials = self.llm.providers.iter().flat_map(|it| it.credential.files());
+        let credentials = credentials.map(|it| protect(&it, Protection::Secret));
+        files.chain(credentials).chain(data).chain(audit_log).chain(unused).collect()
     }
 
     /// Returns what `protected` does, and the new files of a later config that was refused. Their

@@ -144,6 +144,16 @@ impl Scope {
         Ok(value)
     }
 
+    /// Returns the variables that are set and not empty, of those whose names `is_wanted` accepts.
+    pub fn variables_named(&self, is_wanted: impl Fn(&str) -> bool) -> Variables {
+        let inherited = env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let all = inherited.chain(self.variables.clone());
+        let mut wanted: Variables = all.filter(|(name, _)| is_wanted(name)).collect();
+        wanted.retain(|_, value| !value.is_empty());
+        wanted
+    }
+
     /// Returns the text of a file, less its final newline.
     pub fn file(&self, path: &str, location: &Location) -> Result<String> {
         let resolved = self.resolve(&self.expand(path, location)?);

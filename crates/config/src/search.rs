@@ -1,10 +1,9 @@
 //! Reads `toolSearchModel`, at the top level or in a group.
 
-use greenroom_llm_format::ApiFormat;
-
+use super::alias;
 use super::error::Result;
 use super::field::Field;
-use super::llm::{self, Llm};
+use super::llm::Llm;
 use super::section::Section;
 
 /// Returns the section's search model as `provider/model`, if it has one.
@@ -21,13 +20,13 @@ pub fn model(section: &Section, llm: &Llm) -> Result<Option<String>> {
 fn read(field: Field, llm: &Llm) -> Result<Option<String>> {
     let names: Vec<&str> = llm.providers.iter().map(|provider| provider.name.as_str()).collect();
     // Two models' vectors cannot be compared, so an alias does not fail over.
-    let model = match llm.aliases.get(&field.word()?).map(|targets| targets.first()) {
-        Some(Some(first)) => first.clone(),
+    let model = match llm.aliases.get(&field.word()?).map(|alias| alias.models().next()) {
+        Some(Some(first)) => first.to_owned(),
         Some(None) => return Ok(None),
-        None => llm::target(field, &names)?,
+        None => alias::target(field, &names)?,
     };
     let name = model.split('/').next().unwrap_or_default();
-    if llm.providers.iter().any(|it| it.name == name && it.format == ApiFormat::Anthropic) {
+    if llm.providers.iter().any(|it| it.name == name && it.embeddings_format().is_none()) {
         return Err(field.error("needs an embedding model, which Anthropic's API does not have"));
     }
     Ok(Some(model))

@@ -43,15 +43,20 @@ impl SigningKey {
         });
         let text =
             [header, claims].map(|it| BASE64_URL_SAFE_NO_PAD.encode(it.to_string())).join(".");
+        let signature = self.sign(text.as_bytes())?;
+        Some(format!("{text}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature)))
+    }
+
+    /// Returns the signature of a message, by ES256 or RS256.
+    pub fn sign(&self, message: &[u8]) -> Option<Vec<u8>> {
         let random = SystemRandom::new();
-        let signature = match self {
-            Self::Ec(key) => key.sign(&random, text.as_bytes()).ok()?.as_ref().to_vec(),
+        Some(match self {
+            Self::Ec(key) => key.sign(&random, message).ok()?.as_ref().to_vec(),
             Self::Rsa(key) => {
                 let mut signature = vec![0; key.public().modulus_len()];
-                key.sign(&RSA_PKCS1_SHA256, &random, text.as_bytes(), &mut signature).ok()?;
+                key.sign(&RSA_PKCS1_SHA256, &random, message, &mut signature).ok()?;
                 signature
             }
-        };
-        Some(format!("{text}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature)))
+        })
     }
 }

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use super::*;
 
+mod providers;
 mod reloads;
 
 /// Loads the first of `files`.

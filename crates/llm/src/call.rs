@@ -82,9 +82,10 @@ impl ModelCall {
     /// Names the target of an attempt in the record, and notes whether any list has its model.
     pub fn set_target(&mut self, request: &LlmRequest, target: &ModelTarget) {
         self.set_names(Some(&target.provider.spec.name), Some(target.model()));
-        let mut aliased = request.registry.settings.aliases.values().flatten();
+        let mut aliased =
+            request.registry.settings.aliases.values().flat_map(|alias| alias.models());
         let is_listed = target.provider.lists(target.model()) == Some(true)
-            || aliased.any(|each| **each == *target.name);
+            || aliased.any(|each| *each == *target.name);
         let labels = &mut self.0.record().labels;
         (labels.tool_is_listed, labels.model_is_assumed) = (is_listed, !is_listed);
     }

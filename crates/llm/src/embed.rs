@@ -4,16 +4,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix_web::http::Method;
+use actix_web::http::header::HeaderMap;
+use bytes::Bytes;
 use greenroom_llm_format::meter::UsageMeter;
 use greenroom_llm_format::{ApiFormat, media};
 use greenroom_net::CallError;
-use greenroom_net::http::successful_body;
 use greenroom_protocol::{Json, Object};
 use greenroom_telemetry::Telemetry;
 use serde::Deserialize;
 use tokio::time::timeout;
 
+use crate::platform::{Outgoing, Route, SendError};
 use crate::registry::ProviderRegistry;
 use crate::target::ModelTarget;
 use crate::wire;
@@ -85,20 +86,16 @@ impl EmbeddingModel {
     /// Sends an embeddings request in OpenAI's format, and returns the answer in that format.
     async fn send(&self, request: &Object) -> Result<Json, CallError> {
         let ModelTarget { provider, name, .. } = &self.target;
-        let (format, model) = (provider.spec.format, self.target.model());
-        let (path, body) = match format {
-            ApiFormat::Gemini => (
-                wire::gemini_path(model, "batchEmbedContents"),
-                media::embeddings_request(request, model).map_err(|_| NO_VECTORS)?,
-            ),
-            ApiFormat::OpenAi | ApiFormat::Anthropic => ("embeddings".into(), request.to_json()),
+        let model = self.target.model();
+        let format = provider.spec.embeddings_format().ok_or(NO_VECTORS)?;
+        let body = match format {
+            ApiFormat::Gemini => {
+                media::embeddings_request(request, model).map_err(|_| NO_VECTORS)?
+            }
+            ApiFormat::OpenAi | ApiFormat::Anthropic => request.to_json(),
         };
         let mut meter = UsageMeter::new(format, body.text().as_bytes());
-        let location = provider.location(Some(wire::default_version(format)), &path, "");
-        let outgoing = provider.target()?.request_at(Method::POST, location)?;
-        let response =
-            outgoing.content_type("application/json").send_body(body.into_bytes()).await?;
-        let answer = wire::parse_json(successful_body(response, MAX_ANSWER_BYTES).await?)?;
+        let answer = wire::parse_json(self.post(body).await?)?;
         meter.observe(&answer);
         self.telemetry.metrics.count_usage(name, &self.target.usage(&meter));
         if format != ApiFormat::Gemini {
@@ -106,6 +103,32 @@ impl EmbeddingModel {
         }
         media::embeddings_response(&answer, request, &wire::response_meta(name))
             .map_err(|_| NO_VECTORS)
+    }
+
+    /// Sends a body with each key in turn, until the provider does not refuse it.
+    async fn post(&self, body: Json) -> Result<Bytes, CallError> {
+        let (provider, mut key) = (&self.target.provider, 0);
+        loop {
+            let sent = provider.platform.send(Outgoing {
+                key,
+                route: Route::Embeddings,
+                version: None,
+                model: self.target.model(),
+                query: "",
+                headers: HeaderMap::new(),
+                body: body.clone().into_bytes(),
+            });
+            key += 1;
+            match sent.await {
+                Ok(incoming) => return incoming.whole(MAX_ANSWER_BYTES, None).await,
+                Err(SendError::Refused(_)) if key < provider.spec.key_count() => {}
+                Err(SendError::Refused(refusal)) => {
+                    return Err(CallError::Status(refusal.status.as_u16()));
+                }
+                Err(SendError::Call(cause)) => return Err(cause),
+                Err(unsent) => return Err(CallError::Down(unsent.to_string())),
+            }
+        }
     }
 }
 

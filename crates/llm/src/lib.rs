@@ -14,6 +14,7 @@
 mod authorize;
 mod call;
 mod client_request;
+mod credential;
 mod dependencies;
 mod embed;
 mod endpoint;
@@ -26,6 +27,7 @@ mod objects;
 mod owners;
 mod pager;
 mod passthrough;
+mod platform;
 mod provider;
 mod registry;
 mod relay;

@@ -3,9 +3,14 @@
 //! An error loses every credential, however weak. An answer is the user's data, so it loses only
 //! those that could not be ordinary text. Other settings, such as a beta flag, are never masked.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Guard};
 use bytes::Bytes;
 use greenroom_config::ProviderSpec;
 use greenroom_protocol::redact::{Redactor, credentials_in, is_secret_name};
+use parking_lot::Mutex;
 
 /// Local servers tell their users to set these as the key.
 const PLACEHOLDERS: [&str; 8] = [
@@ -20,6 +25,8 @@ const PLACEHOLDERS: [&str; 8] = [
 ];
 /// The most bytes of a chunk that wait for the next, which may complete a secret.
 const MAX_HELD: usize = 4096;
+/// A token stays masked until this many later ones have been obtained, by when it has expired.
+const TOKENS_KEPT: usize = 4;
 
 /// The credentials of one provider.
 pub struct Masks {
@@ -27,13 +34,49 @@ pub struct Masks {
     pub errors: Redactor,
 }
 
-impl Masks {
-    /// Finds the credentials in the provider's key, headers and URL.
+/// The masks of one provider, which grow as it obtains tokens.
+pub struct SharedMasks {
+    spec: ProviderSpec,
+    current: ArcSwap<Masks>,
+    /// The secrets of each recent token, the latest first.
+    tokens: Mutex<VecDeque<Vec<String>>>,
+}
+
+impl SharedMasks {
+    /// Starts with the credentials in the provider's settings.
     pub fn new(spec: &ProviderSpec) -> Self {
+        let current = ArcSwap::from_pointee(Masks::new(spec, &[]));
+        Self { spec: spec.clone(), current, tokens: Mutex::default() }
+    }
+
+    /// Returns the masks as they are now.
+    pub fn load(&self) -> Guard<Arc<Masks>> {
+        self.current.load()
+    }
+
+    /// Masks the secrets of a new token from now on.
+    pub fn add_token(&self, secrets: Vec<String>) {
+        let mut tokens = self.tokens.lock();
+        if !tokens.contains(&secrets) {
+            tokens.push_front(secrets);
+            tokens.truncate(TOKENS_KEPT);
+            let all: Vec<String> = tokens.iter().flatten().cloned().collect();
+            self.current.store(Arc::new(Masks::new(&self.spec, &all)));
+        }
+    }
+}
+
+impl Masks {
+    /// Finds the credentials in the provider's keys, headers and URL, and adds the `tokens`.
+    fn new(spec: &ProviderSpec, tokens: &[String]) -> Self {
+        let keys: Vec<_> = spec.credential.keys().iter().map(|key| spec.key_header(key)).collect();
         let settings = spec.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let credentials: Vec<String> = settings
+            .chain(keys.iter().map(|(name, value)| (*name, value.as_str())))
             .chain([("", spec.base_url.as_str())])
             .flat_map(|(name, value)| credentials_in(name, value))
+            .chain(spec.credential.secrets())
+            .chain(tokens.iter().cloned())
             .collect();
         let generated = spec.secrets.iter().filter(|value| looks_generated(value));
         let in_answers = credentials.iter().filter(|value| !could_be_text(value)).chain(generated);
@@ -51,7 +94,8 @@ fn is_named_as_secret(spec: &ProviderSpec, part: &str) -> bool {
         let is_token_count = name.ends_with("tokens") && value.parse::<u32>().is_ok();
         is_secret_name(name) && !is_token_count && value.contains(part)
     };
-    spec.headers.iter().any(|(name, value)| holds(&name.to_ascii_lowercase(), value))
+    spec.credential.keys().iter().any(|key| key.contains(part))
+        || spec.headers.iter().any(|(name, value)| holds(&name.to_ascii_lowercase(), value))
         || spec.base_url.query_pairs().any(|(name, value)| holds(&name, &value))
 }
 
@@ -128,7 +172,7 @@ mod tests {
         let provider = json!({
             "type": "anthropic",
             "baseUrl": "https://provider.example/?api-version=2024-10-21&key=letmein",
-            "apiKey": "hunter",
+            "apiKey": ["hunter", "gatherer"],
             "headers": {
                 "anthropic-beta": "context-1m-2025-08-07",
                 "X-Max": "128000",
@@ -141,10 +185,10 @@ mod tests {
         });
         let path = dir.path().join("greenroom.json");
         std::fs::write(&path, json!({"providers": {"p": provider}}).to_string()).unwrap();
-        let masks = Masks::new(&greenroom_config::load(Some(&path)).unwrap().llm.providers[0]);
+        let masks = Masks::new(&greenroom_config::load(Some(&path)).unwrap().llm.providers[0], &[]);
         let ordinary = "context-1m-2025-08-07 128000 200000 europe-west4 2024-10-21";
         assert_eq!(masks.errors.text(ordinary), ordinary);
-        for credential in ["hunter", "letmein", "opens3same", "swordfish", UUID] {
+        for credential in ["hunter", "gatherer", "letmein", "opens3same", "swordfish", UUID] {
             assert_eq!(masks.errors.text(credential), "***");
         }
         assert_eq!(masks.answers.text("a hunter"), "a hunter");

@@ -40,7 +40,7 @@ pub async fn serve(
     let mut first_size = None;
     for _ in 0..MAX_PAGES {
         let response = upstream::send_once(request, &outbound).await?;
-        let status = response.status();
+        let status = response.status;
         let answer = upstream::read_json(request, &outbound.provider, response).await?;
         let page = Page::new(format, location.collection, &answer);
         let access_to_each =

@@ -113,17 +113,20 @@ async fn forward(
     let response = upstream::send_once(request, &outbound).await?;
     let media_type = wire::media_type(response.headers());
     let has_lines = media_type.starts_with(sse::MEDIA_TYPE) || outbound.path.ends_with("/results");
-    let has_body = response.status() != StatusCode::NO_CONTENT;
+    let has_body = response.status != StatusCode::NO_CONTENT;
     match recorder {
         Some(mut recorder) if !has_lines && has_body && media_type.contains("json") => {
-            let status = response.status();
+            let status = response.status;
             let answer = upstream::read_json(request, &outbound.provider, response).await?;
             recorder.record(&answer).await?;
             Ok(ProviderResponse::Read(status, answer))
         }
         recorder => {
             outbound.recorder = recorder.filter(|_| has_lines).map(Box::new);
-            Ok(ProviderResponse::Relayed(UpstreamBody::Opaque(Box::new(response)), outbound))
+            Ok(ProviderResponse::Relayed(
+                UpstreamBody::Opaque(Box::new(response.into_response())),
+                outbound,
+            ))
         }
     }
 }

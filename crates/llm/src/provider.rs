@@ -4,21 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use actix_web::http::Method;
 use greenroom_api::ProviderReport;
 use greenroom_config::ProviderSpec;
-use greenroom_llm_format::ApiFormat;
 use greenroom_net::CallError;
-use greenroom_net::http::{PreparedPost, Target, successful_body};
 use greenroom_util::Backoff;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::error::LlmError;
-use crate::masking::Masks;
-use crate::pager::{MAX_LIST_BYTES, Pager};
-use crate::wire;
+use crate::platform::Platform;
 
 /// A provider counts as failing after this many failures in a row.
 const FAILURE_THRESHOLD: u32 = 3;
@@ -29,7 +24,6 @@ const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(20);
 const FIRST_DISCOVERY_WAIT: Duration = Duration::from_secs(5);
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(300);
 const DISCOVERY_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(15));
-const ANTHROPIC_VERSION: (&str, &str) = ("anthropic-version", "2023-06-01");
 
 enum Discovery {
     Pending,
@@ -47,12 +41,7 @@ struct Health {
 /// A configured provider, with what has been learned about it.
 pub struct Provider {
     pub spec: ProviderSpec,
-    pub masks: Masks,
-    target: Result<PreparedPost, String>,
-    /// The path of `baseUrl`, without its version if that is the usual one.
-    root: String,
-    /// True if `root` has an unusual version of its own, as some compatible services have.
-    versioned: bool,
+    pub platform: Platform,
     discovery_began: OnceLock<Instant>,
     discovery: watch::Sender<Discovery>,
     health: Mutex<Health>,
@@ -61,27 +50,8 @@ pub struct Provider {
 impl Provider {
     /// Makes a provider, without calling it.
     pub fn new(spec: ProviderSpec) -> Self {
-        let usual = (spec.format == ApiFormat::Anthropic).then_some(ANTHROPIC_VERSION);
-        let headers = usual
-            .into_iter()
-            .chain(spec.headers.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-        let path = spec.base_url.path().trim_end_matches('/');
-        let root = path
-            .strip_suffix("/v1")
-            .or(path.strip_suffix(&format!("/{}", wire::default_version(spec.format))));
-        let is_version = |segment: &str| {
-            segment
-                .strip_prefix('v')
-                .is_some_and(|rest| rest.starts_with(|it: char| it.is_ascii_digit()))
-        };
         Self {
-            target: Target::new(&spec.base_url, headers, spec.extra_roots.as_deref())
-                .map(PreparedPost::from),
-            versioned: root.is_none()
-                && (path.rsplit('/').next().is_some_and(is_version)
-                    || path.ends_with("/v1beta/openai")),
-            root: root.unwrap_or(path).into(),
-            masks: Masks::new(&spec),
+            platform: Platform::new(&spec),
             discovery_began: OnceLock::new(),
             discovery: watch::Sender::new(if spec.discovery {
                 Discovery::Pending
@@ -98,28 +68,6 @@ impl Provider {
         if self.spec.discovery && self.discovery_began.set(Instant::now()).is_ok() {
             actix::spawn(Self::keep_discovering(Arc::downgrade(self)));
         }
-    }
-
-    /// Returns the provider's address and headers, ready for a request.
-    pub fn target(&self) -> Result<&PreparedPost, CallError> {
-        self.target.as_ref().map_err(|cause| CallError::Unreachable(cause.clone()))
-    }
-
-    /// Returns the path and query to request. `path` is below the version, and has been checked not
-    /// to lead out of `baseUrl`.
-    pub fn location(&self, version: Option<&str>, path: &str, query: &str) -> String {
-        let mut location = String::with_capacity(64) + &self.root;
-        for segment in version.filter(|_| !self.versioned).into_iter().chain([path]) {
-            location.extend(["/", segment]);
-        }
-        for query in [self.spec.base_url.query().unwrap_or_default(), query]
-            .into_iter()
-            .filter(|query| !query.is_empty())
-        {
-            location.push(if location.contains('?') { '&' } else { '?' });
-            location.push_str(query);
-        }
-        location
     }
 
     /// Returns the error for a failed call of this provider.
@@ -156,8 +104,8 @@ impl Provider {
     async fn keep_discovering(provider: std::sync::Weak<Self>) {
         let (mut backoff, mut is_failing) = (DISCOVERY_BACKOFF, false);
         while let Some(provider) = provider.upgrade() {
-            let found = timeout(DISCOVERY_TIMEOUT, provider.discover()).await;
-            let pause = match found.unwrap_or(Err(CallError::TimedOut)) {
+            let found = timeout(DISCOVERY_TIMEOUT, provider.platform.list_models()).await;
+            let pause = match found.unwrap_or(Err(CallError::TimedOut.into())) {
                 Ok(found) => {
                     provider.discovery.send_replace(Discovery::Found(found));
                     backoff.reset();
@@ -181,17 +129,6 @@ impl Provider {
             drop(provider);
             sleep(pause).await;
         }
-    }
-
-    async fn discover(&self) -> Result<BTreeSet<String>, CallError> {
-        let format = self.spec.format;
-        let (mut found, mut pager) = (BTreeSet::new(), Pager::new(format, String::new()));
-        while let Some(query) = pager.query() {
-            let location = self.location(Some(wire::default_version(format)), "models", query);
-            let response = self.target()?.request_at(Method::GET, location)?.send().await?;
-            found.extend(pager.read(successful_body(response, MAX_LIST_BYTES).await?)?.ids);
-        }
-        Ok(found)
     }
 
     /// Records the outcome of a call for the provider's health. None stands for a success.

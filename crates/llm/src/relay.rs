@@ -101,7 +101,7 @@ fn opaque(
                     if let Some(recorder) = &mut outbound.recorder {
                         recorder.record_chunk(&chunk).await;
                     }
-                    let chunk = masker.push(&provider.masks.answers, chunk);
+                    let chunk = masker.push(&provider.platform.masks().answers, chunk);
                     return Some((Ok(chunk), Some((response, outbound, masker, call))));
                 }
                 Ok(None) => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use greenroom_config::Price;
+use greenroom_config::{Alias, Price};
 use greenroom_storage::{Limit, Unit};
 use greenroom_telemetry::excerpt;
 use greenroom_util::clock;
@@ -42,8 +42,8 @@ impl LlmRequest {
     }
 
     /// Returns those of an alias's targets that the caller may use.
-    pub fn alias_targets(&self, targets: &[String]) -> Vec<ModelTarget> {
-        let parts = targets.iter().filter_map(|target| target.split_once('/'));
+    pub fn alias_targets(&self, alias: &Alias) -> Vec<ModelTarget> {
+        let parts = alias.models().filter_map(|target| target.split_once('/'));
         parts
             .filter_map(|(provider, model)| self.target(self.registry.provider(provider)?, model))
             .collect()
@@ -95,7 +95,8 @@ impl LlmRequest {
         }
         let listed = |provider: &Arc<Provider>, model: &str, assume_listed: bool| {
             let target = self.target(provider, model).filter(is_wanted)?;
-            let in_alias = || aliases.values().flatten().any(|each| **each == *target.name);
+            let in_alias =
+                || aliases.values().flat_map(Alias::models).any(|each| *each == *target.name);
             (provider.lists(model).unwrap_or(assume_listed && is_plain(model)) || in_alias())
                 .then_some(target)
         };

@@ -12,7 +12,6 @@ use greenroom_llm_format::chat::StreamTranslator;
 use greenroom_llm_format::meter::StreamStatus;
 use greenroom_llm_format::{ApiFormat, errors};
 use greenroom_net::CallError;
-use greenroom_net::http::BodyReader;
 use greenroom_protocol::redact::Redactor;
 use greenroom_protocol::{Json, sse};
 use tokio::time::timeout;
@@ -21,6 +20,7 @@ use crate::call::ModelCall;
 use crate::endpoint::{InferenceKind, Operation};
 use crate::error::LlmError;
 use crate::objects::OwnerRecorder;
+use crate::platform::EventReader;
 use crate::provider::Provider;
 use crate::request::LlmRequest;
 use crate::upstream_request::{ResponseMode, UpstreamRequest};
@@ -29,7 +29,7 @@ use crate::wire;
 const DONE: &[u8] = b"[DONE]";
 
 struct Relay {
-    incoming: Box<BodyReader>,
+    incoming: Box<EventReader>,
     first: Option<Bytes>,
     provider: Arc<Provider>,
     call: ModelCall,
@@ -62,7 +62,7 @@ enum StreamEnd {
 /// request is [interrupted](LlmRequest::interrupted).
 pub fn respond(
     request: &LlmRequest,
-    incoming: Box<BodyReader>,
+    incoming: Box<EventReader>,
     first: Bytes,
     outbound: UpstreamRequest,
     call: ModelCall,
@@ -170,11 +170,12 @@ impl Relay {
             return Some(StreamEnd::Complete);
         }
         let event = match wire::parse_json(data) {
-            Ok(event) => self.provider.masks.answers.json(event),
+            Ok(event) => self.provider.platform.masks().answers.json(event),
             Err(cause) => return Some(StreamEnd::Broken(cause)),
         };
         let status = self.call.meter().map_or(StreamStatus::More, |meter| meter.observe(&event));
-        let mask = &self.provider.masks.errors;
+        let masks = Arc::clone(&self.provider.platform.masks());
+        let mask = &masks.errors;
         if let StreamStatus::Error(message) = &status {
             match self.translation {
                 Some(_) => self.write_error(&mask.text(message)),
@@ -212,7 +213,10 @@ impl Relay {
     }
 
     fn write_event(&mut self, event: Json) {
-        let name = self.incoming.event_name().map(|name| self.provider.masks.answers.text(name));
+        let name = self
+            .incoming
+            .event_name()
+            .map(|name| self.provider.platform.masks().answers.text(name));
         self.out.extend(sse::named(name.as_deref(), event));
     }
 

@@ -4,21 +4,20 @@
 use std::time::{Duration, SystemTime};
 
 use actix_web::http::StatusCode;
-use actix_web::http::header::{self, HeaderMap, HeaderValue, HttpDate};
-use awc::SendClientRequest;
+use actix_web::http::header::{self, HeaderValue, HttpDate};
 use bytes::Bytes;
 use greenroom_llm_format::meter::UsageMeter;
 use greenroom_llm_format::{ApiFormat, chat};
 use greenroom_net::CallError;
-use greenroom_net::http::{BodyReader, Response};
-use greenroom_protocol::{Json, sse};
+use greenroom_net::http::Response;
+use greenroom_protocol::Json;
 use greenroom_util::Backoff;
 use tokio::time::{sleep, timeout};
 
 use crate::call::ModelCall;
-use crate::endpoint::Operation;
 use crate::error::{LlmError, ProviderError};
 use crate::masking::mask_bytes;
+use crate::platform::{EventReader, Incoming, Outgoing, Route, SendError};
 use crate::provider::Provider;
 use crate::request::LlmRequest;
 use crate::target::ModelTarget;
@@ -26,7 +25,6 @@ use crate::upstream_request::{ResponseMode, UpstreamRequest};
 use crate::wire;
 
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
-const ERROR_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ERROR_BYTES: usize = 64 << 10;
 /// The limit on a whole answer or one event. A few images in base64 fit.
 const MAX_ANSWER_BYTES: usize = 128 << 20;
@@ -48,7 +46,7 @@ pub enum UpstreamBody {
     /// It is not a stream, and has been read to its end.
     Whole(Bytes),
     /// It is a stream, whose first event has been read and is not an error.
-    Events(Box<BodyReader>, Bytes),
+    Events(Box<EventReader>, Bytes),
     /// It is passed on unread, as audio and the answers on passthrough paths are.
     Opaque(Box<Response>),
 }
@@ -141,18 +139,19 @@ async fn attempt(
     outbound: &UpstreamRequest,
 ) -> Result<UpstreamBody, LlmError> {
     let response = send_once(request, outbound).await?;
-    let media_type = wire::media_type(response.headers());
-    let (streamed, json) = (media_type.starts_with(sse::MEDIA_TYPE), media_type.contains("json"));
+    let (streamed, json) = (response.is_stream(), response.is_json());
     let verbatim = matches!(outbound.response_mode, ResponseMode::Verbatim { .. });
     if verbatim && !streamed && !json {
-        return Ok(UpstreamBody::Opaque(Box::new(response)));
+        return Ok(UpstreamBody::Opaque(Box::new(response.into_response())));
     }
-    let mut incoming = answer_reader(request, response);
     let read = async {
         if !streamed {
-            return incoming.whole().await.map(UpstreamBody::Whole);
+            return response
+                .whole(MAX_ANSWER_BYTES, Some(&request.reply))
+                .await
+                .map(UpstreamBody::Whole);
         }
-        incoming.expect_events();
+        let mut incoming = response.events(MAX_ANSWER_BYTES, Some(&request.reply));
         let first =
             incoming.next_data().await?.ok_or(CallError::Lost("the stream was empty".into()))?;
         Ok(UpstreamBody::Events(Box::new(incoming), first))
@@ -165,31 +164,32 @@ async fn attempt(
             Err(provider_error(&outbound.provider, StatusCode::BAD_GATEWAY, &body, None))
         }
         UpstreamBody::Whole(body) => {
-            Ok(UpstreamBody::Whole(outbound.provider.masks.answers.json_bytes(body)))
+            Ok(UpstreamBody::Whole(outbound.provider.platform.masks().answers.json_bytes(body)))
         }
         body => Ok(body),
     }
-}
-
-fn answer_reader(request: &LlmRequest, response: Response) -> BodyReader {
-    BodyReader::new(response, MAX_ANSWER_BYTES).reserving(Some(&request.reply))
 }
 
 /// Reads a whole answer as JSON, with the provider's credentials masked.
 pub async fn read_json(
     request: &LlmRequest,
     provider: &Provider,
-    response: Response,
+    response: Incoming,
 ) -> Result<Json, LlmError> {
-    let incoming = answer_reader(request, response);
-    let body = timeout(provider.spec.idle_timeout, incoming.whole()).await;
+    let body =
+        timeout(provider.spec.idle_timeout, response.whole(MAX_ANSWER_BYTES, Some(&request.reply)))
+            .await;
     let json = body.unwrap_or(Err(CallError::TimedOut)).and_then(wire::parse_json);
-    Ok(provider.masks.answers.json(json.map_err(|cause| provider.upstream_error(cause))?))
+    Ok(provider
+        .platform
+        .masks()
+        .answers
+        .json(json.map_err(|cause| provider.upstream_error(cause))?))
 }
 
 /// Returns the value of a provider's header, with its credentials masked.
 pub fn masked_header(provider: &Provider, value: &HeaderValue) -> Option<HeaderValue> {
-    HeaderValue::from_bytes(&mask_bytes(&provider.masks.answers, value.as_bytes())).ok()
+    HeaderValue::from_bytes(&mask_bytes(&provider.platform.masks().answers, value.as_bytes())).ok()
 }
 
 /// Whether a body under a 200 reports a failure. One that comes with usage is an answer all the same.
@@ -209,7 +209,7 @@ fn provider_error(
     retry_after: Option<HeaderValue>,
 ) -> LlmError {
     let (body, format) = (
-        provider.masks.errors.text(&String::from_utf8_lossy(body)).into_owned(),
+        provider.platform.masks().errors.text(&String::from_utf8_lossy(body)).into_owned(),
         provider.spec.format,
     );
     LlmError::ProviderError(Box::new(ProviderError {
@@ -221,52 +221,42 @@ fn provider_error(
     }))
 }
 
-fn send(request: &LlmRequest, outbound: &UpstreamRequest) -> Result<SendClientRequest, CallError> {
-    let (provider, client_headers) = (&outbound.provider, request.http.headers());
-    let location = provider.location(outbound.version, &outbound.path, &outbound.query);
-    let forwarded =
-        client_headers.iter().filter(|(name, _)| FORWARDED_HEADERS.contains(&name.as_str()));
-    let mut extra: HeaderMap = forwarded.map(|(name, it)| (name.clone(), it.clone())).collect();
-    // What has been read as JSON is labelled so, whatever curl's default made of it.
-    if outbound.is_json && !matches!(request.endpoint.operation, Operation::Passthrough) {
-        return provider.target()?.post(Some(&location), extra, outbound.body.clone());
-    }
-    if outbound.is_json {
-        extra.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    } else if let Some(media_type) = client_headers.get(header::CONTENT_TYPE) {
-        extra.insert(header::CONTENT_TYPE, media_type.clone());
-    }
-    let mut outgoing = provider.target()?.request_at(request.http.method().clone(), location)?;
-    extra.keys().for_each(|name| drop(outgoing.headers_mut().remove(name)));
-    Ok(extra
-        .into_iter()
-        .fold(outgoing, awc::ClientRequest::append_header)
-        .send_body(outbound.body.clone()))
-}
-
 /// Sends a request once, and returns the response with its body unread if the status is a success.
 pub async fn send_once(
     request: &LlmRequest,
     outbound: &UpstreamRequest,
-) -> Result<Response, LlmError> {
-    let provider = &outbound.provider;
-    let send = async { Ok(send(request, outbound)?.await?) };
-    let response =
-        timeout(provider.spec.idle_timeout, send).await.unwrap_or(Err(CallError::TimedOut));
-    let response = response.map_err(|cause| provider.upstream_error(cause))?;
-    let status = response.status();
-    match status.as_u16() {
-        200..=299 => Ok(response),
+) -> Result<Incoming, LlmError> {
+    let (provider, client_headers) = (&outbound.provider, request.http.headers());
+    let is_forwarded = |name: &header::HeaderName| {
+        FORWARDED_HEADERS.contains(&name.as_str())
+            || (name == header::CONTENT_TYPE && !outbound.is_json)
+    };
+    let forwarded = client_headers.iter().filter(|(name, _)| is_forwarded(name));
+    let sent = provider.platform.send(Outgoing {
+        key: 0,
+        route: Route::Path { method: request.http.method(), path: &outbound.path },
+        version: outbound.version,
+        model: "",
+        query: &outbound.query,
+        headers: forwarded.map(|(name, it)| (name.clone(), it.clone())).collect(),
+        body: outbound.body.clone(),
+    });
+    let sent = timeout(provider.spec.idle_timeout, sent).await;
+    sent.unwrap_or(Err(CallError::TimedOut.into())).map_err(|error| match error {
         // Passed on, it would tell the client that its own key is wrong.
-        401 | 403 => Err(LlmError::Credentials(provider.spec.name.clone())),
-        400.. => {
-            let retry_after = response.headers().get(header::RETRY_AFTER);
-            let retry_after = retry_after.and_then(|value| masked_header(provider, value));
-            let body =
-                timeout(ERROR_TIMEOUT, BodyReader::new(response, MAX_ERROR_BYTES).whole()).await;
-            let body = body.ok().and_then(Result::ok).unwrap_or_default();
-            Err(provider_error(provider, status, &body, retry_after))
+        SendError::Refused(refusal) if matches!(refusal.status.as_u16(), 401 | 403) => {
+            LlmError::Credentials(provider.spec.name.clone())
         }
-        other => Err(provider.upstream_error(CallError::Status(other))),
-    }
+        SendError::Refused(refusal) => {
+            let retry_after = refusal.headers.get(header::RETRY_AFTER);
+            let retry_after = retry_after.and_then(|value| masked_header(provider, value));
+            provider_error(provider, refusal.status, refusal.body.as_bytes(), retry_after)
+        }
+        SendError::Call(cause) => provider.upstream_error(cause),
+        SendError::Credential { message, .. } => {
+            provider.upstream_error(CallError::Unreachable(message))
+        }
+        SendError::NoRoute => LlmError::NoRoute,
+        SendError::Invalid(parameter) => parameter.into(),
+    })
 }

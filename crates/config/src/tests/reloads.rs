@@ -84,6 +84,7 @@ fn what_needs_a_missing_file_fails_closed() {
     for value in ["<provider-key>", "<https://h>", "<openai>"] {
         let provider = after_deleting(value).1.llm.providers.remove(0);
         assert!(provider.headers.is_empty() && provider.models == ["m"]);
+        assert!(provider.credential.keys().is_empty());
         assert!(Target::new(&provider.base_url, [], None).is_err());
     }
     let [no_url, no_phase] = ["<https://hook", "<after>"].map(|it| after_deleting(it).1.hooks);
