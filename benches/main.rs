@@ -81,6 +81,8 @@ enum Scenario {
     Latency,
     /// Measures a chat completion through the gateway, nginx, a bare proxy and LiteLLM
     Chat,
+    /// Measures an agent's conversation of 200 KB, translated between each two APIs and passed through
+    Translation,
     /// Measures CPU and memory for a 5 MiB result
     LargeResult,
     /// Measures `tools/list` over 50 servers, against nginx with a file
@@ -115,6 +117,7 @@ impl Scenario {
             Self::Throughput => scenarios::throughput::run(options).await,
             Self::Latency => scenarios::latency::run(options).await,
             Self::Chat => scenarios::chat::run(options).await,
+            Self::Translation => scenarios::translation::run(options).await,
             Self::LargeResult => scenarios::large_result::run(options).await,
             Self::List => scenarios::list::run(options).await,
             Self::Memory => scenarios::memory::run(options).await,

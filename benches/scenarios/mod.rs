@@ -16,3 +16,4 @@ pub mod search_speed;
 pub mod stored_usage;
 pub mod throughput;
 pub mod transfer;
+pub mod translation;

@@ -100,16 +100,22 @@ impl Gateway {
     /// Starts a gateway with a price for the model of the provider at `address`, and budgets in tokens and
     /// in money.
     pub fn before_provider(folder: &Path, address: SocketAddr) -> Result<Self> {
-        let mock = json!({
-            "type": "openai",
-            "baseUrl": format!("http://{address}"),
-            "apiKey": "the-key-of-the-mock",
-            "models": [provider::MODEL],
-        });
-        let config = json!({
-            "providers": {"mock": mock},
-            "pricing": {"mock/*": {"inputPerM": 2.5, "outputPerM": 10}},
-        });
+        Self::before_providers(folder, address, [("mock", json!({"type": "openai"}))])
+    }
+
+    /// Starts a gateway whose providers, with these names and settings, are all at one address.
+    pub fn before_providers<const N: usize>(
+        folder: &Path,
+        address: SocketAddr,
+        providers: [(&str, Value); N],
+    ) -> Result<Self> {
+        let mut config = json!({"pricing": {"*": {"inputPerM": 2.5, "outputPerM": 10}}});
+        for (name, mut provider) in providers {
+            provider["baseUrl"] = format!("http://{address}").into();
+            provider["apiKey"] = "the-key-of-the-mock".into();
+            provider["models"] = json!([provider::MODEL]);
+            config["providers"][name] = provider;
+        }
         let budgets = json!({"tokensPerDay": 1_000_000_000_000_u64, "costPerMonthUSD": 1_000_000});
         write_config(folder, config, budgets)?;
         Self::launch(folder)

@@ -75,6 +75,7 @@ impl Transport {
                 own.filter(|(name, _)| is_vendor || !name.eq_ignore_ascii_case("anthropic-beta"));
             let key = key.iter().map(|(name, value)| (*name, value.as_str()));
             Target::new(url, usual.into_iter().chain(own).chain(key), spec.extra_roots.as_deref())
+                .map(Target::with_long_idle)
         };
         let region = match &spec.platform {
             PlatformSpec::Bedrock { region, .. } => region.clone(),

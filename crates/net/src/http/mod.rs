@@ -2,6 +2,7 @@
 //! roots and proxy.
 
 mod body;
+mod dial;
 mod egress;
 mod idle;
 mod loopback;
@@ -33,6 +34,10 @@ pub use self::tls::provider as crypto_provider;
 use crate::CallError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Node and uvicorn close an idle connection after 5 s. A request that meets such a close cannot be
+/// told from one that ran, so we close first.
+const SHORT_IDLE: Duration = Duration::from_secs(4);
+const LONG_IDLE: Duration = Duration::from_secs(300);
 
 /// The settings with which a connection is made. Only requests that agree on them share a pool.
 #[derive(Clone)]
@@ -40,6 +45,8 @@ struct ConnectOptions {
     tls: Option<Arc<Trust>>,
     proxy: Option<&'static Proxy>,
     egress: Option<EgressPolicy>,
+    /// How long an idle connection is kept.
+    idle: Duration,
 }
 
 impl PartialEq for ConnectOptions {
@@ -47,7 +54,8 @@ impl PartialEq for ConnectOptions {
         let identity = |options: &Self| {
             (options.tls.as_ref().map(Arc::as_ptr), options.proxy.map(std::ptr::from_ref))
         };
-        identity(self) == identity(other) && self.egress == other.egress
+        identity(self) == identity(other)
+            && (&self.egress, self.idle) == (&other.egress, other.idle)
     }
 }
 
@@ -104,7 +112,12 @@ impl Target {
         headers.into_iter().try_for_each(insert)?;
         let tls = (url.scheme() == "https").then(|| Trust::with_roots(extra_roots)).transpose()?;
         let uri = plain_uri(url).ok_or("the URL is not a legal HTTP URL")?;
-        let options = ConnectOptions { tls, proxy: PROXIES.for_requests(url), egress: None };
+        let options = ConnectOptions {
+            tls,
+            proxy: PROXIES.for_requests(url),
+            egress: None,
+            idle: SHORT_IDLE,
+        };
         let websocket_proxy = PROXIES.for_websockets(url);
         Ok(Self { url: url.clone(), uri, options, websocket_proxy, headers: all })
     }
@@ -123,6 +136,12 @@ impl Target {
     /// Restricts connections to the addresses that the policy admits.
     pub fn within(self, egress: EgressPolicy) -> Self {
         Self { options: ConnectOptions { egress: Some(egress), ..self.options }, ..self }
+    }
+
+    /// Keeps idle connections for minutes, which spares a quiet team most handshakes. A request may then
+    /// be lost to a server that is just closing its connection, so it must be one that can be sent again.
+    pub fn with_long_idle(self) -> Self {
+        Self { options: ConnectOptions { idle: LONG_IDLE, ..self.options }, ..self }
     }
 
     /// Adds a header to every request.

@@ -12,9 +12,6 @@ use awc::http::uri::Authority;
 use super::idle::IdleTimer;
 use super::{CONNECT_TIMEOUT, ConnectOptions, prepared, socket};
 
-/// Node and uvicorn close an idle connection after 5 s. A request that meets such a close cannot be
-/// told from one that ran, so we close first.
-const IDLE: Duration = Duration::from_secs(4);
 const LIFETIME: Duration = Duration::from_secs(3600);
 const TICK: Duration = Duration::from_secs(1);
 
@@ -48,7 +45,7 @@ pub fn private(options: ConnectOptions) -> awc::Client {
 }
 
 async fn evict_idle(key: Key, IdleTimer(idle): IdleTimer) {
-    while idle.get() <= IDLE {
+    while idle.get() <= key.1.idle {
         tokio::time::sleep(TICK).await;
         idle.set(idle.get() + TICK);
     }
@@ -57,14 +54,57 @@ async fn evict_idle(key: Key, IdleTimer(idle): IdleTimer) {
 }
 
 fn client(options: ConnectOptions, idle_timer: IdleTimer) -> awc::Client {
+    let idle = options.idle;
     let connect = move |to| socket::connect(to, options.clone(), idle_timer.clone());
     let connector = awc::Connector::new()
         .connector(actix_service::fn_service(connect))
         .timeout(CONNECT_TIMEOUT)
         // Each server bounds its own calls. A bound here would let one server starve the rest.
         .limit(0)
-        .conn_keep_alive(IDLE)
+        .conn_keep_alive(idle)
         .conn_lifetime(LIFETIME);
     let builder = awc::Client::builder().connector(connector).no_default_headers();
     builder.disable_redirects().disable_timeout().finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use awc::http::Method;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpStream};
+
+    use crate::http::{Target, successful_body};
+
+    async fn answer(socket: &mut TcpStream) {
+        assert!(socket.read(&mut [0; 1024]).await.unwrap() > 0, "the connection was closed");
+        socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}").await.unwrap();
+    }
+
+    async fn get(target: &Target) {
+        successful_body(target.request(Method::GET).send().await.unwrap(), 2).await.unwrap();
+    }
+
+    /// Makes one request, and returns its target with the server's end of its connection.
+    async fn used_once(adapt: fn(Target) -> Target) -> (Target, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+        let target = adapt(Target::new(&url, [], None).unwrap().direct());
+        let serve = async {
+            let (mut socket, _) = listener.accept().await.unwrap();
+            answer(&mut socket).await;
+            socket
+        };
+        let ((), socket) = tokio::join!(get(&target), serve);
+        (target, socket)
+    }
+
+    #[test]
+    fn a_connection_with_a_long_idle_time_is_used_again_after_the_others_have_closed() {
+        actix_rt::System::new().block_on(async {
+            let (long, mut kept) = used_once(Target::with_long_idle).await;
+            let (_short, mut closed) = used_once(|target| target).await;
+            assert_eq!(closed.read(&mut [0]).await.unwrap(), 0);
+            tokio::join!(get(&long), answer(&mut kept));
+        });
+    }
 }

@@ -23,6 +23,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::either::Either;
 
 use super::ConnectOptions;
+use super::dial::dial;
 use super::idle::IdleTimer;
 
 /// The maximum size of a response's head, in bytes.
@@ -53,7 +54,7 @@ enum Phase {
 /// Connects to a server, directly or through a proxy, and sets up TLS.
 pub async fn connect(
     to: ConnectInfo<Uri>,
-    ConnectOptions { tls, proxy, egress }: ConnectOptions,
+    ConnectOptions { tls, proxy, egress, .. }: ConnectOptions,
     idle_timer: IdleTimer,
 ) -> Result<Connection<Uri, Socket>, ConnectError> {
     let host = to.hostname().trim_matches(['[', ']']);
@@ -63,10 +64,8 @@ pub async fn connect(
             None => None,
         };
         let tcp = match (proxy, egress) {
-            (None, None) => TcpStream::connect((host, to.port())).await?,
-            (None, Some(egress)) => {
-                TcpStream::connect(&egress.resolve(host, to.port()).await?[..]).await?
-            }
+            (None, None) => dial((host, to.port())).await?,
+            (None, Some(egress)) => dial(&egress.resolve(host, to.port()).await?[..]).await?,
             (Some(proxy), egress) => {
                 if let Some(egress) = egress {
                     egress.check_for_proxy(host).await?;
@@ -75,7 +74,6 @@ pub async fn connect(
                 proxy.tunnel(&target).await.map_err(io::Error::other)?
             }
         };
-        tcp.set_nodelay(true)?;
         let Some(config) = tls else { return Ok(Either::Left(tcp)) };
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         Ok(Either::Right(Box::new(TlsConnector::from(config).connect(name, tcp).await?)))

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use super::{Proxy, unbracketed};
 use crate::http::CONNECT_TIMEOUT;
+use crate::http::dial::dial;
 use crate::http::socket::{MAX_HEAD, MAX_HEADERS};
 
 /// The time that a proxy gets to open a tunnel. It ends before the whole connection times out, so
@@ -59,8 +60,7 @@ impl Proxy {
         }
         let Some((host, port)) = &self.address else { return Err(ProxyError::Malformed(variable)) };
         let open = async {
-            let mut tcp =
-                TcpStream::connect((unbracketed(host), *port)).await.map_err(ProxyFailure::Down)?;
+            let mut tcp = dial((unbracketed(host), *port)).await.map_err(ProxyFailure::Down)?;
             match self.send_connect(&mut tcp, target).await.ok_or(ProxyFailure::NotHttp)? {
                 200..300 => Ok(tcp),
                 // tinyproxy answers a wrong password with 401.
