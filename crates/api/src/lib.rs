@@ -20,7 +20,7 @@ pub use self::cluster::{ClusterReport, NodeResult, NodeSummary, Rollout};
 pub use self::error::{ErrorCode, ErrorReply};
 pub use self::login::{LoggedOut, LoginLink, LoginList, LoginReport, LoginStatus};
 pub use self::node::{LastReload, NodeStatus, RedisStatus, Reloaded};
-pub use self::provider::{ProviderList, ProviderReport};
+pub use self::provider::{ProviderList, ProviderProblem, ProviderReport};
 pub use self::server::{
     LastExit, LogLine, OAuthReport, SandboxReport, ServerList, ServerLog, ServerReport, is_down,
 };

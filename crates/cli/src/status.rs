@@ -6,7 +6,9 @@ use std::io;
 use std::time::SystemTime;
 
 use clap::Args;
-use greenroom_api::{ClusterReport, NodeStatus, ProviderReport, ServerList, ServerReport};
+use greenroom_api::{
+    ClusterReport, NodeStatus, ProviderProblem, ProviderReport, ServerList, ServerReport,
+};
 use greenroom_protocol::Object;
 
 use super::api::{ApiArgs, decode, server_route};
@@ -22,7 +24,7 @@ use super::reports::{self, ago};
 pub struct StatusArgs {
     /// Show only this server
     name: Option<String>,
-    /// Exit with 1 if a server is down on any node, a provider is failing or the gateway has a warning
+    /// Exit with 1 if a server is down on any node, a provider is not healthy or the gateway has a warning
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -80,8 +82,9 @@ pub async fn run(mut args: StatusArgs) -> Outcome {
     }
     let down = servers.iter().filter(|server| server.is_down());
     let down = down.map(|server| format!("{} is down", server.name));
-    let failing = providers.iter().filter(|provider| provider.is_failing());
-    let failing = failing.map(|provider| format!("the provider {} is failing", provider.name));
+    let failing = providers.iter().filter(|provider| !provider.is_healthy());
+    let failing =
+        failing.map(|provider| format!("the provider {} is {}", provider.name, provider.state));
     let problems: Vec<_> = down.chain(failing).chain(warnings).collect();
     if args.check && !problems.is_empty() {
         return Err(Exit::Failed.because(problems.join("; ")).into());
@@ -163,7 +166,11 @@ fn print_providers(providers: &[ProviderReport]) -> io::Result<()> {
         return Ok(());
     }
     let rows = providers.iter().map(|provider| {
-        let severity = if provider.is_failing() { Severity::Error } else { Severity::Ok };
+        let severity = match (provider.is_healthy(), provider.is_failing()) {
+            (true, _) => Severity::Ok,
+            (false, false) => Severity::Warning,
+            (false, true) => Severity::Error,
+        };
         vec![
             Cell::text(&provider.name),
             Cell::text(&provider.state).colored(severity),
@@ -175,11 +182,19 @@ fn print_providers(providers: &[ProviderReport]) -> io::Result<()> {
     output::print("")?;
     TextTable::new(&["provider", "state", "type", "models", "failures in a row"], rows).print()?;
     for provider in providers {
-        if let Some(error) = &provider.last_error {
-            output::print_section(&provider.name, &[("last error", error.clone())])?;
-        }
+        let last_error = provider.last_error.clone().map(|error| ("last error", error));
+        let lines: Vec<_> =
+            last_error.into_iter().chain(provider.problems.iter().map(problem_line)).collect();
+        output::print_section(&provider.name, &lines)?;
     }
     Ok(())
+}
+
+fn problem_line(problem: &ProviderProblem) -> (&str, String) {
+    let key = problem.key.map(|key| format!("key {key}"));
+    let subject = key.into_iter().chain(problem.model.clone()).collect::<Vec<_>>().join(" with ");
+    let rest = problem.rest_seconds.map(|seconds| format!(", for {seconds} s more"));
+    (&problem.state, format!("{subject}{}: {}", rest.unwrap_or_default(), problem.last_error))
 }
 
 fn row(server: &ServerReport) -> Vec<Cell> {

@@ -11,6 +11,7 @@ use greenroom_telemetry::excerpt;
 
 use crate::error::{LlmError, rejected};
 use crate::objects::{ObjectAccess, StoredObjects};
+use crate::owners::Maker;
 use crate::provider::Provider;
 use crate::request::LlmRequest;
 use crate::target::ModelTarget;
@@ -28,8 +29,43 @@ pub struct Authorized {
     /// The models other than the one that it was routed by.
     pub models: Vec<ModelTarget>,
     pub ids: HashSet<String>,
+    pub makers: Makers,
     /// True if it uploads a batch, whose requests have all passed.
     pub is_batch: bool,
+}
+
+/// The keys and the model that made the stored objects which a request names.
+#[derive(Default)]
+pub struct Makers {
+    /// The ids of the keys.
+    pub keys: BTreeSet<u64>,
+    pub model: Option<String>,
+    /// True if the provider must look one of those objects up, so that no other key will do.
+    pub is_required: bool,
+    /// True if the provider must look up an object whose key is not known.
+    has_unknown: bool,
+}
+
+impl Makers {
+    /// Whether the provider must look up any object.
+    pub fn are_needed(&self) -> bool {
+        self.is_required || self.has_unknown
+    }
+
+    /// Whether a key may turn out to lack one of the objects. `is_pinned` is true if it made any of them.
+    pub fn is_uncertain(&self, is_pinned: bool) -> bool {
+        self.has_unknown || self.keys.len() > 1 || (self.is_required && !is_pinned)
+    }
+
+    /// Notes one object. `is_needed` is false for an id that a client only repeats.
+    pub fn add(&mut self, maker: Option<Maker>, is_needed: bool) {
+        self.has_unknown |= is_needed && maker.is_none();
+        if let Some(Maker { key, model }) = maker {
+            self.keys.insert(key);
+            self.model = model.or(self.model.take());
+            self.is_required |= is_needed;
+        }
+    }
 }
 
 /// Checks a request, and gives its models the provider's own ids. `routed` is the model that has been
@@ -40,7 +76,7 @@ pub async fn authorize(
     routed: Option<&str>,
     objects: &StoredObjects,
 ) -> Result<Authorized, LlmError> {
-    let (provider, format) = (&outbound.provider, outbound.provider.spec.format);
+    let (provider, format) = (&outbound.provider, outbound.api.format());
     let (in_body, is_batch) = match (outbound.is_json, wire::media_type(request.http.headers())) {
         (true, _) => {
             let text =
@@ -73,11 +109,11 @@ pub async fn authorize(
         }
     }
     let models = models.resolved.into_values().collect();
-    let ids = Box::pin(check_objects(objects, in_body.iter().chain(&in_query))).await?;
+    let (ids, makers) = Box::pin(check_objects(objects, in_body.iter().chain(&in_query))).await?;
     if !changes.is_empty() {
         outbound.body = references::rename(&outbound.body, &changes).into();
     }
-    Ok(Authorized { models, ids, is_batch })
+    Ok(Authorized { models, ids, makers, is_batch })
 }
 
 /// Whether a `Content-Type` is that of a multipart form.
@@ -136,7 +172,7 @@ impl Models<'_> {
 async fn check_objects(
     objects: &StoredObjects,
     references: impl Iterator<Item = &Reference>,
-) -> Result<HashSet<String>, LlmError> {
+) -> Result<(HashSet<String>, Makers), LlmError> {
     let named: BTreeSet<(ReferenceKind, &str)> = references
         .filter(|it| {
             matches!(
@@ -150,7 +186,9 @@ async fn check_objects(
         return Err(rejected("body", format!("a request may name {MAX_OBJECTS} stored objects")));
     }
     let access_to_each = objects.access_to_each(named.iter().map(|(_, id)| *id)).await?;
-    for (&(kind, id), access) in named.iter().zip(access_to_each) {
+    let mut makers = Makers::default();
+    for (&(kind, id), (access, maker)) in named.iter().zip(access_to_each) {
+        makers.add(maker, kind != ReferenceKind::Replayed);
         if !(access.can_read()
             || (kind == ReferenceKind::Replayed && access == ObjectAccess::Unknown))
         {
@@ -165,5 +203,5 @@ async fn check_objects(
             ));
         }
     }
-    Ok(named.into_iter().map(|(_, id)| id.into()).collect())
+    Ok((named.into_iter().map(|(_, id)| id.into()).collect(), makers))
 }

@@ -1,4 +1,5 @@
-//! Meters a model call, for the [`CallGuard`] that admits, charges and records it.
+//! Meters a model call, for the [`CallGuard`] that admits, charges and records it, and tells its provider's
+//! health how it went.
 
 use std::time::Instant;
 
@@ -11,6 +12,7 @@ use greenroom_net::CallError;
 use greenroom_telemetry::{CallOutcome, CallRecord, RequestId, excerpt};
 
 use crate::error::LlmError;
+use crate::health::Attempt;
 use crate::request::LlmRequest;
 use crate::target::ModelTarget;
 
@@ -19,12 +21,12 @@ pub struct ModelCall(CallGuard<Metering>);
 
 /// The model that is to be paid for and its meter, while a provider may be at work on the request or
 /// once it has answered.
-struct Metering(Option<(ModelTarget, UsageMeter)>);
+struct Metering(Option<(ModelTarget, Attempt, UsageMeter)>);
 
 impl CallDetails for Metering {
     fn finish(&mut self, _: &mut CallRecord, _: Instant) -> Settlement {
         let usage =
-            self.0.as_ref().map(|(target, meter)| (target.name.clone(), target.usage(meter)));
+            self.0.as_ref().map(|(target, _, meter)| (target.name.clone(), target.usage(meter)));
         Settlement { usage, ..Settlement::default() }
     }
 }
@@ -82,31 +84,46 @@ impl ModelCall {
     /// Names the target of an attempt in the record, and notes whether any list has its model.
     pub fn set_target(&mut self, request: &LlmRequest, target: &ModelTarget) {
         self.set_names(Some(&target.provider.spec.name), Some(target.model()));
-        let mut aliased =
-            request.registry.settings.aliases.values().flat_map(|alias| alias.models());
         let is_listed = target.provider.lists(target.model()) == Some(true)
-            || aliased.any(|each| *each == *target.name);
+            || request.registry.is_aliased(&target.name);
         let labels = &mut self.0.record().labels;
         (labels.tool_is_listed, labels.model_is_assumed) = (is_listed, !is_listed);
     }
 
-    /// Sets the model to pay for, with its meter. None is for a failed attempt, which costs nothing.
-    pub fn set_metering(&mut self, metering: Option<(ModelTarget, UsageMeter)>) {
-        self.0.details.0 = metering;
+    /// Starts an attempt, whose model is to be paid for.
+    pub fn begin_attempt(&mut self, target: ModelTarget, attempt: Attempt, meter: UsageMeter) {
+        self.0.details.0 = Some((target, attempt, meter));
+    }
+
+    /// Ends an attempt that gave no content, and so costs nothing. `error` counts against the provider's
+    /// health if it is to blame.
+    pub fn end_attempt(&mut self, error: Option<&LlmError>) {
+        error.inspect(|error| self.report_failure(error));
+        self.0.details.0 = None;
+    }
+
+    fn report_failure(&self, error: &LlmError) {
+        if let (Some((target, attempt, _)), Some(blame)) = (&self.0.details.0, error.blame()) {
+            target.provider.health.fail(attempt, blame, error.to_string(), Instant::now());
+        }
     }
 
     /// Returns the meter of the current attempt, if the call is metered.
     pub fn meter(&mut self) -> Option<&mut UsageMeter> {
-        self.0.details.0.as_mut().map(|(_, meter)| meter)
+        self.0.details.0.as_mut().map(|(_, _, meter)| meter)
     }
 
     /// Settles the call, and records it as a success.
     pub fn succeed(mut self) {
+        if let Some((target, attempt, _)) = &self.0.details.0 {
+            target.provider.health.succeed(attempt);
+        }
         self.0.record().outcome = CallOutcome::Ok;
     }
 
     /// Settles the call, records it as having ended with this error, and returns the error.
     pub fn fail(mut self, error: LlmError) -> LlmError {
+        self.report_failure(&error);
         let timed_out = matches!(error, LlmError::Upstream { cause: CallError::TimedOut, .. });
         self.0.fail(&error.to_string(), error.refusal(), timed_out);
         error

@@ -52,8 +52,12 @@ impl EmbeddingModel {
         name: &str,
     ) -> Option<Self> {
         let provider = registry.provider(name.split_once('/')?.0)?.clone();
-        let target =
-            ModelTarget { provider, name: name.into(), price: registry.settings.price(name) };
+        let target = ModelTarget {
+            provider,
+            name: name.into(),
+            price: registry.settings.price(name),
+            weight: None,
+        };
         Some(Self { telemetry, target })
     }
 

@@ -1,17 +1,24 @@
 //! Lists every way in which a model call can fail, and puts each on the wire.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
-use actix_web::http::header::{self, HeaderValue};
+use actix_web::http::header::{self, HeaderMap, HeaderValue};
+use bytes::Bytes;
 use greenroom_access::AuthError;
 use greenroom_access::web::BodyError;
-use greenroom_llm_format::{ApiFormat, InvalidParameter, errors};
+use greenroom_llm_format::{Api, ApiFormat, Failure, Fault, InvalidParameter, errors};
 use greenroom_net::CallError;
 use greenroom_protocol::Json;
 use greenroom_storage::{Exceeded, Refusal, StoreError};
 use greenroom_util::pool::Overloaded;
+
+use crate::health::Blame;
+
+/// A key rests for this long after a 429 that names no time.
+const DEFAULT_REST: Duration = Duration::from_secs(10);
 
 /// The reason why a model call failed.
 #[derive(Debug, thiserror::Error)]
@@ -58,20 +65,53 @@ pub enum LlmError {
         "provider {0} refused the gateway's own credentials; its operator should check `apiKey`"
     )]
     Credentials(String),
+    #[error("provider {provider}: {message}")]
+    NoToken { provider: String, message: String },
     /// The provider answered with an error. Its words may quote the prompt, so they are for the
     /// caller alone.
-    #[error("provider {}: upstream returned HTTP {}", .0.provider, .0.status.as_u16())]
+    #[error("provider {}: upstream returned HTTP {}{}", .0.provider, .0.failure.status, meaning(.0.failure.fault))]
     ProviderError(Box<ProviderError>),
+    /// The provider ended a stream with an error, which the client has been sent.
+    #[error("provider {provider}: it reported an error in its stream{}", meaning(*.fault))]
+    FailedStream { provider: String, fault: Fault },
 }
 
 /// A provider's own error, with its secrets masked.
 #[derive(Debug)]
 pub struct ProviderError {
     pub provider: String,
-    pub status: StatusCode,
-    pub format: ApiFormat,
+    pub failure: Failure,
+    /// The format of `body`, if it is one that clients speak.
+    pub format: Option<ApiFormat>,
     pub body: String,
-    pub retry_after: Option<HeaderValue>,
+    /// The whole of a stream that failed before any content, if the client should get it as it was.
+    pub events: Option<Bytes>,
+    /// The provider's headers that go to the client.
+    pub headers: HeaderMap,
+    pub retry_after: Option<Duration>,
+}
+
+/// Returns what a fault means for the operator, where the status does not say it.
+fn meaning(fault: Fault) -> &'static str {
+    match fault {
+        Fault::ContextOverflow => " (the request is too long for the model)",
+        Fault::Key => " (the key is refused)",
+        Fault::Account => " (the account has no money or quota left)",
+        Fault::Model => " (the model is missing, or closed to the key)",
+        Fault::Request | Fault::Route | Fault::RateLimit | Fault::Overloaded | Fault::Provider => {
+            ""
+        }
+    }
+}
+
+impl ProviderError {
+    /// Returns the provider's own body, if the client can take it as it is.
+    fn own_body(&self, format: ApiFormat) -> Option<Json> {
+        // Clients know an overflow only by their own vendor's words.
+        let fits = self.format == Some(format) && self.failure.fault != Fault::ContextOverflow;
+        let own = fits.then(|| Json::parse(&self.body.as_str().into()).ok())??;
+        own.at(&["error", "message"]).map(|_| own)
+    }
 }
 
 impl From<BodyError> for LlmError {
@@ -150,8 +190,11 @@ impl LlmError {
             Self::Upstream { cause: CallError::TimedOut, .. } => {
                 (StatusCode::GATEWAY_TIMEOUT, None, None)
             }
-            Self::Upstream { .. } | Self::Credentials(_) => (StatusCode::BAD_GATEWAY, None, None),
-            Self::ProviderError(error) => (error.status, None, None),
+            Self::Upstream { .. }
+            | Self::Credentials(_)
+            | Self::NoToken { .. }
+            | Self::ProviderError(_)
+            | Self::FailedStream { .. } => (StatusCode::BAD_GATEWAY, None, None),
         }
     }
 
@@ -160,32 +203,77 @@ impl LlmError {
         self.wire().2
     }
 
-    /// Returns the error's body in the client's format.
-    pub fn body(&self, format: ApiFormat) -> Json {
-        let (status, code, _) = self.wire();
-        let shaped =
-            |message: &str, param| errors::body(format, status.as_u16(), message, code, param);
-        match self {
-            Self::ProviderError(error) => {
-                if error.format == format
-                    && let Ok(own) = Json::parse(&error.body.as_str().into())
-                    && own.at(&["error", "message"]).is_some()
-                {
-                    return own;
-                }
-                let message = errors::message(error.body.as_bytes());
-                shaped(&message.unwrap_or_else(|| self.to_string()), None)
-            }
-            Self::Rejected(InvalidParameter { param, message }) => {
-                shaped(message, Some(param.as_str()))
-            }
-            _ => shaped(&self.to_string(), None),
+    /// Returns the part of the provider that this error speaks against, if any.
+    pub fn blame(&self) -> Option<Blame> {
+        let (fault, wait) = match self {
+            Self::Upstream { cause: CallError::Unreachable(_), .. } => return Some(Blame::Address),
+            Self::Upstream { .. } => return Some(Blame::Model),
+            Self::Credentials(_) | Self::NoToken { .. } => return Some(Blame::Key),
+            Self::ProviderError(error) => (error.failure.fault, error.retry_after),
+            Self::FailedStream { fault, .. } => (*fault, None),
+            _ => return None,
+        };
+        match fault {
+            Fault::Request | Fault::ContextOverflow | Fault::Route => None,
+            Fault::Key | Fault::Account => Some(Blame::Key),
+            Fault::Model => Some(Blame::Access),
+            Fault::RateLimit => Some(Blame::RateLimit(wait.unwrap_or(DEFAULT_REST))),
+            Fault::Overloaded | Fault::Provider => Some(Blame::Model),
         }
     }
 
-    /// Returns the error's HTTP response in the client's format.
-    pub fn respond(&self, format: ApiFormat) -> HttpResponse {
-        let mut response = HttpResponse::build(self.wire().0);
+    /// Whether a provider has refused the request itself, so that no other should be asked.
+    pub fn is_callers_fault(&self) -> bool {
+        matches!(self, Self::ProviderError(error)
+            if matches!(error.failure.fault, Fault::Request | Fault::ContextOverflow))
+    }
+
+    /// Whether this could be a provider's answer about a stored object that the key cannot see.
+    pub fn is_missing_object(&self) -> bool {
+        let Self::ProviderError(error) = self else { return false };
+        let Failure { status, fault, message, .. } = &error.failure;
+        matches!(fault, Fault::Request | Fault::Route)
+            && (matches!(status, 403 | 404) || message.to_ascii_lowercase().contains("not found"))
+    }
+
+    /// Returns the error in the form that any API can be given.
+    pub fn to_failure(&self) -> Failure {
+        let (status, code, _) = self.wire();
+        let own = Failure {
+            code: code.map(Into::into),
+            ..Failure::new(status.as_u16(), self.to_string())
+        };
+        match self {
+            Self::ProviderError(error) if error.failure.message.is_empty() => {
+                Failure { message: own.message, ..error.failure.clone() }
+            }
+            Self::ProviderError(error) => error.failure.clone(),
+            Self::Rejected(invalid) => Failure { param: Some(invalid.param.clone()), ..own },
+            _ => own,
+        }
+    }
+
+    /// Returns the error as the events of a stream that has had none yet.
+    pub fn to_events(&self, api: Api) -> Bytes {
+        if let Self::ProviderError(error) = self
+            && let Some(events) = &error.events
+        {
+            return events.clone();
+        }
+        let mut events = Vec::new();
+        self.to_failure().write_events(api, &mut events);
+        events.into()
+    }
+
+    /// Whether a client that asked for a stream understands this error only as one.
+    pub fn belongs_in_stream(&self, api: Api) -> bool {
+        matches!(self, Self::ProviderError(error)
+            if error.events.is_some() || error.failure.belongs_in_stream(api))
+    }
+
+    /// Returns the headers that go with the error.
+    pub fn headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
         let extra = match self {
             Self::Denied(error) => error.header(),
             Self::Method(allowed) => Some((header::ALLOW, HeaderValue::from_static(allowed))),
@@ -194,13 +282,45 @@ impl LlmError {
                 Some((header::RETRY_AFTER, 1.into()))
             }
             Self::ProviderError(error) => {
-                error.retry_after.clone().map(|wait| (header::RETRY_AFTER, wait))
+                headers = error.headers.clone();
+                // Gemini gives its wait in the body, where other clients do not look.
+                let wait = error.failure.retry_after.map(|wait| (header::RETRY_AFTER, wait.into()));
+                wait.filter(|(name, _)| !headers.contains_key(name))
             }
             _ => None,
         };
-        if let Some(extra) = extra {
-            response.insert_header(extra);
+        if let Some((name, value)) = extra {
+            headers.insert(name, value);
         }
-        response.content_type("application/json").body(self.body(format).into_bytes())
+        headers
+    }
+
+    /// Returns the error's HTTP response to a client of this API.
+    pub fn respond(&self, api: Api) -> HttpResponse {
+        let failure = self.to_failure();
+        let (status, body) = match self {
+            // Passed on, a 401 would tell the client that its own key is wrong.
+            Self::ProviderError(_) if failure.status == 401 => {
+                let failure = Failure::new(502, failure.message);
+                (failure.status, failure.body(api))
+            }
+            Self::ProviderError(error) => match error.own_body(api.format()) {
+                Some(own) => (failure.status, own),
+                None => (failure.status_for(api), failure.body(api)),
+            },
+            _ => {
+                let Failure { status, message, code, param, .. } = &failure;
+                (
+                    *status,
+                    errors::body(api.format(), *status, message, code.as_deref(), param.as_deref()),
+                )
+            }
+        };
+        let status = StatusCode::from_u16(status).ok().filter(|it| it.as_u16() >= 400);
+        let mut response = HttpResponse::build(status.unwrap_or(StatusCode::BAD_GATEWAY));
+        for header in self.headers() {
+            response.append_header(header);
+        }
+        response.content_type("application/json").body(body.into_bytes())
     }
 }

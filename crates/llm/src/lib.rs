@@ -5,21 +5,33 @@
 //! 1. `routes` identifies the caller, and `endpoint` finds the operation.
 //! 2. `client_request` reads the model's name, and `resolve` finds the targets that the caller may use.
 //! 3. `call` counts the request against the caller's limits.
-//! 4. `authorize` checks every other model and stored object that the request names.
-//! 5. `upstream` sends it, with retries, and `inference` fails over to the next target.
-//! 6. `relay` or `stream` meters the answer and writes it to the client.
+//! 4. `balance` orders the targets and their keys by the `conversation` and by `health`, and `failover`
+//!    gives each its turn in an `exchange`.
+//! 5. `plan` says whether to forward or translate, `rewrite` does it, and `authorize` checks every other
+//!    model and stored object that the request names.
+//! 6. `upstream` sends it through the provider's `platform`, and reads up to the first content.
+//! 7. `relay` or `stream` meters the answer and writes it to the client.
 //!
 //! The translations between the providers' formats are in `greenroom_llm_format`.
 
+mod adaptation;
 mod authorize;
+mod balance;
 mod call;
 mod client_request;
+mod conversation;
 mod credential;
 mod dependencies;
 mod embed;
 mod endpoint;
 mod error;
+mod event_source;
+mod exchange;
+mod failover;
+mod headers;
+mod health;
 mod inference;
+mod keep_alive;
 mod masking;
 mod model_list;
 mod object_list;
@@ -27,12 +39,14 @@ mod objects;
 mod owners;
 mod pager;
 mod passthrough;
+mod plan;
 mod platform;
 mod provider;
 mod registry;
 mod relay;
 mod request;
 mod resolve;
+mod rewrite;
 mod routes;
 mod service;
 mod stream;

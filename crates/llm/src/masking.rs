@@ -9,6 +9,7 @@ use std::sync::Arc;
 use arc_swap::{ArcSwap, Guard};
 use bytes::Bytes;
 use greenroom_config::ProviderSpec;
+use greenroom_llm_format::Failure;
 use greenroom_protocol::redact::{Redactor, credentials_in, is_secret_name};
 use parking_lot::Mutex;
 
@@ -67,6 +68,13 @@ impl SharedMasks {
 }
 
 impl Masks {
+    /// Masks everything that a provider wrote in a failure.
+    pub fn failure(&self, failure: Failure) -> Failure {
+        let mask = |text: String| self.errors.text(&text).into_owned();
+        let Failure { message, code, param, .. } = failure;
+        Failure { message: mask(message), code: code.map(mask), param: param.map(mask), ..failure }
+    }
+
     /// Finds the credentials in the provider's keys, headers and URL, and adds the `tokens`.
     fn new(spec: &ProviderSpec, tokens: &[String]) -> Self {
         let keys: Vec<_> = spec.credential.keys().iter().map(|key| spec.key_header(key)).collect();

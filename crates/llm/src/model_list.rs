@@ -1,5 +1,6 @@
 //! Lists models, showing a caller only those that they may use.
 
+use actix_web::http::StatusCode;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use greenroom_llm_format::{ApiFormat, InvalidResponse, models};
@@ -12,7 +13,7 @@ use crate::call::ModelCall;
 use crate::error::LlmError;
 use crate::pager::Pager;
 use crate::request::LlmRequest;
-use crate::upstream::{self, ProviderResponse, UpstreamBody};
+use crate::upstream::{self, ProviderResponse};
 use crate::upstream_request::UpstreamRequest;
 
 /// Answers with the list of models, or with the entry of the model `id`.
@@ -29,7 +30,7 @@ pub async fn serve(
         .map_or(&request.registry.providers[..], std::slice::from_ref);
     join_all(providers.iter().map(|provider| provider.wait_for_discovery())).await;
     let Some(provider) = &request.endpoint.provider else {
-        return merged(request, id).map(|list| ProviderResponse::Local(Json::of(&list)));
+        return listing(request.endpoint.format, merged(request), id);
     };
 
     let usable = |model: &str| {
@@ -40,54 +41,79 @@ pub async fn serve(
         None if !request.may_use(provider) => return Err(LlmError::PathNotForwarded),
         _ => call.set_names(Some(&provider.spec.name), None),
     }
-    let outbound = || UpstreamRequest::verbatim(request, provider, Bytes::new());
-    if id.is_some() {
-        return upstream::send_with_retries(request, outbound(), None, call).await;
-    }
     let format = provider.spec.format;
-    let garbled = |why: InvalidResponse| provider.upstream_error(CallError::InvalidResponse(why.0));
-    let (mut pages, mut pager) = (Vec::new(), Pager::new(format, outbound().query));
-    while let Some(query) = pager.query() {
-        let page_request = UpstreamRequest { query: query.into(), ..outbound() };
-        let ProviderResponse::Relayed(UpstreamBody::Whole(body), _) =
-            upstream::send_with_retries(request, page_request, None, call).await?
-        else {
-            return Err(garbled(InvalidResponse("it is not JSON")));
-        };
-        pages.push(pager.read(body).map_err(|cause| provider.upstream_error(cause))?.body);
+    if !provider.spec.has_native_model_list() {
+        let own = provider.models().into_iter().filter(|model| usable(model));
+        return listing(
+            format,
+            own.map(|model| (model, provider.spec.name.as_str())).collect(),
+            id,
+        );
     }
-    models::retain(format, &pages, usable).map(ProviderResponse::Local).map_err(garbled)
+    let mut outbound = UpstreamRequest::verbatim(request, provider, Bytes::new());
+    let mut pager = Pager::new(format, outbound.query.clone());
+    let mut fetch = async |query: &str| {
+        outbound.query = query.into();
+        let keys = provider.keys_in_order(request.identity.principal.id());
+        let incoming = upstream::send_with_any_key(request, &mut outbound, keys, false).await?;
+        upstream::read_json(request, provider, incoming).await
+    };
+    let mut pages = Vec::new();
+    while let Some(query) = pager.query() {
+        let answer = fetch(query).await?;
+        if id.is_some() {
+            return Ok(ProviderResponse::Ready(StatusCode::OK, answer));
+        }
+        pages.push(pager.read(answer.into_bytes()).map_err(|it| provider.upstream_error(it))?.body);
+    }
+    let garbled = |why: InvalidResponse| provider.upstream_error(CallError::InvalidResponse(why.0));
+    let list = models::retain(format, &pages, usable).map_err(garbled)?;
+    Ok(ProviderResponse::Ready(StatusCode::OK, list))
 }
 
-fn merged(request: &LlmRequest, id: Option<&str>) -> Result<Value, LlmError> {
+/// Returns the models and aliases that the caller may use, each with its owner.
+fn merged(request: &LlmRequest) -> Vec<(String, &str)> {
     let own = request.registry.providers.iter().flat_map(|provider| {
         let usable =
             provider.models().into_iter().filter_map(|model| request.target(provider, &model));
         usable.map(|target| (target.name.to_string(), provider.spec.name.as_str()))
     });
     let aliases = &request.registry.settings.aliases;
-    let aliases = aliases.iter().filter(|(_, targets)| !request.alias_targets(targets).is_empty());
-    let mut all: Vec<(String, &str)> =
-        own.chain(aliases.map(|(alias, _)| (alias.clone(), "greenroom"))).collect();
+    let aliases = aliases.iter().filter(|(_, alias)| !request.alias_targets(alias).is_empty());
+    let mut all: Vec<_> = own.chain(aliases.map(|(name, _)| (name.clone(), "greenroom"))).collect();
     all.sort();
-    let anthropic = request.endpoint.format == ApiFormat::Anthropic;
-    let entry = |(id, owner): &(String, &str)| match anthropic {
-        true => {
+    all
+}
+
+/// Answers with a list that the gateway has made, or with its entry for `id`.
+fn listing(
+    format: ApiFormat,
+    all: Vec<(String, &str)>,
+    id: Option<&str>,
+) -> Result<ProviderResponse, LlmError> {
+    let entry = |(id, owner): &(String, &str)| match format {
+        ApiFormat::OpenAi => json!({"id": id, "object": "model", "created": 0, "owned_by": owner}),
+        ApiFormat::Anthropic => {
             json!({"type": "model", "id": id, "display_name": id, "created_at": "1970-01-01T00:00:00Z"})
         }
-        false => json!({"id": id, "object": "model", "created": 0, "owned_by": owner}),
+        ApiFormat::Gemini => json!({
+            "name": format!("models/{id}"),
+            "displayName": id,
+            "supportedGenerationMethods": ["generateContent", "countTokens"],
+        }),
     };
-    if let Some(id) = id {
-        return all
-            .iter()
-            .find(|(each, _)| each == id)
-            .map(entry)
-            .ok_or_else(|| LlmError::NoModel(excerpt(id)));
-    }
-    let data: Vec<Value> = all.iter().map(entry).collect();
+    let entries = || all.iter().map(entry).collect::<Vec<Value>>();
     let [first, last] = [all.first(), all.last()].map(|end| end.map(|(id, _)| id));
-    Ok(match anthropic {
-        true => json!({"data": data, "has_more": false, "first_id": first, "last_id": last}),
-        false => json!({"object": "list", "data": data}),
-    })
+    let body = match (id, format) {
+        (Some(id), _) => {
+            let found = all.iter().find(|(each, _)| each == id);
+            found.map(entry).ok_or_else(|| LlmError::NoModel(excerpt(id)))?
+        }
+        (None, ApiFormat::OpenAi) => json!({"object": "list", "data": entries()}),
+        (None, ApiFormat::Anthropic) => {
+            json!({"data": entries(), "has_more": false, "first_id": first, "last_id": last})
+        }
+        (None, ApiFormat::Gemini) => json!({"models": entries()}),
+    };
+    Ok(ProviderResponse::Ready(StatusCode::OK, Json::of(&body)))
 }

@@ -32,21 +32,21 @@ pub async fn serve(
     for (name, cursor) in parse(outbound.query.as_bytes()) {
         backwards |= name.starts_with("before");
         let is_id = matches!(&*name, "after" | "before" | "after_id" | "before_id");
-        if is_id && objects.access(&cursor).await? == ObjectAccess::Foreign {
+        if is_id && objects.access(&cursor).await?.0 == ObjectAccess::Foreign {
             return Err(LlmError::NoObject(excerpt(&cursor)));
         }
     }
     // The size of the first page is the one that the client asked for.
     let mut first_size = None;
     for _ in 0..MAX_PAGES {
-        let response = upstream::send_once(request, &outbound).await?;
+        let response = upstream::send(request, &outbound).await?;
         let status = response.status;
         let answer = upstream::read_json(request, &outbound.provider, response).await?;
         let page = Page::new(format, location.collection, &answer);
         let access_to_each =
             objects.access_to_each(page.entries.iter().map(|(id, _)| id.as_str())).await?;
         let mut shown = Vec::new();
-        for (entry, access) in page.entries.iter().zip(access_to_each) {
+        for (entry, (access, _)) in page.entries.iter().zip(access_to_each) {
             if access == ObjectAccess::Own && location.is_job() {
                 recorder.record(&entry.1).await?;
             }
@@ -55,7 +55,7 @@ pub async fn serve(
         let size = *first_size.get_or_insert(page.entries.len().max(1));
         match page.next_query(&outbound.query, backwards) {
             Some(query) if shown.is_empty() && query != outbound.query => outbound.query = query,
-            _ => return Ok(ProviderResponse::Read(status, page.showing(&shown, size, backwards))),
+            _ => return Ok(ProviderResponse::Ready(status, page.showing(&shown, size, backwards))),
         }
     }
     Err(outbound

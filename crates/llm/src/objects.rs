@@ -13,7 +13,7 @@ use greenroom_protocol::pattern::Pattern;
 use greenroom_storage::{Records, StoreError};
 
 use crate::error::LlmError;
-use crate::owners::{Owner, Owners, Retention};
+use crate::owners::{Maker, Owner, Owners, Retention};
 use crate::provider::Provider;
 use crate::wire;
 
@@ -75,11 +75,12 @@ impl StoredObjects {
         self.provider.spec.base_url.origin().ascii_serialization()
     }
 
-    /// Returns the caller's access to an object. A glob in `shared` never opens what a user made, but
-    /// an exact id does.
-    pub async fn access(&self, id: &str) -> Result<ObjectAccess, LlmError> {
+    /// Returns the caller's access to an object, and what made it. A glob in `shared` never opens what a
+    /// user made, but an exact id does.
+    pub async fn access(&self, id: &str) -> Result<(ObjectAccess, Option<Maker>), LlmError> {
         let mut shared = self.provider.spec.shared.iter();
-        Ok(match self.owners.owner(&self.service(), id).await? {
+        let (owner, maker) = self.owners.owner(&self.service(), id).await?;
+        let access = match owner {
             Owner::Caller => ObjectAccess::Own,
             Owner::Other if shared.any(|it| matches!(it, Pattern::Exact(it) if it == id)) => {
                 ObjectAccess::Read
@@ -88,20 +89,21 @@ impl StoredObjects {
             Owner::Unknown if self.is_admin => ObjectAccess::Manage,
             Owner::Unknown if shared.any(|it| it.matches(id)) => ObjectAccess::Read,
             Owner::Unknown => ObjectAccess::Unknown,
-        })
+        };
+        Ok((access, maker))
     }
 
     /// Returns the caller's access to each of these objects, in their order.
     pub async fn access_to_each(
         &self,
         ids: impl Iterator<Item = &str>,
-    ) -> Result<Vec<ObjectAccess>, LlmError> {
+    ) -> Result<Vec<(ObjectAccess, Option<Maker>)>, LlmError> {
         stream::iter(ids).map(|id| self.access(id)).buffered(CONCURRENT_LOOKUPS).try_collect().await
     }
 
     /// Whether the requests in a file of the caller's were checked as it was uploaded.
     pub async fn is_checked_batch(&self, file: &str) -> Result<bool, LlmError> {
-        Ok(self.owners.owner(&self.service(), &checked_batch(file)).await? == Owner::Caller)
+        Ok(self.owners.owner(&self.service(), &checked_batch(file)).await?.0 == Owner::Caller)
     }
 
     /// Forgets an object that the provider has deleted.
@@ -114,6 +116,10 @@ impl StoredObjects {
 /// Records the objects in an answer as the caller's, before the caller can read their ids.
 pub struct OwnerRecorder {
     objects: StoredObjects,
+    /// The place of the provider's key that the request is sent with.
+    pub key: usize,
+    /// The full name of the model that the request is routed by.
+    pub model: Option<Arc<str>>,
     /// The time for which the provider keeps the answer itself, or None if it does not keep it.
     pub answer: Option<Retention>,
     /// The collection that the request was sent to, if it names one.
@@ -132,6 +138,8 @@ impl OwnerRecorder {
     pub fn new(objects: StoredObjects, named: HashSet<String>) -> Self {
         Self {
             objects,
+            key: 0,
+            model: None,
             answer: None,
             collection: "",
             is_checked_batch: false,
@@ -172,7 +180,10 @@ impl OwnerRecorder {
             return Ok(());
         }
         let (owners, service) = (&self.objects.owners, self.objects.service());
-        let writes = stream::iter(&new).map(|(id, retention)| owners.add(&service, id, *retention));
+        let model = self.model.as_deref().map(Into::into);
+        let maker = Maker { key: self.objects.provider.key_id(self.key), model };
+        let writes =
+            stream::iter(&new).map(|(id, retention)| owners.add(&service, id, &maker, *retention));
         let written = writes.buffer_unordered(CONCURRENT_LOOKUPS).try_collect::<()>().await;
         if written.is_err() {
             // The ids are forgotten, so that a later event retries the write.

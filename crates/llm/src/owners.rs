@@ -1,4 +1,4 @@
-//! Records which user made each object that a provider stores.
+//! Records which user made each object that a provider stores, and with which of its keys.
 //!
 //! An id has one record, which names its owner, and an entry in that owner's index, by which their
 //! oldest ids are forgotten. Both are [`Records`], so they outlast a restart and every node sees them.
@@ -9,6 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_util::future::try_join;
 use greenroom_config::digest;
 use greenroom_storage::{Records, StoreError};
+use serde::{Deserialize, Serialize};
 
 const TABLE: &str = "object-owners";
 /// The limit for each user and each [`Retention`], so that responses never push out files.
@@ -32,6 +33,22 @@ pub enum Owner {
     Other,
     /// It was made outside the gateway, has been forgotten, or does not exist.
     Unknown,
+}
+
+/// The key and the model with which an object was made.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Maker {
+    /// The key's id, which is part of its digest.
+    pub key: u64,
+    /// The model's full name, if one made the object.
+    #[serde(default)]
+    pub model: Option<String>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct ObjectRecord {
+    user: String,
+    maker: Maker,
 }
 
 /// The records as one user sees them. `service` tells one provider's ids from another's.
@@ -63,12 +80,18 @@ impl Owners {
         format!("{kind}-objects-{}", short_digest(&self.user))
     }
 
-    /// Looks up who made an object.
-    pub async fn owner(&self, service: &str, id: &str) -> Result<Owner, StoreError> {
-        Ok(match self.records.get::<String>(TABLE, &key(service, id)).await? {
-            Some(owner) if *owner == *self.user => Owner::Caller,
-            Some(_) => Owner::Other,
-            None => Owner::Unknown,
+    /// Looks up who made an object, and with what.
+    pub async fn owner(
+        &self,
+        service: &str,
+        id: &str,
+    ) -> Result<(Owner, Option<Maker>), StoreError> {
+        Ok(match self.records.get::<ObjectRecord>(TABLE, &key(service, id)).await? {
+            Some(ObjectRecord { user, maker }) if *user == *self.user => {
+                (Owner::Caller, Some(maker))
+            }
+            Some(ObjectRecord { maker, .. }) => (Owner::Other, Some(maker)),
+            None => (Owner::Unknown, None),
         })
     }
 
@@ -77,13 +100,15 @@ impl Owners {
         &self,
         service: &str,
         id: &str,
+        maker: &Maker,
         retention: Retention,
     ) -> Result<(), StoreError> {
-        let (key, index, user) = (key(service, id), self.index(retention), self.user.to_string());
+        let (key, index) = (key(service, id), self.index(retention));
+        let record = ObjectRecord { user: self.user.to_string(), maker: maker.clone() };
         let ttl = (retention == Retention::Expiring).then_some(EXPIRY);
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
         try_join(
-            self.records.swap(TABLE, &key, None, Some(&user), ttl),
+            self.records.swap(TABLE, &key, None, Some(&record), ttl),
             self.records.put(&index, &key, &now, ttl),
         )
         .await?;
@@ -112,7 +137,10 @@ impl Owners {
     }
 
     async fn forget(&self, retention: Retention, key: &str) -> Result<(), StoreError> {
-        self.records.swap(TABLE, key, Some(&self.user.to_string()), None, None).await?;
+        let record = self.records.get::<ObjectRecord>(TABLE, key).await?;
+        if let Some(own) = record.filter(|record| *record.user == *self.user) {
+            self.records.swap(TABLE, key, Some(&own), None, None).await?;
+        }
         self.records.remove(&self.index(retention), key).await
     }
 
@@ -137,11 +165,12 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let records = Records::open(&Store::open(dir.path()).unwrap(), None);
         let [alice, bob] = ["alice", "bob"].map(|user| Owners::new(records.clone(), user.into()));
+        let maker = Maker { key: u64::MAX, model: None };
         actix::System::new().block_on(async {
-            bob.add("p", "bobs", Retention::Expiring).await.unwrap();
-            alice.add("p", "file", Retention::UntilDeleted).await.unwrap();
+            bob.add("p", "bobs", &maker, Retention::Expiring).await.unwrap();
+            alice.add("p", "file", &maker, Retention::UntilDeleted).await.unwrap();
             for id in ["bobs", "old", "newer", "newest"] {
-                alice.add("p", id, Retention::Expiring).await.unwrap();
+                alice.add("p", id, &maker, Retention::Expiring).await.unwrap();
             }
             alice.trim(Retention::Expiring, 2).await.unwrap();
             for (id, owner) in [
@@ -151,9 +180,9 @@ mod tests {
                 ("newer", Owner::Caller),
                 ("newest", Owner::Caller),
             ] {
-                assert_eq!(alice.owner("p", id).await.unwrap(), owner, "{id}");
+                assert_eq!(alice.owner("p", id).await.unwrap().0, owner, "{id}");
             }
-            assert_eq!(alice.owner("another", "file").await.unwrap(), Owner::Unknown);
+            assert_eq!(alice.owner("another", "file").await.unwrap().0, Owner::Unknown);
             let index = records.scan::<u64>(&alice.index(Retention::Expiring)).await.unwrap();
             assert_eq!(index.len(), 2);
         });

@@ -1,4 +1,5 @@
-//! Serves a path that a provider's `paths` opens. Such a call is not metered, and is never repeated.
+//! Serves a path that a provider's `paths` opens. Such a call is not metered, and is never repeated
+//! once the provider may have acted on it.
 
 use actix_web::http::{Method, StatusCode};
 use actix_web::web::Payload;
@@ -9,12 +10,13 @@ use greenroom_protocol::{sse, uri};
 use greenroom_telemetry::excerpt;
 use percent_encoding::percent_decode_str;
 
-use crate::authorize::{self, authorize};
+use crate::authorize::{self, Makers, authorize};
 use crate::call::ModelCall;
 use crate::error::{LlmError, rejected};
 use crate::inference::MAX_JSON_BYTES;
 use crate::objects::{ObjectAccess, OwnerRecorder, StoredObjects};
-use crate::owners::Retention;
+use crate::owners::{Maker, Retention};
+use crate::provider::Provider;
 use crate::request::LlmRequest;
 use crate::upstream::{self, ProviderResponse, UpstreamBody};
 use crate::upstream_request::UpstreamRequest;
@@ -44,10 +46,7 @@ pub async fn serve(
     call.charge(false).await?;
 
     let (method, format) = (request.http.method(), provider.spec.format);
-    let mut outbound = UpstreamRequest {
-        version: request.endpoint.version,
-        ..UpstreamRequest::verbatim(request, provider, body)
-    };
+    let mut outbound = UpstreamRequest::verbatim(request, provider, body);
     classify_body(request, &mut outbound)?;
     refuse_method_override(&outbound.query)?;
     resolve_model_in_path(request, &mut outbound).await?;
@@ -62,18 +61,26 @@ pub async fn serve(
         Some(_) if method != Method::POST => return Err(LlmError::PathNotForwarded),
         _ => None,
     };
-    let authorized = authorize(request, &mut outbound, None, &objects).await?;
+    let mut authorized = authorize(request, &mut outbound, None, &objects).await?;
+    let access = access.map(|(access, maker)| {
+        authorized.makers.add(maker, true);
+        access
+    });
+    let makers = &authorized.makers;
     let mut recorder = OwnerRecorder::new(objects.clone(), authorized.ids);
     recorder.is_checked_batch = authorized.is_batch;
     let Some(location) = location else {
         // Gemini's batches and videos are made by a method of their model.
         let creates = format == ApiFormat::Gemini && method == Method::POST;
         recorder.answer = Some(Retention::UntilDeleted);
-        return forward(request, outbound, creates.then_some(recorder)).await;
+        return forward(request, outbound, makers, creates.then_some(recorder)).await;
     };
 
     recorder.collection = location.collection;
     if method == Method::GET && location.id.is_none() {
+        outbound.key =
+            choose_keys(request, provider, makers).0.first().copied().unwrap_or_default();
+        recorder.key = outbound.key;
         return object_list::serve(request, outbound, &location, &objects, recorder).await;
     }
     let below = location.below.as_str();
@@ -84,7 +91,8 @@ pub async fn serve(
         creates.then_some(if expires { Retention::Expiring } else { Retention::UntilDeleted });
     let is_own = access == Some(ObjectAccess::Own);
     let shows_outputs = is_own && location.is_job() && matches!(below, "" | "cancel" | "results");
-    let answer = forward(request, outbound, (creates || shows_outputs).then_some(recorder)).await?;
+    let answer =
+        forward(request, outbound, makers, (creates || shows_outputs).then_some(recorder)).await?;
     if let Some(id) = location.id.filter(|_| is_own && method == Method::DELETE && below.is_empty())
         && let Err(error) = objects.forget(&id).await
     {
@@ -97,20 +105,35 @@ async fn check_object(
     objects: &StoredObjects,
     id: &str,
     only_reads: bool,
-) -> Result<ObjectAccess, LlmError> {
+) -> Result<(ObjectAccess, Option<Maker>), LlmError> {
     match objects.access(id).await? {
-        ObjectAccess::Unknown | ObjectAccess::Foreign => Err(LlmError::NoObject(excerpt(id))),
-        ObjectAccess::Read if !only_reads => Err(LlmError::ReadOnly(excerpt(id))),
-        access @ (ObjectAccess::Own | ObjectAccess::Manage | ObjectAccess::Read) => Ok(access),
+        (ObjectAccess::Unknown | ObjectAccess::Foreign, _) => Err(LlmError::NoObject(excerpt(id))),
+        (ObjectAccess::Read, _) if !only_reads => Err(LlmError::ReadOnly(excerpt(id))),
+        found @ (ObjectAccess::Own | ObjectAccess::Manage | ObjectAccess::Read, _) => Ok(found),
     }
+}
+
+/// Returns the keys that made the request's objects, or else all, with the sound ones first. New objects
+/// so gather under one key, where one request can name them together. The flag is true if a key may lack
+/// one of the objects.
+fn choose_keys(request: &LlmRequest, provider: &Provider, makers: &Makers) -> (Vec<usize>, bool) {
+    let mut keys = provider.keys_in_order(request.identity.principal.id());
+    let is_maker = |key: &usize| makers.keys.contains(&provider.key_id(*key));
+    let is_pinned = keys.iter().any(is_maker);
+    keys.retain(|key| !is_pinned || is_maker(key));
+    (keys, makers.is_uncertain(is_pinned))
 }
 
 async fn forward(
     request: &LlmRequest,
     mut outbound: UpstreamRequest,
-    recorder: Option<OwnerRecorder>,
+    makers: &Makers,
+    mut recorder: Option<OwnerRecorder>,
 ) -> Result<ProviderResponse, LlmError> {
-    let response = upstream::send_once(request, &outbound).await?;
+    let (keys, may_lack_object) = choose_keys(request, &outbound.provider, makers);
+    let response =
+        upstream::send_with_any_key(request, &mut outbound, keys, may_lack_object).await?;
+    recorder.iter_mut().for_each(|recorder| recorder.key = outbound.key);
     let media_type = wire::media_type(response.headers());
     let has_lines = media_type.starts_with(sse::MEDIA_TYPE) || outbound.path.ends_with("/results");
     let has_body = response.status != StatusCode::NO_CONTENT;
@@ -119,7 +142,7 @@ async fn forward(
             let status = response.status;
             let answer = upstream::read_json(request, &outbound.provider, response).await?;
             recorder.record(&answer).await?;
-            Ok(ProviderResponse::Read(status, answer))
+            Ok(ProviderResponse::Ready(status, answer))
         }
         recorder => {
             outbound.recorder = recorder.filter(|_| has_lines).map(Box::new);

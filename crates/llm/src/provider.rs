@@ -1,24 +1,25 @@
-//! Keeps the address, the models and the health of one provider.
+//! Keeps the platform, the models and the health of one provider.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use actix_web::http::header::{HeaderMap, SERVER};
 use greenroom_api::ProviderReport;
 use greenroom_config::ProviderSpec;
+use greenroom_llm_format::Api;
 use greenroom_net::CallError;
 use greenroom_util::Backoff;
-use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use crate::adaptation::Adaptations;
 use crate::error::LlmError;
-use crate::platform::Platform;
+use crate::health::{Availability, Health, HealthReport};
+use crate::platform::{Platform, SendError};
+use crate::wire::stable_hash;
 
-/// A provider counts as failing after this many failures in a row.
-const FAILURE_THRESHOLD: u32 = 3;
-/// A failing provider is tried last for this long after its latest failure.
-const FAILURE_COOLDOWN: Duration = Duration::from_secs(30);
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(20);
 /// Requests wait for the first discovery until this long after it began.
 const FIRST_DISCOVERY_WAIT: Duration = Duration::from_secs(5);
@@ -31,34 +32,36 @@ enum Discovery {
     Found(BTreeSet<String>),
 }
 
-#[derive(Default)]
-struct Health {
-    /// The number of failures in a row.
-    failures: u32,
-    last_failure: Option<(Instant, String)>,
-}
-
 /// A configured provider, with what has been learned about it.
 pub struct Provider {
     pub spec: ProviderSpec,
     pub platform: Platform,
+    pub health: Health,
+    pub adaptations: Adaptations,
+    /// The id of each key. A provider that has none has one id, which comes from its name.
+    key_ids: Vec<u64>,
+    is_llama_cpp: AtomicBool,
     discovery_began: OnceLock<Instant>,
     discovery: watch::Sender<Discovery>,
-    health: Mutex<Health>,
 }
 
 impl Provider {
     /// Makes a provider, without calling it.
     pub fn new(spec: ProviderSpec) -> Self {
+        let key_id =
+            |key: usize| stable_hash(spec.credential.keys().get(key).unwrap_or(&spec.name));
         Self {
             platform: Platform::new(&spec),
+            health: Health::default(),
+            adaptations: Adaptations::default(),
+            key_ids: (0..spec.key_count()).map(key_id).collect(),
+            is_llama_cpp: AtomicBool::new(false),
             discovery_began: OnceLock::new(),
             discovery: watch::Sender::new(if spec.discovery {
                 Discovery::Pending
             } else {
                 Discovery::Found(BTreeSet::new())
             }),
-            health: Mutex::default(),
             spec,
         }
     }
@@ -68,6 +71,36 @@ impl Provider {
         if self.spec.discovery && self.discovery_began.set(Instant::now()).is_ok() {
             actix::spawn(Self::keep_discovering(Arc::downgrade(self)));
         }
+    }
+
+    /// Returns the id of a key, which does not depend on its place in the config.
+    pub fn key_id(&self, key: usize) -> u64 {
+        self.key_ids.get(key).copied().unwrap_or_default()
+    }
+
+    /// Returns the keys in the config's order, with those that fail for this caller last.
+    pub fn keys_in_order(&self, caller: &str) -> Vec<usize> {
+        let (mut keys, now) = (Vec::from_iter(0..self.key_ids.len()), Instant::now());
+        keys.sort_by_key(|key| {
+            self.health.availability(*key, "", caller, now) != Availability::Ready
+        });
+        keys
+    }
+
+    /// Notes which server a response's headers are from.
+    pub fn note_server(&self, headers: &HeaderMap) {
+        let is_llama_cpp = headers.get(SERVER).is_some_and(|server| server == "llama.cpp");
+        if self.is_llama_cpp.load(Ordering::Relaxed) != is_llama_cpp {
+            self.is_llama_cpp.store(is_llama_cpp, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether an API is to be treated as missing, although the server answers in it. llama.cpp's
+    /// Responses API ignores schemas and some tools without a word, and its chat does not.
+    pub fn avoids(&self, api: Api) -> bool {
+        api == Api::Responses
+            && self.spec.api.is_none()
+            && self.is_llama_cpp.load(Ordering::Relaxed)
     }
 
     /// Returns the error for a failed call of this provider.
@@ -105,7 +138,7 @@ impl Provider {
         let (mut backoff, mut is_failing) = (DISCOVERY_BACKOFF, false);
         while let Some(provider) = provider.upgrade() {
             let found = timeout(DISCOVERY_TIMEOUT, provider.platform.list_models()).await;
-            let pause = match found.unwrap_or(Err(CallError::TimedOut.into())) {
+            let pause = match found.unwrap_or(Err(SendError::Call(CallError::TimedOut))) {
                 Ok(found) => {
                     provider.discovery.send_replace(Discovery::Found(found));
                     backoff.reset();
@@ -131,40 +164,29 @@ impl Provider {
         }
     }
 
-    /// Records the outcome of a call for the provider's health. None stands for a success.
-    pub fn record_outcome(&self, failure: Option<&LlmError>) {
-        let mut health = self.health.lock();
-        let Some(failure) = failure else {
-            health.failures = 0;
-            return;
-        };
-        health.failures = health.failures.saturating_add(1);
-        health.last_failure = Some((Instant::now(), failure.to_string()));
-    }
-
-    /// Whether the provider keeps failing, and is to be tried only when no other target is left.
-    pub fn is_deprioritized(&self) -> bool {
-        let health = self.health.lock();
-        health.failures >= FAILURE_THRESHOLD
-            && health.last_failure.as_ref().is_some_and(|(at, _)| at.elapsed() < FAILURE_COOLDOWN)
-    }
-
     /// Returns the provider's state for the admin API.
     pub fn report(&self) -> ProviderReport {
         let undiscovered = match &*self.discovery.borrow() {
             Discovery::Failed(why) => Some(why.clone()),
             Discovery::Pending | Discovery::Found(_) => None,
         };
-        let health = self.health.lock();
-        let is_failing = health.failures >= FAILURE_THRESHOLD || undiscovered.is_some();
-        let last_failure = health.last_failure.as_ref().map(|(_, error)| error.clone());
+        let HealthReport { is_failing, failures, last_error, problems } =
+            self.health.report(self.key_ids.len(), Instant::now());
+        let state = if is_failing || undiscovered.is_some() {
+            "failing"
+        } else if problems.iter().any(|problem| problem.state == "failing") {
+            "degraded"
+        } else {
+            "healthy"
+        };
         ProviderReport {
             name: self.spec.name.clone(),
             r#type: self.spec.type_name().into(),
-            state: if is_failing { "failing" } else { "healthy" }.into(),
-            failures: health.failures,
-            last_error: last_failure.or(undiscovered),
+            state: state.into(),
+            failures,
+            last_error: last_error.or(undiscovered),
             models: self.models().into_iter().collect(),
+            problems,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use greenroom_access::Directory;
-use greenroom_config::{Llm, ProviderSpec};
+use greenroom_config::{Alias, Llm, ProviderSpec};
 
 use crate::provider::Provider;
 
@@ -26,6 +26,11 @@ impl ProviderRegistry {
         };
         let providers = settings.providers.iter().map(provider).collect();
         Self { settings, providers, directory }
+    }
+
+    /// Whether an alias leads to the model with this full name.
+    pub(crate) fn is_aliased(&self, name: &str) -> bool {
+        self.settings.aliases.values().flat_map(Alias::models).any(|each| each == name)
     }
 
     /// Returns the provider with this name.

@@ -5,74 +5,89 @@ use actix_web::http::{StatusCode, header};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use greenroom_access::web;
-use greenroom_llm_format::{chat, media};
+use greenroom_llm_format::media;
 use greenroom_net::CallError;
 use greenroom_net::http::Response;
 use greenroom_protocol::Json;
 use tokio::time::timeout;
 
 use crate::call::ModelCall;
+use crate::endpoint::GeminiMethod;
+use crate::error::LlmError;
 use crate::masking::ChunkMasker;
 use crate::request::LlmRequest;
 use crate::upstream::{self, ProviderResponse, UpstreamBody};
 use crate::upstream_request::{ResponseMode, UpstreamRequest};
-use crate::{stream as events, wire};
+use crate::{headers, wire};
 
-/// Turns a reply into the HTTP response. A streamed response holds the call until it ends.
+/// Turns a call's outcome into the HTTP response. A streamed response holds the call until it ends.
+/// `is_stream` is true if the client waits for events.
 pub async fn respond(
     request: &LlmRequest,
-    answer: ProviderResponse,
+    answer: Result<ProviderResponse, LlmError>,
     mut call: ModelCall,
+    is_stream: bool,
 ) -> HttpResponse {
     let made = match answer {
-        ProviderResponse::Local(json) => Ok(json),
-        ProviderResponse::Read(status, json) => {
+        Ok(ProviderResponse::Ready(status, json)) => Ok((status, json)),
+        Ok(ProviderResponse::Relayed(UpstreamBody::Whole(answer), outbound)) => {
+            whole(request, answer, outbound, &mut call).await.map(|json| (StatusCode::OK, json))
+        }
+        Ok(ProviderResponse::Relayed(UpstreamBody::Events(relay), _)) => {
+            return relay.respond(request, call);
+        }
+        Ok(ProviderResponse::Relayed(UpstreamBody::Opaque(response), outbound)) => {
+            return opaque(request, response, outbound, call);
+        }
+        Err(error) => Err(error),
+    };
+    let error = match made {
+        Ok((status, json)) => {
             call.succeed();
             return web::json(status, json);
         }
-        ProviderResponse::Relayed(UpstreamBody::Whole(body), mut outbound) => {
-            let answer = whole(body, &outbound, &mut call);
-            if let (Ok(answer), Some(recorder)) = (&answer, &mut outbound.recorder)
-                && recorder.is_interested(answer)
-            {
-                Box::pin(recorder.record_or_warn(answer)).await;
-            }
-            answer.map_err(|cause| outbound.provider.upstream_error(cause))
-        }
-        ProviderResponse::Relayed(UpstreamBody::Events(incoming, first), outbound) => {
-            return events::respond(request, incoming, first, outbound, call);
-        }
-        ProviderResponse::Relayed(UpstreamBody::Opaque(response), outbound) => {
-            return opaque(request, response, outbound, call);
-        }
+        Err(error) => call.fail(error),
     };
-    match made {
-        Ok(json) => {
-            call.succeed();
-            web::json(StatusCode::OK, json)
-        }
-        Err(error) => call.fail(error).respond(request.endpoint.format),
+    let api = request.endpoint.api;
+    if request.is_committed.get() || (is_stream && error.belongs_in_stream(api)) {
+        request.reply_headers.replace(error.headers());
+        return web::event_stream(stream::iter([Ok(error.to_events(api))]));
     }
+    request.take_reply_headers();
+    error.respond(api)
 }
 
-fn whole(body: Bytes, outbound: &UpstreamRequest, call: &mut ModelCall) -> Result<Json, CallError> {
-    let answer = wire::parse_json(body)?;
+/// Meters a whole answer, and returns it in the client's API.
+async fn whole(
+    request: &LlmRequest,
+    answer: Json,
+    mut outbound: UpstreamRequest,
+    call: &mut ModelCall,
+) -> Result<Json, LlmError> {
     if let Some(meter) = call.meter() {
         meter.observe(&answer);
     }
+    if let Some(recorder) = outbound.recorder.as_mut().filter(|it| it.is_interested(&answer)) {
+        Box::pin(recorder.record_or_warn(&answer)).await;
+    }
+    let meta = || wire::response_meta(outbound.model_name());
     let shaped = match &outbound.response_mode {
-        ResponseMode::Verbatim { .. } => Ok(answer),
-        ResponseMode::Chat { model, .. } => {
-            chat::response(outbound.provider.spec.format, &answer, &wire::response_meta(model))
+        ResponseMode::Verbatim { marker, .. } => {
+            Ok(marker.as_ref().and_then(|marker| marker.mark(&answer)).unwrap_or(answer))
         }
-        ResponseMode::Embeddings { model, request } => {
-            media::embeddings_response(&answer, request, &wire::response_meta(model))
+        ResponseMode::Translated(translator) => {
+            let reply = translator.whole(&answer, &meta()).map_err(|failure| {
+                upstream::provider_error(&outbound, failure, "", request.take_reply_headers())
+            })?;
+            // Without `alt=sse`, Gemini's stream is an array of replies.
+            let is_list =
+                request.endpoint.gemini_method.as_ref().is_some_and(GeminiMethod::is_stream);
+            Ok(if is_list { Json::array([&reply]) } else { reply })
         }
-        ResponseMode::Images { model } => {
-            media::images_response(&answer, &wire::response_meta(model))
-        }
+        ResponseMode::Embeddings(asked) => media::embeddings_response(&answer, asked, &meta()),
+        ResponseMode::Images => media::images_response(&answer, &meta()),
     };
-    shaped.map_err(|why| CallError::InvalidResponse(why.0))
+    shaped.map_err(|why| outbound.provider.upstream_error(CallError::InvalidResponse(why.0)))
 }
 
 /// Streams a body unread. If the provider's side breaks, so does the client's connection, since such
@@ -84,9 +99,10 @@ fn opaque(
     call: ModelCall,
 ) -> HttpResponse {
     let mut reply = HttpResponse::build(response.status());
+    let masks = outbound.provider.platform.masks();
     for name in [header::CONTENT_TYPE, header::CONTENT_DISPOSITION] {
         let value = response.headers().get(&name);
-        if let Some(value) = value.and_then(|it| upstream::masked_header(&outbound.provider, it)) {
+        if let Some(value) = value.and_then(|it| headers::masked(&masks.answers, it)) {
             reply.insert_header((name, value));
         }
     }

@@ -1,8 +1,10 @@
 //! Describes one request to the model routes.
 
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use actix_web::HttpRequest;
+use actix_web::http::header::HeaderMap;
 use greenroom_access::{AuthError, Identity};
 use greenroom_util::pool::Reservation;
 
@@ -20,9 +22,18 @@ pub struct LlmRequest {
     pub identity: Identity,
     /// The reservation for the provider's answer. Its consumer stands for the whole request.
     pub reply: Arc<Reservation>,
+    /// The headers that the latest attempt has for the client.
+    pub reply_headers: RefCell<HeaderMap>,
+    /// True once the client has been sent the head of a stream, so that only events can follow.
+    pub is_committed: Cell<bool>,
 }
 
 impl LlmRequest {
+    /// Takes the headers that the latest attempt has for the client.
+    pub fn take_reply_headers(&self) -> HeaderMap {
+        self.reply_headers.take()
+    }
+
     /// Returns a future that gives the error with which a streamed reply must end early: the gateway shuts
     /// down, the request is shed, or its key is revoked.
     pub fn interrupted(&self) -> impl Future<Output = LlmError> + use<> {

@@ -24,6 +24,7 @@ impl LlmRequest {
         allowed.then(|| ModelTarget {
             provider: provider.clone(),
             price: self.registry.settings.price(&name),
+            weight: None,
             name,
         })
     }
@@ -43,10 +44,12 @@ impl LlmRequest {
 
     /// Returns those of an alias's targets that the caller may use.
     pub fn alias_targets(&self, alias: &Alias) -> Vec<ModelTarget> {
-        let parts = alias.models().filter_map(|target| target.split_once('/'));
-        parts
-            .filter_map(|(provider, model)| self.target(self.registry.provider(provider)?, model))
-            .collect()
+        let usable = alias.targets.iter().filter_map(|each| {
+            let (provider, model) = each.model.split_once('/')?;
+            let target = self.target(self.registry.provider(provider)?, model)?;
+            Some(ModelTarget { weight: alias.is_weighted.then_some(each.weight), ..target })
+        });
+        usable.collect()
     }
 
     /// Returns the targets for the model that a request is routed by. There is at least one.
@@ -88,28 +91,27 @@ impl LlmRequest {
             |target: &ModelTarget| only.is_none_or(|it| Arc::ptr_eq(it, &target.provider));
         let aliases = &self.registry.settings.aliases;
         let mut aliased =
-            aliases.get(requested).map(|targets| self.alias_targets(targets)).unwrap_or_default();
+            aliases.get(requested).map(|alias| self.alias_targets(alias)).unwrap_or_default();
         aliased.retain(is_wanted);
         if !aliased.is_empty() {
             return aliased;
         }
         let listed = |provider: &Arc<Provider>, model: &str, assume_listed: bool| {
             let target = self.target(provider, model).filter(is_wanted)?;
-            let in_alias =
-                || aliases.values().flat_map(Alias::models).any(|each| *each == *target.name);
-            (provider.lists(model).unwrap_or(assume_listed && is_plain(model)) || in_alias())
-                .then_some(target)
+            let is_listed = provider.lists(model).unwrap_or(assume_listed && is_plain(model));
+            (is_listed || self.registry.is_aliased(&target.name)).then_some(target)
         };
-        let qualified = requested.split_once('/').and_then(|(provider, model)| {
-            listed(self.registry.provider(provider)?, model, assume_listed)
-        });
-        let bare = || {
-            self.registry
-                .providers
-                .iter()
-                .find_map(|provider| listed(provider, requested, assume_listed && only.is_some()))
+        let respelt = |provider: &Arc<Provider>, model: &str, _| {
+            other_spellings(model).iter().find_map(|model| listed(provider, model, false))
         };
-        qualified.or_else(bare).into_iter().collect()
+        let find = |at: &dyn Fn(&Arc<Provider>, &str, bool) -> Option<ModelTarget>| {
+            let qualified = requested.split_once('/').and_then(|(provider, model)| {
+                at(self.registry.provider(provider)?, model, assume_listed)
+            });
+            let bare = |provider| at(provider, requested, assume_listed && only.is_some());
+            qualified.or_else(|| self.registry.providers.iter().find_map(bare))
+        };
+        find(&listed).or_else(|| find(&respelt)).into_iter().collect()
     }
 
     /// Drops the targets that would add to a cost budget that is spent, or by an unknown amount.
@@ -146,6 +148,14 @@ impl LlmRequest {
         }
         Ok(targets)
     }
+}
+
+/// Returns the other names under which a list may have a model that its server takes by this one. Ollama
+/// lists the tag `latest`, and Gemini's API for OpenAI's clients lists the collection.
+fn other_spellings(model: &str) -> [String; 2] {
+    let retagged =
+        model.strip_suffix(":latest").map_or_else(|| format!("{model}:latest"), Into::into);
+    [retagged, format!("models/{model}")]
 }
 
 /// Whether a name that nobody has listed is safe to put into paths, counters and metrics.

@@ -1,5 +1,7 @@
 //! Receives HTTP requests, identifies their callers, and hands each to the handler of its operation.
 
+use std::rc::Rc;
+
 use actix_web::http::Method;
 use actix_web::{HttpRequest, HttpResponse, Route, web};
 use greenroom_access::web::cors;
@@ -7,11 +9,11 @@ use greenroom_access::{AuthError, ClientConnection, Directory, Identity};
 
 use crate::call::ModelCall;
 use crate::dependencies::Dependencies;
-use crate::endpoint::{self, Endpoint, Operation};
+use crate::endpoint::{self, Endpoint, InferenceKind, Operation};
 use crate::error::LlmError;
 use crate::request::LlmRequest;
 use crate::service::LlmService;
-use crate::{inference, model_list, passthrough, relay};
+use crate::{inference, keep_alive, model_list, passthrough, relay};
 
 /// Adds the model routes. They take every path that no other route has, since any first segment may
 /// be a provider's name.
@@ -47,28 +49,35 @@ async fn handle(
     // A registry that is loaded after the identity is never the older of the two.
     let registry = service.registry.load_full();
     let identity = identity.and_then(|identity| identity_under(identity, &registry.directory));
-    let format = endpoint::format(&http, &registry);
+    let api = endpoint::usual_api(endpoint::format(&http, &registry));
     let mut response = match (identity, Endpoint::of(&http, &registry)) {
         (Ok(identity), Ok(endpoint)) => {
             match ClientConnection::enter(&http, services.authenticator, &identity) {
                 Ok(consumer) => {
                     let reply = services.accounting.admission.reply_bytes.reserve(&consumer).into();
-                    let request =
-                        LlmRequest { services, registry, http, endpoint, identity, reply };
+                    let (reply_headers, is_committed) = Default::default();
+                    let request = Rc::new(LlmRequest {
+                        services,
+                        registry,
+                        http,
+                        endpoint,
+                        identity,
+                        reply,
+                        reply_headers,
+                        is_committed,
+                    });
                     serve(request, payload).await
                 }
                 Err(full) => {
                     let error = LlmError::Overloaded(full);
-                    record_refusal(services, &http, Some(identity), error).await.respond(format)
+                    record_refusal(services, &http, Some(identity), error).await.respond(api)
                 }
             }
         }
-        (_, Err(error @ LlmError::NoRoute)) => error.respond(format),
-        (Err(error), _) => {
-            record_refusal(services, &http, None, error.into()).await.respond(format)
-        }
+        (_, Err(error @ LlmError::NoRoute)) => error.respond(api),
+        (Err(error), _) => record_refusal(services, &http, None, error.into()).await.respond(api),
         (Ok(identity), Err(error)) => {
-            record_refusal(services, &http, Some(identity), error).await.respond(format)
+            record_refusal(services, &http, Some(identity), error).await.respond(api)
         }
     };
     if let Some(origin) = &origin {
@@ -104,31 +113,67 @@ async fn record_refusal(
     error
 }
 
-async fn serve(request: LlmRequest, payload: web::Payload) -> HttpResponse {
+async fn serve(request: Rc<LlmRequest>, payload: web::Payload) -> HttpResponse {
     let mut call = ModelCall::begin(&request);
-    let answer = async {
-        call.admit(&request)?;
-        match &request.endpoint.operation {
-            Operation::Inference(kind) => {
-                inference::serve(&request, kind, payload, &mut call).await
-            }
-            Operation::Models(id) => {
-                Box::pin(model_list::serve(&request, id.as_deref(), &mut call)).await
-            }
-            Operation::Passthrough => {
-                Box::pin(passthrough::serve(&request, payload, &mut call)).await
-            }
+    let mut response = match (call.admit(&request), &request.endpoint.operation) {
+        (Err(error), _) => call.fail(error).respond(request.endpoint.api),
+        (Ok(()), Operation::Inference(kind)) => {
+            serve_inference(&request, *kind, payload, call).await
+        }
+        (Ok(()), Operation::Models(id)) => {
+            let answer = Box::pin(model_list::serve(&request, id.as_deref(), &mut call));
+            let answer = unless_cut_off(&request, answer).await;
+            Box::pin(relay::respond(&request, answer, call, false)).await
+        }
+        (Ok(()), Operation::Passthrough) => {
+            let answer = Box::pin(passthrough::serve(&request, payload, &mut call));
+            let answer = unless_cut_off(&request, answer).await;
+            Box::pin(relay::respond(&request, answer, call, false)).await
         }
     };
+    for (name, value) in request.take_reply_headers() {
+        response.headers_mut().append(name, value);
+    }
+    response
+}
+
+async fn serve_inference(
+    request: &Rc<LlmRequest>,
+    kind: InferenceKind,
+    payload: web::Payload,
+    mut call: ModelCall,
+) -> HttpResponse {
+    let client =
+        match unless_cut_off(request, inference::read(request, kind, payload, &mut call)).await {
+            Ok(client) => client,
+            Err(error) => return call.fail(error).respond(request.endpoint.api),
+        };
+    if !client.is_stream {
+        let answer = unless_cut_off(request, inference::serve(request, &client, &mut call)).await;
+        return relay::respond(request, answer, call, false).await;
+    }
+    let owned = request.clone();
+    let response = Box::pin(async move {
+        let answer = tokio::select! {
+            biased;
+            answer = inference::serve(&owned, &client, &mut call) => answer,
+            error = owned.interrupted() => Err(error),
+        };
+        relay::respond(&owned, answer, call, true).await
+    });
+    keep_alive::respond(request, response).await
+}
+
+/// Does a request's work, unless the gateway shuts down or sheds the request first.
+async fn unless_cut_off<T>(
+    request: &LlmRequest,
+    work: impl Future<Output = Result<T, LlmError>>,
+) -> Result<T, LlmError> {
     let closing = &request.services.accounting.admission.closing;
-    let answer = tokio::select! {
+    tokio::select! {
         biased;
-        answer = answer => answer,
+        done = work => done,
         () = closing.cancelled() => Err(LlmError::ShuttingDown),
         cause = request.reply.consumer().until_shed() => Err(LlmError::Overloaded(cause)),
-    };
-    match answer {
-        Ok(answer) => relay::respond(&request, answer, call).await,
-        Err(error) => call.fail(error).respond(request.endpoint.format),
     }
 }

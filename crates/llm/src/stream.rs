@@ -1,285 +1,357 @@
 //! Relays a stream event by event. It ends as its API ends one only if the provider finished; in every
 //! other case the last thing that the client reads is an error.
+//!
+//! The events before the first content are held back, so that until then the call can still fail over.
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix_web::HttpResponse;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use greenroom_access::web::{KEEP_ALIVE, event_stream};
-use greenroom_llm_format::chat::StreamTranslator;
 use greenroom_llm_format::meter::StreamStatus;
-use greenroom_llm_format::{ApiFormat, errors};
+use greenroom_llm_format::passthrough::Marker;
+use greenroom_llm_format::translate::StreamTranslator;
+use greenroom_llm_format::{Api, EventKind, Failure, Fault, inspect};
 use greenroom_net::CallError;
 use greenroom_protocol::redact::Redactor;
 use greenroom_protocol::{Json, sse};
-use tokio::time::timeout;
+use greenroom_util::pool::{Reservation, UNCOUNTED_BYTES};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::call::ModelCall;
-use crate::endpoint::{InferenceKind, Operation};
+use crate::endpoint::InferenceKind;
 use crate::error::LlmError;
+use crate::event_source::EventSource;
 use crate::objects::OwnerRecorder;
-use crate::platform::EventReader;
 use crate::provider::Provider;
 use crate::request::LlmRequest;
 use crate::upstream_request::{ResponseMode, UpstreamRequest};
-use crate::wire;
+use crate::{upstream, wire};
 
 const DONE: &[u8] = b"[DONE]";
+/// Once this much is held back it goes to the client, although there is no content yet.
+const MAX_HELD_BYTES: usize = 1 << 20;
+/// The Responses API sends `response.failed` after `error`. This is how long it is waited for.
+const FAILED_EVENT_WAIT: Duration = Duration::from_secs(2);
 
-struct Relay {
-    incoming: Box<EventReader>,
-    first: Option<Bytes>,
+/// One provider's stream, on its way to the client.
+pub struct StreamRelay {
+    source: EventSource,
     provider: Arc<Provider>,
-    call: ModelCall,
-    client: ApiFormat,
+    provider_api: Api,
+    client_api: Api,
+    /// True if the stream is a generation in one of the four APIs, and not of audio or images.
+    is_generation: bool,
     /// True if the client's API ends a stream with `[DONE]`.
     sends_done: bool,
-    /// True if the client's API names its events.
-    names_events: bool,
-    translation: Option<StreamTranslator>,
+    translator: Option<StreamTranslator>,
     hide_usage: bool,
+    marker: Option<Marker>,
+    has_content: bool,
     /// True once the answer is complete, though its usage may be yet to come.
-    finished: bool,
+    is_finished: bool,
+    /// The id in the `response.created` that is passed on.
+    response_id: Option<String>,
     out: Vec<u8>,
+    /// The reservation for `out`, while much is held back in it.
+    held: Option<Reservation>,
+    /// The end of the stream, if that came with its first content.
+    early_end: Option<StreamEnd>,
     recorder: Option<Box<OwnerRecorder>>,
-    /// An event in `out` whose ids must be recorded before the client reads it.
-    unrecorded: Option<Json>,
 }
 
 /// The way in which a stream ended.
 enum StreamEnd {
     Complete,
-    /// The provider's error is in the output already.
-    Reported,
+    /// The provider reported a failure in this event.
+    Reported(Failure, Json),
     Broken(CallError),
     /// The gateway ended it, through no fault of the provider.
     Interrupted(LlmError),
 }
 
-/// Returns the response that relays a stream, whose `first` event has been read. It ends early if the
-/// request is [interrupted](LlmRequest::interrupted).
-pub fn respond(
-    request: &LlmRequest,
-    incoming: Box<EventReader>,
-    first: Bytes,
-    outbound: UpstreamRequest,
-    call: ModelCall,
-) -> HttpResponse {
-    let (client, operation) = (request.endpoint.format, &request.endpoint.operation);
-    let relay = Relay {
-        incoming,
-        first: Some(first),
-        call,
-        client,
-        sends_done: matches!(
-            operation,
-            Operation::Inference(InferenceKind::Chat | InferenceKind::Completions)
-        ),
-        names_events: client == ApiFormat::Anthropic
-            || matches!(operation, Operation::Inference(InferenceKind::Responses)),
-        hide_usage: matches!(outbound.response_mode, ResponseMode::Verbatim { hide_usage: true }),
-        translation: match &outbound.response_mode {
-            ResponseMode::Chat { model, include_usage } => Some(StreamTranslator::new(
-                outbound.provider.spec.format,
-                wire::response_meta(model),
-                *include_usage,
-            )),
-            ResponseMode::Verbatim { .. }
-            | ResponseMode::Embeddings { .. }
-            | ResponseMode::Images { .. } => None,
-        },
-        provider: outbound.provider,
-        recorder: outbound.recorder,
-        unrecorded: None,
-        finished: false,
-        out: Vec::new(),
-    };
-    let interrupted = Box::pin(request.interrupted());
-    let events = stream::unfold(Some((relay, interrupted)), async |state| {
-        let (mut relay, mut interrupted) = state?;
-        let end = tokio::select! {
-            biased;
-            error = &mut interrupted => Some(StreamEnd::Interrupted(error)),
-            end = relay.advance() => end,
+impl StreamRelay {
+    /// Makes the relay of the answer to a request, and takes over its recorder.
+    pub fn new(request: &LlmRequest, source: EventSource, outbound: &mut UpstreamRequest) -> Self {
+        let (client_api, kind) = (request.endpoint.api, request.endpoint.operation.inference());
+        let (hide_usage, marker, translator) = match &outbound.response_mode {
+            ResponseMode::Verbatim { hide_usage, marker } => (*hide_usage, marker.clone(), None),
+            ResponseMode::Translated(reply) => {
+                (false, None, Some(reply.stream(wire::response_meta(outbound.model_name()))))
+            }
+            ResponseMode::Embeddings(_) | ResponseMode::Images => (false, None, None),
         };
-        Some(match end {
-            None => (Bytes::from(std::mem::take(&mut relay.out)), Some((relay, interrupted))),
-            Some(end) => (relay.end(end), None),
-        })
-    });
-    event_stream(events.map(Ok::<_, Infallible>))
-}
+        let is_generation = kind == Some(InferenceKind::Generate);
+        Self {
+            source,
+            provider: outbound.provider.clone(),
+            provider_api: outbound.api,
+            client_api,
+            is_generation,
+            sends_done: (is_generation && client_api == Api::Chat)
+                || kind == Some(InferenceKind::Completions),
+            translator,
+            hide_usage,
+            marker,
+            has_content: false,
+            is_finished: false,
+            response_id: None,
+            out: Vec::new(),
+            held: None,
+            early_end: None,
+            recorder: outbound.recorder.take(),
+        }
+    }
 
-impl Relay {
+    /// Gives the recorder back, for another attempt.
+    pub fn take_recorder(&mut self) -> Option<Box<OwnerRecorder>> {
+        self.recorder.take()
+    }
+
+    /// Reads up to the first content, and holds back what has come. An error means that the client
+    /// need not see this stream at all.
+    pub async fn read_to_content(
+        &mut self,
+        request: &LlmRequest,
+        outbound: &UpstreamRequest,
+        call: &mut ModelCall,
+    ) -> Result<(), LlmError> {
+        while !self.has_content && self.can_hold(request) {
+            let next = timeout(self.provider.spec.idle_timeout, self.source.next()).await;
+            match self.take(next.unwrap_or(Err(CallError::TimedOut)), call).await {
+                None => {}
+                Some(StreamEnd::Broken(cause)) => return Err(self.provider.upstream_error(cause)),
+                Some(StreamEnd::Reported(failure, event)) if !self.has_content => {
+                    let failure = self.write_reported(failure, &event).await;
+                    let headers = request.take_reply_headers();
+                    let mut error =
+                        upstream::provider_error(outbound, failure, event.text(), headers);
+                    // Codex tells failures apart by `response.failed`, so it gets the stream as it was.
+                    if let LlmError::ProviderError(error) = &mut error
+                        && self.passes_responses()
+                    {
+                        error.events = Some(std::mem::take(&mut self.out).into());
+                    }
+                    return Err(error);
+                }
+                end @ Some(_) => (self.early_end, self.has_content) = (end, true),
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether there is room to go on holding events back.
+    fn can_hold(&mut self, request: &LlmRequest) -> bool {
+        let pool = &request.services.accounting.admission.reply_bytes;
+        let size = self.out.len();
+        size <= UNCOUNTED_BYTES
+            || (size <= MAX_HELD_BYTES && {
+                let held = self.held.get_or_insert_with(|| pool.reserve(request.reply.consumer()));
+                held.try_cover(size).is_ok()
+            })
+    }
+
+    fn passes_responses(&self) -> bool {
+        self.client_api == Api::Responses && self.translator.is_none()
+    }
+
+    /// Returns the response that relays the stream. It ends early if the request is
+    /// [interrupted](LlmRequest::interrupted).
+    pub fn respond(self: Box<Self>, request: &LlmRequest, call: ModelCall) -> HttpResponse {
+        let interrupted = Box::pin(request.interrupted());
+        let events = stream::unfold(Some((self, call, interrupted)), async |state| {
+            let (mut relay, mut call, mut interrupted) = state?;
+            let end = tokio::select! {
+                biased;
+                error = &mut interrupted => Some(StreamEnd::Interrupted(error)),
+                end = relay.advance(&mut call) => end,
+            };
+            relay.held = None;
+            Some(match end {
+                None => (std::mem::take(&mut relay.out).into(), Some((relay, call, interrupted))),
+                Some(end) => (Box::pin(relay.end(end, call)).await, None),
+            })
+        });
+        // An empty chunk would end the body.
+        let events = events.filter(|bytes: &Bytes| std::future::ready(!bytes.is_empty()));
+        event_stream(events.map(Ok::<_, Infallible>))
+    }
+
     /// Reads until there is something to write, or the stream has ended.
-    async fn advance(&mut self) -> Option<StreamEnd> {
-        let end = self.read().await;
-        if let (Some(event), Some(recorder)) = (self.unrecorded.take(), &mut self.recorder) {
-            Box::pin(recorder.record_or_warn(&event)).await;
+    async fn advance(&mut self, call: &mut ModelCall) -> Option<StreamEnd> {
+        let (idle_timeout, keep_alive_at) =
+            (self.provider.spec.idle_timeout, Instant::now() + KEEP_ALIVE);
+        let mut end = self.early_end.take();
+        while end.is_none() && self.out.is_empty() {
+            let idle_at = Instant::now()
+                + idle_timeout.saturating_sub(self.source.silent_for()).min(KEEP_ALIVE);
+            match timeout_at(idle_at.min(keep_alive_at), self.source.next()).await {
+                Ok(next) => end = self.take(next, call).await,
+                Err(_) if self.source.silent_for() >= idle_timeout => {
+                    end = Some(StreamEnd::Broken(CallError::TimedOut));
+                }
+                Err(_) => self.out.extend(self.client_api.keep_alive()),
+            }
         }
         end
     }
 
-    async fn read(&mut self) -> Option<StreamEnd> {
-        if let Some(end) = self.first.take().and_then(|first| self.take(first)) {
-            return Some(end);
-        }
-        while self.out.is_empty() {
-            let time_left =
-                self.provider.spec.idle_timeout.saturating_sub(self.incoming.silent_for());
-            let end = match timeout(time_left.min(KEEP_ALIVE), self.incoming.next_data()).await {
-                Ok(Ok(Some(data))) => self.take(data),
-                Ok(Ok(None)) => self.bare_error().or_else(|| Some(self.ended())),
-                Ok(Err(cause)) => self.bare_error().or(Some(StreamEnd::Broken(cause))),
-                Err(_) if self.incoming.silent_for() >= self.provider.spec.idle_timeout => {
-                    Some(StreamEnd::Broken(CallError::TimedOut))
-                }
-                // Google's SDK takes a comment for the start of an error.
-                Err(_) if self.client == ApiFormat::Gemini => None,
-                Err(_) => {
-                    self.out.extend(sse::keep_alive());
-                    None
-                }
-            };
-            if end.is_some() {
-                return end;
-            }
-        }
-        None
-    }
-
-    /// Handles the error with which Gemini ends a failed stream, as plain JSON outside any event.
-    fn bare_error(&mut self) -> Option<StreamEnd> {
-        let rest = Bytes::copy_from_slice(self.incoming.left_over().trim_ascii());
-        wire::parse_json(rest.clone()).ok()?.object()?.get("error")?;
-        self.take(rest)
-    }
-
-    fn ended(&self) -> StreamEnd {
-        if self.finished {
-            StreamEnd::Complete
-        } else {
-            StreamEnd::Broken(CallError::Lost("the stream ended before the answer did".into()))
-        }
-    }
-
-    fn take(&mut self, data: Bytes) -> Option<StreamEnd> {
-        if data.trim_ascii() == DONE {
-            return Some(StreamEnd::Complete);
-        }
-        let event = match wire::parse_json(data) {
+    /// Handles what the source gave.
+    async fn take(
+        &mut self,
+        next: Result<Option<Bytes>, CallError>,
+        call: &mut ModelCall,
+    ) -> Option<StreamEnd> {
+        let event = match next {
+            Ok(Some(data)) if data.trim_ascii() == DONE => return Some(StreamEnd::Complete),
+            Ok(Some(data)) => wire::parse_json(data),
+            Ok(None) if self.is_finished => return Some(StreamEnd::Complete),
+            Ok(None) => Err(CallError::Lost("the stream ended before the answer did".into())),
+            Err(cause) => Err(cause),
+        };
+        let event = match event {
             Ok(event) => self.provider.platform.masks().answers.json(event),
             Err(cause) => return Some(StreamEnd::Broken(cause)),
         };
-        let status = self.call.meter().map_or(StreamStatus::More, |meter| meter.observe(&event));
-        let masks = Arc::clone(&self.provider.platform.masks());
-        let mask = &masks.errors;
-        if let StreamStatus::Error(message) = &status {
-            match self.translation {
-                Some(_) => self.write_error(&mask.text(message)),
-                None => self.write_event(mask.json(event)),
+        let status = call.meter().map_or(StreamStatus::More, |meter| meter.observe(&event));
+        if !self.has_content || matches!(status, StreamStatus::Error(_) | StreamStatus::Last) {
+            match (inspect(self.provider_api, &event), &status) {
+                (EventKind::Failure(failure), _) => {
+                    return Some(StreamEnd::Reported(failure, event));
+                }
+                (_, StreamStatus::Error(message)) => {
+                    return Some(StreamEnd::Reported(Failure::new(502, message.clone()), event));
+                }
+                (EventKind::Preamble, _) if self.is_generation => {}
+                _ => self.has_content = true,
             }
-            return Some(StreamEnd::Reported);
         }
-        let has_failed = status == StreamStatus::Last && event.mentions(r#""response.failed""#);
-        let event = if has_failed { with_masked_error(event, mask) } else { event };
-        if self.recorder.as_ref().is_some_and(|recorder| recorder.is_interested(&event)) {
-            self.unrecorded = Some(event.clone());
+        // The ids are recorded before the client can read them.
+        if let Some(recorder) = self.recorder.as_mut().filter(|it| it.is_interested(&event)) {
+            Box::pin(recorder.record_or_warn(&event)).await;
         }
-        match &mut self.translation {
-            Some(chunks) => {
-                for chunk in chunks.push(&event) {
-                    // A model that gives up is an error only in the client's API.
-                    let is_error = chunk.text().starts_with(r#"{"error""#);
-                    self.out.extend(sse::named(None, chunk));
-                    if is_error {
-                        return Some(StreamEnd::Reported);
-                    }
+        match &mut self.translator {
+            Some(translator) => {
+                if let Err(failure) = translator.push(&event, &mut self.out) {
+                    return Some(StreamEnd::Reported(failure, event));
                 }
             }
-            None if self.hide_usage => {
-                if let Some(event) = without_usage(event) {
-                    self.write_event(event);
-                }
-            }
-            None => self.write_event(event),
+            None => self.pass(event),
         }
-        // Another choice may begin after one has finished. Anthropic has only one, and pings after it.
-        self.finished = status == StreamStatus::Finished
-            || (self.finished && self.provider.spec.format == ApiFormat::Anthropic);
+        // Another choice may begin after one has finished. The other APIs have only one.
+        self.is_finished = status == StreamStatus::Finished
+            || (self.is_finished && matches!(self.provider_api, Api::Messages | Api::Converse));
         matches!(status, StreamStatus::Last).then_some(StreamEnd::Complete)
     }
 
-    fn write_event(&mut self, event: Json) {
-        let name = self
-            .incoming
-            .event_name()
-            .map(|name| self.provider.platform.masks().answers.text(name));
-        self.out.extend(sse::named(name.as_deref(), event));
+    /// Writes an event that is in the client's API already.
+    fn pass(&mut self, event: Json) {
+        if self.client_api == Api::Responses && self.response_id.is_none() {
+            let id = event.at(&["response", "id"]).and_then(|id| id.string());
+            self.response_id = Some(id.unwrap_or_default().into());
+        }
+        let event = self.marker.as_ref().and_then(|marker| marker.mark(&event)).unwrap_or(event);
+        if let Some(event) = if self.hide_usage { without_usage(event) } else { Some(event) } {
+            let bytes = self.framed(event);
+            self.out.extend(bytes);
+        }
     }
 
-    fn write_error(&mut self, message: &str) {
-        let mut error =
-            errors::body(self.client, 502, message, None, None).object().unwrap_or_default();
-        if self.names_events && self.client == ApiFormat::OpenAi {
-            // The Responses API has these at the top, though its SDKs raise on the usual shape too.
-            error = error
-                .with("type", Json::of("error"))
-                .with("code", Json::of("server_error"))
-                .with("message", Json::of(message));
+    /// Returns an event's bytes, under the name of the one that was last read.
+    fn framed(&self, event: Json) -> Vec<u8> {
+        let masks = self.provider.platform.masks();
+        let name = self.source.event_name().map(|name| masks.answers.text(name));
+        sse::named(name.as_deref(), event)
+    }
+
+    /// Writes the failure that the provider reported in an event, and returns it masked.
+    async fn write_reported(&mut self, mut failure: Failure, event: &Json) -> Failure {
+        let masks = Arc::clone(&self.provider.platform.masks());
+        let mut own = self.framed(with_masked_error(event.clone(), &masks.errors));
+        // Clients know an overflow only by their own vendor's words, and Gemini's errors are no events.
+        let mut passes = self.translator.is_none()
+            && self.client_api != Api::Gemini
+            && (failure.fault != Fault::ContextOverflow
+                || event.mentions("context_length_exceeded"));
+        if self.passes_responses() && !is_response_failed(event) {
+            let next = timeout(FAILED_EVENT_WAIT, self.source.next()).await;
+            let next = next.ok().and_then(|next| wire::parse_json(next.ok()??).ok());
+            match next.filter(is_response_failed).map(|next| masks.answers.json(next)) {
+                Some(last) => {
+                    if let (Fault::Provider, EventKind::Failure(exact)) =
+                        (failure.fault, inspect(Api::Responses, &last))
+                    {
+                        failure = exact;
+                    }
+                    own.extend(self.framed(with_masked_error(last, &masks.errors)));
+                }
+                None => passes = false,
+            }
         }
-        self.out.extend(sse::named(self.names_events.then_some("error"), error.to_json()));
+        let failure = masks.failure(failure);
+        if passes {
+            self.out.extend(own);
+        } else {
+            self.write_failure(&failure);
+        }
+        failure
+    }
+
+    fn write_failure(&mut self, failure: &Failure) {
+        match &mut self.translator {
+            Some(translator) => translator.fail(failure, &mut self.out),
+            None => failure.write_events_for(
+                self.client_api,
+                self.response_id.as_deref(),
+                &mut self.out,
+            ),
+        }
     }
 
     /// Returns the last bytes. The call is settled before they go, so a client that has read them
     /// sees it in its usage.
-    fn end(mut self, end: StreamEnd) -> Bytes {
-        let interrupted = matches!(end, StreamEnd::Interrupted(_));
-        let failure = match end {
+    async fn end(mut self: Box<Self>, end: StreamEnd, call: ModelCall) -> Bytes {
+        let error = match end {
             StreamEnd::Complete => {
-                let last =
-                    self.translation.as_mut().map(StreamTranslator::finish).unwrap_or_default();
-                last.into_iter().for_each(|chunk| self.out.extend(sse::named(None, chunk)));
-                if self.sends_done {
-                    self.out.extend([b"data: ", DONE, b"\n\n"].concat());
+                match &mut self.translator {
+                    Some(translator) => translator.finish(&mut self.out),
+                    None if self.sends_done => self.out.extend([b"data: ", DONE, b"\n\n"].concat()),
+                    None => {}
                 }
-                None
+                self.source.release();
+                call.succeed();
+                return self.out.into();
             }
-            StreamEnd::Reported => Some(
-                self.provider
-                    .upstream_error(CallError::Lost("it reported an error in its stream".into())),
-            ),
-            StreamEnd::Interrupted(error) => {
-                self.write_error(&error.to_string());
-                Some(error)
+            StreamEnd::Reported(failure, event) => {
+                let fault = self.write_reported(failure, &event).await.fault;
+                call.fail(LlmError::FailedStream {
+                    provider: self.provider.spec.name.clone(),
+                    fault,
+                });
+                return self.out.into();
             }
-            StreamEnd::Broken(cause) => {
-                let error = self.provider.upstream_error(cause);
-                self.write_error(&error.to_string());
-                Some(error)
-            }
+            StreamEnd::Broken(cause) => self.provider.upstream_error(cause),
+            StreamEnd::Interrupted(error) => error,
         };
-        if !interrupted {
-            self.provider.record_outcome(failure.as_ref());
-        }
-        match failure {
-            Some(error) => drop(self.call.fail(error)),
-            None => {
-                self.incoming.release();
-                self.call.succeed();
-            }
-        }
+        self.write_failure(&error.to_failure());
+        call.fail(error);
         self.out.into()
     }
 }
 
-/// Masks the error of a failed response. The rest of the event is the user's data.
+fn is_response_failed(event: &Json) -> bool {
+    event.object().and_then(|it| it.string("type")).is_some_and(|it| it == "response.failed")
+}
+
+/// Masks a failing event as an error. Of a failed response only the error is, since the rest is the
+/// user's data.
 fn with_masked_error(event: Json, mask: &Redactor) -> Json {
     let (Some(mut members), Some(error)) = (event.object(), event.at(&["response", "error"]))
     else {
-        return event;
+        return mask.json(event);
     };
     members.edit("response", |response| response.set("error", mask.json(error)));
     members.to_json()

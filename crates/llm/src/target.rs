@@ -15,6 +15,8 @@ pub struct ModelTarget {
     /// The full name, in the form `provider/model`.
     pub name: Arc<str>,
     pub price: Option<Price>,
+    /// Its share of the conversations, if it is a target of an alias with weights.
+    pub weight: Option<u32>,
 }
 
 impl ModelTarget {

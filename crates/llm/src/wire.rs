@@ -1,6 +1,7 @@
 //! Holds the small pieces of the providers' wire formats that several modules need.
 
 use actix_web::http::header::{CONTENT_TYPE, HeaderMap};
+use greenroom_config::digest;
 use greenroom_llm_format::{ApiFormat, ResponseMeta};
 use greenroom_net::CallError;
 use greenroom_protocol::{Json, uri};
@@ -27,6 +28,11 @@ pub fn parse_json(body: bytes::Bytes) -> Result<Json, CallError> {
 /// Returns the path of one of a Gemini model's methods, below the version.
 pub fn gemini_path(model: &str, verb: &str) -> String {
     format!("models/{}:{verb}", uri::segment(model))
+}
+
+/// Returns a hash that is the same in every process and release.
+pub fn stable_hash(text: &str) -> u64 {
+    digest(text).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
 }
 
 /// Returns the model, the present time and a new id for a translated reply.

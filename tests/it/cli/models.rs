@@ -81,6 +81,45 @@ fn status_shows_providers_and_fails_its_check_for_one_that_is_failing() {
 }
 
 #[test]
+fn the_operator_sees_which_key_is_dead_and_which_rests_but_no_key_itself() {
+    const KEYS: [&str; 3] = ["the-first-key", "the-second-key", "the-third-key"];
+    let stub =
+        Stub::new(|hit, reply| match hit.header("authorization").unwrap().replace("Bearer ", "") {
+            key if key == KEYS[0] => reply.json(402, &json!({"error": {"message": key}})),
+            key if key == KEYS[1] => {
+                reply.head(429, &[("retry-after", "600")]);
+                reply.end();
+            }
+            _ => reply.json(200, &json!({"choices": []})),
+        });
+    let gateway = Gateway::start(json!({
+        "providers": {"p": entry("openai", &stub, &["m"]).with(json!({"apiKey": KEYS}))},
+        "groups": {"eng": {}},
+        "users": [user("alice", "eng")],
+    }));
+    for session in 0..20 {
+        let body = json!({"model": "m", "prompt_cache_key": session.to_string()}).to_string();
+        gateway.user("alice").http("POST", "/v1/chat/completions").body(body).send().ok();
+    }
+    assert_eq!(stub.hits().len(), 22);
+    let status =
+        gateway.cli(&["status", "--check"]).exits(1).complains("the provider p is degraded");
+    let status =
+        status.prints("key 1: provider p: upstream returned HTTP 402 (the account has no money");
+    let status = status.prints("key 2 with p/m, for ");
+    let metrics = gateway.admin().get("/metrics").body;
+    for line in [
+        r#"provider_healthy{provider="p"} 1"#,
+        r#"provider_problem{key="1",model="",provider="p",state="failing"} 1"#,
+        r#"provider_problem{key="2",model="p/m",provider="p",state="resting"} 1"#,
+    ] {
+        assert!(metrics.contains(line), "{line} is not in {metrics}");
+    }
+    let said = metrics + &status.out + &gateway.admin().get("/admin/api/providers").body;
+    assert!(KEYS.iter().all(|key| !said.contains(key)));
+}
+
+#[test]
 fn claude_code_gets_its_variables_though_this_shell_lacks_the_providers_key() {
     let stub = provider();
     let key = json!({"apiKey": "${PROVIDER_KEY}"});

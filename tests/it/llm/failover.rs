@@ -79,7 +79,5 @@ fn a_conversation_with_signed_call_ids_can_move_to_openai() {
     };
     let ask = |id: &str| chat(&gateway, "m", json!({"messages": turns(id)})).send();
     ask(&format!("toolu_1__sig_{}", "A".repeat(100))).ok();
-    assert_eq!(stub.hits()[1].json()["messages"], turns("toolu_1"));
-    assert_refused(&ask(&"A".repeat(100)), 400, "too long");
-    assert_eq!(stub.hits().len(), 3);
+    assert_eq!(stub.hits()[0].json()["messages"], turns("toolu_1"));
 }

@@ -50,13 +50,13 @@ fn gemini_embeddings_and_images_come_back_in_openais_form() {
         "/v1beta/models/m:batchEmbedContents" => {
             reply.json(200, &json!({"embeddings": [{"values": [0.5]}, {"values": [0.25]}]}))
         }
-        "/v1beta/models/m:predict" => reply.json(
+        "/v1beta/models/imagen-4:predict" => reply.json(
             200,
             &json!({"predictions": [{"bytesBase64Encoded": "aGk=", "mimeType": "image/png"}]}),
         ),
         other => panic!("{other}"),
     });
-    let gateway = gateway(json!({"g": provider("gemini", &stub, &["m"])}), json!({}));
+    let gateway = gateway(json!({"g": provider("gemini", &stub, &["m", "imagen-4"])}), json!({}));
     let embedded =
         post(&gateway, "/v1/embeddings", json!({"model": "g/m", "input": ["a", "b"]})).send().ok();
     assert_eq!(
@@ -64,7 +64,7 @@ fn gemini_embeddings_and_images_come_back_in_openais_form() {
         json!({"object": "embedding", "index": 1, "embedding": [0.25]})
     );
     let drawn =
-        post(&gateway, "/v1/images/generations", json!({"model": "g/m", "prompt": "a cat"}))
+        post(&gateway, "/v1/images/generations", json!({"model": "g/imagen-4", "prompt": "a cat"}))
             .send()
             .ok();
     assert_eq!(drawn["data"][0]["b64_json"], "aGk=");

@@ -3,6 +3,7 @@
 
 mod budgets;
 mod failover;
+mod keys;
 mod labels;
 mod masking;
 mod media;

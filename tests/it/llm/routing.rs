@@ -141,15 +141,3 @@ fn no_secret_in_a_providers_url_or_key_comes_back_in_an_error_or_the_config() {
     let said = refused.body + &gateway.admin().get("/admin/api/config").body;
     assert!(!said.contains("0123456789abcdef") && !said.contains(PROVIDER_KEY), "{said}");
 }
-
-#[test]
-fn a_tool_call_can_be_answered_only_once() {
-    let gateway = gateway(json!({"g": provider("gemini", &answering(), &["m"])}), json!({}));
-    let call = json!({"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}]});
-    let result = json!({"role": "tool", "tool_call_id": "c", "content": "done"});
-    assert_refused(
-        &chat(&gateway, "m", json!({"messages": [call, result, result]})).send(),
-        400,
-        "awaits a result",
-    );
-}

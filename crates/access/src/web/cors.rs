@@ -3,8 +3,8 @@
 use actix_web::HttpResponse;
 use actix_web::http::header::{self, HeaderMap, HeaderValue};
 
-const EXPOSED_HEADERS: &str =
-    "Mcp-Session-Id, MCP-Protocol-Version, Retry-After, WWW-Authenticate, X-Request-Id";
+const EXPOSED_HEADERS: &str = "Mcp-Session-Id, MCP-Protocol-Version, Retry-After, WWW-Authenticate, X-Request-Id, \
+    Greenroom-Dropped, Greenroom-Provider-Request-Id, Request-Id, Retry-After-Ms, X-Should-Retry";
 const DEFAULT_ALLOWED_HEADERS: &str = "Authorization, Content-Type, X-Api-Key, Last-Event-ID, Mcp-Session-Id, MCP-Protocol-Version, Mcp-Method, Mcp-Name";
 
 /// Answers a preflight request, and allows the headers that it asks for.

@@ -39,8 +39,16 @@ pub async fn render(service: &AdminService) -> Result<String, AdminError> {
     }
     let healthy =
         gauge(&registry, "provider_healthy", "0 while a provider keeps failing", &["provider"]);
+    let help = "1 for a key or a model that is failing or resting";
+    let problems =
+        gauge(&registry, "provider_problem", help, &["provider", "key", "model", "state"]);
     for provider in service.dependencies.llm.provider_reports() {
         healthy.with_label_values(&[&provider.name]).set((!provider.is_failing()).into());
+        for problem in provider.problems {
+            let key = problem.key.map(|key| key.to_string()).unwrap_or_default();
+            let model = problem.model.unwrap_or_default();
+            problems.with_label_values(&[&provider.name, &key, &model, &problem.state]).set(1);
+        }
     }
     add_capacity(service, &registry);
     let health = service.telemetry().health();

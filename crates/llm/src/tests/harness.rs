@@ -1,33 +1,31 @@
-//! Builds the service in process, in front of a small provider on loopback.
+//! Builds the service in process, in front of a scripted provider.
 
-use std::net::TcpListener;
 use std::sync::Arc;
 
 use actix_web::dev::ServiceResponse;
+use actix_web::http::header::HeaderMap;
 use actix_web::test::{self, TestRequest};
-use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
+use actix_web::{App, HttpResponse, rt};
 use greenroom_access::{Accounting, Admission, Authenticator, Directory, Quota};
+use greenroom_api::ProviderReport;
 use greenroom_config::Config;
-use greenroom_storage::{Counters, Day, Records, Store, Usage};
+use greenroom_llm_format::Api;
+use greenroom_storage::{Counters, Day, Records, Store, Usage, UsagePart};
 use greenroom_telemetry::{CallRecord, Telemetry};
 use greenroom_util::clock;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::watch;
 
+use super::provider::{self, Received};
 use crate::{Dependencies, LlmService};
 
-/// The key that the gateway has for the provider.
+/// The key that the gateway has for a provider, unless a test gives others.
 pub const PROVIDER_KEY: &str = "the-providers-own-key";
-const USER_KEY: &str = "the-key-of-alice-0123456789";
+/// The APIs that a client can speak.
+pub const ENTRANCES: [Api; 4] = [Api::Chat, Api::Responses, Api::Messages, Api::Gemini];
 
-/// A request that the provider has received.
-pub struct Received {
-    pub authorization: String,
-    pub body: Value,
-}
-
-/// A service with the provider `p`, and with the user alice in the group `eng`.
+/// A service with the users alice and bob, in the group `eng`.
 pub struct Harness {
     pub service: &'static LlmService,
     pub received: watch::Receiver<Vec<Received>>,
@@ -35,63 +33,89 @@ pub struct Harness {
     dir: TempDir,
 }
 
+/// A request to the service, which is alice's unless it says otherwise.
+pub struct Call {
+    path: String,
+    body: Option<Value>,
+    user: &'static str,
+    headers: Vec<(&'static str, String)>,
+}
+
+/// The service's whole reply.
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+}
+
+/// Returns a user's key.
+pub fn key_of(user: &str) -> String {
+    format!("the-key-of-{user}-0123456789")
+}
+
+/// Returns the settings of a provider that speaks only this API.
+pub fn speaking(api: Api) -> Value {
+    match api {
+        Api::Chat => json!({"api": "chat"}),
+        Api::Responses => json!({"api": "responses"}),
+        Api::Messages => json!({"type": "anthropic"}),
+        Api::Gemini | Api::Converse => json!({"type": "gemini"}),
+    }
+}
+
+/// Runs a test against a service with these settings. Each provider is the scripted one below a path of
+/// its own name, and by default has OpenAI's type and the model `m`.
+pub fn run(
+    settings: Value,
+    script: impl Fn(&Received) -> HttpResponse + Send + Sync + 'static,
+    test: impl AsyncFnOnce(&Harness),
+) {
+    rt::System::new().block_on(async {
+        let (provider_url, received) = provider::start(script);
+        test(&Harness::start(settings, provider_url, received)).await;
+    });
+}
+
 fn leak<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))
 }
 
-/// Answers a chat with 100 tokens in and 10 out. The model `silent` never answers.
-async fn complete(
-    request: HttpRequest,
-    body: web::Json<Value>,
-    received: web::Data<watch::Sender<Vec<Received>>>,
-) -> HttpResponse {
-    let authorization = request.headers().get("authorization").unwrap().to_str().unwrap().into();
-    received.send_modify(|all| all.push(Received { authorization, body: body.clone() }));
-    if body["model"] == "silent" {
-        std::future::pending::<()>().await;
-    }
-    let message = json!({"role": "assistant", "content": "hi"});
-    HttpResponse::Ok().json(json!({
-        "object": "chat.completion",
-        "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
-        "usage": {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110},
-    }))
+fn overlay(mut base: Value, more: Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
 }
 
-fn start_provider() -> (String, watch::Receiver<Vec<Received>>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    let (sender, received) = watch::channel(Vec::new());
-    let sender = web::Data::new(sender);
-    let app = move || {
-        App::new().app_data(sender.clone()).route("/v1/chat/completions", web::post().to(complete))
-    };
-    actix::spawn(HttpServer::new(app).workers(1).disable_signals().listen(listener).unwrap().run());
-    (url, received)
-}
-
-fn load_config(dir: &TempDir, provider_url: &str, group: Value) -> Config {
-    let config = json!({
-        "providers": {"p": {
-            "type": "openai",
-            "baseUrl": provider_url,
-            "apiKey": PROVIDER_KEY,
-            "models": ["cheap", "dear", "silent"],
-        }},
-        "pricing": {"p/*": {"inputPerM": 1000, "outputPerM": 10_000}},
-        "groups": {"eng": group},
-        "users": [{"name": "alice", "group": "eng", "apiKey": USER_KEY}],
+fn load_config(dir: &TempDir, provider_url: &str, settings: Value) -> Config {
+    let users =
+        ["alice", "bob"].map(|name| json!({"name": name, "group": "eng", "apiKey": key_of(name)}));
+    let usual = json!({
+        "providers": {"p": {}},
+        "pricing": {"*": {"inputPerM": 1000, "outputPerM": 10_000}},
+        "retry": {"attempts": 0},
+        "groups": {"eng": {}},
+        "users": users,
     });
+    let mut config = overlay(usual, settings);
+    for (name, provider) in config["providers"].as_object_mut().unwrap() {
+        let url = format!("{provider_url}/{name}");
+        let usual =
+            json!({"type": "openai", "baseUrl": url, "apiKey": PROVIDER_KEY, "models": ["m"]});
+        *provider = overlay(usual, provider.take());
+    }
     let path = dir.path().join("greenroom.json");
     std::fs::write(&path, config.to_string()).unwrap();
     greenroom_config::load(Some(&path)).unwrap()
 }
 
 impl Harness {
-    /// Starts the provider and the service. `group` holds the rules and limits of `eng`.
-    pub fn start(group: Value) -> Self {
-        let (dir, (provider_url, received)) = (tempfile::tempdir().unwrap(), start_provider());
-        let config = load_config(&dir, &provider_url, group);
+    fn start(
+        settings: Value,
+        provider_url: String,
+        received: watch::Receiver<Vec<Received>>,
+    ) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let config = load_config(&dir, &provider_url, settings);
         let store = leak(Store::open(&dir.path().join("data")).unwrap());
         let authenticator = leak(Authenticator::open(&config, store).unwrap());
         let accounting = Accounting {
@@ -106,23 +130,49 @@ impl Harness {
     }
 
     /// Does the first half of a reload. The service has the new config, and the authenticator has not.
-    pub fn begin_reload(&self, group: Value) -> Arc<Directory> {
-        let config = load_config(&self.dir, &self.provider_url, group);
+    pub fn begin_reload(&self, settings: Value) -> Arc<Directory> {
+        let config = load_config(&self.dir, &self.provider_url, settings);
         let directory = self.service.dependencies.authenticator.prepare(&config);
         self.service.commit(self.service.prepare(&config.llm, directory.clone()));
         directory
     }
 
-    /// Sends alice's chat request to a path of the service's routes.
-    pub async fn chat(&self, path: &str, model: &str) -> ServiceResponse {
+    /// Sends a request, and returns once the reply's head has come.
+    pub async fn open(&self, call: Call) -> ServiceResponse {
         let app = App::new()
             .configure(|config| crate::chat_route(config, self.service))
             .configure(|config| crate::routes(config, self.service));
-        let request = TestRequest::post()
-            .uri(path)
-            .insert_header(("authorization", format!("Bearer {USER_KEY}")))
-            .set_json(json!({"model": model, "messages": [{"role": "user", "content": "hello"}]}));
-        test::call_service(&test::init_service(app).await, request.to_request()).await
+        let request =
+            call.body.map_or_else(TestRequest::get, |body| TestRequest::post().set_json(body));
+        let request = call.headers.into_iter().fold(request, TestRequest::append_header);
+        let key = ("authorization", format!("Bearer {}", key_of(call.user)));
+        let request = request.uri(&call.path).insert_header(key).to_request();
+        test::call_service(&test::init_service(app).await, request).await
+    }
+
+    /// Sends a request, and reads its whole reply.
+    pub async fn send(&self, call: Call) -> Reply {
+        Reply::read(self.open(call).await).await
+    }
+
+    /// Returns something of each request that the provider has received.
+    pub fn seen<T>(&self, part: impl Fn(&Received) -> T) -> Vec<T> {
+        self.received.borrow().iter().map(part).collect()
+    }
+
+    /// Returns the latest request that the provider has received.
+    pub fn last(&self) -> Received {
+        self.received.borrow().last().unwrap().clone()
+    }
+
+    /// Returns the name of the provider that each request went to.
+    pub fn providers_called(&self) -> Vec<String> {
+        self.seen(|request| request.path.split('/').nth(1).unwrap().into())
+    }
+
+    /// Returns the admin's report on a provider.
+    pub fn report(&self, provider: &str) -> ProviderReport {
+        self.service.provider_reports().into_iter().find(|it| it.name == provider).unwrap()
     }
 
     /// Returns the records of the calls that have ended.
@@ -130,10 +180,102 @@ impl Harness {
         self.service.dependencies.accounting.telemetry.history.lock().calls()
     }
 
-    /// Returns what has been charged for the one model that has been used.
+    /// Returns what has been charged, for the one model and user that have used tokens.
     pub async fn charged(&self) -> Usage {
         let (counters, now) = (&self.service.dependencies.accounting.quota.counters, clock::now());
         let rows = counters.usage(Day::of(now)..=Day::of(now), now).await.unwrap();
-        rows.into_iter().map(|row| row.usage).find(|usage| usage.input > 0).unwrap_or_default()
+        let of_models = rows.into_iter().filter(|row| matches!(row.part, UsagePart::Model(_)));
+        let mut used = of_models.map(|row| row.usage).filter(|usage| usage.input > 0);
+        let charged = used.next().unwrap_or_default();
+        assert!(used.next().is_none(), "more than one model or user has been charged");
+        charged
+    }
+}
+
+impl Call {
+    /// Makes a GET.
+    pub fn get(path: &str) -> Self {
+        Self { path: path.into(), body: None, user: "alice", headers: Vec::new() }
+    }
+
+    /// Makes a POST.
+    pub fn post(path: &str, body: Value) -> Self {
+        Self { body: Some(body), ..Self::get(path) }
+    }
+
+    /// Makes a request that says "hello" to a model.
+    pub fn new(api: Api, model: &str, stream: bool) -> Self {
+        let messages = json!([{"role": "user", "content": "hello"}]);
+        let (path, body) = match api {
+            Api::Chat => ("chat/completions", json!({"messages": messages})),
+            Api::Responses => ("responses", json!({"input": messages})),
+            Api::Messages => ("messages", json!({"messages": messages, "max_tokens": 100})),
+            Api::Gemini | Api::Converse => {
+                let verb = if stream { "streamGenerateContent?alt=sse" } else { "generateContent" };
+                let body = json!({"contents": [{"role": "user", "parts": [{"text": "hello"}]}]});
+                return Self::post(&format!("/v1beta/models/{model}:{verb}"), body);
+            }
+        };
+        Self::post(&format!("/v1/{path}"), overlay(body, json!({"model": model, "stream": stream})))
+    }
+
+    /// Makes an unstreamed chat request.
+    pub fn chat(model: &str) -> Self {
+        Self::new(Api::Chat, model, false)
+    }
+
+    /// Sets members of the body.
+    pub fn with(self, members: Value) -> Self {
+        Self { body: self.body.map(|body| overlay(body, members)), ..self }
+    }
+
+    /// Sends the body to another path.
+    pub fn at(self, path: &str) -> Self {
+        Self { path: path.into(), ..self }
+    }
+
+    /// Makes it another user's request.
+    pub fn by(self, user: &'static str) -> Self {
+        Self { user, ..self }
+    }
+
+    /// Adds a header.
+    pub fn header(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.headers.push((name, value.to_string()));
+        self
+    }
+}
+
+impl Reply {
+    /// Reads a response to its end.
+    pub async fn read(response: ServiceResponse) -> Self {
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let text = String::from_utf8(test::read_body(response).await.into()).unwrap();
+        Self { status, headers, text }
+    }
+
+    /// Returns the body of a reply that must have this status.
+    #[track_caller]
+    pub fn json(&self, status: u16) -> Value {
+        assert_eq!(self.status, status, "{}", self.text);
+        serde_json::from_str(&self.text).unwrap()
+    }
+
+    /// Checks that the reply is the provider's "hi", whole or as events.
+    #[track_caller]
+    pub fn assert_answered(&self) {
+        let has_failed = self.text.contains(r#""error":{"#);
+        assert!(self.status == 200 && self.text.contains(r#":"hi""#) && !has_failed, "{self:?}");
+    }
+
+    /// Returns a header's value.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(|value| value.to_str().unwrap())
+    }
+
+    /// Returns the JSON events of a stream.
+    pub fn events(&self) -> Vec<Value> {
+        let data = self.text.lines().filter_map(|line| line.strip_prefix("data: "));
+        data.filter_map(|data| serde_json::from_str(data).ok()).collect()
     }
 }

@@ -93,6 +93,15 @@ export interface Provider {
   failures: number;
   lastError: string | null;
   models: string[];
+  problems?: ProviderProblem[];
+}
+
+export interface ProviderProblem {
+  key: number | null;
+  model: string | null;
+  state: string;
+  restSeconds: number | null;
+  lastError: string;
 }
 
 export interface LogLine {

@@ -10,7 +10,7 @@ import { live, onLive } from "../live.js";
 import { withheldBadge } from "../parts/approval.js";
 import { chart } from "../parts/chart.js";
 import { href, liveRegion, pageTitle, section } from "../parts/layout.js";
-import { isFailing, providerSection } from "../parts/providers.js";
+import { isDegraded, isFailing, providerSection } from "../parts/providers.js";
 import { sandboxBadge } from "../parts/sandbox.js";
 import { mainButton, needsAttention, serverLink, stateBadge, troubleCard } from "../parts/server.js";
 import { table } from "../parts/table.js";
@@ -106,10 +106,10 @@ function headline(servers, troubled) {
   const tally = states.map(([state, members]) => `${members.length} ${state}`).join(" · ");
   if (troubled > 0)
     return pageTitle(`${plural(troubled, "server")} need${troubled > 1 ? "" : "s"} attention`, tally);
-  const failing = live.providers.filter(isFailing).map(({ name }) => name);
-  if (failing.length > 0) {
-    const verb = failing.length > 1 ? "are" : "is";
-    return pageTitle(`${plural(failing.length, "provider")} ${verb} failing`, failing.join(" · "));
+  for (const [state, test] of Object.entries({ failing: isFailing, degraded: isDegraded })) {
+    const names = live.providers.filter(test).map(({ name }) => name);
+    const verb = names.length > 1 ? "are" : "is";
+    if (names.length > 0) return pageTitle(`${plural(names.length, "provider")} ${verb} ${state}`, names.join(" · "));
   }
   if (servers.length === 0) return pageTitle("No servers yet");
   const allReady = servers.every((server) => server.state === "ready");

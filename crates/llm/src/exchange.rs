@@ -1,0 +1,240 @@
+//! Calls one target with one key. The request is sent again if the failure may pass, or if the provider's
+//! error shows how to change it.
+
+use std::time::{Duration, Instant};
+
+use actix_web::http::StatusCode;
+use greenroom_llm_format::{Api, Fault, UsageMeter, tokens};
+use greenroom_net::CallError;
+use greenroom_util::Backoff;
+use tokio::time::sleep;
+
+use crate::adaptation::{Adaptation, Subject};
+use crate::authorize::{Makers, authorize};
+use crate::balance::Candidate;
+use crate::call::ModelCall;
+use crate::client_request::{ClientRequest, Storage};
+use crate::endpoint::InferenceKind;
+use crate::error::{LlmError, rejected};
+use crate::health::{Attempt, Blame};
+use crate::objects::{OwnerRecorder, StoredObjects};
+use crate::owners::Retention;
+use crate::plan::{self, Plan};
+use crate::request::LlmRequest;
+use crate::rewrite::Rewrite;
+use crate::upstream::{self, ProviderResponse, UpstreamBody};
+use crate::upstream_request::UpstreamRequest;
+
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
+
+/// One candidate's turn at a call.
+pub struct Exchange<'a> {
+    request: &'a LlmRequest,
+    client: &'a ClientRequest,
+    candidate: &'a Candidate,
+    marks_signatures: bool,
+    subject: Subject,
+    /// The adaptation that earlier calls found.
+    known: Adaptation,
+    adaptation: Adaptation,
+    /// False if the adaptation was needed only because of what this request holds.
+    is_lasting: bool,
+    /// True if the provider must look up a stored object, so that a 404 says nothing about its routes.
+    needs_objects: bool,
+}
+
+impl<'a> Exchange<'a> {
+    /// Begins a candidate's turn, with what is known about its model.
+    pub fn new(
+        request: &'a LlmRequest,
+        client: &'a ClientRequest,
+        candidate: &'a Candidate,
+        marks_signatures: bool,
+    ) -> Self {
+        let subject = (candidate.target.name.clone(), request.endpoint.name);
+        let known =
+            candidate.target.provider.adaptations.get(&subject, request.identity.principal.id());
+        let (adaptation, is_lasting) = (known, true);
+        Self {
+            request,
+            client,
+            candidate,
+            marks_signatures,
+            subject,
+            known,
+            adaptation,
+            is_lasting,
+            needs_objects: false,
+        }
+    }
+
+    fn plan(&self, skipped: usize) -> Option<Plan> {
+        Plan::of(&self.request.endpoint, self.client.kind, &self.candidate.target, skipped)
+    }
+
+    /// Makes the request, and checks everything else that it names. There is none if the gateway is to
+    /// estimate a token count.
+    pub async fn prepare(&mut self) -> Result<(Option<UpstreamRequest>, Makers), LlmError> {
+        let Self { request, client, candidate, marks_signatures, .. } = *self;
+        let (target, adjustments) = (&candidate.target, self.adaptation.adjustments);
+        let rewrite = Rewrite { request, client, target, adjustments, marks_signatures };
+        let mut refusal = None;
+        let outbound = loop {
+            match self.plan(self.adaptation.skipped_plans) {
+                Some(Plan::Forward) if target.provider.avoids(request.endpoint.api) => {}
+                Some(Plan::Translate(api)) if target.provider.avoids(api) => {}
+                Some(Plan::Forward) => break Some(rewrite.forward()?),
+                Some(Plan::Translate(api)) => match rewrite.translate(api) {
+                    Ok(outbound) => break Some(outbound),
+                    // What one of the provider's APIs cannot express, the next may.
+                    Err(error) => refusal = refusal.or(Some(error)),
+                },
+                Some(Plan::Estimate) => break None,
+                None => return Err(refusal.unwrap_or(LlmError::NoRoute)),
+            }
+            self.adaptation.skipped_plans += 1;
+            self.is_lasting = false;
+        };
+        let Some(mut outbound) = outbound else { return Ok((None, Makers::default())) };
+        outbound.key = candidate.key;
+        let (records, caller) = (&request.services.records, &request.identity.principal);
+        let objects = StoredObjects::new(records, caller, &target.provider);
+        let authorized = authorize(request, &mut outbound, Some(target.model()), &objects).await?;
+        self.needs_objects = authorized.makers.are_needed();
+        for model in authorized.models.into_iter().filter(|_| client.kind.is_metered()) {
+            request.affordable(vec![model]).await?;
+        }
+        let storage = client.storage(request.endpoint.api);
+        if storage != Storage::Nothing && outbound.is_verbatim() {
+            let mut recorder = OwnerRecorder::new(objects, authorized.ids);
+            recorder.answer = (storage == Storage::Answer).then_some(Retention::Expiring);
+            (recorder.key, recorder.model) = (candidate.key, Some(target.name.clone()));
+            outbound.recorder = Some(Box::new(recorder));
+        }
+        Ok((Some(outbound), authorized.makers))
+    }
+
+    /// Sends what was prepared. A rate limit is waited out only if this `is_last` of the candidates that
+    /// are ready.
+    pub async fn run(
+        mut self,
+        mut prepared: Option<UpstreamRequest>,
+        is_last: bool,
+        call: &mut ModelCall,
+    ) -> Result<ProviderResponse, LlmError> {
+        let (request, settings) = (self.request, &self.request.registry.settings);
+        let mut retries = 0;
+        while let Some(mut outbound) = prepared {
+            self.begin_attempt(&outbound, call);
+            let error = match upstream::attempt(request, &mut outbound, self.client.is_stream, call)
+                .await
+            {
+                Ok(body) => {
+                    self.remember(matches!(body, UpstreamBody::Events(_)));
+                    return Ok(ProviderResponse::Relayed(body, outbound));
+                }
+                Err(error) => error,
+            };
+            if self.adapt(outbound.api, &error) {
+                call.end_attempt(None);
+                prepared = Box::pin(self.prepare()).await?.0;
+                let is_same = |new: &UpstreamRequest| {
+                    new.body == outbound.body && new.is_verbatim() == outbound.is_verbatim()
+                };
+                if !prepared.as_ref().is_some_and(is_same) {
+                    continue;
+                }
+            }
+            call.end_attempt(Some(&error));
+            let backoff = Backoff::new(settings.backoff, MAX_RETRY_DELAY).after(retries);
+            match retry_delay(&error, backoff, is_last).filter(|_| retries < settings.retries) {
+                Some(pause) => sleep(pause).await,
+                None => return Err(error),
+            }
+            (prepared, retries) = (Some(outbound), retries + 1);
+        }
+        request.take_reply_headers();
+        let body =
+            self.client.members().ok_or_else(|| rejected("body", "the body must be JSON"))?;
+        let count = tokens::estimate(request.endpoint.api, body)?;
+        self.remember(false);
+        Ok(ProviderResponse::Ready(StatusCode::OK, tokens::reply(request.endpoint.api, count)))
+    }
+
+    /// Starts metering. A token count is free and has rate limits of its own, so it is not followed.
+    fn begin_attempt(&self, outbound: &UpstreamRequest, call: &mut ModelCall) {
+        if self.client.kind.is_metered() {
+            let Candidate { target, key, .. } = self.candidate;
+            let (model, caller) =
+                (target.name.clone(), self.request.identity.principal.id().clone());
+            let attempt = Attempt { key: *key, model, caller, began: Instant::now() };
+            call.begin_attempt(
+                target.clone(),
+                attempt,
+                UsageMeter::for_api(outbound.api, &outbound.body),
+            );
+        }
+    }
+
+    /// Learns from a provider's error. Returns true if the request may now come out differently.
+    fn adapt(&mut self, api: Api, error: &LlmError) -> bool {
+        let LlmError::ProviderError(error) = error else { return false };
+        let (failure, skipped) = (&error.failure, self.adaptation.skipped_plans);
+        let has_next_plan = self.plan(skipped + 1).is_some();
+        if has_next_plan && !self.needs_objects && plan::is_wrong_route(api, failure) {
+            // OpenAI refers some chat requests to the Responses API, and serves the rest of that model's.
+            let is_referral = self.request.endpoint.api == Api::Chat && failure.status == 400;
+            self.is_lasting &= !is_referral;
+        } else if self.client.kind.has_history() || self.client.is_stream {
+            if self.adaptation.adjustments.learn(failure) {
+                return true;
+            }
+            // A count that the provider refuses in translation is better estimated than failed.
+            let is_translated_count = self.client.kind == InferenceKind::Count
+                && matches!(self.plan(skipped), Some(Plan::Translate(_)));
+            if !(is_translated_count && failure.fault == Fault::Request) {
+                return false;
+            }
+            self.is_lasting = false;
+        } else {
+            return false;
+        }
+        self.adaptation.skipped_plans += 1;
+        true
+    }
+
+    /// Keeps what this exchange has found out, now that it has worked.
+    fn remember(&self, was_streamed: bool) {
+        let adjustments = self.adaptation.adjustments.lasting();
+        let found = Adaptation { adjustments, ..self.adaptation };
+        // A server refuses `stream_options` also where it takes the request for an unstreamed one.
+        let is_proven = was_streamed || !self.client.is_stream;
+        if found != self.known && self.is_lasting && is_proven {
+            let caller = self.request.identity.principal.id();
+            self.candidate.target.provider.adaptations.remember(
+                self.subject.clone(),
+                caller,
+                found,
+            );
+        }
+    }
+}
+
+/// Returns how long to wait before the same key and model are tried again, or None if they should not be.
+fn retry_delay(error: &LlmError, backoff: Duration, is_last: bool) -> Option<Duration> {
+    let requested = match (error, error.blame()?) {
+        (LlmError::Upstream { cause: CallError::Unreachable(_) | CallError::Lost(_), .. }, _) => {
+            None
+        }
+        (_, Blame::RateLimit(_)) if !is_last => return None,
+        (LlmError::ProviderError(answer), Blame::Model | Blame::RateLimit(_))
+            if answer.headers.get("x-should-retry").is_none_or(|it| it != "false") =>
+        {
+            answer.retry_after
+        }
+        _ => return None,
+    };
+    let jittered = backoff.mul_f64(1.0 + fastrand::f64() / 4.0);
+    requested
+        .map_or(Some(jittered), |requested| (requested <= MAX_RETRY_DELAY).then_some(requested))
+}
