@@ -37,7 +37,7 @@ pub enum StreamStatus {
 }
 
 /// Counts the tokens of one call, from the provider's figures or else from the size of what was sent.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct UsageMeter {
     format: ApiFormat,
     input: ByteCounts,
@@ -237,7 +237,7 @@ impl UsageMeter {
 }
 
 /// The bytes that an estimate is made from.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct ByteCounts {
     text: usize,
     media: usize,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use greenroom_llm_format::ApiFormat;
 use greenroom_llm_format::references::{self, Reference, ReferenceKind};
 use greenroom_telemetry::excerpt;
+use greenroom_util::offload;
 
 use crate::error::{LlmError, rejected};
 use crate::objects::{ObjectAccess, StoredObjects};
@@ -79,12 +80,16 @@ pub async fn authorize(
     let (provider, format) = (&outbound.provider, outbound.api.format());
     let (in_body, is_batch) = match (outbound.is_json, wire::media_type(request.http.headers())) {
         (true, _) => {
-            let text =
-                str::from_utf8(&outbound.body).map_err(|_| rejected("body", "invalid UTF-8"))?;
-            (references::in_json(format, text)?, false)
+            let body = outbound.body.clone();
+            let find = move || {
+                let text = str::from_utf8(&body).map_err(|_| rejected("body", "invalid UTF-8"))?;
+                Ok::<_, LlmError>(references::in_json(format, text)?)
+            };
+            (offload(outbound.body.len(), find).await?, false)
         }
         (false, media_type) if is_form(media_type) && !outbound.body.is_empty() => {
-            references::in_form(format, media_type, &outbound.body)?
+            let (media_type, body) = (media_type.to_owned(), outbound.body.clone());
+            offload(body.len(), move || references::in_form(format, &media_type, &body)).await?
         }
         (false, _) => (Vec::new(), false),
     };

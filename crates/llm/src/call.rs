@@ -7,9 +7,11 @@ use actix_web::web::Payload;
 use bytes::Bytes;
 use greenroom_access::web::read_call_body;
 use greenroom_access::{CallDetails, CallGuard, Settlement};
-use greenroom_llm_format::meter::UsageMeter;
+use greenroom_llm_format::meter::{StreamStatus, UsageMeter};
 use greenroom_net::CallError;
+use greenroom_protocol::Json;
 use greenroom_telemetry::{CallOutcome, CallRecord, RequestId, excerpt};
+use greenroom_util::offload;
 
 use crate::error::LlmError;
 use crate::health::Attempt;
@@ -108,9 +110,14 @@ impl ModelCall {
         }
     }
 
-    /// Returns the meter of the current attempt, if the call is metered.
-    pub fn meter(&mut self) -> Option<&mut UsageMeter> {
-        self.0.details.0.as_mut().map(|(_, _, meter)| meter)
+    /// Meters a whole answer or one event, if the call is metered, and returns how far the answer has come.
+    pub async fn observe(&mut self, data: &Json) -> StreamStatus {
+        let Some((_, _, meter)) = &mut self.0.details.0 else { return StreamStatus::More };
+        // The meter is copied, so that a client who leaves meanwhile still pays by the old one.
+        let (mut copy, data) = (meter.clone(), data.clone());
+        let status;
+        (status, *meter) = offload(data.text().len(), move || (copy.observe(&data), copy)).await;
+        status
     }
 
     /// Settles the call, and records it as a success.

@@ -7,15 +7,19 @@ use bytes::Bytes;
 use bytestring::ByteString;
 use greenroom_llm_format::{Api, edit};
 use greenroom_protocol::{Json, Object};
+use greenroom_util::offload;
 
-use crate::endpoint::InferenceKind;
+use crate::endpoint::{GEMINI_STREAM, InferenceKind};
 use crate::error::{LlmError, rejected};
 use crate::request::LlmRequest;
 use crate::wire;
 
 /// A client's inference request.
 pub struct ClientRequest {
+    pub api: Api,
     pub kind: InferenceKind,
+    /// This is set if the path names one of Gemini's methods.
+    pub gemini_verb: Option<&'static str>,
     pub model: String,
     /// True if the client waits for text as server-sent events.
     pub is_stream: bool,
@@ -46,21 +50,26 @@ pub fn is_true(body: &Object, key: &str) -> bool {
 
 impl ClientRequest {
     /// Reads a body, and refuses a request whose answer could not be metered.
-    pub fn read(request: &LlmRequest, kind: InferenceKind, body: Bytes) -> Result<Self, LlmError> {
+    pub async fn read(
+        request: &LlmRequest,
+        kind: InferenceKind,
+        body: Bytes,
+    ) -> Result<Self, LlmError> {
         let (endpoint, media_type) = (&request.endpoint, wire::media_type(request.http.headers()));
+        let (api, gemini_verb) = (endpoint.api, endpoint.gemini_method.as_ref().map(|it| it.verb));
         if kind == InferenceKind::Form && !media_type.contains("json") {
             let (model, place) = edit::form_model(media_type, &body)?;
-            return Ok(Self { kind, model, is_stream: false, body: Body::Form(body, place) });
+            return Ok(Self {
+                api,
+                kind,
+                gemini_verb,
+                model,
+                is_stream: false,
+                body: Body::Form(body, place),
+            });
         }
-        let not_json = |error: &dyn std::error::Error| {
-            rejected("body", format!("the body must be a JSON object: {error}"))
-        };
-        let text = ByteString::try_from(body).map_err(|error| not_json(&error))?;
-        let text = text.slice_ref(text.trim_start_matches('\u{feff}'));
-        let text = Json::parse(&text).map_err(|error| not_json(&error))?;
-        let members =
-            text.object().ok_or_else(|| rejected("body", "the body must be a JSON object"))?;
-        if endpoint.api == Api::Responses && kind.is_metered() && is_true(&members, "background") {
+        let (text, members) = offload(body.len(), move || parse(body)).await?;
+        if api == Api::Responses && kind.is_metered() && is_true(&members, "background") {
             return Err(rejected(
                 "background",
                 "`background` cannot be used through the gateway, which could not meter it",
@@ -69,7 +78,7 @@ impl ClientRequest {
         let (model, is_stream) = match &endpoint.gemini_method {
             Some(method) => {
                 let is_sse = read_gemini_query(request.http.query_string())?;
-                (method.model.clone(), is_sse && method.is_stream())
+                (method.model.clone(), is_sse && method.verb == GEMINI_STREAM)
             }
             None => {
                 let model = members.string("model");
@@ -80,7 +89,20 @@ impl ClientRequest {
                 (model?.into(), can_stream && is_true(&members, "stream"))
             }
         };
-        Ok(Self { kind, model, is_stream, body: Body::Json(text, members) })
+        Ok(Self { api, kind, gemini_verb, model, is_stream, body: Body::Json(text, members) })
+    }
+
+    /// Returns the length of the body.
+    pub fn size(&self) -> usize {
+        match &self.body {
+            Body::Json(text, _) => text.text().len(),
+            Body::Form(form, _) => form.len(),
+        }
+    }
+
+    /// Whether the client waits for a JSON array of replies, which is Gemini's stream without `alt=sse`.
+    pub fn is_list(&self) -> bool {
+        self.gemini_verb == Some(GEMINI_STREAM) && !self.is_stream
     }
 
     /// Returns the members of the body, if it is JSON.
@@ -92,12 +114,12 @@ impl ClientRequest {
     }
 
     /// Returns what a provider of the client's own API stores for this request.
-    pub fn storage(&self, api: Api) -> Storage {
+    pub fn storage(&self) -> Storage {
         let Some(members) = self.members().filter(|_| self.kind == InferenceKind::Generate) else {
             return Storage::Nothing;
         };
         let has = |key: &str| members.get(key).is_some_and(|value| !value.is_null());
-        match api {
+        match self.api {
             Api::Responses if members.get("store").is_some_and(|it| it.text() == "false") => {
                 Storage::ByProducts
             }
@@ -111,6 +133,18 @@ impl ClientRequest {
             Api::Chat | Api::Gemini | Api::Converse => Storage::Nothing,
         }
     }
+}
+
+fn parse(body: Bytes) -> Result<(Json, Object), LlmError> {
+    let not_json = |error: &dyn std::error::Error| {
+        rejected("body", format!("the body must be a JSON object: {error}"))
+    };
+    let text = ByteString::try_from(body).map_err(|error| not_json(&error))?;
+    let text = text.slice_ref(text.trim_start_matches('\u{feff}'));
+    let text = Json::parse(&text).map_err(|error| not_json(&error))?;
+    let members =
+        text.object().ok_or_else(|| rejected("body", "the body must be a JSON object"))?;
+    Ok((text, members))
 }
 
 /// Returns whether the query of a Gemini method asks for server-sent events. Google's other parameters

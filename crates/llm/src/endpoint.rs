@@ -88,12 +88,8 @@ pub struct GeminiMethod {
     pub verb: &'static str,
 }
 
-impl GeminiMethod {
-    /// Whether the answer is a list of replies, as events or as a JSON array.
-    pub fn is_stream(&self) -> bool {
-        self.verb == "streamGenerateContent"
-    }
-}
+/// The method whose answer is a list of replies, as events or as a JSON array.
+pub const GEMINI_STREAM: &str = "streamGenerateContent";
 
 const INFERENCE_PATHS: [(Api, &str, InferenceKind); 13] = [
     (Api::Chat, "chat/completions", InferenceKind::Generate),
@@ -113,7 +109,7 @@ const INFERENCE_PATHS: [(Api, &str, InferenceKind); 13] = [
 const VERSIONS: [&str; 3] = ["v1", "v1beta", "v1alpha"];
 const GEMINI_METHODS: [(&str, InferenceKind); 6] = [
     ("generateContent", InferenceKind::Generate),
-    ("streamGenerateContent", InferenceKind::Generate),
+    (GEMINI_STREAM, InferenceKind::Generate),
     ("countTokens", InferenceKind::Count),
     ("embedContent", InferenceKind::Json),
     ("batchEmbedContents", InferenceKind::Embeddings),

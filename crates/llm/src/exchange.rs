@@ -1,12 +1,14 @@
 //! Calls one target with one key. The request is sent again if the failure may pass, or if the provider's
 //! error shows how to change it.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use actix_web::http::StatusCode;
 use greenroom_llm_format::{Api, Fault, UsageMeter, tokens};
 use greenroom_net::CallError;
-use greenroom_util::Backoff;
+use greenroom_protocol::Object;
+use greenroom_util::{Backoff, offload};
 use tokio::time::sleep;
 
 use crate::adaptation::{Adaptation, Subject};
@@ -15,7 +17,7 @@ use crate::balance::Candidate;
 use crate::call::ModelCall;
 use crate::client_request::{ClientRequest, Storage};
 use crate::endpoint::InferenceKind;
-use crate::error::{LlmError, rejected};
+use crate::error::LlmError;
 use crate::health::{Attempt, Blame};
 use crate::objects::{OwnerRecorder, StoredObjects};
 use crate::owners::Retention;
@@ -30,7 +32,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
 /// One candidate's turn at a call.
 pub struct Exchange<'a> {
     request: &'a LlmRequest,
-    client: &'a ClientRequest,
+    client: &'a Arc<ClientRequest>,
     candidate: &'a Candidate,
     marks_signatures: bool,
     subject: Subject,
@@ -47,7 +49,7 @@ impl<'a> Exchange<'a> {
     /// Begins a candidate's turn, with what is known about its model.
     pub fn new(
         request: &'a LlmRequest,
-        client: &'a ClientRequest,
+        client: &'a Arc<ClientRequest>,
         candidate: &'a Candidate,
         marks_signatures: bool,
     ) -> Self {
@@ -72,29 +74,39 @@ impl<'a> Exchange<'a> {
         Plan::of(&self.request.endpoint, self.client.kind, &self.candidate.target, skipped)
     }
 
-    /// Makes the request, and checks everything else that it names. There is none if the gateway is to
-    /// estimate a token count.
-    pub async fn prepare(&mut self) -> Result<(Option<UpstreamRequest>, Makers), LlmError> {
+    /// Makes the request by the first of the remaining plans that can express it.
+    async fn rewrite(&mut self) -> Result<Option<UpstreamRequest>, LlmError> {
         let Self { request, client, candidate, marks_signatures, .. } = *self;
-        let (target, adjustments) = (&candidate.target, self.adaptation.adjustments);
-        let rewrite = Rewrite { request, client, target, adjustments, marks_signatures };
+        let (provider, adjustments) = (&candidate.target.provider, self.adaptation.adjustments);
         let mut refusal = None;
-        let outbound = loop {
+        loop {
+            let (size, client, target) = (client.size(), client.clone(), candidate.target.clone());
+            let rewrite = Rewrite { client, target, adjustments, marks_signatures };
             match self.plan(self.adaptation.skipped_plans) {
-                Some(Plan::Forward) if target.provider.avoids(request.endpoint.api) => {}
-                Some(Plan::Translate(api)) if target.provider.avoids(api) => {}
-                Some(Plan::Forward) => break Some(rewrite.forward()?),
-                Some(Plan::Translate(api)) => match rewrite.translate(api) {
-                    Ok(outbound) => break Some(outbound),
-                    // What one of the provider's APIs cannot express, the next may.
-                    Err(error) => refusal = refusal.or(Some(error)),
-                },
-                Some(Plan::Estimate) => break None,
+                Some(Plan::Forward) if provider.avoids(request.endpoint.api) => {}
+                Some(Plan::Translate(api)) if provider.avoids(api) => {}
+                Some(Plan::Forward) => {
+                    let verbatim = UpstreamRequest::verbatim(request, provider, Default::default());
+                    return offload(size, move || rewrite.forward(verbatim).map(Some)).await;
+                }
+                Some(Plan::Translate(api)) => {
+                    match offload(size, move || rewrite.translate(api)).await {
+                        Ok(outbound) => return Ok(Some(outbound)),
+                        Err(error) => (refusal, self.is_lasting) = (refusal.or(Some(error)), false),
+                    }
+                }
+                Some(Plan::Estimate) => return Ok(None),
                 None => return Err(refusal.unwrap_or(LlmError::NoRoute)),
             }
             self.adaptation.skipped_plans += 1;
-            self.is_lasting = false;
-        };
+        }
+    }
+
+    /// Makes the request, and checks everything else that it names. There is none if the gateway is to
+    /// estimate a token count.
+    pub async fn prepare(&mut self) -> Result<(Option<UpstreamRequest>, Makers), LlmError> {
+        let Self { request, client, candidate, .. } = *self;
+        let (target, outbound) = (&candidate.target, self.rewrite().await?);
         let Some(mut outbound) = outbound else { return Ok((None, Makers::default())) };
         outbound.key = candidate.key;
         let (records, caller) = (&request.services.records, &request.identity.principal);
@@ -104,7 +116,7 @@ impl<'a> Exchange<'a> {
         for model in authorized.models.into_iter().filter(|_| client.kind.is_metered()) {
             request.affordable(vec![model]).await?;
         }
-        let storage = client.storage(request.endpoint.api);
+        let storage = client.storage();
         if storage != Storage::Nothing && outbound.is_verbatim() {
             let mut recorder = OwnerRecorder::new(objects, authorized.ids);
             recorder.answer = (storage == Storage::Answer).then_some(Retention::Expiring);
@@ -154,9 +166,10 @@ impl<'a> Exchange<'a> {
             (prepared, retries) = (Some(outbound), retries + 1);
         }
         request.take_reply_headers();
-        let body =
-            self.client.members().ok_or_else(|| rejected("body", "the body must be JSON"))?;
-        let count = tokens::estimate(request.endpoint.api, body)?;
+        let client = self.client.clone();
+        let estimate =
+            move || tokens::estimate(client.api, client.members().unwrap_or(&Object::default()));
+        let count = offload(self.client.size(), estimate).await?;
         self.remember(false);
         Ok(ProviderResponse::Ready(StatusCode::OK, tokens::reply(request.endpoint.api, count)))
     }

@@ -16,7 +16,7 @@ use crate::upstream::ProviderResponse;
 /// A call's progress through its candidates.
 pub struct Failover<'a> {
     request: &'a LlmRequest,
-    client: &'a ClientRequest,
+    client: &'a Arc<ClientRequest>,
     candidates: VecDeque<Candidate>,
     /// True if more than one of the candidates' providers speaks the client's API.
     marks_signatures: bool,
@@ -30,7 +30,7 @@ impl<'a> Failover<'a> {
     /// Starts with the first of these candidates.
     pub fn new(
         request: &'a LlmRequest,
-        client: &'a ClientRequest,
+        client: &'a Arc<ClientRequest>,
         candidates: VecDeque<Candidate>,
     ) -> Self {
         let mut native = candidates.iter().map(|it| &it.target).filter(|target| {

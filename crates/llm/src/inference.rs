@@ -1,5 +1,7 @@
 //! Serves a request that names a model, from its body to the candidates that may answer it.
 
+use std::sync::Arc;
+
 use actix_web::web::Payload;
 
 use crate::call::ModelCall;
@@ -24,11 +26,11 @@ pub async fn read(
     kind: InferenceKind,
     payload: Payload,
     call: &mut ModelCall,
-) -> Result<ClientRequest, LlmError> {
+) -> Result<Arc<ClientRequest>, LlmError> {
     let limit = if kind == InferenceKind::Form { MAX_FORM_BYTES } else { MAX_JSON_BYTES };
     let body = call.read_body(request, payload, limit).await?;
-    match ClientRequest::read(request, kind, body) {
-        Ok(client) => Ok(client),
+    match ClientRequest::read(request, kind, body).await {
+        Ok(client) => Ok(client.into()),
         Err(error) => Err(call.refuse(error).await),
     }
 }
@@ -36,7 +38,7 @@ pub async fn read(
 /// Charges a request, and tries its targets until one answers.
 pub async fn serve(
     request: &LlmRequest,
-    client: &ClientRequest,
+    client: &Arc<ClientRequest>,
     call: &mut ModelCall,
 ) -> Result<ProviderResponse, LlmError> {
     call.set_names(None, Some(&client.model));

@@ -6,11 +6,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use actix_web::http::header::{HeaderMap, SERVER};
+use bytes::Bytes;
 use greenroom_api::ProviderReport;
 use greenroom_config::ProviderSpec;
 use greenroom_llm_format::Api;
 use greenroom_net::CallError;
-use greenroom_util::Backoff;
+use greenroom_protocol::Json;
+use greenroom_util::{Backoff, offload};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -18,7 +20,7 @@ use crate::adaptation::Adaptations;
 use crate::error::LlmError;
 use crate::health::{Availability, Health, HealthReport};
 use crate::platform::{Platform, SendError};
-use crate::wire::stable_hash;
+use crate::wire::{self, stable_hash};
 
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(20);
 /// Requests wait for the first discovery until this long after it began.
@@ -101,6 +103,12 @@ impl Provider {
         api == Api::Responses
             && self.spec.api.is_none()
             && self.is_llama_cpp.load(Ordering::Relaxed)
+    }
+
+    /// Parses an answer or an event, and masks the provider's credentials in it.
+    pub async fn parse_masked(&self, body: Bytes) -> Result<Json, CallError> {
+        let masks = self.platform.masks();
+        offload(body.len(), move || Ok(masks.answers.json(wire::parse_json(body)?))).await
     }
 
     /// Returns the error for a failed call of this provider.

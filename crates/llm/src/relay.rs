@@ -1,7 +1,8 @@
 //! Writes a provider's answer to the client in the client's format, and settles the call.
 
 use actix_web::HttpResponse;
-use actix_web::http::{StatusCode, header};
+use actix_web::http::StatusCode;
+use actix_web::http::header::{self, HeaderMap};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use greenroom_access::web;
@@ -9,10 +10,10 @@ use greenroom_llm_format::media;
 use greenroom_net::CallError;
 use greenroom_net::http::Response;
 use greenroom_protocol::Json;
+use greenroom_util::offload;
 use tokio::time::timeout;
 
 use crate::call::ModelCall;
-use crate::endpoint::GeminiMethod;
 use crate::error::LlmError;
 use crate::masking::ChunkMasker;
 use crate::request::LlmRequest;
@@ -31,7 +32,7 @@ pub async fn respond(
     let made = match answer {
         Ok(ProviderResponse::Ready(status, json)) => Ok((status, json)),
         Ok(ProviderResponse::Relayed(UpstreamBody::Whole(answer), outbound)) => {
-            whole(request, answer, outbound, &mut call).await.map(|json| (StatusCode::OK, json))
+            whole(answer, outbound, &mut call).await.map(|json| (StatusCode::OK, json))
         }
         Ok(ProviderResponse::Relayed(UpstreamBody::Events(relay), _)) => {
             return relay.respond(request, call);
@@ -59,30 +60,31 @@ pub async fn respond(
 
 /// Meters a whole answer, and returns it in the client's API.
 async fn whole(
-    request: &LlmRequest,
     answer: Json,
     mut outbound: UpstreamRequest,
     call: &mut ModelCall,
 ) -> Result<Json, LlmError> {
-    if let Some(meter) = call.meter() {
-        meter.observe(&answer);
-    }
+    call.observe(&answer).await;
     if let Some(recorder) = outbound.recorder.as_mut().filter(|it| it.is_interested(&answer)) {
         Box::pin(recorder.record_or_warn(&answer)).await;
     }
+    if matches!(outbound.response_mode, ResponseMode::Verbatim { marker: None, .. }) {
+        return Ok(answer);
+    }
+    offload(answer.text().len(), move || reshape(answer, &outbound)).await
+}
+
+fn reshape(answer: Json, outbound: &UpstreamRequest) -> Result<Json, LlmError> {
     let meta = || wire::response_meta(outbound.model_name());
     let shaped = match &outbound.response_mode {
         ResponseMode::Verbatim { marker, .. } => {
             Ok(marker.as_ref().and_then(|marker| marker.mark(&answer)).unwrap_or(answer))
         }
-        ResponseMode::Translated(translator) => {
-            let reply = translator.whole(&answer, &meta()).map_err(|failure| {
-                upstream::provider_error(&outbound, failure, "", request.take_reply_headers())
-            })?;
-            // Without `alt=sse`, Gemini's stream is an array of replies.
-            let is_list =
-                request.endpoint.gemini_method.as_ref().is_some_and(GeminiMethod::is_stream);
-            Ok(if is_list { Json::array([&reply]) } else { reply })
+        ResponseMode::Translated { translator, is_list } => {
+            let failed =
+                |failure| upstream::provider_error(outbound, failure, "", HeaderMap::new());
+            let reply = translator.whole(&answer, &meta()).map_err(failed)?;
+            Ok(if *is_list { Json::array([&reply]) } else { reply })
         }
         ResponseMode::Embeddings(asked) => media::embeddings_response(&answer, asked, &meta()),
         ResponseMode::Images => media::images_response(&answer, &meta()),

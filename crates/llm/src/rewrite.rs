@@ -1,5 +1,7 @@
 //! Turns a client's request into the request for one target.
 
+use std::sync::Arc;
+
 use greenroom_llm_format::passthrough::{self, Marker};
 use greenroom_llm_format::translate::{self, Purpose};
 use greenroom_llm_format::{Adjustments, Api, Target, edit, media};
@@ -9,16 +11,15 @@ use crate::client_request::{Body, ClientRequest, is_true};
 use crate::endpoint::InferenceKind;
 use crate::error::{LlmError, rejected};
 use crate::platform::Route;
-use crate::request::LlmRequest;
 use crate::target::ModelTarget;
 use crate::upstream_request::{ResponseMode, UpstreamRequest};
 use crate::wire;
 
-/// A client's request, on its way to one target.
-pub struct Rewrite<'a> {
-    pub request: &'a LlmRequest,
-    pub client: &'a ClientRequest,
-    pub target: &'a ModelTarget,
+/// A client's request, on its way to one target. It owns its parts, so that a large one can be rewritten on
+/// another thread.
+pub struct Rewrite {
+    pub client: Arc<ClientRequest>,
+    pub target: ModelTarget,
     pub adjustments: Adjustments,
     /// True if the conversation may move to another provider of the client's API.
     pub marks_signatures: bool,
@@ -31,7 +32,7 @@ fn set(body: &Json, key: &'static str, value: &Json) -> Result<Json, LlmError> {
         .ok_or_else(|| rejected(key, format!("`{key}` must be given once")))
 }
 
-impl Rewrite<'_> {
+impl Rewrite {
     fn format_target(&self, api: Api) -> Target<'_> {
         let (model, provider) = (self.target.model(), &self.target.provider.spec.name);
         Target { api, model, provider, adjustments: self.adjustments }
@@ -47,14 +48,11 @@ impl Rewrite<'_> {
         }
     }
 
-    /// Makes the request for a provider of the client's own API. Only the model changes, and what the
-    /// provider would refuse.
-    pub fn forward(&self) -> Result<UpstreamRequest, LlmError> {
-        let (endpoint, model) = (&self.request.endpoint, self.target.model());
-        let mut outbound =
-            UpstreamRequest::verbatim(self.request, &self.target.provider, Default::default());
-        (outbound.model, outbound.route) =
-            (Some(self.target.name.clone()), self.route(endpoint.api));
+    /// Completes a verbatim request, for a provider of the client's own API. Only the model changes, and
+    /// what the provider would refuse.
+    pub fn forward(&self, mut outbound: UpstreamRequest) -> Result<UpstreamRequest, LlmError> {
+        let (api, model) = (self.client.api, self.target.model());
+        (outbound.model, outbound.route) = (Some(self.target.name.clone()), self.route(api));
         let (text, members) = match &self.client.body {
             Body::Json(text, members) => (text, members),
             Body::Form(form, _) if self.client.model == model => {
@@ -65,13 +63,13 @@ impl Rewrite<'_> {
                 return Ok(UpstreamRequest { body: body.into(), ..outbound });
             }
         };
-        let (to, kind) = (self.format_target(endpoint.api), self.client.kind);
+        let (to, kind) = (self.format_target(api), self.client.kind);
         let repaired = kind.has_history().then(|| passthrough::repair(text, &to)).flatten();
         let text = repaired.as_ref().unwrap_or(text);
-        let mut body = match &endpoint.gemini_method {
-            Some(method) => {
-                outbound.path = wire::gemini_path(model, method.verb);
-                if method.is_stream() && !self.client.is_stream {
+        let mut body = match self.client.gemini_verb {
+            Some(verb) => {
+                outbound.path = wire::gemini_path(model, verb);
+                if self.client.is_list() {
                     outbound.route = None;
                 }
                 let repaired = repaired.as_ref().and_then(Json::object);
@@ -80,7 +78,7 @@ impl Rewrite<'_> {
             None => set(text, "model", &Json::of(model))?,
         };
         let mut hide_usage = false;
-        if self.client.is_stream && endpoint.api == Api::Chat {
+        if self.client.is_stream && api == Api::Chat {
             let options = members.object("stream_options").unwrap_or_default();
             let asks_for_usage = is_true(&options, "include_usage");
             hide_usage = !asks_for_usage;
@@ -132,10 +130,16 @@ impl Rewrite<'_> {
                     _ => Purpose::Generate { stream },
                 };
                 route = route.or(Some(Route::Generate { api, stream }));
-                let (from, to) = (self.request.endpoint.api, self.format_target(api));
+                let (from, to) = (self.client.api, self.format_target(api));
                 let translated = translate::request(from, members, purpose, &to)?;
                 dropped = translated.dropped;
-                (translated.body, ResponseMode::Translated(translated.reply))
+                (
+                    translated.body,
+                    ResponseMode::Translated {
+                        translator: translated.reply,
+                        is_list: self.client.is_list(),
+                    },
+                )
             }
         };
         Ok(UpstreamRequest {

@@ -79,7 +79,7 @@ impl StreamRelay {
         let (client_api, kind) = (request.endpoint.api, request.endpoint.operation.inference());
         let (hide_usage, marker, translator) = match &outbound.response_mode {
             ResponseMode::Verbatim { hide_usage, marker } => (*hide_usage, marker.clone(), None),
-            ResponseMode::Translated(reply) => {
+            ResponseMode::Translated { translator: reply, .. } => {
                 (false, None, Some(reply.stream(wire::response_meta(outbound.model_name()))))
             }
             ResponseMode::Embeddings(_) | ResponseMode::Images => (false, None, None),
@@ -125,7 +125,7 @@ impl StreamRelay {
                 None => {}
                 Some(StreamEnd::Broken(cause)) => return Err(self.provider.upstream_error(cause)),
                 Some(StreamEnd::Reported(failure, event)) if !self.has_content => {
-                    let failure = self.write_reported(failure, &event).await;
+                    let failure = self.write_reported(failure, &event, call).await;
                     let headers = request.take_reply_headers();
                     let mut error =
                         upstream::provider_error(outbound, failure, event.text(), headers);
@@ -207,16 +207,16 @@ impl StreamRelay {
     ) -> Option<StreamEnd> {
         let event = match next {
             Ok(Some(data)) if data.trim_ascii() == DONE => return Some(StreamEnd::Complete),
-            Ok(Some(data)) => wire::parse_json(data),
+            Ok(Some(data)) => self.provider.parse_masked(data).await,
             Ok(None) if self.is_finished => return Some(StreamEnd::Complete),
             Ok(None) => Err(CallError::Lost("the stream ended before the answer did".into())),
             Err(cause) => Err(cause),
         };
         let event = match event {
-            Ok(event) => self.provider.platform.masks().answers.json(event),
+            Ok(event) => event,
             Err(cause) => return Some(StreamEnd::Broken(cause)),
         };
-        let status = call.meter().map_or(StreamStatus::More, |meter| meter.observe(&event));
+        let status = call.observe(&event).await;
         if !self.has_content || matches!(status, StreamStatus::Error(_) | StreamStatus::Last) {
             match (inspect(self.provider_api, &event), &status) {
                 (EventKind::Failure(failure), _) => {
@@ -268,10 +268,15 @@ impl StreamRelay {
     }
 
     /// Writes the failure that the provider reported in an event, and returns it masked.
-    async fn write_reported(&mut self, mut failure: Failure, event: &Json) -> Failure {
+    async fn write_reported(
+        &mut self,
+        mut failure: Failure,
+        event: &Json,
+        call: &mut ModelCall,
+    ) -> Failure {
         let masks = Arc::clone(&self.provider.platform.masks());
         let mut own = self.framed(with_masked_error(event.clone(), &masks.errors));
-        // Clients know an overflow only by their own vendor's words, and Gemini's errors are no events.
+        // Clients know an overflow only by their own vendor's words. Gemini's take an error only outside an event.
         let mut passes = self.translator.is_none()
             && self.client_api != Api::Gemini
             && (failure.fault != Fault::ContextOverflow
@@ -281,6 +286,7 @@ impl StreamRelay {
             let next = next.ok().and_then(|next| wire::parse_json(next.ok()??).ok());
             match next.filter(is_response_failed).map(|next| masks.answers.json(next)) {
                 Some(last) => {
+                    call.observe(&last).await;
                     if let (Fault::Provider, EventKind::Failure(exact)) =
                         (failure.fault, inspect(Api::Responses, &last))
                     {
@@ -313,7 +319,7 @@ impl StreamRelay {
 
     /// Returns the last bytes. The call is settled before they go, so a client that has read them
     /// sees it in its usage.
-    async fn end(mut self: Box<Self>, end: StreamEnd, call: ModelCall) -> Bytes {
+    async fn end(mut self: Box<Self>, end: StreamEnd, mut call: ModelCall) -> Bytes {
         let error = match end {
             StreamEnd::Complete => {
                 match &mut self.translator {
@@ -326,7 +332,7 @@ impl StreamRelay {
                 return self.out.into();
             }
             StreamEnd::Reported(failure, event) => {
-                let fault = self.write_reported(failure, &event).await.fault;
+                let fault = self.write_reported(failure, &event, &mut call).await.fault;
                 call.fail(LlmError::FailedStream {
                     provider: self.provider.spec.name.clone(),
                     fault,

@@ -9,6 +9,7 @@ use greenroom_llm_format::{Api, EventKind, Failure, Fault, inspect};
 use greenroom_net::CallError;
 use greenroom_net::http::Response;
 use greenroom_protocol::Json;
+use greenroom_util::offload;
 use tokio::time::timeout;
 
 use crate::call::ModelCall;
@@ -64,7 +65,8 @@ pub async fn attempt(
         return Ok(UpstreamBody::Opaque(Box::new(incoming.into_response())));
     } else {
         let answer = read_json(request, &outbound.provider, incoming).await?;
-        if let Some(failure) = failure_in(outbound.api, &answer) {
+        let (api, copy) = (outbound.api, answer.clone());
+        if let Some(failure) = offload(copy.text().len(), move || failure_in(api, &copy)).await {
             return Err(provider_error(
                 outbound,
                 failure,
@@ -96,10 +98,11 @@ pub async fn read_json(
     incoming: Incoming,
 ) -> Result<Json, LlmError> {
     let body = incoming.whole(MAX_ANSWER_BYTES, Some(&request.reply));
-    let body = timeout(provider.spec.idle_timeout, body).await;
-    let json = body.unwrap_or(Err(CallError::TimedOut)).and_then(wire::parse_json);
-    let json = json.map_err(|cause| provider.upstream_error(cause))?;
-    Ok(provider.platform.masks().answers.json(json))
+    let read = async {
+        let body = timeout(provider.spec.idle_timeout, body).await;
+        provider.parse_masked(body.unwrap_or(Err(CallError::TimedOut))?).await
+    };
+    read.await.map_err(|cause| provider.upstream_error(cause))
 }
 
 /// Returns the failure that a body under a 200 reports. One that comes with usage is an answer all the

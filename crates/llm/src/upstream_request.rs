@@ -46,7 +46,11 @@ pub enum ResponseMode {
         /// This is set if the answer's signatures must be marked as this provider's.
         marker: Option<Marker>,
     },
-    Translated(ReplyTranslator),
+    Translated {
+        translator: ReplyTranslator,
+        /// True if the client takes a whole reply as the one item of an array.
+        is_list: bool,
+    },
     /// The answer is Gemini's, to this request of OpenAI's.
     Embeddings(Object),
     Images,

@@ -44,6 +44,24 @@ fn every_entrance_reaches_every_provider_and_is_charged_its_figures() {
 }
 
 #[test]
+fn a_large_request_and_its_large_answer_are_whole_and_metered() {
+    let text = "word ".repeat(200_000);
+    let script = |request: &Received| {
+        let (mut whole, _) = answers(request);
+        whole["choices"][0]["message"]["content"] = request.body["messages"][0]["content"].clone();
+        status(200, whole)
+    };
+    run(json!({}), script, async |harness| {
+        for api in [Api::Chat, Api::Messages] {
+            let messages = json!({"messages": [{"role": "user", "content": text}]});
+            let reply = harness.send(Call::new(api, "m", false).with(messages)).await.json(200);
+            assert!(*reply.pointer(text_pointer(api)).unwrap() == text);
+        }
+        assert_eq!(harness.charged().await.output, 20);
+    });
+}
+
+#[test]
 fn a_stream_in_the_providers_own_api_keeps_its_bytes() {
     let (_, sent) = response("resp_1");
     let expected = framed(&sent);

@@ -40,7 +40,11 @@ pub fn start(
         sender.send_modify(|all| all.push(received.clone()));
         std::future::ready(script(&received))
     };
-    let app = move || App::new().default_service(web::to(answer.clone()));
+    let app = move || {
+        App::new()
+            .app_data(web::PayloadConfig::new(4 << 20))
+            .default_service(web::to(answer.clone()))
+    };
     actix::spawn(HttpServer::new(app).workers(1).disable_signals().listen(listener).unwrap().run());
     (url, received)
 }

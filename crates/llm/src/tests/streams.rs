@@ -110,6 +110,20 @@ fn a_responses_stream_that_fails_after_content_ends_with_response_failed() {
 }
 
 #[test]
+fn a_stream_that_fails_after_content_is_charged_the_usage_in_its_last_event() {
+    let script = |request: &Received| {
+        let mut sent = failing_after(4, request);
+        sent[5]["response"]["usage"] = json!({"input_tokens": 100, "output_tokens": 900});
+        events(&sent)
+    };
+    run(json!({}), script, async |harness| {
+        harness.send(Call::new(Api::Responses, "m", true)).await;
+        let charged = harness.charged().await;
+        assert_eq!((charged.output, charged.estimated), (900, 0));
+    });
+}
+
+#[test]
 fn an_error_in_a_translated_stream_is_masked() {
     let script = |request: &Received| {
         let error = json!({"error": {"message": "hunter is overloaded"}});
