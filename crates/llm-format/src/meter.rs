@@ -40,6 +40,8 @@ pub enum StreamStatus {
 #[derive(Clone, Debug)]
 pub struct UsageMeter {
     format: ApiFormat,
+    /// True if the replies are those of Converse, which no format has.
+    is_converse: bool,
     input: ByteCounts,
     output: ByteCounts,
     reported: Option<ReportedUsage>,
@@ -62,12 +64,21 @@ impl UsageMeter {
             input.add(request_body);
         }
         let output = ByteCounts::default();
-        Self { format, input, output, reported: None, is_final: false, begun: 0, ended: 0 }
+        Self {
+            format,
+            is_converse: false,
+            input,
+            output,
+            reported: None,
+            is_final: false,
+            begun: 0,
+            ended: 0,
+        }
     }
 
     /// Makes a meter for a conversation with a provider of this API.
     pub fn for_api(api: Api, request_body: &[u8]) -> Self {
-        Self::new(api.format(), request_body)
+        Self { is_converse: api == Api::Converse, ..Self::new(api.format(), request_body) }
     }
 
     /// Meters a whole reply or one event of a stream, and returns how far the answer has come.
@@ -97,6 +108,7 @@ impl UsageMeter {
     fn observe_object(&mut self, data: &Json) -> StreamStatus {
         let Some(reply) = data.object() else { return StreamStatus::More };
         let status = match self.format {
+            _ if self.is_converse => self.observe_converse(&reply),
             ApiFormat::OpenAi => self.observe_openai(&reply),
             ApiFormat::Anthropic => self.observe_anthropic(&reply),
             ApiFormat::Gemini => self.observe_gemini(&reply),
@@ -205,6 +217,34 @@ impl UsageMeter {
             status == StreamStatus::Finished,
         );
         status
+    }
+
+    fn observe_converse(&mut self, reply: &Object) -> StreamStatus {
+        if let Some(output) = reply.object("output") {
+            self.report(ReportedUsage::converse(&reply.child("usage")), true);
+            if !self.is_final {
+                self.count(&output.child("message"), &["content"]);
+            }
+            return StreamStatus::Finished;
+        }
+        let Some((name, payload)) = reply.iter().next() else { return StreamStatus::More };
+        let payload = payload.object().unwrap_or_default();
+        match &**name {
+            "contentBlockDelta" => {
+                let delta = payload.child("delta");
+                for holder in [&delta, &delta.child("toolUse"), &delta.child("reasoningContent")] {
+                    self.count(holder, &["text", "input"]);
+                }
+                StreamStatus::More
+            }
+            "messageStop" => StreamStatus::Finished,
+            "metadata" => {
+                self.report(ReportedUsage::converse(&payload.child("usage")), true);
+                StreamStatus::Last
+            }
+            _ if name.ends_with("Exception") => StreamStatus::Error(payload.text("message").into()),
+            _ => StreamStatus::More,
+        }
     }
 
     fn report(&mut self, usage: Option<ReportedUsage>, is_final: bool) {

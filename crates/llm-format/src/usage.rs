@@ -64,6 +64,17 @@ impl ReportedUsage {
         Some(Self { tokens, reasoning })
     }
 
+    /// Reads the `usage` of Bedrock's Converse, whose input leaves out what is cached.
+    pub fn converse(usage: &Object) -> Option<Self> {
+        let tokens = Tokens {
+            input: usage.number("inputTokens")?,
+            output: usage.count("outputTokens"),
+            cache_read: usage.count("cacheReadInputTokens"),
+            cache_write: usage.count("cacheWriteInputTokens"),
+        };
+        Some(Self { tokens, reasoning: None })
+    }
+
     /// Returns the tokens of the whole prompt, cached or not.
     pub fn prompt(self) -> u64 {
         self.tokens

@@ -1,6 +1,7 @@
 //! Holds one module for each API. None of them knows another's format.
 
 pub mod chat;
+mod converse;
 pub mod gemini;
 pub mod messages;
 mod openai;
@@ -13,7 +14,8 @@ use crate::codec::{EntranceCodec, ProviderCodec};
 /// Returns the codec for the providers of an API.
 pub fn provider(api: Api) -> &'static ProviderCodec {
     match api {
-        Api::Chat | Api::Converse => &chat::PROVIDER,
+        Api::Chat => &chat::PROVIDER,
+        Api::Converse => &converse::PROVIDER,
         Api::Responses => &responses::PROVIDER,
         Api::Messages => &messages::PROVIDER,
         Api::Gemini => &gemini::PROVIDER,
