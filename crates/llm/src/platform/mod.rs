@@ -4,6 +4,7 @@
 //! each say where a request goes on their platform, and what differs there. `omissions` takes out
 //! what a cloud refuses, `transport` adds the credential, and `incoming` hides a stream's framing.
 
+mod anthropic_version;
 mod aws_events;
 mod azure;
 mod bedrock;

@@ -15,16 +15,15 @@ use greenroom_llm_format::Api;
 use greenroom_protocol::{Json, Object, uri};
 
 use self::embeddings::Embeddings;
-use super::betas;
 use super::cloud::{self, Cloud};
 use super::error::{Refusal, SendError};
 use super::incoming::Incoming;
 use super::omissions::BETA_HEADER;
 use super::outgoing::{Outgoing, Route, with_queries};
 use super::transport::{HttpRequest, Transport};
+use super::{anthropic_version, betas};
 use crate::wire;
 
-const ANTHROPIC_VERSION: &str = "bedrock-2023-05-31";
 /// The most requests that are under way at once for one call's embeddings.
 const PARALLEL_EMBEDDINGS: usize = 8;
 const MAX_EMBEDDINGS_BYTES: usize = 8 << 20;
@@ -69,7 +68,7 @@ impl Bedrock {
     ) -> Result<Incoming, SendError> {
         let location = self.location(&format!("model/{}/{operation}", uri::segment(model)));
         let mut headers = request.headers.clone();
-        for name in [BETA_HEADER.as_str(), "anthropic-version", header::ACCEPT.as_str()] {
+        for name in [BETA_HEADER.as_str(), anthropic_version::HEADER, header::ACCEPT.as_str()] {
             headers.remove(name);
         }
         let http = HttpRequest { method: Method::POST, location, headers, body };
@@ -82,7 +81,7 @@ impl Bedrock {
         request: &Outgoing<'_>,
     ) -> Result<Incoming, SendError> {
         let model = foundation_model(request.model).ok_or(SendError::NoRoute)?;
-        let mut body = claude_body(cloud::members(request)?, &request.headers);
+        let mut body = claude_body(request)?;
         // Bedrock checks the body as it would for a generation.
         let budget =
             body.object("thinking").and_then(|it| it.get("budget_tokens")?.decode::<u64>());
@@ -144,7 +143,7 @@ impl Cloud for Bedrock {
             }
             Route::Generate { api: Api::Messages, stream } => {
                 let operation = if stream { "invoke-with-response-stream" } else { "invoke" };
-                let body = claude_body(cloud::members(&request)?, &request.headers).to_json();
+                let body = claude_body(&request)?.to_json();
                 let sent =
                     self.post(transport, &request, (request.model, operation), body.into_bytes());
                 Ok(sent.await?.with_chunks())
@@ -189,15 +188,17 @@ impl Cloud for Bedrock {
 }
 
 /// Moves to the body what Anthropic has in headers, and takes out what Bedrock has in the path.
-fn claude_body(mut body: Object, headers: &HeaderMap) -> Object {
+fn claude_body(request: &Outgoing) -> Result<Object, SendError> {
+    let (mut body, headers) = (cloud::members(request)?, &request.headers);
     body.take("model");
     body.take("stream");
     let own: Vec<String> =
         body.take("anthropic_beta").and_then(|it| it.decode()).unwrap_or_default();
     let header = headers.get(BETA_HEADER).and_then(|it| it.to_str().ok());
     let flags = betas::parse(own.iter().map(String::as_str).chain(header));
-    body.with("anthropic_version", Json::of(ANTHROPIC_VERSION))
-        .with_some("anthropic_beta", (!flags.is_empty()).then(|| Json::of(&flags)))
+    Ok(body
+        .with("anthropic_version", anthropic_version::on_bedrock(headers, request.model))
+        .with_some("anthropic_beta", (!flags.is_empty()).then(|| Json::of(&flags))))
 }
 
 /// Returns the model behind an inference profile or an ARN, since only that can count tokens.

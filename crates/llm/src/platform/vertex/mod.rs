@@ -16,12 +16,11 @@ use greenroom_protocol::{Json, Object, uri};
 use super::cloud::{self, Cloud};
 use super::error::{Refusal, SendError};
 use super::incoming::Incoming;
-use super::json_path;
 use super::outgoing::{Outgoing, Route, with_queries};
 use super::transport::{HttpRequest, Transport};
+use super::{anthropic_version, json_path};
 
-const ANTHROPIC_VERSION: &str = "vertex-2023-10-16";
-/// These are the versions that the vendors' own SDKs call.
+/// These are the versions that the vendors' own SDKs call. Gemini's `v1` is not Vertex's.
 const CLAUDE_VERSION: &str = "v1";
 const GEMINI_VERSION: &str = "v1beta1";
 /// The members that a count takes, in both of their spellings.
@@ -104,7 +103,8 @@ impl Vertex {
 }
 
 fn claude_call(request: &Outgoing, stream: Option<bool>) -> Result<Call, SendError> {
-    let mut body = cloud::members(request)?.with("anthropic_version", Json::of(ANTHROPIC_VERSION));
+    let mut body = cloud::members(request)?
+        .with("anthropic_version", anthropic_version::on_vertex(&request.headers));
     let (model, verb) = match stream {
         None => ("count-tokens", "rawPredict"),
         Some(stream) => {
@@ -117,10 +117,9 @@ fn claude_call(request: &Outgoing, stream: Option<bool>) -> Result<Call, SendErr
 }
 
 fn gemini_call(request: &Outgoing, verb: &str, body: Bytes) -> Call {
-    let version = request.version.filter(|it| *it == "v1").unwrap_or(GEMINI_VERSION);
     let path = format!("{}:{verb}", resource("google", request.model));
     Call {
-        version,
+        version: GEMINI_VERSION,
         path: with_queries(path, [request.query, request.route.framing(request.query)]),
         body,
     }
