@@ -1,6 +1,7 @@
 //! Tests the translations, the meter and the edits, and holds the helpers that those tests share.
 
 mod clients;
+mod converse;
 mod failures;
 mod formats;
 mod histories;
