@@ -9,7 +9,7 @@ from openai import OpenAI
 from openai.types.chat import ChatCompletion, ChatCompletionMessageParam, ChatCompletionToolParam
 from pydantic import BaseModel
 
-from mocks import openai_api, script
+from mocks import openai_api, openai_rules, script
 from mocks.api import Api, Json
 from sdks import Endpoint
 from team import CHAT_MODELS, CLAUDE, FORECASTS, GPT, NO_PARAMETERS, REPORT, WEATHER
@@ -139,6 +139,8 @@ def test_an_untidy_history_and_common_parameters_are_accepted(client: OpenAI, mo
         {"role": "system", "content": "Be kind."},
         {"role": "user", "content": [{"type": "text", "text": ""}, {"type": "text", "text": "Hello?"}]},
     ]
+    # OpenAI's reasoning models take neither a temperature nor a stop sequence.
+    model = f"openai/{openai_rules.NO_REASONING}" if model == GPT else model
     reply = whole(client, model=model, messages=messages, temperature=0.5, stop="END", user="alice", n=1)
     assert reply.choices[0].message.content == script.GREETING
 

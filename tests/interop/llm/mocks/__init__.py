@@ -1,5 +1,6 @@
-"""Provides stand-ins for the providers' APIs, which refuse what those refuse.
+"""Provides mocks of the providers' APIs, which refuse what those refuse.
 
 Requests are checked against the types of each provider's SDK, and against the rules in its API reference
-that types cannot state. Every stand-in fronts the same scripted model, `script`.
+and its users' bug reports that types cannot state. Each mock reads a request into a `Question`, and
+writes the `Answer` of a model that the test may choose. The default model is `script.answer`.
 """

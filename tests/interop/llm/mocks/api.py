@@ -1,4 +1,4 @@
-"""Provides what the mocks share: a listener on loopback, the key check, refusals and event streams."""
+"""Provides what the mocks share: a listener on loopback, the key check, a record and event streams."""
 
 import json
 import socket
@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from threading import Thread
-from typing import Any, Self
+from typing import Self
 
 import uvicorn
 from starlette.applications import Starlette
@@ -14,7 +14,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-Json = dict[str, Any]
+from . import script
+from .model import Answer, Model, Question
+from .refusal import Failure, Json, Overflow, Refusal, require
+from .script import FIRST_WORD
+
 Handler = Callable[[Request], Awaitable[Json | Response]]
 
 KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key")
@@ -23,56 +27,66 @@ KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key")
 REPORT_AN_ERROR = "Report an error halfway."
 HANG_UP = "Hang up halfway."
 OVERLOADED = "The model is overloaded."
-FIRST_WORD = "Hello"
-
-
-class Refusal(Exception):
-    """An error with which a mock refuses a request."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-def require(condition: object, message: str, status: int = 400) -> None:
-    """Refuses the request unless the condition holds."""
-    if not condition:
-        raise Refusal(status, message)
 
 
 async def json_body(request: Request) -> Json:
     require(request.headers.get("content-type", "").startswith("application/json"), "The body must be JSON")
-    body: Json = await request.json()
+    try:
+        body: Json = await request.json()
+        json.dumps(body, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        raise Refusal(400, "The request body is not valid JSON: no low surrogate in string") from error
+    except ValueError as error:
+        raise Refusal(400, f"The request body is not valid JSON: {error}") from error
     return body
+
+
+def data_event(data: Json, line_end: str = "\n") -> str:
+    """Formats an SSE event that has no name."""
+    return f"data: {json.dumps(data, ensure_ascii=False)}{line_end * 2}"
 
 
 def named_event(data: Json) -> str:
     """Formats an SSE event that is named after its type."""
-    return f"event: {data['type']}\ndata: {json.dumps(data)}\n\n"
+    return f"event: {data['type']}\n{data_event(data)}"
 
 
-def event_stream(events: Iterable[str], prompt: str, error: str) -> Response:
+def event_stream(events: Iterable[str], asked: Question, answer: Answer, error: str) -> Response:
     """Returns an SSE response, which fails on the way if the prompt asks for that."""
 
     async def send() -> AsyncIterator[str]:
         for event in events:
             yield event
-            if FIRST_WORD in event and prompt == REPORT_AN_ERROR:
+            if FIRST_WORD in event and asked.prompt == REPORT_AN_ERROR:
                 yield error
                 return
-            if FIRST_WORD in event and prompt == HANG_UP:
+            if FIRST_WORD in event and asked.prompt == HANG_UP:
                 raise ConnectionAbortedError
 
-    return StreamingResponse(send(), media_type="text/event-stream")
+    async def send_in_any_chunks() -> AsyncIterator[bytes]:
+        for chunk in answer.pieces("".join(events).encode(), longest=200):
+            yield chunk
+
+    return StreamingResponse(send_in_any_chunks() if answer.cuts else send(), media_type="text/event-stream")
 
 
 class Api(ABC):
-    """The base class of the mock providers."""
+    """The base class of the mock providers. Each key is an account, with signatures of its own."""
 
     key: str
     url: str
     last_request: Request
     last_body: bytes
+
+    def __init__(self, key: str | None = None) -> None:
+        self.key = key or self.key
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets the record, and goes back to the default model."""
+        self.model: Model = script.answer
+        self.questions: list[Question] = []
+        self.refusals: list[str] = []
 
     @abstractmethod
     def routes(self) -> dict[str, Handler]:
@@ -82,7 +96,19 @@ class Api(ABC):
     def authenticate(self, request: Request) -> None: ...
 
     @abstractmethod
-    def error(self, status: int, message: str) -> Json: ...
+    def error(self, refusal: Refusal) -> Json: ...
+
+    @abstractmethod
+    def overflow(self) -> Failure:
+        """Returns the provider's own error for a prompt that is too long."""
+
+    def ask(self, question: Question) -> Answer:
+        """Records a question, and returns the model's answer."""
+        self.questions.append(question)
+        try:
+            return self.model(question)
+        except Overflow:
+            raise self.overflow() from None
 
     @staticmethod
     def keys(request: Request) -> dict[str, str]:
@@ -98,7 +124,9 @@ class Api(ABC):
                 self.authenticate(request)
                 reply = await handler(request)
             except Refusal as refusal:
-                return JSONResponse(self.error(refusal.status, str(refusal)), refusal.status)
+                if request.method == "POST" and not isinstance(refusal, Failure):
+                    self.refusals.append(str(refusal))
+                return JSONResponse(self.error(refusal), refusal.status)
             return reply if isinstance(reply, Response) else JSONResponse(reply)
 
         method, path = line.split()

@@ -1,34 +1,27 @@
 """Implements OpenAI's API: models, chat completions, responses, embeddings, images and audio."""
 
 import hashlib
-import json
-import re
 import struct
-from collections.abc import Iterator
+from typing import ClassVar
 
 from openai.types import EmbeddingCreateParams, ImageGenerateParams
 from openai.types.audio import SpeechCreateParams, TranscriptionCreateParams
-from openai.types.chat import CompletionCreateParams
-from openai.types.responses import ResponseCreateParams
+from openai.types.responses import InputTokenCountParams, ResponseCompactParams, ResponseCreateParams
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from . import openai_responses, script
-from .api import OVERLOADED, Api, Handler, Json, Refusal, event_stream, json_body, named_event, require
+from . import openai_chat, openai_responses, openai_rules, responses_rules, script
+from .api import OVERLOADED, Api, Handler, event_stream, json_body
+from .refusal import Failure, Json, Refusal, require
 from .shape import conform
+from .signature import sign
 
-CHAT, EMBEDDING, IMAGE = "gpt-5", "text-embedding-3-small", "gpt-image-1"
+CHAT, EMBEDDING, IMAGE = openai_rules.CHAT, "text-embedding-3-small", "gpt-image-1"
 SPEECH, TRANSCRIPTION = "tts-1", "gpt-4o-transcribe"
-MODELS = [CHAT, EMBEDDING, IMAGE, SPEECH, TRANSCRIPTION]
+MODELS = [*openai_rules.EFFORTS, EMBEDDING, IMAGE, SPEECH, TRANSCRIPTION]
+LITE_HEADER = "x-openai-internal-codex-responses-lite"
 
-USAGE = {
-    "prompt_tokens": script.PROMPT,
-    "completion_tokens": script.OUTPUT,
-    "total_tokens": script.PROMPT + script.OUTPUT,
-    "prompt_tokens_details": {"cached_tokens": script.CACHE_READ},
-    "completion_tokens_details": {"reasoning_tokens": script.REASONING},
-}
 MEDIA_USAGE = {
     "input_tokens": script.UNCACHED,
     "output_tokens": script.OUTPUT,
@@ -39,103 +32,27 @@ MEDIA_USAGE = {
 def accept(body: Json, shape: object, model: str) -> Json:
     """Checks a body against its type and the expected model."""
     conform(body, shape)
-    require(body.get("model") == model, f"The model `{body.get('model')}` does not exist", 404)
+    openai_rules.require_model(body, [model])
     return body
-
-
-def without_sdk_additions(message: Json) -> Json:
-    """Removes what the SDK's stream helper leaves on a reply, which the API overlooks."""
-    kept = {key: value for key, value in message.items() if key not in ("annotations", "parsed")}
-    if calls := kept.pop("tool_calls", None):
-        kept["tool_calls"] = [
-            {key: value for key, value in call.items() if key != "index"}
-            | {"function": {key: call["function"].get(key) for key in ("name", "arguments")}}
-            for call in calls
-        ]
-    return kept
-
-
-def tool_results(messages: list[Json]) -> list[tuple[Json, str]]:
-    """Returns each tool call with its result."""
-    unanswered = "An assistant message with 'tool_calls' must be followed by a tool message for each"
-    results = []
-    waiting: dict[str, Json] = {}
-    for message in messages:
-        if message["role"] == "tool":
-            call = waiting.pop(message["tool_call_id"], None)
-            if call is None:
-                raise Refusal(400, "A message with role 'tool' must answer a preceding 'tool_calls'")
-            results.append((json.loads(call["arguments"]), script.text_of(message["content"])))
-        else:
-            require(not waiting, unanswered)
-            waiting = {call["id"]: call["function"] for call in message.get("tool_calls", [])}
-    require(not waiting, unanswered)
-    return results
-
-
-def question(body: Json) -> script.Question:
-    """Checks a request and returns what it asks the model."""
-    require(body["messages"], "messages: empty array")
-    require(body.get("stream") or not body.get("stream_options"), "'stream_options' needs 'stream'")
-    tools = [tool["function"]["name"] for tool in body.get("tools", [])]
-    require(all(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in tools), "Invalid function name")
-    return script.Question(
-        prompt=script.text_of(body["messages"][-1].get("content")),
-        tools=tools,
-        results=tool_results(body["messages"]),
-        structured=body.get("response_format", {}).get("type") == "json_schema",
-    )
-
-
-def tool_calls(answer: script.Answer) -> list[Json]:
-    """Returns the answer's tool calls in OpenAI's format."""
-    return [
-        {"id": f"call_{n}", "type": "function", "function": {"name": name, "arguments": json.dumps(input)}}
-        for n, (name, input) in enumerate(answer.calls)
-    ]
-
-
-def deltas(answer: script.Answer) -> Iterator[Json]:
-    """Yields the deltas that stream an answer."""
-    yield {"role": "assistant", "content": None if answer.calls else "", "refusal": None}
-    for piece in script.pieces(answer.text):
-        yield {"content": piece}
-    for index, call in enumerate(tool_calls(answer)):
-        yield {"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]}
-        for piece in script.pieces(call["function"]["arguments"]):
-            yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}
-
-
-def completion(kind: str, choices: list[Json], **rest: object) -> Json:
-    """Returns a completion or a chunk with these choices."""
-    choices = [{"index": 0, "finish_reason": None} | choice for choice in choices]
-    return {"id": "chatcmpl-1", "object": kind, "created": 1, "model": CHAT, "choices": choices, **rest}
-
-
-def chunks(answer: script.Answer, ending: Json, include_usage: bool) -> Iterator[str]:
-    """Yields the events that stream an answer."""
-
-    def chunk(choices: list[Json], usage: Json | None = None) -> str:
-        rest = {"usage": usage} if include_usage else {}
-        return f"data: {json.dumps(completion('chat.completion.chunk', choices, **rest))}\n\n"
-
-    yield from (chunk([{"delta": delta}]) for delta in deltas(answer))
-    yield chunk([ending | {"delta": {}}])
-    if include_usage:
-        yield chunk([], USAGE)
-    yield "data: [DONE]\n\n"
 
 
 class OpenAiApi(Api):
     """A mock of OpenAI's API."""
 
     key = "key-of-the-openai-mock"
+    listed: ClassVar[list[str]] = MODELS
+
+    def reset(self) -> None:
+        super().reset()
+        self.stored: set[str] = set()
 
     def routes(self) -> dict[str, Handler]:
         return {
             "GET /v1/models": self.models,
             "POST /v1/chat/completions": self.chat,
             "POST /v1/responses": self.responses,
+            "POST /v1/responses/input_tokens": self.count_tokens,
+            "POST /v1/responses/compact": self.compact,
             "POST /v1/embeddings": self.embeddings,
             "POST /v1/images/generations": self.images,
             "POST /v1/audio/speech": self.speech,
@@ -143,38 +60,71 @@ class OpenAiApi(Api):
         }
 
     def authenticate(self, request: Request) -> None:
-        require(self.keys(request) == {"authorization": f"Bearer {self.key}"}, "Incorrect API key", 401)
+        is_right = self.keys(request) == {"authorization": f"Bearer {self.key}"}
+        require(is_right, "Incorrect API key provided", 401, "invalid_api_key")
 
-    def error(self, status: int, message: str) -> Json:
-        kind = "server_error" if status >= 500 else "invalid_request_error"
-        return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+    def error(self, refusal: Refusal) -> Json:
+        kind = "server_error" if refusal.status >= 500 else "invalid_request_error"
+        return {
+            "error": {"message": str(refusal), "type": kind, "param": refusal.param, "code": refusal.code}
+        }
+
+    def overflow(self) -> Failure:
+        message = (
+            "Your input exceeds the context window of this model. Please adjust your input and try again."
+        )
+        return Failure(400, message, "context_length_exceeded", "input")
 
     async def models(self, _: Request) -> Json:
-        data = [{"id": model, "object": "model", "created": 1, "owned_by": "system"} for model in MODELS]
+        data = [{"id": model, "object": "model", "created": 1, "owned_by": "system"} for model in self.listed]
         return {"object": "list", "data": data}
 
     async def chat(self, request: Request) -> Json | Response:
         body = await json_body(request)
-        body["messages"] = [without_sdk_additions(message) for message in body.get("messages", [])]
-        asked = question(accept(body, CompletionCreateParams, CHAT))
-        answer = script.answer(asked)
-        ending = {"finish_reason": "tool_calls" if answer.calls else "stop"}
-        if body.get("stream"):
-            events = chunks(answer, ending, (body.get("stream_options") or {}).get("include_usage", False))
-            return event_stream(events, asked.prompt, f"data: {json.dumps(self.error(500, OVERLOADED))}\n\n")
-        message: Json = {"role": "assistant", "content": answer.text or None, "refusal": None}
-        if answer.calls:
-            message["tool_calls"] = tool_calls(answer)
-        return completion("chat.completion", [ending | {"message": message}], usage=USAGE)
+        asked = openai_chat.question(body, list(openai_rules.EFFORTS))
+        openai_chat.check_openai_model(body)
+        return openai_chat.reply(body, asked, self.ask(asked), self.error(Failure(500, OVERLOADED)))
 
     async def responses(self, request: Request) -> Json | Response:
-        body = accept(await json_body(request), ResponseCreateParams, CHAT)
-        require(isinstance(body.get("input"), str), "input: this stand-in takes only a string")
-        text = script.answer(script.Question(body["input"], tools=[], results=[])).text
+        body = await json_body(request)
+        asked = responses_rules.question(body, ResponseCreateParams, self.key, self.stored)
+        is_lite = LITE_HEADER in request.headers
+        require(
+            not (is_lite and asked.parallel), f"{LITE_HEADER} requires `parallel_tool_calls` to be false."
+        )
+        try:
+            answer = self.ask(asked)
+        except Failure as failure:
+            # An error with a code is found only once the stream has begun.
+            if not body.get("stream") or not failure.code:
+                raise
+            steps = openai_responses.opening(asked) + openai_responses.failing(asked, failure)
+            return Response("".join(openai_responses.numbered(steps)), media_type="text/event-stream")
+        encrypts = "reasoning.encrypted_content" in (body.get("include") or [])
+        items = openai_responses.output(asked, answer, self.key if encrypts else None)
+        if body.get("store") is not False:
+            self.stored |= {item["id"] for item in items}
+        whole = openai_responses.finished(asked, answer, items)
         if not body.get("stream"):
-            return openai_responses.completed(CHAT, text)
-        events = map(named_event, openai_responses.events(CHAT, text))
-        return event_stream(events, body["input"], named_event(openai_responses.error(OVERLOADED)))
+            return whole
+        error = openai_responses.numbered(
+            openai_responses.failing(asked, Failure(500, OVERLOADED)), first=100
+        )
+        return event_stream(openai_responses.events(asked, answer, whole), asked, answer, "".join(error))
+
+    async def count_tokens(self, request: Request) -> Json:
+        body = await json_body(request)
+        self.questions.append(responses_rules.question(body, InputTokenCountParams, self.key, self.stored))
+        return {"object": "response.input_tokens", "input_tokens": script.PROMPT}
+
+    async def compact(self, request: Request) -> Json:
+        asked = responses_rules.question(
+            await json_body(request), ResponseCompactParams, self.key, self.stored
+        )
+        name = asked.new_id("cmp")
+        item = {"type": "compaction", "id": name, "encrypted_content": sign(self.key, name)}
+        head = {"id": asked.new_id("resp"), "object": "response.compaction", "created_at": 1}
+        return head | {"output": [item], "usage": openai_responses.USAGE}
 
     async def embeddings(self, request: Request) -> Json:
         body = accept(await json_body(request), EmbeddingCreateParams, EMBEDDING)

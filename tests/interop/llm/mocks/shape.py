@@ -10,7 +10,7 @@ from typing import Any, Literal, Required, Union, get_args, get_origin
 
 from typing_extensions import get_type_hints, is_typeddict
 
-from .api import Refusal
+from .refusal import Refusal
 
 
 class Mismatch(Refusal):
