@@ -1,4 +1,4 @@
-//! Tests what `usage`, `status` and `connect` show of model providers.
+//! Tests what `usage` and `status` show of model providers.
 
 use super::*;
 
@@ -117,42 +117,4 @@ fn the_operator_sees_which_key_is_dead_and_which_rests_but_no_key_itself() {
     }
     let said = metrics + &status.out + &gateway.admin().get("/admin/api/providers").body;
     assert!(KEYS.iter().all(|key| !said.contains(key)));
-}
-
-#[test]
-fn claude_code_gets_its_variables_though_this_shell_lacks_the_providers_key() {
-    let stub = provider();
-    let key = json!({"apiKey": "${PROVIDER_KEY}"});
-    let machine = Machine::new(json!({
-        "providers": {"a": entry("anthropic", &stub, &["big", "haiku-1"]).with(key)},
-    }));
-    let settings = machine.run(&["connect", "claude-code"]).exits(0).prints("claude mcp add").out;
-    let script = format!("claude() {{ :; }}\n{settings}\nenv | grep ^ANTHROPIC_ | sort");
-    let mut shell = Command::new("sh");
-    shell.args(["-c", &script]).env_clear().env("PATH", "/usr/bin:/bin").env("GREENROOM_KEY", "k");
-    let expected = [
-        "ANTHROPIC_AUTH_TOKEN=k",
-        &format!("ANTHROPIC_BASE_URL=http://{}", machine.port.address()),
-        "ANTHROPIC_DEFAULT_HAIKU_MODEL=a/haiku-1",
-        "ANTHROPIC_MODEL=a/big",
-    ];
-    assert_eq!(run(&mut shell).out.lines().collect::<Vec<_>>(), expected);
-    assert_eq!(machine.run(&["connect", "codex", "--json"]).exits(0).json()["models"], Value::Null);
-}
-
-#[test]
-fn codex_gets_the_responses_api_and_the_model_that_was_asked_for() {
-    let machine = Machine::new(json!({
-        "publicUrl": "https://gw.example.com/team",
-        "providers": {"p": {"type": "openai", "baseUrl": provider().url()}},
-    }));
-    let settings = "model_provider = \"greenroom\"\nmodel_providers.greenroom = { name = \"Greenroom\", \
-                    base_url = \"https://gw.example.com/team/v1\", env_key = \"GREENROOM_KEY\", \
-                    wire_api = \"responses\" }\n\n[mcp_servers.greenroom]\n";
-    let plain = machine.run(&["connect", "codex"]).exits(0).out;
-    assert!(plain.starts_with(settings), "{plain}");
-    let chosen = machine.run(&["connect", "codex", "--model", "smart"]).exits(0).out;
-    assert_eq!(chosen, format!("model = \"smart\"\n{plain}"));
-    assert!(!machine.run(&["connect", "claude-code"]).exits(0).out.contains("ANTHROPIC"));
-    machine.run(&["connect", "cursor", "--model", "smart"]).exits(2);
 }

@@ -1,6 +1,7 @@
 //! Implements `greenroom connect`, which prints what to give an MCP client. A snippet gets passed
 //! around, so this command takes no key and reads none.
 
+mod choice;
 mod client;
 mod models;
 
@@ -8,15 +9,16 @@ use std::error::Error;
 use std::path::PathBuf;
 
 use clap::Args;
-use greenroom_config::{self as config, ProviderSpec};
+use greenroom_config::{self as config, Llm};
 use greenroom_net::http::{is_loopback, local_url};
 use serde_json::json;
 use url::Url;
 
+use self::choice::Choice;
 use self::client::Client;
 use self::models::ModelSettings;
 use super::connection::{base_url, mcp_path, non_empty};
-use super::failure::{Exit, Outcome};
+use super::failure::{Exit, Failure, Outcome};
 use super::output;
 
 /// The arguments of `greenroom connect`.
@@ -29,7 +31,8 @@ pub struct ConnectArgs {
     /// What the client will call it [default: greenroom, or the server's name]
     #[arg(long)]
     name: Option<String>,
-    /// The model for Claude Code or Codex [default: the first that a suitable provider lists]
+    /// The model or alias for a coding agent [default: one from the config, of the agent's vendor if
+    /// it has one]
     #[arg(long)]
     model: Option<String>,
     /// The gateway's base URL [default: the config's `publicUrl`, or its listener]
@@ -45,12 +48,19 @@ pub struct ConnectArgs {
 
 /// Prints the client's settings for MCP and, if they apply, for models.
 pub fn run(args: &ConnectArgs) -> Outcome {
-    let (base, providers) = args.gateway()?;
+    let (base, llm) = args.gateway()?;
     let url = base.join(&mcp_path(args.server.as_deref()))?;
-    let models = ModelSettings::new(args.client, &base, &providers, non_empty(&args.model))?;
+    let offered = llm.as_ref().filter(|_| args.server.is_none() && args.client.is_agent());
+    let choice = match non_empty(&args.model) {
+        Some(name) => Some(args.named_model(name, llm.as_ref())?),
+        None => offered.and_then(|llm| Choice::default_for(args.client.vendor(), llm)),
+    };
+    let settings = choice.as_ref().map(|choice| ModelSettings::new(args.client, &base, choice));
+    let ModelSettings { separate: models, members } = settings.transpose()?.unwrap_or_default();
     let name =
         sanitize_name(non_empty(&args.name).or(args.server.as_deref()).unwrap_or("greenroom"));
-    let (snippet, instructions) = (args.client.snippet(&name, &url)?, args.client.instructions());
+    let snippet = args.client.snippet(&name, &url, members)?;
+    let instructions = args.client.instructions();
     if args.json {
         let all = json!({
             "name": name,
@@ -69,6 +79,12 @@ pub fn run(args: &ConnectArgs) -> Outcome {
     output::print_stderr(&format!("{instructions}\n"));
     output::print(&snippet)?;
     output::print_stderr("\n`greenroom key --user NAME --group GROUP` makes a user's key.");
+    if choice.is_none() && offered.is_some_and(|llm| !llm.providers.is_empty()) {
+        output::print_stderr(
+            "The config lists no model for an agent. Add `--model PROVIDER/MODEL` to send model \
+             calls through the gateway too.",
+        );
+    }
     if is_loopback(&url) {
         output::print_stderr(
             "This address works only on the gateway's machine. Set `publicUrl` for others.",
@@ -80,11 +96,18 @@ pub fn run(args: &ConnectArgs) -> Outcome {
 }
 
 impl ConnectArgs {
-    /// Returns the gateway's base URL and the providers to offer, which are known only from the
-    /// config.
-    fn gateway(&self) -> Result<(Url, Vec<ProviderSpec>), Box<dyn Error>> {
+    fn named_model(&self, name: &str, llm: Option<&Llm>) -> Result<Choice, Failure> {
+        if !self.client.is_agent() {
+            let agents = "claude-code, codex, gemini-cli and opencode";
+            return Err(Exit::Usage.because(format!("--model is for {agents}")));
+        }
+        Choice::named(name, llm)
+    }
+
+    /// Returns the gateway's base URL and its models, which are known only from the config.
+    fn gateway(&self) -> Result<(Url, Option<Llm>), Box<dyn Error>> {
         if let Some(url) = non_empty(&self.url) {
-            return Ok((base_url(url)?, Vec::new()));
+            return Ok((base_url(url)?, None));
         }
         let file = config::find(self.config.as_deref());
         let site = config::locate(file.as_deref())?;
@@ -92,13 +115,10 @@ impl ConnectArgs {
         let base = base_url(&site.public_url?.map_or(local, String::from))?;
         let (config, _missing) = config::load_leniently(file.as_deref())?;
         match &self.server {
-            None => Ok((base, config.llm.providers)),
-            Some(name) if config.servers.iter().any(|it| it.name == *name) => {
-                Ok((base, Vec::new()))
-            }
-            Some(name) => {
+            Some(name) if !config.servers.iter().any(|it| it.name == *name) => {
                 Err(Exit::NotFound.because(format!("there is no server named {name:?}")).into())
             }
+            _ => Ok((base, Some(config.llm))),
         }
     }
 }

@@ -1,81 +1,89 @@
 //! Writes the settings that send a coding agent's model calls through the gateway.
 
-use std::error::Error;
-
-use greenroom_config::ProviderSpec;
-use greenroom_llm_format::ApiFormat;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
+use shlex::QuoteError;
 use url::Url;
 
+use super::choice::Choice;
 use super::client::{Client, KEY_VARIABLE};
-use crate::failure::Exit;
 
-/// An agent's settings for models, and what to do with them.
-#[derive(Serialize)]
+const FOR_THE_PROFILE: &str =
+    "For models, add this to your shell's profile, after GREENROOM_KEY is set:";
+/// Claude Code has a variable for what each of these names means.
+const CLAUDE_FAMILIES: [&str; 4] = ["fable", "opus", "sonnet", "haiku"];
+/// What Gemini CLI asks for by itself, each with its family. The first is the base of all its
+/// current chat models, and the others also do its routing, summaries and checks.
+const GEMINI_BUILT_IN: [(&str, &str); 6] = [
+    ("chat-base-3", "pro"),
+    ("gemini-3-pro-preview", "pro"),
+    ("gemini-3.8-flash", "flash"),
+    ("gemini-3-flash-preview", "flash"),
+    ("gemini-3.5-flash-lite", "flash"),
+    ("flash-lite", "flash"),
+];
+
+/// An agent's settings for models.
+#[derive(Default)]
 pub struct ModelSettings {
+    /// What goes elsewhere than the settings for MCP.
+    pub separate: Option<Snippet>,
+    /// What joins them in the same JSON file.
+    pub members: Map<String, Value>,
+}
+
+/// Some settings, and what to do with them.
+#[derive(Serialize)]
+pub struct Snippet {
     pub snippet: String,
     pub instructions: &'static str,
 }
 
 impl ModelSettings {
-    /// Returns the settings, or None if no model was chosen and no provider speaks this client's
-    /// API.
-    pub(super) fn new(
-        client: Client,
-        base: &Url,
-        providers: &[ProviderSpec],
-        chosen: Option<&str>,
-    ) -> Result<Option<Self>, Box<dyn Error>> {
-        let models = |format| match chosen {
-            Some(model) => Some(vec![model.to_owned()]),
-            None => listed(providers, format),
-        };
+    /// Returns the settings for these models. A client that calls no model has none.
+    pub(super) fn new(client: Client, base: &Url, choice: &Choice) -> Result<Self, QuoteError> {
         let base = base.as_str().trim_end_matches('/');
-        Ok(match client {
-            Client::ClaudeCode => {
-                models(ApiFormat::Anthropic).map(|models| claude_code(base, &models)).transpose()?
+        let (separate, members) = match client {
+            Client::ClaudeCode => (Some(claude_code(base, choice)?), Map::new()),
+            Client::Codex => (Some(codex(base, choice)), Map::new()),
+            Client::GeminiCli => {
+                let address = [("GOOGLE_GEMINI_BASE_URL".into(), base)];
+                (Some(profile("GEMINI_API_KEY", address)?), gemini_cli(choice))
             }
-            Client::Codex => models(ApiFormat::OpenAi).map(|models| codex(base, &models)),
-            _ if chosen.is_none() => None,
-            _ => return Err(Exit::Usage.because("--model is for claude-code and codex").into()),
-        })
+            Client::Opencode => (None, opencode(base, choice)),
+            Client::ClaudeDesktop | Client::Cursor | Client::Vscode => (None, Map::new()),
+        };
+        Ok(Self { separate, members })
     }
 }
 
-/// Returns the models of the providers that speak this API, or None if there is no such provider.
-/// The list is empty if they only discover their models, and the agent's own default will then be
-/// among those.
-fn listed(providers: &[ProviderSpec], format: ApiFormat) -> Option<Vec<String>> {
-    let suitable: Vec<_> = providers.iter().filter(|it| it.format == format).collect();
-    let models = suitable.iter().flat_map(|provider| {
-        provider.models.iter().map(move |model| format!("{}/{model}", provider.name))
+/// Writes the lines that put the user's key in one variable, and set some others.
+fn profile<'a>(
+    key: &str,
+    variables: impl IntoIterator<Item = (String, &'a str)>,
+) -> Result<Snippet, QuoteError> {
+    let mut lines = vec![format!("export {key}=\"${KEY_VARIABLE}\"")];
+    for (name, value) in variables {
+        lines.push(format!("export {name}={}", shlex::try_quote(value)?));
+    }
+    Ok(Snippet { snippet: lines.join("\n"), instructions: FOR_THE_PROFILE })
+}
+
+/// Writes Claude Code's settings. It adds `/v1/messages` itself.
+fn claude_code(base: &str, choice: &Choice) -> Result<Snippet, QuoteError> {
+    let address = [("ANTHROPIC_BASE_URL".into(), base)];
+    let main = choice.main.iter().map(|model| ("ANTHROPIC_MODEL".into(), model.name.as_str()));
+    let families = CLAUDE_FAMILIES.iter().filter_map(|family| {
+        let variable = format!("ANTHROPIC_DEFAULT_{}_MODEL", family.to_uppercase());
+        Some((variable, choice.for_family(family)?))
     });
-    (!suitable.is_empty()).then(|| models.collect())
-}
-
-/// Writes Claude Code's settings. It adds `/v1/messages` itself, and asks for a Haiku model for its
-/// background work.
-fn claude_code(base: &str, models: &[String]) -> Result<ModelSettings, shlex::QuoteError> {
-    let main = models.first();
-    let small = models.iter().find(|model| model.contains("haiku")).or(main);
-    let mut lines = vec![
-        format!("export ANTHROPIC_BASE_URL={}", shlex::try_quote(base)?),
-        format!("export ANTHROPIC_AUTH_TOKEN=\"${KEY_VARIABLE}\""),
-    ];
-    for (variable, model) in [("ANTHROPIC_MODEL", main), ("ANTHROPIC_DEFAULT_HAIKU_MODEL", small)] {
-        if let Some(model) = model {
-            lines.push(format!("export {variable}={}", shlex::try_quote(model)?));
-        }
-    }
-    let instructions = "For models, add this to your shell's profile, after GREENROOM_KEY is set:";
-    Ok(ModelSettings { snippet: lines.join("\n"), instructions })
+    profile("ANTHROPIC_AUTH_TOKEN", address.into_iter().chain(main).chain(families))
 }
 
 /// Writes Codex's settings. The provider is an inline table, since a header would claim the file's
 /// own top-level keys.
-fn codex(base: &str, models: &[String]) -> ModelSettings {
-    let model = models.first().map(|model| format!("model = {}\n", json!(model)));
+fn codex(base: &str, choice: &Choice) -> Snippet {
+    let model = choice.main.as_ref().map(|model| format!("model = {}\n", json!(model.name)));
     let snippet = format!(
         "{}model_provider = \"greenroom\"\n\
          model_providers.greenroom = {{ name = \"Greenroom\", base_url = {}, \
@@ -85,5 +93,45 @@ fn codex(base: &str, models: &[String]) -> ModelSettings {
     );
     let instructions = "For models, put this at the top of ~/.codex/config.toml, in place of any \
                         lines that set the same keys:";
-    ModelSettings { snippet, instructions }
+    Snippet { snippet, instructions }
+}
+
+/// Writes Gemini CLI's settings. It does not start with another address unless it is told to use a
+/// key.
+fn gemini_cli(choice: &Choice) -> Map<String, Value> {
+    let mut members = Map::new();
+    members.insert("security".into(), json!({"auth": {"selectedType": "gemini-api-key"}}));
+    if let Some(main) = &choice.main {
+        let overrides = GEMINI_BUILT_IN.map(|(name, family)| {
+            json!({"match": {"model": name}, "modelConfig": {"model": choice.for_family(family)}})
+        });
+        members.insert("model".into(), json!({"name": main.name}));
+        members.insert("modelConfigs".into(), json!({"customOverrides": overrides}));
+    }
+    members
+}
+
+/// Writes opencode's settings. It offers only the models that are listed here, and shows images and
+/// PDFs only to those that are said to read them.
+fn opencode(base: &str, choice: &Choice) -> Map<String, Value> {
+    let models = choice.main.iter().chain(&choice.all).map(|model| {
+        let modalities = json!({"input": ["text", "image", "pdf"], "output": ["text"]});
+        let entry = if model.is_multimodal { json!({"modalities": modalities}) } else { json!({}) };
+        (model.name.clone(), entry)
+    });
+    let provider = json!({
+        "npm": "@ai-sdk/openai-compatible",
+        "name": "Greenroom",
+        "options": {"baseURL": format!("{base}/v1"), "apiKey": format!("{{env:{KEY_VARIABLE}}}")},
+        "models": models.collect::<Map<_, _>>(),
+    });
+    let mut members = Map::new();
+    members.insert("provider".into(), json!({"greenroom": provider}));
+    if let Some(main) = &choice.main {
+        // The second writes titles, and would otherwise be chosen from outside the gateway.
+        for key in ["model", "small_model"] {
+            members.insert(key.into(), format!("greenroom/{}", main.name).into());
+        }
+    }
+    members
 }
