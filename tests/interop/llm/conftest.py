@@ -12,6 +12,7 @@ from gateway import Gateway, key_of, running
 from mocks import anthropic_api, gemini_api, openai_api
 from mocks.api import Api, Json
 from sdks import Endpoint
+from targets import Target, serving
 from team import ALIASES, GROUPS, PRICES, USERS
 
 # The SDKs would add a developer's own settings to their requests.
@@ -76,3 +77,39 @@ def native(request: pytest.FixtureRequest, mocks: dict[str, Api]) -> Callable[[s
         return lambda provider: Endpoint(mocks[provider].url, mocks[provider].key)
     gateway: Gateway = request.getfixturevalue("gateway")
     return lambda provider: Endpoint(f"{gateway.url}/{provider}", key_of("alice"))
+
+
+@pytest.fixture(scope="session")
+def running_targets() -> Iterator[dict[str, Target]]:
+    with serving() as targets:
+        yield targets
+
+
+@pytest.fixture
+def targets(running_targets: dict[str, Target]) -> Iterator[dict[str, Target]]:
+    """Returns a provider for each API, by name.
+
+    The test fails if one has refused a request, which the gateway could otherwise hide by sending another.
+    """
+    for target in running_targets.values():
+        target.mock.reset()
+    yield running_targets
+    assert {name: it.mock.refusals for name, it in running_targets.items() if it.mock.refusals} == {}
+
+
+@pytest.fixture(scope="session")
+def targets_config(running_targets: dict[str, Target]) -> Json:
+    """Returns a gateway config with those providers."""
+    return {
+        "providers": {name: target.provider for name, target in running_targets.items()},
+        "retry": {"attempts": 0},
+        "groups": GROUPS,
+        "users": [{"name": "alice", "apiKey": key_of("alice")} | USERS["alice"]],
+    }
+
+
+@pytest.fixture(scope="session")
+def translator(targets_config: Json, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Endpoint]:
+    """Runs a gateway in front of those providers."""
+    with running(targets_config, tmp_path_factory.mktemp("translator")) as gateway:
+        yield Endpoint(gateway.url, key_of("alice"))

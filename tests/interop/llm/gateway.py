@@ -15,6 +15,7 @@ import httpx2
 from mocks.api import Json
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parents[3] / "target"))
+BINARY = TARGET / "debug/greenroom"
 TIMEOUT_SECONDS = 60
 
 
@@ -58,7 +59,7 @@ def running(config: Json, folder: Path) -> Iterator[Gateway]:
     file, data, log = folder / "config.json", folder / "data", folder / "gateway.log"
     file.write_text(json.dumps(config))
     arguments: list[str | Path] = ["serve", "--config", file, "--listen", "127.0.0.1:0", "--data-dir", data]
-    command = [TARGET / "debug/greenroom", *arguments]
+    command = [BINARY, *arguments]
     env = {**os.environ, "no_proxy": "*"}
     with (
         log.open("w") as errors,

@@ -110,6 +110,8 @@ def serving(log: Path) -> Iterator[Endpoint]:
         port = unused.getsockname()[1]
     # Several threads spin while they wait for each other, which on a busy machine is far slower than one.
     options |= {"port": port, "threads": 1, "parallel": 1}
+    # Anthropic's API has no temperature to ask for the same answer every time.
+    options["temp"] = 0
     command = [
         "llama-server",
         *(word for name, value in options.items() for word in (f"--{name}", str(value))),

@@ -1,7 +1,8 @@
 """Defines the users, models and tools of these tests."""
 
-from mocks import anthropic_api, gemini_api, openai_api
+from mocks import anthropic_api, gemini_api, openai_api, script
 from mocks.api import Json
+from mocks.model import Media
 
 GPT = f"openai/{openai_api.CHAT}"
 CLAUDE = f"anthropic/{anthropic_api.CHAT}"
@@ -36,3 +37,6 @@ NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 
 FORECASTS = {"Paris": "sunny", "東京": "rain"}
 REPORT = "Paris: sunny; 東京: rain"
+
+IMAGE = Media("image/png", script.base64(b"\x89PNG" + bytes(range(256))))
+PDF = Media("application/pdf", script.base64(b"%PDF-1.7 \xff\xfe and so on"))

@@ -25,8 +25,10 @@ def check_embeddings(client: OpenAI, model: str, encoding: Literal["float"] | Om
 
 
 def check_images(client: OpenAI, model: str) -> None:
-    reply = client.images.generate(model=model, prompt="A green room", n=2, size="1024x1024")
-    assert [image.b64_json for image in reply.data or []] == [script.base64(script.MEDIA)] * 2
+    # Gemini's models draw one image for each request.
+    n = 1 if gemini_api.IMAGE in model else 2
+    reply = client.images.generate(model=model, prompt="A green room", n=n, size="1024x1024")
+    assert [image.b64_json for image in reply.data or []] == [script.base64(script.MEDIA)] * n
 
 
 def check_speech(client: OpenAI, model: str) -> None:

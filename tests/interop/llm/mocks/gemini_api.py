@@ -134,7 +134,9 @@ class GeminiApi(Api):
         body = rules.parse(rules.Count, await body_for(CHAT, request))
         whole = body.generate_content_request
         require(whole.model if whole else body.contents, "Give contents, or a request with its model")
-        self.questions.append(rules.question(CHAT, whole or rules.Generate(contents=body.contents), self.key))
+        # Gemini CLI counts the tools' results alone, so calls and results need not pair up here.
+        contents = (whole or body).contents
+        self.questions.append(Question(CHAT, prompt=rules.text_of(contents[-1])))
         return {"totalTokens": script.PROMPT}
 
     async def draw(self, request: Request) -> Json:
