@@ -12,8 +12,8 @@ use crate::{Failure, Fault};
 pub struct Adjustments {
     /// True if the server refuses `stream_options`.
     pub no_stream_options: bool,
-    /// True if it wants `max_tokens` where it was sent `max_completion_tokens`, or the reverse.
-    pub(crate) other_limit_name: bool,
+    /// True if it takes only `max_completion_tokens`, and false if it takes only `max_tokens`.
+    pub(crate) has_new_limit_name: Option<bool>,
     /// True if it refuses cache keys and markers, `verbosity` or the name of a user.
     pub(crate) no_hints: bool,
     /// True if it takes a system message only at the start.
@@ -115,7 +115,11 @@ impl Adjustments {
         } else if has(&["temperature", "top_p", "top_k", "topp", "topk"]) {
             self.no_sampling = true;
         } else if is_about_limit && is_unknown && has(&["max_completion_tokens"]) {
-            self.other_limit_name = true;
+            // The name that is refused comes before any that is suggested.
+            let refuses_old = text
+                .find("max_tokens")
+                .is_some_and(|old| text.find("max_completion_tokens").is_some_and(|new| old < new));
+            self.has_new_limit_name.get_or_insert(refuses_old);
         } else if is_about_limit && !has(&["budget_tokens"]) {
             self.max_tokens = self.max_tokens.or(limit_in(text));
         } else if has(&["reasoning.summary", "reasoning summaries"]) {
@@ -175,6 +179,11 @@ impl Adjustments {
     /// Returns true if a turn that began without reasoning must go on without it.
     pub(crate) fn needs_leading_reasoning(&self) -> bool {
         self.conversation.no_reasoning
+    }
+
+    /// Returns true if the name or the size of a request's token limit may have to change.
+    pub(crate) fn changes_limit(&self) -> bool {
+        self.has_new_limit_name.is_some() || self.max_tokens.is_some()
     }
 
     /// Returns the model's limit on an answer's tokens, if that is known.

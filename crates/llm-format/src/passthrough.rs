@@ -23,7 +23,9 @@ pub fn repair(body: &Json, to: &Target) -> Option<Json> {
         (apis::entrance(to.api).repair)(document.root(), to, &mut edits);
         edits.apply(document.root())
     };
-    let edited = (has_moved || to.adjustments.checks_history()).then(edit).flatten();
+    let changes_limit = to.api == Api::Chat && to.adjustments.changes_limit();
+    let edited =
+        (has_moved || changes_limit || to.adjustments.checks_history()).then(edit).flatten();
     without_lone_surrogates(edited.as_ref().unwrap_or(body).text()).map(Json::assembled).or(edited)
 }
 

@@ -266,3 +266,19 @@ fn a_summary_stands_in_for_a_compacted_conversation() {
         );
     }
 }
+
+#[test]
+fn a_token_limit_that_passes_through_gets_the_name_and_size_that_the_model_takes() {
+    let renamed = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.";
+    let unknown = "Unrecognized request argument supplied: max_completion_tokens";
+    let too_large =
+        "max_tokens is too large: 32000. This model supports at most 16384 completion tokens.";
+    for (refusal, given, taken, limit) in [
+        (renamed, "max_tokens", "max_completion_tokens", 32000),
+        (unknown, "max_completion_tokens", "max_tokens", 32000),
+        (too_large, "max_tokens", "max_tokens", 16384),
+    ] {
+        let request = json!({"messages": [], given: 32000});
+        assert_eq!(repaired(Chat, &request, refusal), json!({"messages": [], taken: limit}));
+    }
+}

@@ -21,6 +21,7 @@ pub fn repair(body: Node, to: &Target, edits: &mut Edits) {
             edits.replace(id, repaired);
         }
     };
+    repair_limit(body, to, edits);
     for message in body.get("messages").items() {
         repair_id(message.get("tool_call_id"), edits);
         let calls = message.get("tool_calls");
@@ -46,5 +47,25 @@ pub fn repair(body: Node, to: &Target, edits: &mut Edits) {
     }
     for tool in body.get("tools").items().filter(|_| is_thorough) {
         openai::repair_schema(tool.get("function").get("parameters"), edits);
+    }
+}
+
+/// Gives the token limit the name and the size that the model takes. opencode sends the same one to
+/// every model.
+fn repair_limit(body: Node, to: &Target, edits: &mut Edits) {
+    let names = ["max_tokens", "max_completion_tokens"];
+    for name in names {
+        let Some(asked) = body.get(name).number() else { continue };
+        let wanted = to.adjustments.has_new_limit_name.map_or(name, |new| names[usize::from(new)]);
+        let limit = asked.min(to.adjustments.max_tokens());
+        if wanted != name {
+            edits.remove(body.get(name));
+            if !body.get(wanted).is_present() {
+                edits.remove(body.get(wanted));
+                edits.add(body, wanted, limit);
+            }
+        } else if limit < asked {
+            edits.replace(body.get(name), limit);
+        }
     }
 }

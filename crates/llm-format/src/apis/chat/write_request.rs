@@ -20,7 +20,7 @@ pub fn write(outgoing: &Outgoing, losses: &mut Losses, out: &mut Writer) {
     // Servers of open models take `top_k`, but not all do, so it goes only if the client insists.
     let has_top_k = !is_openai && !losses.is_hint(Parameter::TopK);
     let top_k = losses.keep_if(has_top_k, Parameter::TopK, request.sampling.top_k);
-    let has_new_name = is_openai != to.adjustments.other_limit_name;
+    let has_new_name = to.adjustments.has_new_limit_name.unwrap_or(is_openai);
     let mut messages = MessageWriter { settings: &settings, adjustments: to.adjustments, losses };
     let body = obj! {
         "model": to.model,
