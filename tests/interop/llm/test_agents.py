@@ -54,6 +54,13 @@ def finish_at(target: Target, agent: Agent, task: Task, *options: str) -> None:
     assert [turn.signatures for turn in task.turns] == [n * target.signs for n in range(len(task.steps) + 1)]
 
 
+def allow_learning_the_limits_name(target: Target) -> None:
+    """opencode's `max_tokens` passes through until it is refused, for the title and for one turn at most."""
+    refusals = target.mock.refusals
+    assert len(refusals) <= 2 and all("Use 'max_completion_tokens'" in refusal for refusal in refusals)
+    refusals.clear()
+
+
 @pytest.mark.parametrize("target", FOUR_APIS)
 @pytest.mark.parametrize("name", AGENTS)
 def test_an_agent_finishes_a_task(
@@ -62,6 +69,8 @@ def test_an_agent_finishes_a_task(
     # Under an alias, an agent cannot tell what the model is.
     agent = connect(name, modelAliases={"smart": [targets[target].model]})
     finish_at(targets[target], agent, agent.new_task())
+    if (name, target) == ("opencode", "chat"):
+        allow_learning_the_limits_name(targets[target])
 
 
 @pytest.mark.parametrize("name", ["claude-code", "codex"])
@@ -79,7 +88,14 @@ def test_codex_in_its_other_styles_of_tools(
 ) -> None:
     is_code_mode = model == openai_rules.CODE_MODE
     agent = connect("codex", "--model", model, modelAliases={model: [targets[target].model]})
-    finish_at(targets[target], agent, agent.new_task(codex.CODE_MODE if is_code_mode else codex.TOOL_SEARCH))
+    task = agent.new_task(codex.CODE_MODE if is_code_mode else codex.TOOL_SEARCH)
+    if is_code_mode or target != "messages":
+        finish_at(targets[target], agent, task)
+    else:
+        # The search in the second step adds to `tools`, and Claude's thinking until then is bound to those.
+        targets[target].mock.model = task.model
+        finish(agent, task)
+        assert [turn.signatures for turn in task.turns] == [0, 1, 0, 1, 2]
     if target == "responses":
         headers = targets[target].mock.last_request.headers
         assert "session-id" in headers and (openai_api.LITE_HEADER in headers) == is_code_mode
@@ -113,6 +129,8 @@ def test_a_task_fails_over_to_another_vendor_in_every_turn(
     finish(agent, task)
     assert len(task.turns) == len(route)
     assert task.turns[-1].signatures == targets[route[-1]].signs, "the first turn's signature has come home"
+    if name == "opencode":
+        allow_learning_the_limits_name(targets["chat"])
 
 
 def only(target: Target, models: list[str]) -> Json:
