@@ -17,6 +17,8 @@ pub struct Candidate {
     pub target: ModelTarget,
     pub key: usize,
     pub availability: Availability,
+    /// True unless the target is the one that the conversation has while all are healthy.
+    pub is_fallback: bool,
 }
 
 impl Candidate {
@@ -60,13 +62,14 @@ pub fn candidates(
     let mut all = Vec::with_capacity(targets.len());
     for target in targets {
         let (first, availability) = (all.len(), Availability::Ready);
-        let candidate = |key| Candidate { target: target.clone(), key, availability };
+        let candidate =
+            |key| Candidate { target: target.clone(), key, availability, is_fallback: first > 0 };
         all.extend((0..key_count(&target)).map(candidate));
         all[first..].sort_by_key(|candidate| mix(conversation, candidate.key_id()));
     }
     if all.len() > 1 {
         let now = Instant::now();
-        for Candidate { target, key, availability } in &mut all {
+        for Candidate { target, key, availability, .. } in &mut all {
             *availability = target.provider.health.availability(*key, &target.name, caller, now);
         }
         all.sort_by_key(|candidate| candidate.availability);

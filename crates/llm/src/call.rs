@@ -120,6 +120,12 @@ impl ModelCall {
         status
     }
 
+    /// Whether the provider itself has reported output tokens for the attempt.
+    pub fn has_reported_output(&self) -> bool {
+        let tokens = self.0.details.0.as_ref().map(|(_, _, meter)| meter.tokens());
+        tokens.is_some_and(|(tokens, is_estimate)| !is_estimate && tokens.output > 0)
+    }
+
     /// Settles the call, and records it as a success.
     pub fn succeed(mut self) {
         if let Some((target, attempt, _)) = &self.0.details.0 {

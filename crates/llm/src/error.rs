@@ -89,6 +89,8 @@ pub struct ProviderError {
     /// The provider's headers that go to the client.
     pub headers: HeaderMap,
     pub retry_after: Option<Duration>,
+    /// True if the request is refused only at this provider, so that another may take it.
+    pub is_local_refusal: bool,
 }
 
 /// Returns what a fault means for the operator, where the status does not say it.
@@ -225,7 +227,12 @@ impl LlmError {
     /// Whether a provider has refused the request itself, so that no other should be asked.
     pub fn is_callers_fault(&self) -> bool {
         matches!(self, Self::ProviderError(error)
-            if matches!(error.failure.fault, Fault::Request | Fault::ContextOverflow))
+            if !error.is_local_refusal && matches!(error.failure.fault, Fault::Request | Fault::ContextOverflow))
+    }
+
+    /// Returns the provider's own failure, if this is one.
+    pub fn provider_failure(&self) -> Option<&Failure> {
+        if let Self::ProviderError(error) = self { Some(&error.failure) } else { None }
     }
 
     /// Whether this could be a provider's answer about a stored object that the key cannot see.

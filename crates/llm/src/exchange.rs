@@ -43,6 +43,8 @@ pub struct Exchange<'a> {
     is_lasting: bool,
     /// True if the provider must look up a stored object, so that a 404 says nothing about its routes.
     needs_objects: bool,
+    /// True while the plans that earlier calls skipped have yet to be given another try.
+    can_restart: bool,
 }
 
 impl<'a> Exchange<'a> {
@@ -67,11 +69,21 @@ impl<'a> Exchange<'a> {
             adaptation,
             is_lasting,
             needs_objects: false,
+            can_restart: known.skipped_plans > 0,
         }
     }
 
     fn plan(&self, skipped: usize) -> Option<Plan> {
         Plan::of(&self.request.endpoint, self.client.kind, &self.candidate.target, skipped)
+    }
+
+    /// Goes back to the first plan, once, since what earlier calls found may no longer hold.
+    fn restart(&mut self) -> bool {
+        let restarts = std::mem::take(&mut self.can_restart);
+        if restarts {
+            (self.adaptation.skipped_plans, self.is_lasting) = (0, true);
+        }
+        restarts
     }
 
     /// Makes the request by the first of the remaining plans that can express it.
@@ -96,6 +108,7 @@ impl<'a> Exchange<'a> {
                     }
                 }
                 Some(Plan::Estimate) => return Ok(None),
+                None if self.restart() => continue,
                 None => return Err(refusal.unwrap_or(LlmError::NoRoute)),
             }
             self.adaptation.skipped_plans += 1;
@@ -138,8 +151,13 @@ impl<'a> Exchange<'a> {
         let mut retries = 0;
         while let Some(mut outbound) = prepared {
             self.begin_attempt(&outbound, call);
-            let error = match upstream::attempt(request, &mut outbound, self.client.is_stream, call)
-                .await
+            let mut error = match upstream::attempt(
+                request,
+                &mut outbound,
+                self.client.is_stream,
+                call,
+            )
+            .await
             {
                 Ok(body) => {
                     self.remember(matches!(body, UpstreamBody::Events(_)));
@@ -156,6 +174,15 @@ impl<'a> Exchange<'a> {
                 if !prepared.as_ref().is_some_and(is_same) {
                     continue;
                 }
+            }
+            // A provider that has no route at all for a conversation is broken.
+            if let LlmError::ProviderError(answer) = &mut error
+                && answer.failure.fault == Fault::Route
+                && self.client.kind == InferenceKind::Generate
+                && !self.needs_objects
+                && plan::is_wrong_route(outbound.api, &answer.failure)
+            {
+                (answer.failure.fault, retries) = (Fault::Provider, settings.retries);
             }
             call.end_attempt(Some(&error));
             let backoff = Backoff::new(settings.backoff, MAX_RETRY_DELAY).after(retries);
@@ -194,7 +221,10 @@ impl<'a> Exchange<'a> {
         let LlmError::ProviderError(error) = error else { return false };
         let (failure, skipped) = (&error.failure, self.adaptation.skipped_plans);
         let has_next_plan = self.plan(skipped + 1).is_some();
-        if has_next_plan && !self.needs_objects && plan::is_wrong_route(api, failure) {
+        let is_wrong_route = !self.needs_objects && plan::is_wrong_route(api, failure);
+        if is_wrong_route && !has_next_plan {
+            return self.restart();
+        } else if is_wrong_route {
             // OpenAI refers some chat requests to the Responses API, and serves the rest of that model's.
             let is_referral = self.request.endpoint.api == Api::Chat && failure.status == 400;
             self.is_lasting &= !is_referral;

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use greenroom_llm_format::Fault;
+
 use crate::authorize::Makers;
 use crate::balance::Candidate;
 use crate::call::ModelCall;
@@ -65,7 +67,13 @@ impl<'a> Failover<'a> {
                 Err(error) if makers.is_uncertain(self.is_pinned) && error.is_missing_object() => {
                     self.note(error);
                 }
-                Err(error) if error.is_callers_fault() => return Err(error),
+                // A fallback may lack what the request needs, although its usual target has that.
+                Err(error)
+                    if error.is_callers_fault()
+                        && (!candidate.is_fallback || is_policy_refusal(&error)) =>
+                {
+                    return Err(error);
+                }
                 Err(error) => self.pass_over(&candidate, error),
             }
         }
@@ -108,21 +116,33 @@ impl<'a> Failover<'a> {
         self.note(error);
     }
 
-    /// Keeps the more useful of two errors. One that may pass is best, since the client can act on it.
-    /// Next is any other of a provider's, and last what a target could not honour.
+    /// Keeps the more useful of two errors. Those that the client can act on are best, and last is what a
+    /// target could not honour.
     fn note(&mut self, error: LlmError) {
-        let rank = |error: &LlmError| match error.blame() {
-            Some(Blame::RateLimit(wait)) => (0, Some(wait)),
-            Some(Blame::Address | Blame::Model) => (1, None),
-            Some(Blame::Key | Blame::Access) => (2, None),
-            None => (3, None),
-        };
+        let rank =
+            |error: &LlmError| match (error.blame(), error.provider_failure().map(|it| it.fault)) {
+                (Some(Blame::RateLimit(wait)), _) => (0, Some(wait)),
+                (None, Some(Fault::ContextOverflow)) => (1, None),
+                (Some(Blame::Address | Blame::Model), _) => (2, None),
+                (None, Some(Fault::Request)) => (3, None),
+                (Some(Blame::Key | Blame::Access), _) => (4, None),
+                (None, _) => (5, None),
+            };
         let is_better = |kept: &LlmError| match error.blame() {
             Some(_) => rank(&error) <= rank(kept),
-            None => false,
+            None => rank(&error) < rank(kept),
         };
         if self.failure.as_ref().is_none_or(is_better) {
             self.failure = Some(error);
         }
     }
+}
+
+/// Whether a provider has refused a request for what it says. It is then offered to no other.
+fn is_policy_refusal(error: &LlmError) -> bool {
+    const WORDS: [&str; 4] = ["policy", "filter", "moderation", "invalid_prompt"];
+    error.provider_failure().is_some_and(|failure| {
+        let code = failure.code.as_deref().unwrap_or_default().to_ascii_lowercase();
+        failure.status == 403 || WORDS.iter().any(|word| code.contains(word))
+    })
 }

@@ -121,19 +121,21 @@ impl Health {
             if applies && entry.is_failing() && now - entry.latest < FAILURE_COOLDOWN {
                 return Availability::Failing;
             }
-            entry.rest(now).map_or(Availability::Ready, Availability::Resting)
+            entry.rest(now).filter(|_| applies).map_or(Availability::Ready, Availability::Resting)
         };
         let state = self.0.lock();
         let entries = state.entries.iter().filter(|entry| entry.covers(key, model));
         entries.map(of_entry).max().unwrap_or(Availability::Ready)
     }
 
-    /// Records a success. It does not end a rest that began while the attempt was under way.
+    /// Records a success. It ends neither another caller's rest, nor one that began during the attempt.
     pub fn succeed(&self, attempt: &Attempt) {
         let mut state = self.0.lock();
         (state.failures, state.last_served) = (0, Some(attempt.model.clone()));
         state.entries.retain(|entry| {
+            let is_anothers = entry.only_for.as_ref().is_some_and(|it| *it != attempt.caller);
             !entry.covers(attempt.key, &attempt.model)
+                || (is_anothers && entry.rest(attempt.began).is_some())
                 || (entry.rests_until.is_some() && entry.latest > attempt.began)
         });
     }
@@ -157,7 +159,7 @@ impl Health {
         let earlier = place.map(|place| entries.remove(place));
         let (mut failures, mut rests_until) =
             earlier.as_ref().map_or((0, None), |it| (it.failures, it.rests_until));
-        let mut only_for = match earlier.filter(|it| it.failures > 0) {
+        let mut only_for = match earlier.filter(|it| it.failures > 0 || it.rest(now).is_some()) {
             Some(earlier) => earlier.only_for,
             None => Some(attempt.caller.clone()),
         };
@@ -165,8 +167,8 @@ impl Health {
             rests_until = Some(now + rest.min(MAX_REST));
         } else {
             failures = failures.saturating_add(1);
-            only_for = only_for.filter(|it| *it == attempt.caller && blame != Blame::Address);
         }
+        only_for = only_for.filter(|it| *it == attempt.caller && blame != Blame::Address);
         if entries.len() >= MAX_ENTRIES
             && let Some(oldest) = entries.iter().position(|entry| entry.model.is_some())
         {
@@ -180,7 +182,14 @@ impl Health {
         let state = self.0.lock();
         let current = || state.entries.iter().filter(|entry| !entry.has_expired(now));
         let failing = || current().filter(|entry| entry.is_failing());
-        let refused_keys = failing().filter(|it| it.key.is_some() && it.model.is_none()).count();
+        // One caller's failure does not condemn a provider that has been working.
+        let is_certain = |it: &&Entry| {
+            it.only_for.is_none() || state.last_served.is_none() || it.failures >= FAILURE_THRESHOLD
+        };
+        let refused_keys = failing()
+            .filter(is_certain)
+            .filter(|it| it.key.is_some() && it.model.is_none())
+            .count();
         let has_working_model = state.last_served.is_some()
             && !current().any(|it| it.key.is_none() && it.model == state.last_served);
         let is_failing = failing().any(|it| it.key.is_none() && it.model.is_none())
@@ -237,27 +246,29 @@ mod tests {
     #[test]
     fn what_one_caller_alone_has_met_changes_nothing_for_another() {
         let now = Instant::now();
-        for blame in [Blame::Key, Blame::Model, Blame::Access] {
+        let rest = Blame::RateLimit(Duration::from_secs(60));
+        for blame in [Blame::Key, Blame::Model, Blame::Access, rest] {
             let health = Health::default();
             (0..9).for_each(|_| health.fail(&attempt(0, "a", "al", now), blame, "".into(), now));
             assert_eq!(health.availability(0, "a", "bo", now), Ready);
             health.fail(&attempt(0, "a", "bo", now), blame, "".into(), now);
-            assert_eq!(health.availability(0, "a", "cy", now), Failing);
+            assert_ne!(health.availability(0, "a", "cy", now), Ready);
         }
     }
 
     #[test]
-    fn a_rest_outlasts_a_success_that_began_before_it() {
+    fn a_rest_outlasts_an_earlier_success_and_another_callers() {
         let (health, start) = (Health::default(), Instant::now());
         let [limited, later, end] = [1, 2, 61].map(|it| start + Duration::from_secs(it));
         let blame = Blame::RateLimit(Duration::from_secs(60));
         health.fail(&attempt(0, "a", "al", start), blame, "".into(), limited);
         health.succeed(&attempt(0, "a", "al", start));
-        assert_eq!(health.availability(0, "a", "bo", later), Resting(end));
-        assert_eq!(health.availability(0, "a", "bo", end), Ready);
+        health.succeed(&attempt(0, "a", "bo", later));
+        assert_eq!(health.availability(0, "a", "al", later), Resting(end));
+        assert_eq!(health.availability(0, "a", "al", end), Ready);
         assert!(!health.report(1, later).is_failing);
         health.succeed(&attempt(0, "a", "al", later));
-        assert_eq!(health.availability(0, "a", "bo", later), Ready);
+        assert_eq!(health.availability(0, "a", "al", later), Ready);
     }
 
     #[test]
@@ -272,6 +283,9 @@ mod tests {
         assert_eq!((report.is_failing, report.problems.len()), (false, 2));
         assert_eq!(health.report(2, now + 2 * MODEL_EXPIRY).problems.len(), 1);
         fail(1, "broken", Blame::Key);
+        assert!(!health.report(2, now).is_failing);
+        (0..2)
+            .for_each(|key| health.fail(&attempt(key, "a", "bo", now), Blame::Key, "".into(), now));
         assert!(health.report(2, now).is_failing);
     }
 

@@ -65,6 +65,9 @@ async fn whole(
     call: &mut ModelCall,
 ) -> Result<Json, LlmError> {
     call.observe(&answer).await;
+    if wire::is_refusal(outbound.api, &answer) {
+        call.end_attempt(None);
+    }
     if let Some(recorder) = outbound.recorder.as_mut().filter(|it| it.is_interested(&answer)) {
         Box::pin(recorder.record_or_warn(&answer)).await;
     }

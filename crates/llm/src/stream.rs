@@ -51,6 +51,8 @@ pub struct StreamRelay {
     hide_usage: bool,
     marker: Option<Marker>,
     has_content: bool,
+    /// True if the provider refused the prompt before any content, which costs nothing.
+    is_refused: bool,
     /// True once the answer is complete, though its usage may be yet to come.
     is_finished: bool,
     /// The id in the `response.created` that is passed on.
@@ -68,6 +70,8 @@ enum StreamEnd {
     Complete,
     /// The provider reported a failure in this event.
     Reported(Failure, Json),
+    /// Such a failure is in the output already.
+    Written(Fault),
     Broken(CallError),
     /// The gateway ended it, through no fault of the provider.
     Interrupted(LlmError),
@@ -97,6 +101,7 @@ impl StreamRelay {
             hide_usage,
             marker,
             has_content: false,
+            is_refused: false,
             is_finished: false,
             response_id: None,
             out: Vec::new(),
@@ -126,6 +131,11 @@ impl StreamRelay {
                 Some(StreamEnd::Broken(cause)) => return Err(self.provider.upstream_error(cause)),
                 Some(StreamEnd::Reported(failure, event)) if !self.has_content => {
                     let failure = self.write_reported(failure, &event, call).await;
+                    // Hidden reasoning is output too, and is paid for.
+                    if call.has_reported_output() {
+                        self.early_end = Some(StreamEnd::Written(failure.fault));
+                        break;
+                    }
                     let headers = request.take_reply_headers();
                     let mut error =
                         upstream::provider_error(outbound, failure, event.text(), headers);
@@ -206,7 +216,14 @@ impl StreamRelay {
         call: &mut ModelCall,
     ) -> Option<StreamEnd> {
         let event = match next {
-            Ok(Some(data)) if data.trim_ascii() == DONE => return Some(StreamEnd::Complete),
+            Ok(Some(data))
+                if data.trim_ascii() == DONE && (self.has_content || self.is_finished) =>
+            {
+                return Some(StreamEnd::Complete);
+            }
+            Ok(Some(data)) if data.trim_ascii() == DONE => {
+                Err(CallError::Lost("the stream was empty".into()))
+            }
             Ok(Some(data)) => self.provider.parse_masked(data).await,
             Ok(None) if self.is_finished => return Some(StreamEnd::Complete),
             Ok(None) => Err(CallError::Lost("the stream ended before the answer did".into())),
@@ -217,6 +234,7 @@ impl StreamRelay {
             Err(cause) => return Some(StreamEnd::Broken(cause)),
         };
         let status = call.observe(&event).await;
+        self.is_refused |= !self.has_content && wire::is_refusal(self.provider_api, &event);
         if !self.has_content || matches!(status, StreamStatus::Error(_) | StreamStatus::Last) {
             match (inspect(self.provider_api, &event), &status) {
                 (EventKind::Failure(failure), _) => {
@@ -328,22 +346,27 @@ impl StreamRelay {
                     None => {}
                 }
                 self.source.release();
+                if self.is_refused {
+                    call.end_attempt(None);
+                }
                 call.succeed();
                 return self.out.into();
             }
             StreamEnd::Reported(failure, event) => {
                 let fault = self.write_reported(failure, &event, &mut call).await.fault;
-                call.fail(LlmError::FailedStream {
-                    provider: self.provider.spec.name.clone(),
-                    fault,
-                });
-                return self.out.into();
+                return self.end_as_failed(fault, call);
             }
+            StreamEnd::Written(fault) => return self.end_as_failed(fault, call),
             StreamEnd::Broken(cause) => self.provider.upstream_error(cause),
             StreamEnd::Interrupted(error) => error,
         };
         self.write_failure(&error.to_failure());
         call.fail(error);
+        self.out.into()
+    }
+
+    fn end_as_failed(self, fault: Fault, call: ModelCall) -> Bytes {
+        call.fail(LlmError::FailedStream { provider: self.provider.spec.name.clone(), fault });
         self.out.into()
     }
 }

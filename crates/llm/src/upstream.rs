@@ -119,12 +119,18 @@ fn failure_in(api: Api, answer: &Json) -> Option<Failure> {
 /// Makes the error for a provider's own failure, and masks its words.
 pub fn provider_error(
     outbound: &UpstreamRequest,
-    failure: Failure,
+    mut failure: Failure,
     body: &str,
     headers: HeaderMap,
 ) -> LlmError {
     let provider = outbound.provider.spec.name.clone();
-    if failure.fault == Fault::Key {
+    // A firewall answers with a page, and OpenRouter says this of a request that could cost too much.
+    let is_local_refusal = (failure.status == 403 && body.trim_start().starts_with('<'))
+        || (failure.status == 402
+            && failure.message.starts_with("This request requires more credits"));
+    if is_local_refusal {
+        failure.fault = Fault::Request;
+    } else if failure.fault == Fault::Key {
         // Passed on, it would tell the client that its own key is wrong.
         return LlmError::Credentials(provider);
     }
@@ -137,6 +143,7 @@ pub fn provider_error(
         format: is_own_format.then(|| outbound.api.format()),
         body: masks.errors.text(body).into_owned(),
         events: None,
+        is_local_refusal,
         headers,
     }))
 }

@@ -159,3 +159,67 @@ fn a_page_in_place_of_an_answer_fails_over() {
         assert_eq!(harness.charged().await.input, 200);
     });
 }
+
+#[test]
+fn a_refusal_that_only_one_provider_makes_fails_over_and_blames_nothing() {
+    let refusals: [(u16, fn() -> _); 2] = [
+        (402, || error(402, "This request requires more credits, or fewer max_tokens.")),
+        (403, || actix_web::HttpResponse::Forbidden().body("<html>Access denied</html>")),
+    ];
+    for (code, refusal) in refusals {
+        run(failing_over(json!({}), json!({})), at_first(move |_| refusal()), async |harness| {
+            harness.send(Call::chat("smart")).await.assert_answered();
+            assert_eq!(harness.send(Call::chat("first/m")).await.status, code);
+            assert_eq!(harness.report("first").state, "healthy");
+        });
+    }
+}
+
+#[test]
+fn a_fallbacks_refusal_does_not_hide_that_the_usual_target_is_only_resting() {
+    let script = |request: &Received| match request.path.starts_with("/first/") {
+        true => with_headers(error(429, "Slow down"), &[("retry-after", "30")]),
+        false => error(400, "This model does not support tools"),
+    };
+    run(failing_over(json!({}), json!({})), script, async |harness| {
+        for _ in 0..2 {
+            assert_eq!(harness.send(Call::chat("smart")).await.status, 429);
+        }
+    });
+}
+
+#[test]
+fn a_provider_that_has_no_routes_is_failing() {
+    let script = at_first(|_| status(404, json!({"detail": "Not Found"})));
+    run(failing_over(json!({}), json!({})), script, async |harness| {
+        for _ in 0..3 {
+            harness.send(Call::chat("smart")).await.assert_answered();
+        }
+        assert_eq!(harness.report("first").state, "failing");
+    });
+}
+
+#[test]
+fn a_prompt_that_is_refused_under_a_200_costs_nothing() {
+    let script = |request: &Received| {
+        let (mut whole, mut sent) = answers(request);
+        if request.path.contains("/messages") {
+            (whole["content"], whole["stop_reason"]) = (json!([]), json!("refusal"));
+            sent.drain(1..4);
+            sent[1]["delta"]["stop_reason"] = json!("refusal");
+        } else {
+            whole = json!({"promptFeedback": {"blockReason": "SAFETY"}, "usageMetadata": {"promptTokenCount": 900}});
+            sent = vec![whole.clone()];
+        }
+        let is_stream = request.body["stream"] == true || request.path.contains("alt=sse");
+        if is_stream { events(&sent) } else { status(200, whole) }
+    };
+    for api in [Api::Messages, Api::Gemini] {
+        run(json!({"providers": {"p": speaking(api)}}), script, async |harness| {
+            for stream in [false, true] {
+                assert_eq!(harness.send(Call::new(api, "m", stream)).await.status, 200);
+            }
+            assert_eq!(harness.charged().await.cost, 0);
+        });
+    }
+}

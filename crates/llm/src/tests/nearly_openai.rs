@@ -198,3 +198,19 @@ fn reasoning_that_another_account_encrypted_is_left_out_at_the_second_try() {
         assert_eq!(operations(harness), ["responses"; 2]);
     });
 }
+
+#[test]
+fn a_route_that_was_missing_only_for_a_moment_is_used_again_when_it_is_needed() {
+    let script = |request: &Received| match request.body["input"] == "unlucky" {
+        true => HttpResponse::NotFound().body("404 page not found"),
+        false => answer(request),
+    };
+    run(json!({}), script, async |harness| {
+        let call = |more| Call::new(Api::Responses, "m", false).with(more);
+        let id = harness.send(call(json!({}))).await.json(200)["id"].take();
+        for more in [json!({"input": "unlucky"}), json!({"previous_response_id": id}), json!({})] {
+            harness.send(call(more)).await.assert_answered();
+        }
+        assert_eq!(operations(harness)[2..], ["completions", "responses", "responses"]);
+    });
+}

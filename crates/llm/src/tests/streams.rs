@@ -110,17 +110,21 @@ fn a_responses_stream_that_fails_after_content_ends_with_response_failed() {
 }
 
 #[test]
-fn a_stream_that_fails_after_content_is_charged_the_usage_in_its_last_event() {
-    let script = |request: &Received| {
-        let mut sent = failing_after(4, request);
-        sent[5]["response"]["usage"] = json!({"input_tokens": 100, "output_tokens": 900});
-        events(&sent)
-    };
-    run(json!({}), script, async |harness| {
-        harness.send(Call::new(Api::Responses, "m", true)).await;
-        let charged = harness.charged().await;
-        assert_eq!((charged.output, charged.estimated), (900, 0));
-    });
+fn a_failed_stream_is_charged_the_output_that_it_reports_even_if_all_was_hidden() {
+    for shown in [4, 1] {
+        let script = move |request: &Received| {
+            let mut sent = failing_after(shown, request);
+            sent[shown + 1]["response"]["usage"] =
+                json!({"input_tokens": 100, "output_tokens": 900});
+            events(&sent)
+        };
+        run(json!({}), script, async |harness| {
+            let types = types(&harness.send(Call::new(Api::Responses, "m", true)).await);
+            assert_eq!(types[shown..], ["error", "response.failed"]);
+            let charged = harness.charged().await;
+            assert_eq!((charged.output, charged.estimated), (900, 0));
+        });
+    }
 }
 
 #[test]
@@ -164,5 +168,13 @@ fn a_long_wait_gets_a_head_and_keep_alives_and_can_still_fail_over() {
         assert_eq!(types(&replies[5]).last().unwrap(), "response.failed");
         assert_eq!(replies[5].header("x-codex-turn-state"), Some("turn-1"));
         assert_eq!(harness.charged().await.input, 400);
+    });
+}
+
+#[test]
+fn a_stream_that_is_done_before_it_began_fails_over() {
+    let script = at_first(|request| events(&[answers(request).1.remove(0), json!("[DONE]")]));
+    run(failing_over(json!({}), json!({})), script, async |harness| {
+        harness.send(Call::new(Api::Messages, "smart", true)).await.assert_answered();
     });
 }
