@@ -3,7 +3,7 @@
 use greenroom_protocol::Json;
 use serde_json::Value;
 
-use crate::json::{Raw, Value as _, Writer};
+use crate::json::{Raw, Value as _, Writer, nullable};
 use crate::{Api, ApiFormat, Failure, Fault, apis};
 
 /// Returns an error body, or a stream's error event, on which the format's SDK raises an exception.
@@ -28,21 +28,19 @@ pub fn body(
         _ => ("invalid_request_error", "invalid_request_error", "INVALID_ARGUMENT"),
     };
     match format {
-        ApiFormat::OpenAi => object! {
-            "error": object! {
-                "message": message,
-                "type": openai,
-                "param": Json::of(&param),
-                "code": Json::of(&code),
-            },
-        },
-        ApiFormat::Anthropic => object! {
-            "type": "error",
-            "error": object! { "type": anthropic, "message": message },
-        },
-        ApiFormat::Gemini => object! {
-            "error": object! { "code": u64::from(status), "message": message, "status": gemini },
-        },
+        ApiFormat::OpenAi => {
+            let (param, code) = (nullable(param), nullable(code));
+            let error = obj! { "message": message, "type": openai, "param": param, "code": code };
+            obj! { "error": error }.into_json()
+        }
+        ApiFormat::Anthropic => {
+            let error = obj! { "type": anthropic, "message": message };
+            obj! { "type": "error", "error": error }.into_json()
+        }
+        ApiFormat::Gemini => {
+            let error = obj! { "code": u64::from(status), "message": message, "status": gemini };
+            obj! { "error": error }.into_json()
+        }
     }
 }
 

@@ -43,64 +43,72 @@ pub enum Fault {
 
 #[rustfmt::skip]
 const POLICY_CODES: &[&str] = &[
-    "content_filter", "content_policy_violation", "invalid_prompt", "moderation_blocked", "cyber_policy",
-    "bio_policy", "misalignment_policy_violation", "responsibleaipolicyviolation", "data_inspection_failed",
+    "content_filter", "content_policy_violation", "invalid_prompt", "moderation_blocked",
+    "cyber_policy", "bio_policy", "misalignment_policy_violation", "responsibleaipolicyviolation",
+    "data_inspection_failed",
 ];
 #[rustfmt::skip]
 const KEY_CODES: &[&str] = &[
-    "invalid_api_key", "authentication_error", "unauthenticated", "api_key_invalid", "api_key_expired",
-    "api_key_service_blocked", "api_key_ip_address_blocked", "account_deactivated", "invalid_organization",
-    "unrecognizedclientexception", "expiredtokenexception", "invalidsignatureexception",
+    "invalid_api_key", "authentication_error", "unauthenticated", "api_key_invalid",
+    "api_key_expired", "api_key_service_blocked", "api_key_ip_address_blocked",
+    "account_deactivated", "invalid_organization", "unrecognizedclientexception",
+    "expiredtokenexception", "invalidsignatureexception",
 ];
 #[rustfmt::skip]
 const ACCOUNT_CODES: &[&str] = &[
     "insufficient_quota", "billing_error", "billing_hard_limit_reached", "billing_not_active",
     "billing_disabled", "credit_balance_exhausted", "organization_spend_limit_exceeded",
-    "project_spend_limit_exceeded", "enforced_spend_limit_reached", "usage_limit_reached", "access_terminated",
-    "exceeded_current_quota_error", "insufficient_balance", "arrearage", "consumer_suspended", "1113",
+    "project_spend_limit_exceeded", "enforced_spend_limit_reached", "usage_limit_reached",
+    "access_terminated", "exceeded_current_quota_error", "insufficient_balance", "arrearage",
+    "consumer_suspended", "1113",
 ];
 #[rustfmt::skip]
 const MODEL_CODES: &[&str] = &[
-    "model_not_found", "deploymentnotfound", "model_decommissioned", "invalid_model", "unknown_model",
-    "model_not_available",
+    "model_not_found", "deploymentnotfound", "model_decommissioned", "invalid_model",
+    "unknown_model", "model_not_available",
 ];
 #[rustfmt::skip]
 const KEY_OPENINGS: &[&str] = &[
-    "api key not valid", "api key expired", "api key not found", "incorrect api key", "invalid api key",
-    "this organization has been disabled",
+    "api key not valid", "api key expired", "api key not found", "incorrect api key",
+    "invalid api key", "this organization has been disabled",
 ];
 #[rustfmt::skip]
 const ACCOUNT_OPENINGS: &[&str] = &[
     "your credit balance is too low", "you have reached your specified", "insufficient balance",
     "insufficient credits", "your prepayment credits are depleted", "your project has exceeded its",
-    "your billing account has exceeded", "user location is not supported", "gemini api free tier is not available",
+    "your billing account has exceeded", "user location is not supported",
+    "gemini api free tier is not available",
 ];
 #[rustfmt::skip]
 const MODEL_OPENINGS: &[&str] = &[
-    "the provided model identifier is invalid", "invocation of model id", "model not exist", "invalid model",
+    "the provided model identifier is invalid", "invocation of model id", "model not exist",
+    "invalid model",
 ];
 #[rustfmt::skip]
 const OVERFLOW_WORDS: &[&str] = &[
     "context_length_exceeded", "exceed_context_size", "prompt is too long", "prompt too long",
-    "input is too long", "exceeds the context window", "maximum context length", "exceed context limit",
-    "exceeds the available context size", "context size has been exceeded", "context window exceeds",
-    "exceeds the maximum number of tokens", "maximum prompt length", "too many input tokens",
-    "reduce the length of the messages", "exceeded model token limit", "longer than the model's context",
-    "longer than the maximum model length", "greater than the context length", "input tokens exceed",
-    "exceeds the model's maximum context", "exceeds the context length", "input token count is",
+    "input is too long", "exceeds the context window", "maximum context length",
+    "exceed context limit", "exceeds the available context size", "context size has been exceeded",
+    "context window exceeds", "exceeds the maximum number of tokens", "maximum prompt length",
+    "too many input tokens", "reduce the length of the messages", "exceeded model token limit",
+    "longer than the model's context", "longer than the maximum model length",
+    "greater than the context length", "input tokens exceed", "exceeds the model's maximum context",
+    "exceeds the context length", "input token count is",
 ];
 /// The words of a 403 that is about one request.
 #[rustfmt::skip]
 const FORBIDDEN_REQUEST_WORDS: &[&str] = &[
-    "moderation", "flagged", "guardrail", "content policy", "usage policy", "usage policies", "usage guidelines",
-    "safety", "prompt injection", "request blocked", "have been blocked", "access the file", "cachedcontent",
+    "moderation", "flagged", "guardrail", "content policy", "usage policy", "usage policies",
+    "usage guidelines", "safety", "prompt injection", "request blocked", "have been blocked",
+    "access the file", "cachedcontent",
 ];
 /// The words of a 500 with which a local server refuses a prompt.
 #[rustfmt::skip]
 const PROMPT_WORDS: &[&str] = &[
-    "jinja", "chat template", "roles must alternate", "failed to parse tool call", "failed to parse messages",
-    "failed to parse tools", "input is not supported", "unsupported content", "unsupported param",
-    "json.exception.parse_error", "schema conversion failed", "system message must be",
+    "jinja", "chat template", "roles must alternate", "failed to parse tool call",
+    "failed to parse messages", "failed to parse tools", "input is not supported",
+    "unsupported content", "unsupported param", "json.exception.parse_error",
+    "schema conversion failed", "system message must be",
 ];
 
 impl Failure {

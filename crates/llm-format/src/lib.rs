@@ -4,13 +4,10 @@
 
 #[macro_use]
 mod json;
-#[macro_use]
-mod members;
 
 mod adjustments;
 mod apis;
 mod builder;
-pub mod chat;
 mod codec;
 mod compaction;
 pub mod edit;
@@ -19,10 +16,10 @@ mod failure;
 mod history;
 mod losses;
 pub mod media;
+mod members;
 pub mod meter;
 pub mod models;
 mod names;
-mod params;
 pub mod passthrough;
 mod places;
 pub mod references;

@@ -83,8 +83,8 @@ impl Losses {
         }
     }
 
-    /// Notes that the provider cannot be held to one call. If the client insists on that, it is given only
-    /// the first.
+    /// Notes that the provider cannot be held to one call. If the client insists on that, it is
+    /// given only the first.
     pub fn lacks_one_call(&mut self, is_set: bool) {
         self.lacks(Parameter::OneCall, is_set && self.is_hint(Parameter::OneCall));
     }

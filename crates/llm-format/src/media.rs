@@ -3,11 +3,11 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use greenroom_protocol::{Json, Object};
 
-use super::json::{Document, Lazy, Node, Value, array};
-use super::members::{Lenient, nonempty};
-use super::params::Params;
+use super::json::{Document, Lazy, Node, Raw, Value, array};
+use super::members::Lenient;
+use super::meter::estimate_tokens;
 use super::usage::ReportedUsage;
-use super::{ApiFormat, InvalidParameter, InvalidResponse, ResponseMeta, UsageMeter};
+use super::{InvalidParameter, InvalidResponse, ResponseMeta};
 
 /// The aspect ratios that Gemini draws, as width and height.
 const ASPECTS: [(u32, u32); 10] =
@@ -17,21 +17,28 @@ const IMAGEN_ASPECTS: usize = 5;
 
 /// Translates an embeddings request into the body for `:batchEmbedContents`.
 pub fn embeddings_request(body: &Object, model: &str) -> Result<Json, InvalidParameter> {
-    let params = Params::root(body);
-    params.allow_only(
+    let document = Document::of_members(body).ok_or_else(InvalidParameter::too_many_values)?;
+    let body = document.root();
+    body.allow_only(
         &["model", "input", "dimensions", "user"],
         &[("encoding_format", r#""float""#), ("encoding_format", r#""base64""#)],
     )?;
-    let dimensions = params.positive("dimensions")?;
-    let request = |text: Json| {
-        object! {
-            "model": format!("models/{model}"),
-            "content": object! { "parts": vec![object! { "text": text }] },
-            "outputDimensionality": dimensions,
+    let (texts, dimensions) = (body.get("input").strings()?, body.get("dimensions").positive()?);
+    if texts.is_empty() {
+        return Err(body.reject_member("input", "is required"));
+    }
+    let model = format!("models/{model}");
+    let requests = array(|out| {
+        for text in &texts {
+            let content = obj! { "parts": array(|out| out.item(obj! { "text": text })) };
+            out.item(obj! {
+                "model": &*model,
+                "content": content,
+                "outputDimensionality": dimensions,
+            });
         }
-    };
-    let requests = nonempty(params.strings("input")?.into_iter().map(request).collect());
-    Ok(object! { "requests": requests.ok_or_else(|| params.reject("input", "is required"))? })
+    });
+    Ok(obj! { "requests": requests }.into_json())
 }
 
 /// Translates Gemini's reply to an embeddings `request` into OpenAI's format.
@@ -48,27 +55,33 @@ pub fn embeddings_response(
         return Err(MISSING);
     }
     let packed = request.text("encoding_format") == "base64";
-    let entry = |(index, embedding): (usize, &Object)| {
+    let vector = |embedding: &Object| {
         let values = embedding.get("values")?;
         let bytes = values.decode::<Vec<f32>>()?.into_iter().flat_map(f32::to_le_bytes);
-        let vector = if packed {
-            Json::of(&BASE64_STANDARD.encode(bytes.collect::<Vec<u8>>()))
-        } else {
-            values.compact()
-        };
-        Some(object! { "object": "embedding", "index": index, "embedding": vector })
+        Some(match packed {
+            true => Json::of(&BASE64_STANDARD.encode(bytes.collect::<Vec<u8>>())),
+            false => values.compact(),
+        })
     };
-    let data: Option<Vec<Json>> = embeddings.iter().enumerate().map(entry).collect();
-    let estimate = || UsageMeter::new(ApiFormat::Gemini, input.text().as_bytes()).tokens().0;
-    let tokens = ReportedUsage::gemini(&reply.child("usageMetadata"))
-        .map_or_else(estimate, |usage| usage.tokens)
-        .input;
-    Ok(object! {
+    let vectors: Vec<Json> = embeddings.iter().map(vector).collect::<Option<_>>().ok_or(MISSING)?;
+    let usage = ReportedUsage::gemini(&reply.child("usageMetadata"));
+    let tokens =
+        usage.map_or_else(|| estimate_tokens(input.text().as_bytes()), |it| it.tokens.input);
+    let answer = obj! {
         "object": "list",
-        "data": data.ok_or(MISSING)?,
+        "data": array(|out| {
+            for (index, vector) in vectors.iter().enumerate() {
+                out.item(obj! {
+                    "object": "embedding",
+                    "index": index,
+                    "embedding": Raw(vector.text()),
+                });
+            }
+        }),
         "model": &*meta.model,
-        "usage": object! { "prompt_tokens": tokens, "total_tokens": tokens },
-    })
+        "usage": obj! { "prompt_tokens": tokens, "total_tokens": tokens },
+    };
+    Ok(answer.into_json())
 }
 
 /// Returns the method by which a model of Google's draws. Only Imagen has `predict`.
@@ -76,15 +89,11 @@ pub fn images_method(model: &str) -> &'static str {
     if model.starts_with("imagen") { "predict" } else { "generateContent" }
 }
 
-/// Translates an image request into the body for `:predict`.
-pub fn images_request(body: &Object) -> Result<Json, InvalidParameter> {
-    images_request_for(body, "imagen")
-}
-
 /// Translates an image request into the body for the model's [method](images_method).
 pub fn images_request_for(body: &Object, model: &str) -> Result<Json, InvalidParameter> {
-    let params = Params::root(body);
-    params.allow_only(
+    let document = Document::of_members(body).ok_or_else(InvalidParameter::too_many_values)?;
+    let body = document.root();
+    body.allow_only(
         &["model", "prompt", "n", "size", "user", "safety_identifier"],
         &[
             ("response_format", r#""b64_json""#),
@@ -100,34 +109,25 @@ pub fn images_request_for(body: &Object, model: &str) -> Result<Json, InvalidPar
             ("stream", "false"),
         ],
     )?;
-    let wrong_size = || params.reject("size", "must be `auto`, or WIDTHxHEIGHT as in 1024x1024");
-    let size = params.string("size")?.filter(|size| size != "auto");
     let is_imagen = images_method(model) == "predict";
     let aspects = if is_imagen { &ASPECTS[..IMAGEN_ASPECTS] } else { &ASPECTS };
-    let aspect =
-        size.map(|size| nearest_aspect(&size, aspects).ok_or_else(wrong_size)).transpose()?;
-    if !is_imagen {
-        if params.positive("n")?.is_some_and(|count| count > 1) {
-            return Err(
-                params.reject("n", "must be 1, since this model draws one image for each request")
-            );
-        }
-        let prompt = object! { "text": params.required_string("prompt")? };
-        return Ok(object! {
-            "contents": vec![object! { "role": "user", "parts": vec![prompt] }],
-            "generationConfig": object! {
-                "responseModalities": vec![Json::of("TEXT"), Json::of("IMAGE")],
-                "imageConfig": aspect.map(|aspect| object! { "aspectRatio": aspect }),
-            },
-        });
+    let size = Some(body.get("size")).filter(|size| size.word() != "auto").unwrap_or_default();
+    let sizes = "`auto`, or WIDTHxHEIGHT as in 1024x1024";
+    let aspect = size.parse(sizes, |size| nearest_aspect(size.word(), aspects))?;
+    let (prompt, count) = (body.required_string("prompt")?, body.get("n").positive()?.unwrap_or(1));
+    if is_imagen {
+        let instances = array(|out| out.item(obj! { "prompt": &prompt }));
+        let parameters = obj! { "sampleCount": count, "aspectRatio": aspect };
+        return Ok(obj! { "instances": instances, "parameters": parameters }.into_json());
+    } else if count > 1 {
+        return Err(body.get("n").reject("must be 1, since this model draws one image at a time"));
     }
-    Ok(object! {
-        "instances": vec![object! { "prompt": params.required_string("prompt")? }],
-        "parameters": object! {
-            "sampleCount": params.positive("n")?.unwrap_or(1),
-            "aspectRatio": aspect,
-        },
-    })
+    let content = obj! { "role": "user", "parts": array(|out| out.item(obj! { "text": &prompt })) };
+    let config = obj! {
+        "responseModalities": Raw(r#"["TEXT","IMAGE"]"#),
+        "imageConfig": aspect.is_some().then_some(obj! { "aspectRatio": aspect.as_deref() }),
+    };
+    Ok(obj! { "contents": array(|out| out.item(content)), "generationConfig": config }.into_json())
 }
 
 fn nearest_aspect(size: &str, aspects: &[(u32, u32)]) -> Option<String> {

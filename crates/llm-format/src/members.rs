@@ -1,66 +1,7 @@
-//! Writes objects around JSON that keeps its bytes, and reads a provider's objects leniently.
+//! Reads the members of a provider's objects leniently.
 
 use bytestring::ByteString;
 use greenroom_protocol::{Json, Object};
-
-/// Makes an object with the members in the order given. A member that is `None` is left out.
-macro_rules! object {
-    ($($key:literal: $value:expr),* $(,)?) => {
-        $crate::members::assemble([$(($key, $crate::members::Member::json($value))),*])
-    };
-}
-
-/// Makes an object of the members that have a value, for the `object!` macro.
-pub fn assemble<const N: usize>(members: [(&'static str, Option<Json>); N]) -> Json {
-    let present = |(key, value): (_, Option<Json>)| Some((ByteString::from_static(key), value?));
-    members.into_iter().filter_map(present).collect::<Object>().to_json()
-}
-
-/// A value that the `object!` macro can write as a member.
-pub trait Member {
-    /// Returns the member's JSON, or None if it is to be left out.
-    fn json(self) -> Option<Json>;
-}
-
-impl Member for Json {
-    fn json(self) -> Option<Json> {
-        Some(self)
-    }
-}
-
-impl Member for Vec<Json> {
-    fn json(self) -> Option<Json> {
-        Some(Json::array(&self))
-    }
-}
-
-impl<T: Member> Member for Option<T> {
-    fn json(self) -> Option<Json> {
-        self?.json()
-    }
-}
-
-macro_rules! scalar_members {
-    ($($scalar:ty),*) => {$(
-        impl Member for $scalar {
-            fn json(self) -> Option<Json> {
-                Some(Json::of(&self))
-            }
-        }
-    )*};
-}
-
-scalar_members!(&str, String, ByteString, &ByteString, bool, u64, i64, usize, f64);
-
-/// Returns the items, or None if there are none.
-pub fn nonempty(items: Vec<Json>) -> Option<Vec<Json>> {
-    (!items.is_empty()).then_some(items)
-}
-
-/// Returns the object, or None if it has no members.
-pub fn nonempty_object(object: Json) -> Option<Json> {
-    (object != Json::EMPTY).then_some(object)
-}
 
 /// Reads members with defaults, because providers leave out, or set to null, whatever is empty or
 /// zero.

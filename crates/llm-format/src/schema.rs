@@ -11,7 +11,10 @@ const MAX_DEPTH: u8 = 32;
 const MAX_BRANCHES: usize = 256;
 /// Providers refuse these at the top of a tool's schema.
 const COMBINATORS: [&str; 5] = ["anyOf", "oneOf", "allOf", "$ref", "not"];
-const FREE_FORM: &str = r#"{"type":"object","properties":{"input":{"type":"string","description":"The tool's whole input, as plain text."}},"required":["input"],"additionalProperties":false}"#;
+const FREE_FORM: &str = concat!(
+    r#"{"type":"object","properties":{"input":{"type":"string"}},"#,
+    r#""required":["input"],"additionalProperties":false}"#,
+);
 
 #[derive(Clone, Copy, Default)]
 pub enum Schema<'a> {

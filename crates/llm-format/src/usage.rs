@@ -1,6 +1,6 @@
 //! Reads each format's usage figures as disjoint counts.
 
-use greenroom_protocol::{Json, Object};
+use greenroom_protocol::Object;
 
 use super::Tokens;
 use super::members::Lenient;
@@ -85,21 +85,5 @@ impl ReportedUsage {
 
     pub fn total(self) -> u64 {
         self.prompt().saturating_add(self.tokens.output)
-    }
-
-    /// Returns the `usage` of a chat completion.
-    pub fn to_openai(self) -> Json {
-        let Tokens { input, output, cache_read, cache_write } = self.tokens;
-        let prompt = input.saturating_add(cache_read).saturating_add(cache_write);
-        object! {
-            "prompt_tokens": prompt,
-            "completion_tokens": output,
-            "total_tokens": prompt.saturating_add(output),
-            "prompt_tokens_details": object! {
-                "cached_tokens": cache_read,
-                "cache_write_tokens": (cache_write > 0).then_some(cache_write),
-            },
-            "completion_tokens_details": self.reasoning.map(|n| object! { "reasoning_tokens": n }),
-        }
     }
 }

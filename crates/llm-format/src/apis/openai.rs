@@ -5,8 +5,8 @@ use crate::codec::Outgoing;
 use crate::json::{Edits, Lazy, Node, Parsed, Text, Value, Writer};
 use crate::losses::{Losses, Parameter};
 use crate::request::{
-    Arguments, Block, CacheMarker, Content, Effort, Media, OutputFormat, PDF, Part, Request, Role,
-    Source, Tool, ToolChoice, ToolKind,
+    Arguments, CacheMarker, Content, Effort, Media, Message, OutputFormat, PDF, Part, Request,
+    Role, Source, Tool, ToolChoice, ToolKind,
 };
 use crate::schema::{Rules, Schema, needs_flattening};
 use crate::target::Version;
@@ -231,11 +231,11 @@ pub fn write_output_schema(name: Option<&Text>, schema: Schema, strict: bool, ou
 
 /// Returns the message that JSON mode needs, if no message says the word.
 pub fn json_reminder(request: &Request) -> Option<&'static str> {
-    let parts =
-        request.messages.iter().filter(|it| it.role == Role::User).flat_map(|it| &it.blocks);
-    let says_json = |block: &Block| matches!(block, Block::Part(Part { content: Content::Text(text), .. }) if text.as_str().to_ascii_lowercase().contains("json"));
-    (matches!(request.format, OutputFormat::AnyObject) && !parts.into_iter().any(says_json))
-        .then_some("Answer in JSON.")
+    let asked = request.messages.iter().filter(|message| message.role == Role::User);
+    let mut texts = asked.flat_map(Message::parts).filter_map(Part::as_text);
+    let says_json = |text: &Text| text.as_str().to_ascii_lowercase().contains("json");
+    let is_needed = matches!(request.format, OutputFormat::AnyObject) && !texts.any(says_json);
+    is_needed.then_some("Answer in JSON.")
 }
 
 /// Describes the address of a file, or the data URL that holds it.

@@ -17,4 +17,4 @@ pub use node::{Document, Node};
 pub use repair::{arguments_object, compact, is_object, without_lone_surrogates};
 pub use strict::Parsed;
 pub use text::Text;
-pub use write::{Lazy, NULL, Raw, Value, Writer, array, joined};
+pub use write::{Lazy, NULL, Raw, Value, Writer, array, joined, nullable};

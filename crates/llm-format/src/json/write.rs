@@ -125,6 +125,11 @@ pub fn array(items: impl FnOnce(&mut Writer)) -> impl Value {
     })
 }
 
+/// Describes a value that is written as `null`, and not left out, if it is `None`.
+pub fn nullable(value: Option<impl Value>) -> impl Value {
+    Lazy(|out| value.write(out))
+}
+
 /// Describes one string made of several texts. The separator must have its escapes already.
 pub fn joined<'a>(texts: impl IntoIterator<Item = &'a Text<'a>>, separator: &str) -> impl Value {
     Lazy(move |out| {

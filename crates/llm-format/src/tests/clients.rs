@@ -18,10 +18,16 @@ pub fn question(api: Api) -> Value {
             "tools": tools(&|name| json!({"name": name, "input_schema": schema}))})
         }
         Api::Gemini => json!({"contents": [{"role": "user", "parts": [{"text": "hi"}]}],
-            "tools": [{"functionDeclarations": tools(&|name| json!({"name": name, "parametersJsonSchema": schema}))}]}),
+        "tools": [{"functionDeclarations": tools(&|name| json!({
+            "name": name,
+            "parametersJsonSchema": schema,
+        }))}]}),
         Api::Chat | Api::Converse => {
             json!({"messages": [{"role": "user", "content": "hi"}], "stream_options": {"include_usage": true},
-            "tools": tools(&|name| json!({"type": "function", "function": {"name": name, "parameters": schema}}))})
+            "tools": tools(&|name| json!({
+                "type": "function",
+                "function": {"name": name, "parameters": schema},
+            }))})
         }
     }
 }
@@ -37,7 +43,13 @@ pub fn answer_calls(api: Api, request: &mut Value, reply: &Value) {
     match api {
         Api::Responses => {
             let calls = list(&reply["output"]).into_iter().filter(|it| it["call_id"].is_string());
-            let results = calls.map(|it| json!({"type": "function_call_output", "call_id": it["call_id"], "output": "ok"}));
+            let results = calls.map(|it| {
+                json!({
+                    "type": "function_call_output",
+                    "call_id": it["call_id"],
+                    "output": "ok",
+                })
+            });
             add("input", list(&reply["output"]).into_iter().chain(results).collect());
         }
         Api::Messages => {
@@ -57,7 +69,11 @@ pub fn answer_calls(api: Api, request: &mut Value, reply: &Value) {
             let mut parts = list(&reply["candidates"][0]["content"]["parts"]);
             parts.retain(|part| part["thought"] != true);
             let calls = parts.iter().filter_map(|part| part.get("functionCall"));
-            let result = |call: &Value| json!({"functionResponse": {"id": call["id"], "name": call["name"], "response": {"output": "ok"}}});
+            let result = |call: &Value| {
+                json!({
+                    "functionResponse": {"id": call["id"], "name": call["name"], "response": {"output": "ok"}},
+                })
+            };
             let results: Vec<_> = calls.map(result).collect();
             add(
                 "contents",
@@ -71,9 +87,11 @@ pub fn answer_calls(api: Api, request: &mut Value, reply: &Value) {
             let message = &reply["choices"][0]["message"];
             add(
                 "messages",
-                vec![
-                    json!({"role": "assistant", "content": message["content"], "tool_calls": message["tool_calls"]}),
-                ],
+                vec![json!({
+                    "role": "assistant",
+                    "content": message["content"],
+                    "tool_calls": message["tool_calls"],
+                })],
             );
             let result =
                 |call: &Value| json!({"role": "tool", "tool_call_id": call["id"], "content": "ok"});

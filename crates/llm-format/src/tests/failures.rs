@@ -28,7 +28,11 @@ fn an_error_is_judged_by_what_it_says() {
         (403, says("Key limit exceeded (total limit)."), Account),
         (
             400,
-            json!({"message": "x", "status": "INVALID_ARGUMENT", "details": [{"reason": "API_KEY_INVALID"}]}),
+            json!({
+                "message": "x",
+                "status": "INVALID_ARGUMENT",
+                "details": [{"reason": "API_KEY_INVALID"}],
+            }),
             Key,
         ),
         (400, says("Incorrect API key provided: xa***. You can obtain one"), Key),
@@ -43,14 +47,20 @@ fn an_error_is_judged_by_what_it_says() {
         (400, says("Invalid value: 'API key not valid. Your credit balance is too low'"), Request),
         (
             403,
-            json!({"message": "Project p does not have access to model m", "code": "model_not_found"}),
+            json!({
+                "message": "Project p does not have access to model m",
+                "code": "model_not_found",
+            }),
             Model,
         ),
         (404, json!({"type": "not_found_error", "message": "model: claude-x"}), Model),
         (404, says("Invalid URL (POST /v1/responses/compact)"), Route),
         (
             429,
-            json!({"message": "You exceeded your current quota, check your billing", "status": "RESOURCE_EXHAUSTED"}),
+            json!({
+                "message": "You exceeded your current quota, check your billing",
+                "status": "RESOURCE_EXHAUSTED",
+            }),
             RateLimit,
         ),
         (529, says("Overloaded"), Overloaded),

@@ -71,11 +71,22 @@ fn half_of_a_surrogate_pair_is_replaced() {
 
 #[test]
 fn alternatives_at_the_top_of_a_schema_become_one_object() {
-    let way = |kind: &str, key: &str| json!({"properties": {"kind": {"const": kind}, key: {}}, "required": ["kind", key]});
-    let schema = json!({"anyOf": [way("a", "x"), {"$ref": "#/$defs/B"}], "$defs": {"B": {"allOf": [way("b", "y"), {"$ref": "#/$defs/B"}]}}});
+    let way = |kind: &str, key: &str| {
+        json!({
+            "properties": {"kind": {"const": kind}, key: {}},
+            "required": ["kind", key],
+        })
+    };
+    let schema = json!({
+        "anyOf": [way("a", "x"), {"$ref": "#/$defs/B"}],
+        "$defs": {"B": {"allOf": [way("b", "y"), {"$ref": "#/$defs/B"}]}},
+    });
     let expected = json!({"$defs": schema["$defs"], "type": "object", "required": ["kind"],
         "properties": {"kind": {"anyOf": [{"const": "a"}, {"const": "b"}]}, "x": {}, "y": {}}});
-    let request = json!({"messages": [{"role": "user", "content": "hi"}], "tools": [{"name": "f", "input_schema": schema}]});
+    let request = json!({
+        "messages": [{"role": "user", "content": "hi"}],
+        "tools": [{"name": "f", "input_schema": schema}],
+    });
     assert_eq!(
         Call::new(Messages, &request.to_string(), &target(Responses)).value()["tools"][0]["parameters"],
         expected
@@ -150,7 +161,12 @@ fn turn_with_claude(request: &mut Value) -> Value {
 
 #[test]
 fn what_claude_has_signed_never_changes() {
-    let allow = |name| json!({"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [{"function": {"name": name}}]}});
+    let allow = |name| {
+        json!({
+            "type": "allowed_tools",
+            "allowed_tools": {"mode": "auto", "tools": [{"function": {"name": name}}]},
+        })
+    };
     let mut request = question(Chat);
     let mut turns = vec![turn_with_claude(&mut request)];
     request["messages"].as_array_mut().unwrap().extend([

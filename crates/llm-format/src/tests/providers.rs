@@ -74,16 +74,30 @@ fn responses(steps: &[Step], cut: Cut) -> (Value, Vec<Value>) {
         let (item, kind, text) = match step {
             Step::Thought(text) => {
                 let summary = json!([{"type": "summary_text", "text": text}]);
-                let item = json!({"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": SIGNATURE});
+                let item = json!({
+                    "type": "reasoning",
+                    "id": "rs_1",
+                    "summary": summary,
+                    "encrypted_content": SIGNATURE,
+                });
                 (item, "reasoning_summary_text", text.clone())
             }
             Step::Text(text) => (
-                json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}),
+                json!({
+                    "type": "message",
+                    "role": "assistant",
+                    "content": [{"type": "output_text", "text": text}],
+                }),
                 "output_text",
                 text.clone(),
             ),
             Step::Call(name, input) => {
-                let item = json!({"type": "function_call", "call_id": format!("id_{index}"), "name": name, "arguments": input.to_string()});
+                let item = json!({
+                    "type": "function_call",
+                    "call_id": format!("id_{index}"),
+                    "name": name,
+                    "arguments": input.to_string(),
+                });
                 (item, "function_call_arguments", input.to_string())
             }
         };
@@ -91,7 +105,13 @@ fn responses(steps: &[Step], cut: Cut) -> (Value, Vec<Value>) {
         events.push(
             json!({"type": "response.output_item.added", "output_index": index, "item": begun}),
         );
-        let delta = |it| json!({"type": format!("response.{kind}.delta"), "output_index": index, "delta": it});
+        let delta = |it| {
+            json!({
+                "type": format!("response.{kind}.delta"),
+                "output_index": index,
+                "delta": it,
+            })
+        };
         events.extend(cut(&text).into_iter().map(delta));
         events.push(
             json!({"type": "response.output_item.done", "output_index": index, "item": item}),
@@ -122,7 +142,12 @@ fn messages(steps: &[Step], cut: Cut) -> (Value, Vec<Value>) {
                 (json!({"type": "text"}), "text", json!(text), "text_delta", "text", text.clone())
             }
             Step::Call(name, input) => {
-                let block = json!({"type": "tool_use", "id": format!("id_{index}"), "name": name, "input": {}});
+                let block = json!({
+                    "type": "tool_use",
+                    "id": format!("id_{index}"),
+                    "name": name,
+                    "input": {},
+                });
                 (
                     block,
                     "input",
@@ -167,7 +192,12 @@ fn gemini(steps: &[Step], cut: Cut) -> (Value, Vec<Value>) {
     for (index, step) in steps.iter().enumerate() {
         match step {
             Step::Thought(text) | Step::Text(text) => {
-                let part = |text: &String| json!({"text": text, "thought": matches!(step, Step::Thought(_))});
+                let part = |text: &String| {
+                    json!({
+                        "text": text,
+                        "thought": matches!(step, Step::Thought(_)),
+                    })
+                };
                 parts.push(part(text));
                 pieces.extend(cut(text).iter().map(part));
             }

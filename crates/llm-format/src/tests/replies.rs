@@ -22,7 +22,11 @@ fn blocks(deltas: &[Value]) -> Value {
 
 #[test]
 fn interleaved_calls_come_one_after_the_other() {
-    let piece = |index, id, name, arguments| json!({"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]});
+    let piece = |index, id, name, arguments| {
+        json!({
+            "tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}],
+        })
+    };
     let content = blocks(&[
         json!({"content": "\n\n"}),
         piece(0, "a", "find", r#"{"q":"#),
@@ -32,12 +36,21 @@ fn interleaved_calls_come_one_after_the_other() {
         piece(1, "", "", "}"),
         piece(1, "a", "now", ""),
     ]);
-    let used = |id: &Value, name, input| json!({"type": "tool_use", "id": id, "name": name, "input": input});
+    let used = |id: &Value, name, input| {
+        json!({
+            "type": "tool_use",
+            "id": id,
+            "name": name,
+            "input": input,
+        })
+    };
     let [first, second] =
         [used(&json!("a"), "find", json!({"q": 1})), used(&json!("b"), "now", json!({}))];
     assert_eq!(
         content,
-        json!([first, second, used(&content[2]["id"], "now", json!({})), {"type": "text", "text": "Done."}])
+        json!([first, second, used(&content[2]["id"], "now", json!({
+            ,
+        })), {"type": "text", "text": "Done."}])
     );
     assert_ne!(content[2]["id"], "a");
 }

@@ -411,8 +411,13 @@ fn a_count_has_only_what_the_counting_route_takes() {
 
 #[test]
 fn an_estimate_counts_an_image_by_its_pixels_and_not_its_bytes() {
-    let image = json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "A".repeat(1 << 20)}});
-    let request = json!({"messages": [{"role": "user", "content": [image, {"type": "text", "text": "word ".repeat(800)}]}]});
+    let image = json!({
+        "type": "image",
+        "source": {"type": "base64", "media_type": "image/png", "data": "A".repeat(1 << 20)},
+    });
+    let request = json!({
+        "messages": [{"role": "user", "content": [image, {"type": "text", "text": "word ".repeat(800)}]}],
+    });
     assert!(
         (2200..2220).contains(&tokens::estimate(Messages, &object(&request.to_string())).unwrap())
     );

@@ -19,7 +19,8 @@ const KNOWN: &[&str] = &[
 /// These bear on speed, price or bookkeeping, and not on the answer.
 #[rustfmt::skip]
 const HINTS: &[&str] = &[
-    "metadata", "store", "service_tier", "prediction", "prompt_cache_options", "prompt_cache_retention",
+    "metadata", "store", "service_tier", "prediction", "prompt_cache_options",
+    "prompt_cache_retention",
     // opencode sends these for some models.
     "promptCacheKey", "reasoningSummary", "usage",
 ];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::call_id;
 use crate::codec::StreamWriter;
-use crate::json::{Lazy, NULL, Raw, Text, Value, Writer, array, joined};
+use crate::json::{Lazy, NULL, Raw, Text, Value, Writer, array, joined, nullable};
 use crate::reply::{
     BlockKind, Choice, Event, OutputBlock, PendingReasoning, Position, Reply, ReplyContext,
     StopReason,
@@ -18,7 +18,11 @@ use crate::{Api, Failure, ResponseMeta};
 pub fn whole(reply: &Reply, context: &ReplyContext, meta: &ResponseMeta, out: &mut Writer) {
     let choices = array(|out| {
         for (index, choice) in &reply.choices {
-            out.item(obj! { "index": *index, "message": message(choice, context), "finish_reason": finish_reason(choice.stop) });
+            out.item(obj! {
+                "index": *index,
+                "message": message(choice, context),
+                "finish_reason": finish_reason(choice.stop),
+            });
         }
     });
     envelope(meta, "chat.completion", choices, usage(reply.usage)).write(out);
@@ -94,7 +98,9 @@ fn usage(usage: ReportedUsage) -> impl Value {
                 "cached_tokens": tokens.cache_read,
                 "cache_write_tokens": (tokens.cache_write > 0).then_some(tokens.cache_write),
             },
-            "completion_tokens_details": usage.reasoning.is_some().then_some(obj! { "reasoning_tokens": usage.reasoning }),
+            "completion_tokens_details": usage.reasoning.is_some().then_some(obj! {
+                "reasoning_tokens": usage.reasoning,
+            }),
         };
         usage.write(out);
     })
@@ -104,7 +110,15 @@ fn envelope(meta: &ResponseMeta, kind: &str, choices: impl Value, usage: impl Va
     Lazy(move |out| {
         let id =
             [Text::escaped("chatcmpl-"), Text::escaped(meta.id.trim_start_matches("chatcmpl-"))];
-        obj! { "id": joined(&id, ""), "object": kind, "created": meta.created, "model": &*meta.model, "choices": choices, "usage": usage }.write(out);
+        obj! {
+            "id": joined(&id, ""),
+            "object": kind,
+            "created": meta.created,
+            "model": &*meta.model,
+            "choices": choices,
+            "usage": usage,
+        }
+        .write(out);
     })
 }
 
@@ -135,8 +149,7 @@ struct Chunks {
 
 impl Chunks {
     fn write(&self, index: u64, delta: impl Value, finish: Option<&str>, out: &mut Writer) {
-        let choice =
-            obj! { "index": index, "delta": delta, "finish_reason": Lazy(|out| finish.write(out)) };
+        let choice = obj! { "index": index, "delta": delta, "finish_reason": nullable(finish) };
         let choices = array(|out| out.item(choice));
         out.event(
             None,

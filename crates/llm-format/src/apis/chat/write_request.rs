@@ -27,7 +27,9 @@ pub fn write(outgoing: &Outgoing, losses: &mut Losses, out: &mut Writer) {
         "messages": array(|out| {
             messages.plain("system", request.system.iter(), out);
             request.messages.iter().for_each(|message| messages.write(message, out));
-            out.item(openai::json_reminder(request).map(|it| Lazy(move |out| obj! { "role": "user", "content": it }.write(out))));
+            if let Some(reminder) = openai::json_reminder(request) {
+                out.item(obj! { "role": "user", "content": reminder });
+            }
         }),
         "tools": (!request.tools.is_empty()).then_some(array(|out| {
             for tool in &request.tools {
@@ -53,7 +55,9 @@ pub fn write(outgoing: &Outgoing, losses: &mut Losses, out: &mut Writer) {
         "prompt_cache_key": settings.cache_key,
         "safety_identifier": settings.user,
         "stream": request.stream.then_some(true),
-        "stream_options": (request.stream && !to.adjustments.no_stream_options).then_some(obj! { "include_usage": true }),
+        "stream_options": (request.stream && !to.adjustments.no_stream_options).then_some(obj! {
+            "include_usage": true,
+        }),
     };
     body.write(out);
 }
@@ -110,9 +114,15 @@ impl MessageWriter<'_> {
         if parts.clone().next().is_none() {
             return;
         } else if parts.clone().all(is_plain) {
-            return out.item(obj! { "role": role, "content": joined(parts.filter_map(Part::as_text), PARAGRAPH) });
+            return out.item(obj! {
+                "role": role,
+                "content": joined(parts.filter_map(Part::as_text), PARAGRAPH),
+            });
         }
-        out.item(obj! { "role": role, "content": array(|out| parts.for_each(|part| self.part(role, part, out))) });
+        out.item(obj! {
+            "role": role,
+            "content": array(|out| parts.for_each(|part| self.part(role, part, out))),
+        });
     }
 
     fn part(&mut self, role: &str, part: &Part, out: &mut Writer) {
@@ -130,11 +140,23 @@ impl MessageWriter<'_> {
                 }
                 (Source::Base64(_), _) if media.is_pdf() => {
                     out.member("type", "file");
-                    out.member("file", obj! { "filename": openai::filename_of(media), "file_data": openai::url_of(media) });
+                    out.member(
+                        "file",
+                        obj! {
+                            "filename": openai::filename_of(media),
+                            "file_data": openai::url_of(media),
+                        },
+                    );
                 }
                 (Source::Base64(data), Some(format)) => {
                     out.member("type", "input_audio");
-                    out.member("input_audio", obj! { "data": data, "format": if format == "mpeg" { "mp3" } else { format } });
+                    out.member(
+                        "input_audio",
+                        obj! {
+                            "data": data,
+                            "format": if format == "mpeg" { "mp3" } else { format },
+                        },
+                    );
                 }
                 _ => self.losses.refuse(|| openai::unsupported_media(media)),
             },
@@ -150,10 +172,22 @@ impl MessageWriter<'_> {
                 _ => joined(result.texts(), "\\n").write(out),
             });
             match self.settings.breakpoint(result.cache) {
-                None => out.item(obj! { "role": "tool", "tool_call_id": self.id(&result.id), "content": content }),
+                None => out.item(obj! {
+                    "role": "tool",
+                    "tool_call_id": self.id(&result.id),
+                    "content": content,
+                }),
                 breakpoint => {
-                    let part = obj! { "type": "text", "text": content, "prompt_cache_breakpoint": breakpoint };
-                    out.item(obj! { "role": "tool", "tool_call_id": self.id(&result.id), "content": array(|out| out.item(part)) });
+                    let part = obj! {
+                        "type": "text",
+                        "text": content,
+                        "prompt_cache_breakpoint": breakpoint,
+                    };
+                    out.item(obj! {
+                        "role": "tool",
+                        "tool_call_id": self.id(&result.id),
+                        "content": array(|out| out.item(part)),
+                    });
                 }
             }
         }
@@ -208,11 +242,16 @@ impl MessageWriter<'_> {
         let mut extra = None;
         for block in &message.blocks {
             match block {
-                Block::Reasoning(signed) if signed.signature.label.as_str() == EXTRA_CONTENT => extra = Some(signed),
+                Block::Reasoning(signed) if signed.signature.label.as_str() == EXTRA_CONTENT => {
+                    extra = Some(signed)
+                }
                 Block::Call(call) => out.item(obj! {
                     "id": self.id(&call.id),
                     "type": "function",
-                    "function": obj! { "name": &call.name.name, "arguments": call.arguments.as_string() },
+                    "function": obj! {
+                        "name": &call.name.name,
+                        "arguments": call.arguments.as_string(),
+                    },
                     "extra_content": extra.take().and_then(object_in),
                 }),
                 _ => {}

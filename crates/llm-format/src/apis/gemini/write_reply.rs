@@ -76,7 +76,12 @@ impl Parts {
 
 fn candidate(index: u64, parts: impl FnOnce(&mut Writer), ended: Option<&Choice>) -> impl Value {
     Lazy(move |out| {
-        obj! { "content": obj! { "role": "model", "parts": array(parts) }, "finishReason": ended.map(finish_reason), "index": index }.write(out);
+        obj! {
+            "content": obj! { "role": "model", "parts": array(parts) },
+            "finishReason": ended.map(finish_reason),
+            "index": index,
+        }
+        .write(out);
     })
 }
 
@@ -98,7 +103,13 @@ fn envelope(
     usage: Option<ReportedUsage>,
 ) -> impl Value {
     Lazy(move |out| {
-        obj! { "candidates": array(candidates), "usageMetadata": usage.map(usage_metadata), "modelVersion": &*meta.model, "responseId": &*meta.id }.write(out);
+        obj! {
+            "candidates": array(candidates),
+            "usageMetadata": usage.map(usage_metadata),
+            "modelVersion": &*meta.model,
+            "responseId": &*meta.id,
+        }
+        .write(out);
     })
 }
 

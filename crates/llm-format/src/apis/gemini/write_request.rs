@@ -52,8 +52,13 @@ pub fn write(
         "tools": (!request.tools.is_empty()).then_some(array(|out| out.item(obj! {
             "functionDeclarations": array(|out| {
                 for tool in &request.tools {
-                    let schema = (!matches!(tool.schema, Schema::None)).then(|| tool.schema.for_tool(RULES));
-                    out.item(obj! { "name": &tool.name.name, "description": tool.description.as_ref(), "parametersJsonSchema": schema });
+                    let has_schema = !matches!(tool.schema, Schema::None);
+                    let schema = has_schema.then(|| tool.schema.for_tool(RULES));
+                    out.item(obj! {
+                        "name": &tool.name.name,
+                        "description": tool.description.as_ref(),
+                        "parametersJsonSchema": schema,
+                    });
                 }
             }),
         }))),
@@ -66,6 +71,9 @@ pub fn write(
 fn generation_config(request: &Request, before_3: bool) -> impl Value {
     Lazy(move |out| {
         let (sampling, reasoning) = (request.sampling, request.reasoning);
+        let is_json = !matches!(request.format, OutputFormat::Text);
+        let rules = Rules { needs_items: false, ..RULES };
+        let sets_thinking = reasoning.is_wanted || reasoning.effort.is_some();
         let config = obj! {
             "maxOutputTokens": request.max_tokens,
             "candidateCount": request.choices,
@@ -77,12 +85,12 @@ fn generation_config(request: &Request, before_3: bool) -> impl Value {
             "frequencyPenalty": sampling.frequency_penalty,
             "presencePenalty": sampling.presence_penalty,
             "stopSequences": &request.stop[..],
-            "responseMimeType": (!matches!(request.format, OutputFormat::Text)).then_some("application/json"),
+            "responseMimeType": is_json.then_some("application/json"),
             "responseJsonSchema": match &request.format {
-                OutputFormat::Schema { schema, .. } => Some(schema.for_answer(Rules { needs_items: false, ..RULES })),
+                OutputFormat::Schema { schema, .. } => Some(schema.for_answer(rules)),
                 OutputFormat::Text | OutputFormat::AnyObject => None,
             },
-            "thinkingConfig": (reasoning.is_wanted || reasoning.effort.is_some()).then(|| thinking_config(reasoning, before_3)),
+            "thinkingConfig": sets_thinking.then(|| thinking_config(reasoning, before_3)),
         };
         config.write(out);
     })
@@ -99,7 +107,12 @@ fn thinking_config(reasoning: ReasoningOptions, takes_budget: bool) -> impl Valu
     let budget =
         reasoning.tokens().filter(|_| level.is_none()).map(|tokens| tokens.min(MAX_BUDGET));
     Lazy(move |out| {
-        obj! { "thinkingLevel": level, "thinkingBudget": budget, "includeThoughts": reasoning.is_wanted.then_some(true) }.write(out);
+        obj! {
+            "thinkingLevel": level,
+            "thinkingBudget": budget,
+            "includeThoughts": reasoning.is_wanted.then_some(true),
+        }
+        .write(out);
     })
 }
 
@@ -124,18 +137,25 @@ fn id_of<'a>(call: &'a ToolCall, before_3: bool) -> Option<&'a Text<'a>> {
     call.provider_id.as_ref().or((!before_3).then_some(&call.id))
 }
 
-/// A signature goes back on the part that it came on, which is the next text or call after its reasoning.
+/// A signature goes back on the part that it came on, which is the next text or call after its
+/// reasoning.
 fn write_answer(message: &Message, before_3: bool, out: &mut Writer) {
     let placeholder = Text::escaped(PLACEHOLDER_SIGNATURE);
     let mut first_call = (!before_3).then_some(&placeholder);
     let (mut signature, mut call_signature) = (None, None);
     for block in &message.blocks {
         match block {
-            Block::Reasoning(signed) if signed.signature.label.as_str() == ON_CALL => call_signature = Some(&signed.signature.data),
+            Block::Reasoning(signed) if signed.signature.label.as_str() == ON_CALL => {
+                call_signature = Some(&signed.signature.data);
+            }
 Block::Reasoning(signed) => signature = Some(&signed.signature.data),
             Block::Part(part) => write_part(part, signature.take(), out),
             Block::Call(call) => out.item(obj! {
-                "functionCall": obj! { "id": id_of(call, before_3), "name": &call.name.name, "args": Raw(call.arguments.as_object()) },
+                "functionCall": obj! {
+                    "id": id_of(call, before_3),
+                    "name": &call.name.name,
+                    "args": Raw(call.arguments.as_object()),
+                },
                 "thoughtSignature": call_signature.take().or(signature.take()).or(first_call.take()),
             }),
             Block::Result(_) => {}
@@ -153,12 +173,14 @@ fn write_question(message: &Message, calls: &[&ToolCall], before_3: bool, out: &
     };
     for (result, call) in message.results().zip(calls) {
         let inside = result.media().filter(fits_inside);
+        let has_inside = inside.clone().next().is_some();
+        let parts = array(|out| inside.for_each(|media| write_media(media, None, out)));
         out.item(obj! {
             "functionResponse": obj! {
                 "id": id_of(call, before_3),
                 "name": &call.name.name,
                 "response": response(result),
-                "parts": inside.clone().next().map(|_| array(|out| inside.for_each(|media| write_media(media, None, out)))),
+                "parts": has_inside.then_some(parts),
             },
         });
     }
@@ -183,7 +205,12 @@ fn write_part(part: &Part, signature: Option<&Text>, out: &mut Writer) {
 fn write_media(media: &Media, signature: Option<&Text>, out: &mut Writer) {
     let mime = Some(&*media.mime).filter(|mime| *mime != "image/*");
     match &media.source {
-        Source::Base64(data) => out.item(obj! { "inlineData": obj! { "mimeType": mime, "data": data }, "thoughtSignature": signature }),
-        Source::Url(url) => out.item(obj! { "fileData": obj! { "mimeType": mime, "fileUri": url } }),
+        Source::Base64(data) => out.item(obj! {
+            "inlineData": obj! { "mimeType": mime, "data": data },
+            "thoughtSignature": signature,
+        }),
+        Source::Url(url) => {
+            out.item(obj! { "fileData": obj! { "mimeType": mime, "fileUri": url } })
+        }
     }
 }

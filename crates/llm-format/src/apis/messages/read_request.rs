@@ -20,9 +20,9 @@ const KNOWN: &[&str] = &[
 /// These bear on speed, price or bookkeeping, and not on the answer.
 #[rustfmt::skip]
 const HINTS: &[&str] = &[
-    "metadata", "context_management", "context_hint", "service_tier", "speed", "diagnostics", "betas",
-    "anthropic_beta", "anthropic_version", "billing_policy", "fallbacks", "fallback_credit_token",
-    "server_timeout_minutes", "safeguards",
+    "metadata", "context_management", "context_hint", "service_tier", "speed", "diagnostics",
+    "betas", "anthropic_beta", "anthropic_version", "billing_policy", "fallbacks",
+    "fallback_credit_token", "server_timeout_minutes", "safeguards",
 ];
 /// Claude Code opens its system prompt with this line for Anthropic. It differs from call to call, so it
 /// would spoil any other provider's cache.

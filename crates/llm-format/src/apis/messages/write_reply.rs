@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::codec::StreamWriter;
-use crate::json::{Lazy, NULL, Raw, Value, Writer, array};
+use crate::json::{Lazy, NULL, Raw, Value, Writer, array, nullable};
 use crate::reply::{BlockKind, Event, OutputBlock, Position, Reply, ReplyContext, StopReason};
 use crate::usage::ReportedUsage;
 use crate::{Api, Failure, ResponseMeta, Tokens};
@@ -16,11 +16,20 @@ pub fn whole(reply: &Reply, context: &ReplyContext, meta: &ResponseMeta, out: &m
             match &block.kind {
                 BlockKind::Text => out.item(obj! { "type": "text", "text": &block.text }),
                 BlockKind::Reasoning(_) => {
-                    out.item(obj! { "type": "thinking", "thinking": &block.text, "signature": block.mark(&context.stamp) });
+                    out.item(obj! {
+                        "type": "thinking",
+                        "thinking": &block.text,
+                        "signature": block.mark(&context.stamp),
+                    });
                 }
                 BlockKind::Call { id, tool } => {
                     let input = block.arguments().unwrap_or_else(|| "{}".into());
-                    out.item(obj! { "type": "tool_use", "id": id, "name": &tool.name.name, "input": Raw(&input) });
+                    out.item(obj! {
+                        "type": "tool_use",
+                        "id": id,
+                        "name": &tool.name.name,
+                        "input": Raw(&input),
+                    });
                 }
             }
         }
@@ -47,7 +56,7 @@ fn message(
             "role": "assistant",
             "model": &*meta.model,
             "content": content,
-            "stop_reason": Lazy(|out| stop.map(stop_reason).write(out)),
+            "stop_reason": nullable(stop.map(stop_reason)),
             "stop_sequence": NULL,
             "usage": usage(reported),
         };
@@ -72,7 +81,9 @@ fn usage(ReportedUsage { tokens, reasoning }: ReportedUsage) -> impl Value {
             "cache_creation_input_tokens": tokens.cache_write,
             "cache_read_input_tokens": tokens.cache_read,
             "output_tokens": tokens.output,
-            "output_tokens_details": reasoning.is_some().then_some(obj! { "thinking_tokens": reasoning }),
+            "output_tokens_details": reasoning.is_some().then_some(obj! {
+                "thinking_tokens": reasoning,
+            }),
         };
         usage.write(out);
     })
@@ -100,8 +111,7 @@ fn send(kind: &str, members: impl FnOnce(&mut Writer), out: &mut Writer) {
 }
 
 impl Stream {
-    /// The usage here is 0. Clients keep a figure unless a later one is above 0, so one that the provider
-    /// goes on to correct, as when it counts cached tokens, would stay.
+    /// The usage here is 0, because most providers report theirs only at the end.
     fn begin(&mut self, out: &mut Writer) {
         if !std::mem::replace(&mut self.has_begun, true) {
             let usage = ReportedUsage { tokens: Tokens::default(), reasoning: None };
@@ -169,7 +179,15 @@ impl StreamWriter for Stream {
                 self.held.push(at.block.mark(&self.context.stamp))
             }
             (BlockKind::Call { id, tool }, Event::Start) => {
-                self.start(obj! { "type": "tool_use", "id": id, "name": &tool.name.name, "input": Raw("{}") }, out);
+                self.start(
+                    obj! {
+                        "type": "tool_use",
+                        "id": id,
+                        "name": &tool.name.name,
+                        "input": Raw("{}"),
+                    },
+                    out,
+                );
             }
             (BlockKind::Call { .. }, Event::Delta(text)) => {
                 self.delta("input_json_delta", "partial_json", text, out)

@@ -67,7 +67,7 @@ pub fn write(outgoing: &Outgoing, losses: &mut Losses, out: &mut Writer) {
                 out.item(obj! {
                     "name": &tool.name.name,
                     "description": tool.description.as_ref(),
-                    "input_schema": tool.schema.for_tool(if tool.strict { ENFORCED } else { Rules::default() }),
+                    "input_schema": tool.schema.for_tool(Rules { closed: tool.strict, ..ENFORCED }),
                     "strict": tool.strict.then_some(true),
                     "cache_control": cache_control(tool.cache),
                 });
@@ -76,7 +76,10 @@ pub fn write(outgoing: &Outgoing, losses: &mut Losses, out: &mut Writer) {
         "thinking": thinking.parameter(),
         "output_config": (thinking.effort.is_some() || schema.is_some()).then_some(obj! {
             "effort": thinking.effort,
-            "format": schema.is_some().then_some(obj! { "type": "json_schema", "schema": schema.map(|it| it.for_answer(ENFORCED)) }),
+            "format": schema.is_some().then_some(obj! {
+                "type": "json_schema",
+                "schema": schema.map(|it| it.for_answer(ENFORCED)),
+            }),
         }),
         "cache_control": cache_control(request.cache);
         generation
@@ -100,7 +103,12 @@ fn tool_choice(request: &Request) -> Option<impl Value> {
         Some(ToolChoice::Named(tool)) => ("tool", Some(&tool.name)),
     };
     Some(Lazy(move |out| {
-        obj! { "type": kind, "name": name, "disable_parallel_tool_use": request.one_call.then_some(true) }.write(out);
+        obj! {
+            "type": kind,
+            "name": name,
+            "disable_parallel_tool_use": request.one_call.then_some(true),
+        }
+        .write(out);
     }))
 }
 
@@ -122,11 +130,19 @@ fn write_message(
                 Block::Part(Part { content: Content::Text(text), cache })
                     if is_last && ends_message && message.role == Role::Assistant =>
                 {
-                    out.item(obj! { "type": "text", "text": text.unescape().trim_end(), "cache_control": cache_control(*cache) });
+                    out.item(obj! {
+                        "type": "text",
+                        "text": text.unescape().trim_end(),
+                        "cache_control": cache_control(*cache),
+                    });
                 }
                 Block::Part(part) => write_part(part, added, losses, out),
                 Block::Reasoning(signed) if signed.signature.covers_text => {
-                    out.item(obj! { "type": "thinking", "thinking": &signed.text, "signature": &signed.signature.data });
+                    out.item(obj! {
+                        "type": "thinking",
+                        "thinking": &signed.text,
+                        "signature": &signed.signature.data,
+                    });
                 }
                 Block::Reasoning(signed) => {
                     out.item(obj! { "type": "redacted_thinking", "data": &signed.signature.data })

@@ -33,7 +33,8 @@ pub static ENTRANCE: EntranceCodec = EntranceCodec {
     mark: repair::mark,
 };
 
-/// This follows the prefix of each item's id that the gateway makes. No provider has stored such an item.
+/// This follows the prefix of each item's id that the gateway makes. No provider has stored such an
+/// item.
 pub const ITEM_ID_INFIX: &str = "_grm0_";
 /// The name of the function that stands for the client's search for tools.
 const TOOL_SEARCH: &str = "tool_search";

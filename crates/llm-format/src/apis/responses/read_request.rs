@@ -15,9 +15,9 @@ use crate::{Api, InvalidParameter, compaction};
 
 #[rustfmt::skip]
 const KNOWN: &[&str] = &[
-    "model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "text", "stream",
-    "max_output_tokens", "temperature", "top_p", "reasoning", "include", "store", "prompt_cache_key",
-    "user", "safety_identifier",
+    "model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "text",
+    "stream", "max_output_tokens", "temperature", "top_p", "reasoning", "include", "store",
+    "prompt_cache_key", "user", "safety_identifier",
 ];
 /// These bear on speed, price or bookkeeping, and not on the answer.
 #[rustfmt::skip]

@@ -3,7 +3,7 @@
 use greenroom_protocol::Json;
 
 use super::ITEM_ID_INFIX;
-use crate::json::{Document, Lazy, NULL, Raw, Text, Value, Writer, array, compact};
+use crate::json::{Document, Lazy, NULL, Raw, Text, Value, Writer, array, compact, nullable};
 use crate::reply::{BlockKind, OutputBlock, Reply, ReplyContext, StopReason};
 use crate::request::ToolKind;
 use crate::usage::ReportedUsage;
@@ -29,7 +29,7 @@ pub fn whole(reply: &Reply, context: &ReplyContext, meta: &ResponseMeta, out: &m
         "created_at": meta.created,
         "status": if reason.is_some() { "incomplete" } else { "completed" },
         "error": NULL,
-        "incomplete_details": Lazy(|out| reason.is_some().then_some(obj! { "reason": reason }).write(out)),
+        "incomplete_details": nullable(reason.is_some().then_some(obj! { "reason": reason })),
         "model": &*meta.model,
         "output": array(|out| match context.compacts {
             true => out.item(compaction_item(reply, meta)),
@@ -82,12 +82,25 @@ pub fn write_compacted(
                 false => content.write(out),
             });
             let id = format!("msg{ITEM_ID_INFIX}{}_{index}", meta.id);
-            out.item(obj! { "id": id, "type": "message", "status": "completed", "role": "user", "content": parts });
+            out.item(obj! {
+                "id": id,
+                "type": "message",
+                "status": "completed",
+                "role": "user",
+                "content": parts,
+            });
         }
         out.item(compaction_item(reply, meta));
     });
     let id = format!("resp{ITEM_ID_INFIX}{}", meta.id);
-    obj! { "id": id, "object": "response.compaction", "created_at": meta.created, "output": output, "usage": usage(reply.usage) }.write(out);
+    obj! {
+        "id": id,
+        "object": "response.compaction",
+        "created_at": meta.created,
+        "output": output,
+        "usage": usage(reply.usage),
+    }
+    .write(out);
 }
 
 pub fn compaction_item(reply: &Reply, meta: &ResponseMeta) -> impl Value {
@@ -119,11 +132,24 @@ pub fn item(block: &OutputBlock, id: &Text, done: Option<&ReplyContext>) -> impl
             array(|out| out.item((!block.text.is_empty()).then(|| part(block, &block.text))));
         let (call_id, tool) = match &block.kind {
             BlockKind::Text => {
-                return obj! { "id": id, "type": "message", "status": status, "role": "assistant", "content": parts }.write(out);
+                return obj! {
+                    "id": id,
+                    "type": "message",
+                    "status": status,
+                    "role": "assistant",
+                    "content": parts,
+                }
+                .write(out);
             }
             BlockKind::Reasoning(_) => {
                 let mark = done.map(|context| block.mark(&context.stamp));
-                return obj! { "id": id, "type": "reasoning", "summary": parts, "encrypted_content": mark }.write(out);
+                return obj! {
+                    "id": id,
+                    "type": "reasoning",
+                    "summary": parts,
+                    "encrypted_content": mark,
+                }
+                .write(out);
             }
             BlockKind::Call { id, tool } => (id, tool),
         };
@@ -152,11 +178,15 @@ pub fn item(block: &OutputBlock, id: &Text, done: Option<&ReplyContext>) -> impl
 
 /// Describes the one part of a message or of a summary of reasoning.
 pub fn part(block: &OutputBlock, text: &Text) -> impl Value {
-    Lazy(move |out| {
-        match block.kind {
-        BlockKind::Text => obj! { "type": "output_text", "text": text, "annotations": Raw("[]"), "logprobs": Raw("[]") }.write(out),
+    Lazy(move |out| match block.kind {
+        BlockKind::Text => obj! {
+            "type": "output_text",
+            "text": text,
+            "annotations": Raw("[]"),
+            "logprobs": Raw("[]"),
+        }
+        .write(out),
         _ => obj! { "type": "summary_text", "text": text }.write(out),
-    }
     })
 }
 
@@ -165,7 +195,10 @@ fn usage(usage: ReportedUsage) -> impl Value {
         let tokens = usage.tokens;
         let usage = obj! {
             "input_tokens": usage.prompt(),
-            "input_tokens_details": obj! { "cached_tokens": tokens.cache_read, "cache_write_tokens": tokens.cache_write },
+            "input_tokens_details": obj! {
+                "cached_tokens": tokens.cache_read,
+                "cache_write_tokens": tokens.cache_write,
+            },
             "output_tokens": tokens.output,
             "output_tokens_details": obj! { "reasoning_tokens": usage.reasoning.unwrap_or(0) },
             "total_tokens": usage.total(),

@@ -28,6 +28,7 @@ pub fn write(outgoing: &Outgoing, losses: &mut Losses, out: &mut Writer) {
     let is_plain =
         |part: &Part| part.as_text().is_some() && settings.breakpoint(part.cache).is_none();
     let has_instructions = !request.system.is_empty() && request.system.iter().all(is_plain);
+    let instructions = request.system.iter().filter_map(Part::as_text);
     let mut items = ItemWriter { settings: &settings, losses };
     let generation = |out: &mut Writer| {
         if !counts_tokens {
@@ -49,11 +50,13 @@ pub fn write(outgoing: &Outgoing, losses: &mut Losses, out: &mut Writer) {
     };
     let body = obj! {
         "model": to.model,
-        "instructions": has_instructions.then(|| joined(request.system.iter().filter_map(Part::as_text), "\\n\\n")),
+        "instructions": has_instructions.then(|| joined(instructions, "\\n\\n")),
         "input": array(|out| {
             items.message("developer", request.system.iter().filter(|_| !has_instructions), out);
             request.messages.iter().for_each(|message| items.write(message, out));
-            out.item(openai::json_reminder(request).map(|it| Lazy(move |out| obj! { "type": "message", "role": "user", "content": it }.write(out))));
+            if let Some(reminder) = openai::json_reminder(request) {
+                out.item(obj! { "type": "message", "role": "user", "content": reminder });
+            }
         }),
         "tools": (!request.tools.is_empty()).then_some(array(|out| {
             for tool in &request.tools {
@@ -85,7 +88,11 @@ fn tool_choice(choice: &ToolChoice) -> impl Value {
 fn format(format: &OutputFormat) -> impl Value {
     Lazy(move |out| match format {
         OutputFormat::Schema { name, schema, strict } => {
-            obj! { "type": "json_schema"; |out| openai::write_output_schema(name.as_ref(), *schema, *strict, out) }.write(out);
+            obj! {
+                "type": "json_schema";
+                |out| openai::write_output_schema(name.as_ref(), *schema, *strict, out)
+            }
+            .write(out);
         }
         OutputFormat::AnyObject | OutputFormat::Text => obj! { "type": "json_object" }.write(out),
     })
@@ -197,7 +204,10 @@ fn write_reasoning(Signed { text, signature, .. }: &Signed, out: &mut Writer) {
     out.item(obj! {
         "type": "reasoning",
         "id": (!signature.label.is_empty()).then_some(&signature.label),
-        "summary": Lazy(|out| if signature.covers_text { Raw("[]").write(out) } else { part("summary_text").write(out) }),
+        "summary": Lazy(|out| match signature.covers_text {
+            true => Raw("[]").write(out),
+            false => part("summary_text").write(out),
+        }),
         "content": signature.covers_text.then(|| part("reasoning_text")),
         "encrypted_content": (!signature.data.is_empty()).then_some(&signature.data),
     });

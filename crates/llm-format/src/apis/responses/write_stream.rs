@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::ITEM_ID_INFIX;
 use super::write_reply::{self, compaction_item, incomplete_reason, item, item_id, part};
 use crate::codec::StreamWriter;
-use crate::json::{Lazy, NULL, Raw, Text, Value, Writer};
+use crate::json::{Lazy, NULL, Raw, Text, Value, Writer, nullable};
 use crate::reply::{BlockKind, Event, OutputBlock, Position, Reply, ReplyContext};
 use crate::request::ToolKind;
 use crate::{Api, Failure, Fault, ResponseMeta};
@@ -141,7 +141,7 @@ impl Events {
         let members = |_: &Self, out: &mut Writer| {
             out.member("code", code);
             out.member("message", &*message);
-            out.member("param", Lazy(|out| failure.param.as_deref().write(out)));
+            out.member("param", nullable(failure.param.as_deref()));
             out.member(
                 "error",
                 failure.body(Api::Responses).at(&["error"]).as_ref().map(|it| Raw(it.text())),
