@@ -7,6 +7,19 @@ use crate::losses::{Losses, Parameter};
 use crate::request::{Effort, ReasoningOptions, Request};
 use crate::{Failure, Fault};
 
+/// The words with which a server says that it lacks a parameter.
+#[rustfmt::skip]
+const LACK_WORDS: &[&str] = &[
+    "unsupported", "not support", "doesn't support", "unknown", "unrecognized", "extra", "not permitted",
+    "deprecated", "not enabled",
+];
+/// The words with which it says that it lacks one level of effort.
+#[rustfmt::skip]
+const LEVEL_WORDS: &[&str] = &[
+    "unsupported value", "level", "xhigh", "'max'", "minimal", "'none'", "'low'", "budget 0", "budget to 0",
+    "thinking budget", "disabled",
+];
+
 /// What a target's refusals have shown. The default is a target about which nothing is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Adjustments {
@@ -26,8 +39,7 @@ pub struct Adjustments {
     pub(crate) no_reasoning_content: bool,
     /// True if it reasons, but gives no summary of that.
     pub(crate) no_summary: bool,
-    /// True if it takes only the efforts from low to high.
-    common_efforts: bool,
+
     pub(crate) no_reasoning: bool,
     no_sampling: bool,
     max_tokens: Option<u64>,
@@ -43,6 +55,8 @@ struct ConversationAdjustments {
     no_signatures: bool,
     /// True if the model cannot reason in the middle of a turn that began without reasoning.
     no_reasoning: bool,
+    /// True if the model lacks the effort that was asked for, and is to get one from low to high.
+    common_efforts: bool,
     /// True if the prompt leaves no room for the token limit.
     no_max_tokens: bool,
 }
@@ -82,14 +96,9 @@ impl Adjustments {
 
     fn learn_from(&mut self, text: &str, is_about_limit: bool) {
         let has = |words: &[&str]| has_any(text, words);
-        let is_unknown = has(&[
-            "unsupported",
-            "not supported",
-            "unknown",
-            "unrecognized",
-            "extra",
-            "not permitted",
-        ]);
+        // What is remembered holds for every user, so it must be a lack of the model's, and not one
+        // request's wrong value.
+        let is_unknown = has(LACK_WORDS);
         if has(&["must start with a thinking block", "expected `thinking`"]) {
             self.conversation.no_reasoning = true;
             self.checks_history = true;
@@ -113,7 +122,7 @@ impl Adjustments {
         } else if has(&["stream_options", "include_usage"]) {
             self.no_stream_options = true;
         } else if has(&["temperature", "top_p", "top_k", "topp", "topk"]) {
-            self.no_sampling = true;
+            self.no_sampling |= is_unknown;
         } else if is_about_limit && is_unknown && has(&["max_completion_tokens"]) {
             // The name that is refused comes before any that is suggested.
             let refuses_old = text
@@ -125,21 +134,9 @@ impl Adjustments {
         } else if has(&["reasoning.summary", "reasoning summaries"]) {
             self.no_summary = true;
         } else if has(&["reasoning", "thinking", "effort"]) {
-            let is_level = has(&[
-                "xhigh",
-                "'max'",
-                "minimal",
-                "'none'",
-                "budget 0",
-                "budget to 0",
-                "disabled",
-                "thinking budget",
-            ]);
-            if is_level && !self.common_efforts && !has(&["function tools"]) {
-                self.common_efforts = true;
-            } else {
-                self.no_reasoning = true;
-            }
+            let is_level = has(LEVEL_WORDS) && !has(&["function tools"]);
+            self.conversation.common_efforts |= is_level;
+            self.no_reasoning |= is_unknown && !is_level;
         } else if has(&[
             "prompt_cache",
             "cache_control",
@@ -199,7 +196,7 @@ impl Adjustments {
             if self.no_reasoning {
                 losses.lacks(Parameter::Reasoning, reasoning.is_wanted);
                 *reasoning = ReasoningOptions::default();
-            } else if self.common_efforts {
+            } else if self.conversation.common_efforts {
                 reasoning.budget = None;
                 reasoning.effort = reasoning.effort.map(|it| it.clamp(Effort::Low, Effort::High));
             }

@@ -94,6 +94,7 @@ const OVERFLOW_WORDS: &[&str] = &[
     "longer than the model's context", "longer than the maximum model length",
     "greater than the context length", "input tokens exceed", "exceeds the model's maximum context",
     "exceeds the context length", "input token count is",
+    "length of all messages is too long",
 ];
 /// The words of a 403 that is about one request.
 #[rustfmt::skip]

@@ -201,3 +201,16 @@ fn what_a_chat_client_insists_on_is_not_taken_out() {
         0.5
     );
 }
+
+#[test]
+fn one_requests_wrong_value_changes_nothing_for_others() {
+    for refusal in [
+        "temperature: range: 0..1",
+        "Unsupported value: 'max' is not supported with this model.  param: reasoning.effort",
+        "Invalid `signature` in `thinking` block",
+    ] {
+        let mut adjustments = Adjustments::default();
+        adjustments.learn(&Failure::new(400, refusal));
+        assert_eq!(adjustments.lasting(), Adjustments::default(), "{refusal}");
+    }
+}

@@ -49,7 +49,6 @@ fn interleaved_calls_come_one_after_the_other() {
     assert_eq!(
         content,
         json!([first, second, used(&content[2]["id"], "now", json!({
-            ,
         })), {"type": "text", "text": "Done."}])
     );
     assert_ne!(content[2]["id"], "a");
