@@ -298,3 +298,15 @@ fn a_token_limit_that_passes_through_gets_the_name_and_size_that_the_model_takes
         assert_eq!(repaired(Chat, &request, refusal), json!({"messages": [], taken: limit}));
     }
 }
+
+#[test]
+fn the_pieces_of_a_streamed_answer_are_one_text_again() {
+    let said = |text| json!({"role": "model", "parts": [{"text": text}]});
+    let asked = json!({"role": "user", "parts": [{"text": "hi"}]});
+    let contents = json!([asked, said("Hel"), said("lo"), said(" "), said("you"), said(""), asked]);
+    let request = json!({"contents": contents});
+    let sent = Call::new(Gemini, &request.to_string(), &target(Chat)).value();
+    assert_eq!(sent["messages"][1]["content"], "Hello you");
+    let own = repaired(Gemini, &request, "it has an empty text parameter");
+    assert_eq!(own["contents"].as_array().unwrap().len(), 6);
+}

@@ -46,11 +46,8 @@ fn interleaved_calls_come_one_after_the_other() {
     };
     let [first, second] =
         [used(&json!("a"), "find", json!({"q": 1})), used(&json!("b"), "now", json!({}))];
-    assert_eq!(
-        content,
-        json!([first, second, used(&content[2]["id"], "now", json!({
-        })), {"type": "text", "text": "Done."}])
-    );
+    let third = used(&content[2]["id"], "now", json!({}));
+    assert_eq!(content, json!([first, second, third, {"type": "text", "text": "Done."}]));
     assert_ne!(content[2]["id"], "a");
 }
 

@@ -228,7 +228,14 @@ fn read_part<'a>(
     } else if let Some(member) = part.members().find(ran_at_google) {
         losses.drop_named(&format!("contents.{}", member.key()));
     } else if !part.get("thought").is_true() {
-        blocks.extend(read_content(part)?.map(Block::Part));
+        match (blocks.last_mut(), read_content(part)?) {
+            // Google's SDKs keep each event of a streamed answer as a part of its own.
+            (
+                Some(Block::Part(Part { content: Content::Text(text), .. })),
+                Some(Part { content: Content::Text(more), .. }),
+            ) if role == Role::Assistant => text.push(&more),
+            (_, next) => blocks.extend(next.map(Block::Part)),
+        }
     }
     Ok(())
 }

@@ -19,6 +19,10 @@ pub fn repair(body: Node, to: &Target, edits: &mut Edits) {
             if string.is_present() && string.word() != PLACEHOLDER_SIGNATURE {
                 signatures.push(Replayed { turn, holder, string });
             }
+            // A stream ends with such a part, and Gemini refuses it in a request.
+            if !string.is_present() && holder.members().all(Node::is_empty) {
+                edits.remove(holder);
+            }
             if before_3 && to.adjustments.checks_history() {
                 edits.remove(
                     field(holder, "functionCall").or(field(holder, "functionResponse")).get("id"),
