@@ -90,7 +90,7 @@ pub fn images_method(model: &str) -> &'static str {
 }
 
 /// Translates an image request into the body for the model's [method](images_method).
-pub fn images_request_for(body: &Object, model: &str) -> Result<Json, InvalidParameter> {
+pub fn images_request(body: &Object, model: &str) -> Result<Json, InvalidParameter> {
     let document = Document::of_members(body).ok_or_else(InvalidParameter::too_many_values)?;
     let body = document.root();
     body.allow_only(

@@ -121,7 +121,7 @@ impl Rewrite {
             ),
             InferenceKind::Images => {
                 path = wire::gemini_path(model, media::images_method(model));
-                (media::images_request_for(members, model)?, ResponseMode::Images)
+                (media::images_request(members, model)?, ResponseMode::Images)
             }
             kind => {
                 let purpose = match kind {

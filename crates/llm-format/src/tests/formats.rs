@@ -114,15 +114,12 @@ fn embeddings_go_both_ways() {
 #[test]
 fn images_go_both_ways() {
     assert_json(
-        &media::images_request_for(&object(r#"{"prompt":"cat","size":"1792x1024"}"#), "imagen-4")
+        &media::images_request(&object(r#"{"prompt":"cat","size":"1792x1024"}"#), "imagen-4")
             .unwrap(),
         r#"{"instances":[{"prompt":"cat"}],"parameters":{"sampleCount":1,"aspectRatio":"16:9"}}"#,
     );
     let as_url = object(r#"{"prompt":"cat","response_format":"url"}"#);
-    assert_eq!(
-        media::images_request_for(&as_url, "imagen-4").unwrap_err().param,
-        "response_format"
-    );
+    assert_eq!(media::images_request(&as_url, "imagen-4").unwrap_err().param, "response_format");
     let reply =
         json(r#"{"predictions":[{"raiFilteredReason":"x"},{"bytesBase64Encoded":"AAAA"}]}"#);
     assert_json(
@@ -137,13 +134,12 @@ fn gemini_draws_through_generate_content() {
     let model = "gemini-3-pro-image";
     assert_eq!(media::images_method(model), "generateContent");
     assert_json(
-        &media::images_request_for(&object(r#"{"prompt":"cat","size":"1536x1024"}"#), model)
-            .unwrap(),
+        &media::images_request(&object(r#"{"prompt":"cat","size":"1536x1024"}"#), model).unwrap(),
         r#"{"contents":[{"role":"user","parts":[{"text":"cat"}]}],
         "generationConfig":{"responseModalities":["TEXT","IMAGE"],"imageConfig":{"aspectRatio":"3:2"}}}"#,
     );
     let several = object(r#"{"prompt":"cat","n":2}"#);
-    assert_eq!(media::images_request_for(&several, model).unwrap_err().param, "n");
+    assert_eq!(media::images_request(&several, model).unwrap_err().param, "n");
     let reply = json(
         r#"{"candidates":[{"content":{"parts":[{"text":"Here."},{"inlineData":{"data":"draft"},"thought":true},
         {"inlineData":{"mimeType":"image/jpeg","data":"AAAA"}}]}}]}"#,

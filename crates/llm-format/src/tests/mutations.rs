@@ -70,8 +70,8 @@ proptest! {
     #[test]
     fn any_request_is_translated_or_refused_by_its_parameter(request in mutated(one_of(REQUESTS))) {
         let request = Object::parse(&request.into()).unwrap_or_default();
-        let others = [media::embeddings_request(&request, "e"), media::images_request_for(&request, "imagen"), media::images_request_for(&request, "gemini")];
-        for outcome in others {
+        let images = ["imagen", "gemini"].map(|model| media::images_request(&request, model));
+        for outcome in images.into_iter().chain([media::embeddings_request(&request, "e")]) {
             match outcome {
                 Ok(sent) => prop_assert!(is_json(&sent) && sent.is_object()),
                 Err(rejected) => {
