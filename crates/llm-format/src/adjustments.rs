@@ -57,6 +57,8 @@ struct ConversationAdjustments {
     no_reasoning: bool,
     /// True if the model lacks the effort that was asked for, and is to get one from low to high.
     common_efforts: bool,
+    /// True once the request has been refused for anything.
+    checks_history: bool,
     /// True if the prompt leaves no room for the token limit.
     no_max_tokens: bool,
 }
@@ -99,9 +101,12 @@ impl Adjustments {
         // What is remembered holds for every user, so it must be a lack of the model's, and not one
         // request's wrong value.
         let is_unknown = has(LACK_WORDS);
-        if has(&["must start with a thinking block", "expected `thinking`"]) {
-            self.conversation.no_reasoning = true;
+        self.conversation.checks_history = true;
+        // Such a message names a tool, and a tool's name may hold any of the words below.
+        if has(&["schema", "arguments"]) && !has(&["unrecognized request arguments"]) {
             self.checks_history = true;
+        } else if has(&["must start with a thinking block", "expected `thinking`"]) {
+            self.conversation.no_reasoning = true;
         } else if has(&["reasoning_content"]) && has(&["missing", "must be passed"]) {
             self.needs_reasoning_content = true;
         } else if has(&["reasoning_content"]) {
@@ -170,7 +175,7 @@ impl Adjustments {
             || self.short_ids
             || self.needs_reasoning_content
             || self.no_reasoning_content
-            || self.drops_signatures()
+            || self.conversation.checks_history
     }
 
     /// Returns true if a turn that began without reasoning must go on without it.

@@ -284,7 +284,7 @@ impl ReplyBuilder {
     }
 
     /// Returns true if more of a call's arguments must come before anything else can start.
-    fn is_in_call(&self) -> bool {
+    pub fn is_in_call(&self) -> bool {
         let is_incomplete = |block: &OutputBlock| block.arguments().is_none();
         self.is_calling()
             && (!self.answer.waiting.is_empty()

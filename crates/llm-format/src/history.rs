@@ -112,6 +112,9 @@ fn remove_blanks(message: &mut Message) {
         Block::Part(part) => !is_blank(part),
         Block::Result(result) => {
             result.parts.retain(|part| !is_blank(part));
+            if result.is_error && result.parts.is_empty() {
+                result.parts.push(Part::text(Text::escaped("The call failed.")));
+            }
             true
         }
         Block::Reasoning(_) | Block::Call(_) => true,
@@ -143,7 +146,10 @@ impl<'a> Turns<'_, 'a> {
                     self.request.turn(Role::User).push(opening);
                 }
                 self.instruct(reasoning(&message).find_map(|it| it.stamp.instruction.clone()));
-                self.end_user_turn();
+                // Nothing may stand between calls and their results.
+                if !ends_with_calls(self.request) {
+                    self.end_user_turn();
+                }
                 self.has_answer = true;
                 self.append(message);
             }
@@ -164,7 +170,7 @@ impl<'a> Turns<'_, 'a> {
     }
 
     fn add_system(&mut self, blocks: Vec<Block<'a>>) {
-        if self.capabilities.system_messages {
+        if self.capabilities.system_messages || ends_with_calls(self.request) {
             self.deferred.extend(blocks);
         } else {
             self.request.turn(Role::User).extend(blocks.into_iter().map(as_reminder));
@@ -175,7 +181,9 @@ impl<'a> Turns<'_, 'a> {
         let blocks = std::mem::take(&mut self.deferred);
         match self.request.messages.last().map(|last| last.role) {
             _ if blocks.is_empty() => {}
-            Some(Role::User | Role::System) => self.append(Message { role: Role::System, blocks }),
+            Some(Role::User | Role::System) if self.capabilities.system_messages => {
+                self.append(Message { role: Role::System, blocks })
+            }
             _ => self.request.turn(Role::User).extend(blocks.into_iter().map(as_reminder)),
         }
     }

@@ -93,7 +93,7 @@ impl<'a> Schema<'a> {
         let rewrites = is_openapi
             || rules.closed
             || (rules.needs_items && root.descendants().any(lacks_items));
-        SchemaWriter { rules, is_openapi, rewrites }
+        SchemaWriter { rules, is_openapi, rewrites, is_flattened: false }
     }
 }
 
@@ -102,18 +102,27 @@ pub fn needs_flattening(schema: Node) -> bool {
     schema.members().any(|member| COMBINATORS.contains(&member.key()))
 }
 
+fn refers_to_branch(member: Node) -> bool {
+    let first = member.word().strip_prefix("#/").and_then(|path| path.split('/').next());
+    member.key() == "$ref" && first.is_some_and(|key| COMBINATORS.contains(&key))
+}
+
 #[derive(Clone, Copy)]
 struct SchemaWriter {
     rules: Rules,
     is_openapi: bool,
     /// False if the inner schemas can be copied.
     rewrites: bool,
+    /// True if the branches at the top are gone, so that nothing can refer to them.
+    is_flattened: bool,
 }
 
 impl SchemaWriter {
-    fn tool(self, root: Node, out: &mut Writer) {
+    fn tool(mut self, root: Node, out: &mut Writer) {
         out.open('{');
         if needs_flattening(root) {
+            self.is_flattened = true;
+            self.rewrites |= root.descendants().any(refers_to_branch);
             let own = ["type", "properties", "required", "additionalProperties"];
             self.members(root, 0, &[&COMBINATORS[..], &own].concat(), out);
             self.flattened(root, out);
@@ -133,6 +142,7 @@ impl SchemaWriter {
             properties: Vec::new(),
             positions: HashMap::new(),
             seen: HashSet::new(),
+            room: root.raw().len(),
         };
         let required = merged.add(root);
         out.member("type", "object");
@@ -173,6 +183,18 @@ impl SchemaWriter {
             let key = if self.is_openapi { standard_key(member.key()) } else { member.key() };
             match key {
                 "$schema" if self.rules.no_draft => {}
+                "$ref" if self.is_flattened && refers_to_branch(member) => {}
+                "$ref" if self.is_openapi => {
+                    out.member(key, Text::escaped(member.word().replacen("#/defs/", "#/$defs/", 1)))
+                }
+                "enum" if self.is_openapi => out.member(key, openapi_enum(schema, is_nullable)),
+                "anyOf" if is_nullable => {
+                    let branches = array(|out| {
+                        member.items().for_each(|it| out.item(self.inner(it, depth + 1)));
+                        out.item(obj! { "type": "null" });
+                    });
+                    out.member(key, branches);
+                }
                 "nullable" | "propertyOrdering" | "example" if self.is_openapi => {}
                 "type" if self.is_openapi && member.is_string() => {
                     let names =
@@ -213,9 +235,25 @@ impl SchemaWriter {
     }
 }
 
-/// Returns JSON Schema's spelling of a keyword that Google's SDK for Python writes with underscores.
+/// Describes the values of an `enum` in Google's dialect, where they are strings whatever the type.
+fn openapi_enum(schema: Node, is_nullable: bool) -> impl Value {
+    let is_integer = schema.kind().eq_ignore_ascii_case("integer");
+    array(move |out| {
+        for value in schema.get("enum").items() {
+            match value.word().parse::<i64>() {
+                Ok(number) if is_integer => out.item(number),
+                _ => out.item(Raw(value.raw())),
+            }
+        }
+        out.item(is_nullable.then_some(Raw("null")));
+    })
+}
+
+/// Returns JSON Schema's spelling of a keyword that Google spells otherwise.
 fn standard_key(key: &str) -> &str {
     match key {
+        "ref" => "$ref",
+        "defs" => "$defs",
         "any_of" => "anyOf",
         "additional_properties" => "additionalProperties",
         "property_ordering" => "propertyOrdering",
@@ -237,6 +275,8 @@ struct Merged<'a> {
     positions: HashMap<&'a str, usize>,
     /// The addresses of the branches that have been added, since references can form a cycle.
     seen: HashSet<usize>,
+    /// The bytes that may still be added. Branches can lie inside one another, and be repeated so.
+    room: usize,
 }
 
 impl<'a> Merged<'a> {
@@ -246,6 +286,8 @@ impl<'a> Merged<'a> {
             return HashSet::new();
         }
         for property in schema.get("properties").members() {
+            let Some(room) = self.room.checked_sub(property.raw().len()) else { continue };
+            self.room = room;
             let position = *self.positions.entry(property.key()).or_insert(self.properties.len());
             match self.properties.get_mut(position) {
                 None => self.properties.push(vec![property]),

@@ -24,7 +24,7 @@ const REQUEST: &str = r#"{"max_tokens":9,"thinking":{"type":"enabled","budget_to
     "messages":[
         {"role":"user","content":[{"type":"document","source":{"type":"base64","media_type":"application/pdf","data":"AAAA"}}]},
         {"role":"assistant","content":[{"type":"text","text":"Looking."},{"type":"tool_use","id":"a","name":"find","input":{"q":1}}]},
-        {"role":"user","content":[{"type":"tool_result","tool_use_id":"a","is_error":true},{"type":"text","text":"Go on."}]}]}"#;
+        {"role":"user","content":[{"type":"tool_result","tool_use_id":"a","is_error":true,"content":"No."},{"type":"text","text":"Go on."}]}]}"#;
 const WHOLE: &str = r#"{"metrics":{},"output":{"message":{"role":"assistant","content":[
     {"reasoningContent":{"reasoningText":{"text":"Hm.","signature":"c2ln"}}},{"reasoningContent":{"redactedContent":"AAAA"}},
     {"text":"One moment."},{"toolUse":{"toolUseId":"a","name":"find","input":{"q":1}}}]}},
@@ -67,7 +67,8 @@ fn each_family_gets_the_effort_in_its_own_field() {
 #[test]
 fn a_model_that_takes_no_text_beside_tool_blocks_gets_them_in_turns_of_their_own() {
     let document = json!({"format": "pdf", "name": "document-1", "source": {"bytes": "AAAA"}});
-    let result = json!({"toolUseId": "a", "content": [{"text": "The call ended in an error."}]});
+    let result =
+        json!({"toolUseId": "a", "content": [{"text": "The call ended in an error.\nNo."}]});
     assert_eq!(
         Call::new(Messages, REQUEST, &to(MODELS[1])).value()["messages"],
         json!([

@@ -310,3 +310,66 @@ fn the_pieces_of_a_streamed_answer_are_one_text_again() {
     let own = repaired(Gemini, &request, "it has an empty text parameter");
     assert_eq!(own["contents"].as_array().unwrap().len(), 6);
 }
+
+/// Returns the schema that a tool of this API has for Claude.
+fn schema_for_claude(from: Api, schema: &Value) -> Value {
+    let mut request = question(from);
+    request["tools"] = match from {
+        Gemini => json!([{"functionDeclarations": [{"name": "f", "parameters": schema}]}]),
+        _ => json!([{"function": {"name": "f", "parameters": schema}}]),
+    };
+    Call::new(from, &request.to_string(), &target(Messages)).value()["tools"][0]["input_schema"]
+        .take()
+}
+
+#[test]
+fn a_flattened_schema_refers_to_nothing_that_is_gone_and_does_not_grow() {
+    let second = json!({"properties": {"b": {"$ref": "#/anyOf/0/properties/a"}}});
+    let schema = json!({"anyOf": [{"properties": {"a": {"type": "string"}}}, second]});
+    assert_eq!(schema_for_claude(Chat, &schema)["properties"]["b"], json!({}));
+
+    let inmost = json!({"description": "x".repeat(10_000)});
+    let mut nested = (0..20).fold(inmost, |inner, _| json!({"properties": {"a": inner}}));
+    let level = |depth| json!({"$ref": format!("#{}", "/properties/a".repeat(depth))});
+    nested["anyOf"] = (1..20).map(level).collect();
+    assert!(schema_for_claude(Chat, &nested).to_string().len() < 2 * nested.to_string().len());
+}
+
+#[test]
+fn googles_dialect_keeps_its_meaning() {
+    let given = json!({"defs": {"D": {"type": "STRING"}}, "properties": {
+        "a": {"type": "INTEGER", "enum": ["1"], "nullable": true},
+        "b": {"anyOf": [{"ref": "#/defs/D"}], "nullable": true}}});
+    let expected = json!({"type": "object", "$defs": {"D": {"type": "string"}}, "properties": {
+        "a": {"type": ["integer", "null"], "enum": [1, null]},
+        "b": {"anyOf": [{"$ref": "#/$defs/D"}, {"type": "null"}]}}});
+    assert_eq!(schema_for_claude(Gemini, &given), expected);
+}
+
+#[test]
+fn a_tools_name_does_not_hide_that_its_schema_was_refused() {
+    let function = json!({"name": "get_temperature", "parameters": {"anyOf": [{}]}});
+    let refusal = "Invalid schema for function 'get_temperature': anyOf is not supported";
+    let sent = repaired(Chat, &json!({"tools": [{"function": function}]}), refusal);
+    assert_eq!(sent["tools"][0]["function"]["parameters"]["type"], "object");
+}
+
+#[test]
+fn a_marker_on_a_message_of_calls_goes_on_its_last_call() {
+    let mut request = with_call("a", "{}");
+    request["messages"][1]["cache_control"] = json!({"type": "ephemeral"});
+    let call = &sent(&request, &target(Messages))["messages"][1]["content"][0];
+    assert_eq!(call["cache_control"]["type"], "ephemeral");
+}
+
+#[test]
+fn a_system_message_does_not_part_calls_from_their_results() {
+    let call = |id| json!({"type": "function_call", "call_id": id, "name": "f"});
+    let output = |id| json!({"type": "function_call_output", "call_id": id, "output": "ok"});
+    let said = |role| json!({"role": role, "content": role});
+    let input = [said("user"), call("a"), said("developer"), call("b"), output("a"), output("b")];
+    for api in APIS {
+        let body = Call::new(Responses, &json!({"input": input}).to_string(), &target(api)).body;
+        assert!(body.mentions("developer") && !body.mentions("no result"), "{}", body.text());
+    }
+}

@@ -190,3 +190,24 @@ fn a_blocked_prompt_is_a_refusal_and_a_failed_answer_is_a_failure() {
         assert!(call(Chat, to).reply.whole(&Json::EMPTY, &meta()).is_err());
     }
 }
+
+#[test]
+fn calls_with_neither_ids_nor_indexes_stay_apart() {
+    let piece = |name, arguments| json!({"tool_calls": [{"function": {"name": name, "arguments": arguments}}]});
+    let content = blocks(&[
+        piece("find", r#"{"q":"#),
+        piece("find", "{}}"),
+        piece("find", "{}"),
+        piece("now", ""),
+    ]);
+    let calls: Vec<_> = list(&content).iter().map(|it| json!([it["name"], it["input"]])).collect();
+    assert_eq!(json!(calls), json!([["find", {"q": {}}], ["find", {}], ["now", {}]]));
+}
+
+#[test]
+fn broken_arguments_do_not_pass_for_none() {
+    let broken = json!({"id": "a", "function": {"name": "find", "arguments": "{q"}});
+    let whole = json!({"choices": [{"message": {"tool_calls": [broken]}}]});
+    let message = call(Messages, Chat).whole(&whole);
+    assert_eq!(message["content"][0]["input"], json!({"invalid_arguments": "{q"}));
+}

@@ -40,6 +40,7 @@ pub struct Reader {
 #[derive(Default)]
 struct Call {
     id: Text<'static>,
+    name: Text<'static>,
     /// The key under which the builder knows the call. It is 0 until the call's name has come.
     key: u64,
 }
@@ -82,7 +83,7 @@ impl ReplyReader for Reader {
 }
 
 impl Reader {
-    /// Some servers give every call the index 0, and tell them apart by their ids.
+    /// Some servers give every call the index 0, and some give them no ids either.
     fn read_call(&mut self, place: (u64, u64), delta: Node, builder: &mut ReplyBuilder) {
         let (id, function) = (delta.get("id").text(), delta.get("function"));
         let name = function.get("name").text();
@@ -92,16 +93,24 @@ impl Reader {
             return builder.fail("the answer has too many tool calls");
         }
         let call = self.calls.entry(place).or_default();
-        if !id.is_empty() && id != call.id && (call.key == 0 || !name.is_empty()) {
-            *call = Call { id: id.into_owned(), key: 0 };
+        let arguments = function.get("arguments").as_arguments();
+        let is_another = match id.is_empty() {
+            true if call.key == 0 || name.is_empty() => false,
+            true => {
+                name != call.name || (arguments.as_str().starts_with('{') && !builder.is_in_call())
+            }
+            false => id != call.id && (call.key == 0 || !name.is_empty()),
+        };
+        if is_another {
+            *call = Call { id: id.into_owned(), ..Call::default() };
         }
         if call.key == 0 && !name.is_empty() {
             self.calls_begun += 1;
-            call.key = self.calls_begun;
+            (call.key, call.name) = (self.calls_begun, name.clone().into_owned());
             let signature = holding(delta.get(EXTRA_CONTENT), EXTRA_CONTENT);
             builder.call(NewCall { key: call.key, id: call.id.clone(), name, signature });
         }
-        builder.arguments(call.key, &function.get("arguments").as_arguments());
+        builder.arguments(call.key, &arguments);
     }
 }
 

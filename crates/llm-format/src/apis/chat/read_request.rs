@@ -2,7 +2,7 @@
 
 use super::call_id;
 use crate::apis::openai::{self, read_cache_marker};
-use crate::json::{Node, Parsed};
+use crate::json::{Node, Parsed, Text};
 use crate::losses::{Losses, Need, Parameter};
 use crate::request::{
     Arguments, Block, Content, Effort, Part, ReasoningOptions, Request, Role, Sampling, Tool,
@@ -166,6 +166,7 @@ fn read_answer<'a>(
     if let Some(other) = message.get("function_call").or(message.get("audio")).present() {
         return Err(other.unsupported());
     }
+    let has_no_text = parts.last().is_none_or(|part| part.as_text().is_some_and(Text::is_blank));
     for call in message.get("tool_calls").list()? {
         call.required_string("id")?;
         let (id, details) = (call.get("id").word(), details(call)?);
@@ -185,6 +186,9 @@ fn read_answer<'a>(
         }));
     }
     blocks.extend(parts.into_iter().map(Block::Part));
+    if let Some(Block::Call(last)) = blocks.last_mut().filter(|_| has_no_text) {
+        last.cache = last.cache.or(read_cache_marker(message));
+    }
     Ok(())
 }
 

@@ -133,9 +133,9 @@ fn read_format(config: Node) -> Parsed<OutputFormat> {
         &*mime.string()?.unwrap_or_default().unescape(),
         read_schema(config, "responseJsonSchema", "responseSchema")?,
     ) {
-        ("" | "text/plain", _) => Ok(OutputFormat::Text),
+        ("", Schema::None) | ("text/plain", _) => Ok(OutputFormat::Text),
         ("application/json", Schema::None) => Ok(OutputFormat::AnyObject),
-        ("application/json", schema) => {
+        ("" | "application/json", schema) => {
             Ok(OutputFormat::Schema { name: None, schema, strict: true })
         }
         _ => Err(mime.unsupported()),

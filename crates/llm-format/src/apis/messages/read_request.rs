@@ -230,7 +230,17 @@ impl<'a> Reader<'a, '_> {
     fn part(&mut self, block: Node<'a>, add: &mut dyn FnMut(Part<'a>)) -> Parsed<()> {
         let content = match block.object()?.kind() {
             "text" => Content::Text(block.required_string("text")?),
-            "image" | "document" if block.get("source").kind() != "content" => read_media(block)?,
+            "image" | "document" if block.get("source").kind() != "content" => {
+                if block.get("citations").get("enabled").is_true() {
+                    self.losses.drop_named("citations");
+                }
+                let content = read_media(block)?;
+                let title =
+                    block.get("title").present().filter(|_| matches!(content, Content::Text(_)));
+                let about = title.into_iter().chain(block.get("context").present());
+                about.for_each(|it| add(Part::text(it.text())));
+                content
+            }
             "document" | "search_result" => {
                 let inner = block.get("source").get("content").or(block.get("content"));
                 let heading = ["title", "source"].into_iter().map(|key| block.get(key).text());

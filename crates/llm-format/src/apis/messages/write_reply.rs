@@ -23,7 +23,11 @@ pub fn whole(reply: &Reply, context: &ReplyContext, meta: &ResponseMeta, out: &m
                     });
                 }
                 BlockKind::Call { id, tool } => {
-                    let input = block.arguments().unwrap_or_else(|| "{}".into());
+                    // The tool must not run on a part of its arguments, or on none of them.
+                    let input = block.arguments().unwrap_or_else(|| match stop {
+                        StopReason::MaxTokens => "{}".into(),
+                        _ => obj! { "invalid_arguments": &block.text }.into_text(),
+                    });
                     out.item(obj! {
                         "type": "tool_use",
                         "id": id,

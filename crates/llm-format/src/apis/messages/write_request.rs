@@ -2,7 +2,7 @@
 
 use super::thinking::Thinking;
 use crate::codec::Outgoing;
-use crate::json::{Lazy, Raw, Text, Value, Writer, array};
+use crate::json::{Lazy, Raw, Value, Writer, array};
 use crate::losses::{Losses, Parameter};
 use crate::request::{
     Block, CacheMarker, Content, Message, OutputFormat, Part, Request, Role, Source, ToolChoice,
@@ -177,11 +177,8 @@ fn write_result(
     out.item(obj! {
         "type": "tool_result",
         "tool_use_id": &result.id,
-        "content": (is_error || !result.parts.is_empty()).then_some(array(|out| {
+        "content": (!result.parts.is_empty()).then_some(array(|out| {
             result.parts.iter().for_each(|part| write_part(part, None, losses, out));
-            if result.parts.is_empty() {
-                write_part(&Part::text(Text::escaped("The call failed.")), None, losses, out);
-            }
         })),
         "is_error": is_error.then_some(true),
         "cache_control": cache_control(result.cache.or(added)),
