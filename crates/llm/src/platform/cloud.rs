@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use actix_web::http::StatusCode;
 use actix_web::http::header::{HeaderMap, HeaderName};
-use bytestring::ByteString;
 use greenroom_llm_format::{Api, Fault};
 use greenroom_net::CallError;
 use greenroom_protocol::{Json, Object};
@@ -14,6 +13,7 @@ use super::incoming::Incoming;
 use super::omissions::OmissionCache;
 use super::outgoing::{Outgoing, Route, with_queries};
 use super::transport::Transport;
+use crate::pager::MAX_LIST_BYTES;
 use crate::wire;
 
 const MAX_PAGES: usize = 50;
@@ -135,14 +135,18 @@ pub async fn list_all(
     list: &str,
     cursor: (&str, &str),
 ) -> Result<Vec<Object>, SendError> {
-    let (mut items, mut query) = (Vec::new(), String::new());
+    let (mut items, mut query, mut bytes) = (Vec::new(), String::new(), 0);
     for _ in 0..MAX_PAGES {
         let page = transport.get(key, with_queries(location.into(), [query.as_str()])).await?;
+        bytes += page.len();
+        if bytes > MAX_LIST_BYTES {
+            return Err(CallError::TooLarge(MAX_LIST_BYTES).into());
+        }
         let page = wire::parse_json(page)?.object();
         let page = page.ok_or(CallError::InvalidResponse("the reply is not a list of models"))?;
         let listed = page.get(list).and_then(Json::items).unwrap_or_default();
         items.extend(listed.iter().filter_map(Json::object));
-        let next = page.string(cursor.0).filter(|it: &ByteString| !it.is_empty());
+        let next = page.string(cursor.0).filter(|it| !it.is_empty());
         let next = next.map(|it| format!("{}={}", cursor.1, greenroom_protocol::uri::segment(&it)));
         match next.filter(|next| *next != query) {
             Some(next) => query = next,
