@@ -54,13 +54,13 @@ class Gateway:
 
 
 @contextmanager
-def running(config: Json, folder: Path) -> Iterator[Gateway]:
-    """Runs a gateway with this config until the block ends."""
+def running(config: Json, folder: Path, variables: dict[str, str] | None = None) -> Iterator[Gateway]:
+    """Runs a gateway with this config until the block ends. `variables` replace the whole environment."""
     file, data, log = folder / "config.json", folder / "data", folder / "gateway.log"
     file.write_text(json.dumps(config))
     arguments: list[str | Path] = ["serve", "--config", file, "--listen", "127.0.0.1:0", "--data-dir", data]
     command = [BINARY, *arguments]
-    env = {**os.environ, "no_proxy": "*"}
+    env = {**(os.environ if variables is None else variables), "no_proxy": "*"}
     with (
         log.open("w") as errors,
         subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=errors) as process,
