@@ -1,15 +1,18 @@
 //! Meters a model call, for the [`CallGuard`] that admits, charges and records it, and tells its provider's
 //! health how it went.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use actix_web::web::Payload;
 use bytes::Bytes;
 use greenroom_access::web::read_call_body;
 use greenroom_access::{CallDetails, CallGuard, Settlement};
+use greenroom_llm_format::ApiFormat;
 use greenroom_llm_format::meter::{StreamStatus, UsageMeter};
 use greenroom_net::CallError;
 use greenroom_protocol::Json;
+use greenroom_storage::Usage;
 use greenroom_telemetry::{CallOutcome, CallRecord, RequestId, excerpt};
 use greenroom_util::offload;
 
@@ -22,13 +25,19 @@ use crate::target::ModelTarget;
 pub struct ModelCall(CallGuard<Metering>);
 
 /// The model that is to be paid for and its meter, while a provider may be at work on the request or
-/// once it has answered.
-struct Metering(Option<(ModelTarget, Attempt, UsageMeter)>);
+/// once it has answered. Beside it is what failed attempts were billed, by model.
+struct Metering(Option<(ModelTarget, Attempt, UsageMeter)>, Vec<(Arc<str>, Usage)>);
 
 impl CallDetails for Metering {
     fn finish(&mut self, _: &mut CallRecord, _: Instant) -> Settlement {
         let usage =
             self.0.as_ref().map(|(target, _, meter)| (target.name.clone(), target.usage(meter)));
+        let usage =
+            usage.into_iter().chain(self.1.drain(..)).reduce(|(model, mut sum), (_, more)| {
+                (sum.input, sum.cost) =
+                    (sum.input.saturating_add(more.input), sum.cost.saturating_add(more.cost));
+                (model, sum)
+            });
         Settlement { usage, ..Settlement::default() }
     }
 }
@@ -39,7 +48,12 @@ impl ModelCall {
         let (name, principal) = (request.endpoint.name, request.identity.principal.clone());
         let record =
             CallRecord::begin(RequestId::of(&request.http), &principal.account, name, name);
-        Self(CallGuard::begin(request.services.accounting, principal, record, Metering(None)))
+        Self(CallGuard::begin(
+            request.services.accounting,
+            principal,
+            record,
+            Metering(None, Vec::new()),
+        ))
     }
 
     /// Lets the request in, unless it is sure to be refused. Its body may be large, and is not read yet.
@@ -102,6 +116,16 @@ impl ModelCall {
     pub fn end_attempt(&mut self, error: Option<&LlmError>) {
         error.inspect(|error| self.report_failure(error));
         self.0.details.0 = None;
+    }
+
+    /// Adds to the call the input tokens that its attempt was billed for, although it has failed.
+    pub fn charge_failed(&mut self, tokens: u64) {
+        let Metering(Some((target, ..)), billed) = &mut self.0.details else { return };
+        if tokens > 0 {
+            let mut meter = UsageMeter::new(ApiFormat::OpenAi, b"");
+            meter.observe(&Json::of(&serde_json::json!({"usage": {"prompt_tokens": tokens}})));
+            billed.push((target.name.clone(), target.usage(&meter)));
+        }
     }
 
     fn report_failure(&self, error: &LlmError) {

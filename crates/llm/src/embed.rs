@@ -1,6 +1,7 @@
 //! Embeds texts for the gateway's own use. These calls are in the metrics, and count against nobody's
 //! budget.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -113,6 +114,7 @@ impl EmbeddingModel {
     async fn post(&self, body: Json) -> Result<Bytes, CallError> {
         let (provider, mut key) = (&self.target.provider, 0);
         loop {
+            let billed_tokens = Cell::default();
             let sent = provider.platform.send(Outgoing {
                 key,
                 route: Route::Embeddings,
@@ -121,6 +123,8 @@ impl EmbeddingModel {
                 query: "",
                 headers: HeaderMap::new(),
                 body: body.clone().into_bytes(),
+                caller: "",
+                billed_tokens: &billed_tokens,
             });
             key += 1;
             match sent.await {

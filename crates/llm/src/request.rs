@@ -26,6 +26,8 @@ pub struct LlmRequest {
     pub reply_headers: RefCell<HeaderMap>,
     /// True once the client has been sent the head of a stream, so that only events can follow.
     pub is_committed: Cell<bool>,
+    /// The input tokens that the latest attempt is billed for even if it fails.
+    pub billed_tokens: Cell<u64>,
 }
 
 impl LlmRequest {

@@ -55,7 +55,7 @@ async fn handle(
             match ClientConnection::enter(&http, services.authenticator, &identity) {
                 Ok(consumer) => {
                     let reply = services.accounting.admission.reply_bytes.reserve(&consumer).into();
-                    let (reply_headers, is_committed) = Default::default();
+                    let (reply_headers, is_committed, billed_tokens) = Default::default();
                     let request = Rc::new(LlmRequest {
                         services,
                         registry,
@@ -65,6 +65,7 @@ async fn handle(
                         reply,
                         reply_headers,
                         is_committed,
+                        billed_tokens,
                     });
                     serve(request, payload).await
                 }

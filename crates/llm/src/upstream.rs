@@ -51,7 +51,9 @@ pub async fn attempt(
     is_stream: bool,
     call: &mut ModelCall,
 ) -> Result<UpstreamBody, LlmError> {
-    let incoming = send(request, outbound).await?;
+    request.billed_tokens.set(0);
+    let sent = send(request, outbound).await;
+    let incoming = sent.inspect_err(|_| call.charge_failed(request.billed_tokens.get()))?;
     let kind = request.endpoint.operation.inference();
     let may_be_media = outbound.is_verbatim() && !kind.is_some_and(InferenceKind::has_history);
     // Some servers label their events as plain text.
@@ -190,6 +192,8 @@ pub async fn send(request: &LlmRequest, outbound: &UpstreamRequest) -> Result<In
         query: &outbound.query,
         headers: forwarded,
         body: outbound.body.clone(),
+        caller: request.identity.principal.id(),
+        billed_tokens: &request.billed_tokens,
     });
     let sent = timeout(provider.spec.idle_timeout, sent).await;
     let sent = sent.unwrap_or(Err(SendError::Call(CallError::TimedOut)));

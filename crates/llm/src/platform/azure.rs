@@ -76,7 +76,7 @@ impl Cloud for Azure {
         transport: &Transport,
         request: Outgoing<'_>,
     ) -> Result<Incoming, SendError> {
-        let Outgoing { key, route, model, query, headers, body, version: _ } = request;
+        let Outgoing { key, route, model, query, headers, body, .. } = request;
         let path = vendor::path(route, ApiFormat::OpenAi, model).ok_or(SendError::NoRoute)?;
         // An operation must not be reached under a name that hides it from the gateway's rules.
         let is_other_spelling = ["deployments/", "v1/", "engines/"].iter().any(|it| {

@@ -112,7 +112,9 @@ impl Hint {
         self.paths().any(|path| {
             let own = segments(path);
             let holder = path.rsplit_once('.').map(|(it, _)| it).filter(|it| !it.ends_with('*'));
-            let has_same_ends = own.first() == named.first() && own.last() == named.last();
+            let has_same_ends = own.first() == named.first()
+                && own.last() == named.last()
+                && (own.len() > 1 || named.len() == 1);
             has_same_ends || holder.is_some_and(|holder| segments(holder) == named)
         })
     }
@@ -195,6 +197,7 @@ mod tests {
             (Api::Messages, extra("output_config.format"), &[]),
             (Api::Messages, extra("inference_geo"), &[]),
             (Api::Messages, extra("tools"), &[]),
+            (Api::Messages, extra("cache_control.ephemeral.cache_control"), &[]),
             (Api::Messages, extra("messages.0.content.0.thinking.cache_control"), &[]),
             (
                 Api::Messages,

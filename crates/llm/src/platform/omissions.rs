@@ -1,7 +1,7 @@
 //! Takes the beta flags and hints that a cloud refuses out of a request, and remembers which they are.
 //!
-//! They are remembered by model and by the request's own flags, so that one client's odd flag costs
-//! no other client a feature.
+//! They are remembered by caller, model and the request's own flags. A request can provoke a refusal,
+//! which must cost nobody else a feature.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -20,7 +20,7 @@ use super::outgoing::Outgoing;
 pub const BETA_HEADER: HeaderName = HeaderName::from_static("anthropic-beta");
 /// A cloud is offered everything again after this long, since it may have gained a feature.
 const MEMORY: Duration = Duration::from_secs(3600);
-const MAX_ENTRIES: usize = 1024;
+const MAX_ENTRIES: usize = 8192;
 
 #[derive(Clone, Default, PartialEq)]
 struct Refused {
@@ -65,6 +65,7 @@ impl OmissionCache {
             std::mem::discriminant(&request.route),
             request.model,
             &requested,
+            request.caller,
         ));
         let known = self.entries.lock().get(&key).filter(|(at, _)| at.elapsed() < MEMORY).cloned();
         let refused = known.map(|(_, refused)| refused).unwrap_or_default();

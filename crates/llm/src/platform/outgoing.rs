@@ -1,5 +1,7 @@
 //! Describes a request for a provider, in terms that are the same on every platform.
 
+use std::cell::Cell;
+
 use actix_web::http::Method;
 use actix_web::http::header::HeaderMap;
 use bytes::Bytes;
@@ -20,6 +22,11 @@ pub struct Outgoing<'a> {
     /// The headers to add. A body is labelled as JSON unless they give another type.
     pub headers: HeaderMap,
     pub body: Bytes,
+    /// The id of the principal who asks. What a cloud refuses is remembered for each apart.
+    pub caller: &'a str,
+    /// Where one call takes several requests, this gains the input tokens of each that succeeds. They
+    /// are billed even if the call then fails.
+    pub billed_tokens: &'a Cell<u64>,
 }
 
 /// The operation that a request asks for.

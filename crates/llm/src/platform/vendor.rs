@@ -46,7 +46,7 @@ impl Vendor {
         transport: &Transport,
         request: Outgoing<'_>,
     ) -> Result<Incoming, SendError> {
-        let Outgoing { key, route, version, model, query, headers, body } = request;
+        let Outgoing { key, route, version, model, query, headers, body, .. } = request;
         let path = path(route, self.format, model).ok_or(SendError::NoRoute)?;
         let usual =
             (!matches!(route, Route::Path { .. })).then(|| wire::default_version(self.format));

@@ -3,16 +3,20 @@
 mod embeddings;
 mod errors;
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use actix_web::http::Method;
 use actix_web::http::header::{self, HeaderMap};
+use actix_web::http::{Method, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use greenroom_config::ProviderSpec;
 use greenroom_llm_format::Api;
 use greenroom_protocol::{Json, Object, uri};
+use greenroom_util::Backoff;
+use tokio::time::sleep;
 
 use self::embeddings::Embeddings;
 use super::cloud::{self, Cloud};
@@ -26,6 +30,8 @@ use crate::wire;
 
 /// The most requests that are under way at once for one call's embeddings.
 const PARALLEL_EMBEDDINGS: usize = 8;
+const THROTTLED_RETRIES: u32 = 4;
+const THROTTLED_BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(2));
 const MAX_EMBEDDINGS_BYTES: usize = 8 << 20;
 
 /// The paths of Bedrock in one region.
@@ -98,6 +104,35 @@ impl Bedrock {
         }))
     }
 
+    /// Sends one of a call's requests for embeddings, and notes its tokens. It waits out throttling up
+    /// to `retries` times, since a failure would have all the others sent again.
+    async fn invoke(
+        &self,
+        transport: &Transport,
+        request: &Outgoing<'_>,
+        body: Json,
+        retries: u32,
+    ) -> Result<Incoming, SendError> {
+        let mut tries = 0;
+        let incoming = loop {
+            match self
+                .post(transport, request, (request.model, "invoke"), body.clone().into_bytes())
+                .await
+            {
+                Err(SendError::Refused(refusal))
+                    if refusal.status == StatusCode::TOO_MANY_REQUESTS && tries < retries =>
+                {
+                    sleep(THROTTLED_BACKOFF.after(tries).mul_f64(1.0 + fastrand::f64())).await;
+                }
+                outcome => break outcome?,
+            }
+            tries += 1;
+        };
+        let tokens = input_tokens(incoming.headers()).unwrap_or(0);
+        request.billed_tokens.update(|sum| sum.saturating_add(tokens));
+        Ok(incoming)
+    }
+
     /// Sends as many requests as the model needs for the inputs, and joins their answers.
     async fn embed(
         &self,
@@ -106,21 +141,26 @@ impl Bedrock {
     ) -> Result<Incoming, SendError> {
         let (mut embeddings, mut bodies) =
             Embeddings::plan(request.model, &cloud::members(request)?)?;
-        let post = |body: Json| {
-            self.post(transport, request, (request.model, "invoke"), body.into_bytes())
-        };
         // One goes ahead, so that a wrong model or key is found before many are sent.
-        let last = post(bodies.pop().ok_or(SendError::NoRoute)?).await?;
+        let last =
+            self.invoke(transport, request, bodies.pop().ok_or(SendError::NoRoute)?, 0).await?;
+        let has_failed = Cell::new(false);
         let read = async |body| {
-            let incoming = post(body).await?;
+            let incoming = self.invoke(transport, request, body, THROTTLED_RETRIES).await?;
             let tokens = input_tokens(incoming.headers());
             let answer = wire::parse_json(incoming.whole(MAX_EMBEDDINGS_BYTES, None).await?)?;
             Ok::<_, SendError>((answer.object().unwrap_or_default(), tokens))
         };
-        let mut answers = stream::iter(bodies).map(read).buffered(PARALLEL_EMBEDDINGS);
-        while let Some((answer, tokens)) = answers.try_next().await? {
-            embeddings.add(&answer, tokens)?;
+        // After a failure no more are sent, and those under way are awaited for their tokens.
+        let bodies = stream::iter(bodies.into_iter().take_while(|_| !has_failed.get()));
+        let (mut answers, mut outcome) = (bodies.map(read).buffered(PARALLEL_EMBEDDINGS), Ok(()));
+        while let Some(answer) = answers.next().await {
+            outcome = outcome
+                .and(answer)
+                .and_then(|(answer, tokens)| Ok(embeddings.add(&answer, tokens)?));
+            has_failed.set(outcome.is_err());
         }
+        outcome?;
         let tokens = input_tokens(last.headers());
         Ok(last.reshaped(move |answer| {
             embeddings.add(&answer, tokens).ok()?;
