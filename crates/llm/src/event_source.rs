@@ -12,7 +12,7 @@ use crate::wire;
 
 /// The origin of a stream's events.
 pub enum EventSource {
-    Live(EventReader),
+    Live(Box<EventReader>),
     /// The events that stand for a whole answer, the last first.
     Whole(Vec<Json>),
 }

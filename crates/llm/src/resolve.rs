@@ -13,6 +13,9 @@ use crate::provider::Provider;
 use crate::request::LlmRequest;
 use crate::target::ModelTarget;
 
+/// Finds a model at a provider. The flag says whether to assume a list that has never been fetched.
+type Finder<'a> = dyn Fn(&Arc<Provider>, &str, bool) -> Option<ModelTarget> + 'a;
+
 impl LlmRequest {
     /// Returns a provider's model as a target, unless the caller may not use it or the request is on
     /// another provider's native route.
@@ -104,7 +107,7 @@ impl LlmRequest {
         let respelt = |provider: &Arc<Provider>, model: &str, _| {
             other_spellings(model).iter().find_map(|model| listed(provider, model, false))
         };
-        let find = |at: &dyn Fn(&Arc<Provider>, &str, bool) -> Option<ModelTarget>| {
+        let find = |at: &Finder| {
             let qualified = requested.split_once('/').and_then(|(provider, model)| {
                 at(self.registry.provider(provider)?, model, assume_listed)
             });

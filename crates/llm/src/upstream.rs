@@ -27,6 +27,7 @@ use crate::{headers, wire};
 const MAX_ANSWER_BYTES: usize = 128 << 20;
 
 /// A successful reply that has yet to be written to the client.
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 pub enum ProviderResponse {
     /// It is ready to be written, and has nothing to meter.
     Ready(StatusCode, Json),
@@ -62,7 +63,7 @@ pub async fn attempt(
             let cause = CallError::InvalidResponse("it is a stream, which was not asked for");
             return Err(outbound.provider.upstream_error(cause));
         }
-        EventSource::Live(incoming.events(MAX_ANSWER_BYTES, Some(&request.reply)))
+        EventSource::Live(incoming.events(MAX_ANSWER_BYTES, Some(&request.reply)).into())
     } else if may_be_media && !incoming.is_json() {
         return Ok(UpstreamBody::Opaque(Box::new(incoming.into_response())));
     } else {

@@ -109,7 +109,8 @@ function headline(servers, troubled) {
   for (const [state, test] of Object.entries({ failing: isFailing, degraded: isDegraded })) {
     const names = live.providers.filter(test).map(({ name }) => name);
     const verb = names.length > 1 ? "are" : "is";
-    if (names.length > 0) return pageTitle(`${plural(names.length, "provider")} ${verb} ${state}`, names.join(" · "));
+    if (names.length > 0)
+      return pageTitle(`${plural(names.length, "provider")} ${verb} ${state}`, names.join(" · "));
   }
   if (servers.length === 0) return pageTitle("No servers yet");
   const allReady = servers.every((server) => server.state === "ready");
