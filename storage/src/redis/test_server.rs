@@ -12,13 +12,21 @@ pub struct TestServer {
     port: u16,
 }
 
+/// Returns the path of `redis-server`, which is fetched if the machine lacks it.
+fn program() -> String {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/program");
+    let found = Command::new(script).arg("redis-server").output().unwrap();
+    assert!(found.status.success(), "{}", String::from_utf8_lossy(&found.stderr));
+    String::from_utf8(found.stdout).unwrap().trim().into()
+}
+
 impl TestServer {
     /// Starts the server on a free port.
     pub fn start() -> Self {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let mut command = Command::new("redis-server");
+        let mut command = Command::new(program());
         command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
-        let process = command.stdout(Stdio::null()).spawn().expect("redis-server is on PATH");
+        let process = command.stdout(Stdio::null()).spawn().unwrap();
         Self { process, port }
     }
 
