@@ -174,12 +174,12 @@ async fn measure(row: &Row, upstream: SocketAddr) -> Result<Vec<Target>> {
     let sessions = if matches!(row.abuse, Abuse::Sessions) { SESSIONS_MEGABYTES } else { 0.0 };
     let (cap, cap_after) =
         ((idle + budgets + MARGIN_MEGABYTES).round(), (idle + MARGIN_MEGABYTES + sessions).round());
-    // Closing the abuser's connections is work of its own.
+    wait_until(RELEASE, || process.resident_megabytes().is_ok_and(|now| now <= cap_after)).await;
+    // Closing the abuser's connections and giving back their memory is work of its own.
     sleep(Duration::from_millis(300)).await;
     let (meter, began) = (CpuMeter::start(&[process])?, Instant::now());
     sleep(Duration::from_millis(700)).await;
     let cpu = meter.micros()? / began.elapsed().as_micros() as f64 * 100.0;
-    wait_until(RELEASE, || process.resident_megabytes().is_ok_and(|now| now <= cap_after)).await;
     let after = process.resident_megabytes()?;
     let peak = process.peak_megabytes().ok_or("the gateway has ended")?;
     if row.abuse == Abuse::MadeUpModels {

@@ -81,8 +81,8 @@ impl Admission {
     /// take another, and together they leave some to the store and the servers.
     pub fn configure(&self, config: &Config) {
         let capacity = config.capacity.in_force();
-        self.connections.set_limit(capacity.connections.min(self.max_files / 2));
-        self.requests.set_limit(capacity.requests.min(self.max_files / 3));
+        self.connections.set_limit(capacity.connections.min(self.max_files / 8 * 5));
+        self.requests.set_limit(capacity.requests.min(self.max_files / 4));
         self.request_bytes.set_limit(capacity.request_bytes);
         self.reply_bytes.set_limit(capacity.reply_bytes);
         self.resume_bytes.set_limit(capacity.reply_bytes / 4);
@@ -110,7 +110,7 @@ impl Admission {
     /// Returns how many sockets may be open at once, counting those that are about to be closed. It is
     /// above all that the pools allow, so only a burst of new connections ever waits for it.
     pub fn max_sockets(&self) -> usize {
-        self.max_files / 8 * 5
+        self.max_files / 32 * 23
     }
 
     /// Returns how long a client may take to send a body or to read a reply.

@@ -392,7 +392,7 @@ fn calls_that_would_use_up_the_descriptors_are_refused_to_their_own_user() {
     let shared = Shared { gateway, fixture, provider };
     let hanging = shared.chat("alice").edit(|chat| chat["user"] = json!("alice"));
     let _hers = Vec::from_iter(
-        (1..=83).map(|count| (hanging.start(), shared.provider.wait_for_hits(count))),
+        (1..=62).map(|count| (hanging.start(), shared.provider.wait_for_hits(count))),
     );
     assert_refused(&hanging.send(), 503, "capacity.requests");
     let _keyless = [(); 300].map(|()| shared.gateway.connect());

@@ -23,6 +23,8 @@ const MAX_LEFT_OVER: usize = 8 * 1024;
 /// The most memory that is reserved on the strength of a `Content-Length` alone.
 const MAX_RESERVED: usize = 16 << 20;
 const MAX_BLOCK: usize = 128 << 10;
+/// The thread's other tasks get their turn after this many bytes.
+const READ_BURST: usize = 128 << 10;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// An HTTP response whose body has not been read yet.
@@ -207,6 +209,9 @@ impl BodyReader {
                 blocks.extend((!full.is_empty()).then_some(full));
             }
             block.extend_from_slice(&last);
+            if size / READ_BURST > (size - last.len()) / READ_BURST {
+                tokio::task::yield_now().await;
+            }
             match next {
                 Some(next) => (size, last) = (size + next.len(), next),
                 None if blocks.is_empty() => return Ok(block.freeze()),
